@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(headrace VERSION 0.1.0 LANGUAGES CXX)
+
+option(HEADRACE_TESTS "Define the C++ tests; the target headrace_tests builds them" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# From the lowest floor up.
+foreach(folder base proto tensor io kernels pipeline rpc data cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/headrace/${folder}/CMakeLists.txt)
+    add_subdirectory(src/headrace/${folder})
+  endif()
+endforeach()
+
+if(SKBUILD)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,31 @@
+# Everything here comes from the Debian packages listed in scripts/packages.txt.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(absl REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(CLI11 REQUIRED)
+pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
+pkg_check_modules(SPNG REQUIRED IMPORTED_TARGET spng)
+pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp)
+pkg_check_modules(HWY REQUIRED IMPORTED_TARGET libhwy)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+# gRPC is linked statically. Its shared library exports GNU-unique symbols, which the loader merges
+# with those of the copies inside TensorFlow and JAX, and the first call then crashes.
+pkg_check_modules(GRPC REQUIRED grpc++)
+add_library(static_grpc INTERFACE)
+list(REMOVE_DUPLICATES GRPC_STATIC_LIBRARIES)
+foreach(name IN LISTS GRPC_STATIC_LIBRARIES)
+  if(name MATCHES "^(grpc|gpr|upb|utf8_range|address_sorting)")
+    find_library(ARCHIVE_${name} lib${name}.a HINTS ${GRPC_LIBRARY_DIRS} REQUIRED)
+    list(APPEND grpc_archives ${ARCHIVE_${name}})
+  else()
+    list(APPEND grpc_shared ${name})
+  endif()
+endforeach()
+list(JOIN grpc_archives "," grpc_archives)
+target_link_libraries(static_grpc INTERFACE "$<LINK_GROUP:RESCAN,${grpc_archives}>" ${grpc_shared})
+
+if(HEADRACE_TESTS)
+  find_package(GTest REQUIRED)
+endif()
