@@ -1,3 +1,4 @@
 headrace_library(base
-  SOURCES buffer.cc random.cc status.cc
-  DEPENDS absl::status absl::statusor absl::strings absl::time Threads::Threads)
+  SOURCES buffer.cc buffer_pool.cc log.cc random.cc status.cc thread_pool.cc
+  DEPENDS absl::status absl::statusor absl::strings absl::time Threads::Threads
+  TESTS base_test.cc)

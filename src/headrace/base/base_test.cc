@@ -1,0 +1,97 @@
+#include <gtest/gtest.h>
+
+#include <array>
+#include <atomic>
+#include <latch>
+#include <map>
+#include <set>
+
+#include "headrace/base/buffer_pool.h"
+#include "headrace/base/random.h"
+#include "headrace/base/thread_pool.h"
+
+namespace headrace {
+namespace {
+
+TEST(Permute, VisitsEveryIndexOnce) {
+  for (uint64_t size : {1, 2, 3, 17, 64, 65, 1000, 4097}) {
+    std::set<uint64_t> seen;
+    for (uint64_t i = 0; i < size; ++i) seen.insert(Permute(i, size, MixKey(size, 1)));
+    EXPECT_EQ(seen.size(), size);
+    EXPECT_EQ(*seen.rbegin(), size - 1);
+  }
+}
+
+TEST(Permute, DrawsEachOrderOfFourAboutEquallyOften) {
+  std::map<std::array<uint64_t, 4>, int> counts;
+  for (uint64_t seed = 0; seed < 24000; ++seed) {
+    std::array<uint64_t, 4> order{};
+    for (uint64_t i = 0; i < 4; ++i) order[i] = Permute(i, 4, MixKey(seed, 0));
+    ++counts[order];
+  }
+  ASSERT_EQ(counts.size(), 24);
+  for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1000, 130);
+}
+
+TEST(Permute, HandlesHugeSizes) {
+  const uint64_t size = (uint64_t{1} << 62) + 5;
+  EXPECT_LT(Permute(size - 1, size, 7), size);
+}
+
+TEST(Random, MatchesPublishedSplitMix64) { EXPECT_EQ(Random(0).Next(), 0xe220a8397b1dcdafULL); }
+
+TEST(BufferPool, ReusesABlockOnlyAfterItsLastSliceIsGone) {
+  BufferPool pool;
+  Buffer slice = pool.Allocate(1 << 20)->Slice(0, 10);
+  char* first = slice.data();
+  const Buffer second = *pool.Allocate(1 << 20);
+  EXPECT_NE(second.data(), first);
+  slice = {};
+  EXPECT_EQ(pool.Allocate((1 << 20) - 100)->data(), first);
+}
+
+TEST(BufferPool, BuffersAreAlignedAndOutliveThePool) {
+  const Buffer buffer = *BufferPool().Allocate(100'001);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(buffer.data()) % Buffer::kAlignment, 0);
+  buffer.data()[100'000] = 7;
+  EXPECT_EQ(buffer.view().back(), 7);
+}
+
+TEST(BufferPool, ReportsAnImpossibleSize) {
+  EXPECT_EQ(BufferPool().Allocate(SIZE_MAX).status().code(), StatusCode::kResourceExhausted);
+}
+
+TEST(ThreadPool, ParallelForUsesIdleThreads) {
+  ThreadPool pool("test", 3);
+  std::latch all_inside(3);
+  const Status status = pool.ParallelFor(3, [&](size_t) {
+    all_inside.arrive_and_wait();
+    return Status();
+  });
+  EXPECT_TRUE(status.ok());
+}
+
+TEST(ThreadPool, ParallelForReturnsTheLowestError) {
+  ThreadPool pool("test", 4);
+  for (int round = 0; round < 100; ++round) {
+    const Status status =
+        pool.ParallelFor(100, [](size_t i) { return i >= 40 ? DataError(i) : Status(); });
+    ASSERT_EQ(status.message(), "40");
+  }
+}
+
+TEST(ThreadPool, EveryTaskMayRunALoop) {
+  std::atomic<int> calls = 0;
+  const auto count = [&](size_t) {
+    ++calls;
+    return Status();
+  };
+  {
+    ThreadPool pool("test", 2);
+    for (int i = 0; i < 20; ++i) pool.Post([&] { pool.ParallelFor(50, count).IgnoreError(); });
+  }
+  EXPECT_EQ(calls, 1000);
+}
+
+}  // namespace
+}  // namespace headrace

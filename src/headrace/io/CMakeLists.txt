@@ -1,0 +1,3 @@
+headrace_library(io
+  SOURCES file.cc
+  DEPENDS headrace_base)

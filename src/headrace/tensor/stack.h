@@ -1,0 +1,25 @@
+// Between rows and batches.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "headrace/tensor/element.h"
+
+namespace headrace {
+
+// The default collation of one or more native rows of the same structure. Numbers and tensors gain
+// a first axis; blobs and Nones become lists. Tensors that already lie side by side in one buffer
+// are not copied. A mismatch is a DataError that names the field and, by `describe_row`, the rows.
+StatusOr<Element> Stack(std::span<Element* const> rows, Allocator& allocator,
+                        const std::function<std::string(size_t)>& describe_row);
+
+// The common length of the first axis of a nest of tensors.
+StatusOr<int64_t> CountRows(const Element& columns);
+
+// One row of a nest that CountRows accepts, as frozen views. A single string becomes a blob.
+Element SliceRow(const Element& columns, int64_t index);
+
+}  // namespace headrace
