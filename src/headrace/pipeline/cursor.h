@@ -1,0 +1,46 @@
+// A stage of a running lane.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "headrace/pipeline/sample.h"
+
+namespace headrace {
+
+// A few numbers from which a lane continues exactly as it would have. None: the lane's start.
+using Position = std::vector<uint64_t>;
+
+// Takes the numbers of a position in order, and zeros after them. Zeros mean a stage's start.
+class PositionReader {
+ public:
+  explicit PositionReader(std::span<const uint64_t> words) : words_(words) {}
+  uint64_t Next() { return next_ < words_.size() ? words_[next_++] : 0; }
+
+ private:
+  std::span<const uint64_t> words_;
+  size_t next_ = 0;
+};
+
+// A cursor reads no further ahead in its input than its position can describe, so it may be saved
+// after any Read. Not thread-safe. After an error it may only be destroyed.
+class Cursor {
+ public:
+  virtual ~Cursor() = default;
+  // Appends `count` samples, or fewer at the end.
+  virtual Status Read(size_t count, Samples& out, const Context& context) = 0;
+  // Appends its own numbers and then its input's.
+  virtual void Save(Position& position) const = 0;
+  // Called on a new cursor only.
+  virtual Status Restore(PositionReader& position, const Context& context) = 0;
+};
+
+using CursorPtr = std::unique_ptr<Cursor>;
+
+// Makes a cursor at the start of one lane's share of one pass. It must outlive its cursors.
+using CursorFactory = std::function<CursorPtr(uint32_t lane, uint64_t pass)>;
+
+}  // namespace headrace

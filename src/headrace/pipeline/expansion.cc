@@ -1,0 +1,59 @@
+#include "headrace/pipeline/expansion.h"
+
+#include <utility>
+
+namespace headrace {
+namespace {
+
+class Expansion final : public SplitReader {
+ public:
+  Expansion(const Expander& expander, const Sample& input, std::unique_ptr<Generator> generator)
+      : expander_(expander),
+        input_key_(input.key),
+        input_origin_(input.origin),
+        generator_(std::move(generator)) {}
+
+  Status Read(size_t count, Samples& out, const Context& context) override {
+    for (; count > 0; --count) {
+      HR_RETURN_IF_ERROR(context.Check());
+      Sample sample{.key = MixKey(input_key_, taken_), .origin = input_origin_};
+      if (expander_.numbers_samples) sample.origin.index = taken_;
+      auto value = generator_->Next(context.Key(sample.key, expander_.stage));
+      if (!value.ok()) {
+        return expander_.describer.Blame(value.status(), expander_.function.Name(), sample);
+      }
+      if (!value->has_value()) break;
+      sample.value = **std::move(value);
+      out.push_back(std::move(sample));
+      ++taken_;
+    }
+    return {};
+  }
+
+ private:
+  Expander expander_;
+  uint64_t input_key_;
+  Origin input_origin_;
+  std::unique_ptr<Generator> generator_;
+  uint64_t taken_ = 0;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<SplitReader>> Expand(const Expander& expander, const Sample& input,
+                                              uint64_t offset, const Context& context) {
+  const std::string& name = expander.function.Name();
+  auto generator = expander.function.Expand(input.value, context.Key(input.key, expander.stage));
+  if (!generator.ok()) return expander.describer.Blame(generator.status(), name, input);
+  auto reader = std::make_unique<Expansion>(expander, input, *std::move(generator));
+  for (Samples passed; offset > 0; --offset, passed.clear()) {
+    HR_RETURN_IF_ERROR(reader->Read(1, passed, context));
+    if (passed.empty()) {
+      return expander.describer.Blame(
+          DataError("it gave fewer samples than before; it must be deterministic"), name, input);
+    }
+  }
+  return reader;
+}
+
+}  // namespace headrace

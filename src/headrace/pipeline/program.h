@@ -1,0 +1,59 @@
+// A pipeline made ready to run.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "headrace/pipeline/cursor.h"
+#include "headrace/pipeline/plan.h"
+#include "headrace/pipeline/source.h"
+
+namespace headrace {
+
+// One lane of one epoch, under way. It must not outlive its program. Not thread-safe.
+class Lane {
+ public:
+  Lane(CursorPtr cursor, uint64_t digest, const Describer& describer)
+      : cursor_(std::move(cursor)), digest_(digest), describer_(describer) {}
+
+  // Empty at the end. After an error the lane may only be destroyed.
+  StatusOr<std::optional<Output>> Next(const Context& context);
+  // Includes a digest of all samples so far, so two runs that differ have different positions.
+  Position Save() const;
+
+ private:
+  CursorPtr cursor_;
+  uint64_t digest_;
+  const Describer& describer_;
+};
+
+// Thread-safe if it has no host functions; otherwise it belongs to the host's thread.
+class Program {
+ public:
+  static StatusOr<std::unique_ptr<const Program>> Build(const v1::Pipeline& pipeline,
+                                                        uint32_t lanes,
+                                                        std::span<const Element> constants,
+                                                        const Functions& functions);
+
+  const Plan& plan() const { return plan_; }
+
+  // Outputs of an indexed plan, by their number in the epoch.
+  StatusOr<std::vector<Output>> Compute(std::span<const uint64_t> indices,
+                                        const Context& context) const;
+  // A lane of any other plan.
+  StatusOr<std::unique_ptr<Lane>> OpenLane(uint32_t lane, const Position& position,
+                                           const Context& context) const;
+
+ private:
+  Status AddIndexedStages(const Functions& functions);
+  Status AddLaneStages(const Functions& functions);
+
+  Plan plan_;
+  Source source_;  // Stages borrow its describer, so it is declared before them.
+  std::shared_ptr<const Indexed> indexed_;
+  CursorFactory open_;
+};
+
+}  // namespace headrace

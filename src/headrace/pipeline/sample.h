@@ -1,0 +1,59 @@
+// The values that stages pass on, and what they run with.
+#pragma once
+
+#include <cstdint>
+#include <stop_token>
+#include <vector>
+
+#include "headrace/base/buffer.h"
+#include "headrace/base/random.h"
+#include "headrace/base/thread_pool.h"
+#include "headrace/tensor/element.h"
+
+namespace headrace {
+
+// Where in the source a sample came from. An indexed source leaves `split` at zero.
+struct Origin {
+  uint64_t split = 0;
+  uint64_t index = 0;
+};
+
+// A sample or, after a batch stage, a batch.
+struct Sample {
+  Element value;
+  uint64_t key = 0;  // Its identity within the epoch, which keys all randomness applied to it.
+  Origin origin;     // For a batch, that of its first row.
+  bool is_batch = false;
+  uint64_t valid_rows = 1;
+};
+
+using Samples = std::vector<Sample>;
+
+// What a pipeline hands out. The value is native.
+struct Output {
+  Element value;
+  uint64_t valid_rows = 1;
+};
+
+// Everything referred to must outlive the call that receives the context.
+struct Context {
+  uint64_t Key(uint64_t sample_key, uint64_t stage) const {
+    return MixKey(seed, epoch, sample_key, stage);
+  }
+  Status Check() const {
+    return stop.stop_requested() ? Error(StatusCode::kCancelled, "cancelled") : Status();
+  }
+
+  uint64_t seed = 0;
+  uint64_t epoch = 0;
+  ThreadPool& threads;  // For native stages.
+  Allocator& scratch;   // For values that a later stage replaces.
+  Allocator& output;    // For values that are likely to reach the reader.
+  std::stop_token stop;
+};
+
+// The `count`th pass that a repeat stage makes during `pass`. Successive passes get successive
+// numbers, and the very first is zero, as in a pipeline that does not repeat.
+constexpr uint64_t InnerPass(uint64_t pass, uint64_t count) { return Scramble(pass) + count; }
+
+}  // namespace headrace
