@@ -21,9 +21,7 @@ include(cmake/Targets.cmake)
 
 # From the lowest floor up.
 foreach(folder base proto tensor io kernels pipeline rpc data cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/headrace/${folder}/CMakeLists.txt)
-    add_subdirectory(src/headrace/${folder})
-  endif()
+  add_subdirectory(src/headrace/${folder})
 endforeach()
 
 if(SKBUILD)

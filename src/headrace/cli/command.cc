@@ -1,0 +1,96 @@
+#include "headrace/cli/command.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "absl/time/time.h"
+#include "headrace/cli/lifetime.h"
+#include "headrace/cli/serve.h"
+
+namespace headrace::cli {
+namespace {
+
+constexpr int kCountMax = 1024;
+
+void AddServerFlags(CLI::App& app, ServerFlags& flags) {
+  app.add_option("--listen", flags.listen, "Where to listen; port 0 picks a free one")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  app.add_option("--token-file", flags.token_file,
+                 "The token that callers must present (default: HEADRACE_TOKEN, else "
+                 "~/.config/headrace/token, which is made if missing)")
+      ->type_name("FILE");
+  app.add_option("--exit-with-parent", flags.exit_with_parent,
+                 "Stop when this process, the parent, is gone")
+      ->type_name("PID");
+  app.add_flag("--quiet", flags.quiet, "Print only warnings");
+}
+
+void AddDispatcherFlags(CLI::App& app, DispatcherFlags& flags) {
+  AddServerFlags(app, flags.server);
+  const auto parse_timeout = [&flags](const std::string& text) {
+    absl::Duration timeout;
+    if (!absl::ParseDuration(text, &timeout) || timeout < absl::Milliseconds(200) ||
+        timeout > absl::Hours(24)) {
+      throw CLI::ValidationError("--worker-timeout",
+                                 "'" + text + "' is not a duration from 200ms to 24h, such as 10s");
+    }
+    flags.worker_timeout = absl::ToChronoNanoseconds(timeout);
+  };
+  app.add_option_function<std::string>("--worker-timeout", parse_timeout,
+                                       "Drop a worker that is silent for this long (default: 10s)")
+      ->type_name("DURATION");
+}
+
+void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
+  app.add_option("--dispatcher", flags.dispatcher, "The dispatcher to join; it may start later")
+      ->type_name("HOST:PORT")
+      ->required();
+  AddServerFlags(app, flags.server);
+  app.add_option("--advertise", flags.advertise,
+                 "Where trainers reach this worker (default: as --listen, with the host name in "
+                 "place of 0.0.0.0)")
+      ->type_name("HOST[:PORT]");
+  app.add_option("--processes", flags.processes,
+                 "Run this many workers, and restart those that die. Python stages use one CPU in "
+                 "each; fixed ports count upward")
+      ->check(CLI::Range(1, kCountMax));
+  app.add_option("--threads", flags.threads,
+                 "Threads for native stages in each process (default: a share of the CPUs)")
+      ->check(CLI::Range(1, kCountMax));
+  app.add_option("--memory", flags.memory_bytes,
+                 "For batches that wait for their rank, over all processes (default: 1GiB)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->type_name("SIZE");
+}
+
+}  // namespace
+
+int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime) {
+  CLI::App app("Headrace feeds training jobs from a pool of CPU workers.", "headrace");
+  app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
+  app.require_subcommand(0, 1);
+  DispatcherFlags dispatcher_flags;
+  CLI::App* dispatcher = app.add_subcommand("dispatcher", "Introduce trainers to workers");
+  AddDispatcherFlags(*dispatcher, dispatcher_flags);
+  WorkerFlags worker_flags;
+  CLI::App* worker = app.add_subcommand("worker", "Run trainers' pipelines");
+  AddWorkerFlags(*worker, worker_flags);
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kExitRefused;
+  }
+  if (app.get_subcommands().empty()) {
+    std::fputs(app.help().c_str(), stderr);
+    return kExitRefused;
+  }
+
+  const StatusOr<int> exit_status =
+      dispatcher->parsed() ? ServeDispatcher(dispatcher_flags) : ServeWorker(worker_flags, runtime);
+  if (exit_status.ok()) return *exit_status;
+  std::fprintf(stderr, "headrace: %s\n", Message(exit_status.status()).c_str());
+  return kExitRefused;
+}
+
+}  // namespace headrace::cli

@@ -1,0 +1,20 @@
+// The headrace command, which the native binary and the Python package both run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "headrace/pipeline/host.h"
+
+namespace headrace::cli {
+
+struct Runtime {
+  std::vector<std::string> self;  // The start of a command line that runs this command again.
+  Host* host = nullptr;           // Null: workers run native pipelines only.
+};
+
+// Runs the command with the arguments that follow its name, and returns the exit status.
+// A worker ends the process itself, because users' code may never return.
+int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime);
+
+}  // namespace headrace::cli

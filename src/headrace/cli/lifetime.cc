@@ -1,0 +1,44 @@
+#include "headrace/cli/lifetime.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdint>
+
+namespace headrace::cli {
+namespace {
+
+constexpr int kPollMilliseconds = 100;
+
+int stop_event = -1;
+
+}  // namespace
+
+Lifetime::Lifetime(pid_t parent) : parent_(parent) {
+  stop_event = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  std::signal(SIGTERM, [](int) { End(); });
+  std::signal(SIGINT, [](int) { End(); });
+  // These two faults are handled where they occur, as errors.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // The usual limit of 1,024 is too few for a server with a connection to each of its peers.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+bool Lifetime::Continue() const {
+  pollfd event{.fd = stop_event, .events = POLLIN};
+  return ::poll(&event, 1, kPollMilliseconds) <= 0 && (parent_ == 0 || ::getppid() == parent_);
+}
+
+void Lifetime::End() {
+  const uint64_t one = 1;
+  [[maybe_unused]] const ssize_t written = ::write(stop_event, &one, sizeof one);
+}
+
+}  // namespace headrace::cli

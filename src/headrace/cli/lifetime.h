@@ -1,0 +1,26 @@
+#pragma once
+
+#include <sys/types.h>
+
+namespace headrace::cli {
+
+// The exit status of a process that would only fail again if it were restarted.
+inline constexpr int kExitRefused = 2;
+
+// Says when a server process should stop: on SIGTERM or SIGINT, or when its parent is gone.
+// There is at most one in a process.
+class Lifetime {
+ public:
+  // With `parent` zero, the process outlives whoever started it.
+  explicit Lifetime(pid_t parent);
+
+  // Waits for a short while. False once the process should stop.
+  bool Continue() const;
+  // Stops the process as a signal would. Thread-safe.
+  static void End();
+
+ private:
+  pid_t parent_;
+};
+
+}  // namespace headrace::cli

@@ -1,0 +1,36 @@
+// The server subcommands, after their flags have been read.
+#pragma once
+
+#include <string>
+
+#include "headrace/base/clock.h"
+#include "headrace/cli/command.h"
+
+namespace headrace::cli {
+
+struct ServerFlags {
+  std::string listen;
+  std::string token_file;
+  int exit_with_parent = 0;
+  bool quiet = false;
+};
+
+struct DispatcherFlags {
+  ServerFlags server = {.listen = "127.0.0.1:5050"};
+  Duration worker_timeout = std::chrono::seconds(10);
+};
+
+struct WorkerFlags {
+  ServerFlags server = {.listen = "127.0.0.1:0"};
+  std::string dispatcher;
+  std::string advertise;
+  int processes = 0;  // Zero: serve in this process.
+  int threads = 0;    // Zero: an equal share of the CPUs.
+  size_t memory_bytes = size_t{1} << 30;
+};
+
+// Each returns an exit status, or an error that kept the server from running.
+StatusOr<int> ServeDispatcher(const DispatcherFlags& flags);
+StatusOr<int> ServeWorker(const WorkerFlags& flags, const Runtime& runtime);
+
+}  // namespace headrace::cli

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "headrace/cli/lifetime.h"
+
+namespace headrace::cli {
+
+// Runs a child for each command line, and restarts those that die, until `lifetime` ends or one
+// exits with kExitRefused. Then stops them all and returns the exit status.
+int Supervise(const std::vector<std::vector<std::string>>& commands, const Lifetime& lifetime);
+
+}  // namespace headrace::cli

@@ -1,0 +1,42 @@
+#include "headrace/data/in_process.h"
+
+#include "headrace/data/dispatcher/dispatcher_service.h"
+#include "headrace/data/transport/direct.h"
+#include "headrace/data/worker/worker_service.h"
+
+namespace headrace::data {
+namespace {
+
+// The worker can only fall silent together with the whole process, as under a debugger.
+constexpr Duration kWorkerTimeout = std::chrono::hours(24 * 30);
+
+class InProcess final : public Network {
+ public:
+  explicit InProcess(int threads)
+      : dispatcher_({.worker_timeout = kWorkerTimeout}), worker_({.threads = threads}) {
+    Membership::Options membership{.dial = DialDirect(dispatcher_.Acceptor())};
+    membership.info.set_address("in-process:0");
+    worker_.Start(std::move(membership));
+  }
+
+  std::string DispatcherName() const override { return "this process's dispatcher"; }
+  rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) override {
+    return DialDirect(dispatcher_.Acceptor())(std::move(events));
+  }
+  Transport Choose(const v1::WorkerInfo&) const override { return Transport::kDirect; }
+  rpc::StreamPtr DialWorker(const v1::WorkerInfo&, Transport, rpc::EventsPtr events) override {
+    return DialDirect(worker_.Acceptor())(std::move(events));
+  }
+
+ private:
+  DispatcherService dispatcher_;
+  WorkerService worker_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> InProcessNetwork(int threads) {
+  return std::make_unique<InProcess>(threads);
+}
+
+}  // namespace headrace::data

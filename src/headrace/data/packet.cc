@@ -1,0 +1,36 @@
+#include "headrace/data/packet.h"
+
+#include "absl/strings/escaping.h"
+#include "headrace/pipeline/host.h"
+
+namespace headrace::data {
+
+v1::Fault ToFault(const Status& status) {
+  v1::Fault fault;
+  fault.set_code(static_cast<int>(status.code()));
+  fault.set_message(Message(status));
+  if (const auto error = status.GetPayload(kHostErrorPayload)) {
+    fault.set_host_error(std::string(*error));
+  }
+  return fault;
+}
+
+Status FromFault(const v1::Fault& fault) {
+  Status status(static_cast<StatusCode>(fault.code()), fault.message());
+  if (!fault.host_error().empty()) {
+    status.SetPayload(kHostErrorPayload, absl::Cord(fault.host_error()));
+  }
+  return status;
+}
+
+Status ReplayDiffers(uint32_t lane, uint64_t index) {
+  return DataError("batch ", index, " of lane ", lane,
+                   " held other samples when it was computed again; the data changed, or a filter, "
+                   "flat_map or split reader is not deterministic");
+}
+
+std::string JobLabel(const std::string& job_id) {
+  return "job " + absl::BytesToHexString(job_id.substr(0, 6));
+}
+
+}  // namespace headrace::data

@@ -1,0 +1,53 @@
+// What readers, workers and the dispatcher say to each other.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "headrace/pipeline/cursor.h"
+#include "headrace/proto/data.pb.h"
+#include "headrace/tensor/element.h"
+
+namespace headrace::data {
+
+inline constexpr char kDispatcherMethod[] = "/headrace.v1.Dispatcher/Connect";
+inline constexpr char kWorkerMethod[] = "/headrace.v1.Worker/Read";
+
+// One stream, as the process at one end of it knows it. Never reused.
+enum class LinkId : uint64_t { kNone = 0 };
+enum class WorkerId : uint64_t { kNone = 0 };
+
+struct Packet {
+  v1::Header header;
+  std::vector<Element> elements;
+};
+
+// What a state machine wants done.
+struct Effects {
+  // Returns the new packet, to be filled in.
+  Packet& Send(LinkId link) { return send.emplace_back(link, Packet()).second; }
+
+  std::vector<std::pair<LinkId, Packet>> send;
+  std::vector<std::pair<LinkId, Status>> close;
+  std::vector<std::string> log;
+};
+
+v1::Fault ToFault(const Status& status);
+Status FromFault(const v1::Fault& fault);
+
+inline Position ToPosition(const v1::Position& position) {
+  return {position.words().begin(), position.words().end()};
+}
+inline void SetPosition(v1::Position& target, const Position& position) {
+  target.mutable_words()->Assign(position.begin(), position.end());
+}
+
+// The error for a lane that gave other samples when it ran again.
+Status ReplayDiffers(uint32_t lane, uint64_t index);
+
+// A job's id as logs show it.
+std::string JobLabel(const std::string& job_id);
+
+}  // namespace headrace::data

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/data/packet.h"
+
+namespace headrace::data {
+
+// Everything that a worker needs to run a job.
+struct JobSpec {
+  // From protobuf's JSON form of v1::Job.
+  static StatusOr<JobSpec> FromJson(std::string_view json);
+
+  // A digest of the pipeline with its code and data, the seed, the name and the lane count.
+  std::string Id() const;
+
+  v1::Job job;
+  std::vector<Element> constants;
+};
+
+}  // namespace headrace::data

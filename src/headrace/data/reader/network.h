@@ -1,0 +1,32 @@
+// How a reader reaches its dispatcher and workers.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "headrace/proto/data.pb.h"
+#include "headrace/rpc/address.h"
+#include "headrace/rpc/stream.h"
+
+namespace headrace::data {
+
+enum class Transport { kDirect, kSharedMemory, kGrpc };
+
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  // For messages, for example "the dispatcher at 10.0.0.1:5050".
+  virtual std::string DispatcherName() const = 0;
+  virtual rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) = 0;
+  // The fastest transport that should reach the worker.
+  virtual Transport Choose(const v1::WorkerInfo& worker) const = 0;
+  virtual rpc::StreamPtr DialWorker(const v1::WorkerInfo& worker, Transport transport,
+                                    rpc::EventsPtr events) = 0;
+};
+
+// Servers in other processes. HEADRACE_TRANSPORT=grpc rules out shared memory.
+StatusOr<std::unique_ptr<Network>> RemoteNetwork(const rpc::Address& dispatcher,
+                                                 const std::string& token);
+
+}  // namespace headrace::data

@@ -1,0 +1,109 @@
+#include "headrace/data/servers.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <optional>
+
+#include "headrace/base/log.h"
+#include "headrace/data/dispatcher/dispatcher_service.h"
+#include "headrace/data/transport/local_socket.h"
+#include "headrace/data/transport/shared_memory.h"
+#include "headrace/data/worker/worker_service.h"
+#include "headrace/rpc/grpc.h"
+
+namespace headrace::data {
+namespace {
+
+constexpr size_t kDispatcherFrameBytesMax = 64 << 10;
+
+rpc::Address Advertised(rpc::Address advertise, const rpc::Address& listening) {
+  if (advertise.port == 0) advertise.port = listening.port;
+  if (!advertise.host.empty()) return advertise;
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  advertise.host = listening.IsWildcard() ? name.data() : listening.host;
+  return advertise;
+}
+
+class DispatcherServer final : public Server {
+ public:
+  Status Start(const DispatcherOptions& options) {
+    service_.emplace(Dispatcher::Options{options.worker_timeout});
+    HR_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({options.listen, options.token, kDispatcherMethod,
+                                                   kDispatcherFrameBytesMax},
+                                                  service_->Acceptor()));
+    address_ = grpc_->address();
+    return {};
+  }
+
+  rpc::Address address() const override { return address_; }
+  void Stop() override {
+    service_.reset();
+    grpc_ = nullptr;
+  }
+
+ private:
+  rpc::Address address_;
+  std::unique_ptr<rpc::Server> grpc_;
+  std::optional<DispatcherService> service_;
+};
+
+class WorkerServer final : public Server {
+ public:
+  explicit WorkerServer(const WorkerOptions& options)
+      : client_(rpc::Client::Make(options.token)),
+        service_({options.threads, options.memory_bytes, options.host}) {}
+
+  Status Start(const WorkerOptions& options) {
+    HR_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({options.listen, options.token, kWorkerMethod},
+                                                  service_.Acceptor()));
+    address_ = grpc_->address();
+    Membership::Options membership{.dispatcher = options.dispatcher.ToString(),
+                                   .on_refused = options.on_refused};
+    membership.dial = [this, dispatcher = membership.dispatcher](rpc::EventsPtr events) {
+      return client_->Dial(dispatcher, kDispatcherMethod, std::move(events));
+    };
+    membership.info.set_address(Advertised(options.advertise, address_).ToString());
+    membership.info.set_host_id(LocalHostId());
+    if (auto local = SharedMemoryListener::Start(options.token, service_.Acceptor()); local.ok()) {
+      local_ = *std::move(local);
+      membership.info.set_local_socket(local_->name());
+    } else {
+      Log(LogLevel::kWarning, "offering no shared memory: " + Message(local.status()));
+    }
+    service_.Start(std::move(membership));
+    return {};
+  }
+
+  rpc::Address address() const override { return address_; }
+  void Stop() override {
+    service_.Stop();
+    local_ = nullptr;
+    grpc_ = nullptr;
+  }
+
+ private:
+  rpc::Address address_;
+  std::unique_ptr<rpc::Client> client_;
+  std::unique_ptr<rpc::Server> grpc_;
+  std::unique_ptr<SharedMemoryListener> local_;
+  WorkerService service_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Server>> StartDispatcher(const DispatcherOptions& options) {
+  auto server = std::make_unique<DispatcherServer>();
+  HR_RETURN_IF_ERROR(server->Start(options));
+  return server;
+}
+
+StatusOr<std::unique_ptr<Server>> StartWorker(const WorkerOptions& options) {
+  auto server = std::make_unique<WorkerServer>(options);
+  HR_RETURN_IF_ERROR(server->Start(options));
+  return server;
+}
+
+}  // namespace headrace::data

@@ -1,0 +1,45 @@
+// The dispatcher and the worker, listening on a network.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "headrace/base/clock.h"
+#include "headrace/pipeline/host.h"
+#include "headrace/rpc/address.h"
+
+namespace headrace::data {
+
+class Server {
+ public:
+  // Stops. A worker then waits for the samples that it is computing.
+  virtual ~Server() = default;
+  virtual rpc::Address address() const = 0;
+  // Closes every stream, promptly even if users' code is stuck.
+  virtual void Stop() = 0;
+};
+
+struct DispatcherOptions {
+  rpc::Address listen;
+  std::string token;
+  Duration worker_timeout = std::chrono::seconds(10);
+};
+
+struct WorkerOptions {
+  rpc::Address listen;
+  // An empty host or a zero port is filled in from the listening address.
+  rpc::Address advertise;
+  rpc::Address dispatcher;
+  std::string token;
+  int threads = 1;
+  size_t memory_bytes = size_t{1} << 30;
+  Host* host = nullptr;
+  // Called, on another thread, if the dispatcher refuses the worker for good.
+  std::function<void(const Status&)> on_refused;
+};
+
+StatusOr<std::unique_ptr<Server>> StartDispatcher(const DispatcherOptions& options);
+StatusOr<std::unique_ptr<Server>> StartWorker(const WorkerOptions& options);
+
+}  // namespace headrace::data

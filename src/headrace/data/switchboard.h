@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <thread>
+
+#include "headrace/base/clock.h"
+#include "headrace/data/packet.h"
+#include "headrace/rpc/stream.h"
+
+namespace headrace::data {
+
+// The event loop of a reader, a worker or a dispatcher. It owns their streams, whatever the
+// transport, and turns frames into packets. Thread-safe.
+class Switchboard {
+ public:
+  // Called on the loop's thread only.
+  class Handler {
+   public:
+    virtual ~Handler() = default;
+    virtual void OnPacket(LinkId link, Packet packet) = 0;
+    // Not called for a link that was closed from this end.
+    virtual void OnClosed(LinkId link, const Status& reason) = 0;
+    // Called at the start, and then every kTick.
+    virtual void OnTick(TimePoint now) = 0;
+  };
+
+  static constexpr Duration kTick = std::chrono::milliseconds(50);
+
+  Switchboard();
+  ~Switchboard();
+
+  // Borrows `handler` until Stop.
+  void Start(Handler& handler);
+  // Joins the loop and closes every link. Later calls of any kind do nothing.
+  // Not to be called from the loop.
+  void Stop(const Status& reason);
+
+  void Post(std::function<void()> task);
+
+  // May outlive the switchboard, and then closes what it is given.
+  rpc::Accept Acceptor();
+  // To be called from the loop.
+  LinkId Dial(const rpc::Dial& dial);
+
+  void Send(LinkId link, const Packet& packet);
+  void Close(LinkId link, const Status& reason);
+  void Apply(const Effects& effects);
+  // See rpc::Stream::allocator.
+  std::shared_ptr<Allocator> AllocatorOf(LinkId link);
+
+ private:
+  class Core;
+
+  std::shared_ptr<Core> core_;
+  std::thread thread_;
+};
+
+}  // namespace headrace::data

@@ -1,0 +1,124 @@
+#include "headrace/data/worker/job_runner.h"
+
+#include <new>
+
+#include "headrace/base/clock.h"
+
+namespace headrace::data {
+namespace {
+
+constexpr Duration kStretchTimeMax = std::chrono::milliseconds(2);
+constexpr size_t kStretchBytesMax = 1 << 20;
+constexpr size_t kPausedMax = 4;
+// Running a lane on by more batches than this is likely to cost more than opening it anew.
+constexpr uint64_t kCatchUpMax = 64;
+
+uint64_t NanosecondsSince(TimePoint start) {
+  return std::chrono::nanoseconds(Clock::now() - start).count();
+}
+
+// One job's appetite must not end the process that serves the others.
+template <typename Body>
+auto CatchingExhaustion(Body body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return Error(StatusCode::kResourceExhausted, "the worker ran out of memory");
+  }
+}
+
+}  // namespace
+
+Status JobRunner::Load(const v1::Job& job, std::span<const Element> constants, Host* host) {
+  Functions functions;
+  if (job.pipeline().has_host_code()) {
+    if (!host) return Error(StatusCode::kFailedPrecondition, "this worker cannot run Python");
+    const uint32_t index = job.pipeline().host_code();
+    const Blob* code = index < constants.size() ? constants[index].As<Blob>() : nullptr;
+    if (!code) return InvalidArgument("the pipeline's code is missing");
+    HR_ASSIGN_OR_RETURN(functions, host->Load(code->data.view()));
+  }
+  HR_ASSIGN_OR_RETURN(program_, Program::Build(job.pipeline(), job.lanes(), constants, functions));
+  return {};
+}
+
+Context JobRunner::MakeContext(uint64_t epoch, Allocator* output, std::stop_token stop) {
+  return {seed_, epoch, threads_, pool_, output ? *output : pool_, std::move(stop)};
+}
+
+Packet JobRunner::Answer(const v1::Fetch& fetch, Allocator* output, std::stop_token stop) {
+  const TimePoint start = Clock::now();
+  const Context context = MakeContext(fetch.epoch(), output, std::move(stop));
+  Packet packet;
+  v1::Batches& reply = *packet.header.mutable_batches();
+  *reply.mutable_tickets() = fetch.wanted().tickets();
+
+  const auto compute = [&](std::span<const uint64_t> indices) {
+    return CatchingExhaustion([&]() -> Status {
+      HR_ASSIGN_OR_RETURN(std::vector<Output> outputs, program_->Compute(indices, context));
+      for (Output& batch : outputs) {
+        packet.elements.push_back(std::move(batch.value));
+        reply.add_valid_rows(batch.valid_rows);
+      }
+      return {};
+    });
+  };
+  const std::span<const uint64_t> indices(fetch.wanted().indices().data(),
+                                          fetch.wanted().indices_size());
+  Status status = compute(indices);
+  if (!status.ok() && indices.size() > 1) {
+    // An error belongs to its own step, however the requests were grouped.
+    status = {};
+    for (size_t i = 0; i < indices.size() && status.ok(); ++i) status = compute(indices.subspan(i, 1));
+  }
+  if (!status.ok()) *reply.mutable_fault() = ToFault(status);
+  reply.set_compute_ns(NanosecondsSince(start));
+  return packet;
+}
+
+LaneResult LaneRunner::Run(const LaneWork& work, std::stop_token stop) {
+  // The batches may go to any reader, so they are not made in one reader's shared memory.
+  const Context context = job_->MakeContext(lane_.epoch(), nullptr, std::move(stop));
+  LaneResult result{.first = work.first};
+  const StatusOr<bool> more = CatchingExhaustion([&] { return Fill(work, context, result); });
+  if (!more.value_or(false)) result.end = more.status();
+  return result;
+}
+
+StatusOr<std::unique_ptr<Lane>> LaneRunner::Resume(const LaneWork& work, const Context& context) {
+  const auto distance = [&](const Paused& paused) {
+    return paused.next <= work.first ? work.first - paused.next : UINT64_MAX;
+  };
+  const auto nearest = std::ranges::min_element(paused_, {}, distance);
+  if (nearest != paused_.end() && distance(*nearest) <= kCatchUpMax) {
+    Paused paused = std::move(*nearest);
+    paused_.erase(nearest);
+    while (paused.next < work.first && paused.lane->Next(context).value_or(std::nullopt)) {
+      ++paused.next;
+    }
+    if (paused.next == work.first && paused.lane->Save() == work.position) {
+      return std::move(paused.lane);
+    }
+  }
+  return job_->program().OpenLane(lane_.lane(), work.position, context);
+}
+
+StatusOr<bool> LaneRunner::Fill(const LaneWork& work, const Context& context, LaneResult& result) {
+  HR_RETURN_IF_ERROR(context.Check());
+  HR_ASSIGN_OR_RETURN(std::unique_ptr<Lane> lane, Resume(work, context));
+  const TimePoint deadline = Clock::now() + kStretchTimeMax;
+  size_t bytes = 0;
+  do {
+    const TimePoint start = Clock::now();
+    HR_ASSIGN_OR_RETURN(std::optional<Output> output, lane->Next(context));
+    if (!output) return false;
+    bytes += output->value.ByteSize();
+    result.batches.push_back({*std::move(output), lane->Save(), NanosecondsSince(start)});
+  } while (result.batches.size() < work.count_max && bytes < kStretchBytesMax &&
+           Clock::now() < deadline);
+  paused_.push_front({work.first + result.batches.size(), std::move(lane)});
+  if (paused_.size() > kPausedMax) paused_.pop_back();
+  return true;
+}
+
+}  // namespace headrace::data

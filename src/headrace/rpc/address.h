@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "headrace/base/status.h"
+
+namespace headrace::rpc {
+
+struct Address {
+  // Accepts HOST:PORT, with an IPv6 host in brackets.
+  static StatusOr<Address> Parse(std::string_view text);
+
+  std::string ToString() const { return absl::StrCat(host, ":", port); }
+  bool IsWildcard() const { return host == "0.0.0.0" || host == "[::]"; }
+
+  std::string host;
+  uint16_t port = 0;
+};
+
+}  // namespace headrace::rpc

@@ -1,0 +1,40 @@
+// Frames on a stream of bytes: the number of parts, each part's size, and then the parts.
+// The numbers are 64-bit and little-endian.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "headrace/rpc/stream.h"
+
+namespace headrace::rpc {
+
+// What precedes the frame's parts.
+Buffer FramePrefix(const Frame& frame);
+
+// Rebuilds frames from bytes that arrive in pieces of any size. Borrows `allocator`.
+class FrameAssembler {
+ public:
+  FrameAssembler(Allocator& allocator, size_t frame_bytes_max)
+      : allocator_(allocator), frame_bytes_max_(frame_bytes_max) {}
+
+  // Appends the frames that `bytes` completes. After an error it must not be called again.
+  Status Feed(std::string_view bytes, std::vector<Frame>& frames);
+
+ private:
+  enum class Reading { kCount, kSizes, kParts };
+
+  Status Advance(std::vector<Frame>& frames);
+
+  Allocator& allocator_;
+  size_t frame_bytes_max_;
+  Reading reading_ = Reading::kCount;
+  Buffer target_ = Buffer::Allocate(sizeof(uint64_t));
+  size_t filled_ = 0;
+  std::vector<uint64_t> sizes_;
+  Frame frame_;
+};
+
+}  // namespace headrace::rpc

@@ -1,0 +1,43 @@
+// Streams over gRPC. Each is one bidirectional call, whose messages are pieces of framed bytes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "headrace/rpc/address.h"
+#include "headrace/rpc/stream.h"
+
+namespace headrace::rpc {
+
+class Server {
+ public:
+  struct Options {
+    Address address;
+    std::string token;
+    std::string method;  // For example "/headrace.v1.Worker/Read".
+    size_t frame_bytes_max = kFrameBytesMax;
+  };
+
+  // Only callers that Admit() passes reach `accept`.
+  static StatusOr<std::unique_ptr<Server>> Start(Options options, Accept accept);
+  // Cancels the streams that are still open.
+  virtual ~Server() = default;
+
+  // With the port that was chosen, if the options gave zero.
+  virtual Address address() const = 0;
+};
+
+// Thread-safe. Starts gRPC's threads, so it is made only when a network is needed.
+class Client {
+ public:
+  static std::unique_ptr<Client> Make(std::string token, uint32_t version = kProtocolVersion);
+  // Cancels the streams that are still open.
+  virtual ~Client() = default;
+
+  // Makes one attempt, on a connection of its own.
+  virtual StreamPtr Dial(const std::string& address, const std::string& method,
+                         EventsPtr events) = 0;
+};
+
+}  // namespace headrace::rpc

@@ -1,0 +1,182 @@
+#include "headrace/rpc/grpc_call.h"
+
+#include <grpc/support/log.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "headrace/base/thread_pool.h"
+
+namespace headrace::rpc {
+namespace {
+
+// gRPC is fastest with messages of about this size: larger ones fall out of the CPU's cache.
+constexpr size_t kMessageBytes = 1 << 20;
+
+using Completion = std::function<void(bool)>;
+
+grpc::Slice Share(Buffer buffer) {
+  auto* held = new Buffer(std::move(buffer));
+  return {held->data(), held->size(), [](void* data) { delete static_cast<Buffer*>(data); }, held};
+}
+
+}  // namespace
+
+std::map<std::string, int> ChannelSettings() {
+  return {
+      {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 4 * kMessageBytes},
+      {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * kMessageBytes},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 * kMessageBytes},
+      // A cut link is noticed even while nothing is being sent.
+      {GRPC_ARG_KEEPALIVE_TIME_MS, 10'000},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000},
+      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+      {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
+      // Otherwise a second server could share a port, unnoticed.
+      {GRPC_ARG_ALLOW_REUSEPORT, 0},
+      // A cluster's proxy settings are for the internet, and must not see the token.
+      {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
+      // Retries and back-off are ours.
+      {GRPC_ARG_ENABLE_RETRIES, 0},
+      {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
+      {GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1},
+  };
+}
+
+void QuietenGrpc() {
+  if (!std::getenv("GRPC_VERBOSITY")) gpr_set_log_function([](gpr_log_func_args*) {});
+}
+
+void* Tag(Completion then) { return new Completion(std::move(then)); }
+
+void RunTag(void* tag, bool ok) { (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok); }
+
+CallLoop::CallLoop(grpc::CompletionQueue& queue) : queue_(queue) {
+  for (int i = std::clamp(AvailableCpus() / 4, 1, 4); i > 0; --i) {
+    threads_.push_back(NamedThread("headrace-grpc", [this] {
+      void* tag = nullptr;
+      bool ok = false;
+      while (queue_.Next(&tag, &ok)) RunTag(tag, ok);
+    }));
+  }
+}
+
+bool CallLoop::Add(const std::shared_ptr<Call>& call) {
+  std::lock_guard lock(mutex_);
+  if (!cancelled_) calls_[call.get()] = call;
+  return !cancelled_;
+}
+
+void CallLoop::Remove(Call* call) {
+  std::lock_guard lock(mutex_);
+  calls_.erase(call);
+  call_removed_.notify_all();
+}
+
+void CallLoop::CancelCalls() {
+  std::unique_lock lock(mutex_);
+  cancelled_ = true;
+  const auto calls = calls_;
+  lock.unlock();
+  for (const auto& [key, call] : calls) call->Abort();
+  lock.lock();
+  call_removed_.wait(lock, [&] { return calls_.empty(); });
+}
+
+void CallLoop::Stop() {
+  queue_.Shutdown();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Call::Send(Frame frame) {
+  std::lock_guard lock(mutex_);
+  if (!end_.ok()) return;
+  outgoing_.push_back(FramePrefix(frame));
+  std::ranges::move(frame, std::back_inserter(outgoing_));
+  Write();
+}
+
+void Call::Close(const Status& reason) {
+  std::lock_guard lock(mutex_);
+  if (!end_.ok()) return;
+  Ended(reason);
+  Finish(reason);
+}
+
+void Call::Abort() {
+  std::lock_guard lock(mutex_);
+  Ended(Error(StatusCode::kCancelled, "cancelled"));
+  if (!released_) Cancel();
+}
+
+void Call::BeginTraffic() {
+  started_ = true;
+  Read();
+  Write();
+}
+
+void* Call::Pending(Completion then) {
+  ++pending_;
+  return Tag([this, self = shared_from_this(), then = std::move(then)](bool ok) {
+    std::unique_lock lock(mutex_);
+    then(ok);
+    if (--pending_ > 0) return;
+    // An open call always has a read pending, so this one has ended.
+    released_ = true;
+    Release();
+    const EventsPtr events = std::move(events_);
+    lock.unlock();
+    if (events) events->OnClosed(end_);
+    loop_.Remove(this);
+  });
+}
+
+void Call::Ended(const Status& reason) {
+  if (end_.ok()) end_ = reason;
+  outgoing_.clear();
+}
+
+void Call::Read() {
+  StartRead(&incoming_, Pending([this](bool ok) { ok ? OnMessage() : OnReadsEnded(); }));
+}
+
+void Call::OnMessage() {
+  if (!end_.ok()) return Read();
+  const EventsPtr events = events_;
+  mutex_.unlock();
+  std::vector<grpc::Slice> slices;
+  Status status = incoming_.Dump(&slices).ok() ? Status() : InvalidArgument("unreadable message");
+  incoming_.Clear();
+  std::vector<Frame> frames;
+  for (const grpc::Slice& slice : slices) {
+    if (!status.ok()) break;
+    status = assembler_.Feed({reinterpret_cast<const char*>(slice.begin()), slice.size()}, frames);
+  }
+  slices.clear();
+  for (Frame& frame : frames) events->OnFrame(std::move(frame));
+  if (!status.ok()) Close(status);
+  mutex_.lock();
+  Read();
+}
+
+// Small frames that wait share a message, and large parts are cut into several.
+void Call::Write() {
+  if (!started_ || writing_ || outgoing_.empty()) return;
+  std::vector<grpc::Slice> slices;
+  for (size_t room = kMessageBytes; room > 0 && !outgoing_.empty();) {
+    Buffer& next = outgoing_.front();
+    const size_t size = std::min(room, next.size());
+    if (size > 0) slices.push_back(Share(next.Slice(0, size)));
+    room -= size;
+    next = next.Slice(size, next.size() - size);
+    if (next.size() == 0) outgoing_.pop_front();
+  }
+  writing_ = true;
+  StartWrite(grpc::ByteBuffer(slices.data(), slices.size()), Pending([this](bool ok) {
+               writing_ = false;
+               started_ = ok;  // The pending read finds out why it failed.
+               Write();
+             }));
+}
+
+}  // namespace headrace::rpc

@@ -1,0 +1,53 @@
+// The one interface behind all transports: an ordered, two-way stream of frames.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "headrace/base/buffer.h"
+
+namespace headrace::rpc {
+
+// Raised whenever peers of the previous version could misread what is sent.
+inline constexpr uint32_t kProtocolVersion = 1;
+
+// One or more parts. The receiver gets each part whole, and aligned if the sender's was.
+using Frame = std::vector<Buffer>;
+
+inline constexpr size_t kFramePartsMax = 1 << 20;
+inline constexpr size_t kFrameBytesMax = size_t{1} << 36;
+
+// Called on a transport's thread. Must not block, or destroy the stream.
+class StreamEvents {
+ public:
+  virtual ~StreamEvents() = default;
+  virtual void OnFrame(Frame frame) = 0;
+  // The peer closed, was lost, refused the stream or was never reached.
+  virtual void OnClosed(const Status& reason) = 0;
+};
+
+// Thread-safe, and never blocks on the peer. The owner closes it before dropping it.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  // Queues the frame, whose bytes must not change from now on. Does nothing once closed.
+  // The queue has no limit of its own: protocols send only what the peer has asked for.
+  virtual void Send(Frame frame) = 0;
+  // Drops what is queued. A peer that dialled learns `reason` if nothing was in the way.
+  virtual void Close(const Status& reason) = 0;
+  // Memory that this stream sends most cheaply, or null if all is alike.
+  virtual std::shared_ptr<Allocator> allocator() { return nullptr; }
+};
+
+using StreamPtr = std::shared_ptr<Stream>;
+using EventsPtr = std::shared_ptr<StreamEvents>;
+
+// Starts a stream. A failure arrives as OnClosed.
+using Dial = std::function<StreamPtr(EventsPtr)>;
+// Takes a new incoming stream, and returns who hears its events.
+using Accept = std::function<EventsPtr(StreamPtr)>;
+
+}  // namespace headrace::rpc
