@@ -1,0 +1,68 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+SOURCES := CMakeLists.txt pyproject.toml \
+  $(shell find cmake src python -type f -not -name '*.pyc' -not -name '*_test.cc')
+CXX_FILES = $(shell find src python -name '*.cc' -o -name '*.h')
+
+.PHONY: run setup packages test test-frameworks lint format bench clean
+
+# Trains on generated JPEG files, or on those in DATA=folder.
+run: setup .venv/.example
+	@$(BIN)/python examples/train.py $(if $(value DATA),--data "$$HEADRACE_DATA")
+run: export HEADRACE_DATA := $(value DATA)
+
+setup: build/.installed
+
+test: setup .venv/.test
+	cmake --build build --target headrace_tests
+	ctest --test-dir build --output-on-failure
+	pytest --ignore tests/frameworks
+
+test-frameworks: setup .venv/.test .venv/.frameworks
+	pytest tests/frameworks
+
+lint: setup .venv/.test .venv/.lint
+	ruff format --check .
+	ruff check .
+	mypy
+	python -m mypy.stubtest headrace._core --allowlist python/stubtest_allowlist.txt
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build \
+	  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-unknown-argument
+
+format: .venv/.lint
+	ruff format .
+	ruff check --fix .
+	@clang-format -i $(CXX_FILES)
+
+# The peers live in an environment of their own. Pass options as ARGS="--only images".
+bench: setup .venv/.example .venv-bench/.installed
+	python bench/run.py --peer-python .venv-bench/bin/python $(ARGS)
+
+clean:
+	rm -rf build .venv .venv-bench
+
+packages:
+	@PYTHON=$(PYTHON) scripts/install_packages.sh
+
+.venv/bin/pip: | packages
+	$(PYTHON) -m venv .venv
+
+.venv/.%: requirements/%.txt | .venv/bin/pip
+	$(BIN)/pip install --quiet -r $<
+	@touch $@
+
+.venv-bench/.installed: requirements/bench.txt | packages
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -r $<
+	@touch $@
+
+build/.installed: .venv/.build $(SOURCES) | packages
+	@echo "Building Headrace. The first build takes a few minutes."
+	@mkdir -p build
+	@$(BIN)/pip install --verbose --no-build-isolation --editable . -C build-dir=build \
+	  -C cmake.define.HEADRACE_TESTS=ON >build/setup.log 2>&1 || { tail -n 60 build/setup.log; exit 1; }
+	@touch $@

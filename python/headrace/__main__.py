@@ -1,0 +1,3 @@
+from headrace._command import main
+
+raise SystemExit(main())

@@ -1,0 +1,81 @@
+"""Checks of users' arguments. Each names the argument, and returns its plain value."""
+
+import math
+import numbers
+import operator
+import os
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+from headrace._errors import InvalidArgument, InvalidType
+
+COUNT_MAX = 2**62
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+
+
+def wrong_type(name: str, expected: str, value: object) -> InvalidType:
+    return InvalidType(f"{name} must be {expected}, not {type(value).__name__}")
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = COUNT_MAX) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise wrong_type(name, "an integer", value)
+    result = operator.index(value)
+    if result < low:
+        raise InvalidArgument(f"{name} must be at least {low}, not {result}")
+    if result > high:
+        raise InvalidArgument(f"{name} must be at most {high}, not {result}")
+    return result
+
+
+def number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise wrong_type(name, "a number", value)
+    if not math.isfinite(value):
+        raise InvalidArgument(f"{name} must be finite, not {value}")
+    return float(value)
+
+
+def numbers_of(name: str, value: Any) -> list[float]:
+    """Accepts one number, or several."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [number(name, item) for item in (value if isinstance(value, list | tuple) else [value])]
+
+
+def pair(name: str, value: object) -> tuple[Any, Any]:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise InvalidArgument(f"{name} must be a pair, not {value!r}")
+    return value[0], value[1]
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise InvalidArgument(
+            f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}"
+        )
+    return value.lower()
+
+
+def function(name: str, value: object) -> Callable[..., Any]:
+    if not callable(value):
+        raise wrong_type(name, "callable", value)
+    return value
+
+
+def path(name: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(name, "a path", value)
+    return os.path.expanduser(os.fsdecode(value))
+
+
+def byte_count(name: str, value: object) -> int:
+    """Accepts a number of bytes, or a string such as "512MB" or "2 GiB"."""
+    if isinstance(value, str):
+        match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]i?|)b?", value.strip().lower())
+        if not match:
+            raise InvalidArgument(f"{name} must be a size such as '512MB', not {value!r}")
+        value = int(float(match[1]) * _UNITS[match[2]])
+    return integer(name, value, 1)

@@ -1,0 +1,105 @@
+"""A loader's native reader and local workers, once it has started."""
+
+import dataclasses
+import logging
+import os
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from headrace import _core, _ranks
+from headrace._errors import DeadlineExceeded, Unavailable
+from headrace._local_pool import LocalPool
+from headrace._pickling import Codec
+
+T = TypeVar("T")
+
+# Native waits last this long at a time, so that Python sees signals in between.
+SLICE_SECONDS = 0.05
+
+_TIMEOUT_SECONDS = 600.0
+_FIRST_CONTACT_SECONDS = 20.0
+_FIRST_NOTICE_SECONDS = 5.0
+_NOTICE_SECONDS = 30.0
+_DEFAULT_PROCESSES_MAX = 16
+
+_log = logging.getLogger("headrace")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    job: _core.Job
+    codec: Codec
+    runs_python: bool
+    service: str | None
+    token_file: str | None
+    workers: int | None
+    memory: int
+    timeout: float | None
+    wrap: Callable[[Any], Any] | None
+
+
+class Connection:
+    def __init__(self, settings: Settings) -> None:
+        self._timeout = settings.timeout
+        self._process = os.getpid()
+        self._pool: LocalPool | None = None
+        self.workers_min = 1
+        self._next_notice = 0.0
+        cpus = max(1, _core.available_cpus() // _ranks.ranks_on_this_host())
+        address = token = ""
+        if settings.service:
+            self.workers_min = 0
+            address = settings.service
+            token = _core.load_token(os.fsencode(settings.token_file or ""))
+        elif settings.runs_python:
+            useful = min(cpus, _DEFAULT_PROCESSES_MAX, settings.job.lanes or cpus)
+            self.workers_min = settings.workers or useful
+            self._pool = LocalPool(self.workers_min, max(1, cpus // self.workers_min))
+            address, token = self._pool.address, self._pool.token
+        try:
+            self.reader = _core.Reader(
+                job=settings.job,
+                memory=settings.memory,
+                private_workers=not settings.service,
+                service=address,
+                token=token,
+                threads=settings.workers or cpus,
+                codec=settings.codec,
+                wrap=settings.wrap,
+            )
+        except BaseException:
+            if self._pool:
+                self._pool.close()
+            raise
+
+    def wait(self, attempt: Callable[[], T | str]) -> T:
+        """Repeats `attempt` for as long as it only says what it is waiting for."""
+        start = time.monotonic()
+        while isinstance(result := attempt(), str):
+            self.warn()
+            if self._pool:
+                self._pool.check()
+            now = time.monotonic()
+            reached = self.reader.stats().reached_dispatcher
+            limit = self._timeout or (_TIMEOUT_SECONDS if reached else _FIRST_CONTACT_SECONDS)
+            if now - start >= limit:
+                error = DeadlineExceeded if reached else Unavailable
+                raise error(f"gave up after {limit:g} s of waiting for {result}")
+            if now - start >= _FIRST_NOTICE_SECONDS and now >= self._next_notice:
+                self._next_notice = now + _NOTICE_SECONDS
+                _log.warning("headrace: waiting for %s (%.0f s so far)", result, now - start)
+        self.warn()
+        return result
+
+    def warn(self) -> None:
+        for message in self.reader.take_warnings():
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        self.reader.close()
+        if self._pool:
+            self._pool.close()

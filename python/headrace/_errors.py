@@ -1,0 +1,124 @@
+"""The package's exceptions, and how one raised on a worker reaches the trainer."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import traceback
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from headrace._pickling import Codec
+
+
+class Error(Exception):
+    """The base of every error that Headrace raises."""
+
+
+class InvalidArgument(Error, ValueError):
+    """An argument has a value that makes no sense."""
+
+
+class InvalidType(Error, TypeError):
+    """An argument has the wrong type, or cannot be sent to workers."""
+
+
+class NotFound(Error, FileNotFoundError):
+    """A folder or a pattern gives no files."""
+
+
+class DataError(Error, ValueError):
+    """A sample is damaged, or does not fit a stage."""
+
+
+class ModuleError(Error, ImportError):
+    """A worker lacks a module of the pipeline, or has another version of it."""
+
+
+class Cancelled(Error):
+    """The loader was closed or interrupted."""
+
+
+class Unavailable(Error, ConnectionError):
+    """The dispatcher or the loader's own workers cannot be reached."""
+
+
+class DeadlineExceeded(Error, TimeoutError):
+    """A wait lasted longer than the loader's timeout."""
+
+
+class Unauthenticated(Error, PermissionError):
+    """A server refused the token."""
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception from a worker. It shows where that was raised."""
+
+
+_BY_STATUS_CODE: dict[int, type[Error]] = {
+    1: Cancelled,
+    3: InvalidArgument,
+    4: DeadlineExceeded,
+    5: NotFound,
+    14: Unavailable,
+    15: DataError,
+    16: Unauthenticated,
+}
+
+
+def pack(error: BaseException, codec: Codec | None) -> tuple[bytes, bytes]:
+    """On a worker: an exception's summary, and the payload from which `from_status` rebuilds it."""
+    name = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+    summary = f"{name}{error}".encode(errors="backslashreplace")
+    frames = error.__traceback__
+    while frames and os.path.dirname(frames.tb_frame.f_code.co_filename) == _PACKAGE:
+        frames = frames.tb_next
+    trace = "".join(traceback.format_exception(type(error), error, frames))
+    forms = []
+    # Many exceptions do not survive pickling. Their class and text still do.
+    for form in (error, (type(error), str(error))):
+        with contextlib.suppress(Exception):
+            forms.append(codec.dumps(form) if codec else pickle.dumps(form))
+    return summary, pickle.dumps((summary, str(error), trace, forms))
+
+
+def from_status(code: int, message: bytes, payload: bytes, codec: Codec | None) -> Exception:
+    """The exception for a native status."""
+    text = message.decode(errors="replace")
+    if not payload or codec is None:
+        return _BY_STATUS_CODE.get(code, Error)(text)
+    summary, own_text, trace, forms = pickle.loads(payload)
+    error = _rebuild(forms, own_text, codec)
+    if isinstance(error, Error):
+        error.args = (text,)
+    elif not isinstance(error, Exception) or isinstance(error, StopIteration):
+        # Raising one of these would end the user's loop or program without a word.
+        error = DataError(text)
+    else:
+        _add_context(error, message.removesuffix(b": " + summary).decode(errors="replace"))
+    error.__cause__ = RemoteTraceback("\n" + trace.rstrip())
+    return error
+
+
+_PACKAGE = os.path.dirname(__file__)
+
+
+def _rebuild(forms: list[bytes], text: str, codec: Codec) -> BaseException | None:
+    for form in forms:
+        with contextlib.suppress(Exception):
+            error = codec.loads(form)
+            if isinstance(error, tuple):
+                error = error[0].__new__(error[0], error[1])
+            # An __init__ that formats its arguments has now formatted them twice.
+            if isinstance(error, BaseException) and (str(error) == text or form is forms[-1]):
+                return error
+    return None
+
+
+def _add_context(error: Exception, context: str) -> None:
+    text = str(error)
+    if error.args in ((), (text,)):
+        error.args = (f"{text} [{context}]" if text else context,)
+    if context not in str(error):
+        error.add_note(context)

@@ -1,0 +1,45 @@
+"""The processes that run Python stages for a loader without a service."""
+
+import os
+import secrets
+import subprocess
+import sys
+
+from headrace import _command, _core
+from headrace._errors import Unavailable
+
+
+class LocalPool:
+    """A private dispatcher, and `headrace worker --processes N` as a child of this process."""
+
+    def __init__(self, processes: int, threads: int) -> None:
+        self.token = secrets.token_hex(16)
+        self._dispatcher = _core.Dispatcher(self.token)
+        self.address = self._dispatcher.address
+        flags = {
+            "--dispatcher": self.address,
+            "--processes": processes,
+            "--threads": threads,
+            "--exit-with-parent": os.getpid(),
+        }
+        environment = _command.worker_environment() | {
+            "HEADRACE_TOKEN": self.token,
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
+        self._supervisor = subprocess.Popen(
+            [*_command.SELF, "worker", "--quiet", *(f"{k}={v}" for k, v in flags.items())],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for the trainer, which decides what stops.
+        )
+
+    def check(self) -> None:
+        if (status := self._supervisor.poll()) is not None:
+            raise Unavailable(
+                f"the loader's worker processes ended with status {status}; see standard error"
+            )
+
+    def close(self) -> None:
+        self._supervisor.terminate()
+        self._supervisor.wait()
+        self._dispatcher.close()

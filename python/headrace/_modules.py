@@ -1,0 +1,75 @@
+"""Makes sure that a worker runs the same version of the user's modules as the trainer."""
+
+import contextlib
+import hashlib
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+
+from headrace._errors import ModuleError
+
+_NOT_THE_USERS = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+_INSTALLED = ("/site-packages/", "/dist-packages/")
+
+# On a worker: the digest that each of the users' modules had when it was imported.
+_imported: dict[str, str | None] = {}
+
+
+def user_modules() -> dict[str, str]:
+    """The digests of the imported modules that are neither installed packages nor the script."""
+    digests = {}
+    for name in sorted(sys.modules.copy()):
+        path = _source_of(name)
+        if not path or name in ("__main__", "__mp_main__") or path.startswith(_NOT_THE_USERS):
+            continue
+        if not any(part in path for part in _INSTALLED) and (digest := _digest(path)):
+            digests[name] = digest
+    return digests
+
+
+@contextlib.contextmanager
+def matching(wanted: dict[str, str]) -> Iterator[None]:
+    """On a worker, around a job's imports: fails if they give other modules than `wanted`."""
+    if any(name in sys.modules and _imported.get(name) != wanted[name] for name in wanted):
+        # The user has edited something since an earlier job. Modules refer to each other, so all
+        # are imported again. Jobs that are still running keep the old ones.
+        for name in [*wanted, *_imported]:
+            sys.modules.pop(name, None)
+        _imported.clear()
+    importlib.invalidate_caches()
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleError(
+            f"it has no module {error.name!r}; install that there, or start the worker in the "
+            "module's folder or with that folder in PYTHONPATH"
+        ) from error
+    finally:
+        # This comes first even after another error, of which a stale module is the likely cause.
+        for name in wanted.keys() - _imported.keys():
+            if path := _source_of(name):
+                _imported[name] = _digest(path)
+        for name, digest in wanted.items():
+            if _imported.get(name, digest) != digest:
+                raise ModuleError(
+                    f"its module {name!r} ({_source_of(name)}) is stale: it differs from the "
+                    "trainer's; copy the trainer's version there"
+                )
+
+
+def _source_of(name: str) -> str | None:
+    try:
+        # Any ordinary look at a lazy module would load it.
+        path = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+    except (AttributeError, KeyError):
+        return None
+    return path if isinstance(path, str) and path.endswith(".py") else None
+
+
+def _digest(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None

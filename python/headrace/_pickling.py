@@ -1,0 +1,168 @@
+"""How a pipeline's code reaches workers, and how values of no native type travel back."""
+
+from __future__ import annotations
+
+import dataclasses
+import dis
+import io
+import os
+import pickle
+import sys
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+
+from headrace import _modules
+from headrace._dataset import UserCode
+from headrace._errors import InvalidType, ModuleError
+
+
+class Codec:
+    """Pickles one job's values.
+
+    A class from the user's script exists twice: on the trainer, and as a copy on each worker. Both
+    sides list those classes in one order, so that an instance arrives as the receiver's own class.
+    """
+
+    def __init__(self, classes: Sequence[type] = ()) -> None:
+        self._classes = classes
+        self._numbers = {id(cls): number for number, cls in enumerate(classes)}
+        self._dumped_types: dict[type, bytes] = {}
+        self._loaded_types: dict[bytes, Any] = {}
+
+    def dumps(self, value: object) -> bytes:
+        file = io.BytesIO()
+        _ValuePickler(file, self._numbers).dump(value)
+        return file.getvalue()
+
+    def loads(self, data: bytes) -> Any:
+        return _ValueUnpickler(data, self._classes).load()
+
+    def dump_type(self, cls: type) -> bytes:
+        if cls not in self._dumped_types:
+            self._dumped_types[cls] = self.dumps(cls)
+        return self._dumped_types[cls]
+
+    def load_type(self, data: bytes) -> Any:
+        if data not in self._loaded_types:
+            self._loaded_types[data] = self.loads(data)
+        return self._loaded_types[data]
+
+    @staticmethod
+    def simplify(value: Any) -> Any:
+        """The plain array, dict, number or string that stands for `value`, or else `value`."""
+        import numpy as np
+
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            if value.dtype != torch.bfloat16:
+                return value.numpy(force=True)
+            import ml_dtypes
+
+            return value.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, bytes | bytearray):
+            return bytes(value)
+        if isinstance(value, int):
+            return int(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        is_array = isinstance(value, np.generic) or hasattr(type(value), "__dlpack__")
+        if is_array and hasattr(value, "__array__") and not hasattr(value, "mask"):
+            return np.asarray(value)
+        return value
+
+
+@dataclasses.dataclass(frozen=True)
+class Shipment:
+    """A pipeline's code, with what a worker needs to run it as the trainer would."""
+
+    python: tuple[int, int]
+    folder: str
+    modules: dict[str, str]  # The digests of the user's own modules.
+    imports: list[str]  # Those of them that the code imports only when it runs.
+    code: bytes
+
+
+def pack(functions: Sequence[UserCode]) -> tuple[bytes, Codec]:
+    """On the trainer. Equal code gives equal bytes, so that ranks recognise their common job."""
+    file = io.BytesIO()
+    pickler = _CodePickler(file)
+    pickler.dump(len(functions))
+    for function in functions:
+        try:
+            pickler.dump(function)
+        except Exception as error:
+            raise InvalidType(
+                f"{function.name} cannot be sent to workers: {error}. Open files, locks and "
+                "connections must be made inside the function, or on first use"
+            ) from error
+    pickler.dump(list(pickler.classes))
+    modules = _modules.user_modules()
+    imports = sorted(pickler.imports & modules.keys())
+    shipment = Shipment(sys.version_info[:2], os.getcwd(), modules, imports, file.getvalue())
+    return pickle.dumps(shipment), Codec(pickler.classes)
+
+
+def unpack(shipment: Shipment) -> tuple[list[UserCode], Codec]:
+    """On a worker."""
+    if shipment.python != sys.version_info[:2]:
+        ours, theirs = (".".join(map(str, v)) for v in (sys.version_info[:2], shipment.python))
+        raise ModuleError(f"it runs Python {ours}, and the trainer Python {theirs}")
+    with _modules.matching(shipment.modules):
+        for name in shipment.imports:
+            __import__(name)
+        unpickler = pickle.Unpickler(io.BytesIO(shipment.code))
+        functions = [unpickler.load() for _ in range(unpickler.load())]
+        return functions, Codec(unpickler.load())
+
+
+class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, numbers: dict[int, int]) -> None:
+        super().__init__(file)
+        self._numbers = numbers
+
+    def persistent_id(self, obj: object) -> int | None:
+        return self._numbers.get(id(obj))
+
+
+class _ValueUnpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, classes: Sequence[type]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._classes = classes
+
+    def persistent_load(self, pid: int) -> type:
+        return self._classes[pid]
+
+
+class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Notes the classes that it copies, and the modules that copied functions import."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.classes: list[type] = []
+        self.imports: set[str] = set()
+
+    def reducer_override(self, obj: object) -> Any:
+        reduced = super().reducer_override(obj)
+        if not isinstance(reduced, tuple):
+            return reduced
+        if isinstance(obj, types.FunctionType):
+            self.imports.update(_imported_names(obj.__code__))
+        elif isinstance(obj, type) and reduced[0].__name__.startswith("_make_skeleton"):
+            self.classes.append(obj)
+            # cloudpickle tags each class with a random id, its last argument but one. That would
+            # differ between ranks, and make the jobs on a worker share and overwrite one class.
+            make, (*arguments, _, extra), *rest = reduced
+            return (make, (*arguments, None, extra), *rest)
+        return reduced
+
+
+def _imported_names(code: types.CodeType) -> Iterator[str]:
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _imported_names(constant)

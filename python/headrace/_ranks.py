@@ -1,0 +1,75 @@
+"""Which share of the data this process reads."""
+
+import dataclasses
+import os
+import sys
+
+from headrace import _arguments as check
+from headrace._errors import InvalidArgument
+
+_WORLD_SIZE_MAX = 2**20
+
+# Inner launchers come first: torchrun under Slurm sets both.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Launch:
+    rank: int
+    world_size: int
+    evidence: str
+
+
+def resolve(rank: int | str | None, world_size: int | None) -> tuple[int, int]:
+    """The rank and world size. They are never guessed: that would repeat or drop data."""
+    if isinstance(rank, str):
+        check.choice("rank, if not a number,", rank, ("auto",))
+        launch = _launch() or _Launch(0, 1, "no launcher")
+        if world_size not in (None, launch.world_size):
+            raise InvalidArgument(
+                f'rank="auto" finds {launch.evidence}, but world_size={world_size}'
+            )
+        rank, world_size = launch.rank, launch.world_size
+    if world_size is None:
+        if (found := _launch()) and found.world_size > 1:
+            raise InvalidArgument(
+                f'this is one of several tasks ({found.evidence}): pass rank="auto", or rank= and '
+                "world_size=, to read its share, or world_size=1 to read everything"
+            )
+        if rank:
+            raise InvalidArgument(f"rank={rank} needs world_size=")
+        world_size = 1
+    world_size = check.integer("world_size", world_size, 1, _WORLD_SIZE_MAX)
+    if rank is None and world_size > 1:
+        raise InvalidArgument(f"world_size={world_size} needs rank=")
+    return check.integer("rank", rank or 0, 0, world_size - 1), world_size
+
+
+def ranks_on_this_host() -> int:
+    for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
+        if name in os.environ:
+            return max(1, _variable(name))
+    return 1
+
+
+def _launch() -> _Launch | None:
+    torch = sys.modules.get("torch.distributed")
+    if torch and torch.is_available() and torch.is_initialized():
+        size = torch.get_world_size()
+        return _Launch(torch.get_rank(), size, f"torch.distributed with {size} ranks")
+    for rank, size in _LAUNCHERS:
+        if rank in os.environ and size in os.environ:
+            return _Launch(_variable(rank), _variable(size), f"{size}={os.environ[size]}")
+    return None
+
+
+def _variable(name: str) -> int:
+    try:
+        return int(os.environ[name])
+    except ValueError:
+        raise InvalidArgument(f"{name} must be a number, not {os.environ[name]!r}") from None

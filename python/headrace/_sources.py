@@ -1,0 +1,100 @@
+"""The sources that need no file format."""
+
+import builtins
+import glob
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+from headrace import _arguments as check
+from headrace import _core
+from headrace._dataset import Dataset, UserCode
+from headrace._errors import InvalidArgument, NotFound
+from headrace._pickling import Codec
+
+
+class Indexable(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def range(start: int, stop: int | None = None, step: int = 1) -> Dataset:
+    """The integers of the built-in `range`."""
+    if stop is None:
+        start, stop = 0, start
+    limit = check.COUNT_MAX // 2
+    bounds = {"start": start, "stop": stop, "step": step}
+    start, stop, step = (check.integer(f"range: {k}", v, -limit, limit) for k, v in bounds.items())
+    if step == 0:
+        raise InvalidArgument("range: step must not be zero")
+    length = len(builtins.range(start, stop, step))
+    return Dataset({"range": {"start": start, "step": step}, "length": length})
+
+
+def from_arrays(arrays: Any) -> Dataset:
+    """The rows of an array, or of dicts and tuples of arrays of one length. A list is an array.
+
+    The loader copies the arrays to each worker. For data beyond memory, use `from_indexable`.
+    """
+    columns = _columns(arrays, "arrays")
+    try:
+        length = _core.count_rows(columns, Codec())
+    except InvalidArgument as error:
+        raise InvalidArgument(f"from_arrays: {error}") from None
+    return Dataset({"arrays": {"constant": 0}, "length": length}, _constants=(columns,))
+
+
+def from_indexable(data: Indexable) -> Dataset:
+    """`data[0]` to `data[len(data) - 1]`, as from a list or a PyTorch dataset."""
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise check.wrong_type(
+            "from_indexable: data", "something with __len__ and __getitem__", data
+        )
+    source = {"indexable": {"index": 0}, "length": len(data)}
+    return Dataset(source, _functions=(UserCode("from_indexable", data),))
+
+
+def from_splits(
+    splits: Iterable[Any] | str | os.PathLike[str], read: Callable[[Any], Iterable[Any]]
+) -> Dataset:
+    """The samples that `read(split)` yields for each split. Splits are read in parallel.
+
+    `splits` is a list of anything, or a glob pattern whose matches are given as absolute paths.
+    """
+    check.function("from_splits: read", read)
+    if isinstance(splits, str | os.PathLike):
+        listed = _match(check.path("from_splits: splits", splits))
+    elif isinstance(splits, set | frozenset) or not isinstance(splits, Iterable):
+        # A set's order may differ between ranks, which would then read different streams.
+        raise check.wrong_type("from_splits: splits", "a list or a glob pattern", splits)
+    else:
+        listed = list(splits)
+    if not listed:
+        raise InvalidArgument("from_splits: the list of splits is empty")
+    source = {"splits": {"index": 0}, "length": len(listed)}
+    return Dataset(source, _functions=(UserCode("from_splits", read, listed),))
+
+
+def _match(pattern: str) -> list[str]:
+    paths = [pattern] if os.path.isfile(pattern) else glob.glob(pattern, recursive=True)
+    if not paths:
+        raise NotFound(f"from_splits: nothing matches {os.path.abspath(pattern)}")
+    return sorted(map(os.path.abspath, paths))
+
+
+def _columns(tree: Any, path: str) -> Any:
+    import numpy as np
+
+    if isinstance(tree, Mapping):
+        return {key: _columns(item, f"{path}[{key!r}]") for key, item in tree.items()}
+    if isinstance(tree, tuple):
+        items = (_columns(item, f"{path}[{i}]") for i, item in enumerate(tree))
+        return getattr(type(tree), "_make", tuple)(items)
+    if isinstance(tree, list) and tree and isinstance(tree[0], str | bytes):
+        return np.array(tree, dtype=object)
+    try:
+        return np.asarray(Codec.simplify(tree))
+    except ValueError as error:
+        raise InvalidArgument(
+            f"from_arrays: the rows of {path} differ in shape; from_indexable takes such data"
+        ) from error

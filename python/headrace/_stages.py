@@ -1,0 +1,100 @@
+"""On a worker: the user's functions, in the form in which the native pipeline calls them."""
+
+import os
+import pickle
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace import _pickling, _seeding
+from headrace._dataset import UserCode
+from headrace._errors import InvalidType
+
+_HOME = os.getcwd()
+_folder = _HOME
+
+
+class Stage:
+    """`call(value, key)` runs the user's code once, with the global generators seeded by `key`."""
+
+    def __init__(self, code: UserCode, codec: _pickling.Codec, folder: str, is_last: bool) -> None:
+        self.name = code.name
+        self.codec = codec
+        self._code = code
+        self._folder = folder
+        self._is_last = is_last
+
+    def call(self, value: Any, key: int) -> Any:
+        self._prepare(key)
+        kind, target = self._code.kind, self._code.target
+        if kind == "random_map":
+            return target(value, np.random.Generator(np.random.PCG64(key)))
+        if kind == "from_indexable":
+            return self._detach(target[value])
+        if kind == "from_splits":
+            return self._stepper(target(_copy(self._code.splits[value])))
+        if kind == "flat_map":
+            return self._stepper(target(value))
+        return target(value)
+
+    def describe(self, index: int) -> str:
+        split = self._code.splits[index]
+        return str(split) if isinstance(split, str | os.PathLike) else reprlib.repr(split)
+
+    def _prepare(self, key: int) -> None:
+        _enter(self._folder)
+        _seeding.seed(key)
+
+    def _detach(self, sample: Any) -> Any:
+        # A source lives for the whole job. If a later stage changed its samples in place, the next
+        # epoch would depend on which worker had seen which of them.
+        return sample if self._is_last else _copy(sample)
+
+    def _stepper(self, samples: Any) -> Callable[[int], tuple[Any, ...]]:
+        """A function that gives a tuple of the next sample, or an empty one."""
+        if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
+            raise InvalidType(f"it must yield or return samples, not a {type(samples).__name__}")
+        iterator = iter(samples)
+
+        def step(key: int) -> tuple[Any, ...]:
+            self._prepare(key)
+            for sample in iterator:
+                # A generator may also fill one array again for each sample.
+                return (_copy(sample),)
+            return ()
+
+        return step
+
+
+def load(code: bytes) -> list[Stage]:
+    shipment = pickle.loads(code)
+    # The trainer's relative paths work wherever the worker sees the trainer's folder.
+    folder = shipment.folder if os.access(shipment.folder, os.X_OK) else _HOME
+    _enter(folder)
+    _seeding.seed(0)
+    functions, codec = _pickling.unpack(shipment)
+    return [Stage(f, codec, folder, is_last=f is functions[-1]) for f in functions]
+
+
+def _enter(folder: str) -> None:
+    global _folder
+    if folder != _folder:
+        os.chdir(folder)
+        _folder = folder
+
+
+def _copy(value: Any, depth: int = 0) -> Any:
+    """Copies plain containers and arrays, and shares all else."""
+    kind = type(value)
+    if depth > 64:
+        return value
+    if kind is dict:
+        return {key: _copy(item, depth + 1) for key, item in value.items()}
+    if kind is list or kind is tuple:
+        is_flat = value and type(value[0]) in (int, float, str) and kind is list
+        return kind(value if is_flat else (_copy(item, depth + 1) for item in value))
+    if kind is np.ndarray:
+        return value.copy()
+    return value.clone() if kind.__module__ == "torch" and kind.__name__ == "Tensor" else value

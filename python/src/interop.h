@@ -1,0 +1,39 @@
+// Statuses, strings and references, between C++ and Python. All of it needs the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+
+#include "headrace/base/status.h"
+
+namespace headrace::python {
+
+namespace nb = nanobind;
+
+// Raises the Python exception that stands for `status`, unless it is OK. `codec` is the job's
+// headrace._pickling.Codec, which an exception from a user's stage needs.
+void Check(const Status& status, nb::handle codec = nb::none());
+
+template <typename T>
+T Unwrap(StatusOr<T> result, nb::handle codec = nb::none()) {
+  Check(result.status(), codec);
+  return *std::move(result);
+}
+
+// The status that carries a raised exception to the trainer.
+Status ToStatus(const nb::python_error& error, nb::handle codec);
+
+// Strings keep their lone surrogates, which file names may have.
+nb::bytes EncodeText(nb::handle text);
+nb::object DecodeText(std::string_view text);
+
+inline std::string_view View(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+// Takes the result of a C API call that returns a new reference, or null for an error.
+inline nb::object Owned(PyObject* object) {
+  if (!object) throw nb::python_error();
+  return nb::steal(object);
+}
+
+}  // namespace headrace::python

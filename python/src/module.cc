@@ -1,0 +1,245 @@
+// headrace._core. Its types are declared in headrace/_core.pyi.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include "convert.h"
+#include "headrace/cli/command.h"
+#include "headrace/data/in_process.h"
+#include "headrace/data/reader/reader.h"
+#include "headrace/data/servers.h"
+#include "headrace/rpc/token.h"
+#include "headrace/tensor/stack.h"
+#include "python_host.h"
+
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+
+template <typename Body>
+auto WithoutGil(Body body) {
+  const nb::gil_scoped_release released;
+  return body();
+}
+
+// Owns something with threads. A forked child has none of them, so it must leave its copy alone.
+template <typename T>
+class Unforkable {
+ public:
+  explicit Unforkable(std::unique_ptr<T> object) : object_(std::move(object)) {}
+  Unforkable(const Unforkable&) = delete;
+  ~Unforkable() {
+    if (::getpid() != process_) [[maybe_unused]] T* abandoned = object_.release();
+  }
+
+  T* operator->() const {
+    if (::getpid() != process_) {
+      Check(InvalidArgument("a Loader that has started cannot be used in a forked process"));
+    }
+    return object_.get();
+  }
+
+ private:
+  std::unique_ptr<T> object_;
+  pid_t process_ = ::getpid();
+};
+
+nb::object Text(const std::string& text) {
+  return Owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+std::string Path(const nb::bytes& path) { return std::string(View(path)); }
+
+// A pipeline with its data, as one rank will read it.
+struct Job {
+  Job(std::string_view json, const nb::list& constants, nb::handle codec, uint32_t rank,
+      uint32_t world_size, data::LastStep last_step)
+      : spec(Unwrap(data::JobSpec::FromJson(json))),
+        plan(Unwrap(PlanPipeline(spec.job.pipeline(), spec.job.lanes()))),
+        share{rank, world_size, last_step} {
+    for (nb::handle constant : constants) {
+      spec.constants.push_back(FromPython(constant, codec, HeapAllocator(), /*borrow=*/false));
+    }
+  }
+
+  std::optional<uint64_t> Steps() const {
+    if (!plan.indexed() || plan.length == kEndless) return std::nullopt;
+    return share.Steps(plan.length);
+  }
+
+  data::JobSpec spec;
+  Plan plan;
+  data::Share share;
+};
+
+class Reader {
+ public:
+  Reader(const Job& job, size_t memory, bool private_workers, const std::string& service,
+         const std::string& token, int threads, nb::object codec, nb::object wrap)
+      : reader_(Unwrap(WithoutGil([&]() -> StatusOr<std::unique_ptr<data::Reader>> {
+          HR_ASSIGN_OR_RETURN(auto network, MakeNetwork(service, token, threads));
+          return data::Reader::Start(job.spec, {job.share, memory, private_workers},
+                                     std::move(network));
+        }))),
+        codec_(std::move(codec)),
+        wrap_(std::move(wrap)) {}
+
+  // Here and in Next, a string says what is still awaited after `seconds`.
+  nb::object Connect(size_t workers_min, double seconds) {
+    data::Reader* reader = get();
+    const Status status = WithoutGil([&] { return reader->Connect(workers_min, After(seconds)); });
+    if (IsDeadline(status)) return Text(Message(status));
+    Check(status, codec_);
+    return nb::none();
+  }
+
+  // Gives a tuple of the batch, or an empty one at the end.
+  nb::object Next(data::Reader::Pass& pass, double seconds) {
+    data::Reader* reader = get();
+    // A batch that is ready is taken without giving up the GIL, which may take long to get back.
+    StatusOr<std::optional<Output>> output = reader->Next(pass, TimePoint());
+    if (IsDeadline(output.status()) && seconds > 0) {
+      output = WithoutGil([&] { return reader->Next(pass, After(seconds)); });
+    }
+    if (IsDeadline(output.status())) return Text(Message(output.status()));
+    Check(output.status(), codec_);
+    if (!output->has_value()) return nb::tuple();
+    return nb::make_tuple(ToPython((*output)->value, codec_, wrap_));
+  }
+
+  data::Reader* get() const { return reader_.operator->(); }
+
+ private:
+  static StatusOr<std::unique_ptr<data::Network>> MakeNetwork(const std::string& service,
+                                                              const std::string& token,
+                                                              int threads) {
+    if (service.empty()) return data::InProcessNetwork(threads);
+    HR_ASSIGN_OR_RETURN(const rpc::Address address, rpc::Address::Parse(service));
+    return data::RemoteNetwork(address, token);
+  }
+
+  static TimePoint After(double seconds) { return Clock::now() + FromSeconds(seconds); }
+  static bool IsDeadline(const Status& status) {
+    return status.code() == StatusCode::kDeadlineExceeded;
+  }
+
+  Unforkable<data::Reader> reader_;
+  nb::object codec_;
+  nb::object wrap_;
+};
+
+// A dispatcher on loopback, for a loader's own worker processes.
+struct Dispatcher {
+  explicit Dispatcher(const std::string& token)
+      // Its workers fall silent only when the whole machine does, and their deaths close links.
+      : server(Unwrap(data::StartDispatcher(
+            {.listen = {"127.0.0.1", 0}, .token = token, .worker_timeout = std::chrono::hours(24)}))) {}
+
+  Unforkable<data::Server> server;
+};
+
+nb::list DescribeWorkers(const Reader& reader) {
+  constexpr std::array kTransports = {"direct", "shared_memory", "grpc"};
+  nb::list workers;
+  for (const data::WorkerStats& stats : reader.get()->workers()) {
+    nb::dict worker;
+    worker["address"] = stats.address;
+    worker["transport"] = kTransports.at(static_cast<size_t>(stats.transport));
+    worker["batches"] = stats.batches;
+    workers.append(worker);
+  }
+  return workers;
+}
+
+void BindReading(nb::module_& module) {
+  nb::enum_<data::LastStep>(module, "LastStep")
+      .value("pad", data::LastStep::kPad)
+      .value("drop", data::LastStep::kDrop)
+      .value("uneven", data::LastStep::kUneven);
+
+  nb::class_<Job>(module, "Job")
+      .def(nb::init<std::string_view, const nb::list&, nb::handle, uint32_t, uint32_t,
+                    data::LastStep>())
+      .def_prop_ro("steps", &Job::Steps)
+      .def_prop_ro("lanes", [](const Job& job) { return job.plan.lanes; })
+      .def_prop_ro("warning", [](const Job& job) { return job.plan.warning; });
+
+  using Stats = data::Reader::Stats;
+  nb::class_<Stats>(module, "Stats")
+      .def_ro("epoch", &Stats::epoch)
+      .def_ro("step", &Stats::step)
+      .def_ro("valid_rows", &Stats::valid_rows)
+      .def_ro("batches", &Stats::batches)
+      .def_ro("buffered_bytes", &Stats::buffered_bytes)
+      .def_ro("reached_dispatcher", &Stats::reached_dispatcher)
+      .def_prop_ro("wait_seconds", [](const Stats& stats) { return Seconds(stats.waited); });
+
+  const nb::class_<data::Reader::Pass> pass(module, "Pass");
+
+  nb::class_<Reader>(module, "Reader")
+      .def(nb::init<const Job&, size_t, bool, const std::string&, const std::string&, int,
+                    nb::object, nb::object>(),
+           "job"_a, "memory"_a, "private_workers"_a, "service"_a, "token"_a, "threads"_a, "codec"_a,
+           "wrap"_a.none())
+      .def("connect", &Reader::Connect)
+      .def("next", &Reader::Next)
+      .def(
+          "begin_pass",
+          [](Reader& reader, std::optional<uint64_t> epoch) { return reader.get()->BeginPass(epoch); },
+          "epoch"_a.none())
+      .def("stats", [](Reader& reader) { return reader.get()->stats(); })
+      .def("workers", &DescribeWorkers)
+      .def("take_warnings",
+           [](Reader& reader) {
+             nb::list warnings;
+             for (const std::string& warning : reader.get()->TakeWarnings()) {
+               warnings.append(Text(warning));
+             }
+             return warnings;
+           })
+      .def("close", [](Reader& reader) { WithoutGil([native = reader.get()] { native->Close(); }); });
+}
+
+void BindServing(nb::module_& module) {
+  nb::class_<Dispatcher>(module, "Dispatcher")
+      .def(nb::init<const std::string&>())
+      .def_prop_ro("address", [](Dispatcher& self) { return self.server->address().ToString(); })
+      .def("close", [](Dispatcher& self) { self.server->Stop(); });
+
+  module.def("run_command", [](const std::vector<nb::bytes>& arguments,
+                               const std::vector<nb::bytes>& self) {
+    PythonHost host;
+    cli::Runtime runtime{.host = &host};
+    std::vector<std::string> native_arguments;
+    std::ranges::transform(arguments, std::back_inserter(native_arguments), Path);
+    std::ranges::transform(self, std::back_inserter(runtime.self), Path);
+    return WithoutGil([&] { return cli::RunCommand(native_arguments, runtime); });
+  });
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is nanobind's.
+NB_MODULE(_core, module) {
+  // A loader that a daemon thread still holds at exit is no leak.
+  nb::set_leak_warnings(false);
+  module.attr("version") = HEADRACE_VERSION;
+  BindReading(module);
+  BindServing(module);
+  module.def("available_cpus", &AvailableCpus);
+  module.def("check_address",
+             [](std::string_view text) { Check(rpc::Address::Parse(text).status()); });
+  module.def("check_pipeline", [](std::string_view json) {
+    Check(PlanPipeline(Unwrap(data::JobSpec::FromJson(json)).job.pipeline(), 0).status());
+  });
+  module.def("load_token", [](const nb::bytes& file) { return Text(Unwrap(rpc::LoadToken(Path(file)))); });
+  module.def("count_rows", [](nb::handle columns, nb::handle codec) {
+    return Unwrap(CountRows(FromPython(columns, codec, HeapAllocator(), /*borrow=*/true)));
+  });
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,87 @@
+#include "python_host.h"
+
+#include "convert.h"
+
+namespace headrace::python {
+namespace {
+
+class PythonGenerator final : public Generator {
+ public:
+  PythonGenerator(nb::object step, nb::object codec)
+      : step_(std::move(step)), codec_(std::move(codec)) {}
+
+  StatusOr<std::optional<Element>> Next(uint64_t key) override {
+    return WithPython(codec_.get(), [&]() -> std::optional<Element> {
+      const nb::tuple one_or_none(step_.get()(key));
+      if (one_or_none.size() == 0) return std::nullopt;
+      return HoldPython(one_or_none[0], codec_.get());
+    });
+  }
+
+ private:
+  Held step_;
+  Held codec_;
+};
+
+class PythonFunction final : public Function {
+ public:
+  explicit PythonFunction(nb::handle stage)
+      : name_(View(EncodeText(stage.attr("name")))),
+        call_(stage.attr("call")),
+        describe_(stage.attr("describe")),
+        codec_(stage.attr("codec")) {}
+
+  StatusOr<Element> Map(const Element& value, uint64_t key) const override {
+    return WithPython(codec_.get(), [&] { return HoldPython(Call(value, key), codec_.get()); });
+  }
+
+  StatusOr<bool> Test(const Element& value, uint64_t key) const override {
+    return WithPython(codec_.get(), [&] { return static_cast<bool>(nb::bool_(Call(value, key))); });
+  }
+
+  StatusOr<std::unique_ptr<Generator>> Expand(const Element& value, uint64_t key) const override {
+    return WithPython(codec_.get(), [&]() -> std::unique_ptr<Generator> {
+      return std::make_unique<PythonGenerator>(Call(value, key), codec_.get());
+    });
+  }
+
+  std::string Name() const override { return name_; }
+
+  std::string DescribeInput(uint64_t index) const override {
+    const auto describe = [&] { return std::string(View(EncodeText(describe_.get()(index)))); };
+    return WithPython(codec_.get(), describe).value_or("");
+  }
+
+ private:
+  nb::object Call(const Element& value, uint64_t key) const {
+    return call_.get()(ToPython(value, codec_.get()), key);
+  }
+
+  std::string name_;
+  Held call_;
+  Held describe_;
+  Held codec_;
+};
+
+// Otherwise Python would forget this thread, and users' thread-local values, after every call.
+void KeepThreadState() {
+  thread_local bool kept = false;
+  if (std::exchange(kept, true)) return;
+  PyGILState_Ensure();
+  PyEval_SaveThread();
+}
+
+}  // namespace
+
+StatusOr<Functions> PythonHost::Load(std::string_view code) {
+  KeepThreadState();
+  return WithPython(Py_None, [&] {
+    const nb::object stages =
+        nb::module_::import_("headrace._stages").attr("load")(nb::bytes(code.data(), code.size()));
+    Functions functions;
+    for (nb::handle stage : stages) functions.push_back(std::make_shared<PythonFunction>(stage));
+    return functions;
+  });
+}
+
+}  // namespace headrace::python
