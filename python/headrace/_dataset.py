@@ -49,8 +49,8 @@ class Dataset:
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
         """Reorders the samples, differently in each epoch.
 
-        With random access, the whole dataset is permuted. After `from_splits` or `flat_map`, samples
-        are shuffled `window` or `window_bytes` at a time, whichever is less.
+        With random access, the whole dataset is permuted. After `from_splits` or `flat_map`,
+        samples are shuffled `window` or `window_bytes` at a time, whichever is less.
         """
         limits = {
             "window_samples": check.integer("shuffle: window", window, 1),
@@ -63,7 +63,7 @@ class Dataset:
         return self._calling("map", fn, lambda ref: {"map": ref})
 
     def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:
-        """Replaces each sample with `fn(sample, rng)`. `rng` is the sample's own, for this epoch."""
+        """Replaces each sample with `fn(sample, rng)`. `rng` is the sample's own generator."""
         return self._calling("random_map", fn, lambda ref: {"map": ref})
 
     def filter(self, fn: Callable[[Any], object]) -> Self:

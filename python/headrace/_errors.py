@@ -90,8 +90,8 @@ def from_status(code: int, message: bytes, payload: bytes, codec: Codec | None) 
         return _BY_STATUS_CODE.get(code, Error)(text)
     summary, own_text, trace, forms = pickle.loads(payload)
     error = _rebuild(forms, own_text, codec)
-    if isinstance(error, Error):
-        error.args = (text,)
+    if isinstance(error, Error) and type(error).__module__ == "headrace":
+        error = type(error)(text)
     elif not isinstance(error, Exception) or isinstance(error, StopIteration):
         # Raising one of these would end the user's loop or program without a word.
         error = DataError(text)

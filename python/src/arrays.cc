@@ -24,7 +24,8 @@ PyArrayObject* AsArray(nb::handle array) { return reinterpret_cast<PyArrayObject
 // Returns a new reference.
 PyArray_Descr* DescriptorOf(DType dtype) {
   NeedNumPy();
-  if (dtype != DType::kBfloat16) return PyArray_DescrFromType(kTypeNumbers.at(static_cast<size_t>(dtype)));
+  if (dtype != DType::kBfloat16)
+    return PyArray_DescrFromType(kTypeNumbers.at(static_cast<size_t>(dtype)));
   const nb::object type = nb::module_::import_("ml_dtypes").attr("bfloat16");
   PyArray_Descr* descriptor = nullptr;
   if (PyArray_DescrConverter(type.ptr(), &descriptor) == 0) throw nb::python_error();
@@ -68,7 +69,9 @@ nb::object StringArray(const Tensor& tensor) {
   nb::list shape;
   for (int64_t size : tensor.shape()) shape.append(size);
   // NumPy's own byte strings would lose their trailing zeros.
-  return nb::module_::import_("numpy").attr("array")(items, is_text ? "U" : "O").attr("reshape")(shape);
+  return nb::module_::import_("numpy")
+      .attr("array")(items, is_text ? "U" : "O")
+      .attr("reshape")(shape);
 }
 
 }  // namespace
@@ -112,9 +115,9 @@ nb::object ArrayFromTensor(const Tensor& tensor) {
   auto* held = new Buffer(data.frozen() ? Buffer::CopyOf(data.view()) : data);
   nb::capsule owner(held, [](void* buffer) noexcept { delete static_cast<Buffer*>(buffer); });
   PyArray_Descr* descriptor = DescriptorOf(tensor.dtype());
-  nb::object array = Owned(
-      PyArray_NewFromDescr(&PyArray_Type, descriptor, static_cast<int>(tensor.shape().size()),
-                           tensor.shape().data(), nullptr, held->data(), NPY_ARRAY_CARRAY, nullptr));
+  nb::object array = Owned(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor, static_cast<int>(tensor.shape().size()), tensor.shape().data(),
+      nullptr, held->data(), NPY_ARRAY_CARRAY, nullptr));
   if (PyArray_SetBaseObject(AsArray(array), owner.release().ptr()) != 0) throw nb::python_error();
   return array;
 }
@@ -122,7 +125,8 @@ nb::object ArrayFromTensor(const Tensor& tensor) {
 nb::object ScalarFromTensor(const Tensor& tensor) {
   PyArray_Descr* descriptor = DescriptorOf(tensor.dtype());
   const nb::object held = nb::steal(reinterpret_cast<PyObject*>(descriptor));
-  if (tensor.dtype() == DType::kBfloat16) return held.attr("type")(ArrayFromTensor(tensor).attr("item")());
+  if (tensor.dtype() == DType::kBfloat16)
+    return held.attr("type")(ArrayFromTensor(tensor).attr("item")());
   return Owned(PyArray_Scalar(tensor.data().data(), descriptor, nullptr));
 }
 

@@ -33,7 +33,8 @@ class Unforkable {
   explicit Unforkable(std::unique_ptr<T> object) : object_(std::move(object)) {}
   Unforkable(const Unforkable&) = delete;
   ~Unforkable() {
-    if (::getpid() != process_) [[maybe_unused]] T* abandoned = object_.release();
+    if (::getpid() != process_) [[maybe_unused]]
+      T* abandoned = object_.release();
   }
 
   T* operator->() const {
@@ -136,8 +137,9 @@ class Reader {
 struct Dispatcher {
   explicit Dispatcher(const std::string& token)
       // Its workers fall silent only when the whole machine does, and their deaths close links.
-      : server(Unwrap(data::StartDispatcher(
-            {.listen = {"127.0.0.1", 0}, .token = token, .worker_timeout = std::chrono::hours(24)}))) {}
+      : server(Unwrap(data::StartDispatcher({.listen = {"127.0.0.1", 0},
+                                             .token = token,
+                                             .worker_timeout = std::chrono::hours(24)}))) {}
 
   Unforkable<data::Server> server;
 };
@@ -189,7 +191,9 @@ void BindReading(nb::module_& module) {
       .def("next", &Reader::Next)
       .def(
           "begin_pass",
-          [](Reader& reader, std::optional<uint64_t> epoch) { return reader.get()->BeginPass(epoch); },
+          [](Reader& reader, std::optional<uint64_t> epoch) {
+            return reader.get()->BeginPass(epoch);
+          },
           "epoch"_a.none())
       .def("stats", [](Reader& reader) { return reader.get()->stats(); })
       .def("workers", &DescribeWorkers)
@@ -201,7 +205,8 @@ void BindReading(nb::module_& module) {
              }
              return warnings;
            })
-      .def("close", [](Reader& reader) { WithoutGil([native = reader.get()] { native->Close(); }); });
+      .def("close",
+           [](Reader& reader) { WithoutGil([native = reader.get()] { native->Close(); }); });
 }
 
 void BindServing(nb::module_& module) {
@@ -210,15 +215,15 @@ void BindServing(nb::module_& module) {
       .def_prop_ro("address", [](Dispatcher& self) { return self.server->address().ToString(); })
       .def("close", [](Dispatcher& self) { self.server->Stop(); });
 
-  module.def("run_command", [](const std::vector<nb::bytes>& arguments,
-                               const std::vector<nb::bytes>& self) {
-    PythonHost host;
-    cli::Runtime runtime{.host = &host};
-    std::vector<std::string> native_arguments;
-    std::ranges::transform(arguments, std::back_inserter(native_arguments), Path);
-    std::ranges::transform(self, std::back_inserter(runtime.self), Path);
-    return WithoutGil([&] { return cli::RunCommand(native_arguments, runtime); });
-  });
+  module.def("run_command",
+             [](const std::vector<nb::bytes>& arguments, const std::vector<nb::bytes>& self) {
+               PythonHost host;
+               cli::Runtime runtime{.host = &host};
+               std::vector<std::string> native_arguments;
+               std::ranges::transform(arguments, std::back_inserter(native_arguments), Path);
+               std::ranges::transform(self, std::back_inserter(runtime.self), Path);
+               return WithoutGil([&] { return cli::RunCommand(native_arguments, runtime); });
+             });
 }
 
 }  // namespace
@@ -236,7 +241,8 @@ NB_MODULE(_core, module) {
   module.def("check_pipeline", [](std::string_view json) {
     Check(PlanPipeline(Unwrap(data::JobSpec::FromJson(json)).job.pipeline(), 0).status());
   });
-  module.def("load_token", [](const nb::bytes& file) { return Text(Unwrap(rpc::LoadToken(Path(file)))); });
+  module.def("load_token",
+             [](const nb::bytes& file) { return Text(Unwrap(rpc::LoadToken(Path(file)))); });
   module.def("count_rows", [](nb::handle columns, nb::handle codec) {
     return Unwrap(CountRows(FromPython(columns, codec, HeapAllocator(), /*borrow=*/true)));
   });

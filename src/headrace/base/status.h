@@ -50,10 +50,9 @@ Status SystemError(int error_number, std::string_view what);
 
 }  // namespace headrace
 
-#define HR_RETURN_IF_ERROR(expression)                                \
-  do {                                                                \
-    if (::headrace::Status hr_status = (expression); !hr_status.ok()) \
-      return hr_status;                                               \
+#define HR_RETURN_IF_ERROR(expression)                                                  \
+  do {                                                                                  \
+    if (::headrace::Status hr_status = (expression); !hr_status.ok()) return hr_status; \
   } while (false)
 
 #define HR_JOIN_INNER(a, b) a##b

@@ -49,11 +49,10 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const data::WorkerOptio
   for (int process = 0; process < flags.processes; ++process) {
     std::vector<std::string>& command = commands[process];
     HR_ASSIGN_OR_RETURN(const std::string listen, ForProcess(options.listen, process));
-    command.insert(command.end(),
-                   {"worker", "--dispatcher", flags.dispatcher, "--listen", listen, "--threads",
-                    std::to_string(options.threads), "--memory",
-                    std::to_string(flags.memory_bytes / flags.processes), "--exit-with-parent",
-                    std::to_string(::getpid())});
+    command.insert(command.end(), {"worker", "--dispatcher", flags.dispatcher, "--listen", listen,
+                                   "--threads", std::to_string(options.threads), "--memory",
+                                   std::to_string(flags.memory_bytes / flags.processes),
+                                   "--exit-with-parent", std::to_string(::getpid())});
     if (!flags.advertise.empty()) {
       HR_ASSIGN_OR_RETURN(const std::string advertise, ForProcess(options.advertise, process));
       command.insert(command.end(), {"--advertise", advertise});

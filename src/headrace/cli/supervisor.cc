@@ -61,7 +61,8 @@ class Child {
     for (std::string& argument : command_) arguments.push_back(argument.data());
     arguments.push_back(nullptr);
     started_ = now;
-    const int error = ::posix_spawn(&pid_, arguments[0], nullptr, nullptr, arguments.data(), environ);
+    const int error =
+        ::posix_spawn(&pid_, arguments[0], nullptr, nullptr, arguments.data(), environ);
     if (error == 0) return {};
     pid_ = 0;
     return SystemError(error, "cannot start " + command_[0]);

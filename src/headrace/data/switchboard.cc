@@ -16,7 +16,8 @@ StatusOr<Packet> ToPacket(const rpc::Frame& frame) {
   HR_ASSIGN_OR_RETURN(Decoded decoded, Decode(frame));
   Packet packet{.elements = std::move(decoded.elements)};
   if (decoded.header.size() > INT_MAX ||
-      !packet.header.ParseFromArray(decoded.header.data(), static_cast<int>(decoded.header.size()))) {
+      !packet.header.ParseFromArray(decoded.header.data(),
+                                    static_cast<int>(decoded.header.size()))) {
     return InvalidArgument("malformed message header");
   }
   return packet;
@@ -69,7 +70,9 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
   }
 
   LinkId NewLink() { return static_cast<LinkId>(++last_link_); }
-  rpc::EventsPtr EventsOf(LinkId link) { return std::make_shared<Events>(shared_from_this(), link); }
+  rpc::EventsPtr EventsOf(LinkId link) {
+    return std::make_shared<Events>(shared_from_this(), link);
+  }
 
   void Add(LinkId link, const rpc::StreamPtr& stream) {
     std::unique_lock lock(mutex_);

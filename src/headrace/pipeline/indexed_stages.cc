@@ -63,19 +63,19 @@ IndexedPtr TransformIndexed(IndexedPtr input, std::shared_ptr<const Transform> t
 }
 
 IndexedPtr BatchIndexed(IndexedPtr input, uint64_t length, Batcher batcher) {
-  return MakeStage([input = std::move(input), length, batcher = std::move(batcher)](
-                       const std::vector<Place>& places,
-                       const Context& context) -> StatusOr<Samples> {
-    Samples batches;
-    for (const Place& place : places) {
-      const uint64_t first = place.index * batcher.size;
-      std::vector<Place> rows(std::min(batcher.size, length - first));
-      for (size_t i = 0; i < rows.size(); ++i) rows[i] = {first + i, place.pass};
-      HR_ASSIGN_OR_RETURN(Samples samples, input->Get(std::move(rows), context));
-      HR_ASSIGN_OR_RETURN(batches.emplace_back(), batcher.Collate(std::move(samples), context));
-    }
-    return batches;
-  });
+  return MakeStage(
+      [input = std::move(input), length, batcher = std::move(batcher)](
+          const std::vector<Place>& places, const Context& context) -> StatusOr<Samples> {
+        Samples batches;
+        for (const Place& place : places) {
+          const uint64_t first = place.index * batcher.size;
+          std::vector<Place> rows(std::min(batcher.size, length - first));
+          for (size_t i = 0; i < rows.size(); ++i) rows[i] = {first + i, place.pass};
+          HR_ASSIGN_OR_RETURN(Samples samples, input->Get(std::move(rows), context));
+          HR_ASSIGN_OR_RETURN(batches.emplace_back(), batcher.Collate(std::move(samples), context));
+        }
+        return batches;
+      });
 }
 
 }  // namespace headrace

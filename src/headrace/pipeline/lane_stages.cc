@@ -73,7 +73,8 @@ class FilterCursor final : public Stage {
 class FlatMapCursor final : public Stage {
  public:
   FlatMapCursor(CursorPtr input, const HostStage& flat_map)
-      : Stage(std::move(input)), expander_{*flat_map.function, flat_map.describer, flat_map.stage} {}
+      : Stage(std::move(input)),
+        expander_{*flat_map.function, flat_map.describer, flat_map.stage} {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     const size_t goal = out.size() + count;

@@ -28,7 +28,8 @@ struct PlannedStage {
 };
 
 // The stages that keep random access come first. If nothing follows them, any batch is plain
-// arithmetic. Otherwise their output, or a sequential source, is cut into splits and dealt to lanes.
+// arithmetic. Otherwise their output, or a sequential source, is cut into splits and dealt to
+// lanes.
 struct Plan {
   bool indexed() const { return lanes == 0; }
 

@@ -124,10 +124,9 @@ class HostSplits final : public Splits, public Describer {
   StatusOr<std::unique_ptr<SplitReader>> Open(uint64_t split, uint64_t offset, uint64_t pass,
                                               const Context& context) const override {
     const Sample input{.value = Element(static_cast<int64_t>(split)),
-                 .key = MixKey(pass, split),
-                 .origin = {.split = split}};
-    return Expand({*read_, *this, kSourceStage, /*numbers_samples=*/true}, input, offset,
-                  context);
+                       .key = MixKey(pass, split),
+                       .origin = {.split = split}};
+    return Expand({*read_, *this, kSourceStage, /*numbers_samples=*/true}, input, offset, context);
   }
 
   std::string DescribeOrigin(const Origin& origin) const override {

@@ -24,8 +24,8 @@ class SplitCursor final : public Cursor {
       OpenSplit split = std::move(open_.front());
       open_.pop_front();
       if (!split.reader) {
-        HR_ASSIGN_OR_RETURN(split.reader,
-                            splits_.Open(SplitAt(split.turn, context), split.offset, pass_, context));
+        HR_ASSIGN_OR_RETURN(
+            split.reader, splits_.Open(SplitAt(split.turn, context), split.offset, pass_, context));
       }
       const size_t before = out.size();
       const size_t asked = deal_.shuffled ? 1 : goal - before;
@@ -38,7 +38,8 @@ class SplitCursor final : public Cursor {
 
   void Save(Position& position) const override {
     position.insert(position.end(), {started_, open_.size()});
-    for (const OpenSplit& split : open_) position.insert(position.end(), {split.turn, split.offset});
+    for (const OpenSplit& split : open_)
+      position.insert(position.end(), {split.turn, split.offset});
   }
 
   Status Restore(PositionReader& position, const Context&) override {

@@ -29,7 +29,8 @@ Status FrameAssembler::Advance(std::vector<Frame>& frames) {
   if (reading_ == Reading::kCount) {
     uint64_t count = 0;
     std::memcpy(&count, target_.data(), sizeof count);
-    if (count == 0 || count > kFramePartsMax) return InvalidArgument("a frame has ", count, " parts");
+    if (count == 0 || count > kFramePartsMax)
+      return InvalidArgument("a frame has ", count, " parts");
     sizes_.resize(count);
     target_ = Buffer::Allocate(count * sizeof(uint64_t));
     reading_ = Reading::kSizes;

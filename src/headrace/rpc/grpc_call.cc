@@ -49,7 +49,9 @@ void QuietenGrpc() {
 
 void* Tag(Completion then) { return new Completion(std::move(then)); }
 
-void RunTag(void* tag, bool ok) { (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok); }
+void RunTag(void* tag, bool ok) {
+  (*std::unique_ptr<Completion>(static_cast<Completion*>(tag)))(ok);
+}
 
 CallLoop::CallLoop(grpc::CompletionQueue& queue) : queue_(queue) {
   for (int i = std::clamp(AvailableCpus() / 4, 1, 4); i > 0; --i) {

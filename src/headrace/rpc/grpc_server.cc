@@ -103,7 +103,8 @@ class GrpcServer final : public Server {
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (!server_) {
-      return Error(StatusCode::kFailedPrecondition, "cannot listen on ", options_.address.ToString(),
+      return Error(StatusCode::kFailedPrecondition, "cannot listen on ",
+                   options_.address.ToString(),
                    ": the port is in use, or the address is not this machine's");
     }
     options_.address.port = port;

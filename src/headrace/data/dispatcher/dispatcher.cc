@@ -156,8 +156,8 @@ v1::Routes Dispatcher::WithLeases(const Job& job, v1::Routes routes) const {
   for (LinkId owner : job.owners) {
     routes.add_lane_owners(owner == LinkId::kNone ? 0 : workers_.at(owner).info.id());
   }
-  routes.set_unsuitable_workers(std::ranges::count_if(
-      workers_, [&](const auto& entry) { return !job.Suits(entry.second); }));
+  routes.set_unsuitable_workers(
+      std::ranges::count_if(workers_, [&](const auto& entry) { return !job.Suits(entry.second); }));
   return routes;
 }
 

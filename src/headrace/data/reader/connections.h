@@ -19,8 +19,8 @@ struct WorkerStats {
 };
 
 // Keeps a reader attached to its dispatcher, and its job open on the workers that the dispatcher
-// names. Tells the schedule what happens. A preempted peer is dialled again, with back-off; any other
-// failure is returned, and ends the reader. Not thread-safe. Borrows all that it is given.
+// names. Tells the schedule what happens. A preempted peer is dialled again, with back-off; any
+// other failure is returned, and ends the reader. Not thread-safe. Borrows all that it is given.
 class Connections {
  public:
   Connections(JobSpec spec, const v1::Attach& attach, const v1::Open& open, Network& network,

@@ -82,7 +82,8 @@ class Feed {
   virtual size_t Width(const Workers& workers) const = 0;
   virtual size_t Depth(const Workers& workers, size_t chunk) const = 0;
 
-  // The slot of an epoch's next step, or none while that is not known. Steps are asked for in order.
+  // The slot of an epoch's next step, or none while that is not known. Steps are asked for in
+  // order.
   virtual std::optional<Slot> Resolve(uint64_t epoch, uint64_t step) = 0;
   // Asks for the awaited slots that have no worker, as far as workers can take them.
   virtual void Request(Slots& slots, const Workers& workers, const Demand& demand,

@@ -137,7 +137,8 @@ class LaneFeed final : public Feed {
                         .need = lane.order.Reach(number, std::min<size_t>(room, 1)),
                         .through = lane.order.Reach(number, room),
                         .crashes = lane.following.crashes};
-    const uint64_t start = lane.awaited.empty() ? now.floor : lane.slots.Find(lane.awaited[0])->index;
+    const uint64_t start =
+        lane.awaited.empty() ? now.floor : lane.slots.Find(lane.awaited[0])->index;
     const Position& position = lane.order.Rebase(number, start);
 
     v1::Header header;

@@ -97,7 +97,8 @@ StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
   std::unique_lock lock(mutex_);
   if (!ReadyLocked(pass)) {
     const TimePoint start = Clock::now();
-    const bool ready = start < deadline && changed_.wait_until(lock, deadline, [&] { return ReadyLocked(pass); });
+    const bool ready =
+        start < deadline && changed_.wait_until(lock, deadline, [&] { return ReadyLocked(pass); });
     stats_.waited += Clock::now() - start;
     if (!ready) {
       return Error(StatusCode::kDeadlineExceeded, connections_->Explain(schedule_.Waiting()));

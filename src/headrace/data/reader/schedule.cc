@@ -83,9 +83,9 @@ size_t Schedule::Chunk() const {
 
 size_t Schedule::Room() const {
   if (!started_ || halted_ || resolved_epoch_ - epoch_ > 1) return 0;
-  size_t slots = std::max<size_t>(
-      1, batch_bytes_ == 0 ? feed_->Width(workers_)
-                           : std::min(Affordable(), feed_->Depth(workers_, Chunk())));
+  size_t slots = std::max<size_t>(1, batch_bytes_ == 0
+                                         ? feed_->Width(workers_)
+                                         : std::min(Affordable(), feed_->Depth(workers_, Chunk())));
   if (buffered_bytes_ >= memory_bytes_) slots = 1;
   return slots - std::min(slots, slots_.queue.size());
 }

@@ -11,7 +11,8 @@ namespace headrace::data {
 // A pure state machine: call Advance after the events, and send what it returns.
 //
 // Every request names its batches, so asking again after a loss neither drops nor repeats any. The
-// batches held and asked for stay within the memory budget, which is all the back-pressure there is.
+// batches held and asked for stay within the memory budget, which is all the back-pressure there
+// is.
 class Schedule {
  public:
   Schedule(const Plan& plan, const Share& share, size_t memory_bytes);

@@ -29,7 +29,8 @@ class DirectStream final : public rpc::Stream {
 
 rpc::Dial DialDirect(rpc::Accept accept) {
   return [accept = std::move(accept)](rpc::EventsPtr caller) {
-    return std::make_shared<DirectStream>(accept(std::make_shared<DirectStream>(std::move(caller))));
+    return std::make_shared<DirectStream>(
+        accept(std::make_shared<DirectStream>(std::move(caller))));
   };
 }
 

@@ -101,13 +101,14 @@ class SharedMemoryStream final : public rpc::Stream {
   // With a `token`, this is the listening end, and the caller must present it.
   void Start(rpc::EventsPtr events, std::optional<std::string> token) {
     writer_ = NamedThread("headrace-send", [this] { WriteAll(); });
-    reader_ = NamedThread("headrace-recv", [this, events = std::move(events), token = std::move(token)] {
-      Status status = token ? ReadHello(*token) : Status();
-      while (status.ok()) status = ReadRecord(*events);
-      Close(status);
-      std::lock_guard lock(reason_mutex_);
-      events->OnClosed(reason_);
-    });
+    reader_ =
+        NamedThread("headrace-recv", [this, events = std::move(events), token = std::move(token)] {
+          Status status = token ? ReadHello(*token) : Status();
+          while (status.ok()) status = ReadRecord(*events);
+          Close(status);
+          std::lock_guard lock(reason_mutex_);
+          events->OnClosed(reason_);
+        });
   }
 
   void Send(rpc::Frame frame) override { outbox_->Post(std::move(frame)); }
@@ -118,7 +119,8 @@ class SharedMemoryStream final : public rpc::Stream {
     reason_ = reason;
     if (const std::unique_lock between_records(write_mutex_, std::try_to_lock); between_records) {
       const std::string message = Message(reason).substr(0, kInlineBytesMax);
-      const Record record{Record::Kind::kClose, static_cast<uint64_t>(reason.code()), message.size()};
+      const Record record{Record::Kind::kClose, static_cast<uint64_t>(reason.code()),
+                          message.size()};
       SendAll(socket_, {record.Bytes(), message}, FileDescriptor(), /*wait=*/false);
     }
     ::shutdown(socket_.get(), SHUT_RDWR);
@@ -273,9 +275,9 @@ StatusOr<std::unique_ptr<SharedMemoryListener>> SharedMemoryListener::Start(std:
   auto listener = std::make_unique<SharedMemoryListener>();
   listener->name_ = absl::StrCat("headrace-", absl::Hex(Entropy(), absl::kZeroPad16));
   HR_ASSIGN_OR_RETURN(listener->socket_, ListenLocal(listener->name_));
-  listener->thread_ = NamedThread(
-      "headrace-accept", [self = listener.get(), token = std::move(token),
-                          accept = std::move(accept)] { self->Serve(token, accept); });
+  listener->thread_ =
+      NamedThread("headrace-accept", [self = listener.get(), token = std::move(token),
+                                      accept = std::move(accept)] { self->Serve(token, accept); });
   return listener;
 }
 

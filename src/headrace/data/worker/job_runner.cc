@@ -69,7 +69,8 @@ Packet JobRunner::Answer(const v1::Fetch& fetch, Allocator* output, std::stop_to
   if (!status.ok() && indices.size() > 1) {
     // An error belongs to its own step, however the requests were grouped.
     status = {};
-    for (size_t i = 0; i < indices.size() && status.ok(); ++i) status = compute(indices.subspan(i, 1));
+    for (size_t i = 0; i < indices.size() && status.ok(); ++i)
+      status = compute(indices.subspan(i, 1));
   }
   if (!status.ok()) *reply.mutable_fault() = ToFault(status);
   reply.set_compute_ns(NanosecondsSince(start));
@@ -114,8 +115,8 @@ StatusOr<bool> LaneRunner::Fill(const LaneWork& work, const Context& context, La
     if (!output) return false;
     bytes += output->value.ByteSize();
     result.batches.push_back({*std::move(output), lane->Save(), NanosecondsSince(start)});
-  } while (result.batches.size() < work.count_max && bytes < kStretchBytesMax &&
-           Clock::now() < deadline);
+  } while (result.batches.size() < work.count_max &&
+           bytes < std::min(work.bytes_max, kStretchBytesMax) && Clock::now() < deadline);
   paused_.push_front({work.first + result.batches.size(), std::move(lane)});
   if (paused_.size() > kPausedMax) paused_.pop_back();
   return true;

@@ -119,6 +119,7 @@ std::optional<LaneWork> LaneCache::WorkFor(const Follower& follower) {
     const uint64_t goal = budget_.HasRoom() ? follower.through : follower.need;
     if (goal <= work.first) return std::nullopt;
     work.count_max = goal - work.first;
+    work.bytes_max = budget_.limit - std::min(budget_.used, budget_.limit);
   }
   work.position = follower.Before(work.first);
   return work;

@@ -22,6 +22,7 @@ struct LaneWork {
   uint64_t first = 0;
   Position position;  // Before `first`.
   uint64_t count_max = 1;
+  size_t bytes_max = 0;  // No further batch is begun after these.
 };
 
 // What came of a LaneWork: at least one batch, or the end.

@@ -24,7 +24,8 @@ void Membership::OnClosed(const Status& reason, TimePoint now) {
   const std::string peer = "the dispatcher at " + options_.dispatcher;
   if (!rpc::IsPreemption(reason)) {
     refused_ = true;
-    if (options_.on_refused) options_.on_refused(WithContext(reason, peer + " refused this worker"));
+    if (options_.on_refused)
+      options_.on_refused(WithContext(reason, peer + " refused this worker"));
     return;
   }
   backoff_.Failed(now);

@@ -108,18 +108,18 @@ void WorkerService::Load(const std::shared_ptr<Job>& job, Packet packet) {
   const bool hosted = host_thread_ && description.pipeline().has_host_code();
   job->executor = hosted ? &*host_thread_ : &threads_;
   job->runner = MakeOn<JobRunner>(*job->executor, description.seed(), threads_);
-  job->executor->Post([this, weak = std::weak_ptr(job), runner = job->runner,
-                       packet = std::move(packet)] {
-    if (weak.expired()) return;
-    const Status status = runner->Load(packet.header.job(), packet.elements, options_.host);
-    board_.Post([this, weak, status] {
-      const std::shared_ptr<Job> loaded = weak.lock();
-      if (!loaded) return;
-      loaded->state.set_state(status.ok() ? v1::JobState::READY : v1::JobState::FAILED);
-      *loaded->state.mutable_fault() = ToFault(status);
-      for (LinkId link : loaded->readers) SendState(link, *loaded);
-    });
-  });
+  job->executor->Post(
+      [this, weak = std::weak_ptr(job), runner = job->runner, packet = std::move(packet)] {
+        if (weak.expired()) return;
+        const Status status = runner->Load(packet.header.job(), packet.elements, options_.host);
+        board_.Post([this, weak, status] {
+          const std::shared_ptr<Job> loaded = weak.lock();
+          if (!loaded) return;
+          loaded->state.set_state(status.ok() ? v1::JobState::READY : v1::JobState::FAILED);
+          *loaded->state.mutable_fault() = ToFault(status);
+          for (LinkId link : loaded->readers) SendState(link, *loaded);
+        });
+      });
 }
 
 void WorkerService::SendState(LinkId link, const Job& job) {

@@ -1,0 +1,58 @@
+"""The workloads on PyTorch's DataLoader."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torchvision
+from torch.utils.data import DataLoader, RandomSampler
+from torchvision.transforms import v2
+
+import workloads
+
+
+def decode(path: str) -> Any:
+    return torchvision.io.decode_image(path, mode="RGB")
+
+
+def loader(workload: str, folder: Path, tensors: bool) -> Iterator[Any]:
+    if workload == "images":
+        steps = [v2.RandomResizedCrop(workloads.CROP), v2.RandomHorizontalFlip()]
+        if tensors:
+            data = torchvision.datasets.ImageFolder(folder, v2.Compose(steps), loader=decode)
+        else:
+            data = torchvision.datasets.ImageFolder(folder, v2.Compose([*steps, v2.PILToTensor()]))
+    else:
+        data = Ready(torch.from_numpy(workloads.ready_row(workload)))
+    for batch in DataLoader(
+        data,
+        batch_size=workloads.BATCH_SIZE if workload == "images" else None,
+        sampler=RandomSampler(data, num_samples=sys.maxsize),
+        num_workers=len(os.sched_getaffinity(0)),
+    ):
+        yield batch[0].numpy()
+
+
+class Ready:
+    def __init__(self, row: Any) -> None:
+        self._row = row
+
+    def __len__(self) -> int:
+        return workloads.IMAGE_COUNT
+
+    def __getitem__(self, index: int) -> tuple[Any]:
+        # Without a copy, every element would be the same piece of shared memory.
+        return (self._row.clone(),)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    workloads.main(
+        {
+            "DataLoader": lambda workload, folder: loader(workload, folder, tensors=True),
+            "DataLoader, Pillow": lambda workload, folder: loader(workload, folder, tensors=False),
+        }
+    )

@@ -1,0 +1,192 @@
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "headrace/pipeline/fakes.h"
+
+namespace headrace {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr char kShuffle[] = "stages { shuffle { window_samples: 9 window_bytes: 1000000 } }";
+
+class PipelineTest : public testing::Test {
+ protected:
+  struct Run {
+    std::vector<std::vector<int64_t>> outputs;
+    std::vector<Position> positions;  // After each output.
+  };
+
+  static std::unique_ptr<const Program> Build(const std::string& text, uint32_t lanes,
+                                              const Functions& functions = FakeFunctions()) {
+    return Program::Build(ParsePipeline(text), lanes, {}, functions).value();
+  }
+
+  Run RunLane(const Program& program, uint32_t number, const Position& from = {}) const {
+    Run run;
+    const std::unique_ptr<Lane> lane = program.OpenLane(number, from, context).value();
+    while (const std::optional<Output> output = lane->Next(context).value()) {
+      run.outputs.push_back(Integers(output->value));
+      run.positions.push_back(lane->Save());
+    }
+    return run;
+  }
+
+  ThreadPool threads{"test", 1};
+  Context context{1, 2, threads, HeapAllocator(), HeapAllocator()};
+};
+
+std::string RandomPipeline(Random& random) {
+  std::string text = random.Below(2) == 0
+                         ? "source { length: 6 splits { index: 0 } }"
+                         : "source { length: 30 range { step: 1 } } stages { filter { index: 1 } }";
+  bool batched = false;
+  bool expanded = false;
+  for (uint64_t stages = random.Below(5); stages > 0; --stages) {
+    const uint64_t kind = random.Below(7);
+    if (kind == 0) text += kShuffle;
+    if (kind == 1) text += "stages { repeat { count: 2 } }";
+    if (kind == 2) text += absl::StrCat("stages { take: ", random.Below(60), " }");
+    if (kind == 3) text += absl::StrCat("stages { skip: ", random.Below(9), " }");
+    if (batched) continue;
+    if (kind == 4) text += "stages { filter { index: 1 } }";
+    if (kind == 5 && !std::exchange(expanded, true)) text += "stages { flat_map { index: 0 } }";
+    if (kind == 6) text += "stages { batch { size: 4 } }";
+    batched = kind == 6;
+  }
+  return text;
+}
+
+TEST_F(PipelineTest, ALaneContinuesExactlyFromAnyOfItsPositions) {
+  size_t resumed = 0;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    Random random(seed);
+    const std::string text = RandomPipeline(random);
+    const auto program = Build(text, 1 + random.Below(3));
+    const auto lane = static_cast<uint32_t>(random.Below(program->plan().lanes));
+    const Run whole = RunLane(*program, lane);
+    for (size_t i = 0; i < whole.outputs.size();
+         i += 1 + random.Below(whole.outputs.size() / 4 + 1)) {
+      const Run rest = RunLane(*program, lane, whole.positions[i]);
+      ASSERT_TRUE(std::ranges::equal(rest.outputs, std::span(whole.outputs).subspan(i + 1)))
+          << text;
+      ASSERT_TRUE(std::ranges::equal(rest.positions, std::span(whole.positions).subspan(i + 1)))
+          << text;
+      ++resumed;
+    }
+  }
+  EXPECT_GT(resumed, 500);
+}
+
+TEST_F(PipelineTest, TheLaneCountChangesOnlyTheOrder) {
+  const std::string text =
+      absl::StrCat("source { length: 40 splits { index: 0 } }", "stages { filter { index: 1 } }",
+                   kShuffle, "stages { repeat { count: 3 } }");
+  const auto samples = [&](uint32_t lanes) {
+    const auto program = Build(text, lanes);
+    std::multiset<int64_t> all;
+    for (uint32_t lane = 0; lane < lanes; ++lane) {
+      for (const auto& output : RunLane(*program, lane).outputs) all.insert(output[0]);
+    }
+    return all;
+  };
+  EXPECT_GT(samples(1).size(), 500);
+  EXPECT_EQ(samples(1), samples(7));
+}
+
+TEST_F(PipelineTest, AWindowThatDiffersOnReplayIsAnError) {
+  int64_t dropped = 1;
+  const Functions functions = {FakeFunctions()[0],
+                               std::make_shared<FakeFunction>([&](int64_t value, uint64_t) {
+                                 return std::vector<int64_t>(value % 100 == dropped ? 0 : 1);
+                               })};
+  const auto program =
+      Build(absl::StrCat("source { length: 3 splits {} } stages { filter { index: 1 } }", kShuffle),
+            1, functions);
+  const Position position = RunLane(*program, 0).positions[2];
+  dropped = 2;
+  EXPECT_THAT(Message(program->OpenLane(0, position, context).status()),
+              HasSubstr("not deterministic"));
+}
+
+TEST_F(PipelineTest, AWindowClosesAtItsByteLimit) {
+  const auto program = Build(
+      "source { length: 2 splits {} } stages { shuffle { window_samples: 99 window_bytes: 1 } }",
+      1);
+  EXPECT_TRUE(std::ranges::is_sorted(RunLane(*program, 0).outputs));
+}
+
+TEST_F(PipelineTest, RepeatingNothingEnds) {
+  const auto program = Build("source { length: 1 splits {} } stages { repeat {} }", 1);
+  EXPECT_TRUE(RunLane(*program, 0).outputs.empty());
+}
+
+TEST_F(PipelineTest, WorkStopsWhenItIsCancelled) {
+  const std::stop_source stop;
+  context.stop = stop.get_token();
+  stop.request_stop();
+  const auto program = Build("source { length: 9 range { step: 1 } }", 0);
+  EXPECT_EQ(program->Compute(std::vector<uint64_t>{0}, context).status().code(),
+            StatusCode::kCancelled);
+}
+
+TEST_F(PipelineTest, RefusesWhatDoesNotFit) {
+  for (const char* text :
+       {"source { length: 1 }", "source { length: 1 arrays { constant: 3 } }",
+        "source { length: 1 image_files {} }", "source { splits { index: 9 } }",
+        "source { range {} } stages {}", "source { range {} } stages { batch {} }",
+        "source { range {} } stages { image {} }"}) {
+    EXPECT_EQ(Program::Build(ParsePipeline(text), 0, {}, FakeFunctions()).status().code(),
+              StatusCode::kInvalidArgument)
+        << text;
+  }
+  EXPECT_FALSE(
+      Build("source { length: 9 range {} }", 0)->Compute(std::vector<uint64_t>{9}, context).ok());
+  const auto lanes = Build("source { length: 2 splits {} }", 2);
+  EXPECT_FALSE(lanes->OpenLane(2, {}, context).ok());
+  EXPECT_FALSE(lanes->OpenLane(0, {0, 1, 1, 77, 0}, context).ok());
+}
+
+// Counts what is allocated, and remembers the last buffer.
+class Recorder final : public Allocator {
+ public:
+  StatusOr<Buffer> Allocate(size_t size) override {
+    ++count;
+    return last = Buffer::Allocate(size);
+  }
+
+  int count = 0;
+  Buffer last;
+};
+
+TEST_F(PipelineTest, ImageStagesWriteStraightIntoTheBatch) {
+  const std::vector constants = {
+      Element(Tensor(DType::kUint8, {4, 8, 8, 3}, Buffer::CopyOf(std::string(768, 'a'))))};
+  const v1::Pipeline pipeline = ParsePipeline(
+      "source { length: 4 arrays {} } stages { image { resize { height: 5 width: 6 } } }"
+      "stages { image { random_flip: 0.5 } } stages { batch { size: 4 } }");
+  Recorder memory;
+  const Context recorded{1, 2, threads, memory, memory};
+  const auto batches = Program::Build(pipeline, 0, constants, {})
+                           .value()
+                           ->Compute(std::vector<uint64_t>{0}, recorded);
+  ASSERT_EQ(batches->at(0).value.Describe(), "uint8[4, 5, 6, 3]");
+  EXPECT_EQ(memory.count, 1);
+  EXPECT_EQ(batches->at(0).value.As<Tensor>()->data().data(), memory.last.data());
+}
+
+TEST(Plan, TheDataDecidesTheLanes) {
+  const auto lanes = [](const std::string& text) {
+    return PlanPipeline(ParsePipeline(text), 0)->lanes;
+  };
+  EXPECT_EQ(lanes(absl::StrCat("source { length: 9999 range {} }", kShuffle)), 0);
+  EXPECT_EQ(lanes("source { length: 100 range {} } stages { filter {} }"), 1);
+  EXPECT_EQ(lanes("source { length: 9999 range {} } stages { filter {} }"), 16);
+  EXPECT_EQ(lanes("source { length: 9 splits {} }"), 9);
+  EXPECT_EQ(lanes(absl::StrCat("source { length: 9 splits {} }", kShuffle)), 3);
+  EXPECT_EQ(lanes("source { length: 9 splits {} } stages { take: 1 } stages { filter {} }"), 1);
+}
+
+}  // namespace
+}  // namespace headrace

@@ -1,0 +1,37 @@
+import os
+
+import pytest
+
+from support import Cluster, write_images
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated_environment(tmp_path_factory):
+    """Keeps the developer's token, transport and launcher out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("HEADRACE_", "SLURM_", "OMPI_", "PMI_")) or name == "WORLD_SIZE":
+                patch.delenv(name)
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """An empty cluster, whose processes are ended after the test."""
+    with Cluster(tmp_path) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def service(_isolated_environment, tmp_path_factory):
+    """The address of a dispatcher with two workers, shared by the tests that leave it intact."""
+    with Cluster(tmp_path_factory.mktemp("service")) as made:
+        made.start(workers=2)
+        yield made.address
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """Three classes of ten JPEG files."""
+    return write_images(tmp_path_factory.mktemp("images"), classes=3, each=10)

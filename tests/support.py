@@ -1,0 +1,150 @@
+"""Real processes and files for the tests."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import headrace as hr
+
+ROOT = Path(__file__).parent.parent
+COMMAND = str(Path(sys.executable).with_name("headrace"))
+NATIVE_COMMAND = str(ROOT / "build" / "headrace")
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def plain(value):
+    """A value as lists, for comparing."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def read(dataset, **options):
+    """One epoch."""
+    with hr.Loader(dataset, **options) as loader:
+        return list(loader)
+
+
+def start_script(folder, source, *arguments, **options):
+    path = Path(folder) / "script.py"
+    path.write_text(textwrap.dedent(source))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, path, *map(str, arguments)], **pipes | options)
+
+
+def run_script(folder, source, *arguments, **options):
+    """Runs a user's script to a clean end, and returns what it printed."""
+    with start_script(folder, source, *arguments, **options) as process:
+        try:
+            output, errors = process.communicate(timeout=110)
+        finally:
+            process.kill()
+    assert process.returncode == 0, errors
+    return output
+
+
+def picture(seed, height, width):
+    """Smooth colours with some noise, like a photograph."""
+    rng = np.random.default_rng(seed)
+    coarse = Image.fromarray(rng.integers(0, 256, (6, 6, 3), dtype=np.uint8))
+    smooth = np.asarray(coarse.resize((width, height), Image.Resampling.BICUBIC), dtype=float)
+    return Image.fromarray((smooth + rng.normal(0, 8, smooth.shape)).clip(0, 255).astype(np.uint8))
+
+
+def write_images(root, classes, each):
+    for i in range(classes * each):
+        folder = root / f"class{i // each}"
+        folder.mkdir(exist_ok=True)
+        picture(i, 90 + 3 * i, 150 - 2 * i).save(folder / f"{i:03}.jpg", quality=90)
+    return root
+
+
+class Server:
+    def __init__(self, command, log, **options):
+        self._log = log
+        with log.open("w") as file:
+            self.process = subprocess.Popen(command, stdout=file, stderr=file, **options)
+        self.address = self.wait_for(r"listening on (\S+)")[0]
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for(self, pattern, count=1):
+        def matches():
+            ended = self.process.poll() is not None
+            found = re.findall(pattern, self.log)
+            assert len(found) >= count or not ended, self.log
+            return found if len(found) >= count else None
+
+        return wait_until(matches)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Cluster:
+    def __init__(self, folder):
+        self._folder = folder / "cluster"
+        self._folder.mkdir()
+        self._servers = []
+        self.address = free_address()
+        self.workers = []
+
+    def start(self, workers=0, *flags):
+        self.dispatcher = self._run([COMMAND, "dispatcher", "--listen", self.address, *flags])
+        for _ in range(workers):
+            self.add_worker()
+        return self
+
+    def add_worker(self, *flags, native=False, join=True, **options):
+        command = [NATIVE_COMMAND if native else COMMAND, "worker", "--dispatcher", self.address]
+        # The functions that the tests define by name are found here.
+        options.setdefault("env", os.environ | {"PYTHONPATH": str(ROOT / "tests")})
+        worker = self._run([*command, *flags], **{"cwd": self._folder} | options)
+        self.workers.append(worker)
+        if join:
+            worker.wait_for("joined the dispatcher")
+        return worker
+
+    def _run(self, command, **options):
+        self._servers.append(Server(command, self._folder / f"{len(self._servers)}.log", **options))
+        return self._servers[-1]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for server in self._servers:
+            server.kill()
