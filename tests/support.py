@@ -123,23 +123,25 @@ class Cluster:
         self.workers = []
 
     def start(self, workers=0, *flags):
-        self.dispatcher = self._run([COMMAND, "dispatcher", "--listen", self.address, *flags])
+        self.dispatcher = self.run("dispatcher", "--listen", self.address, *flags)
         for _ in range(workers):
             self.add_worker()
         return self
 
     def add_worker(self, *flags, native=False, join=True, **options):
-        command = [NATIVE_COMMAND if native else COMMAND, "worker", "--dispatcher", self.address]
         # The functions that the tests define by name are found here.
         options.setdefault("env", os.environ | {"PYTHONPATH": str(ROOT / "tests")})
-        worker = self._run([*command, *flags], **{"cwd": self._folder} | options)
+        options.setdefault("cwd", self._folder)
+        program = NATIVE_COMMAND if native else COMMAND
+        worker = self.run("worker", "--dispatcher", self.address, *flags, program=program, **options)
         self.workers.append(worker)
         if join:
             worker.wait_for("joined the dispatcher")
         return worker
 
-    def _run(self, command, **options):
-        self._servers.append(Server(command, self._folder / f"{len(self._servers)}.log", **options))
+    def run(self, *arguments, program=COMMAND, **options):
+        log = self._folder / f"{len(self._servers)}.log"
+        self._servers.append(Server([program, *arguments], log, **options))
         return self._servers[-1]
 
     def __enter__(self):

@@ -1,0 +1,51 @@
+"""The examples in the docs, and the one behind `make run`."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, run_script
+
+PAGES = [ROOT / "README.md", ROOT / "docs" / "pipelines.md", ROOT / "docs" / "service.md"]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_no_page_with_examples_is_left_out():
+    assert {page for page in (ROOT / "docs").glob("*.md") if blocks(page, "python")} <= {*PAGES}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, images, cluster):
+    def here(text):
+        return text.replace("127.0.0.1:5050", cluster.address)
+
+    for line in "".join(blocks(page, "sh")).splitlines():
+        if line.startswith("headrace "):
+            cluster.run(*shlex.split(here(line))[1:])
+    (tmp_path / "train").symlink_to(images)
+    script = here("\n".join(blocks(page, "python"))) + "print('done')"
+    assert run_script(tmp_path, script, cwd=tmp_path).endswith("done\n")
+
+
+def train(*arguments):
+    command = [sys.executable, ROOT / "examples" / "train.py", "--steps", "12", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=110)
+
+
+def test_the_training_example_learns_and_compares_its_runs():
+    result = train()
+    assert result.returncode == 0, result.stderr
+    losses = re.findall(r"images/s, loss (\S+) -> (\S+)", result.stdout)
+    assert len(losses) == 2
+    assert all(float(last) < float(first) for first, last in losses)
+    assert "Both runs gave the same 12 batches" in result.stdout
+
+
+def test_the_training_example_takes_a_users_folder(images):
+    assert "Both runs gave the same" in train("--data", images).stdout
+    assert train("--data", "/no/such").stderr == "error: image_folder: /no/such does not exist\n"
