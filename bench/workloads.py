@@ -25,7 +25,7 @@ def write_images(folder: Path) -> None:
     rng = np.random.default_rng(0)
     for i in range(IMAGE_COUNT):
         coarse = Image.fromarray(rng.integers(0, 256, (12, 16, 3), dtype=np.uint8))
-        pixels = np.asarray(coarse.resize((500, 375))) + rng.normal(0, 22, (375, 500, 3))
+        pixels = np.asarray(coarse.resize((500, 375))) + rng.normal(0, 24, (375, 500, 3))
         path = folder / f"class{i % 16}" / f"{i}.jpg"
         path.parent.mkdir(exist_ok=True)
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path, quality=94)

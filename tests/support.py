@@ -133,7 +133,9 @@ class Cluster:
         options.setdefault("env", os.environ | {"PYTHONPATH": str(ROOT / "tests")})
         options.setdefault("cwd", self._folder)
         program = NATIVE_COMMAND if native else COMMAND
-        worker = self.run("worker", "--dispatcher", self.address, *flags, program=program, **options)
+        worker = self.run(
+            "worker", "--dispatcher", self.address, *flags, program=program, **options
+        )
         self.workers.append(worker)
         if join:
             worker.wait_for("joined the dispatcher")

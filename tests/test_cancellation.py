@@ -85,6 +85,31 @@ def test_a_cancelled_batch_does_not_hold_up_the_next_job(cluster, tmp_path):
     assert read(hr.range(2).map(abs), service=cluster.address) == [0, 1]
 
 
+def test_a_worker_recovers_from_a_stage_that_never_returns(cluster, tmp_path):
+    with hr.Loader(stuck(tmp_path / "pid"), service=cluster.start(1).address) as loader:
+        iter(loader)
+        stuck_pid(tmp_path / "pid")
+    assert read(hr.range(2).map(abs), service=cluster.address) == [0, 1]
+    assert "does not return; restarting" in cluster.workers[0].log
+
+
+@pytest.mark.parametrize("stages", ["batch(2)", "map(fractions.Fraction).batch(2000)"])
+def test_a_program_may_end_while_a_daemon_thread_reads(tmp_path, stages):
+    script = f"""
+        import fractions, threading, headrace as hr
+        loader = hr.Loader(hr.range(9).repeat().{stages}, workers=1)
+        loader.connect()
+        def prefetch():
+            for _ in loader:
+                pass
+        threading.Thread(target=prefetch, daemon=True).start()
+        while not loader.stats()["batches"]:
+            pass
+    """
+    with start_script(tmp_path, script) as trainer:
+        assert (trainer.communicate(timeout=60), trainer.returncode) == (("", ""), 0)
+
+
 TRAINER = """
     import os, pathlib, signal, sys, time, headrace as hr
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support import ROOT, run_script
 
 PAGES = [ROOT / "README.md", ROOT / "docs" / "pipelines.md", ROOT / "docs" / "service.md"]

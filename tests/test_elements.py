@@ -136,6 +136,18 @@ def test_a_stage_that_writes_in_place_does_not_change_the_source(service, source
     assert {row["x"].sum() for row in read(dataset.map(bump).repeat(20), service=service)} == {3}
 
 
+def test_records_of_an_indexable_source_are_protected_too(service):
+    Pair = collections.namedtuple("Pair", "label x")
+    Record = dataclasses.make_dataclass("Record", ["x"], frozen=True)
+
+    def bump(sample):
+        sample[1].x[:] += 1
+        return int(sample[1].x[0])
+
+    samples = [[0, Pair(0, np.zeros(1))], collections.OrderedDict({1: Record(np.zeros(1))})]
+    assert set(read(hr.from_indexable(samples).map(bump).repeat(20), service=service)) == {1}
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

@@ -130,6 +130,13 @@ def test_image_folder_labels_by_sorted_subfolder(tmp_path):
     assert listed(pattern="*.txt") == [("b/notes.txt", 1)]
 
 
+def test_images_of_other_formats_are_not_passed_over_in_silence(tmp_path):
+    for name in ("a.jpg", "b.BMP", "c.tif"):
+        (tmp_path / name).touch()
+    with pytest.warns(RuntimeWarning, match=r"passed over 2 images, such as b\.BMP"):
+        hr.image_folder(tmp_path)
+
+
 def test_a_folder_without_subfolders_is_one_class(tmp_path):
     (tmp_path / os.fsdecode(b"latin-\xe9.jpg")).write_bytes(b"x")
     assert read(hr.image_folder(tmp_path)) == [{"image": b"x", "label": 0}]

@@ -132,15 +132,17 @@ def test_a_forked_child_neither_uses_nor_harms_the_loader(tmp_path):
         batches = iter(loader)
         next(batches)
         if os.fork() == 0:
-            try:
-                next(batches)
-            except hr.Error as error:
-                print(error)
+            for call in (batches.__next__, hr.Loader(hr.range(5).map(abs)).connect):
+                try:
+                    call()
+                except hr.Error as error:
+                    print(str(error).split(",")[0])
             sys.exit()
         os.wait()
         print(list(batches), list(loader))
     """
     assert run_script(tmp_path, script).splitlines() == [
         "a Loader that has started cannot be used in a forked process",
+        "this process was forked while a Loader was open",
         "[1, 2, 3, 4] [0, 1, 2, 3, 4]",
     ]

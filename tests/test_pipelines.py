@@ -119,8 +119,8 @@ def test_a_shuffle_after_a_filter_still_permutes_everything(service):
 
 
 def test_an_endless_repeat_loads_unequal_splits_evenly(service):
-    dataset = hr.from_splits([["short"], ["long"] * 9], iter).repeat().take(400)
-    assert read(dataset, service=service).count("short") == 40
+    dataset = hr.from_splits([["short"], ["long"] * 9], iter).repeat().batch(1).take(400)
+    assert read(dataset, service=service).count(["short"]) == 40
 
 
 def test_take_and_skip_at_the_end_slice_the_merged_stream(service):
@@ -133,6 +133,23 @@ def test_take_in_the_middle_runs_as_one_lane_with_a_warning():
     with pytest.warns(RuntimeWarning, match="one lane"):
         batches = read(hr.from_splits(SPLITS, count_from).take(70).batch(10))
     assert flat(batches) == SPLIT_SAMPLES[:70]
+
+
+def test_a_held_out_set_never_overlaps_the_rest():
+    base = hr.range(5000).filter(lambda _: True)
+    with pytest.warns(RuntimeWarning, match="one lane"):
+        rest = flat(read(base.skip(500).shuffle().batch(32)))
+    assert read(base.take(500)) == list(range(500))
+    assert sorted(rest) == list(range(500, 5000))
+
+
+def test_large_batches_get_few_lanes_so_that_little_is_dropped():
+    assert len(read(hr.range(5000).filter(lambda _: True).batch(512, "drop"))) == 9
+
+
+def test_an_epoch_that_lanes_drop_whole_is_a_warning(service):
+    with pytest.warns(RuntimeWarning, match="the epoch is empty"):
+        assert read(hr.from_splits([3, 3], range).batch(4, "drop"), service=service) == []
 
 
 def test_a_pattern_gives_absolute_paths(tmp_path, monkeypatch, service):

@@ -2,8 +2,10 @@
 
 import os
 import random
+import shutil
 import threading
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,10 +149,11 @@ def test_relative_paths_in_stages_are_the_trainers(tmp_path, monkeypatch, servic
         with open(name) as file:
             return file.read()
 
-    for text in ("one", "two"):
-        (tmp_path / text).mkdir()
-        (tmp_path / text / "data.txt").write_text(text)
-        monkeypatch.chdir(tmp_path / text)
+    for folder, text in (("a", "one"), ("b", "two"), ("b", "three")):
+        shutil.rmtree(tmp_path / folder, ignore_errors=True)
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "data.txt").write_text(text)
+        monkeypatch.chdir(tmp_path / folder)
         assert read(hr.from_indexable(["data.txt"]).map(load), service=service) == [text]
 
 
@@ -198,3 +201,34 @@ def test_a_stage_that_kills_its_worker_fails_the_epoch():
     for dataset in (hr.range(1), hr.from_splits([0], lambda _: [0])):
         with pytest.raises(hr.DataError, match="3 workers died while computing batch 0"):
             read(dataset.map(lambda _: os._exit(1)), workers=1)
+
+
+def test_the_batch_that_crashes_workers_is_the_one_named():
+    dataset = hr.range(1000).map(lambda i: os._exit(1) if i == 700 else i).batch(4)
+    with pytest.raises(hr.DataError, match="while computing batch 175;"):
+        read(dataset, workers=2)
+
+
+def test_a_module_edited_during_the_run_is_a_warning(tmp_path):
+    (tmp_path / "edited.py").write_text("def f(x): return x")
+    script = """
+        import pathlib, warnings, edited, headrace as hr
+        dataset = hr.range(2).map(edited.f)
+        hr.Loader(dataset)
+        pathlib.Path(edited.__file__).write_text("def f(x): return -x")
+        with warnings.catch_warnings(record=True) as caught:
+            print(list(hr.Loader(dataset, workers=1)), caught[0].message)
+    """
+    assert run_script(tmp_path, script).startswith("[0, -1] module 'edited' was edited")
+
+
+def test_packages_may_lie_outside_site_packages(tmp_path):
+    (tmp_path / "numpy").symlink_to(os.path.dirname(np.__file__))
+    script = """
+        import numpy as np, headrace as hr
+        assert "site-packages" not in np.__file__
+        print(*hr.Loader(hr.range(2).map(lambda i: np.full(1, i)), workers=1))
+    """
+    for libraries in Path(np.__file__).parent.parent.glob("numpy.libs"):
+        (tmp_path / "numpy.libs").symlink_to(libraries)
+    assert run_script(tmp_path, script) == "[0] [1]\n"

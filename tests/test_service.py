@@ -83,6 +83,18 @@ def test_losing_a_worker_changes_nothing(cluster, service, dataset, fate):
         assert plain([*seen, *batches]) == expected
 
 
+@EACH_KIND
+def test_a_newcomer_that_cannot_load_the_job_is_left_out(cluster, service, dataset):
+    expected = plain(read(dataset, service=service))
+    with hr.Loader(dataset, service=cluster.start(1).address) as loader:
+        batches = iter(loader)
+        seen = [next(batches)]
+        cluster.add_worker(env=os.environ | {"PYTHONPATH": ""}).wait_for("loading job")
+        with pytest.warns(RuntimeWarning, match="no module 'test_service'.*Going on without it"):
+            loader.connect()
+        assert plain([*seen, *batches]) == expected
+
+
 def test_a_job_outlives_a_restart_of_the_dispatcher(cluster):
     with hr.Loader(hr.range(9000), service=cluster.start(1).address) as loader:
         batches = iter(loader)

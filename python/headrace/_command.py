@@ -1,5 +1,6 @@
 """The headrace command: the native one, with Python stages added."""
 
+import faulthandler
 import io
 import os
 import sys
@@ -23,6 +24,7 @@ def main() -> int:
             # String hashing is set when the interpreter starts.
             os.execve(sys.executable, [*SELF, *arguments], environment)
         sys.path.append(os.getcwd())
+        faulthandler.enable()  # Shows where a stage was when it crashed the process.
         # A worker ends without flushing, and users' stages may print.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)

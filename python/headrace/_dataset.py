@@ -97,7 +97,8 @@ class Dataset:
         """Groups `size` samples, for one rank.
 
         Numbers and arrays are stacked, and anything else becomes a list, unless `collate(samples)`
-        makes the batch. A short batch is kept, dropped, or padded by repeating its rows.
+        makes the batch. Dicts, tuples and lists are structure, and are batched item by item, so
+        make token ids an array. A short batch is kept, dropped, or padded by repeating its rows.
         """
         batch = {
             "size": check.integer("batch: size", size, 1, _BATCH_SIZE_MAX),

@@ -3,6 +3,7 @@
 import dataclasses
 import fnmatch
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 
 from headrace import _arguments as check
@@ -10,6 +11,7 @@ from headrace._dataset import Dataset
 from headrace._errors import DataError, InvalidArgument, NotFound
 
 _EXTENSIONS = (".jpg", ".jpeg", ".png", ".webp")
+_UNSUPPORTED = (".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,8 +42,12 @@ def image_folder(
     if pattern is not None and not isinstance(pattern, str):
         raise check.wrong_type("image_folder: pattern", "a string", pattern)
 
+    unsupported = []
+
     def wanted(name: str) -> bool:
         if pattern is None:
+            if name.lower().endswith(_UNSUPPORTED):
+                unsupported.append(name)
             return name.lower().endswith(_EXTENSIONS)
         return fnmatch.fnmatchcase(name, pattern)
 
@@ -63,6 +69,10 @@ def image_folder(
         kind = f"{', '.join(_EXTENSIONS)} files" if pattern is None else f"files like {pattern!r}"
         where = root if classes is None else f"the subfolders of {root} that classes= names"
         raise NotFound(f"image_folder: there are no {kind} in {where}")
+
+    if unsupported:
+        message = f"image_folder: passed over {len(unsupported)} images, such as {unsupported[0]}"
+        warnings.warn(f"{message}; JPEG, PNG and WebP are read", RuntimeWarning, stacklevel=2)
 
     paths = np.array([os.fsencode(path) for path, _ in found], dtype=object)
     labels = np.array([label for _, label in found], dtype=np.int64)

@@ -18,6 +18,7 @@ from headrace._errors import Cancelled, InvalidArgument, InvalidType
 
 _LANES_MAX = 4096
 _WORKERS_MAX = 1024
+_ALL_DROPPED = "the epoch is empty: each lane drops its own short batch, so try fewer lanes="
 
 
 class Loader:
@@ -85,6 +86,8 @@ class Loader:
             json.dumps(description), constants, codec, self.rank, self.world_size, ending
         )
         self._steps = job.steps
+        remainders = [stage.get("batch", {}).get("remainder") for stage in dataset._stages]
+        self._drops_in_lanes = job.lanes > 1 and "DROP" in remainders
         self._settings: Settings | None = Settings(
             job=job,
             codec=codec,
@@ -213,9 +216,15 @@ class _Pass:
         except KeyboardInterrupt:
             self._loader.close()
             raise
+        except Cancelled:
+            if threading.current_thread().daemon and not threading.main_thread().is_alive():
+                raise SystemExit from None  # The program is ending, and has closed its loaders.
+            raise
         if result:
             return result[0]
         self._connection.warn()
+        if self._loader._drops_in_lanes and not self._loader._stat("batches"):
+            warnings.warn(_ALL_DROPPED, RuntimeWarning, stacklevel=2)
         raise StopIteration
 
 

@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 
 from headrace._errors import ModuleError
@@ -14,29 +15,52 @@ _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 # On a worker: the digest that each of the users' modules had when it was imported.
 _imported: dict[str, str | None] = {}
+# On the trainer: each module's spec, which a reload replaces, and its digest when first seen.
+_first_seen: dict[str, tuple[object, str]] = {}
 
 
 def user_modules() -> dict[str, str]:
     """The digests of the imported modules that are neither installed packages nor the script."""
     digests = {}
+    compiled = _compiled_packages()
     for name in sorted(sys.modules.copy()):
         path = _source_of(name)
         if not path or name in ("__main__", "__mp_main__") or path.startswith(_NOT_THE_USERS):
             continue
-        if not any(part in path for part in _INSTALLED) and (digest := _digest(path)):
+        if name.partition(".")[0] in compiled or any(part in path for part in _INSTALLED):
+            continue
+        if digest := _digest(path):
             digests[name] = digest
+            _warn_if_edited(name, digest)
     return digests
+
+
+def _warn_if_edited(name: str, digest: str) -> None:
+    spec = _attribute(name, "__spec__")
+    earlier_spec, earlier_digest = _first_seen.get(name, (None, digest))
+    _first_seen[name] = spec, digest
+    if earlier_spec is spec and earlier_digest != digest:
+        message = f"module {name!r} was edited after it was imported; workers run the new version"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def _compiled_packages() -> set[str]:
+    """These count as installed wherever they lie, since they cannot be imported twice."""
+    names = sys.modules.copy()
+    return {n.partition(".")[0] for n in names if str(_attribute(n, "__file__")).endswith(".so")}
 
 
 @contextlib.contextmanager
 def matching(wanted: dict[str, str]) -> Iterator[None]:
     """On a worker, around a job's imports: fails if they give other modules than `wanted`."""
     if any(name in sys.modules and _imported.get(name) != wanted[name] for name in wanted):
-        # The user has edited something since an earlier job. Modules refer to each other, so all
-        # are imported again. Jobs that are still running keep the old ones.
+        # The user may have edited something since an earlier job. Modules refer to each other, so
+        # all are imported again. Jobs that are still running keep the old ones.
+        compiled = _compiled_packages()
         for name in [*wanted, *_imported]:
-            sys.modules.pop(name, None)
-        _imported.clear()
+            if name.partition(".")[0] not in compiled:
+                sys.modules.pop(name, None)
+                _imported.pop(name, None)
     importlib.invalidate_caches()
     try:
         yield
@@ -54,16 +78,20 @@ def matching(wanted: dict[str, str]) -> Iterator[None]:
             if _imported.get(name, digest) != digest:
                 raise ModuleError(
                     f"its module {name!r} ({_source_of(name)}) is stale: it differs from the "
-                    "trainer's; copy the trainer's version there"
+                    "trainer's, as that was when the Loader was made"
                 )
 
 
-def _source_of(name: str) -> str | None:
+def _attribute(name: str, attribute: str) -> object:
     try:
         # Any ordinary look at a lazy module would load it.
-        path = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+        return object.__getattribute__(sys.modules[name], "__dict__")[attribute]
     except (AttributeError, KeyError):
         return None
+
+
+def _source_of(name: str) -> str | None:
+    path = _attribute(name, "__file__")
     return path if isinstance(path, str) and path.endswith(".py") else None
 
 

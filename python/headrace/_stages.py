@@ -1,5 +1,8 @@
 """On a worker: the user's functions, in the form in which the native pipeline calls them."""
 
+import collections
+import copy
+import dataclasses
 import os
 import pickle
 import reprlib
@@ -12,6 +15,7 @@ from headrace import _pickling, _seeding
 from headrace._dataset import UserCode
 from headrace._errors import InvalidType
 
+_IMMUTABLE = frozenset({bool, bytes, float, int, str, type(None)})
 _HOME = os.getcwd()
 _folder = _HOME
 
@@ -72,29 +76,38 @@ def load(code: bytes) -> list[Stage]:
     shipment = pickle.loads(code)
     # The trainer's relative paths work wherever the worker sees the trainer's folder.
     folder = shipment.folder if os.access(shipment.folder, os.X_OK) else _HOME
-    _enter(folder)
+    _enter(folder, again=True)  # It may have been deleted and made anew since the last job.
     _seeding.seed(0)
     functions, codec = _pickling.unpack(shipment)
     return [Stage(f, codec, folder, is_last=f is functions[-1]) for f in functions]
 
 
-def _enter(folder: str) -> None:
+def _enter(folder: str, again: bool = False) -> None:
     global _folder
-    if folder != _folder:
+    if again or folder != _folder:
         os.chdir(folder)
         _folder = folder
 
 
 def _copy(value: Any, depth: int = 0) -> Any:
-    """Copies plain containers and arrays, and shares all else."""
+    """Copies containers, dataclasses and arrays. Other objects may be huge, and are shared."""
     kind = type(value)
-    if depth > 64:
+    if kind in _IMMUTABLE or depth > 64:
         return value
-    if kind is dict:
-        return {key: _copy(item, depth + 1) for key, item in value.items()}
-    if kind is list or kind is tuple:
-        is_flat = value and type(value[0]) in (int, float, str) and kind is list
-        return kind(value if is_flat else (_copy(item, depth + 1) for item in value))
     if kind is np.ndarray:
         return value.copy()
+    if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        is_flat = _IMMUTABLE.issuperset(map(type, value))
+        items = value if is_flat else [_copy(item, depth + 1) for item in value]
+        return getattr(kind, "_make", kind)(items)
+    if kind in (dict, collections.OrderedDict, collections.defaultdict):
+        mapping = copy.copy(value)
+        for key, item in value.items():
+            mapping[key] = _copy(item, depth + 1)
+        return mapping
+    if dataclasses.is_dataclass(kind):
+        record = copy.copy(value)
+        for field in dataclasses.fields(kind):
+            object.__setattr__(record, field.name, _copy(getattr(value, field.name), depth + 1))
+        return record
     return value.clone() if kind.__module__ == "torch" and kind.__name__ == "Tensor" else value

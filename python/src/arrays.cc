@@ -104,7 +104,7 @@ std::optional<Tensor> TensorFromArray(nb::handle object, Allocator& allocator, b
     data.Freeze();
   } else {
     data = Unwrap(allocator.Allocate(size));
-    std::copy_n(bytes, size, data.data());
+    CopyBytes({bytes, size}, data.data());
   }
   return Tensor(*dtype, std::move(shape), std::move(data));
 }

@@ -91,6 +91,7 @@ class Reader {
 
   // Here and in Next, a string says what is still awaited after `seconds`.
   nb::object Connect(size_t workers_min, double seconds) {
+    const Call call(calls_);
     data::Reader* reader = get();
     const Status status = WithoutGil([&] { return reader->Connect(workers_min, After(seconds)); });
     if (IsDeadline(status)) return Text(Message(status));
@@ -100,6 +101,7 @@ class Reader {
 
   // Gives a tuple of the batch, or an empty one at the end.
   nb::object Next(data::Reader::Pass& pass, double seconds) {
+    const Call call(calls_);
     data::Reader* reader = get();
     // A batch that is ready is taken without giving up the GIL, which may take long to get back.
     StatusOr<std::optional<Output>> output = reader->Next(pass, TimePoint());
@@ -112,9 +114,29 @@ class Reader {
     return nb::make_tuple(ToPython((*output)->value, codec_, wrap_));
   }
 
+  // Also lets other threads' calls return. Python ends daemon threads at exit by unwinding them,
+  // which would crash one that is still in here.
+  void Close() {
+    WithoutGil([this, reader = get()] {
+      reader->Close();
+      // There is a limit, because the collector may close a loader from within such a call.
+      const TimePoint deadline = After(2);
+      while (calls_ > 0 && Clock::now() < deadline) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    });
+  }
+
   data::Reader* get() const { return reader_.operator->(); }
 
  private:
+  struct Call {
+    explicit Call(std::atomic<int>& calls) : count(calls) { ++count; }
+    Call(const Call&) = delete;
+    ~Call() { --count; }
+    std::atomic<int>& count;
+  };
+
   static StatusOr<std::unique_ptr<data::Network>> MakeNetwork(const std::string& service,
                                                               const std::string& token,
                                                               int threads) {
@@ -131,6 +153,7 @@ class Reader {
   Unforkable<data::Reader> reader_;
   nb::object codec_;
   nb::object wrap_;
+  std::atomic<int> calls_ = 0;
 };
 
 // A dispatcher on loopback, for a loader's own worker processes.
@@ -205,8 +228,7 @@ void BindReading(nb::module_& module) {
              }
              return warnings;
            })
-      .def("close",
-           [](Reader& reader) { WithoutGil([native = reader.get()] { native->Close(); }); });
+      .def("close", &Reader::Close);
 }
 
 void BindServing(nb::module_& module) {

@@ -1,6 +1,5 @@
 #include "headrace/base/buffer.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <new>
 
@@ -32,7 +31,7 @@ Buffer Buffer::Allocate(size_t size) {
 
 Buffer Buffer::CopyOf(std::string_view bytes) {
   Buffer buffer = Allocate(bytes.size());
-  std::ranges::copy(bytes, buffer.data());
+  CopyBytes(bytes, buffer.data());
   return buffer;
 }
 

@@ -9,6 +9,9 @@
 
 namespace headrace {
 
+// Use this, not std::ranges::copy, which GCC 12 compiles to a loop over single bytes.
+inline void CopyBytes(std::string_view from, char* to) { from.copy(to, from.size()); }
+
 // A range of bytes that keeps its memory alive. Copies and slices refer to the same memory.
 class Buffer {
  public:

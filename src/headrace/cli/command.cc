@@ -86,8 +86,9 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
     return kExitRefused;
   }
 
-  const StatusOr<int> exit_status =
-      dispatcher->parsed() ? ServeDispatcher(dispatcher_flags) : ServeWorker(worker_flags, runtime);
+  const StatusOr<int> exit_status = dispatcher->parsed()
+                                        ? ServeDispatcher(dispatcher_flags)
+                                        : ServeWorker(worker_flags, arguments, runtime);
   if (exit_status.ok()) return *exit_status;
   std::fprintf(stderr, "headrace: %s\n", Message(exit_status.status()).c_str());
   return kExitRefused;

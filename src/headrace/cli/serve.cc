@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdio>
+#include <filesystem>
 
 #include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
@@ -78,7 +79,8 @@ StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   return 0;
 }
 
-StatusOr<int> ServeWorker(const WorkerFlags& flags, const Runtime& runtime) {
+StatusOr<int> ServeWorker(const WorkerFlags& flags, const std::vector<std::string>& arguments,
+                          const Runtime& runtime) {
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
   data::WorkerOptions options{
@@ -98,9 +100,25 @@ StatusOr<int> ServeWorker(const WorkerFlags& flags, const Runtime& runtime) {
     exit_status = kExitRefused;
     Lifetime::End();
   };
+  std::atomic<bool> stuck = false;
+  options.on_stuck = [&] {
+    stuck = true;
+    Lifetime::End();
+  };
+  std::error_code ignored;
+  const std::filesystem::path folder = std::filesystem::current_path(ignored);
   HR_ASSIGN_OR_RETURN(const auto server, data::StartWorker(options));
   RunUntilStopped(*server, flags.server, lifetime);
   std::fflush(nullptr);
+  if (stuck) {
+    // No thread can be stopped safely, so the process starts afresh.
+    Log(LogLevel::kWarning, "a stage of a job that has ended does not return; restarting");
+    std::filesystem::current_path(folder, ignored);
+    std::vector<std::string> command = runtime.self;
+    command.insert(command.end(), arguments.begin(), arguments.end());
+    ::execv(command[0].c_str(), ArgumentVector(command).data());
+    exit_status = 1;
+  }
   ::_exit(exit_status);
 }
 

@@ -31,6 +31,8 @@ struct WorkerFlags {
 
 // Each returns an exit status, or an error that kept the server from running.
 StatusOr<int> ServeDispatcher(const DispatcherFlags& flags);
-StatusOr<int> ServeWorker(const WorkerFlags& flags, const Runtime& runtime);
+// `arguments` are those that `flags` were read from.
+StatusOr<int> ServeWorker(const WorkerFlags& flags, const std::vector<std::string>& arguments,
+                          const Runtime& runtime);
 
 }  // namespace headrace::cli

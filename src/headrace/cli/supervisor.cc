@@ -56,10 +56,7 @@ class Child {
 
  private:
   Status Spawn(TimePoint now) {
-    std::vector<char*> arguments;
-    arguments.reserve(command_.size() + 1);
-    for (std::string& argument : command_) arguments.push_back(argument.data());
-    arguments.push_back(nullptr);
+    const std::vector<char*> arguments = ArgumentVector(command_);
     started_ = now;
     const int error =
         ::posix_spawn(&pid_, arguments[0], nullptr, nullptr, arguments.data(), environ);
@@ -82,6 +79,14 @@ class Child {
 };
 
 }  // namespace
+
+std::vector<char*> ArgumentVector(std::vector<std::string>& command) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (std::string& argument : command) arguments.push_back(argument.data());
+  arguments.push_back(nullptr);
+  return arguments;
+}
 
 int Supervise(const std::vector<std::vector<std::string>>& commands, const Lifetime& lifetime) {
   std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, statuses would be lost.

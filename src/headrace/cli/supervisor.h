@@ -7,6 +7,9 @@
 
 namespace headrace::cli {
 
+// The command as exec wants it: pointers into `command`, and then a null.
+std::vector<char*> ArgumentVector(std::vector<std::string>& command);
+
 // Runs a child for each command line, and restarts those that die, until `lifetime` ends or one
 // exits with kExitRefused. Then stops them all and returns the exit status.
 int Supervise(const std::vector<std::vector<std::string>>& commands, const Lifetime& lifetime);

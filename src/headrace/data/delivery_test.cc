@@ -215,7 +215,8 @@ constexpr std::array kPipelines = {
     "source { length: 12 splits {} } stages { batch { size: 3 } }",
     "source { length: 12 splits {} } stages { shuffle { window_samples: 9 window_bytes: 9999 } }"
     "stages { filter { index: 1 } } stages { batch { size: 2 } }",
-    "source { length: 9 range { step: 1 } } stages { flat_map {} } stages { skip: 7 }"
+    "source { length: 9 range { step: 1 } } stages { flat_map {} }"
+    "stages { batch { size: 2 } } stages { skip: 7 }"
     "stages { take: 31 }",
 };
 

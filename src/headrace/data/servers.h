@@ -37,6 +37,8 @@ struct WorkerOptions {
   Host* host = nullptr;
   // Called, on another thread, if the dispatcher refuses the worker for good.
   std::function<void(const Status&)> on_refused;
+  // Likewise, if the code of a job that has gone keeps the host from serving any other.
+  std::function<void()> on_stuck;
 };
 
 StatusOr<std::unique_ptr<Server>> StartDispatcher(const DispatcherOptions& options);

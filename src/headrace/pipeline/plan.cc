@@ -15,9 +15,13 @@ constexpr uint64_t kLengthMax = uint64_t{1} << 62;
 constexpr uint64_t kDefaultLanesMax = 16;
 // Each lane may end on a short batch, so small datasets get few lanes.
 constexpr uint64_t kSamplesPerLaneMin = 256;
+constexpr uint64_t kBatchesPerLaneMin = 16;
+// Taking this few samples is a look at the data, for which one lane is no loss.
+constexpr uint64_t kPeekMax = 1024;
 constexpr uint64_t kSplitLengthMax = 64;
 
 bool IsOneToOne(const Stage& stage) { return stage.has_map() || stage.has_image(); }
+bool IsBatch(const Stage& stage) { return stage.has_batch(); }
 bool IsSlice(const Stage& stage) { return stage.has_take() || stage.has_skip(); }
 
 Status Validate(const Stage& stage) {
@@ -92,23 +96,39 @@ void SliceAtTheReader(Plan& plan) {
 }
 
 uint64_t DefaultLanes(const Plan& plan, bool sequential_source) {
-  if (!sequential_source) return plan.length / kSamplesPerLaneMin;
+  if (!sequential_source) {
+    const auto batch = std::ranges::find_if(plan.lane_stages, IsBatch, &PlannedStage::stage);
+    const uint64_t size = batch == plan.lane_stages.end() ? 0 : batch->stage.batch().size();
+    return plan.length / std::max(kSamplesPerLaneMin, kBatchesPerLaneMin * size);
+  }
   // A lane mixes only its own splits, so shuffling shares them between mixing and parallelism.
   if (plan.shuffle_splits) return std::ceil(std::sqrt(static_cast<double>(plan.length)));
   return plan.length;
+}
+
+// Samples are always sliced in the source's order, wherever the slice stands. Otherwise take(n) and
+// skip(n).batch(), the usual way to hold out a validation set, would overlap.
+bool SlicesSamples(const Plan& plan) {
+  const auto first = std::ranges::find_if(
+      plan.lane_stages, [](const Stage& stage) { return IsBatch(stage) || IsSlice(stage); },
+      &PlannedStage::stage);
+  return first != plan.lane_stages.end() && IsSlice(first->stage);
 }
 
 void DealSplits(Plan& plan, bool sequential_source, uint32_t lanes_asked) {
   uint64_t lanes = lanes_asked;
   if (lanes == 0) lanes = std::min(kDefaultLanesMax, DefaultLanes(plan, sequential_source));
   lanes = std::max<uint64_t>(1, std::min(lanes, plan.length));
-  const auto slices = [](const PlannedStage& planned) { return IsSlice(planned.stage); };
-  if (lanes > 1 && std::ranges::any_of(plan.lane_stages, slices)) {
+  const bool slices_samples = SlicesSamples(plan);
+  SliceAtTheReader(plan);
+  if (lanes > 1 &&
+      (slices_samples || std::ranges::any_of(plan.lane_stages, IsSlice, &PlannedStage::stage))) {
     lanes = 1;
-    plan.warning =
-        "this pipeline runs as one lane, on one worker, because take() or skip() counts samples "
-        "whose number is not known in advance; move it next to the source or to the very end, or "
-        "pass lanes=1";
+    if (plan.take > kPeekMax)
+      plan.warning =
+          "this pipeline runs as one lane, on one worker, because take() or skip() counts samples "
+          "whose number is not known in advance; move it next to the source, or to the end after "
+          "batch(), or pass lanes=1";
   }
   plan.lanes = lanes;
   plan.splits = plan.length;
@@ -141,7 +161,6 @@ StatusOr<Plan> PlanPipeline(const v1::Pipeline& pipeline, uint32_t lanes) {
   if (!sequential_source && plan.lane_stages.empty()) return plan;
 
   ShuffleAtTheSource(plan, sequential_source);
-  SliceAtTheReader(plan);
   DealSplits(plan, sequential_source, lanes);
   return plan;
 }

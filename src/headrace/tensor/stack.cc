@@ -100,7 +100,7 @@ class Stacker {
       if (ScalarType(*rows[i]) != ScalarType(*rows[0])) return Mismatch(rows, i);
     }
     for (size_t i = 0; i < rows.size(); ++i) {
-      std::ranges::copy(ScalarBytes(*rows[i]), data.data() + i * size);
+      CopyBytes(ScalarBytes(*rows[i]), data.data() + i * size);
     }
     return Element(Tensor(dtype, {static_cast<int64_t>(rows.size())}, std::move(data)));
   }
@@ -130,7 +130,7 @@ class Stacker {
     } else {
       HR_ASSIGN_OR_RETURN(data, allocator_.Allocate(row_bytes * rows.size()));
       for (size_t i = 0; i < rows.size(); ++i) {
-        std::ranges::copy(rows[i]->As<Tensor>()->data().view(), data.data() + i * row_bytes);
+        CopyBytes(rows[i]->As<Tensor>()->data().view(), data.data() + i * row_bytes);
       }
     }
     return Element(Tensor(first.dtype(), std::move(shape), std::move(data)));

@@ -24,6 +24,8 @@ Effects Dispatcher::OnPacket(LinkId link, const v1::Header& header, TimePoint no
     status = Join(link, header.join(), now, effects);
   } else if (header.has_attach() && is_new) {
     status = Attach(link, header.attach(), effects);
+  } else if (header.has_shun() && readers_.contains(link)) {
+    Shun(jobs_.at(readers_.at(link)), header.shun(), effects);
   } else {
     status = InvalidArgument("the dispatcher did not expect message ", header.kind_case());
   }
@@ -91,6 +93,18 @@ Status Dispatcher::Attach(LinkId link, const v1::Attach& attach, Effects& effect
   }
   *effects.Send(link).header.mutable_routes() = WithLeases(job, std::move(all));
   return {};
+}
+
+void Dispatcher::Shun(Job& job, uint64_t worker_id, Effects& effects) {
+  for (const auto& [link, worker] : workers_) {
+    if (worker.info.id() != worker_id || !job.shunned.insert(worker_id).second) continue;
+    for (LinkId& owner : job.owners) {
+      if (owner == link) Lease(owner, LinkId::kNone);
+    }
+    v1::Routes change;
+    change.add_removed(worker_id);
+    Announce(job, change, effects);
+  }
 }
 
 void Dispatcher::Expel(LinkId link, const Status& reason, Effects& effects) {

@@ -35,15 +35,19 @@ class Dispatcher {
   };
 
   struct Job {
-    bool Suits(const Worker& worker) const { return !needs_python || worker.info.runs_python(); }
+    bool Suits(const Worker& worker) const {
+      return (!needs_python || worker.info.runs_python()) && !shunned.contains(worker.info.id());
+    }
 
     bool needs_python = false;
     std::vector<LinkId> owners;  // A worker for each lane, or kNone.
     std::set<LinkId> readers;
+    std::set<uint64_t> shunned;  // Workers' ids.
   };
 
   Status Join(LinkId link, const v1::WorkerInfo& info, TimePoint now, Effects& effects);
   Status Attach(LinkId link, const v1::Attach& attach, Effects& effects);
+  void Shun(Job& job, uint64_t worker_id, Effects& effects);
   void Forget(LinkId link, const std::string& why, Effects& effects);
   void Expel(LinkId link, const Status& reason, Effects& effects);
   void Lease(LinkId& owner, LinkId worker);

@@ -29,6 +29,7 @@ Status Connections::OnPacket(LinkId link, Packet packet, TimePoint now) {
   const WorkerId worker = links_.at(link);
   Peer& peer = peers_.at(worker);
   if (packet.header.has_job_state()) return OnJobState(peer, packet.header.job_state());
+  under_way_ = true;
   peer.batches += packet.elements.size();
   return schedule_.OnPacket(worker, std::move(packet));
 }
@@ -43,7 +44,7 @@ void Connections::OnRoutes(const v1::Routes& routes, TimePoint now) {
     }
   }
   for (const v1::WorkerInfo& info : routes.added()) {
-    const Peer peer{info, network_.Choose(info), rpc::Backoff(Entropy())};
+    const Peer peer{info, network_.Choose(info), rpc::Backoff(Entropy()), under_way_};
     peers_.try_emplace(WorkerId{info.id()}, peer).first->second.drop_at = kListed;
   }
   std::vector<WorkerId> owners;
@@ -72,11 +73,7 @@ Status Connections::OnJobState(Peer& peer, const v1::JobState& state) {
     board_.Send(peer.link, job_);
     return {};
   }
-  if (state.state() != v1::JobState::READY) {
-    const Status fault = FromFault(state.fault());
-    return WithContext(fault.ok() ? Error(StatusCode::kInternal, "no reason given") : fault,
-                       peer.Name() + " cannot load the pipeline");
-  }
+  if (state.state() != v1::JobState::READY) return OnLoadFailed(peer, FromFault(state.fault()));
   peer.ready = true;
   peer.loading = false;
   peer.failure = {};
@@ -91,6 +88,22 @@ Status Connections::OnJobState(Peer& peer, const v1::JobState& state) {
   // All host functions of a process share one thread.
   const bool hosted = attach_.header.attach().needs_python();
   schedule_.OnWorkerReady(WorkerId{peer.info.id()}, hosted ? 1 : peer.info.threads());
+  return {};
+}
+
+// At the start this is the user's to mend. Later, one bad newcomer must not end a healthy run.
+Status Connections::OnLoadFailed(Peer& peer, const Status& fault) {
+  Status status = WithContext(fault.ok() ? Error(StatusCode::kInternal, "no reason given") : fault,
+                              peer.Name() + " cannot load the pipeline");
+  const bool others_serve =
+      std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.ready; });
+  if (!peer.is_newcomer || !others_serve) return status;
+  warnings_.push_back(Message(status) + ". Going on without it");
+  Packet shun;
+  shun.header.set_shun(peer.info.id());
+  board_.Send(dispatcher_, shun);
+  Disconnect(peer, /*crashed=*/false);
+  peers_.erase(WorkerId{peer.info.id()});
   return {};
 }
 
@@ -188,7 +201,7 @@ std::string Connections::Explain(const Feed::Wait& wait) const {
   if (peers_.empty()) {
     if (unsuitable_workers_ == 0) return "a worker to join " + network_.DispatcherName();
     return absl::StrCat("a worker that can run Python stages; the ", unsuitable_workers_, " at ",
-                        network_.DispatcherName(), " are native only");
+                        network_.DispatcherName(), " are native only, or failed to load it");
   }
   if (found == peers_.end()) {
     found = std::ranges::find_if(peers_, [](const auto& entry) { return !entry.second.ready; });

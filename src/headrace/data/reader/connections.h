@@ -51,6 +51,7 @@ class Connections {
     v1::WorkerInfo info;
     Transport transport;
     rpc::Backoff backoff;
+    bool is_newcomer = false;  // It joined when the job was under way.
     LinkId link = LinkId::kNone;
     TimePoint drop_at = kListed;
     bool loading = false;
@@ -62,6 +63,7 @@ class Connections {
 
   void OnRoutes(const v1::Routes& routes, TimePoint now);
   Status OnJobState(Peer& peer, const v1::JobState& state);
+  Status OnLoadFailed(Peer& peer, const Status& fault);
   Status OnWorkerClosed(Peer& peer, const Status& reason, TimePoint now);
   void Disconnect(Peer& peer, bool crashed);
   void WarnOfIdleWorkers();
@@ -82,6 +84,7 @@ class Connections {
 
   std::map<WorkerId, Peer> peers_;
   std::map<LinkId, WorkerId> links_;
+  bool under_way_ = false;
   int crashes_while_loading_ = 0;  // In a row.
   bool warned_of_fallback_ = false;
   bool warned_of_idle_workers_ = false;

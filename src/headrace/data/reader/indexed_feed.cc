@@ -33,9 +33,14 @@ class IndexedFeed final : public Feed {
                Requests& requests) override {
     if (workers.empty()) return;
     std::map<WorkerId, size_t> loads;
+    // Before a batch gets the blame for a crash, it has a worker to itself.
+    bool alone = false;
     for (const Slot& slot : slots.queue) {
-      if (slot.awaited()) ++loads[slot.worker];
+      if (!slot.awaited()) continue;
+      ++loads[slot.worker];
+      alone |= slot.crashes == kCrashesMax - 1;
     }
+    const size_t chunk = alone ? 1 : demand.chunk;
     const auto is_unasked = [&](size_t i) {
       return i < slots.queue.size() && slots.queue[i].awaited() &&
              slots.queue[i].worker == WorkerId::kNone;
@@ -48,11 +53,11 @@ class IndexedFeed final : public Feed {
       const auto [worker, threads] = *std::ranges::min_element(workers, {}, [&](const auto& entry) {
         return static_cast<double>(loads[entry.first]) / (entry.second + kQueuedRequests);
       });
-      if (loads[worker] >= (threads + kQueuedRequests) * demand.chunk) return;
+      if (loads[worker] >= (alone ? 1 : (threads + kQueuedRequests) * chunk)) return;
       v1::Fetch& fetch = *requests.emplace_back(worker, v1::Header()).second.mutable_fetch();
       fetch.set_epoch(slots.queue[i].epoch);
       // The slot that ends an epoch ends the request too.
-      for (const size_t end = i + demand.chunk; i < end && is_unasked(i); ++i) {
+      for (const size_t end = i + chunk; i < end && is_unasked(i); ++i) {
         slots.queue[i].worker = worker;
         fetch.mutable_wanted()->add_indices(slots.queue[i].index);
         fetch.mutable_wanted()->add_tickets(slots.first_ticket + i);

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <cerrno>
 
 namespace headrace::data {
@@ -88,7 +87,7 @@ StatusOr<SharedArena::Loan> SharedArena::Lend(Buffer part) {
   std::optional<Loan> loan = segments_->Locate(part.data());
   if (!loan) {
     HR_ASSIGN_OR_RETURN(Buffer copy, pool_.Allocate(part.size()));
-    std::ranges::copy(part.view(), copy.data());
+    CopyBytes(part.view(), copy.data());
     part = std::move(copy);
     loan = segments_->Locate(part.data());
   }

@@ -235,7 +235,7 @@ class SharedMemoryStream final : public rpc::Stream {
     Buffer part(std::shared_ptr<void>(data, std::move(give_back)), data, record.size);
     if (++borrowed <= kBorrowedMax) return part;
     HR_ASSIGN_OR_RETURN(Buffer copy, HeapAllocator().Allocate(part.size()));
-    std::ranges::copy(part.view(), copy.data());
+    CopyBytes(part.view(), copy.data());
     return copy;
   }
 

@@ -5,6 +5,8 @@
 namespace headrace::data {
 namespace {
 
+constexpr Duration kStuckAfter = std::chrono::seconds(5);
+
 // An object that is destroyed on `executor`, where the host's values in it belong.
 template <typename T, typename... Arguments>
 std::shared_ptr<T> MakeOn(ThreadPool& executor, Arguments&&... arguments) {
@@ -62,8 +64,25 @@ void WorkerService::OnTick(TimePoint now) {
   membership_->OnTick(now);
   // Lanes that stopped prefetching go on when others have freed memory.
   for (const auto& [id, job] : jobs_) {
-    for (const auto& [key, lane] : job->lanes) Serve(*job->executor, lane);
+    for (const auto& [key, lane] : job->lanes) Serve(*job, lane);
   }
+  WatchHost(now);
+}
+
+void WorkerService::WatchHost(TimePoint now) {
+  const uint64_t running = job_on_host_;
+  const auto is_running = [&](const auto& entry) { return entry.second->number == running; };
+  if (running == 0 || std::ranges::any_of(jobs_, is_running)) host_last_useful_ = now;
+  if (now - host_last_useful_ > kStuckAfter && options_.on_stuck) options_.on_stuck();
+}
+
+void WorkerService::Run(const Job& job, std::function<void()> task) {
+  if (job.executor == &threads_) return threads_.Post(std::move(task));
+  job.executor->Post([this, number = job.number, task = std::move(task)] {
+    job_on_host_ = number;
+    task();
+    job_on_host_ = 0;
+  });
 }
 
 Status WorkerService::Handle(LinkId link, Packet packet) {
@@ -96,7 +115,7 @@ Status WorkerService::Handle(LinkId link, Packet packet) {
 
 void WorkerService::Open(LinkId link, const v1::Open& open) {
   std::shared_ptr<Job>& job = jobs_[open.job_id()];
-  if (!job) job = std::make_shared<Job>();
+  if (!job) job = std::make_shared<Job>(Job{.number = ++last_job_});
   job->readers.insert(link);
   readers_[link] = {.open = open, .job = job};
   const bool loading = job->runner && job->state.state() == v1::JobState::NEED_JOB;
@@ -108,18 +127,17 @@ void WorkerService::Load(const std::shared_ptr<Job>& job, Packet packet) {
   const bool hosted = host_thread_ && description.pipeline().has_host_code();
   job->executor = hosted ? &*host_thread_ : &threads_;
   job->runner = MakeOn<JobRunner>(*job->executor, description.seed(), threads_);
-  job->executor->Post(
-      [this, weak = std::weak_ptr(job), runner = job->runner, packet = std::move(packet)] {
-        if (weak.expired()) return;
-        const Status status = runner->Load(packet.header.job(), packet.elements, options_.host);
-        board_.Post([this, weak, status] {
-          const std::shared_ptr<Job> loaded = weak.lock();
-          if (!loaded) return;
-          loaded->state.set_state(status.ok() ? v1::JobState::READY : v1::JobState::FAILED);
-          *loaded->state.mutable_fault() = ToFault(status);
-          for (LinkId link : loaded->readers) SendState(link, *loaded);
-        });
-      });
+  Run(*job, [this, weak = std::weak_ptr(job), runner = job->runner, packet = std::move(packet)] {
+    if (weak.expired()) return;
+    const Status status = runner->Load(packet.header.job(), packet.elements, options_.host);
+    board_.Post([this, weak, status] {
+      const std::shared_ptr<Job> loaded = weak.lock();
+      if (!loaded) return;
+      loaded->state.set_state(status.ok() ? v1::JobState::READY : v1::JobState::FAILED);
+      *loaded->state.mutable_fault() = ToFault(status);
+      for (LinkId link : loaded->readers) SendState(link, *loaded);
+    });
+  });
 }
 
 void WorkerService::SendState(LinkId link, const Job& job) {
@@ -132,8 +150,8 @@ Status WorkerService::Fetch(LinkId link, Reader& reader, v1::Fetch fetch) {
   if (fetch.wanted().indices_size() != fetch.wanted().tickets_size()) {
     return InvalidArgument("a ticket is missing");
   }
-  reader.job->executor->Post([this, link, fetch = std::move(fetch), runner = reader.job->runner,
-                              stop = reader.stop.get_token()] {
+  Run(*reader.job, [this, link, fetch = std::move(fetch), runner = reader.job->runner,
+                    stop = reader.stop.get_token()] {
     if (stop.stop_requested()) return;
     const Packet answer = runner->Answer(fetch, board_.AllocatorOf(link).get(), stop);
     if (!stop.stop_requested()) board_.Send(link, answer);
@@ -152,7 +170,7 @@ Status WorkerService::Follow(LinkId link, Reader& reader, const v1::Follow& foll
     lane->runner = MakeOn<LaneRunner>(*job.executor, job.runner, follow.lane());
   }
   HR_RETURN_IF_ERROR(lane->cache.Follow(link, reader.open, follow));
-  Serve(*job.executor, lane);
+  Serve(job, lane);
   return {};
 }
 
@@ -169,19 +187,20 @@ void WorkerService::Withdraw(LinkId link, Reader& reader) {
   for (auto lane = job.lanes.begin(); lane != job.lanes.end();) Unfollow(link, job, lane++->first);
 }
 
-void WorkerService::Serve(ThreadPool& executor, const std::shared_ptr<ServedLane>& lane) {
+void WorkerService::Serve(const Job& job, const std::shared_ptr<ServedLane>& lane) {
   Effects effects;
   std::optional<LaneWork> work = lane->cache.Serve(effects);
   board_.Apply(effects);
   if (!work || std::exchange(lane->busy, true)) return;
-  executor.Post([this, &executor, weak = std::weak_ptr(lane), runner = lane->runner,
-                 work = *std::move(work), stop = lane->stop.get_token()] {
-    board_.Post([this, &executor, weak, result = runner->Run(work, stop)]() mutable {
+  // A lane that still exists belongs to a job that does.
+  Run(job, [this, &job, weak = std::weak_ptr(lane), runner = lane->runner, work = *std::move(work),
+            stop = lane->stop.get_token()] {
+    board_.Post([this, &job, weak, result = runner->Run(work, stop)]() mutable {
       const std::shared_ptr<ServedLane> served = weak.lock();
       if (!served) return;
       served->busy = false;
       served->cache.Add(std::move(result));
-      Serve(executor, served);
+      Serve(job, served);
     });
   });
 }

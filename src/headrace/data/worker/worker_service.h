@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -22,6 +23,8 @@ class WorkerService final : private Switchboard::Handler {
     int threads = 1;
     size_t memory_bytes = size_t{1} << 30;  // For batches that wait for their rank.
     Host* host = nullptr;                   // Borrowed. Null: native jobs only.
+    // Called, on the loop, while the host's thread is stuck in the code of a job that was freed.
+    std::function<void()> on_stuck;
   };
 
   explicit WorkerService(const Options& options);
@@ -48,6 +51,7 @@ class WorkerService final : private Switchboard::Handler {
   };
 
   struct Job {
+    uint64_t number = 0;
     v1::JobState state;
     ThreadPool* executor = nullptr;
     std::shared_ptr<JobRunner> runner;  // Set once loading has begun.
@@ -73,15 +77,20 @@ class WorkerService final : private Switchboard::Handler {
   Status Follow(LinkId link, Reader& reader, const v1::Follow& follow);
   void Unfollow(LinkId link, Job& job, const LaneKey& key);
   void Withdraw(LinkId link, Reader& reader);
-  void Serve(ThreadPool& executor, const std::shared_ptr<ServedLane>& lane);
+  void Run(const Job& job, std::function<void()> task);
+  void WatchHost(TimePoint now);
+  void Serve(const Job& job, const std::shared_ptr<ServedLane>& lane);
 
   const Options options_;
+  std::atomic<uint64_t> job_on_host_ = 0;  // The number of the job whose task runs there, or zero.
   // Tasks use the switchboard and the native threads, so those are destroyed last.
   Switchboard board_;
   ThreadPool threads_;
   std::optional<ThreadPool> host_thread_;
   // The rest is the loop's.
   std::optional<Membership> membership_;
+  uint64_t last_job_ = 0;
+  TimePoint host_last_useful_;
   MemoryBudget budget_;
   std::map<std::string, std::shared_ptr<Job>> jobs_;
   std::map<LinkId, Reader> readers_;
