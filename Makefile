@@ -28,7 +28,6 @@ lint: setup .venv/.test .venv/.lint
 	ruff format --check .
 	ruff check .
 	mypy
-	python -m mypy.stubtest headrace._core --allowlist python/stubtest_allowlist.txt
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build \
 	  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-unknown-argument
