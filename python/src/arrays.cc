@@ -48,7 +48,7 @@ std::optional<Tensor> StringTensor(nb::handle array, Shape shape) {
   const char kind = PyArray_DESCR(AsArray(array))->kind;
   if (std::string_view("USTO").find(kind) == std::string_view::npos) return std::nullopt;
   const nb::list items(array.attr("ravel")().attr("tolist")());
-  const bool is_bytes = items.size() == 0 ? kind == 'S' : nb::isinstance<nb::bytes>(items[0]);
+  const bool is_bytes = items.empty() ? kind == 'S' : nb::isinstance<nb::bytes>(items[0]);
   std::vector<std::string> strings;
   strings.reserve(items.size());
   for (nb::handle item : items) {

@@ -33,7 +33,7 @@ nb::bytes EncodeText(nb::handle text) {
 }
 
 nb::object DecodeText(std::string_view text) {
-  return Owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogatepass"));
+  return Owned(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogatepass"));
 }
 
 }  // namespace headrace::python

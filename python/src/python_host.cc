@@ -13,7 +13,7 @@ class PythonGenerator final : public Generator {
   StatusOr<std::optional<Element>> Next(uint64_t key) override {
     return WithPython(codec_.get(), [&]() -> std::optional<Element> {
       const nb::tuple one_or_none(step_.get()(key));
-      if (one_or_none.size() == 0) return std::nullopt;
+      if (one_or_none.empty()) return std::nullopt;
       return HoldPython(one_or_none[0], codec_.get());
     });
   }

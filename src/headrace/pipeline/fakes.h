@@ -73,9 +73,9 @@ inline v1::Pipeline ParsePipeline(const std::string& text) {
 // An integer, or all of a batch of them.
 inline std::vector<int64_t> Integers(const Element& element) {
   if (const auto* number = element.As<int64_t>()) return {*number};
-  const Buffer& data = element.As<Tensor>()->data();
-  const auto* first = reinterpret_cast<const int64_t*>(data.data());
-  return {first, first + data.size() / sizeof(int64_t)};
+  const Tensor& batch = *element.As<Tensor>();
+  const auto* first = reinterpret_cast<const int64_t*>(batch.data().data());
+  return {first, first + batch.shape()[0]};
 }
 
 }  // namespace headrace

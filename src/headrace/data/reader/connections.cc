@@ -49,7 +49,7 @@ void Connections::OnRoutes(const v1::Routes& routes, TimePoint now) {
   }
   std::vector<WorkerId> owners;
   for (uint64_t owner : routes.lane_owners()) owners.push_back(WorkerId{owner});
-  schedule_.OnOwners(std::move(owners));
+  schedule_.OnOwners(owners);
   unsuitable_workers_ = routes.unsuitable_workers();
   WarnOfIdleWorkers();
 }

@@ -96,7 +96,7 @@ class Feed {
   };
   virtual Wait Waiting(uint64_t epoch, const Slot* slot) const = 0;
 
-  virtual void OnOwners(std::vector<WorkerId> /*lane_owners*/) {}
+  virtual void OnOwners(const std::vector<WorkerId>& /*lane_owners*/) {}
   virtual Status OnProgress(WorkerId /*worker*/, const v1::Progress& /*progress*/) { return {}; }
   virtual void OnWorkerLost(WorkerId /*worker*/, bool /*crashed*/) {}
   // All requests have been withdrawn.

@@ -59,8 +59,8 @@ class LaneFeed final : public Feed {
     return {Name(lane, slot ? slot->index : order.Known(lane)), owners_[lane]};
   }
 
-  void OnOwners(std::vector<WorkerId> lane_owners) override {
-    owners_ = std::move(lane_owners);
+  void OnOwners(const std::vector<WorkerId>& lane_owners) override {
+    owners_ = lane_owners;
     owners_.resize(plan_.lanes);
   }
 

@@ -19,7 +19,7 @@ class Schedule {
 
   void OnWorkerReady(WorkerId worker, uint32_t threads);
   void OnWorkerLost(WorkerId worker, bool crashed);
-  void OnOwners(std::vector<WorkerId> lane_owners) { feed_->OnOwners(std::move(lane_owners)); }
+  void OnOwners(const std::vector<WorkerId>& lane_owners) { feed_->OnOwners(lane_owners); }
   Status OnPacket(WorkerId worker, Packet packet);
   Requests Advance();
 
