@@ -29,10 +29,12 @@ def test_a_script_needs_no_main_guard(tmp_path):
         print(list(hr.Loader(dataset)))
         try:
             list(hr.Loader(dataset.map(fail)))
-        except Oops:
-            print("caught")
+        except Oops as error:
+            print(error.__cause__)
     """
-    assert run_script(tmp_path, script) == "start\n[1, 3, 9, 19]\ncaught\n"
+    printed = run_script(tmp_path, script)
+    assert printed.startswith("start\n[1, 3, 9, 19]\n\nTraceback")
+    assert 'script.py", line 8, in fail\n    def fail(x): raise Oops("no")' in printed
 
 
 def test_stages_run_at_the_same_time_in_other_processes(tmp_path):

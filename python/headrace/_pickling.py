@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import dis
 import io
+import operator
 import os
 import pickle
 import sys
@@ -147,6 +148,10 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.imports: set[str] = set()
 
     def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, types.CodeType) and obj.co_filename:
+            # cloudpickle drops the file's name, without which a traceback is of little use.
+            restore = operator.methodcaller("replace", co_filename=obj.co_filename)
+            return restore, (obj.replace(co_filename=""),)
         reduced = super().reducer_override(obj)
         if not isinstance(reduced, tuple):
             return reduced
