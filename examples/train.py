@@ -35,7 +35,7 @@ class Classifier:
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         chances = odds / odds.sum(axis=1, keepdims=True)
         truth = np.arange(len(labels)), labels
-        loss = -np.log(chances[truth] + 1e-9).mean()
+        loss = np.log(1 / chances[truth].clip(1e-9)).mean()
         chances[truth] -= 1
         self.weights -= 0.02 * features.T @ chances / len(labels)
         return float(loss)
