@@ -82,7 +82,7 @@ size_t Schedule::Chunk() const {
 }
 
 size_t Schedule::Room() const {
-  if (!started_ || halted_ || resolved_epoch_ - epoch_ > 1) return 0;
+  if (!MayResolve()) return 0;
   size_t slots = std::max<size_t>(1, batch_bytes_ == 0
                                          ? feed_->Width(workers_)
                                          : std::min(Affordable(), feed_->Depth(workers_, Chunk())));
@@ -100,19 +100,17 @@ Requests Schedule::Advance() {
   const size_t chunk = Chunk();
   size_t room = Room();
   if (!slots_.queue.empty()) room -= room % chunk;
-  for (; room > 0; --room) {
-    std::optional<Slot> slot = feed_->Resolve(resolved_epoch_, resolved_step_++);
-    if (!slot) {
-      --resolved_step_;
-      break;
-    }
+  while (room > 0) {
+    std::optional<Slot> slot = feed_->Resolve(resolved_epoch_, resolved_step_);
+    if (!slot) break;
+    ++resolved_step_;
     halted_ = slot->result.has_value();
     if (slot->ends_epoch) {
       ++resolved_epoch_;
       resolved_step_ = 0;
     }
     slots_.queue.push_back(*std::move(slot));
-    if (halted_ || resolved_epoch_ - epoch_ > 1) room = 1;
+    room = MayResolve() ? room - 1 : 0;
   }
   feed_->Request(slots_, workers_, {room, chunk}, requests);
   return requests;

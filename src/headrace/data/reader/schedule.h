@@ -47,6 +47,8 @@ class Schedule {
   void Measure(size_t bytes_max, double nanoseconds_each);
   size_t Affordable() const;
   size_t Chunk() const;
+  // Prefetching stops at an error, and at the end of the next epoch.
+  bool MayResolve() const { return started_ && !halted_ && resolved_epoch_ - epoch_ <= 1; }
   size_t Room() const;
 
   std::unique_ptr<Feed> feed_;
