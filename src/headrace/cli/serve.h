@@ -5,6 +5,7 @@
 
 #include "headrace/base/clock.h"
 #include "headrace/cli/command.h"
+#include "headrace/data/defaults.h"
 
 namespace headrace::cli {
 
@@ -17,7 +18,7 @@ struct ServerFlags {
 
 struct DispatcherFlags {
   ServerFlags server = {.listen = "127.0.0.1:5050"};
-  Duration worker_timeout = std::chrono::seconds(10);
+  Duration worker_timeout = data::kDefaultWorkerTimeout;
 };
 
 struct WorkerFlags {
@@ -26,7 +27,7 @@ struct WorkerFlags {
   std::string advertise;
   int processes = 0;  // Zero: serve in this process.
   int threads = 0;    // Zero: an equal share of the CPUs.
-  size_t memory_bytes = size_t{1} << 30;
+  size_t memory_bytes = data::kDefaultWorkerMemoryBytes;
 };
 
 // Each returns an exit status, or an error that kept the server from running.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "headrace/base/clock.h"
+#include "headrace/data/defaults.h"
 #include "headrace/pipeline/host.h"
 #include "headrace/rpc/address.h"
 
@@ -23,7 +24,7 @@ class Server {
 struct DispatcherOptions {
   rpc::Address listen;
   std::string token;
-  Duration worker_timeout = std::chrono::seconds(10);
+  Duration worker_timeout = kDefaultWorkerTimeout;
 };
 
 struct WorkerOptions {
@@ -33,7 +34,7 @@ struct WorkerOptions {
   rpc::Address dispatcher;
   std::string token;
   int threads = 1;
-  size_t memory_bytes = size_t{1} << 30;
+  size_t memory_bytes = kDefaultWorkerMemoryBytes;
   Host* host = nullptr;
   // Called, on another thread, if the dispatcher refuses the worker for good.
   std::function<void(const Status&)> on_refused;

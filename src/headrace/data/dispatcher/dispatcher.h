@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "headrace/base/clock.h"
+#include "headrace/data/defaults.h"
 #include "headrace/data/packet.h"
 
 namespace headrace::data {
@@ -18,7 +19,7 @@ namespace headrace::data {
 class Dispatcher {
  public:
   struct Options {
-    Duration worker_timeout = std::chrono::seconds(10);
+    Duration worker_timeout = kDefaultWorkerTimeout;
   };
 
   explicit Dispatcher(const Options& options) : options_(options) {}

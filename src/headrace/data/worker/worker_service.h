@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "headrace/data/defaults.h"
 #include "headrace/data/switchboard.h"
 #include "headrace/data/worker/job_runner.h"
 #include "headrace/data/worker/membership.h"
@@ -21,8 +22,8 @@ class WorkerService final : private Switchboard::Handler {
  public:
   struct Options {
     int threads = 1;
-    size_t memory_bytes = size_t{1} << 30;  // For batches that wait for their rank.
-    Host* host = nullptr;                   // Borrowed. Null: native jobs only.
+    size_t memory_bytes = kDefaultWorkerMemoryBytes;  // For batches that wait for their rank.
+    Host* host = nullptr;                             // Borrowed. Null: native jobs only.
     // Called, on the loop, while the host's thread is stuck in the code of a job that was freed.
     std::function<void()> on_stuck;
   };
