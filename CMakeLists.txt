@@ -20,7 +20,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # From the lowest floor up.
-foreach(folder base proto tensor io kernels pipeline rpc data cli)
+foreach(folder base proto tensor io journal kernels pipeline rpc data cli)
   add_subdirectory(src/headrace/${folder})
 endforeach()
 

@@ -1,5 +1,6 @@
 """Real processes and files for the tests."""
 
+import itertools
 import os
 import re
 import socket
@@ -53,6 +54,21 @@ def read(dataset, **options):
     """One epoch."""
     with hr.Loader(dataset, **options) as loader:
         return list(loader)
+
+
+def flat(batches):
+    """The sorted samples of some batches of numbers."""
+    return sorted(sample for batch in batches for sample in np.ravel(batch).tolist())
+
+
+def real_rows(loader, steps=None):
+    """The rows of each of a pass's first `steps` batches, without padding."""
+    return [batch[: loader.num_valid].tolist() for batch in itertools.islice(loader, steps)]
+
+
+def await_file(path):
+    """For stages that a test holds back."""
+    wait_until(Path(path).exists, 100)
 
 
 def start_script(folder, source, *arguments, **options):
@@ -128,9 +144,11 @@ class Cluster:
             self.add_worker()
         return self
 
-    def add_worker(self, *flags, native=False, join=True, **options):
+    def add_worker(self, *flags, native=False, join=True, variables=None, **options):
         # The functions that the tests define by name are found here.
-        options.setdefault("env", os.environ | {"PYTHONPATH": str(ROOT / "tests")})
+        options.setdefault(
+            "env", os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (variables or {})
+        )
         options.setdefault("cwd", self._folder)
         program = NATIVE_COMMAND if native else COMMAND
         worker = self.run(
@@ -140,6 +158,12 @@ class Cluster:
         if join:
             worker.wait_for("joined the dispatcher")
         return worker
+
+    def loader(self, dataset, **options):
+        """A loader that has reached all workers."""
+        loader = hr.Loader(dataset, service=self.address, **options)
+        loader.connect()
+        return loader
 
     def run(self, *arguments, program=COMMAND, **options):
         log = self._folder / f"{len(self._servers)}.log"

@@ -44,7 +44,6 @@ DATA = hr.range(4)
         (lambda: hr.Loader(DATA, timeout=0), ValueError, "timeout must be positive"),
         (lambda: hr.Loader(DATA, output="cupy"), ValueError, "output must be one of"),
         (lambda: hr.Loader(DATA, service="grpc://a:1"), ValueError, "service: .*HOST:PORT"),
-        (lambda: hr.Loader(DATA, service="a:1", workers=2), ValueError, "omit it with service="),
     ],
 )
 def test_a_wrong_argument_is_named(call, kind, message):

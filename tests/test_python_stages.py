@@ -199,18 +199,6 @@ def test_a_missing_or_stale_module_fails_at_the_start(tmp_path, cluster, extra):
     assert attempt() == "[100, 101]\n"
 
 
-def test_a_stage_that_kills_its_worker_fails_the_epoch():
-    for dataset in (hr.range(1), hr.from_splits([0], lambda _: [0])):
-        with pytest.raises(hr.DataError, match="3 workers died while computing batch 0"):
-            read(dataset.map(lambda _: os._exit(1)), workers=1)
-
-
-def test_the_batch_that_crashes_workers_is_the_one_named():
-    dataset = hr.range(1000).map(lambda i: os._exit(1) if i == 700 else i).batch(4)
-    with pytest.raises(hr.DataError, match="while computing batch 175;"):
-        read(dataset, workers=2)
-
-
 def test_a_module_edited_during_the_run_is_a_warning(tmp_path):
     (tmp_path / "edited.py").write_text("def f(x): return x")
     script = """

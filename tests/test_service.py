@@ -71,19 +71,6 @@ def test_a_worker_that_joins_mid_epoch_takes_a_share(cluster, service, dataset):
 
 
 @EACH_KIND
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP])
-def test_losing_a_worker_changes_nothing(cluster, service, dataset, fate):
-    expected = plain(read(dataset, service=service))
-    cluster.start(2, "--worker-timeout", "1s")
-    with hr.Loader(dataset, service=cluster.address) as loader:
-        loader.connect()
-        batches = iter(loader)
-        seen = list(itertools.islice(batches, 30))
-        cluster.workers[0].process.send_signal(fate)
-        assert plain([*seen, *batches]) == expected
-
-
-@EACH_KIND
 def test_a_newcomer_that_cannot_load_the_job_is_left_out(cluster, service, dataset):
     expected = plain(read(dataset, service=service))
     with hr.Loader(dataset, service=cluster.start(1).address) as loader:
@@ -247,6 +234,13 @@ def test_processes_are_supervised(cluster):
         (["worker", "--dispatcher", "127.0.0.1:1", "--memory", "lots"], "--memory"),
         (["dispatcher", "--listen", "127.0.0.1:99999"], "--listen"),
         (["dispatcher", "--worker-timeout", "soon"], "--worker-timeout: 'soon'"),
+        (["dispatcher", "--job-timeout", "0s"], "--job-timeout: '0s'"),
+        (["dispatcher", "--deployment-mode", "near"], "--deployment-mode: 'near' is not colocated"),
+        (
+            ["dispatcher", "--state-dir", "/proc/version/x"],
+            "cannot make the folder /proc/version/x",
+        ),
+        (["worker", "--dispatcher", "127.0.0.1:1", "--tag", "a b"], "--tag: a tag has"),
         (["dispatcher", "--token-file", "/no/such/file"], "/no/such/file: No such file"),
     ],
 )

@@ -59,6 +59,19 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     return value.lower()
 
 
+def flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise wrong_type(name, "True or False", value)
+    return bool(value)
+
+
+def field(name: str, value: object) -> dict[str, Any]:
+    """A dict's key, a tuple's index or None, as a Field message."""
+    if isinstance(value, str):
+        return {"name": value}
+    return {} if value is None else {"position": integer(f"{name}, if not a string,", value)}
+
+
 def function(name: str, value: object) -> Callable[..., Any]:
     if not callable(value):
         raise wrong_type(name, "callable", value)

@@ -32,12 +32,12 @@ _networked: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 @dataclasses.dataclass(frozen=True)
 class Settings:
     job: _core.Job
+    options: _core.ReadOptions
     codec: Codec
-    runs_python: bool
+    needs_processes: bool  # Threads will not do as its local workers.
     service: str | None
     token_file: str | None
     workers: int | None
-    memory: int
     timeout: float | None
     wrap: Callable[[Any], Any] | None
 
@@ -49,7 +49,7 @@ class Connection:
         self._pool: LocalPool | None = None
         self.workers_min = 1
         self._next_notice = 0.0
-        if settings.service or settings.runs_python:
+        if settings.service or settings.needs_processes:
             if any(other._process != self._process for other in _networked):
                 raise InvalidArgument(
                     "this process was forked while a Loader was open, which gRPC does not survive; "
@@ -58,20 +58,22 @@ class Connection:
             _networked.add(self)
         cpus = max(1, _core.available_cpus() // _ranks.ranks_on_this_host())
         address = token = ""
+        processes = 0
         if settings.service:
-            self.workers_min = 0
             address = settings.service
             token = _core.load_token(os.fsencode(settings.token_file or ""))
-        elif settings.runs_python:
+            self.workers_min = processes = settings.workers or 0
+        elif settings.needs_processes:
             useful = min(cpus, _DEFAULT_PROCESSES_MAX, settings.job.lanes or cpus)
-            self.workers_min = settings.workers or useful
-            self._pool = LocalPool(self.workers_min, max(1, cpus // self.workers_min))
+            self.workers_min = processes = settings.workers or useful
+        if processes:
+            service = (address, token) if address else None
+            self._pool = LocalPool(processes, max(1, cpus // processes), service)
             address, token = self._pool.address, self._pool.token
         try:
             self.reader = _core.Reader(
                 job=settings.job,
-                memory=settings.memory,
-                private_workers=not settings.service,
+                options=settings.options,
                 service=address,
                 token=token,
                 threads=settings.workers or cpus,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
 from headrace import _arguments as check
-from headrace import _core
+from headrace import _core, _padding
 from headrace._errors import InvalidArgument, InvalidType
 
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 Field = str | int | None
+Remainder = Literal["keep", "drop", "pad"]
 Size = int | tuple[int, int]
 
 _SIDE_MAX = 32768
@@ -52,11 +53,7 @@ class Dataset:
         With random access, the whole dataset is permuted. After `from_splits` or `flat_map`,
         samples are shuffled `window` or `window_bytes` at a time, whichever is less.
         """
-        limits = {
-            "window_samples": check.integer("shuffle: window", window, 1),
-            "window_bytes": check.byte_count("shuffle: window_bytes", window_bytes),
-        }
-        return self._then({"shuffle": limits})
+        return self._then({"shuffle": _window("shuffle", window, window_bytes)})
 
     def map(self, fn: Callable[[Any], Any]) -> Self:
         """Replaces each sample with `fn(sample)`."""
@@ -82,6 +79,18 @@ class Dataset:
         """Drops the first `count` samples of the whole dataset."""
         return self._then({"skip": check.integer("skip: count", count)})
 
+    def shard(self, count: int | None = None, index: int | None = None) -> Self:
+        """Keeps every `count`th sample of the whole dataset, from `index` on.
+
+        Without arguments it drops nothing, and marks the place at which `sharding="hint"` divides
+        the samples between lanes.
+        """
+        if count is None and index is None:
+            return self._then({"shard": {}})
+        count = check.integer("shard: count", count, 1, 2**32)
+        index = check.integer("shard: index", index, 0, count - 1)
+        return self._then({"shard": {"count": count, "index": index}})
+
     def repeat(self, count: int | None = None) -> Self:
         """Makes `count` passes in each epoch, or passes without end. Each has fresh randomness."""
         passes = {} if count is None else {"count": check.integer("repeat: count", count)}
@@ -90,7 +99,7 @@ class Dataset:
     def batch(
         self,
         size: int,
-        remainder: Literal["keep", "drop", "pad"] = "keep",
+        remainder: Remainder = "keep",
         *,
         collate: Callable[[list[Any]], Any] | None = None,
     ) -> Self:
@@ -100,15 +109,76 @@ class Dataset:
         makes the batch. Dicts, tuples and lists are structure, and are batched item by item, so
         make token ids an array. A short batch is kept, dropped, or padded by repeating its rows.
         """
-        batch = {
-            "size": check.integer("batch: size", size, 1, _BATCH_SIZE_MAX),
-            "remainder": check.choice(
-                "batch: remainder", remainder, ("keep", "drop", "pad")
-            ).upper(),
-        }
+        batch = {"size": _size("batch", size), "remainder": _remainder("batch", remainder)}
         if collate is None:
             return self._then({"batch": batch})
         return self._calling("collate", collate, lambda ref: {"batch": {**batch, "collate": ref}})
+
+    def padded_batch(
+        self,
+        size: int,
+        remainder: Remainder = "keep",
+        *,
+        pad_value: _padding.PadValue = 0,
+        pad_to: int | Mapping[_padding.Name, int] | None = None,
+    ) -> Self:
+        """Like `batch`, but first pads each array to the largest of its field in the batch.
+
+        Lists of numbers count as arrays here. `pad_to` fixes the length of the first axis. Both
+        options take one value for all fields, or a dict of values by field.
+        """
+        batch = {
+            "size": _size("padded_batch", size),
+            "remainder": _remainder("padded_batch", remainder),
+            "padding": _padding.describe("padded_batch", pad_value, pad_to),
+        }
+        return self._then({"batch": batch})
+
+    def bucket_by_length(
+        self,
+        length: Field | Callable[[Any], int],
+        boundaries: Iterable[int],
+        size: int | Iterable[int],
+        remainder: Remainder = "keep",
+        *,
+        pad_value: _padding.PadValue = 0,
+        pad_to_boundary: bool | Sequence[_padding.Name] = False,
+        window: int = 10_000,
+        window_bytes: int | str = "64MiB",
+    ) -> Self:
+        """Makes padded batches of samples of similar length.
+
+        Args:
+            length: The field whose length counts, None for the sample's own, or a function.
+            boundaries: The greatest length in each bucket. Longer samples go to a further one.
+            size: The batch size, or one for each bucket.
+            remainder: What becomes of the samples that buckets hold when a window ends.
+            pad_value: One for all fields, or a dict of them by field.
+            pad_to_boundary: Whether to pad all arrays, or which fields, to the bucket's boundary.
+            window: The buckets are emptied after this many samples for each coordinated rank,
+            window_bytes: or after this many bytes.
+        """
+        stage = "bucket_by_length"
+        if not isinstance(boundaries, Iterable):
+            raise check.wrong_type(f"{stage}: boundaries", "a list of lengths", boundaries)
+        limits = [
+            check.integer(f"{stage}: a boundary", each, 1, _padding.LENGTH_MAX)
+            for each in boundaries
+        ]
+        sizes = size if isinstance(size, Iterable) else [size] * (len(limits) + 1)
+        bucket = {
+            "boundaries": limits,
+            "sizes": [_size(stage, each) for each in sizes],
+            "batch": {
+                "remainder": _remainder(stage, remainder),
+                "padding": _padding.describe(stage, pad_value, to_boundary=pad_to_boundary),
+            },
+            "window": _window(stage, window, window_bytes),
+        }
+        _check_stage({"bucket": bucket})
+        if callable(length):
+            return self._calling(stage, length, lambda ref: {"bucket": bucket | {"function": ref}})
+        return self._then({"bucket": bucket | {"field": check.field(f"{stage}: length", length)}})
 
     def decode_image(
         self, field: Field = None, *, channels: Literal[1, 3] = 3, max_pixels: int = 2**28
@@ -185,13 +255,28 @@ class Dataset:
         return self._then(make_stage({"index": len(self._functions)}), code)
 
     def _image(self, op: str, field: Field, parameters: object) -> Self:
-        stage: Json = {op: parameters}
-        if isinstance(field, str):
-            stage["name"] = field
-        elif field is not None:
-            stage["position"] = check.integer("an image stage's field, if not a string,", field)
-        _core.check_pipeline(json.dumps({"pipeline": {"stages": [{"image": stage}]}}))
-        return self._then({"image": stage})
+        stage = {"image": {op: parameters} | check.field("an image stage's field", field)}
+        _check_stage(stage)
+        return self._then(stage)
+
+
+def _check_stage(stage: Json) -> None:
+    _core.count_lanes(json.dumps({"pipeline": {"stages": [stage]}}))
+
+
+def _size(stage: str, size: object) -> int:
+    return check.integer(f"{stage}: size", size, 1, _BATCH_SIZE_MAX)
+
+
+def _remainder(stage: str, remainder: object) -> str:
+    return check.choice(f"{stage}: remainder", remainder, ("keep", "drop", "pad")).upper()
+
+
+def _window(stage: str, samples: object, size: object) -> Json:
+    return {
+        "window_samples": check.integer(f"{stage}: window", samples, 1),
+        "window_bytes": check.byte_count(f"{stage}: window_bytes", size),
+    }
 
 
 def _is_pair(size: object) -> bool:

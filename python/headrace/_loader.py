@@ -2,38 +2,52 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import hashlib
 import json
 import os
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
 from headrace import _arguments as check
-from headrace import _core, _outputs, _pickling, _ranks
+from headrace import _core, _outputs, _pickling, _policy, _ranks, _state
 from headrace._connection import SLICE_SECONDS, Connection, Settings
 from headrace._dataset import Dataset
 from headrace._errors import Cancelled, InvalidArgument, InvalidType
+from headrace._fingerprint import Fingerprint
+from headrace._state import Place
 
 _LANES_MAX = 4096
 _WORKERS_MAX = 1024
+_TARGETS = ("auto", "any", "local")  # In the order of Attach.Target.
 _ALL_DROPPED = "the epoch is empty: each lane drops its own short batch, so try fewer lanes="
 
 
 class Loader:
     """Iterates over a dataset; one pass is one epoch. It starts its workers on first use.
 
-    The batches depend on the pipeline, the data and `seed` alone.
+    Unless it is unordered, the batches depend on the pipeline, the data and `seed` alone.
 
     Args:
         seed: Keys every shuffle and random stage.
         service: A dispatcher's HOST:PORT. Without it, workers run on this machine.
-        name: Keeps this job apart from others with the same pipeline and seed.
+        name: Keeps this job apart from others with the same pipeline and seed. Unordered loaders
+            with one name split one stream between them.
         rank: This trainer's number, or "auto" to take it and `world_size` from the launcher.
         world_size: How many trainers share the batches.
         workers: Local threads, or processes if there are Python stages. Default: by the CPUs.
+            With `service`, this many local processes join its pool.
         lanes: The parallelism of a pipeline without random access. It changes the order.
+        sharding: What lanes divide between them. "dynamic" and "off" are unordered.
+        ordered: If False, batches are handed out as they are ready, and there is no state.
+        coordinated: Gives all ranks of a step batches from one lane and one length bucket.
+        share: Reuses the batches of other jobs with the same pipeline and seed on `service`.
+        target_workers: Which workers of `service` to read from.
+        attempt: Of a named unordered job. A higher one starts afresh and fences the others.
         last_step: What happens when an epoch's last step has fewer batches than ranks.
         memory: The most to prefetch, in bytes or as a string such as "512MB".
         timeout: The longest wait, in seconds. Default: 600, but 20 to first reach `service`.
@@ -52,6 +66,12 @@ class Loader:
         world_size: int | None = None,
         workers: int | None = None,
         lanes: int | None = None,
+        sharding: _policy.Sharding = "file_or_data",
+        ordered: bool | None = None,
+        coordinated: bool = False,
+        share: bool = False,
+        target_workers: Literal["auto", "any", "local"] = "auto",
+        attempt: int = 0,
         last_step: Literal["pad", "drop", "uneven"] = "pad",
         memory: int | str = "1GiB",
         timeout: float | None = None,
@@ -63,47 +83,58 @@ class Loader:
         if not isinstance(name, str):
             raise check.wrong_type("name", "a string", name)
         if service is not None:
-            _check_service(service, workers)
+            _check_service(service)
         if timeout is not None and check.number("timeout", timeout) <= 0:
             raise InvalidArgument(f"timeout must be positive, not {timeout}")
         self.rank, self.world_size = _ranks.resolve(rank, world_size)
-        ending = _core.LastStep[check.choice("last_step", last_step, _core.LastStep.__members__)]
-
-        pipeline: dict[str, Any] = {"source": dataset._source, "stages": dataset._stages}
-        constants = list(dataset._constants)
-        codec = _pickling.Codec()
-        if dataset._functions:
-            code, codec = _pickling.pack(dataset._functions)
-            pipeline["host_code"] = len(constants)
-            constants.append(code)
-        description = {
-            "pipeline": pipeline,
-            "seed": check.integer("seed", seed, 0, 2**64 - 1),
-            "name": name,
-            "lanes": 0 if lanes is None else check.integer("lanes", lanes, 1, _LANES_MAX),
-        }
-        job = _core.Job(
-            json.dumps(description), constants, codec, self.rank, self.world_size, ending
+        policy = _policy.resolve(
+            sharding=sharding,
+            ordered=ordered,
+            coordinated=coordinated,
+            share=share,
+            last_step=last_step,
+            world_size=self.world_size,
+            has_service=service is not None,
+            named=bool(name),
         )
-        self._steps = job.steps
-        remainders = [stage.get("batch", {}).get("remainder") for stage in dataset._stages]
-        self._drops_in_lanes = job.lanes > 1 and "DROP" in remainders
+        self.sharding, self.ordered = policy.sharding, policy.ordered
+        self.target_workers = check.choice("target_workers", target_workers, _TARGETS)
+        self._dataset = dataset
+        self._seed = check.integer("seed", seed, 0, 2**64 - 1)
+        self._lanes_given = lanes is not None
+        self._job, codec = _make_job(dataset, self._seed, name, lanes, policy)
+        group = policy.group(self._job.on_demand)
+        options = _core.ReadOptions(
+            rank=self.rank,
+            world_size=self.world_size,
+            last_step=_core.LastStep[policy.last_step],
+            memory=check.byte_count("memory", memory),
+            ordered=policy.ordered,
+            private_workers=service is None,
+            brings_workers=service is not None and workers is not None,
+            target=_TARGETS.index(self.target_workers),
+            group=group,
+            group_key=b"" if group == _core.Group.none else self._group_key(name),
+            attempt=check.integer("attempt", attempt),
+        )
+        self._steps = self._job.steps(options)
+        self._drops_in_lanes = self._job.lanes > 1 and _drops_remainders(dataset, group)
         self._settings: Settings | None = Settings(
-            job=job,
+            job=self._job,
+            options=options,
             codec=codec,
-            runs_python=bool(dataset._functions),
+            needs_processes=bool(dataset._functions) or policy.sharding == "off",
             service=service,
             token_file=None if token_file is None else check.path("token_file", token_file),
             workers=None if workers is None else check.integer("workers", workers, 1, _WORKERS_MAX),
-            memory=check.byte_count("memory", memory),
             timeout=timeout,
             wrap=_outputs.converter(output),
         )
-        if job.warning:
-            warnings.warn(job.warning, RuntimeWarning, stacklevel=2)
+        if self._job.warning:
+            warnings.warn(self._job.warning, RuntimeWarning, stacklevel=2)
         self._lock = threading.RLock()
         self._connection: Connection | None = None
-        self._first_epoch = 0
+        self._first: Place | None = Place(0)  # Where to begin, until the reader has been told.
 
     def connect(self) -> None:
         """Starts now, and waits until the workers that are there have loaded the pipeline."""
@@ -117,18 +148,26 @@ class Loader:
             raise
 
     def __iter__(self) -> Iterator[Any]:
-        """Starts the current epoch from its beginning. Threads may share the iterator."""
+        """Starts the current epoch, from its beginning or from a state that was just loaded.
+
+        Threads may share the iterator.
+        """
+        if self.sharding == "off" and self._first and self._start().workers_min:
+            self.connect()  # Each local worker is to give a copy, so none may be late.
         with self._lock:
             connection = self._start()
-            current = connection.reader.begin_pass(self._first_epoch or None)
-            self._first_epoch = 0
+            if self._first:
+                connection.reader.resume(*dataclasses.astuple(self._first))
+                self._first = None
+            current = connection.reader.begin_pass(None)
         return _Pass(self, connection, current)
 
     def __len__(self) -> int:
         """This rank's steps in an epoch."""
         if self._steps is None:
             raise InvalidType(
-                "the length is not known after filter, flat_map, from_splits or an endless repeat"
+                "the length is not known after filter, flat_map, bucket_by_length, from_splits or "
+                "an endless repeat, nor where batches are dealt first come first served"
             )
         return self._steps
 
@@ -136,23 +175,60 @@ class Loader:
         return True
 
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next pass run `epoch` from its start."""
+        """Makes the next pass run `epoch` from its start, or from a state just loaded in it."""
         epoch = check.integer("epoch", epoch)
         with self._lock:
             self._open_settings()
-            self._first_epoch = 0 if self._connection else epoch
+            if not self._first:
+                self._start().reader.begin_pass(epoch)
+            elif self._first.epoch != epoch:
+                self._first = Place(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the batches handed out so far, as JSON values. It never waits.
+
+        After the same step it is the same on every rank, so one rank's will do for all.
+        """
+        self._check_ordered()
+        with self._lock:
+            place = self._first
+            if place is None:
+                assert self._connection
+                place = Place(*self._connection.reader.mark())
+            return _state.save(place, self._job, self._fingerprint)
+
+    def load_state_dict(self, state: Mapping[str, Any], *, moved: bool = False) -> None:
+        """Makes the next pass go on from `state`, also with another world size or batch size.
+
+        A state of other data, stages or seed is refused. `moved=True` accepts the same files in
+        another folder.
+        """
+        self._check_ordered()
+        with self._lock:
+            settings = self._open_settings()
+            place, job = _state.load(
+                state, self._job, self._fingerprint, lanes_given=self._lanes_given, moved=moved
+            )
+            if job is not self._job:
+                self._job = job
+                self._settings = dataclasses.replace(settings, job=job)
+                if self._connection:
+                    self._finalizer()
+                    self._connection = None
+            self._drops_in_lanes &= place.step == 0
+            self._first = None if self._connection else place
             if self._connection:
-                self._connection.reader.begin_pass(epoch)
+                self._connection.reader.resume(*dataclasses.astuple(place))
 
     @property
     def epoch(self) -> int:
         """The epoch of the pass under way, or of the next one. A finished pass advances it."""
-        return self._first_epoch or self._stat("epoch")
+        return self._first.epoch if self._first else self._stat("epoch")
 
     @property
     def step(self) -> int:
-        """How many batches of this epoch have been handed out."""
-        return self._stat("step")
+        """How many batches of this epoch have been handed out, those before a state included."""
+        return self._first.step if self._first else self._stat("step")
 
     @property
     def num_valid(self) -> int:
@@ -178,6 +254,24 @@ class Loader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @functools.cached_property
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint(self._dataset, self._seed)
+
+    def _group_key(self, name: str) -> bytes:
+        """Equal for the ranks of one job, even if their code pickles differently."""
+        functions = [code.name for code in self._dataset._functions]
+        identity = [name, self.sharding, self.ordered, self._job.mark, functions]
+        values = self._fingerprint.values | {"folder": ""}
+        return hashlib.sha256(json.dumps([identity, values]).encode()).digest()[:16]
+
+    def _check_ordered(self) -> None:
+        if not self.ordered:
+            raise InvalidArgument(
+                "an unordered job has no state, because its order depends on timing; use a static "
+                "sharding policy without ordered=False, or resume by epoch with set_epoch()"
+            )
 
     def _open_settings(self) -> Settings:
         if self._settings is None:
@@ -228,12 +322,37 @@ class _Pass:
         raise StopIteration
 
 
-def _check_service(service: object, workers: int | None) -> None:
+def _make_job(
+    dataset: Dataset, seed: int, name: str, lanes: int | None, policy: _policy.Policy
+) -> tuple[_core.Job, _pickling.Codec]:
+    pipeline: dict[str, Any] = {"source": dataset._source, "stages": dataset._stages}
+    constants = list(dataset._constants)
+    codec = _pickling.Codec()
+    if dataset._functions:
+        code, codec = _pickling.pack(dataset._functions)
+        pipeline["host_code"] = len(constants)
+        constants.append(code)
+    division = {
+        "lanes": 0 if lanes is None else check.integer("lanes", lanes, 1, _LANES_MAX),
+        "sharding": policy.sharding.upper(),
+        "round_size": policy.world_size if policy.coordinated else 0,
+    }
+    job = {"pipeline": pipeline, "seed": seed, "division": division}
+    job |= {"share": True} if policy.share else {"name": name}
+    division["on_demand"] = policy.on_demand(has_lanes=_core.count_lanes(json.dumps(job)) > 0)
+    return _core.Job(json.dumps(job), constants, codec), codec
+
+
+def _drops_remainders(dataset: Dataset, group: _core.Group) -> bool:
+    """A consumer's empty epoch may only mean that others were quicker."""
+    batches = [stage.get("bucket", stage).get("batch", {}) for stage in dataset._stages]
+    return group != _core.Group.consumers and any(b.get("remainder") == "DROP" for b in batches)
+
+
+def _check_service(service: object) -> None:
     if not isinstance(service, str):
         raise check.wrong_type("service", "a string such as 'host:5050'", service)
     try:
         _core.check_address(service)
     except InvalidArgument as error:
         raise InvalidArgument(f"service: {error}") from None
-    if workers is not None:
-        raise InvalidArgument("workers= sets the number of local workers; omit it with service=")

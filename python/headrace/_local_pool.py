@@ -1,4 +1,4 @@
-"""The processes that run Python stages for a loader without a service."""
+"""The worker processes that a loader starts on its own machine."""
 
 import os
 import secrets
@@ -10,16 +10,24 @@ from headrace._errors import Unavailable
 
 
 class LocalPool:
-    """A private dispatcher, and `headrace worker --processes N` as a child of this process."""
+    """`headrace worker --processes N` as a child of this process.
 
-    def __init__(self, processes: int, threads: int) -> None:
-        self.token = secrets.token_hex(16)
-        self._dispatcher = _core.Dispatcher(self.token)
-        self.address = self._dispatcher.address
+    The workers join `service`, an address and its token, or else a dispatcher of the pool's own.
+    """
+
+    def __init__(self, processes: int, threads: int, service: tuple[str, str] | None) -> None:
+        self._dispatcher = None
+        if service:
+            self.address, self.token = service
+        else:
+            self.token = secrets.token_hex(16)
+            self._dispatcher = _core.Dispatcher(self.token)
+            self.address = self._dispatcher.address
         flags = {
             "--dispatcher": self.address,
             "--processes": processes,
             "--threads": threads,
+            "--tag": "COLOCATED,PRIVATE",  # They listen on loopback.
             "--exit-with-parent": os.getpid(),
         }
         environment = _command.worker_environment() | {
@@ -42,4 +50,5 @@ class LocalPool:
     def close(self) -> None:
         self._supervisor.terminate()
         self._supervisor.wait()
-        self._dispatcher.close()
+        if self._dispatcher:
+            self._dispatcher.close()

@@ -13,6 +13,7 @@
 #include "headrace/data/servers.h"
 #include "headrace/rpc/token.h"
 #include "headrace/tensor/stack.h"
+#include "job.h"
 #include "python_host.h"
 
 namespace headrace::python {
@@ -55,35 +56,13 @@ nb::object Text(const std::string& text) {
 
 std::string Path(const nb::bytes& path) { return std::string(View(path)); }
 
-// A pipeline with its data, as one rank will read it.
-struct Job {
-  Job(std::string_view json, const nb::list& constants, nb::handle codec, uint32_t rank,
-      uint32_t world_size, data::LastStep last_step)
-      : spec(Unwrap(data::JobSpec::FromJson(json))),
-        plan(Unwrap(PlanPipeline(spec.job.pipeline(), spec.job.lanes()))),
-        share{rank, world_size, last_step} {
-    for (nb::handle constant : constants) {
-      spec.constants.push_back(FromPython(constant, codec, HeapAllocator(), /*borrow=*/false));
-    }
-  }
-
-  std::optional<uint64_t> Steps() const {
-    if (!plan.indexed() || plan.length == kEndless) return std::nullopt;
-    return share.Steps(plan.length);
-  }
-
-  data::JobSpec spec;
-  Plan plan;
-  data::Share share;
-};
-
 class Reader {
  public:
-  Reader(const Job& job, size_t memory, bool private_workers, const std::string& service,
+  Reader(const Job& job, const data::ReadOptions& options, const std::string& service,
          const std::string& token, int threads, nb::object codec, nb::object wrap)
       : reader_(Unwrap(WithoutGil([&]() -> StatusOr<std::unique_ptr<data::Reader>> {
           HR_ASSIGN_OR_RETURN(auto network, MakeNetwork(service, token, threads));
-          return data::Reader::Start(job.spec, {job.share, memory, private_workers},
+          return data::Reader::Start(job.spec, options,
                                      std::move(network));
         }))),
         codec_(std::move(codec)),
@@ -173,6 +152,7 @@ nb::list DescribeWorkers(const Reader& reader) {
   for (const data::WorkerStats& stats : reader.get()->workers()) {
     nb::dict worker;
     worker["address"] = stats.address;
+    worker["tags"] = stats.tags;
     worker["transport"] = kTransports.at(static_cast<size_t>(stats.transport));
     worker["batches"] = stats.batches;
     workers.append(worker);
@@ -181,18 +161,6 @@ nb::list DescribeWorkers(const Reader& reader) {
 }
 
 void BindReading(nb::module_& module) {
-  nb::enum_<data::LastStep>(module, "LastStep")
-      .value("pad", data::LastStep::kPad)
-      .value("drop", data::LastStep::kDrop)
-      .value("uneven", data::LastStep::kUneven);
-
-  nb::class_<Job>(module, "Job")
-      .def(nb::init<std::string_view, const nb::list&, nb::handle, uint32_t, uint32_t,
-                    data::LastStep>())
-      .def_prop_ro("steps", &Job::Steps)
-      .def_prop_ro("lanes", [](const Job& job) { return job.plan.lanes; })
-      .def_prop_ro("warning", [](const Job& job) { return job.plan.warning; });
-
   using Stats = data::Reader::Stats;
   nb::class_<Stats>(module, "Stats")
       .def_ro("epoch", &Stats::epoch)
@@ -206,9 +174,9 @@ void BindReading(nb::module_& module) {
   const nb::class_<data::Reader::Pass> pass(module, "Pass");
 
   nb::class_<Reader>(module, "Reader")
-      .def(nb::init<const Job&, size_t, bool, const std::string&, const std::string&, int,
+      .def(nb::init<const Job&, const data::ReadOptions&, const std::string&, const std::string&, int,
                     nb::object, nb::object>(),
-           "job"_a, "memory"_a, "private_workers"_a, "service"_a, "token"_a, "threads"_a, "codec"_a,
+           "job"_a, "options"_a, "service"_a, "token"_a, "threads"_a, "codec"_a,
            "wrap"_a.none())
       .def("connect", &Reader::Connect)
       .def("next", &Reader::Next)
@@ -218,6 +186,11 @@ void BindReading(nb::module_& module) {
             return reader.get()->BeginPass(epoch);
           },
           "epoch"_a.none())
+      .def("mark", [](Reader& reader) { return FromBookmark(reader.get()->Mark()); })
+      .def("resume",
+           [](Reader& reader, uint64_t epoch, uint64_t step, const nb::bytes& position) {
+             Check(reader.get()->Resume(ToBookmark(epoch, step, position)));
+           })
       .def("stats", [](Reader& reader) { return reader.get()->stats(); })
       .def("workers", &DescribeWorkers)
       .def("take_warnings",
@@ -255,14 +228,12 @@ NB_MODULE(_core, module) {
   // A loader that a daemon thread still holds at exit is no leak.
   nb::set_leak_warnings(false);
   module.attr("version") = HEADRACE_VERSION;
+  BindJob(module);
   BindReading(module);
   BindServing(module);
   module.def("available_cpus", &AvailableCpus);
   module.def("check_address",
              [](std::string_view text) { Check(rpc::Address::Parse(text).status()); });
-  module.def("check_pipeline", [](std::string_view json) {
-    Check(PlanPipeline(Unwrap(data::JobSpec::FromJson(json)).job.pipeline(), 0).status());
-  });
   module.def("load_token",
              [](const nb::bytes& file) { return Text(Unwrap(rpc::LoadToken(Path(file)))); });
   module.def("count_rows", [](nb::handle columns, nb::handle codec) {

@@ -62,7 +62,9 @@ struct ThreadPool::Loop {
   size_t error_index = 0;
 };
 
-ThreadPool::ThreadPool(const std::string& name, int threads) {
+ThreadPool::ThreadPool(const std::string& name, int threads, Environment& environment)
+    : driven_(environment.Drive([this] { return RunQueuedTask(); })) {
+  if (driven_) return;
   for (int i = 0; i < threads; ++i) threads_.push_back(NamedThread(name, [this] { Work(); }));
 }
 
@@ -73,6 +75,17 @@ ThreadPool::~ThreadPool() {
   }
   work_ready_.notify_all();
   for (std::thread& thread : threads_) thread.join();
+  while (RunQueuedTask()) continue;
+}
+
+bool ThreadPool::RunQueuedTask() {
+  std::unique_lock lock(mutex_);
+  if (tasks_.empty()) return false;
+  const std::function<void()> task = std::move(tasks_.front());
+  tasks_.pop_front();
+  lock.unlock();
+  task();
+  return true;
 }
 
 void ThreadPool::Post(std::function<void()> task) {

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "headrace/base/environment.h"
 #include "headrace/base/status.h"
 
 namespace headrace {
@@ -22,7 +23,8 @@ std::thread NamedThread(std::string name, std::function<void()> body);
 // Runs tasks in the order posted. Thread-safe.
 class ThreadPool {
  public:
-  ThreadPool(const std::string& name, int threads);
+  // With no threads, it is good for ParallelFor alone.
+  ThreadPool(const std::string& name, int threads, Environment& environment = Environment::Real());
   // Runs the tasks that are still queued, then joins.
   ~ThreadPool();
 
@@ -38,6 +40,7 @@ class ThreadPool {
   struct Loop;
 
   void Work();
+  bool RunQueuedTask();
 
   std::mutex mutex_;
   std::condition_variable work_ready_;
@@ -46,6 +49,7 @@ class ThreadPool {
   std::deque<Loop*> loops_;                  // Guarded by mutex_. Those that could use help.
   bool stopping_ = false;                    // Guarded by mutex_.
   std::vector<std::thread> threads_;
+  std::shared_ptr<void> driven_;  // Set in place of the threads.
 };
 
 }  // namespace headrace

@@ -26,20 +26,42 @@ void AddServerFlags(CLI::App& app, ServerFlags& flags) {
   app.add_flag("--quiet", flags.quiet, "Print only warnings");
 }
 
+void AddDuration(CLI::App& app, const std::string& name, Duration& target, Duration shortest,
+                 const std::string& help) {
+  const auto parse = [name, &target, least = absl::FromChrono(shortest)](const std::string& text) {
+    absl::Duration value;
+    if (!absl::ParseDuration(text, &value) || value < least || value > absl::Hours(24)) {
+      throw CLI::ValidationError(name, "'" + text + "' is not a duration from " +
+                                           absl::FormatDuration(least) + " to 24h, such as 10s");
+    }
+    target = absl::ToChronoNanoseconds(value);
+  };
+  const std::string usual = absl::FormatDuration(absl::FromChrono(target));
+  app.add_option_function<std::string>(name, parse, help + " (default: " + usual + ")")
+      ->type_name("DURATION");
+}
+
+void AddSize(CLI::App& app, const std::string& name, size_t& target, const std::string& help) {
+  app.add_option(name, target, help)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->type_name("SIZE");
+}
+
 void AddDispatcherFlags(CLI::App& app, DispatcherFlags& flags) {
   AddServerFlags(app, flags.server);
-  const auto parse_timeout = [&flags](const std::string& text) {
-    absl::Duration timeout;
-    if (!absl::ParseDuration(text, &timeout) || timeout < absl::Milliseconds(200) ||
-        timeout > absl::Hours(24)) {
-      throw CLI::ValidationError("--worker-timeout",
-                                 "'" + text + "' is not a duration from 200ms to 24h, such as 10s");
-    }
-    flags.worker_timeout = absl::ToChronoNanoseconds(timeout);
-  };
-  app.add_option_function<std::string>("--worker-timeout", parse_timeout,
-                                       "Drop a worker that is silent for this long (default: 10s)")
-      ->type_name("DURATION");
+  app.add_option("--state-dir", flags.state_dir,
+                 "Keep a journal here, so that jobs with several consumers outlive a restart")
+      ->type_name("DIR")
+      ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
+  app.add_option("--deployment-mode", flags.deployment_mode,
+                 "Whether workers run on the trainers' hosts (colocated), on others (remote), or "
+                 "both (hybrid)")
+      ->type_name("MODE")
+      ->capture_default_str();
+  AddDuration(app, "--worker-timeout", flags.worker_timeout, std::chrono::milliseconds(200),
+              "Count a worker or a trainer as lost when it is silent for this long");
+  AddDuration(app, "--job-timeout", flags.job_timeout, std::chrono::seconds(1),
+              "Forget a shared job's consumer when it has been gone for this long");
 }
 
 void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
@@ -58,10 +80,17 @@ void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
   app.add_option("--threads", flags.threads,
                  "Threads for native stages in each process (default: a share of the CPUs)")
       ->check(CLI::Range(1, kCountMax));
-  app.add_option("--memory", flags.memory_bytes,
-                 "For batches that wait for their rank, over all processes (default: 1GiB)")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->type_name("SIZE");
+  app.add_option("--tag", flags.tags,
+                 "Label the worker. COLOCATED keeps it for trainers on its own host, unless they "
+                 "ask for any worker; PRIVATE does so in any case")
+      ->type_name("TAG")
+      ->delimiter(',');
+  AddSize(app, "--memory", flags.memory_bytes,
+          "For batches that wait for their rank, over all processes (default: 1GiB)");
+  AddSize(app, "--cache", flags.cache_bytes,
+          "For batches that jobs with share=True reuse, over all processes (default: 1GiB)");
+  AddDuration(app, "--drain-timeout", flags.drain_timeout, Duration(),
+              "On SIGTERM, serve for at most this long while other workers take over");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdint>
 
@@ -14,6 +15,7 @@ namespace {
 constexpr int kPollMilliseconds = 100;
 
 int stop_event = -1;
+std::atomic<int> stop_requests = 0;
 
 }  // namespace
 
@@ -36,7 +38,10 @@ bool Lifetime::Continue() const {
   return ::poll(&event, 1, kPollMilliseconds) <= 0 && (parent_ == 0 || ::getppid() == parent_);
 }
 
+bool Lifetime::IsUrgent() { return stop_requests > 1; }
+
 void Lifetime::End() {
+  ++stop_requests;
   const uint64_t one = 1;
   [[maybe_unused]] const ssize_t written = ::write(stop_event, &one, sizeof one);
 }

@@ -5,20 +5,28 @@
 #include <atomic>
 #include <cstdio>
 #include <filesystem>
+#include <thread>
 
 #include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/cli/supervisor.h"
+#include "headrace/data/placement.h"
 #include "headrace/data/servers.h"
 #include "headrace/rpc/token.h"
 
 namespace headrace::cli {
 namespace {
 
+constexpr Duration kDrainPoll = std::chrono::milliseconds(2);
+
+template <typename T>
+StatusOr<T> OfFlag(const char* flag, StatusOr<T> value) {
+  if (!value.ok()) return WithContext(value.status(), flag);
+  return value;
+}
+
 StatusOr<rpc::Address> ParseFlag(const char* flag, const std::string& text) {
-  StatusOr<rpc::Address> address = rpc::Address::Parse(text);
-  if (!address.ok()) return WithContext(address.status(), flag);
-  return address;
+  return OfFlag(flag, rpc::Address::Parse(text));
 }
 
 // The port may be left out.
@@ -28,12 +36,17 @@ StatusOr<rpc::Address> ParseAdvertise(const std::string& text) {
   return host_only.ok() ? host_only : ParseFlag("--advertise", text);
 }
 
-void RunUntilStopped(data::Server& server, const ServerFlags& flags, const Lifetime& lifetime) {
+void RunUntilStopped(data::Server& server, const ServerFlags& flags, const Lifetime& lifetime, Duration drain_timeout) {
   if (!flags.quiet) {
     std::printf("listening on %s\n", server.address().ToString().c_str());
     std::fflush(stdout);
   }
   while (lifetime.Continue()) continue;
+  const TimePoint deadline = Clock::now() + drain_timeout;
+  server.Drain();
+  while (!server.drained() && Clock::now() < deadline && !Lifetime::IsUrgent()) {
+    std::this_thread::sleep_for(kDrainPoll);
+  }
   server.Stop();
 }
 
@@ -54,6 +67,9 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const data::WorkerOptio
                                    "--threads", std::to_string(options.threads), "--memory",
                                    std::to_string(flags.memory_bytes / flags.processes),
                                    "--exit-with-parent", std::to_string(::getpid())});
+    command.insert(command.end(), {"--cache", std::to_string(flags.cache_bytes / flags.processes),
+                                   "--drain-timeout", absl::StrCat(flags.drain_timeout.count(), "ns")});
+    for (const std::string& tag : options.tags) command.push_back("--tag=" + tag);
     if (!flags.advertise.empty()) {
       HR_ASSIGN_OR_RETURN(const std::string advertise, ForProcess(options.advertise, process));
       command.insert(command.end(), {"--advertise", advertise});
@@ -63,7 +79,7 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const data::WorkerOptio
     }
     if (flags.server.quiet) command.emplace_back("--quiet");
   }
-  return Supervise(commands, lifetime);
+  return Supervise(commands, flags.drain_timeout, lifetime);
 }
 
 }  // namespace
@@ -71,11 +87,20 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const data::WorkerOptio
 StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
-  data::DispatcherOptions options{.worker_timeout = flags.worker_timeout};
+  data::DispatcherOptions options{.worker_timeout = flags.worker_timeout, .job_timeout = flags.job_timeout, .state_dir = flags.state_dir};
+  HR_ASSIGN_OR_RETURN(options.mode, OfFlag("--deployment-mode", data::ParseDeploymentMode(flags.deployment_mode)));
+  Status failure;  // Read once the server's threads have ended.
+  options.on_failure = [&](const Status& status) {
+    failure = status;
+    Lifetime::End();
+  };
   HR_ASSIGN_OR_RETURN(options.listen, ParseFlag("--listen", flags.server.listen));
   HR_ASSIGN_OR_RETURN(options.token, rpc::LoadToken(flags.server.token_file));
   HR_ASSIGN_OR_RETURN(const auto server, data::StartDispatcher(options));
-  RunUntilStopped(*server, flags.server, lifetime);
+  Log(LogLevel::kInfo, absl::StrCat("deployment mode ", data::NameOf(options.mode), "; ",
+                                    flags.state_dir.empty() ? "no journal" : "journal in ", flags.state_dir));
+  RunUntilStopped(*server, flags.server, lifetime, Duration());
+  HR_RETURN_IF_ERROR(failure);
   return 0;
 }
 
@@ -84,7 +109,10 @@ StatusOr<int> ServeWorker(const WorkerFlags& flags, const std::vector<std::strin
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
   data::WorkerOptions options{
-      .threads = flags.threads, .memory_bytes = flags.memory_bytes, .host = runtime.host};
+      .threads = flags.threads, .memory_bytes = flags.memory_bytes, .cache_bytes = flags.cache_bytes, .host = runtime.host};
+  for (const std::string& tag : flags.tags) {
+    HR_ASSIGN_OR_RETURN(options.tags.emplace_back(), OfFlag("--tag", data::ParseTag(tag)));
+  }
   if (options.threads == 0) {
     options.threads = std::max(1, AvailableCpus() / std::max(1, flags.processes));
   }
@@ -102,13 +130,12 @@ StatusOr<int> ServeWorker(const WorkerFlags& flags, const std::vector<std::strin
   };
   std::atomic<bool> stuck = false;
   options.on_stuck = [&] {
-    stuck = true;
-    Lifetime::End();
+    if (!stuck.exchange(true)) Lifetime::End();
   };
   std::error_code ignored;
   const std::filesystem::path folder = std::filesystem::current_path(ignored);
   HR_ASSIGN_OR_RETURN(const auto server, data::StartWorker(options));
-  RunUntilStopped(*server, flags.server, lifetime);
+  RunUntilStopped(*server, flags.server, lifetime, flags.drain_timeout);
   std::fflush(nullptr);
   if (stuck) {
     // No thread can be stopped safely, so the process starts afresh.

@@ -19,6 +19,9 @@ struct ServerFlags {
 struct DispatcherFlags {
   ServerFlags server = {.listen = "127.0.0.1:5050"};
   Duration worker_timeout = data::kDefaultWorkerTimeout;
+  Duration job_timeout = data::kDefaultJobTimeout;
+  std::string state_dir;
+  std::string deployment_mode = "hybrid";
 };
 
 struct WorkerFlags {
@@ -28,6 +31,9 @@ struct WorkerFlags {
   int processes = 0;  // Zero: serve in this process.
   int threads = 0;    // Zero: an equal share of the CPUs.
   size_t memory_bytes = data::kDefaultWorkerMemoryBytes;
+  size_t cache_bytes = data::kDefaultWorkerCacheBytes;
+  Duration drain_timeout = data::kDefaultDrainTimeout;
+  std::vector<std::string> tags;
 };
 
 // Each returns an exit status, or an error that kept the server from running.

@@ -15,6 +15,7 @@
 namespace headrace::cli {
 namespace {
 
+// Beyond the time that children have to drain.
 constexpr Duration kStopGrace = std::chrono::milliseconds(700);
 constexpr Duration kStopPoll = std::chrono::milliseconds(2);
 // A child that has lived this long is restarted without the delay that earlier deaths built up.
@@ -47,7 +48,7 @@ class Child {
   }
 
   void AwaitExit(TimePoint deadline) {
-    while (pid_ != 0 && !Reap(WNOHANG) && Clock::now() < deadline) {
+    while (pid_ != 0 && !Reap(WNOHANG) && Clock::now() < deadline && !Lifetime::IsUrgent()) {
       std::this_thread::sleep_for(kStopPoll);
     }
     Signal(SIGKILL);
@@ -88,7 +89,7 @@ std::vector<char*> ArgumentVector(std::vector<std::string>& command) {
   return arguments;
 }
 
-int Supervise(const std::vector<std::vector<std::string>>& commands, const Lifetime& lifetime) {
+int Supervise(const std::vector<std::vector<std::string>>& commands, Duration drain_timeout, const Lifetime& lifetime) {
   std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, statuses would be lost.
   std::vector<Child> children(commands.begin(), commands.end());
   Status status;
@@ -98,7 +99,7 @@ int Supervise(const std::vector<std::vector<std::string>>& commands, const Lifet
   if (!status.ok()) Log(LogLevel::kWarning, Message(status) + "; stopping");
 
   for (const Child& child : children) child.Signal(SIGTERM);
-  const TimePoint deadline = Clock::now() + kStopGrace;
+  const TimePoint deadline = Clock::now() + drain_timeout + kStopGrace;
   for (Child& child : children) child.AwaitExit(deadline);
   return status.ok() ? 0 : kExitRefused;
 }

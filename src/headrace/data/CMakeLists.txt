@@ -1,21 +1,26 @@
 headrace_library(data
-  SOURCES packet.cc switchboard.cc transport/direct.cc transport/local_socket.cc
-          transport/shared_arena.cc transport/shared_memory.cc
+  SOURCES packet.cc placement.cc stock.cc switchboard.cc tether.cc transport/direct.cc
+          transport/local_socket.cc transport/shared_arena.cc transport/shared_memory.cc
   DEPENDS headrace_pipeline headrace_rpc
   TESTS transport/transport_test.cc)
 
 headrace_library(data_server
-  SOURCES dispatcher/dispatcher.cc servers.cc worker/job_runner.cc worker/lane_cache.cc
-          worker/membership.cc worker/worker_service.cc
-  DEPENDS headrace_data
-  TESTS dispatcher/dispatcher_test.cc)
+  SOURCES dispatcher/dispatcher.cc dispatcher/dispatcher_service.cc dispatcher/leases.cc
+          dispatcher/ledger.cc dispatcher/ledger_state.cc dispatcher/pool.cc dispatcher/roll_call.cc
+          servers.cc worker/batch_cache.cc worker/fetch_desk.cc worker/job_runner.cc
+          worker/lane_cache.cc worker/lane_desk.cc worker/membership.cc worker/piece_queue.cc
+          worker/tracer.cc worker/worker_service.cc
+  DEPENDS headrace_data headrace_journal
+  TESTS dispatcher/dispatcher_test.cc worker/lane_cache_test.cc)
 
 headrace_library(data_client
-  SOURCES reader/connections.cc reader/indexed_feed.cc reader/job_spec.cc reader/lane_feed.cc
-          reader/network.cc reader/reader.cc reader/schedule.cc reader/turn_order.cc
+  SOURCES reader/attachment.cc reader/connections.cc reader/indexed_feed.cc reader/job_spec.cc
+          reader/lane_feed.cc reader/lane_log.cc reader/lane_track.cc reader/network.cc
+          reader/on_demand_feed.cc reader/open_lanes.cc reader/pace.cc reader/reader.cc
+          reader/schedule.cc reader/turn_order.cc
   DEPENDS headrace_data PkgConfig::XXHASH)
 
 headrace_library(data_in_process
   SOURCES in_process.cc
   DEPENDS headrace_data_client headrace_data_server
-  TESTS delivery_test.cc)
+  TESTS simulation/cluster.cc simulation/simulation_test.cc simulation/world.cc)

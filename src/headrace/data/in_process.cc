@@ -13,13 +13,15 @@ constexpr Duration kWorkerTimeout = std::chrono::hours(24 * 30);
 class InProcess final : public Network {
  public:
   explicit InProcess(int threads)
-      : dispatcher_({.worker_timeout = kWorkerTimeout}), worker_({.threads = threads}) {
+      : dispatcher_({.worker_timeout = kWorkerTimeout}), worker_({{.threads = threads}}) {
+    dispatcher_.Start({}).IgnoreError();
     Membership::Options membership{.dial = DialDirect(dispatcher_.Acceptor())};
     membership.info.set_address("in-process:0");
     worker_.Start(std::move(membership));
   }
 
   std::string DispatcherName() const override { return "this process's dispatcher"; }
+  std::string HostId() const override { return ""; }
   rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) override {
     return DialDirect(dispatcher_.Acceptor())(std::move(events));
   }

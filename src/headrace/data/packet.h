@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -43,6 +44,10 @@ inline Position ToPosition(const v1::Position& position) {
 inline void SetPosition(v1::Position& target, const Position& position) {
   target.mutable_words()->Assign(position.begin(), position.end());
 }
+
+// A lane as a map's key.
+using LaneKey = std::tuple<uint64_t, uint32_t, uint64_t>;
+inline LaneKey KeyOf(const v1::LaneRef& lane) { return {lane.epoch(), lane.lane(), lane.variant()}; }
 
 // The error for a lane that gave other samples when it ran again.
 Status ReplayDiffers(uint32_t lane, uint64_t index);

@@ -16,7 +16,8 @@
 namespace headrace::data {
 namespace {
 
-constexpr size_t kDispatcherFrameBytesMax = 64 << 10;
+// The largest message is a consumer's leave, which lists its lanes' pieces.
+constexpr size_t kDispatcherFrameBytesMax = 64 << 20;
 
 rpc::Address Advertised(rpc::Address advertise, const rpc::Address& listening) {
   if (advertise.port == 0) advertise.port = listening.port;
@@ -30,7 +31,14 @@ rpc::Address Advertised(rpc::Address advertise, const rpc::Address& listening) {
 class DispatcherServer final : public Server {
  public:
   Status Start(const DispatcherOptions& options) {
-    service_.emplace(Dispatcher::Options{options.worker_timeout});
+    DispatcherService::Durability durability{.on_failure = options.on_failure};
+    if (!options.state_dir.empty()) {
+      HR_ASSIGN_OR_RETURN(durability.journal,
+                          OpenJournal(options.state_dir, "dispatcher", kLedgerVersion));
+    }
+    service_.emplace(
+        Dispatcher::Options{options.worker_timeout, options.job_timeout, options.mode});
+    HR_RETURN_IF_ERROR(service_->Start(std::move(durability)));
     HR_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({options.listen, options.token, kDispatcherMethod,
                                                    kDispatcherFrameBytesMax},
                                                   service_->Acceptor()));
@@ -54,7 +62,7 @@ class WorkerServer final : public Server {
  public:
   explicit WorkerServer(const WorkerOptions& options)
       : client_(rpc::Client::Make(options.token)),
-        service_({options.threads, options.memory_bytes, options.host, options.on_stuck}) {}
+        service_({{options.threads, options.memory_bytes, options.cache_bytes, options.host}, options.on_stuck}) {}
 
   Status Start(const WorkerOptions& options) {
     HR_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({options.listen, options.token, kWorkerMethod},
@@ -67,6 +75,7 @@ class WorkerServer final : public Server {
     };
     membership.info.set_address(Advertised(options.advertise, address_).ToString());
     membership.info.set_host_id(LocalHostId());
+    membership.info.mutable_tags()->Assign(options.tags.begin(), options.tags.end());
     if (auto local = SharedMemoryListener::Start(options.token, service_.Acceptor()); local.ok()) {
       local_ = *std::move(local);
       membership.info.set_local_socket(local_->name());
@@ -78,6 +87,8 @@ class WorkerServer final : public Server {
   }
 
   rpc::Address address() const override { return address_; }
+  void Drain() override { service_.Drain(); }
+  bool drained() const override { return service_.drained(); }
   void Stop() override {
     service_.Stop();
     local_ = nullptr;

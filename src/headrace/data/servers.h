@@ -4,10 +4,12 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "headrace/base/clock.h"
 #include "headrace/data/defaults.h"
 #include "headrace/pipeline/host.h"
+#include "headrace/proto/data.pb.h"
 #include "headrace/rpc/address.h"
 
 namespace headrace::data {
@@ -17,6 +19,9 @@ class Server {
   // Stops. A worker then waits for the samples that it is computing.
   virtual ~Server() = default;
   virtual rpc::Address address() const = 0;
+  // Begins to hand its work to others. It can be stopped without a stall once it is drained.
+  virtual void Drain() {}
+  virtual bool drained() const { return true; }
   // Closes every stream, promptly even if users' code is stuck.
   virtual void Stop() = 0;
 };
@@ -25,6 +30,11 @@ struct DispatcherOptions {
   rpc::Address listen;
   std::string token;
   Duration worker_timeout = kDefaultWorkerTimeout;
+  Duration job_timeout = kDefaultJobTimeout;
+  v1::DeploymentMode mode = v1::HYBRID;
+  std::string state_dir;  // Empty: no journal.
+  // Called, on another thread, if the journal can no longer be written.
+  std::function<void(const Status&)> on_failure;
 };
 
 struct WorkerOptions {
@@ -35,6 +45,8 @@ struct WorkerOptions {
   std::string token;
   int threads = 1;
   size_t memory_bytes = kDefaultWorkerMemoryBytes;
+  size_t cache_bytes = kDefaultWorkerCacheBytes;
+  std::vector<std::string> tags;
   Host* host = nullptr;
   // Called, on another thread, if the dispatcher refuses the worker for good.
   std::function<void(const Status&)> on_refused;

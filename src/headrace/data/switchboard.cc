@@ -12,6 +12,8 @@
 namespace headrace::data {
 namespace {
 
+constexpr Duration kLateMax = Switchboard::kTick;
+
 StatusOr<Packet> ToPacket(const rpc::Frame& frame) {
   HR_ASSIGN_OR_RETURN(Decoded decoded, Decode(frame));
   Packet packet{.elements = std::move(decoded.elements)};
@@ -28,23 +30,40 @@ StatusOr<Packet> ToPacket(const rpc::Frame& frame) {
 // What streams refer to, since they may report after the switchboard is gone.
 class Switchboard::Core : public std::enable_shared_from_this<Core> {
  public:
-  void Run(Handler& handler) {
+  void Begin(Handler& handler, TimePoint now) {
     handler_ = &handler;
-    TimePoint next_tick = Clock::now();
-    for (std::vector<std::function<void()>> tasks;; tasks.clear()) {
+    next_tick_ = now_ = now;
+  }
+
+  void Run() {
+    while (true) {
       {
         std::unique_lock lock(mutex_);
-        changed_.wait_until(lock, next_tick, [&] { return !stop_reason_.ok() || !tasks_.empty(); });
+        changed_.wait_until(lock, next_tick_,
+                            [&] { return !stop_reason_.ok() || !tasks_.empty(); });
         if (!stop_reason_.ok()) return;
-        tasks.swap(tasks_);
       }
-      for (const auto& task : tasks) task();
-      if (const TimePoint now = Clock::now(); now >= next_tick) {
-        handler.OnTick(now);
-        next_tick = now + kTick;
-      }
+      Step(Clock::now());
     }
   }
+
+  // False if nothing was due.
+  bool Step(TimePoint time) {
+    if (time > next_tick_ + kLateMax) frozen_for_ += time - next_tick_ - kLateMax;
+    now_ = time - frozen_for_;
+    std::vector<std::function<void()>> tasks;
+    {
+      std::lock_guard lock(mutex_);
+      tasks.swap(tasks_);
+    }
+    for (const auto& task : tasks) task();
+    if (time < next_tick_) return !tasks.empty();
+    handler_->OnTick(now_);
+    next_tick_ = time + kTick;
+    return true;
+  }
+
+  TimePoint now() const { return now_; }
 
   void RequestStop(const Status& reason) {
     std::lock_guard lock(mutex_);
@@ -123,7 +142,12 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
     LinkId link_;
   };
 
-  Handler* handler_ = nullptr;  // The loop's.
+  // These four are the loop's.
+  Handler* handler_ = nullptr;
+  TimePoint next_tick_;
+  TimePoint now_;
+  Duration frozen_for_{};
+
   std::atomic<uint64_t> last_link_ = 0;
   std::mutex mutex_;  // Guards all below. No stream is called while it is held.
   std::condition_variable changed_;
@@ -132,17 +156,22 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
   Status stop_reason_;  // Set once.
 };
 
-Switchboard::Switchboard() : core_(std::make_shared<Core>()) {}
+Switchboard::Switchboard(Environment& environment) : environment_(environment), core_(std::make_shared<Core>()) {}
 
 Switchboard::~Switchboard() { Stop(Error(StatusCode::kCancelled, "closed")); }
 
 void Switchboard::Start(Handler& handler) {
-  thread_ = NamedThread("headrace-loop", [this, &handler] { core_->Run(handler); });
+  core_->Begin(handler, environment_.Now());
+  driven_ = environment_.Drive([this] { return core_->Step(environment_.Now()); });
+  if (!driven_) thread_ = NamedThread("headrace-loop", [this] { core_->Run(); });
 }
+
+TimePoint Switchboard::Now() const { return core_->now(); }
 
 void Switchboard::Stop(const Status& reason) {
   core_->RequestStop(reason);
   if (thread_.joinable()) thread_.join();
+  driven_ = nullptr;
   core_->CloseAll();
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <thread>
 
-#include "headrace/base/clock.h"
+#include "headrace/base/environment.h"
 #include "headrace/data/packet.h"
 #include "headrace/rpc/stream.h"
 
@@ -27,7 +27,7 @@ class Switchboard {
 
   static constexpr Duration kTick = std::chrono::milliseconds(50);
 
-  Switchboard();
+  explicit Switchboard(Environment& environment = Environment::Real());
   ~Switchboard();
 
   // Borrows `handler` until Stop.
@@ -37,6 +37,9 @@ class Switchboard {
   void Stop(const Status& reason);
 
   void Post(std::function<void()> task);
+  // The time, less any for which this process was frozen, so that it does not wake to find all its
+  // peers silent. To be called from the loop.
+  TimePoint Now() const;
 
   // May outlive the switchboard, and then closes what it is given.
   rpc::Accept Acceptor();
@@ -44,6 +47,7 @@ class Switchboard {
   LinkId Dial(const rpc::Dial& dial);
 
   void Send(LinkId link, const Packet& packet);
+  void Send(LinkId link, v1::Header header) { Send(link, Packet{std::move(header)}); }
   void Close(LinkId link, const Status& reason);
   void Apply(const Effects& effects);
   // See rpc::Stream::allocator.
@@ -52,8 +56,10 @@ class Switchboard {
  private:
   class Core;
 
+  Environment& environment_;
   std::shared_ptr<Core> core_;
   std::thread thread_;
+  std::shared_ptr<void> driven_;  // Set in place of the thread.
 };
 
 }  // namespace headrace::data

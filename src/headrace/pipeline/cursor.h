@@ -11,7 +11,11 @@
 
 namespace headrace {
 
+// How much is read at once where the caller's count does not say: enough to keep threads busy.
+inline constexpr uint64_t kReadChunk = 64;
+
 // A few numbers from which a lane continues exactly as it would have. None: the lane's start.
+// Loader states hold positions, so what each cursor saves is part of a stored format.
 using Position = std::vector<uint64_t>;
 
 // Takes the numbers of a position in order, and zeros after them. Zeros mean a stage's start.

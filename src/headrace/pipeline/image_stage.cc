@@ -101,7 +101,7 @@ class ImageTransform final : public Transform {
     std::optional<Slab> slab;
     if (GivesOneSize(program_)) slab.emplace(context.output, samples.size());
     return context.threads.ParallelFor(samples.size(), [&](size_t i) {
-      HR_RETURN_IF_ERROR(context.Check());
+      HR_RETURN_IF_ERROR(describer_.Enter(context, [&] { return std::string(name_); }, samples[i]));
       const Status status = Run(samples[i], context, [&](size_t bytes) {
         return slab ? slab->Row(i, bytes) : context.scratch.Allocate(bytes);
       });

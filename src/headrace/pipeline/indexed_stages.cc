@@ -41,9 +41,9 @@ IndexedPtr ShuffleIndexed(IndexedPtr input, uint64_t length, uint64_t stage) {
   });
 }
 
-IndexedPtr SkipIndexed(IndexedPtr input, uint64_t count) {
+IndexedPtr StrideIndexed(IndexedPtr input, uint64_t first, uint64_t step) {
   return Reindex(std::move(input), [=](Place place, const Context&) {
-    return Place{place.index + count, place.pass};
+    return Place{first + place.index * step, place.pass};
   });
 }
 
@@ -62,13 +62,15 @@ IndexedPtr TransformIndexed(IndexedPtr input, std::shared_ptr<const Transform> t
   });
 }
 
-IndexedPtr BatchIndexed(IndexedPtr input, uint64_t length, Batcher batcher) {
+IndexedPtr BatchIndexed(IndexedPtr input, uint64_t length, Batcher batcher, bool resizable) {
   return MakeStage(
-      [input = std::move(input), length, batcher = std::move(batcher)](
+      [input = std::move(input), length, resizable, batcher = std::move(batcher)](
           const std::vector<Place>& places, const Context& context) -> StatusOr<Samples> {
         Samples batches;
         for (const Place& place : places) {
-          const uint64_t first = place.index * batcher.size;
+          const bool shifted = resizable && place.pass == context.shift.pass;
+          const uint64_t first = place.index * batcher.size + (shifted ? context.shift.samples : 0);
+          if (first >= length) return InvalidArgument("the pipeline has no sample ", first);
           std::vector<Place> rows(std::min(batcher.size, length - first));
           for (size_t i = 0; i < rows.size(); ++i) rows[i] = {first + i, place.pass};
           HR_ASSIGN_OR_RETURN(Samples samples, input->Get(std::move(rows), context));

@@ -8,9 +8,6 @@
 namespace headrace {
 namespace {
 
-// How much is read at once where the caller's count does not say: enough to keep threads busy.
-constexpr uint64_t kChunk = 64;
-
 // The base of a stage with an input and, unless it overrides these, no state of its own.
 class Stage : public Cursor {
  public:
@@ -53,7 +50,7 @@ class FilterCursor final : public Stage {
       HR_RETURN_IF_ERROR(input().Read(count, samples, context));
       if (samples.empty()) break;
       for (Sample& sample : samples) {
-        HR_RETURN_IF_ERROR(context.Check());
+        HR_RETURN_IF_ERROR(filter_.describer.Enter(context, *filter_.function, sample));
         auto keep = filter_.function->Test(sample.value, context.Key(sample.key, filter_.stage));
         if (!keep.ok()) {
           return filter_.describer.Blame(keep.status(), filter_.function->Name(), sample);
@@ -170,9 +167,7 @@ class ShuffleCursor final : public Stage {
     if (taken == 0) return {};
     HR_RETURN_IF_ERROR(Fill(context));
     if (digest != digest_ || taken > window_.size()) {
-      return DataError(
-          "shuffle: a window held other samples when it was read again; the data changed, or a "
-          "stage before shuffle() is not deterministic");
+      return WindowDiffers("shuffle");
     }
     for (; taken_ < taken; ++taken_) window_[taken_] = {};
     return {};
@@ -184,11 +179,9 @@ class ShuffleCursor final : public Stage {
     input().Save(before_window_);
     window_.clear();
     taken_ = 0;
-    for (uint64_t bytes = 0; window_.size() < limits_.samples_max && bytes < limits_.bytes_max;) {
+    uint64_t bytes = 0;
+    while (const uint64_t count = limits_.Room(window_.size(), bytes)) {
       const size_t before = window_.size();
-      // Going by the samples so far, read no more than still fit.
-      const uint64_t fit = before == 0 ? 1 : (limits_.bytes_max - bytes) / (bytes / before + 1) + 1;
-      const uint64_t count = std::min({kChunk, fit, limits_.samples_max - before});
       HR_RETURN_IF_ERROR(input().Read(count, window_, context));
       if (window_.size() < before + count) break;
       for (size_t i = before; i < window_.size(); ++i) bytes += window_[i].value.ByteSize();
@@ -215,7 +208,7 @@ class SliceCursor final : public Stage {
   Status Read(size_t count, Samples& out, const Context& context) override {
     while (skipped_ < skip_) {
       Samples passed;
-      HR_RETURN_IF_ERROR(input().Read(std::min(kChunk, skip_ - skipped_), passed, context));
+      HR_RETURN_IF_ERROR(input().Read(std::min(kReadChunk, skip_ - skipped_), passed, context));
       if (passed.empty()) return {};
       skipped_ += passed.size();
     }
@@ -302,6 +295,13 @@ CursorFactory Wrap(CursorFactory input, Arguments... arguments) {
 }
 
 }  // namespace
+
+uint64_t Window::Room(uint64_t samples, uint64_t bytes) const {
+  if (samples >= samples_max || bytes >= bytes_max) return 0;
+  // Going by the samples so far, no more than still fit.
+  const uint64_t fit = samples == 0 ? 1 : (bytes_max - bytes) / (bytes / samples + 1) + 1;
+  return std::min({kReadChunk, fit, samples_max - samples});
+}
 
 CursorFactory TransformLane(CursorFactory input, std::shared_ptr<const Transform> transform) {
   return Wrap<TransformCursor>(std::move(input), std::move(transform));

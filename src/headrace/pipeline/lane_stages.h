@@ -18,9 +18,19 @@ struct HostStage {
 
 // A window closes when it reaches either limit.
 struct Window {
+  // How many more samples to read at once into one that has `samples` of `bytes`. Zero: it is full.
+  uint64_t Room(uint64_t samples, uint64_t bytes) const;
+
   uint64_t samples_max = 1;
   uint64_t bytes_max = 1;
 };
+
+inline Status WindowDiffers(const char* stage) {
+  return DataError(stage,
+                   ": a window held other samples when it was read again; the data changed, or a "
+                   "stage before ",
+                   stage, "() is not deterministic");
+}
 
 CursorFactory TransformLane(CursorFactory input, std::shared_ptr<const Transform> transform);
 CursorFactory FilterLane(CursorFactory input, HostStage filter);

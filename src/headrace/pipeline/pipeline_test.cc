@@ -20,7 +20,10 @@ class PipelineTest : public testing::Test {
 
   static std::unique_ptr<const Program> Build(const std::string& text, uint32_t lanes,
                                               const Functions& functions = FakeFunctions()) {
-    return Program::Build(ParsePipeline(text), lanes, {}, functions).value();
+    v1::Division division;
+    division.set_lanes(lanes);
+    if (text.find("shard {}") != std::string::npos) division.set_sharding(v1::Division::HINT);
+    return Program::Build(ParsePipeline(text), division, {}, functions).value();
   }
 
   Run RunLane(const Program& program, uint32_t number, const Position& from = {}) const {
@@ -43,24 +46,31 @@ std::string RandomPipeline(Random& random) {
                          : "source { length: 30 range { step: 1 } } stages { filter { index: 1 } }";
   bool batched = false;
   bool expanded = false;
+  bool marked = false;
   for (uint64_t stages = random.Below(5); stages > 0; --stages) {
-    const uint64_t kind = random.Below(7);
+    const uint64_t kind = random.Below(10);
     if (kind == 0) text += kShuffle;
     if (kind == 1) text += "stages { repeat { count: 2 } }";
     if (kind == 2) text += absl::StrCat("stages { take: ", random.Below(60), " }");
     if (kind == 3) text += absl::StrCat("stages { skip: ", random.Below(9), " }");
+    if (kind == 7) text += "stages { shard { count: 3 index: 1 } }";
+    if (kind == 8 && !std::exchange(marked, true)) text += "stages { shard {} }";
     if (batched) continue;
+    if (kind == 9) {
+      text += "stages { bucket { boundaries: [9, 300] sizes: [2, 3, 4] "
+              "window { window_samples: 11 window_bytes: 9999 } } }";
+    }
     if (kind == 4) text += "stages { filter { index: 1 } }";
     if (kind == 5 && !std::exchange(expanded, true)) text += "stages { flat_map { index: 0 } }";
     if (kind == 6) text += "stages { batch { size: 4 } }";
-    batched = kind == 6;
+    batched = kind == 6 || kind == 9;
   }
   return text;
 }
 
 TEST_F(PipelineTest, ALaneContinuesExactlyFromAnyOfItsPositions) {
   size_t resumed = 0;
-  for (uint64_t seed = 0; seed < 200; ++seed) {
+  for (uint64_t seed = 0; seed < 400; ++seed) {
     Random random(seed);
     const std::string text = RandomPipeline(random);
     const auto program = Build(text, 1 + random.Below(3));
@@ -93,6 +103,24 @@ TEST_F(PipelineTest, TheLaneCountChangesOnlyTheOrder) {
   };
   EXPECT_GT(samples(1).size(), 500);
   EXPECT_EQ(samples(1), samples(7));
+}
+
+TEST_F(PipelineTest, AnyPipelineGivesTheSameSamplesInAnyNumberOfLanes) {
+  for (uint64_t seed = 0; seed < 400; ++seed) {
+    Random random(seed);
+    const std::string text = RandomPipeline(random);
+    const auto samples = [&](uint32_t lanes) {
+      const auto program = Build(text, lanes);
+      std::multiset<int64_t> all;
+      for (uint32_t lane = 0; lane < program->plan().lanes; ++lane) {
+        for (const auto& output : RunLane(*program, lane).outputs) {
+          all.insert(output.begin(), output.end());
+        }
+      }
+      return all;
+    };
+    EXPECT_EQ(samples(1), samples(2 + random.Below(8))) << text;
+  }
 }
 
 TEST_F(PipelineTest, AWindowThatDiffersOnReplayIsAnError) {
@@ -136,8 +164,9 @@ TEST_F(PipelineTest, RefusesWhatDoesNotFit) {
        {"source { length: 1 }", "source { length: 1 arrays { constant: 3 } }",
         "source { length: 1 image_files {} }", "source { splits { index: 9 } }",
         "source { range {} } stages {}", "source { range {} } stages { batch {} }",
-        "source { range {} } stages { image {} }"}) {
-    EXPECT_EQ(Program::Build(ParsePipeline(text), 0, {}, FakeFunctions()).status().code(),
+        "source { range {} } stages { image {} }", "source { range {} } stages { bucket {} }",
+        "source { range {} } stages { shard { count: 1 index: 1 } }"}) {
+    EXPECT_EQ(Program::Build(ParsePipeline(text), {}, {}, FakeFunctions()).status().code(),
               StatusCode::kInvalidArgument)
         << text;
   }
@@ -168,7 +197,7 @@ TEST_F(PipelineTest, ImageStagesWriteStraightIntoTheBatch) {
       "stages { image { random_flip: 0.5 } } stages { batch { size: 4 } }");
   Recorder memory;
   const Context recorded{1, 2, threads, memory, memory};
-  const auto batches = Program::Build(pipeline, 0, constants, {})
+  const auto batches = Program::Build(pipeline, {}, constants, {})
                            .value()
                            ->Compute(std::vector<uint64_t>{0}, recorded);
   ASSERT_EQ(batches->at(0).value.Describe(), "uint8[4, 5, 6, 3]");
@@ -178,7 +207,7 @@ TEST_F(PipelineTest, ImageStagesWriteStraightIntoTheBatch) {
 
 TEST(Plan, TheDataDecidesTheLanes) {
   const auto lanes = [](const std::string& text) {
-    return PlanPipeline(ParsePipeline(text), 0)->lanes;
+    return PlanPipeline(ParsePipeline(text), {})->lanes;
   };
   EXPECT_EQ(lanes(absl::StrCat("source { length: 9999 range {} }", kShuffle)), 0);
   EXPECT_EQ(lanes("source { length: 100 range {} } stages { filter {} }"), 1);

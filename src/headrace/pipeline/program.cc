@@ -1,9 +1,12 @@
 #include "headrace/pipeline/program.h"
 
+#include "headrace/pipeline/bucket_cursor.h"
 #include "headrace/pipeline/image_stage.h"
 #include "headrace/pipeline/indexed_stages.h"
 #include "headrace/pipeline/lane_stages.h"
+#include "headrace/pipeline/select_cursor.h"
 #include "headrace/pipeline/split_cursor.h"
+#include "headrace/pipeline/stage_kinds.h"
 
 namespace headrace {
 namespace {
@@ -15,7 +18,7 @@ const PlannedStage& TakeFirst(Stages& stages) {
 }
 
 bool StartsWithTransform(Stages stages) {
-  return stages[0].stage.has_map() || stages[0].stage.has_image();
+  return IsOneToOne(stages[0].stage);
 }
 
 StatusOr<std::shared_ptr<const Transform>> TakeTransform(Stages& stages, const Functions& functions,
@@ -26,16 +29,58 @@ StatusOr<std::shared_ptr<const Transform>> TakeTransform(Stages& stages, const F
   return MakeMap(std::move(function), planned.id, describer);
 }
 
-StatusOr<Batcher> MakeBatcher(const PlannedStage& planned, const Functions& functions,
-                              const Describer& describer) {
-  const v1::Stage::Batch& batch = planned.stage.batch();
-  Batcher batcher{.size = batch.size(), .stage = planned.id, .describer = describer};
+std::optional<Key> KeyOf(const v1::Field& field) {
+  if (field.has_name()) return Key(field.name());
+  return field.has_position() ? std::optional(Key(field.position())) : std::nullopt;
+}
+
+// `boundary` is zero outside a bucket that has one.
+Padding MakePadding(const v1::Padding& description, uint32_t boundary) {
+  const auto rule = [&](const v1::Padding::Rule& from) {
+    return PadRule{from.value(), from.to_boundary() ? boundary : from.length()};
+  };
+  Padding padding{.others = rule(description.others())};
+  for (const v1::Padding::Rule& field : description.fields()) {
+    if (const std::optional<Key> key = KeyOf(field.field())) padding.fields[*key] = rule(field);
+  }
+  return padding;
+}
+
+StatusOr<Batcher> MakeBatcher(const v1::Stage::Batch& batch, uint64_t stage,
+                              const Functions& functions, const Describer& describer,
+                              uint32_t boundary = 0) {
+  Batcher batcher{.size = batch.size(), .stage = stage, .describer = describer};
   if (batch.remainder() == v1::Stage::Batch::DROP) batcher.remainder = Batcher::Remainder::kDrop;
   if (batch.remainder() == v1::Stage::Batch::PAD) batcher.remainder = Batcher::Remainder::kPad;
+  if (batch.has_padding()) batcher.padding = MakePadding(batch.padding(), boundary);
   if (batch.has_collate()) {
     HR_ASSIGN_OR_RETURN(batcher.collate, FindFunction(functions, batch.collate().index()));
   }
   return batcher;
+}
+
+Window WindowOf(const v1::Stage::Shuffle& limits) {
+  return {limits.window_samples(), limits.window_bytes()};
+}
+
+StatusOr<Buckets> MakeBuckets(const PlannedStage& planned, uint32_t round_size,
+                              const Functions& functions, const Describer& describer) {
+  const v1::Stage::Bucket& bucket = planned.stage.bucket();
+  Buckets buckets{.boundaries = {bucket.boundaries().begin(), bucket.boundaries().end()},
+                  .field = KeyOf(bucket.field()),
+                  .window = WindowOf(bucket.window()),
+                  .round_size = round_size};
+  for (int i = 0; i < bucket.sizes_size(); ++i) {
+    const uint32_t boundary = i < bucket.boundaries_size() ? bucket.boundaries(i) : 0;
+    HR_ASSIGN_OR_RETURN(Batcher batcher,
+                        MakeBatcher(bucket.batch(), planned.id, functions, describer, boundary));
+    batcher.size = bucket.sizes(i);
+    buckets.batchers.push_back(std::move(batcher));
+  }
+  if (bucket.has_function()) {
+    HR_ASSIGN_OR_RETURN(buckets.measure, FindFunction(functions, bucket.function().index()));
+  }
+  return buckets;
 }
 
 StatusOr<Output> Finish(Sample& sample, const Describer& describer, const Context& context) {
@@ -61,11 +106,11 @@ Position Lane::Save() const {
 }
 
 StatusOr<std::unique_ptr<const Program>> Program::Build(const v1::Pipeline& pipeline,
-                                                        uint32_t lanes,
+                                                        const v1::Division& division,
                                                         std::span<const Element> constants,
                                                         const Functions& functions) {
   auto program = std::make_unique<Program>();
-  HR_ASSIGN_OR_RETURN(program->plan_, PlanPipeline(pipeline, lanes));
+  HR_ASSIGN_OR_RETURN(program->plan_, PlanPipeline(pipeline, division));
   HR_ASSIGN_OR_RETURN(program->source_, BuildSource(pipeline.source(), constants, functions));
   HR_RETURN_IF_ERROR(program->AddIndexedStages(functions));
   if (!program->plan_.indexed()) HR_RETURN_IF_ERROR(program->AddLaneStages(functions));
@@ -84,50 +129,76 @@ Status Program::AddIndexedStages(const Functions& functions) {
     const PlannedStage& planned = TakeFirst(stages);
     const auto& [stage, id, length] = planned;
     if (stage.has_shuffle()) indexed_ = ShuffleIndexed(indexed_, length, id);
-    if (stage.has_skip()) indexed_ = SkipIndexed(indexed_, stage.skip());
+    if (stage.has_skip()) indexed_ = StrideIndexed(indexed_, stage.skip(), 1);
+    if (stage.has_shard()) {
+      indexed_ = StrideIndexed(indexed_, stage.shard().index(), stage.shard().count());
+    }
     if (stage.has_repeat()) indexed_ = RepeatIndexed(indexed_, length);
     if (stage.has_batch()) {
-      HR_ASSIGN_OR_RETURN(Batcher batcher, MakeBatcher(planned, functions, describer));
-      indexed_ = BatchIndexed(indexed_, length, std::move(batcher));
+      HR_ASSIGN_OR_RETURN(Batcher batcher, MakeBatcher(stage.batch(), id, functions, describer));
+      indexed_ = BatchIndexed(indexed_, length, std::move(batcher), id == plan_.resizable.id);
     }
   }
   return {};
 }
 
 Status Program::AddLaneStages(const Functions& functions) {
-  const Describer& describer = *source_.describer;
+  // Before a mark, every lane reads everything.
+  const Deal deal{.splits = plan_.splits,
+                  .lanes = plan_.has_mark ? 1 : plan_.lanes,
+                  .shuffled = plan_.shuffle_splits,
+                  .on_demand = plan_.on_demand && !plan_.has_mark};
   open_ = ReadSplits(
-      indexed_ ? SplitByRange(indexed_, plan_.length, plan_.split_length) : source_.splits,
-      {.splits = plan_.splits, .lanes = plan_.lanes, .shuffled = plan_.shuffle_splits});
+      indexed_ ? SplitByRange(indexed_, plan_.length, plan_.split_length) : source_.splits, deal);
   for (Stages stages = plan_.lane_stages; !stages.empty();) {
     if (StartsWithTransform(stages)) {
-      HR_ASSIGN_OR_RETURN(auto transform, TakeTransform(stages, functions, describer));
+      HR_ASSIGN_OR_RETURN(auto transform, TakeTransform(stages, functions, *source_.describer));
       open_ = TransformLane(std::move(open_), std::move(transform));
-      continue;
-    }
-    const PlannedStage& planned = TakeFirst(stages);
-    const v1::Stage& stage = planned.stage;
-    if (stage.has_filter()) {
-      HR_ASSIGN_OR_RETURN(auto function, FindFunction(functions, stage.filter().index()));
-      open_ = FilterLane(std::move(open_), {std::move(function), planned.id, describer});
-    } else if (stage.has_flat_map()) {
-      HR_ASSIGN_OR_RETURN(auto function, FindFunction(functions, stage.flat_map().index()));
-      open_ = FlatMapLane(std::move(open_), {std::move(function), planned.id, describer});
-    } else if (stage.has_batch()) {
-      HR_ASSIGN_OR_RETURN(Batcher batcher, MakeBatcher(planned, functions, describer));
-      open_ = BatchLane(std::move(open_), std::move(batcher));
-    } else if (stage.has_shuffle()) {
-      const Window window{stage.shuffle().window_samples(), stage.shuffle().window_bytes()};
-      open_ = ShuffleLane(std::move(open_), window, planned.id);
-    } else if (stage.has_repeat()) {
-      std::optional<uint64_t> count;
-      if (stage.repeat().has_count()) count = stage.repeat().count();
-      open_ = RepeatLane(std::move(open_), count, plan_.lanes);
     } else {
-      open_ = SliceLane(std::move(open_), stage.skip(), stage.has_take() ? stage.take() : kEndless);
+      HR_ASSIGN_OR_RETURN(open_, LaneStage(TakeFirst(stages), functions));
     }
   }
   return {};
+}
+
+StatusOr<CursorFactory> Program::LaneStage(const PlannedStage& planned,
+                                           const Functions& functions) {
+  const Describer& describer = *source_.describer;
+  const v1::Stage& stage = planned.stage;
+  CursorFactory input = std::move(open_);
+  if (stage.has_filter()) {
+    HR_ASSIGN_OR_RETURN(auto function, FindFunction(functions, stage.filter().index()));
+    return FilterLane(std::move(input), {std::move(function), planned.id, describer});
+  }
+  if (stage.has_flat_map()) {
+    HR_ASSIGN_OR_RETURN(auto function, FindFunction(functions, stage.flat_map().index()));
+    return FlatMapLane(std::move(input), {std::move(function), planned.id, describer});
+  }
+  if (stage.has_batch()) {
+    HR_ASSIGN_OR_RETURN(auto batcher, MakeBatcher(stage.batch(), planned.id, functions, describer));
+    return BatchLane(std::move(input), std::move(batcher));
+  }
+  if (stage.has_bucket()) {
+    HR_ASSIGN_OR_RETURN(auto buckets, MakeBuckets(planned, std::max(1U, plan_.round_size),
+                                                  functions, describer));
+    return BucketLane(std::move(input), std::move(buckets));
+  }
+  if (stage.has_shuffle()) {
+    return ShuffleLane(std::move(input), WindowOf(stage.shuffle()), planned.id);
+  }
+  if (stage.has_repeat()) {
+    std::optional<uint64_t> count;
+    if (stage.repeat().has_count()) count = stage.repeat().count();
+    return RepeatLane(std::move(input), count, plan_.lanes);
+  }
+  if (IsMark(stage)) {
+    return plan_.on_demand ? SelectPieces(std::move(input))
+                           : SelectInTurn(std::move(input), plan_.lanes);
+  }
+  if (stage.has_shard()) {
+    return SelectEvery(std::move(input), stage.shard().index(), stage.shard().count());
+  }
+  return SliceLane(std::move(input), stage.skip(), stage.has_take() ? stage.take() : kEndless);
 }
 
 StatusOr<std::vector<Output>> Program::Compute(std::span<const uint64_t> indices,
@@ -150,10 +221,13 @@ StatusOr<std::vector<Output>> Program::Compute(std::span<const uint64_t> indices
 
 StatusOr<std::unique_ptr<Lane>> Program::OpenLane(uint32_t lane, const Position& position,
                                                   const Context& context) const {
-  if (lane >= plan_.lanes) return InvalidArgument("the pipeline has no lane ", lane);
+  if (!plan_.HasLane(lane) || (plan_.on_demand && !context.pieces)) {
+    return InvalidArgument("the pipeline has no lane ", lane);
+  }
   PositionReader words(position);
   const uint64_t digest = words.Next();
-  CursorPtr cursor = open_(lane, 0);
+  // Each copy is a pass of its own, and so has its own randomness.
+  CursorPtr cursor = open_(lane, plan_.on_demand ? lane : 0);
   HR_RETURN_IF_ERROR(cursor->Restore(words, context));
   return std::make_unique<Lane>(std::move(cursor), digest, *source_.describer);
 }

@@ -33,7 +33,7 @@ class Lane {
 class Program {
  public:
   static StatusOr<std::unique_ptr<const Program>> Build(const v1::Pipeline& pipeline,
-                                                        uint32_t lanes,
+                                                        const v1::Division& division,
                                                         std::span<const Element> constants,
                                                         const Functions& functions);
 
@@ -42,13 +42,15 @@ class Program {
   // Outputs of an indexed plan, by their number in the epoch.
   StatusOr<std::vector<Output>> Compute(std::span<const uint64_t> indices,
                                         const Context& context) const;
-  // A lane of any other plan.
+  // A lane of any other plan. On demand, the context has its pieces, and `lane` says which copy of
+  // the dataset they are of.
   StatusOr<std::unique_ptr<Lane>> OpenLane(uint32_t lane, const Position& position,
                                            const Context& context) const;
 
  private:
   Status AddIndexedStages(const Functions& functions);
   Status AddLaneStages(const Functions& functions);
+  StatusOr<CursorFactory> LaneStage(const PlannedStage& planned, const Functions& functions);
 
   Plan plan_;
   Source source_;  // Stages borrow its describer, so it is declared before them.

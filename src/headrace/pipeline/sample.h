@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <stop_token>
+#include <string>
 #include <vector>
 
 #include "headrace/base/buffer.h"
@@ -35,6 +38,21 @@ struct Output {
   uint64_t valid_rows = 1;
 };
 
+// The pieces of an on-demand plan that one lane has been given.
+class Pieces {
+ public:
+  virtual ~Pieces() = default;
+  // The lane's piece number `turn`, or none if it gets fewer. Aborted if that is not known yet.
+  virtual StatusOr<std::optional<uint64_t>> At(uint64_t turn, const std::stop_token& stop) = 0;
+};
+
+// Moves the batches of one pass of an indexed plan by some samples, so that a job can go on with
+// another batch size from a sample that is no multiple of it.
+struct Shift {
+  uint64_t pass = 0;
+  int64_t samples = 0;
+};
+
 // Everything referred to must outlive the call that receives the context.
 struct Context {
   uint64_t Key(uint64_t sample_key, uint64_t stage) const {
@@ -50,6 +68,10 @@ struct Context {
   Allocator& scratch;   // For values that a later stage replaces.
   Allocator& output;    // For values that are likely to reach the reader.
   std::stop_token stop;
+  Pieces* pieces = nullptr;
+  Shift shift;
+  // If set, it is told of each stage and sample before the one is run on the other.
+  std::function<void(const std::string&)> trace;
 };
 
 // The `count`th pass that a repeat stage makes during `pass`. Successive passes get successive

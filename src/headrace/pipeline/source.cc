@@ -24,9 +24,9 @@ class IndexedSource : public Indexed, public Describer {
   StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const final {
     Samples samples(places.size());
     const auto load = [&](size_t i) -> Status {
-      HR_RETURN_IF_ERROR(context.Check());
       samples[i].key = MixKey(places[i].pass, places[i].index);
       samples[i].origin.index = places[i].index;
+      HR_RETURN_IF_ERROR(Enter(context, [] { return std::string("the source"); }, samples[i]));
       HR_ASSIGN_OR_RETURN(samples[i].value, Load(samples[i], context));
       return {};
     };

@@ -22,6 +22,15 @@ class Describer {
   virtual std::string DescribeOrigin(const Origin& origin) const = 0;
 
   std::string Describe(const Sample& sample) const;
+  // Called before `stage` runs on `sample`. Fails if the work has been cancelled.
+  template <typename Name>
+  Status Enter(const Context& context, const Name& stage, const Sample& sample) const {
+    if (context.trace) context.trace(stage() + " on " + Describe(sample));
+    return context.Check();
+  }
+  Status Enter(const Context& context, const Function& stage, const Sample& sample) const {
+    return Enter(context, [&] { return stage.Name(); }, sample);
+  }
   // Adds the stage and the sample to an error.
   Status Blame(const Status& status, const std::string& stage, const Sample& sample) const;
 };

@@ -1,5 +1,6 @@
 #include "headrace/pipeline/split_cursor.h"
 
+#include <algorithm>
 #include <deque>
 
 namespace headrace {
@@ -19,13 +20,17 @@ class SplitCursor final : public Cursor {
   Status Read(size_t count, Samples& out, const Context& context) override {
     const size_t goal = out.size() + count;
     while (out.size() < goal) {
-      while (open_.size() < Width() && Exists(started_)) open_.push_back({.turn = started_++});
+      while (open_.size() < Width()) {
+        HR_ASSIGN_OR_RETURN(const std::optional<Place> place, PlaceAt(started_, context));
+        if (!place) break;
+        open_.push_back({.turn = started_++, .place = *place});
+      }
       if (open_.empty()) break;
       OpenSplit split = std::move(open_.front());
       open_.pop_front();
       if (!split.reader) {
-        HR_ASSIGN_OR_RETURN(
-            split.reader, splits_.Open(SplitAt(split.turn, context), split.offset, pass_, context));
+        HR_ASSIGN_OR_RETURN(split.reader, splits_.Open(SplitAt(split.place, context), split.offset,
+                                                       split.place.pass, context));
       }
       const size_t before = out.size();
       const size_t asked = deal_.shuffled ? 1 : goal - before;
@@ -42,13 +47,15 @@ class SplitCursor final : public Cursor {
       position.insert(position.end(), {split.turn, split.offset});
   }
 
-  Status Restore(PositionReader& position, const Context&) override {
+  Status Restore(PositionReader& position, const Context& context) override {
     started_ = position.Next();
     for (uint64_t left = position.Next(); left > 0; --left) {
-      open_.push_back({.turn = position.Next(), .offset = position.Next()});
-      if (open_.size() > Width() || !Exists(open_.back().turn)) {
+      const uint64_t turn = position.Next();
+      HR_ASSIGN_OR_RETURN(const std::optional<Place> place, PlaceAt(turn, context));
+      if (open_.size() >= Width() || !place) {
         return InvalidArgument("the position does not fit the pipeline's splits");
       }
+      open_.push_back({.turn = turn, .place = *place, .offset = position.Next()});
     }
     return {};
   }
@@ -56,19 +63,34 @@ class SplitCursor final : public Cursor {
  private:
   struct OpenSplit {
     uint64_t turn = 0;  // Counts this lane's splits.
+    Place place;        // In the order of dealing.
     uint64_t offset = 0;
     std::unique_ptr<SplitReader> reader;  // Null until it is read.
   };
 
-  size_t Width() const { return deal_.shuffled ? kInterleavedMax : 1; }
-
-  bool Exists(uint64_t turn) const {
-    return first_place_ < deal_.splits && turn <= (deal_.splits - 1 - first_place_) / deal_.lanes;
+  size_t Width() const {
+    if (!deal_.shuffled) return 1;
+    if (!deal_.on_demand) return kInterleavedMax;
+    // The first lane to start must leave splits for the others.
+    return std::clamp<uint64_t>(deal_.splits / deal_.lanes, 1, kInterleavedMax);
   }
 
-  uint64_t SplitAt(uint64_t turn, const Context& context) const {
-    const uint64_t place = first_place_ + turn * deal_.lanes;
-    return deal_.shuffled ? Permute(place, deal_.splits, context.Key(pass_, kDealStage)) : place;
+  // None if the lane has fewer splits.
+  StatusOr<std::optional<Place>> PlaceAt(uint64_t turn, const Context& context) const {
+    if (deal_.on_demand) {
+      HR_ASSIGN_OR_RETURN(const auto piece, context.pieces->At(turn, context.stop));
+      if (!piece || deal_.splits == 0) return std::nullopt;
+      return Place{*piece % deal_.splits, InnerPass(pass_, *piece / deal_.splits)};
+    }
+    if (first_place_ >= deal_.splits || turn > (deal_.splits - 1 - first_place_) / deal_.lanes) {
+      return std::nullopt;
+    }
+    return Place{first_place_ + turn * deal_.lanes, pass_};
+  }
+
+  uint64_t SplitAt(const Place& place, const Context& context) const {
+    if (!deal_.shuffled) return place.index;
+    return Permute(place.index, deal_.splits, context.Key(place.pass, kDealStage));
   }
 
   const Splits& splits_;

@@ -13,6 +13,8 @@ struct Deal {
   uint64_t splits = 0;
   uint32_t lanes = 1;
   bool shuffled = false;  // Deal in a random order, and interleave each lane's splits.
+  // The lane's splits are its pieces instead. Those count the splits of all passes.
+  bool on_demand = false;
 };
 
 // The first stage of every lane.

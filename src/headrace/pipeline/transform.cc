@@ -12,7 +12,7 @@ class Map final : public Transform {
 
   Status Apply(std::span<Sample> samples, const Context& context) const override {
     for (Sample& sample : samples) {
-      HR_RETURN_IF_ERROR(context.Check());
+      HR_RETURN_IF_ERROR(describer_.Enter(context, *function_, sample));
       StatusOr<Element> value = function_->Map(sample.value, context.Key(sample.key, stage_));
       if (!value.ok()) return describer_.Blame(value.status(), function_->Name(), sample);
       sample.value = *std::move(value);
@@ -40,6 +40,7 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
   const size_t count = remainder == Remainder::kPad ? size : rows.size();
   const auto row = [&](size_t i) -> Sample& { return rows[i % rows.size()]; };
 
+  HR_RETURN_IF_ERROR(describer.Enter(context, [] { return std::string("batch"); }, batch));
   if (collate) {
     Nest list{.kind = Nest::Kind::kList};
     for (size_t i = 0; i < count; ++i) list.items.push_back(row(i).value);
@@ -49,6 +50,7 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
     return batch;
   }
 
+  std::vector<Element> copies;
   std::vector<Element*> values;
   values.reserve(count);
   for (size_t i = 0; i < count; ++i) {
@@ -56,6 +58,12 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
     values.push_back(&row(i).value);
   }
   const auto describe = [&](size_t i) { return describer.Describe(row(i)); };
+  if (padding) {
+    // Each row gets a place of its own in the padded batch, also one that is repeated.
+    copies.reserve(count);
+    for (Element*& value : values) value = &copies.emplace_back(*value);
+    HR_RETURN_IF_ERROR(PadAlike(values, *padding, context.output, describe));
+  }
   HR_ASSIGN_OR_RETURN(batch.value, Stack(values, context.output, describe));
   return batch;
 }

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "headrace/pipeline/source.h"
+#include "headrace/tensor/pad.h"
 
 namespace headrace {
 
@@ -29,6 +30,7 @@ struct Batcher {
   uint64_t size = 1;
   Remainder remainder = Remainder::kKeep;
   std::shared_ptr<const Function> collate;  // Null: stack.
+  std::optional<Padding> padding;
   uint64_t stage = 0;
   const Describer& describer;
 };

@@ -1,6 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-foreach(name pipeline data)
+foreach(name pipeline bookmark data ledger)
   set(stem ${generated}/headrace/proto/${name}.pb)
   add_custom_command(
     OUTPUT ${stem}.cc ${stem}.h

@@ -1,184 +1,243 @@
 #include "headrace/data/dispatcher/dispatcher.h"
 
 #include <algorithm>
-#include <tuple>
 
+#include "absl/strings/str_join.h"
+#include "headrace/data/placement.h"
+#include "headrace/data/tether.h"
 #include "headrace/pipeline/plan.h"
 #include "headrace/rpc/address.h"
 
 namespace headrace::data {
 namespace {
 
-constexpr int kHeartbeatsPerTimeout = 4;
+// One of many ranks gets several times its share of a large pool, and not all of it. Otherwise
+// connections would grow with the product of ranks and workers.
+constexpr size_t kWorkersPerReaderMin = 32;
+constexpr size_t kReadersPerWorker = 4;
+
+constexpr double kSlowFactorMax = 1e6;
+constexpr size_t kGreetingBytesMax = 16 << 10;
 
 }  // namespace
 
-Effects Dispatcher::OnPacket(LinkId link, const v1::Header& header, TimePoint now) {
-  Effects effects;
-  const auto worker = workers_.find(link);
-  const bool is_new = worker == workers_.end() && !readers_.contains(link);
-  Status status;
-  if (header.has_heartbeat() && worker != workers_.end()) {
-    worker->second.last_heard = now;
-  } else if (header.has_join() && is_new) {
-    status = Join(link, header.join(), now, effects);
-  } else if (header.has_attach() && is_new) {
-    status = Attach(link, header.attach(), effects);
-  } else if (header.has_shun() && readers_.contains(link)) {
-    Shun(jobs_.at(readers_.at(link)), header.shun(), effects);
+Decision Dispatcher::OnPacket(LinkId link, const v1::Header& header, TimePoint now) {
+  Decision decision;
+  if (const Status status = Handle(link, header, now, decision); !status.ok()) {
+    decision.at_once.close.emplace_back(link, status);
+  }
+  return Settle(std::move(decision), now);
+}
+
+Status Dispatcher::Handle(LinkId link, const v1::Header& header, TimePoint now,
+                          Decision& decision) {
+  const auto unexpected = [&] {
+    return InvalidArgument("the dispatcher did not expect message ", header.kind_case());
+  };
+  const auto heard = last_heard_.find(link);
+  if (heard == last_heard_.end()) {
+    if (header.ByteSizeLong() > kGreetingBytesMax) return InvalidArgument("a greeting is too long");
+    if (header.has_join()) return Join(link, header.join(), now, decision);
+    if (header.has_attach()) return Attach(link, header.attach(), now, decision);
+    return header.has_heartbeat() ? Status() : unexpected();  // One may follow a Leave.
+  }
+  heard->second = now;
+  if (header.has_heartbeat()) {
+    decision.at_once.Send(link).header.mutable_heartbeat();
+    return {};
+  }
+  const auto reader = readers_.find(link);
+  if (reader == readers_.end()) return unexpected();
+  if (header.has_claim()) {
+    ledger_.Claim(link, header.claim(), decision);
+    return {};
+  }
+  Job& job = jobs_.at(reader->second.attach.job_id());
+  if (header.has_leave()) {
+    ledger_.Leave(link, header.leave(), now, decision);
+    roll_call_.Part(link, &header.leave(), now, decision.at_once);
+    Forget(link, "", now, decision.at_once);
+    decision.after_sync.close.emplace_back(link, Error(StatusCode::kOutOfRange, "it has left"));
+  } else if (header.has_shun()) {
+    if (pool_.Find(WorkerId{header.shun()})) job.shunned.insert(WorkerId{header.shun()});
+    job.stale = true;
+  } else if (header.has_slow() && header.slow().factor() >= 1) {
+    const WorkerId worker{header.slow().worker()};
+    const double factor = std::min<double>(header.slow().factor(), kSlowFactorMax);
+    if (pool_.Find(worker)) job.leases.MarkSlow(worker, factor, now);
+    job.stale = true;
   } else {
-    status = InvalidArgument("the dispatcher did not expect message ", header.kind_case());
+    return unexpected();
   }
-  if (!status.ok()) Expel(link, status, effects);
-  return effects;
+  return {};
 }
 
-Effects Dispatcher::OnClosed(LinkId link) {
-  Effects effects;
-  Forget(link, "its connection closed", effects);
-  return effects;
+Decision Dispatcher::OnClosed(LinkId link, TimePoint now) {
+  Decision decision;
+  Forget(link, "its connection closed", now, decision.at_once);
+  return decision;
 }
 
-Effects Dispatcher::OnTick(TimePoint now) {
-  std::vector<LinkId> silent;
-  for (const auto& [link, worker] : workers_) {
-    if (now - worker.last_heard > options_.worker_timeout) silent.push_back(link);
+Decision Dispatcher::OnTick(TimePoint now) {
+  Decision decision;
+  for (const auto& [link, heard] : last_heard_) {
+    if (now - heard <= options_.worker_timeout) continue;
+    decision.at_once.close.emplace_back(link, Silence(options_.worker_timeout));
   }
-  Effects effects;
-  for (LinkId link : silent) {
-    Expel(link, Unavailable("no heartbeat for ", Seconds(options_.worker_timeout), " s"), effects);
+  ledger_.OnTick(now, decision);
+  decision = Settle(std::move(decision), now);
+  roll_call_.OnTick(now, decision.at_once);
+  for (auto& [id, job] : jobs_) {
+    job.stale |= job.leases.ForgetOldMarks(now);
+    if (!std::exchange(job.stale, false)) continue;
+    Lease(job);
+    for (LinkId reader : job.readers) Route(job, reader, decision.at_once);
   }
-  return effects;
+  return decision;
 }
 
-Status Dispatcher::Join(LinkId link, const v1::WorkerInfo& info, TimePoint now, Effects& effects) {
+Decision Dispatcher::Settle(Decision decision, TimePoint now) {
+  for (const auto& [link, reason] : decision.at_once.close) {
+    Forget(link, Message(reason), now, decision.at_once);
+    // The reason gets through only if nothing is in its way.
+    std::erase_if(decision.at_once.send, [closed = link](const auto& entry) {
+      return entry.first == closed;
+    });
+  }
+  return decision;
+}
+
+void Dispatcher::Welcome(LinkId link, TimePoint now, Effects& effects) {
+  last_heard_[link] = now;
+  effects.Send(link).header.mutable_welcome()->set_timeout_ms(
+      std::chrono::duration_cast<std::chrono::milliseconds>(options_.worker_timeout).count());
+}
+
+Status Dispatcher::Join(LinkId link, const v1::WorkerInfo& info, TimePoint now,
+                        Decision& decision) {
   if (info.id() == 0) return InvalidArgument("a worker needs an id");
   HR_RETURN_IF_ERROR(rpc::Address::Parse(info.address()).status());
-  const auto earlier = std::ranges::find_if(
-      workers_, [&](const auto& entry) { return entry.second.info.id() == info.id(); });
-  if (earlier != workers_.end()) Expel(earlier->first, Unavailable("it connected again"), effects);
-
-  const Worker& worker = workers_[link] = {.info = info, .last_heard = now};
-  effects.log.push_back("worker " + info.address() + " joined");
-  const auto interval = options_.worker_timeout / kHeartbeatsPerTimeout;
-  effects.Send(link).header.mutable_welcome()->set_heartbeat_interval_ms(
-      std::chrono::duration_cast<std::chrono::milliseconds>(interval).count());
-  for (auto& [id, job] : jobs_) {
-    v1::Routes change;
-    if (job.Suits(worker)) *change.add_added() = info;
-    Announce(job, change, effects);
+  HR_RETURN_IF_ERROR(CheckWorker(info, options_.mode));
+  Effects& effects = decision.at_once;
+  if (const Pool::Worker* earlier = pool_.Find(WorkerId{info.id()})) {
+    effects.close.emplace_back(earlier->link, Unavailable("it connected again"));
+    Forget(earlier->link, "it connected again", now, effects);
   }
+  pool_.Add(info, link);
+  workers_[link] = WorkerId{info.id()};
+  for (auto& [id, job] : jobs_) job.stale = true;
+  const std::string tags = absl::StrJoin(info.tags(), ", ");
+  effects.log.push_back(
+      absl::StrCat("worker ", info.address(), " joined", tags.empty() ? "" : ", tagged ", tags));
+  Welcome(link, now, effects);
   return {};
 }
 
-Status Dispatcher::Attach(LinkId link, const v1::Attach& attach, Effects& effects) {
+Status Dispatcher::Attach(LinkId link, const v1::Attach& attach, TimePoint now,
+                          Decision& decision) {
   if (attach.lanes() > kLanesMax) return InvalidArgument("a job has at most ", kLanesMax, " lanes");
-  auto [entry, is_new] = jobs_.try_emplace(attach.job_id());
+  if (attach.rank() >= attach.world_size()) return InvalidArgument("the rank is out of range");
+  HR_ASSIGN_OR_RETURN(const v1::Attach::Target target, ResolveTarget(attach, options_.mode));
+  auto [entry, is_new] = jobs_.try_emplace(attach.job_id(), attach, pool_);
   Job& job = entry->second;
-  if (is_new) {
-    job.needs_python = attach.needs_python();
-    job.owners.resize(attach.lanes(), LinkId::kNone);
-    Balance(job);
-    effects.log.push_back(JobLabel(attach.job_id()) + " started");
-  } else if (job.owners.size() != attach.lanes()) {
-    return InvalidArgument(JobLabel(attach.job_id()), " has ", job.owners.size(), " lanes, not ",
-                           attach.lanes());
+  if (job.leases.owners().size() != attach.lanes()) {
+    return InvalidArgument(JobLabel(attach.job_id()), " has ", job.leases.owners().size(),
+                           " lanes, not ", attach.lanes());
   }
   job.readers.insert(link);
-  readers_[link] = attach.job_id();
-
-  v1::Routes all;
-  for (const auto& [worker_link, worker] : workers_) {
-    if (job.Suits(worker)) *all.add_added() = worker.info;
+  job.stale |= !is_new;
+  readers_[link].attach = attach;
+  readers_[link].attach.set_target(target);
+  if (is_new) {
+    Lease(job);
+    decision.at_once.log.push_back(JobLabel(attach.job_id()) + " started");
   }
-  *effects.Send(link).header.mutable_routes() = WithLeases(job, std::move(all));
+  Welcome(link, now, decision.at_once);
+  Route(job, link, decision.at_once);
+  if (attach.has_coordinated()) roll_call_.Join(link, attach, decision.at_once);
+  if (attach.has_enrolment()) ledger_.Enrol(link, attach, now, decision);
   return {};
 }
 
-void Dispatcher::Shun(Job& job, uint64_t worker_id, Effects& effects) {
-  for (const auto& [link, worker] : workers_) {
-    if (worker.info.id() != worker_id || !job.shunned.insert(worker_id).second) continue;
-    for (LinkId& owner : job.owners) {
-      if (owner == link) Lease(owner, LinkId::kNone);
-    }
-    v1::Routes change;
-    change.add_removed(worker_id);
-    Announce(job, change, effects);
-  }
-}
-
-void Dispatcher::Expel(LinkId link, const Status& reason, Effects& effects) {
-  effects.close.emplace_back(link, reason);
-  Forget(link, Message(reason), effects);
-}
-
-void Dispatcher::Forget(LinkId link, const std::string& why, Effects& effects) {
+void Dispatcher::Forget(LinkId link, const std::string& why, TimePoint now, Effects& effects) {
+  last_heard_.erase(link);
   if (const auto reader = readers_.extract(link)) {
-    Job& job = jobs_.at(reader.mapped());
+    ledger_.OnClosed(link, now);
+    roll_call_.Part(link, nullptr, now, effects);
+    const std::string& id = reader.mapped().attach.job_id();
+    Job& job = jobs_.at(id);
     job.readers.erase(link);
+    job.stale = true;
     if (!job.readers.empty()) return;
-    for (LinkId& owner : job.owners) Lease(owner, LinkId::kNone);
-    effects.log.push_back(JobLabel(reader.mapped()) + " ended");
-    jobs_.erase(reader.mapped());
+    effects.log.push_back(JobLabel(id) + " ended");
+    jobs_.erase(id);
   } else if (const auto node = workers_.extract(link)) {
-    const Worker& worker = node.mapped();
-    effects.log.push_back("worker " + worker.info.address() + " left: " + why);
+    const WorkerId worker = node.mapped();
+    effects.log.push_back("worker " + pool_.Find(worker)->info.address() + " left: " + why);
     for (auto& [id, job] : jobs_) {
-      std::ranges::replace(job.owners, link, LinkId::kNone);
-      v1::Routes change;
-      if (job.Suits(worker)) change.add_removed(worker.info.id());
-      Announce(job, change, effects);
+      job.leases.Revoke(worker);
+      job.stale = true;
+    }
+    pool_.Remove(worker);
+  }
+}
+
+// A lane is leased only to a worker that all of its readers may use. If there is none, each reader
+// chooses among its own.
+void Dispatcher::Lease(Job& job) {
+  if (job.leases.owners().empty()) return;
+  Pool::Audience all{.host_id = &readers_.at(*job.readers.begin()).attach.host_id(),
+                     .needs_python = job.needs_python,
+                     .shunned = &job.shunned};
+  for (LinkId link : job.readers) {
+    const v1::Attach& reader = readers_.at(link).attach;
+    if (all.host_id && *all.host_id != reader.host_id()) all.host_id = nullptr;
+    if (all.target != v1::Attach::LOCAL && reader.target() != v1::Attach::ANY) {
+      all.target = reader.target();
     }
   }
+  job.leases.Balance(pool_.Serving(all, 0, SIZE_MAX));
 }
 
-void Dispatcher::Lease(LinkId& owner, LinkId worker) {
-  if (owner != LinkId::kNone) --workers_.at(owner).lanes;
-  owner = worker;
-  if (owner != LinkId::kNone) ++workers_.at(owner).lanes;
-}
+void Dispatcher::Route(const Job& job, LinkId link, Effects& effects) {
+  Reader& reader = readers_.at(link);
+  const v1::Attach& attach = reader.attach;
+  const Pool::Audience audience{attach.target(), &attach.host_id(), job.needs_python, &job.shunned};
+  const size_t ranks =
+      std::max<size_t>(attach.world_size(), attach.has_enrolment() ? job.readers.size() : 1);
+  const size_t share = std::max(kWorkersPerReaderMin, kReadersPerWorker * pool_.size() / ranks);
+  const uint64_t start = attach.world_size() > 1 ? UINT64_MAX / attach.world_size() * attach.rank()
+                                                 : Scramble(static_cast<uint64_t>(link));
+  std::vector<WorkerId> workers =
+      pool_.Serving(audience, start, attach.needs_all_workers() ? SIZE_MAX : share);
 
-// Evens out the job's lanes with the fewest moves, since a moved lane reads its window again.
-void Dispatcher::Balance(Job& job) {
-  if (job.owners.empty()) return;
-  std::map<LinkId, size_t> held;
-  for (const auto& [link, worker] : workers_) {
-    if (job.Suits(worker)) held[link] = 0;
-  }
-  if (held.empty()) return;
-  for (LinkId owner : job.owners) {
-    if (owner != LinkId::kNone) ++held[owner];
-  }
-  const auto load = [&](const auto& entry) {
-    return std::tuple(entry.second, workers_.at(entry.first).lanes);
-  };
-  while (true) {
-    auto& [lightest, fewest] = *std::ranges::min_element(held, {}, load);
-    auto lane = std::ranges::find(job.owners, LinkId::kNone);
-    if (lane == job.owners.end()) {
-      auto& [heaviest, most] = *std::ranges::max_element(held, {}, load);
-      if (most <= fewest + 1) return;
-      lane = std::ranges::find(job.owners, heaviest);
-      --most;
+  // Until the next tick, the leases may not suit a reader that has just come.
+  std::vector<WorkerId> owners = job.leases.owners();
+  for (WorkerId& owner : owners) {
+    const Pool::Worker* worker = pool_.Find(owner);
+    if (worker && (worker->info.host_id() == attach.host_id() ||
+                   ServesOtherHosts(worker->info, attach.target()))) {
+      workers.push_back(owner);
+    } else {
+      owner = WorkerId::kNone;
     }
-    Lease(*lane, lightest);
-    ++fewest;
   }
-}
+  std::ranges::sort(workers);
+  workers.erase(std::unique(workers.begin(), workers.end()), workers.end());
+  if (!workers.empty() && workers == reader.workers && owners == reader.owners) return;
 
-v1::Routes Dispatcher::WithLeases(const Job& job, v1::Routes routes) const {
-  for (LinkId owner : job.owners) {
-    routes.add_lane_owners(owner == LinkId::kNone ? 0 : workers_.at(owner).info.id());
+  v1::Routes& routes = *effects.Send(link).header.mutable_routes();
+  for (WorkerId id : workers) {
+    if (!std::ranges::binary_search(reader.workers, id)) *routes.add_added() = pool_.Find(id)->info;
   }
-  routes.set_unsuitable_workers(
-      std::ranges::count_if(workers_, [&](const auto& entry) { return !job.Suits(entry.second); }));
-  return routes;
-}
-
-void Dispatcher::Announce(Job& job, const v1::Routes& change, Effects& effects) {
-  Balance(job);
-  const v1::Routes routes = WithLeases(job, change);
-  for (LinkId reader : job.readers) *effects.Send(reader).header.mutable_routes() = routes;
+  for (WorkerId id : reader.workers) {
+    if (!std::ranges::binary_search(workers, id)) routes.add_removed(static_cast<uint64_t>(id));
+  }
+  for (WorkerId owner : owners) routes.add_lane_owners(static_cast<uint64_t>(owner));
+  routes.set_pool_size(pool_.size());
+  routes.set_out_of_reach(pool_.OutOfReach(audience));
+  reader.workers = std::move(workers);
+  reader.owners = std::move(owners);
 }
 
 }  // namespace headrace::data

@@ -5,62 +5,74 @@
 #include <string>
 #include <vector>
 
-#include "headrace/base/clock.h"
 #include "headrace/data/defaults.h"
-#include "headrace/data/packet.h"
+#include "headrace/data/dispatcher/leases.h"
+#include "headrace/data/dispatcher/ledger.h"
+#include "headrace/data/dispatcher/roll_call.h"
 
 namespace headrace::data {
 
 // Knows the pool, leases each job's lanes to workers, and tells readers where to read.
-// A pure state machine: events and the time go in, effects come out.
+// A pure state machine: events and the time go in, decisions come out.
 //
-// It holds no progress. That belongs to the readers, so a job that starts again cannot inherit
-// anything from an earlier attempt, and a worker that lost its lease can do no harm.
+// It holds no progress of an ordered job. That belongs to the readers, so a job that starts again
+// cannot inherit anything from an earlier attempt, and a worker that lost its lease can do no harm.
+// Only the ledger has state that the peers cannot bring back.
 class Dispatcher {
  public:
   struct Options {
-    Duration worker_timeout = kDefaultWorkerTimeout;
+    Duration worker_timeout = kDefaultWorkerTimeout;  // For readers too.
+    Duration job_timeout = kDefaultJobTimeout;
+    v1::DeploymentMode mode = v1::HYBRID;
   };
 
-  explicit Dispatcher(const Options& options) : options_(options) {}
+  explicit Dispatcher(const Options& options) : options_(options), ledger_(options.job_timeout) {}
 
-  Effects OnPacket(LinkId link, const v1::Header& header, TimePoint now);
-  Effects OnClosed(LinkId link);
-  Effects OnTick(TimePoint now);
+  Status Recover(const Records& records, TimePoint now) { return ledger_.Recover(records, now); }
+  Records Snapshot() const { return ledger_.Snapshot(); }
+
+  Decision OnPacket(LinkId link, const v1::Header& header, TimePoint now);
+  Decision OnClosed(LinkId link, TimePoint now);
+  // Changes of the pool reach the readers here, so that many at once cost one message each.
+  Decision OnTick(TimePoint now);
 
  private:
-  struct Worker {
-    v1::WorkerInfo info;
-    TimePoint last_heard;
-    size_t lanes = 0;  // Of all jobs.
-  };
-
   struct Job {
-    bool Suits(const Worker& worker) const {
-      return (!needs_python || worker.info.runs_python()) && !shunned.contains(worker.info.id());
-    }
+    Job(const v1::Attach& attach, Pool& pool)
+        : needs_python(attach.needs_python()), leases(attach.lanes(), pool) {}
 
-    bool needs_python = false;
-    std::vector<LinkId> owners;  // A worker for each lane, or kNone.
+    bool needs_python;
+    Leases leases;
     std::set<LinkId> readers;
-    std::set<uint64_t> shunned;  // Workers' ids.
+    std::set<WorkerId> shunned;
+    bool stale = false;  // Its readers' routes may have changed.
   };
 
-  Status Join(LinkId link, const v1::WorkerInfo& info, TimePoint now, Effects& effects);
-  Status Attach(LinkId link, const v1::Attach& attach, Effects& effects);
-  void Shun(Job& job, uint64_t worker_id, Effects& effects);
-  void Forget(LinkId link, const std::string& why, Effects& effects);
-  void Expel(LinkId link, const Status& reason, Effects& effects);
-  void Lease(LinkId& owner, LinkId worker);
-  void Balance(Job& job);
-  // Completes `routes` with the job's present state.
-  v1::Routes WithLeases(const Job& job, v1::Routes routes) const;
-  void Announce(Job& job, const v1::Routes& change, Effects& effects);
+  struct Reader {
+    v1::Attach attach;  // With its target resolved.
+    // What it was last told.
+    std::vector<WorkerId> workers;  // In order.
+    std::vector<WorkerId> owners;
+  };
+
+  Status Handle(LinkId link, const v1::Header& header, TimePoint now, Decision& decision);
+  Status Join(LinkId link, const v1::WorkerInfo& info, TimePoint now, Decision& decision);
+  Status Attach(LinkId link, const v1::Attach& attach, TimePoint now, Decision& decision);
+  void Welcome(LinkId link, TimePoint now, Effects& effects);
+  void Forget(LinkId link, const std::string& why, TimePoint now, Effects& effects);
+  // Forgets the links that the decision closes at once.
+  Decision Settle(Decision decision, TimePoint now);
+  void Lease(Job& job);
+  void Route(const Job& job, LinkId link, Effects& effects);
 
   Options options_;
-  std::map<LinkId, Worker> workers_;
-  std::map<std::string, Job> jobs_;        // By id. A job lives while it has a reader.
-  std::map<LinkId, std::string> readers_;  // To the job's id.
+  Pool pool_;
+  Ledger ledger_;
+  RollCall roll_call_;
+  std::map<LinkId, TimePoint> last_heard_;
+  std::map<LinkId, WorkerId> workers_;
+  std::map<LinkId, Reader> readers_;
+  std::map<std::string, Job> jobs_;  // By id. A job lives while it has a reader.
 };
 
 }  // namespace headrace::data

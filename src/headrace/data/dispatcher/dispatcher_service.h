@@ -1,31 +1,46 @@
 #pragma once
 
+#include <functional>
+#include <memory>
+#include <optional>
+
 #include "headrace/data/dispatcher/dispatcher.h"
 #include "headrace/data/switchboard.h"
+#include "headrace/journal/committer.h"
 
 namespace headrace::data {
 
-// Runs a Dispatcher on real time and streams, until it is destroyed.
+// Runs a Dispatcher on a clock, streams and a journal, until it is destroyed.
 class DispatcherService final : private Switchboard::Handler {
  public:
-  explicit DispatcherService(const Dispatcher::Options& options) : dispatcher_(options) {
-    board_.Start(*this);
-  }
-  ~DispatcherService() override {
-    board_.Stop(Error(StatusCode::kAborted, "the dispatcher is stopping"));
-  }
+  struct Durability {
+    std::unique_ptr<Journal> journal;  // May be null.
+    // Called, on the loop, when the journal cannot be written. Nothing that depends on it is sent
+    // from then on.
+    std::function<void(const Status&)> on_failure;
+    size_t compact_bytes = Committer::Options().compact_bytes;
+  };
 
+  explicit DispatcherService(const Dispatcher::Options& options,
+                             Environment& environment = Environment::Real())
+      : environment_(environment), dispatcher_(options), board_(environment) {}
+  ~DispatcherService() override;
+
+  // Recovers what the journal holds, and starts serving. Without a journal it cannot fail.
+  Status Start(Durability durability);
   rpc::Accept Acceptor() { return board_.Acceptor(); }
 
  private:
-  void OnPacket(LinkId link, Packet packet) override {
-    board_.Apply(dispatcher_.OnPacket(link, packet.header, Clock::now()));
-  }
-  void OnClosed(LinkId link, const Status&) override { board_.Apply(dispatcher_.OnClosed(link)); }
-  void OnTick(TimePoint now) override { board_.Apply(dispatcher_.OnTick(now)); }
+  void OnPacket(LinkId link, Packet packet) override;
+  void OnClosed(LinkId link, const Status& reason) override;
+  void OnTick(TimePoint now) override;
+  void Carry(Decision decision);
 
+  Environment& environment_;
   Dispatcher dispatcher_;
+  std::function<void(const Status&)> on_failure_;
   Switchboard board_;
+  std::optional<Committer> committer_;  // Posts to the switchboard, so it is destroyed first.
 };
 
 }  // namespace headrace::data

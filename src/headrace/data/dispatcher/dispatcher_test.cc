@@ -1,6 +1,7 @@
 #include "headrace/data/dispatcher/dispatcher.h"
 
 #include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
 namespace headrace::data {
@@ -8,84 +9,262 @@ namespace {
 
 using std::chrono::seconds;
 using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
 using testing::UnorderedElementsAre;
 
 class DispatcherTest : public testing::Test {
  protected:
+  // What has come down one link.
+  struct Heard {
+    std::set<uint64_t> workers;
+    std::vector<uint64_t> owners;
+    std::vector<v1::Header> others;
+    std::string closed;
+  };
+
+  void Restart(Dispatcher::Options options = {.worker_timeout = std::chrono::hours(1)}) {
+    dispatcher.emplace(options);
+    ASSERT_EQ(dispatcher->Recover(journal, now), Status());
+    heard.clear();
+  }
+  void SetUp() override { Restart(); }
+
+  void Hear(const Decision& decision) {
+    journal.insert(journal.end(), decision.journal.begin(), decision.journal.end());
+    for (const Effects* effects : {&decision.at_once, &decision.after_sync}) {
+      for (const auto& [link, reason] : effects->close) At(link).closed = Message(reason);
+      for (const auto& [link, packet] : effects->send) {
+        const v1::Routes& routes = packet.header.routes();
+        if (!packet.header.has_routes()) {
+          if (!packet.header.has_welcome()) At(link).others.push_back(packet.header);
+          continue;
+        }
+        for (const v1::WorkerInfo& info : routes.added()) At(link).workers.insert(info.id());
+        for (uint64_t id : routes.removed()) At(link).workers.erase(id);
+        At(link).owners.assign(routes.lane_owners().begin(), routes.lane_owners().end());
+      }
+    }
+  }
+  Heard& At(LinkId link) { return heard[static_cast<uint64_t>(link)]; }
+
+  // Each event is followed by a tick.
+  Heard& Say(uint64_t link, const std::string& text) {
+    v1::Header header;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &header)) << text;
+    Hear(dispatcher->OnPacket(LinkId{link}, header, now));
+    Wait({});
+    return heard[link];
+  }
+  void Drop(uint64_t link) {
+    Hear(dispatcher->OnClosed(LinkId{link}, now));
+    Wait({});
+  }
+  void Wait(Duration time) { Hear(dispatcher->OnTick(now += time)); }
+
   // A worker's link has the number of its id.
-  Effects Join(uint64_t id, bool runs_python = true) {
-    v1::Header header;
-    header.mutable_join()->set_id(id);
-    header.mutable_join()->set_address("worker:1");
-    header.mutable_join()->set_runs_python(runs_python);
-    return dispatcher.OnPacket(LinkId{id}, header, now);
+  Heard& Join(uint64_t id, const std::string& more = "runs_python: true") {
+    return Say(id, absl::StrCat("join { id: ", id, " address: 'worker:1' ", more, " }"));
+  }
+  Heard& Attach(uint64_t link, const std::string& more, uint32_t world_size = 1) {
+    return Say(link, absl::StrCat("attach { world_size: ", world_size, " ", more, " }"));
+  }
+  // A consumer's link has its number too, unless it is enrolling again.
+  Heard& Enrol(uint64_t link, const std::string& more = "", std::optional<int> rank = {}) {
+    const std::string consumer = more.starts_with("consumer") ? "" : absl::StrCat("consumer: ", link);
+    return Attach(link,
+                  absl::StrCat("rank: ", rank.value_or(0), " enrolment { pieces: 100 ", consumer,
+                               " ", more, " }"),
+                  rank ? 2 : 1);
+  }
+  // The first of the three pieces that it gets.
+  uint64_t Claim(uint64_t link, uint64_t serial) {
+    const Heard& reply = Say(link, absl::StrCat("claim { serial: ", serial, " asks { need: 3 } }"));
+    return reply.others.back().grant().ranges(0).first();
   }
 
-  Effects Attach(uint64_t link, const std::string& job, uint32_t lanes) {
-    v1::Header header;
-    header.mutable_attach()->set_job_id(job);
-    header.mutable_attach()->set_lanes(lanes);
-    header.mutable_attach()->set_needs_python(true);
-    return dispatcher.OnPacket(LinkId{link}, header, now);
-  }
-
-  static v1::Routes LastRoutes(const Effects& effects) {
-    return effects.send.at(effects.send.size() - 1).second.header.routes();
-  }
-
-  Dispatcher dispatcher{{.worker_timeout = seconds(10)}};
+  std::optional<Dispatcher> dispatcher;
+  Records journal;
+  std::map<uint64_t, Heard> heard;
   TimePoint now;
 };
 
 TEST_F(DispatcherTest, ANewWorkerTakesItsShareAndNoOtherLaneMoves) {
-  EXPECT_THAT(LastRoutes(Attach(100, "job", 6)).lane_owners(), ElementsAre(0, 0, 0, 0, 0, 0));
+  EXPECT_THAT(Attach(100, "lanes: 6").owners, ElementsAre(0, 0, 0, 0, 0, 0));
   Join(1);
-  const v1::Routes two = LastRoutes(Join(2));
-  const v1::Routes three = LastRoutes(Join(3));
-  EXPECT_THAT(three.lane_owners(), UnorderedElementsAre(1, 1, 2, 2, 3, 3));
+  Join(2);
+  const std::vector<uint64_t> two = heard[100].owners;
+  Join(3);
+  EXPECT_THAT(heard[100].owners, UnorderedElementsAre(1, 1, 2, 2, 3, 3));
   for (int lane = 0; lane < 6; ++lane) {
-    EXPECT_THAT(three.lane_owners(lane), testing::AnyOf(two.lane_owners(lane), 3));
+    EXPECT_THAT(heard[100].owners[lane], testing::AnyOf(two[lane], 3));
   }
 }
 
 TEST_F(DispatcherTest, SmallJobsSpreadOverThePool) {
   Join(1);
   Join(2);
-  EXPECT_THAT(LastRoutes(Attach(100, "a", 1)).lane_owners(), ElementsAre(1));
-  EXPECT_THAT(LastRoutes(Attach(101, "b", 1)).lane_owners(), ElementsAre(2));
-  EXPECT_THAT(LastRoutes(Attach(102, "a", 1)).lane_owners(), ElementsAre(1));
-  dispatcher.OnClosed(LinkId{101});
-  EXPECT_THAT(LastRoutes(Attach(103, "c", 1)).lane_owners(), ElementsAre(2));
+  EXPECT_THAT(Attach(100, "job_id: 'a' lanes: 1").owners, ElementsAre(1));
+  EXPECT_THAT(Attach(101, "job_id: 'b' lanes: 1").owners, ElementsAre(2));
+  EXPECT_THAT(Attach(102, "job_id: 'a' lanes: 1").owners, ElementsAre(1));
+  Drop(101);
+  EXPECT_THAT(Attach(103, "job_id: 'c' lanes: 1").owners, ElementsAre(2));
 }
 
 TEST_F(DispatcherTest, ASilentWorkerLosesItsLanes) {
+  Restart({.worker_timeout = seconds(10)});
   Join(1);
   Join(2);
-  Attach(100, "job", 2);
-  v1::Header heartbeat;
-  heartbeat.mutable_heartbeat();
-  dispatcher.OnPacket(LinkId{2}, heartbeat, now + seconds(5));
-  EXPECT_TRUE(dispatcher.OnTick(now + seconds(10)).close.empty());
-  const Effects effects = dispatcher.OnTick(now + seconds(11));
-  EXPECT_EQ(effects.close.at(0).first, LinkId{1});
-  EXPECT_THAT(LastRoutes(effects).removed(), ElementsAre(1));
-  EXPECT_THAT(LastRoutes(effects).lane_owners(), ElementsAre(2, 2));
+  Attach(100, "lanes: 2");
+  Wait(seconds(5));
+  Say(2, "heartbeat {}");
+  Say(100, "heartbeat {}");
+  Wait(seconds(5));
+  EXPECT_THAT(heard[1].closed, IsEmpty());
+  Wait(seconds(1));
+  EXPECT_THAT(heard[1].closed, HasSubstr("silent for 10 s"));
+  EXPECT_THAT(heard[100].workers, ElementsAre(2));
+  EXPECT_THAT(heard[100].owners, ElementsAre(2, 2));
+}
+
+TEST_F(DispatcherTest, ASlowWorkerShedsLanesAndIsTriedAgainLater) {
+  Join(1);
+  Join(2);
+  Attach(100, "lanes: 4");
+  EXPECT_THAT(Say(100, "slow { worker: 1 factor: 3 }").owners, UnorderedElementsAre(1, 2, 2, 2));
+  EXPECT_THAT(Say(100, "slow { worker: 1 factor: 9 }").owners, ElementsAre(2, 2, 2, 2));
+  Wait(seconds(60));
+  EXPECT_THAT(heard[100].owners, UnorderedElementsAre(1, 1, 2, 2));
 }
 
 TEST_F(DispatcherTest, PythonJobsAvoidNativeWorkers) {
-  Join(1, /*runs_python=*/false);
-  const v1::Routes routes = LastRoutes(Attach(100, "job", 1));
-  EXPECT_TRUE(routes.added().empty());
-  EXPECT_THAT(routes.lane_owners(), ElementsAre(0));
-  EXPECT_EQ(routes.unsuitable_workers(), 1);
+  Join(1, "");
+  EXPECT_THAT(Attach(100, "lanes: 1 needs_python: true").owners, ElementsAre(0));
+  EXPECT_THAT(heard[100].workers, IsEmpty());
+}
+
+TEST_F(DispatcherTest, TargetsTagsAndTheModeDecideWhoReadsFromWhom) {
+  for (const v1::DeploymentMode mode : {v1::HYBRID, v1::COLOCATED}) {
+    Restart({.mode = mode});
+    Join(1, "host_id: 'a' tags: 'COLOCATED'");
+    Join(2, "host_id: 'b' tags: 'COLOCATED'");
+    Join(3, "host_id: 'c' tags: 'SSD'");
+    Join(4, "host_id: 'c' tags: 'PRIVATE'");
+    EXPECT_EQ(Attach(100, "host_id: 'a'").workers,
+              (mode == v1::HYBRID ? std::set<uint64_t>{1, 3} : std::set<uint64_t>{1}));
+    EXPECT_THAT(Attach(101, "host_id: 'a' target: ANY").workers, ElementsAre(1, 2, 3));
+    EXPECT_THAT(Attach(102, "host_id: 'c' target: LOCAL").workers, ElementsAre(3, 4));
+  }
+  Restart({.mode = v1::REMOTE});
+  EXPECT_THAT(Join(1, "tags: 'COLOCATED'").closed, HasSubstr("--deployment-mode remote"));
+  EXPECT_THAT(Attach(100, "target: LOCAL").closed, HasSubstr("target_workers"));
+  EXPECT_THAT(Attach(101, "brings_workers: true").closed, HasSubstr("workers="));
+}
+
+TEST_F(DispatcherTest, LanesGoToWorkersThatAllRanksMayUse) {
+  Join(1, "host_id: 'a' tags: 'COLOCATED'");
+  Join(2, "host_id: 'c'");
+  EXPECT_THAT(Attach(100, "lanes: 2 host_id: 'a'").owners, UnorderedElementsAre(1, 2));
+  EXPECT_THAT(Attach(101, "lanes: 2 host_id: 'b'").workers, ElementsAre(2));
+  EXPECT_THAT(heard[100].owners, ElementsAre(2, 2));
+  Drop(2);
+  EXPECT_THAT(heard[100].owners, ElementsAre(0, 0));
+  EXPECT_THAT(heard[100].workers, ElementsAre(1));
+}
+
+TEST_F(DispatcherTest, ManyRanksEachGetAPartOfALargePoolAndTogetherAllOfIt) {
+  for (uint64_t i = 1; i <= 200; ++i) Join(Scramble(i), "host_id: 'far'");
+  std::set<uint64_t> used;
+  for (uint32_t rank = 0; rank < 100; ++rank) {
+    const std::set<uint64_t>& own = Attach(1 + rank, absl::StrCat("rank: ", rank), 100).workers;
+    EXPECT_EQ(own.size(), 32);
+    used.insert(own.begin(), own.end());
+  }
+  EXPECT_EQ(used.size(), 200);
+}
+
+TEST_F(DispatcherTest, CoordinatedRanksLearnWhoIsGoneButNotOfABriefBreak) {
+  for (uint32_t rank = 0; rank < 3; ++rank) {
+    Attach(100 + rank, absl::StrCat("coordinated {} rank: ", rank), 3);
+  }
+  Drop(101);
+  Attach(103, "coordinated {} rank: 1", 3);
+  Wait(seconds(1));
+  EXPECT_THAT(heard[100].others, IsEmpty());
+  Drop(103);
+  Wait(seconds(1));
+  EXPECT_EQ(heard[100].others.at(0).absence().rank(), 1);
+  Attach(104, "coordinated {} rank: 1", 3);
+  EXPECT_TRUE(heard[100].others.at(1).absence().back());
+  Say(102, "leave { step: 7 }");
+  EXPECT_EQ(heard[100].others.at(2).absence().leave().step(), 7);
+  // A rank's next loader hears nothing of the others' old ones.
+  Attach(105, "coordinated {} rank: 2", 3);
+  Say(100, "leave { step: 6 }");
+  EXPECT_THAT(heard[105].others, IsEmpty());
+}
+
+TEST_F(DispatcherTest, AClaimThatIsRepeatedGetsTheSamePiecesAlsoAfterARestart) {
+  Enrol(100);
+  Enrol(101);
+  EXPECT_EQ(Claim(100, 1), 0);
+  EXPECT_EQ(Claim(101, 1), 3);
+  for (const bool compacted : {false, true}) {
+    if (compacted) journal = dispatcher->Snapshot();
+    Restart();
+    Enrol(102, "consumer: 100 again: true");
+    EXPECT_EQ(Claim(102, 1), 0);
+  }
+  EXPECT_EQ(Claim(102, 2), 6);
+}
+
+TEST_F(DispatcherTest, ARankThatComesAgainStartsAfreshAndFencesTheOthers) {
+  Enrol(100, "", 0);
+  Enrol(101, "", 1);
+  Claim(100, 1);
+  Enrol(102, "", 1);
+  Enrol(103, "", 0);
+  EXPECT_THAT(heard[100].closed, HasSubstr("fenced"));
+  EXPECT_THAT(heard[102].closed, IsEmpty());
+  EXPECT_EQ(Claim(103, 1), 0);
+  Restart();
+  EXPECT_THAT(Enrol(104, "consumer: 101 again: true", 1).closed, HasSubstr("fenced"));
+}
+
+TEST_F(DispatcherTest, ANewcomerWaitsToSeeWhetherTheOthersAreDeadOrOnlyAway) {
+  Enrol(100);
+  Claim(100, 1);
+  Restart();
+  EXPECT_THAT(Enrol(101).others, IsEmpty());
+  Enrol(102, "consumer: 100 again: true");
+  EXPECT_EQ(Claim(101, 1), 3);
+  Restart();
+  Enrol(103);
+  Wait(seconds(3));
+  EXPECT_EQ(Claim(103, 1), 0);
+}
+
+TEST_F(DispatcherTest, AnAbandonedJobIsCollected) {
+  Enrol(100);
+  Drop(100);
+  Wait(kDefaultJobTimeout - seconds(1));
+  EXPECT_THAT(dispatcher->Snapshot(), testing::Not(IsEmpty()));
+  Wait(seconds(1));
+  Restart();
+  EXPECT_THAT(dispatcher->Snapshot(), IsEmpty());
+  EXPECT_THAT(Enrol(101, "consumer: 100 again: true").closed, HasSubstr("--job-timeout"));
 }
 
 TEST_F(DispatcherTest, ClosesLinksThatBreakTheProtocol) {
-  EXPECT_EQ(dispatcher.OnPacket(LinkId{9}, {}, now).close.size(), 1);
-  EXPECT_EQ(Attach(100, "job", 1'000'000).close.size(), 1);
-  EXPECT_TRUE(Attach(101, "job", 2).close.empty());
-  EXPECT_EQ(Attach(102, "job", 3).close.size(), 1);
-  EXPECT_EQ(Attach(101, "other", 2).close.size(), 1);
+  EXPECT_NE(Say(9, "").closed, "");
+  EXPECT_NE(Attach(100, "lanes: 1000000").closed, "");
+  EXPECT_EQ(Attach(101, "lanes: 2").closed, "");
+  EXPECT_NE(Attach(102, "lanes: 3").closed, "");
+  EXPECT_NE(Attach(101, "job_id: 'other'").closed, "");
+  EXPECT_NE(Attach(103, "", 0).closed, "");
+  EXPECT_EQ(Attach(104, "").closed, "");
+  EXPECT_NE(Say(104, "claim {}").closed, "");
+  EXPECT_NE(Join(1, "tags: 'two\\nlines'").closed, "");
 }
 
 }  // namespace

@@ -2,75 +2,83 @@
 
 #include <algorithm>
 
+#include "headrace/data/tether.h"
+
 namespace headrace::data {
 namespace {
 
 // How long a link outlasts its worker's place in the pool. If the worker has died, the link closes
 // by itself meanwhile and tells how; if the dispatcher has restarted, the worker joins it again.
 constexpr Duration kDropDelay = std::chrono::milliseconds(1500);
+// A draining worker is kept to spare the trainer a wait, so not if it causes one.
+constexpr Duration kDrainWaitMax = std::chrono::milliseconds(500);
 
 }  // namespace
 
-Connections::Connections(JobSpec spec, const v1::Attach& attach, const v1::Open& open,
-                         Network& network, Switchboard& board, Schedule& schedule)
-    : network_(network), board_(board), schedule_(schedule) {
+Connections::Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64_t seed)
+    : parts_(parts), random_(seed) {
   *job_.header.mutable_job() = std::move(spec.job);
   job_.elements = std::move(spec.constants);
-  *attach_.header.mutable_attach() = attach;
-  *open_.header.mutable_open() = open;
+  *open_.mutable_open() = std::move(open);
 }
 
-Status Connections::OnPacket(LinkId link, Packet packet, TimePoint now) {
-  if (link == dispatcher_) {
-    OnRoutes(packet.header.routes(), now);
-    Redial(now);
-    return {};
-  }
-  const WorkerId worker = links_.at(link);
-  Peer& peer = peers_.at(worker);
-  if (packet.header.has_job_state()) return OnJobState(peer, packet.header.job_state());
-  under_way_ = true;
-  peer.batches += packet.elements.size();
-  return schedule_.OnPacket(worker, std::move(packet));
+// All host functions of a process share one thread.
+uint32_t Connections::Parallelism(const Peer& peer) const {
+  return job_.header.job().pipeline().has_host_code() ? 1 : std::max(1U, peer.info.threads());
 }
 
-void Connections::OnRoutes(const v1::Routes& routes, TimePoint now) {
-  const bool is_first = !std::exchange(attached_, true);
-  reached_ = true;
-  backoff_.Succeeded();
+void Connections::OnWelcome(Duration timeout) {
+  timeout_ = timeout;
+  open_.mutable_open()->set_timeout_ms(
+      std::chrono::duration_cast<std::chrono::milliseconds>(timeout).count());
   for (auto& [worker, peer] : peers_) {
-    if (is_first || std::ranges::count(routes.removed(), peer.info.id()) != 0) {
-      peer.drop_at = std::min(peer.drop_at, now + kDropDelay);
-    }
+    peer.drop_at = std::min(peer.drop_at, parts_.board.Now() + kDropDelay);
+  }
+}
+
+void Connections::OnRoutes(const v1::Routes& routes) {
+  for (uint64_t id : routes.removed()) {
+    const auto peer = peers_.find(WorkerId{id});
+    if (peer == peers_.end()) continue;
+    peer->second.drop_at = std::min(peer->second.drop_at, parts_.board.Now() + kDropDelay);
   }
   for (const v1::WorkerInfo& info : routes.added()) {
-    const Peer peer{info, network_.Choose(info), rpc::Backoff(Entropy()), under_way_};
-    peers_.try_emplace(WorkerId{info.id()}, peer).first->second.drop_at = kListed;
+    const Peer peer{info, parts_.network.Choose(info), rpc::Backoff(random_.Next()), under_way_};
+    peers_.try_emplace(peer.id(), peer).first->second.drop_at = kListed;
   }
-  std::vector<WorkerId> owners;
-  for (uint64_t owner : routes.lane_owners()) owners.push_back(WorkerId{owner});
-  schedule_.OnOwners(owners);
-  unsuitable_workers_ = routes.unsuitable_workers();
-  WarnOfIdleWorkers();
+  pool_size_ = routes.pool_size();
+  out_of_reach_ = routes.out_of_reach();
+  OnTick();
 }
 
-void Connections::WarnOfIdleWorkers() {
-  const uint32_t lanes = attach_.header.attach().lanes();
-  const bool chosen = job_.header.job().lanes() != 0;
-  if (lanes == 0 || chosen || warned_of_idle_workers_) return;
-  const auto workers = std::ranges::count_if(
-      peers_, [](const auto& entry) { return entry.second.drop_at == kListed; });
-  if (workers <= lanes) return;
-  warned_of_idle_workers_ = true;
-  warnings_.push_back(absl::StrCat("there are ", workers, " workers but this pipeline has ", lanes,
-                                   lanes == 1 ? " lane" : " lanes",
-                                   ", so some will be idle; lanes= sets their number"));
+Status Connections::OnPacket(LinkId link, Packet packet) {
+  Peer& peer = peers_.at(links_.at(link));
+  peer.last_heard = parts_.board.Now();
+  if (packet.header.has_heartbeat()) return {};
+  peer.last_useful = peer.last_heard;
+  if (packet.header.has_job_state()) return OnJobState(peer, packet.header.job_state());
+  if (packet.header.has_trace()) {
+    peer.trace = packet.header.trace();
+    v1::Header seen;
+    seen.set_trace_seen(peer.trace.serial());
+    parts_.board.Send(link, std::move(seen));
+    return {};
+  }
+  under_way_ = true;
+  peer.batches += packet.elements.size();
+  return parts_.schedule.OnPacket(peer.id(), std::move(packet));
 }
 
 Status Connections::OnJobState(Peer& peer, const v1::JobState& state) {
   if (state.state() == v1::JobState::NEED_JOB) {
     peer.loading = true;
-    board_.Send(peer.link, job_);
+    parts_.board.Send(peer.link, job_);
+    return {};
+  }
+  if (state.state() == v1::JobState::DRAINING) {
+    peer.draining = true;
+    parts_.schedule.OnWorkerDraining(peer.id());
+    OnTick();
     return {};
   }
   if (state.state() != v1::JobState::READY) return OnLoadFailed(peer, FromFault(state.fault()));
@@ -81,13 +89,11 @@ Status Connections::OnJobState(Peer& peer, const v1::JobState& state) {
   crashes_while_loading_ = 0;
   // Only now is it clear that the fault lay with shared memory, and not with the worker.
   if (!peer.shared_memory_failure.ok() && !std::exchange(warned_of_fallback_, true)) {
-    warnings_.push_back(absl::StrCat("shared memory with ", peer.Name(), " failed (",
-                                     peer.shared_memory_failure.message(),
-                                     "); using gRPC, which is slower"));
+    parts_.warnings.push_back(absl::StrCat("shared memory with ", peer.Name(), " failed (",
+                                           peer.shared_memory_failure.message(),
+                                           "); using gRPC, which is slower"));
   }
-  // All host functions of a process share one thread.
-  const bool hosted = attach_.header.attach().needs_python();
-  schedule_.OnWorkerReady(WorkerId{peer.info.id()}, hosted ? 1 : peer.info.threads());
+  parts_.schedule.OnWorkerReady(peer.id(), Parallelism(peer));
   return {};
 }
 
@@ -98,34 +104,21 @@ Status Connections::OnLoadFailed(Peer& peer, const Status& fault) {
   const bool others_serve =
       std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.ready; });
   if (!peer.is_newcomer || !others_serve) return status;
-  warnings_.push_back(Message(status) + ". Going on without it");
-  Packet shun;
-  shun.header.set_shun(peer.info.id());
-  board_.Send(dispatcher_, shun);
+  parts_.warnings.push_back(Message(status) + ". Going on without it");
+  shunned_.push_back(peer.id());
   Disconnect(peer, /*crashed=*/false);
-  peers_.erase(WorkerId{peer.info.id()});
+  peers_.erase(peer.id());
   return {};
 }
 
-Status Connections::OnClosed(LinkId link, const Status& reason, TimePoint now) {
-  if (link != dispatcher_) return OnWorkerClosed(peers_.at(links_.at(link)), reason, now);
-  if (!rpc::IsPreemption(reason)) {
-    return WithContext(reason, network_.DispatcherName() + " refused this loader");
-  }
-  // The workers go on serving meanwhile.
-  dispatcher_ = LinkId::kNone;
-  attached_ = false;
-  dispatcher_failure_ = reason;
-  backoff_.Failed(now);
-  return {};
-}
-
-Status Connections::OnWorkerClosed(Peer& peer, const Status& reason, TimePoint now) {
+Status Connections::OnClosed(LinkId link, const Status& reason) {
+  Peer& peer = peers_.at(links_.at(link));
   // A worker that stops on purpose says so.
-  const bool crashed = reason.code() == StatusCode::kUnavailable;
+  const bool crashed = reason.code() == StatusCode::kUnavailable && !peer.draining;
   const bool answered = peer.loading || peer.ready;
-  if (crashed && peer.loading && ++crashes_while_loading_ >= kCrashesMax) {
-    return Error(StatusCode::kFailedPrecondition, kCrashesMax,
+  if (crashed && peer.loading && ++crashes_while_loading_ >= kCrashesBeforeTrace &&
+      !std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.ready; })) {
+    return Error(StatusCode::kFailedPrecondition, crashes_while_loading_,
                  " workers died while loading the pipeline, the last being ", peer.Name());
   }
   Disconnect(peer, crashed);
@@ -134,49 +127,77 @@ Status Connections::OnWorkerClosed(Peer& peer, const Status& reason, TimePoint n
     peer.shared_memory_failure = reason;
   } else if (rpc::IsPreemption(reason)) {
     peer.failure = reason;
-    peer.backoff.Failed(now);
+    peer.backoff.Failed(parts_.board.Now());
   } else {
     return WithContext(reason, "reading from " + peer.Name());
   }
-  Redial(now);
+  if (!Tend(peer)) peers_.erase(peer.id());
   return {};
 }
 
 void Connections::Disconnect(Peer& peer, bool crashed) {
-  board_.Close(peer.link, Error(StatusCode::kCancelled, "the worker has left the pool"));
+  if (peer.link == LinkId::kNone) return;
+  parts_.board.Close(peer.link, Error(StatusCode::kCancelled, "the reader has let go"));
   links_.erase(std::exchange(peer.link, LinkId::kNone));
   peer.loading = false;
-  if (std::exchange(peer.ready, false)) schedule_.OnWorkerLost(WorkerId{peer.info.id()}, crashed);
+  if (std::exchange(peer.ready, false)) {
+    parts_.schedule.OnWorkerLost({peer.id(), crashed, std::exchange(peer.trace, {})});
+  } else {
+    parts_.schedule.OnWorkerDraining(peer.id());
+  }
 }
 
-void Connections::Redial(TimePoint now) {
-  if (dispatcher_ == LinkId::kNone && backoff_.Due(now)) {
-    dispatcher_ = board_.Dial(std::bind_front(&Network::DialDispatcher, &network_));
-    board_.Send(dispatcher_, attach_);
-  }
+void Connections::OnTick() {
   for (auto entry = peers_.begin(); entry != peers_.end();) {
-    auto& [worker, peer] = *entry;
-    if (peer.drop_at != kListed && (peer.link == LinkId::kNone || now >= peer.drop_at)) {
-      Disconnect(peer, /*crashed=*/false);
-      entry = peers_.erase(entry);
-      continue;
-    }
-    if (peer.link == LinkId::kNone && peer.backoff.Due(now)) {
-      peer.link =
-          board_.Dial(std::bind_front(&Network::DialWorker, &network_, peer.info, peer.transport));
-      links_[peer.link] = worker;
-      board_.Send(peer.link, open_);
-    }
-    ++entry;
+    entry = Tend(entry->second) ? std::next(entry) : peers_.erase(entry);
   }
 }
 
-Effects Connections::Route(Requests requests) const {
-  Effects effects;
-  for (auto& [worker, header] : requests) {
-    effects.Send(peers_.at(worker).link).header = std::move(header);
+bool Connections::Tend(Peer& peer) {
+  const TimePoint now = parts_.board.Now();
+  const bool linked = peer.link != LinkId::kNone;
+  const bool stays = peer.draining ? linked && IsWorthDraining(peer)
+                                   : peer.drop_at == kListed || (linked && now < peer.drop_at);
+  if (!stays) {
+    Disconnect(peer, /*crashed=*/false);
+  } else if (linked && now - peer.last_heard > peer.timeout) {
+    Disconnect(peer, /*crashed=*/false);
+    peer.failure = Silence(peer.timeout);
+    peer.backoff.Failed(now);
+  } else if (peer.draining) {
+    v1::Header heartbeat;
+    heartbeat.mutable_heartbeat();
+    parts_.board.Send(peer.link, std::move(heartbeat));
+  } else if (!linked && peer.backoff.Due(now)) {
+    peer.link = parts_.board.Dial(
+        std::bind_front(&Network::DialWorker, &parts_.network, peer.info, peer.transport));
+    links_[peer.link] = peer.id();
+    peer.last_heard = now;
+    peer.timeout = timeout_;
+    parts_.board.Send(peer.link, open_);
+    if (peer.failure.ok()) parts_.schedule.OnWorkerComing(peer.id(), Parallelism(peer));
   }
-  return effects;
+  return stays;
+}
+
+bool Connections::IsWorthDraining(const Peer& peer) const {
+  const auto could_take_over = [](const auto& entry) {
+    return (entry.second.ready || entry.second.loading) && !entry.second.draining;
+  };
+  const bool holds_up =
+      !parts_.schedule.Ready() && parts_.board.Now() - peer.last_useful > kDrainWaitMax;
+  return parts_.schedule.Uses(peer.id()) && !holds_up &&
+         std::ranges::any_of(peers_, could_take_over);
+}
+
+LinkId Connections::LinkOf(WorkerId worker) const {
+  const auto peer = peers_.find(worker);
+  return peer == peers_.end() ? LinkId::kNone : peer->second.link;
+}
+
+size_t Connections::listed() const {
+  return std::ranges::count_if(peers_,
+                               [](const auto& entry) { return entry.second.drop_at == kListed; });
 }
 
 bool Connections::Settled(size_t workers_min) const {
@@ -185,24 +206,13 @@ bool Connections::Settled(size_t workers_min) const {
     if (!peer.ready && peer.failure.ok()) return false;
     ready += peer.ready ? 1 : 0;
   }
-  return attached_ && ready >= workers_min && (ready > 0 || peers_.empty());
+  return ready >= workers_min && (ready > 0 || peers_.empty());
 }
 
 std::string Connections::Explain(const Feed::Wait& wait) const {
+  if (IsReady(wait.worker)) return wait.what + " from " + peers_.at(wait.worker).Name();
+  if (peers_.empty()) return ExplainNoWorkers();
   auto found = peers_.find(wait.worker);
-  if (found != peers_.end() && found->second.ready) {
-    return wait.what + " from " + found->second.Name();
-  }
-  if (!attached_) {
-    if (dispatcher_failure_.ok()) return network_.DispatcherName() + " to answer";
-    return absl::StrCat(network_.DispatcherName(), ", which cannot be reached (",
-                        dispatcher_failure_.message(), ")");
-  }
-  if (peers_.empty()) {
-    if (unsuitable_workers_ == 0) return "a worker to join " + network_.DispatcherName();
-    return absl::StrCat("a worker that can run Python stages; the ", unsuitable_workers_, " at ",
-                        network_.DispatcherName(), " are native only, or failed to load it");
-  }
   if (found == peers_.end()) {
     found = std::ranges::find_if(peers_, [](const auto& entry) { return !entry.second.ready; });
     if (found == peers_.end()) return wait.what;
@@ -213,10 +223,24 @@ std::string Connections::Explain(const Feed::Wait& wait) const {
                       "); check its --listen and --advertise");
 }
 
+std::string Connections::ExplainNoWorkers() const {
+  const std::string dispatcher = parts_.network.DispatcherName();
+  if (pool_size_ == 0) return "a worker to join " + dispatcher;
+  if (out_of_reach_ == pool_size_) {
+    return absl::StrCat("a worker that this host may use; the ", pool_size_, " at ", dispatcher,
+                        " are on other hosts, and target_workers=, their tags or its "
+                        "--deployment-mode rule them out");
+  }
+  return absl::StrCat("a worker that can run Python stages; the ", pool_size_ - out_of_reach_,
+                      " at ", dispatcher, " are native only, or failed to load it");
+}
+
 std::vector<WorkerStats> Connections::Stats() const {
   std::vector<WorkerStats> stats;
   for (const auto& [worker, peer] : peers_) {
-    if (peer.ready) stats.push_back({peer.info.address(), peer.transport, peer.batches});
+    if (!peer.ready) continue;
+    const auto& tags = peer.info.tags();
+    stats.push_back({peer.info.address(), {tags.begin(), tags.end()}, peer.transport, peer.batches});
   }
   return stats;
 }

@@ -14,81 +14,96 @@ namespace headrace::data {
 
 struct WorkerStats {
   std::string address;
+  std::vector<std::string> tags;
   Transport transport = Transport::kDirect;
   uint64_t batches = 0;
 };
 
-// Keeps a reader attached to its dispatcher, and its job open on the workers that the dispatcher
-// names. Tells the schedule what happens. A preempted peer is dialled again, with back-off; any
-// other failure is returned, and ends the reader. Not thread-safe. Borrows all that it is given.
+// Keeps a reader's job open on the workers that the dispatcher names, and tells the schedule what
+// happens. A preempted worker is dialled again, with back-off; any other failure is returned, and
+// ends the reader. Not thread-safe.
 class Connections {
  public:
-  Connections(JobSpec spec, const v1::Attach& attach, const v1::Open& open, Network& network,
-              Switchboard& board, Schedule& schedule);
+  // All of it is borrowed.
+  struct Parts {
+    Network& network;
+    Switchboard& board;
+    Schedule& schedule;
+    std::vector<std::string>& warnings;
+  };
 
-  Status OnPacket(LinkId link, Packet packet, TimePoint now);
-  Status OnClosed(LinkId link, const Status& reason, TimePoint now);
-  // Dials whatever is due.
-  void Redial(TimePoint now);
-  // The packets that carry the schedule's requests.
-  Effects Route(Requests requests) const;
+  Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64_t seed);
 
-  // Whether the dispatcher has ever answered.
-  bool reached() const { return reached_; }
+  // The dispatcher's routes start again from none.
+  void OnWelcome(Duration timeout);
+  void OnRoutes(const v1::Routes& routes);
+  Status OnPacket(LinkId link, Packet packet);
+  Status OnClosed(LinkId link, const Status& reason);
+  void OnTick();
+
+  // kNone for a worker that has none.
+  LinkId LinkOf(WorkerId worker) const;
+  // The workers that could not load the job, since the last call.
+  std::vector<WorkerId> TakeShunned() { return std::exchange(shunned_, {}); }
+
+  size_t listed() const;
   // Whether the job is loaded on at least `workers_min` workers and on all that can be reached.
   bool Settled(size_t workers_min) const;
+  bool IsReady(WorkerId worker) const { return peers_.contains(worker) && peers_.at(worker).ready; }
   // Who or what keeps `wait` from ending, as in "waiting for ...".
   std::string Explain(const Feed::Wait& wait) const;
   std::vector<WorkerStats> Stats() const;
-  std::vector<std::string> TakeWarnings() { return std::exchange(warnings_, {}); }
 
  private:
   static constexpr TimePoint kListed = TimePoint::max();
 
   struct Peer {
+    WorkerId id() const { return WorkerId{info.id()}; }
     std::string Name() const { return "worker " + info.address(); }
 
     v1::WorkerInfo info;
     Transport transport;
     rpc::Backoff backoff;
     bool is_newcomer = false;  // It joined when the job was under way.
-    LinkId link = LinkId::kNone;
     TimePoint drop_at = kListed;
-    bool loading = false;
-    bool ready = false;
     uint64_t batches = 0;
     Status failure;  // Why the last link closed, until another works.
     Status shared_memory_failure;
+
+    // The rest is about its present link.
+    LinkId link = LinkId::kNone;
+    Duration timeout{};
+    TimePoint last_heard;
+    TimePoint last_useful;  // Heartbeats aside.
+    bool loading = false;
+    bool ready = false;
+    bool draining = false;
+    v1::Trace trace;
   };
 
-  void OnRoutes(const v1::Routes& routes, TimePoint now);
+  uint32_t Parallelism(const Peer& peer) const;
   Status OnJobState(Peer& peer, const v1::JobState& state);
   Status OnLoadFailed(Peer& peer, const Status& fault);
-  Status OnWorkerClosed(Peer& peer, const Status& reason, TimePoint now);
+  // Closes or opens its link, if either is due. False if the peer is to be forgotten.
+  bool Tend(Peer& peer);
+  bool IsWorthDraining(const Peer& peer) const;
   void Disconnect(Peer& peer, bool crashed);
-  void WarnOfIdleWorkers();
+  std::string ExplainNoWorkers() const;
 
   Packet job_;
-  Packet attach_;
-  Packet open_;
-  Network& network_;
-  Switchboard& board_;
-  Schedule& schedule_;
-
-  LinkId dispatcher_ = LinkId::kNone;
-  rpc::Backoff backoff_{Entropy()};
-  bool attached_ = false;
-  bool reached_ = false;
-  Status dispatcher_failure_;
-  uint32_t unsuitable_workers_ = 0;
+  v1::Header open_;
+  Parts parts_;
+  Random random_;
+  Duration timeout_{};
+  uint32_t pool_size_ = 0;
+  uint32_t out_of_reach_ = 0;
 
   std::map<WorkerId, Peer> peers_;
   std::map<LinkId, WorkerId> links_;
+  std::vector<WorkerId> shunned_;
   bool under_way_ = false;
   int crashes_while_loading_ = 0;  // In a row.
   bool warned_of_fallback_ = false;
-  bool warned_of_idle_workers_ = false;
-  std::vector<std::string> warnings_;
 };
 
 }  // namespace headrace::data

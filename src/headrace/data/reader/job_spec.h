@@ -13,7 +13,7 @@ struct JobSpec {
   // From protobuf's JSON form of v1::Job.
   static StatusOr<JobSpec> FromJson(std::string_view json);
 
-  // A digest of the pipeline with its code and data, the seed, the name and the lane count.
+  // A digest of the pipeline with its code and data, the seed, the name and the division.
   std::string Id() const;
 
   v1::Job job;

@@ -8,172 +8,158 @@
 namespace headrace::data {
 namespace {
 
+// How long the dispatcher has to lease a lost worker's lanes anew before the reader chooses.
+constexpr int kLeaseTicks = 4;
+
 class LaneFeed final : public Feed {
  public:
-  LaneFeed(Plan plan, const Share& share)
-      : plan_(std::move(plan)), share_(share), owners_(plan_.lanes) {}
+  explicit LaneFeed(Setting& setting)
+      : setting_(setting),
+        plan_(setting.plan),
+        share_(setting.options.share),
+        owners_(plan_.lanes),
+        has_run_(plan_.lanes) {}
 
-  size_t Width(const Workers&) const override { return DivideUp(plan_.lanes, share_.world_size); }
+  size_t Width() const override { return DivideUp(plan_.lanes, LanesPerStep()); }
 
-  size_t Depth(const Workers&, size_t chunk) const override {
-    return 2 * std::max(chunk, DivideUp(plan_.lanes * chunk, share_.world_size)) + 2;
+  size_t Depth(size_t chunk) const override {
+    return 2 * std::max(chunk, DivideUp(plan_.lanes * chunk, share_.world_size)) + 2 * Width();
+  }
+
+  void Restart(const v1::Bookmark& start) override {
+    epochs_.clear();
+    start_ = taken_ = start;
   }
 
   std::optional<Slot> Resolve(uint64_t epoch, uint64_t) override {
-    return epochs_.try_emplace(epoch, epoch, plan_, share_).first->second.order.NextStep();
+    auto order = epochs_.find(epoch);
+    if (order == epochs_.end()) {
+      v1::Bookmark fresh;
+      fresh.set_epoch(epoch);
+      order = epochs_.try_emplace(epoch, epoch == start_.epoch() ? start_ : fresh, plan_, share_)
+                  .first;
+    }
+    return order->second.NextStep();
   }
 
-  void Request(Slots& slots, const Workers& workers, const Demand& demand,
-               Requests& requests) override {
+  void OnTaken(Slot& slot) override {
+    if (slot.ends_epoch) return taken_.Clear();
+    while (static_cast<uint32_t>(taken_.lanes_size()) < plan_.lanes) taken_.add_lanes();
+    for (const Stride::Move& move : slot.stride.moves) {
+      v1::Bookmark::Lane& lane = *taken_.mutable_lanes(static_cast<int>(move.lane));
+      lane.set_index(move.index);
+      SetPosition(*lane.mutable_position(), move.ended ? Position() : move.position);
+      lane.set_ended(move.ended);
+    }
+    taken_.set_next_lane(slot.stride.next_lane);
+    taken_.set_turns(slot.stride.turns);
+  }
+
+  void Mark(uint64_t, v1::Bookmark& bookmark) const override {
+    *bookmark.mutable_lanes() = taken_.lanes();
+    bookmark.set_next_lane(taken_.next_lane());
+    bookmark.set_turns(taken_.turns());
+    bookmark.set_batch_size(plan_.resizable.stage.batch().size());
+    bookmark.set_variant(taken_.variant());
+  }
+
+  void Request(Slots& slots, const Demand& demand, Requests& requests) override {
     for (auto entry = epochs_.begin(); entry != epochs_.end();) {
-      auto& [number, epoch] = *entry;
-      std::vector<std::vector<uint64_t>> awaited(plan_.lanes);
-      bool done = epoch.order.finished();
-      uint64_t ticket = slots.first_ticket;
-      for (const Slot& slot : slots.queue) {
-        if (slot.epoch == number && slot.awaited()) {
-          awaited[slot.lane].push_back(ticket);
-          done = false;
-        }
-        ++ticket;
-      }
+      auto& [epoch, order] = *entry;
+      const AwaitedByLane awaited(slots, epoch);
       for (uint32_t lane = 0; lane < plan_.lanes; ++lane) {
-        const bool wanted = !awaited[lane].empty() || !epoch.order.finished();
-        const bool served = wanted && workers.contains(owners_[lane]);
-        v1::LaneRef ref;
-        ref.set_epoch(number);
-        ref.set_lane(lane);
-        const LaneView view{ref, epoch.order, epoch.following[lane], slots, awaited[lane]};
-        if (!served || view.following.worker != owners_[lane]) Leave(view, requests);
-        if (served) Follow(view, owners_[lane], demand.room, requests);
+        LaneTrack& track = order.track(lane);
+        if (order.finished() && awaited.Of(lane).tickets.empty()) {
+          track.Leave(requests);
+          continue;
+        }
+        track.log().ForgetBelow(track.Steer(Target(lane, track.worker()),
+                                            order.InterestIn(lane, demand.room), awaited.Of(lane),
+                                            requests));
+        if (track.worker() != WorkerId::kNone) has_run_[lane] = true;
       }
-      entry = done ? epochs_.erase(entry) : std::next(entry);
+      entry = order.finished() && awaited.empty() ? epochs_.erase(entry) : std::next(entry);
     }
   }
 
   Wait Waiting(uint64_t epoch, const Slot* slot) const override {
-    const auto found = epochs_.find(epoch);
-    if (found == epochs_.end()) return {"the first batch"};
-    const TurnOrder& order = found->second.order;
-    const uint32_t lane = slot ? slot->lane : order.next_lane();
-    return {Name(lane, slot ? slot->index : order.Known(lane)), owners_[lane]};
+    const auto order = epochs_.find(epoch);
+    if (order == epochs_.end()) return {"the first batch"};
+    const uint32_t lane = slot ? slot->lane : order->second.next_lane();
+    const LaneTrack& track = order->second.track(lane);
+    return {track.Name(slot ? slot->index : track.log().known()),
+            track.worker() == WorkerId::kNone ? owners_[lane] : track.worker(), track.crashes()};
   }
 
-  void OnOwners(const std::vector<WorkerId>& lane_owners) override {
-    owners_ = lane_owners;
-    owners_.resize(plan_.lanes);
-  }
-
-  Status OnProgress(WorkerId worker, const v1::Progress& progress) override {
-    const auto epoch = epochs_.find(progress.lane().epoch());
-    const uint32_t lane = progress.lane().lane();
-    if (epoch == epochs_.end() || lane >= plan_.lanes) return {};
-    Following& following = epoch->second.following[lane];
-    if (following.worker != worker) return {};
-    const uint64_t known = epoch->second.order.Known(lane);
-    HR_RETURN_IF_ERROR(epoch->second.order.OnProgress(progress));
-    if (epoch->second.order.Known(lane) > known) following.crashes = 0;
-    return {};
-  }
-
-  void OnWorkerLost(WorkerId worker, bool crashed) override {
-    for (auto& [number, epoch] : epochs_) {
+  bool Follows(WorkerId worker) const override {
+    for (const auto& [epoch, order] : epochs_) {
       for (uint32_t lane = 0; lane < plan_.lanes; ++lane) {
-        Following& following = epoch.following[lane];
-        if (following.worker != worker) continue;
-        following.worker = WorkerId::kNone;
-        const uint64_t known = epoch.order.Known(lane);
-        const bool was_computing = following.through > known && !epoch.order.Ended(lane);
-        if (crashed && was_computing && ++following.crashes >= kCrashesMax) {
-          epoch.order.Fail(lane, KeepsCrashing(Name(lane, known)));
-        }
+        if (order.track(lane).Follows(worker)) return true;
       }
     }
+    return false;
   }
 
-  void Restart() override { epochs_.clear(); }
+  Status OnMessage(WorkerId from, const v1::Header& header) override {
+    if (header.has_routes()) {
+      owners_.clear();
+      for (uint64_t owner : header.routes().lane_owners()) owners_.push_back(WorkerId{owner});
+      owners_.resize(plan_.lanes);
+    }
+    if (!header.has_progress()) return {};
+    const v1::Progress& progress = header.progress();
+    const auto order = epochs_.find(progress.lane().epoch());
+    if (order == epochs_.end() || progress.lane().lane() >= plan_.lanes) return {};
+    LaneTrack& track = order->second.track(progress.lane().lane());
+    if (KeyOf(track.ref()) != KeyOf(progress.lane())) return {};
+    setting_.pace.Add(from, progress.positions_size(), progress.compute_ns());
+    return track.OnProgress(from, progress);
+  }
+
+  int OnWorkerLost(const Loss& loss, Slots& slots) override {
+    lease_ticks_ = kLeaseTicks;
+    int most = 0;
+    for (auto& [epoch, order] : epochs_) {
+      const AwaitedByLane awaited(slots, epoch);
+      for (uint32_t lane = 0; lane < plan_.lanes; ++lane) {
+        most = std::max(most, order.track(lane).OnWorkerLost(loss, awaited.Of(lane)));
+      }
+    }
+    return most;
+  }
+
+  void OnTick() override { lease_ticks_ = std::max(0, lease_ticks_ - 1); }
 
  private:
-  // What a worker was last told about a lane.
-  struct Following {
-    WorkerId worker = WorkerId::kNone;
-    uint64_t floor = 0;
-    uint64_t need = 0;
-    uint64_t through = 0;
-    int crashes = 0;  // Since the lane last got further.
-  };
+  uint32_t LanesPerStep() const { return plan_.round_size > 0 ? 1 : share_.world_size; }
 
-  struct Epoch {
-    Epoch(uint64_t number, const Plan& plan, const Share& share)
-        : order(number, plan, share), following(plan.lanes) {}
-
-    TurnOrder order;
-    std::vector<Following> following;
-  };
-
-  struct LaneView {
-    const v1::LaneRef& ref;
-    TurnOrder& order;
-    Following& following;
-    Slots& slots;
-    const std::vector<uint64_t>& awaited;  // Tickets, in order.
-  };
-
-  static std::string Name(uint32_t lane, uint64_t index) {
-    return absl::StrCat("batch ", index, " of lane ", lane);
-  }
-
-  static void Leave(const LaneView& lane, Requests& requests) {
-    const WorkerId worker = std::exchange(lane.following.worker, WorkerId::kNone);
-    if (worker == WorkerId::kNone) return;
-    *requests.emplace_back(worker, v1::Header()).second.mutable_unfollow() = lane.ref;
-    for (uint64_t ticket : lane.awaited) lane.slots.Find(ticket)->worker = WorkerId::kNone;
-  }
-
-  static void Follow(const LaneView& lane, WorkerId worker, size_t room, Requests& requests) {
-    const uint32_t number = lane.ref.lane();
-    const Following now{.worker = worker,
-                        .floor = lane.order.Floor(number),
-                        .need = lane.order.Reach(number, std::min<size_t>(room, 1)),
-                        .through = lane.order.Reach(number, room),
-                        .crashes = lane.following.crashes};
-    const uint64_t start =
-        lane.awaited.empty() ? now.floor : lane.slots.Find(lane.awaited[0])->index;
-    const Position& position = lane.order.Rebase(number, start);
-
-    v1::Header header;
-    v1::Follow& follow = *header.mutable_follow();
-    for (uint64_t ticket : lane.awaited) {
-      Slot& slot = *lane.slots.Find(ticket);
-      if (std::exchange(slot.worker, worker) == worker) continue;
-      follow.mutable_wanted()->add_indices(slot.index);
-      follow.mutable_wanted()->add_tickets(ticket);
+  // The lease decides, if this reader can use it. If not, any worker can run the lane, and readers
+  // with the same workers choose the same one.
+  WorkerId Target(uint32_t lane, WorkerId current) const {
+    const auto& [ready, coming, changes] = setting_.workers;
+    const WorkerId owner = owners_[lane];
+    if (ready.contains(owner)) return owner;
+    const bool leased = owner != WorkerId::kNone;
+    const bool is_starting = !has_run_[lane] && (leased ? coming.contains(owner) : !coming.empty());
+    if (ready.empty() || is_starting || lease_ticks_ > 0 || (leased && ready.contains(current))) {
+      return WorkerId::kNone;
     }
-    const Following before = std::exchange(lane.following, now);
-    if (before.worker != worker) {
-      follow.set_start(start);
-      SetPosition(*follow.mutable_position(), position);
-    } else if (!follow.has_wanted() && now.floor == before.floor && now.need == before.need &&
-               now.through == before.through) {
-      return;
-    }
-    *follow.mutable_lane() = lane.ref;
-    follow.set_floor(now.floor);
-    follow.set_need(now.need);
-    follow.set_through(now.through);
-    requests.emplace_back(worker, std::move(header));
+    return std::next(ready.begin(), static_cast<ptrdiff_t>(lane % ready.size()))->first;
   }
 
-  Plan plan_;
-  Share share_;
+  Setting& setting_;
+  const Plan& plan_;
+  const Share& share_;
   std::vector<WorkerId> owners_;
-  std::map<uint64_t, Epoch> epochs_;  // Those that still need something of a worker.
+  std::vector<bool> has_run_;
+  int lease_ticks_ = 0;
+  v1::Bookmark start_;
+  v1::Bookmark taken_;                    // The lanes after the last slot that was handed out.
+  std::map<uint64_t, TurnOrder> epochs_;  // Those that still need something of a worker.
 };
 
 }  // namespace
 
-std::unique_ptr<Feed> MakeLaneFeed(const Plan& plan, const Share& share) {
-  return std::make_unique<LaneFeed>(plan, share);
-}
+std::unique_ptr<Feed> MakeLaneFeed(Setting& setting) { return std::make_unique<LaneFeed>(setting); }
 
 }  // namespace headrace::data

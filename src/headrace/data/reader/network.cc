@@ -20,6 +20,7 @@ class Remote final : public Network {
         client_(rpc::Client::Make(token)) {}
 
   std::string DispatcherName() const override { return "the dispatcher at " + dispatcher_; }
+  std::string HostId() const override { return host_id_; }
 
   rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) override {
     return client_->Dial(dispatcher_, kDispatcherMethod, std::move(events));

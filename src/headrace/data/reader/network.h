@@ -18,6 +18,8 @@ class Network {
 
   // For messages, for example "the dispatcher at 10.0.0.1:5050".
   virtual std::string DispatcherName() const = 0;
+  // See WorkerInfo.host_id.
+  virtual std::string HostId() const = 0;
   virtual rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) = 0;
   // The fastest transport that should reach the worker.
   virtual Transport Choose(const v1::WorkerInfo& worker) const = 0;

@@ -1,57 +1,139 @@
 #include "headrace/data/reader/reader.h"
 
 namespace headrace::data {
+namespace {
 
-StatusOr<std::unique_ptr<Reader>> Reader::Start(JobSpec spec, const Options& options,
-                                                std::unique_ptr<Network> network) {
+constexpr Duration kLeaveTime = std::chrono::seconds(2);
+
+Status Closed() { return Error(StatusCode::kCancelled, "the loader is closed"); }
+
+v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& options,
+                      uint64_t consumer) {
+  v1::Attach attach;
+  // Where there is one job, it is not worth reading all its data to name it.
+  attach.set_job_id(options.private_workers ? "local" : spec.Id());
+  attach.set_lanes(plan.on_demand ? 0 : plan.lanes);
+  attach.set_needs_python(spec.job.pipeline().has_host_code());
+  attach.set_target(options.target);
+  attach.set_rank(options.share.rank);
+  attach.set_world_size(options.share.world_size);
+  attach.set_needs_all_workers(spec.job.share() ||
+                               spec.job.division().sharding() == v1::Division::OFF);
+  attach.set_brings_workers(options.brings_workers);
+  attach.set_group_key(options.group_key);
+  if (options.group == Group::kCoordinated) attach.mutable_coordinated();
+  if (options.group == Group::kConsumers) {
+    attach.mutable_enrolment()->set_consumer(consumer);
+    attach.mutable_enrolment()->set_attempt(options.attempt);
+    attach.mutable_enrolment()->set_pieces(plan.pieces);
+  }
+  return attach;
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Reader>> Reader::Start(JobSpec spec, const ReadOptions& options,
+                                                std::unique_ptr<Network> network,
+                                                Environment& environment) {
   if (options.share.rank >= options.share.world_size) {
     return InvalidArgument("rank ", options.share.rank, " is not below world_size ",
                            options.share.world_size);
   }
-  HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(spec.job.pipeline(), spec.job.lanes()));
-  return std::unique_ptr<Reader>(new Reader(std::move(spec), plan, options, std::move(network)));
+  HR_ASSIGN_OR_RETURN(Plan plan, PlanPipeline(spec.job.pipeline(), spec.job.division()));
+  return std::unique_ptr<Reader>(
+      new Reader(std::move(spec), std::move(plan), options, std::move(network), environment));
 }
 
-Reader::Reader(JobSpec spec, const Plan& plan, const Options& options,
-               std::unique_ptr<Network> network)
-    : network_(std::move(network)), schedule_(plan, options.share, options.memory_bytes) {
-  v1::Attach attach;
-  // Where there is one job, it is not worth reading all its data to name it.
-  attach.set_job_id(options.private_workers ? "local" : spec.Id());
-  attach.set_lanes(plan.lanes);
-  attach.set_needs_python(spec.job.pipeline().has_host_code());
+Reader::Reader(JobSpec spec, Plan plan, const ReadOptions& options,
+               std::unique_ptr<Network> network, Environment& environment)
+    : plan_(std::move(plan)),
+      environment_(environment),
+      network_(std::move(network)),
+      board_(environment),
+      schedule_(plan_, spec.job, options, environment.NewSeed()) {
+  v1::Attach attach = MakeAttach(spec, plan_, options, environment.NewSeed());
+  attach.set_host_id(network_->HostId());
+  if (spec.job.division().lanes() == 0) idle_above_ = attach.lanes();
   v1::Open open;
   open.set_job_id(attach.job_id());
   open.set_rank(options.share.rank);
-  open.set_ranks(options.private_workers ? 1 : options.share.world_size);
-  connections_.emplace(std::move(spec), attach, open, *network_, board_, schedule_);
+  open.set_ranks(options.private_workers || plan_.on_demand ? 1 : options.share.world_size);
+  attachment_.emplace(std::move(attach), *network_, board_, environment.NewSeed());
+  connections_.emplace(std::move(spec), std::move(open),
+                       Connections::Parts{*network_, board_, schedule_, warnings_},
+                       environment.NewSeed());
   board_.Start(*this);
 }
 
 template <typename Event>
 void Reader::Handle(Event event) {
   std::unique_lock lock(mutex_);
-  if (!failure_.ok()) return;
-  failure_ = event();
-  const Effects effects = failure_.ok() ? connections_->Route(schedule_.Advance()) : Effects();
-  const bool wake = !failure_.ok() || schedule_.Ready() || connecting_ > 0;
+  if (!failure_.ok() && !leaving_) return;
+  if (const Status status = event(); !status.ok()) {
+    failure_.Update(status);
+    leaving_ = false;
+  }
+  const Effects effects = failure_.ok() || leaving_ ? AdvanceLocked() : Effects();
+  const bool wake = !ObstacleLocked().ok() || schedule_.Ready() || connecting_ > 0;
   lock.unlock();
   board_.Apply(effects);
   if (wake) changed_.notify_all();
 }
 
+Effects Reader::AdvanceLocked() {
+  Effects effects;
+  const LinkId dispatcher = attachment_->attached() ? attachment_->link() : LinkId::kNone;
+  if (leaving_) {
+    if (dispatcher == left_on_) return effects;
+    if (std::optional<v1::Leave> leave = schedule_.Leave()) {
+      *effects.Send(left_on_ = dispatcher).header.mutable_leave() = *std::move(leave);
+      return effects;
+    }
+  }
+  for (WorkerId worker : connections_->TakeShunned()) {
+    effects.Send(dispatcher).header.set_shun(static_cast<uint64_t>(worker));
+  }
+  for (auto& [worker, header] : schedule_.Advance()) {
+    const LinkId link = worker == WorkerId::kNone ? dispatcher : connections_->LinkOf(worker);
+    effects.Send(link).header = std::move(header);
+  }
+  return effects;
+}
+
 void Reader::OnPacket(LinkId link, Packet packet) {
-  Handle([&] { return connections_->OnPacket(link, std::move(packet), Clock::now()); });
+  Handle([&] {
+    if (link == attachment_->link()) return OnDispatcherPacketLocked(std::move(packet));
+    return connections_->OnPacket(link, std::move(packet));
+  });
+}
+
+Status Reader::OnDispatcherPacketLocked(Packet packet) {
+  attachment_->OnPacket(packet.header, warnings_);
+  if (packet.header.has_welcome()) connections_->OnWelcome(attachment_->timeout());
+  if (packet.header.has_routes()) {
+    connections_->OnRoutes(packet.header.routes());
+    if (const size_t workers = connections_->listed(); idle_above_ > 0 && workers > idle_above_) {
+      warnings_.push_back(absl::StrCat("there are ", workers, " workers but this pipeline has ",
+                                       idle_above_, idle_above_ == 1 ? " lane" : " lanes",
+                                       ", so some will be idle; lanes= sets their number"));
+      idle_above_ = 0;
+    }
+  }
+  return schedule_.OnPacket(WorkerId::kNone, std::move(packet));
 }
 
 void Reader::OnClosed(LinkId link, const Status& reason) {
-  Handle([&] { return connections_->OnClosed(link, reason, Clock::now()); });
+  Handle([&] {
+    if (link == attachment_->link()) return attachment_->OnClosed(reason);
+    return connections_->OnClosed(link, reason);
+  });
 }
 
 void Reader::OnTick(TimePoint now) {
   Handle([&] {
-    connections_->Redial(now);
-    return Status();
+    schedule_.OnTick(now);
+    connections_->OnTick();
+    return attachment_->OnTick();
   });
 }
 
@@ -65,32 +147,62 @@ void Reader::PostAdvanceLocked() {
   });
 }
 
+Status Reader::StillWaitingLocked(const Feed::Wait& wait) const {
+  // A worker that has its work needs no dispatcher.
+  const bool blame_dispatcher = !attachment_->attached() && !connections_->IsReady(wait.worker);
+  std::string text = blame_dispatcher ? attachment_->Explain() : connections_->Explain(wait);
+  if (wait.crashes >= kCrashesBeforeTrace) {
+    absl::StrAppend(&text, " (", wait.crashes, " workers died while computing ", wait.what, ")");
+  }
+  return Error(StatusCode::kDeadlineExceeded, text);
+}
+
 Status Reader::Connect(size_t workers_min, TimePoint deadline) {
   std::unique_lock lock(mutex_);
   ++connecting_;
-  const bool done = changed_.wait_until(
-      lock, deadline, [&] { return !failure_.ok() || connections_->Settled(workers_min); });
+  const bool done = changed_.wait_until(lock, deadline, [&] {
+    return !failure_.ok() || (attachment_->attached() && connections_->Settled(workers_min));
+  });
   --connecting_;
-  if (done) return failure_;
-  return Error(StatusCode::kDeadlineExceeded, connections_->Explain({"more workers to join"}));
+  return done ? failure_ : StillWaitingLocked({"more workers to join"});
+}
+
+void Reader::SupersedeLocked() {
+  if (pass_) std::exchange(pass_, nullptr)->state_ = Pass::State::kSuperseded;
+  PostAdvanceLocked();
+  changed_.notify_all();
 }
 
 std::shared_ptr<Reader::Pass> Reader::BeginPass(std::optional<uint64_t> epoch) {
   std::lock_guard lock(mutex_);
   const uint64_t target = epoch.value_or(schedule_.epoch());
-  if (pass_ && target == schedule_.epoch() && schedule_.step() == 0 && !schedule_.failed()) {
-    return pass_;
-  }
-  if (pass_) pass_->state_ = Pass::State::kSuperseded;
-  pass_ = std::make_shared<Pass>();
-  schedule_.Restart(target);
-  PostAdvanceLocked();
-  changed_.notify_all();
-  return pass_;
+  if (pass_ && target == schedule_.epoch() && schedule_.fresh()) return pass_;
+  SupersedeLocked();
+  if (failure_.ok()) schedule_.Restart(target);
+  return pass_ = std::make_shared<Pass>();
+}
+
+v1::Bookmark Reader::Mark() {
+  std::lock_guard lock(mutex_);
+  return schedule_.Mark();
+}
+
+Status Reader::Resume(const v1::Bookmark& bookmark) {
+  HR_RETURN_IF_ERROR(CheckBookmark(bookmark, plan_));
+  std::lock_guard lock(mutex_);
+  HR_RETURN_IF_ERROR(failure_);
+  SupersedeLocked();
+  schedule_.Resume(bookmark);
+  return {};
+}
+
+Status Reader::ObstacleLocked() const {
+  if (!failure_.ok() || schedule_.AtEnd()) return failure_;
+  return attachment_->CheckRound(schedule_.epoch(), schedule_.step());
 }
 
 bool Reader::ReadyLocked(const Pass& pass) const {
-  return !failure_.ok() || pass.state_ != Pass::State::kCurrent || schedule_.Ready();
+  return pass.state_ != Pass::State::kCurrent || schedule_.Ready() || !ObstacleLocked().ok();
 }
 
 StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
@@ -100,9 +212,7 @@ StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
     const bool ready =
         start < deadline && changed_.wait_until(lock, deadline, [&] { return ReadyLocked(pass); });
     stats_.waited += Clock::now() - start;
-    if (!ready) {
-      return Error(StatusCode::kDeadlineExceeded, connections_->Explain(schedule_.Waiting()));
-    }
+    if (!ready) return StillWaitingLocked(schedule_.Waiting());
   }
   HR_RETURN_IF_ERROR(failure_);
   if (pass.state_ == Pass::State::kFinished) return std::nullopt;
@@ -111,6 +221,7 @@ StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
                  "this pass over the loader was ended by a newer one; threads that read together "
                  "must share one iterator");
   }
+  HR_RETURN_IF_ERROR(ObstacleLocked());
   HR_ASSIGN_OR_RETURN(std::optional<Output> output, schedule_.Take());
   if (output) {
     stats_.valid_rows = output->valid_rows;
@@ -124,17 +235,33 @@ StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
   return output;
 }
 
+void Reader::BeginClose() {
+  std::lock_guard lock(mutex_);
+  if (failure_.ok() && attachment_->in_group() && attachment_->reached()) {
+    leaving_ = true;
+    PostAdvanceLocked();
+  }
+  failure_ = Closed();
+  changed_.notify_all();
+}
+
+bool Reader::IsLeaving() {
+  std::lock_guard lock(mutex_);
+  return leaving_;
+}
+
 void Reader::Close() {
   std::lock_guard closing(close_mutex_);
-  const Status cancelled = Error(StatusCode::kCancelled, "the loader is closed");
+  BeginClose();
   {
-    std::lock_guard lock(mutex_);
-    failure_ = cancelled;
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, environment_.Patience(kLeaveTime), [&] { return !leaving_; });
+    leaving_ = false;
     connections_.reset();
+    attachment_.reset();
     schedule_.Clear();
   }
-  changed_.notify_all();
-  board_.Stop(cancelled);
+  board_.Stop(Closed());
   network_ = nullptr;
 }
 
@@ -143,7 +270,7 @@ Reader::Stats Reader::stats() {
   stats_.epoch = schedule_.epoch();
   stats_.step = schedule_.step();
   stats_.buffered_bytes = schedule_.buffered_bytes();
-  stats_.reached_dispatcher = !connections_ || connections_->reached();
+  stats_.reached_dispatcher = !attachment_ || attachment_->reached();
   return stats_;
 }
 
@@ -154,7 +281,7 @@ std::vector<WorkerStats> Reader::workers() {
 
 std::vector<std::string> Reader::TakeWarnings() {
   std::lock_guard lock(mutex_);
-  return connections_ ? connections_->TakeWarnings() : std::vector<std::string>();
+  return std::exchange(warnings_, {});
 }
 
 }  // namespace headrace::data

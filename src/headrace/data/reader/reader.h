@@ -5,20 +5,15 @@
 #include <mutex>
 #include <optional>
 
+#include "headrace/data/reader/attachment.h"
 #include "headrace/data/reader/connections.h"
 
 namespace headrace::data {
 
-// One rank's end of a job: hands out its batches in order, and prefetches into the next epoch.
+// One rank's end of a job: hands out its batches, and prefetches into the next epoch.
 // Thread-safe; threads that share a pass each get different batches.
 class Reader final : private Switchboard::Handler {
  public:
-  struct Options {
-    Share share;
-    size_t memory_bytes = size_t{1} << 30;
-    bool private_workers = false;  // No other rank reads from this network's workers.
-  };
-
   // One walk through an epoch.
   class Pass {
     friend class Reader;
@@ -37,20 +32,29 @@ class Reader final : private Switchboard::Handler {
   };
 
   // Starts to connect, and returns at once.
-  static StatusOr<std::unique_ptr<Reader>> Start(JobSpec spec, const Options& options,
-                                                 std::unique_ptr<Network> network);
+  static StatusOr<std::unique_ptr<Reader>> Start(JobSpec spec, const ReadOptions& options,
+                                                 std::unique_ptr<Network> network,
+                                                 Environment& environment = Environment::Real());
   ~Reader() override { Close(); }
 
   // Waits until the job is loaded on all workers that can be reached, and at least `workers_min`.
   // Here and in Next, DeadlineExceeded says what is awaited, and the call may be made again.
   Status Connect(size_t workers_min, TimePoint deadline);
 
-  // Starts `epoch`, or the current one, from its beginning. That supersedes a pass under way.
+  // Starts `epoch`, or the current one; see Schedule::Restart. That supersedes a pass under way.
   std::shared_ptr<Pass> BeginPass(std::optional<uint64_t> epoch = std::nullopt);
   // The next batch, or none at the end of the pass.
   StatusOr<std::optional<Output>> Next(Pass& pass, TimePoint deadline);
 
-  // Wakes all callers, and lets the workers free the job. Later calls give Cancelled.
+  // For ordered jobs: the place after the batches handed out, also once it is closed.
+  v1::Bookmark Mark();
+  // Makes the next pass begin at such a place. That supersedes a pass under way.
+  Status Resume(const v1::Bookmark& bookmark);
+
+  // Wakes all callers; later calls give Cancelled. A reader in a group starts to take its leave.
+  void BeginClose();
+  bool IsLeaving();
+  // The same, and then waits briefly for the leave to be heard, and lets the workers free the job.
   void Close();
 
   Stats stats();
@@ -58,7 +62,8 @@ class Reader final : private Switchboard::Handler {
   std::vector<std::string> TakeWarnings();
 
  private:
-  Reader(JobSpec spec, const Plan& plan, const Options& options, std::unique_ptr<Network> network);
+  Reader(JobSpec spec, Plan plan, const ReadOptions& options, std::unique_ptr<Network> network,
+         Environment& environment);
 
   void OnPacket(LinkId link, Packet packet) override;
   void OnClosed(LinkId link, const Status& reason) override;
@@ -67,9 +72,17 @@ class Reader final : private Switchboard::Handler {
   // Runs `event` under the lock, and then acts on the schedule.
   template <typename Event>
   void Handle(Event event);
+  Status OnDispatcherPacketLocked(Packet packet);
+  Effects AdvanceLocked();
   void PostAdvanceLocked();
+  void SupersedeLocked();
+  // What keeps the next batch from being handed out for good, or until a rank is back.
+  Status ObstacleLocked() const;
   bool ReadyLocked(const Pass& pass) const;
+  Status StillWaitingLocked(const Feed::Wait& wait) const;
 
+  const Plan plan_;
+  Environment& environment_;
   std::mutex close_mutex_;  // Held through Close.
   std::unique_ptr<Network> network_;
   Switchboard board_;
@@ -77,8 +90,14 @@ class Reader final : private Switchboard::Handler {
   std::mutex mutex_;  // Guards all below.
   std::condition_variable changed_;
   Schedule schedule_;
-  std::optional<Connections> connections_;  // Empty once closed.
-  Status failure_;                          // Once set, every call returns it.
+  std::vector<std::string> warnings_;
+  uint32_t idle_above_ = 0;  // If not zero, more workers than this deserve a warning.
+  // These two are empty once it is closed.
+  std::optional<Attachment> attachment_;
+  std::optional<Connections> connections_;
+  Status failure_;  // Once set, every call returns it.
+  bool leaving_ = false;
+  LinkId left_on_ = LinkId::kNone;
   std::shared_ptr<Pass> pass_;
   bool advance_posted_ = false;
   int connecting_ = 0;

@@ -1,5 +1,7 @@
 #include "headrace/data/reader/schedule.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 
 namespace headrace::data {
@@ -11,32 +13,75 @@ constexpr size_t kChunkBytesMax = 512 << 10;
 constexpr double kChunkNanosecondsMax = 2e6;
 
 constexpr size_t kSlotsMax = 4096;
+// When a host goes down, its workers' links close one after another. Work that hopped from each to
+// the next would get the blame for all of them.
+constexpr int kCalmTicks = 2;
+
+std::unique_ptr<Feed> MakeFeed(Setting& setting) {
+  if (setting.plan.indexed()) return MakeIndexedFeed(setting);
+  return setting.plan.on_demand ? MakeOnDemandFeed(setting) : MakeLaneFeed(setting);
+}
 
 }  // namespace
 
-Schedule::Schedule(const Plan& plan, const Share& share, size_t memory_bytes)
-    : feed_(plan.indexed() ? MakeIndexedFeed(plan, share) : MakeLaneFeed(plan, share)),
-      memory_bytes_(memory_bytes) {}
-
-void Schedule::OnWorkerReady(WorkerId worker, uint32_t threads) { workers_[worker] = threads; }
-
-void Schedule::OnWorkerLost(WorkerId worker, bool crashed) {
-  workers_.erase(worker);
-  for (Slot& slot : slots_.queue) {
-    if (slot.worker != worker || !slot.awaited()) continue;
-    if (crashed && ++slot.crashes >= kCrashesMax) {
-      slot.result = KeepsCrashing(feed_->Waiting(slot.epoch, &slot).what);
-    }
-    slot.worker = WorkerId::kNone;
+Status CheckBookmark(const v1::Bookmark& bookmark, const Plan& plan) {
+  const auto lanes = static_cast<uint32_t>(bookmark.lanes_size());
+  const auto is_sane = [](const v1::Bookmark::Lane& lane) { return lane.index() <= kLengthMax; };
+  if ((lanes == 0 || lanes == plan.lanes) && bookmark.next_lane() < std::max(1U, lanes) &&
+      std::ranges::all_of(bookmark.lanes(), is_sane) &&
+      std::max({bookmark.epoch(), bookmark.step(), bookmark.taken()}) <= kLengthMax) {
+    return {};
   }
-  feed_->OnWorkerLost(worker, crashed);
+  return InvalidArgument("the state's position does not fit this pipeline");
 }
 
-Status Schedule::OnPacket(WorkerId worker, Packet packet) {
-  const v1::Header& header = packet.header;
-  if (header.has_progress()) return feed_->OnProgress(worker, header.progress());
-  if (header.has_batches()) return OnBatches(header.batches(), std::move(packet.elements));
-  return Error(StatusCode::kInternal, "the reader did not expect message ", header.kind_case());
+Schedule::Schedule(const Plan& plan, const v1::Job& job, const ReadOptions& options, uint64_t seed)
+    : setting_{plan, job.division(), job.share(), options, seed, {}, Pace(plan.lanes)},
+      is_consumer_(options.group == Group::kConsumers),
+      feed_(MakeFeed(setting_)) {}
+
+void Schedule::OnWorkerComing(WorkerId worker, uint32_t threads) {
+  setting_.workers.coming[worker] = threads;
+  ++setting_.workers.changes;
+}
+
+void Schedule::OnWorkerReady(WorkerId worker, uint32_t threads) {
+  OnWorkerDraining(worker);
+  setting_.workers.ready[worker] = threads;
+}
+
+void Schedule::OnWorkerDraining(WorkerId worker) {
+  setting_.workers.ready.erase(worker);
+  setting_.workers.coming.erase(worker);
+  ++setting_.workers.changes;
+}
+
+void Schedule::OnWorkerLost(const Loss& loss) {
+  OnWorkerDraining(loss.worker);
+  if (feed_->OnWorkerLost(loss, slots_) > 1) calm_ticks_ = kCalmTicks;
+  for (Slot& slot : slots_.queue) {
+    if (slot.worker == loss.worker) slot.worker = WorkerId::kNone;
+  }
+  std::erase_if(due_, [&](const auto& request) { return request.first == loss.worker; });
+}
+
+Status Schedule::OnPacket(WorkerId from, Packet packet) {
+  HR_RETURN_IF_ERROR(feed_->OnMessage(from, packet.header));
+  if (!packet.header.has_batches()) return {};
+  return OnBatches(packet.header.batches(), std::move(packet.elements));
+}
+
+void Schedule::OnTick(TimePoint now) {
+  calm_ticks_ = std::max(0, calm_ticks_ - 1);
+  appetite_ /= 2;
+  feed_->OnTick();
+  const bool has_leases = !setting_.plan.indexed() && !setting_.plan.on_demand;
+  if (!setting_.pace.OnTick(now) || !has_leases || setting_.options.share.rank != 0) return;
+  for (const auto& [worker, factor] : setting_.pace.slow()) {
+    v1::Slow& slow = *due_.emplace_back(WorkerId::kNone, v1::Header()).second.mutable_slow();
+    slow.set_worker(static_cast<uint64_t>(worker));
+    slow.set_factor(static_cast<float>(factor));
+  }
 }
 
 Status Schedule::OnBatches(const v1::Batches& batches, std::vector<Element> elements) {
@@ -70,8 +115,11 @@ void Schedule::Measure(size_t bytes_max, double nanoseconds_each) {
   batch_bytes_ = std::max(bytes_max, batch_bytes_ - batch_bytes_ / 32);
 }
 
+// What a consumer prefetches, the others cannot have. So it holds only what it will soon take.
 size_t Schedule::Affordable() const {
-  return std::clamp<size_t>(memory_bytes_ / batch_bytes_, 1, kSlotsMax);
+  const size_t soon = is_consumer_ ? 2 * feed_->Width() + static_cast<size_t>(appetite_) : SIZE_MAX;
+  return std::clamp<size_t>(std::min(soon, setting_.options.memory_bytes / batch_bytes_), 1,
+                            kSlotsMax);
 }
 
 size_t Schedule::Chunk() const {
@@ -81,79 +129,136 @@ size_t Schedule::Chunk() const {
   return std::clamp<size_t>(chunk, 1, kChunkMax);
 }
 
+// Prefetching stops at an error, and at the end of the next epoch. A consumer claims nothing of an
+// epoch that it may never read.
+bool Schedule::MayResolve() const {
+  return started_ && !halted_ && !resting_ && resolved_epoch_ - epoch_ <= (is_consumer_ ? 0 : 1);
+}
+
 size_t Schedule::Room() const {
-  if (!MayResolve()) return 0;
-  size_t slots = std::max<size_t>(1, batch_bytes_ == 0
-                                         ? feed_->Width(workers_)
-                                         : std::min(Affordable(), feed_->Depth(workers_, Chunk())));
-  if (buffered_bytes_ >= memory_bytes_) slots = 1;
-  return slots - std::min(slots, slots_.queue.size());
+  if (!MayResolve() || slots_.queue.size() >= 4 * kSlotsMax) return 0;
+  size_t slots = batch_bytes_ == 0 ? feed_->Width() : std::min(Affordable(), feed_->Depth(Chunk()));
+  if (slots == 0 || buffered_bytes_ >= setting_.options.memory_bytes) slots = 1;
+  return slots - std::min(slots, held_);
 }
 
 Requests Schedule::Advance() {
-  Requests requests;
-  if (std::exchange(reset_due_, false)) {
-    for (const auto& [worker, threads] : workers_) {
-      requests.emplace_back(worker, v1::Header()).second.mutable_reset();
-    }
-  }
+  if (calm_ticks_ > 0) return {};
+  Requests requests = std::exchange(due_, {});
   const size_t chunk = Chunk();
   size_t room = Room();
-  if (!slots_.queue.empty()) room -= room % chunk;
+  if (held_ > 0) room -= room % chunk;
   while (room > 0) {
-    std::optional<Slot> slot = feed_->Resolve(resolved_epoch_, resolved_step_);
+    std::optional<Slot> slot = feed_->Resolve(resolved_epoch_, resolved_);
     if (!slot) break;
-    ++resolved_step_;
+    ++resolved_;
     halted_ = slot->result.has_value();
     if (slot->ends_epoch) {
       ++resolved_epoch_;
-      resolved_step_ = 0;
+      resolved_ = 0;
     }
     slots_.queue.push_back(*std::move(slot));
+    ++held_;
     room = MayResolve() ? room - 1 : 0;
   }
-  feed_->Request(slots_, workers_, {room, chunk}, requests);
+  feed_->Request(slots_, {room, chunk}, requests);
   return requests;
 }
 
 void Schedule::Restart(uint64_t epoch) {
-  if (epoch == epoch_ + 1 && Ready() && slots_.queue.front().ends_epoch) Take().IgnoreError();
-  if (started_ && epoch == epoch_ && step_ == 0 && !failed_) return;
-  reset_due_ = std::exchange(started_, true);
+  if (epoch == epoch_ + 1 && AtEnd()) Take().IgnoreError();
+  resting_ = false;
+  if (epoch == epoch_ && fresh()) return;
+  v1::Bookmark start;
+  start.set_epoch(epoch);
+  Resume(epoch == epoch_ && epoch == start_.epoch() && taken_ == 0 ? start_ : start);
+}
+
+void Schedule::Resume(v1::Bookmark bookmark) {
+  const uint64_t batch_size = setting_.plan.resizable.stage.batch().size();
+  if (!bookmark.lanes().empty() && bookmark.batch_size() != batch_size) {
+    const std::string bytes = bookmark.SerializeAsString();
+    bookmark.set_variant(XXH3_64bits(bytes.data(), bytes.size()) | 1);
+    bookmark.set_batch_size(batch_size);
+  }
+  start_ = std::move(bookmark);
+  for (const auto& [worker, threads] : setting_.workers.ready) {
+    if (started_) due_.emplace_back(worker, v1::Header()).second.mutable_reset();
+  }
   Clear();
-  epoch_ = resolved_epoch_ = epoch;
-  step_ = resolved_step_ = 0;
-  halted_ = failed_ = false;
+  feed_->Restart(start_);
+  epoch_ = resolved_epoch_ = start_.epoch();
+  taken_ = resolved_ = 0;
+  started_ = true;
+  halted_ = failed_ = resting_ = false;
 }
 
 void Schedule::Clear() {
   slots_.first_ticket += slots_.queue.size();
   slots_.queue.clear();
-  buffered_bytes_ = 0;
-  feed_->Restart();
+  held_ = buffered_bytes_ = 0;
+}
+
+std::optional<size_t> Schedule::NextReady() const {
+  const size_t candidates = setting_.options.ordered || failed_ ? 1 : slots_.queue.size();
+  for (size_t i = 0; i < std::min(candidates, slots_.queue.size()); ++i) {
+    const Slot& slot = slots_.queue[i];
+    if (slot.ends_epoch) return i == 0 ? std::optional(i) : std::nullopt;
+    // An error waits for the batches before it.
+    if (slot.result && (slot.result->ok() || i == 0)) return i;
+  }
+  return std::nullopt;
 }
 
 StatusOr<std::optional<Output>> Schedule::Take() {
-  Slot& slot = slots_.queue.front();
+  Slot& slot = slots_.queue[*NextReady()];
   std::optional<Output> output;
   if (slot.ends_epoch) {
     ++epoch_;
-    step_ = 0;
+    taken_ = 0;
+    resting_ = is_consumer_;
   } else if (slot.result->ok()) {
-    output = **std::move(slot.result);
+    output = **std::exchange(slot.result, std::nullopt);
     buffered_bytes_ -= slot.bytes;
-    ++step_;
+    ++taken_;
+    ++appetite_;
   } else {
     halted_ = failed_ = true;
     return slot.result->status();
   }
-  slots_.queue.pop_front();
-  ++slots_.first_ticket;
+  feed_->OnTaken(slot);
+  slot.taken = true;
+  --held_;
+  for (; !slots_.queue.empty() && slots_.queue.front().taken; ++slots_.first_ticket) {
+    slots_.queue.pop_front();
+  }
   return output;
 }
 
 Feed::Wait Schedule::Waiting() const {
   return feed_->Waiting(epoch_, slots_.queue.empty() ? nullptr : &slots_.queue.front());
+}
+
+bool Schedule::Uses(WorkerId worker) const {
+  const auto is_there = [&](const Slot& slot) { return slot.worker == worker && slot.awaited(); };
+  return std::ranges::any_of(slots_.queue, is_there) || feed_->Follows(worker);
+}
+
+v1::Bookmark Schedule::Mark() const {
+  if (taken_ == 0 && epoch_ == start_.epoch()) return start_;
+  v1::Bookmark bookmark;
+  bookmark.set_epoch(epoch_);
+  bookmark.set_step(step());
+  if (taken_ > 0) feed_->Mark(taken_, bookmark);
+  return bookmark;
+}
+
+std::optional<v1::Leave> Schedule::Leave() const {
+  v1::Leave leave;
+  leave.set_epoch(AtEnd() ? epoch_ + 1 : epoch_);
+  leave.set_step(AtEnd() ? 0 : step());
+  if (!feed_->HandBack(slots_, leave)) return std::nullopt;
+  return leave;
 }
 
 }  // namespace headrace::data

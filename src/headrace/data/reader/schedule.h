@@ -7,7 +7,10 @@
 
 namespace headrace::data {
 
-// Decides which batches a rank asks of whom and when, and hands them out in order.
+// Fails if the bookmark cannot be a place in the plan.
+Status CheckBookmark(const v1::Bookmark& bookmark, const Plan& plan);
+
+// Decides which batches a rank asks of whom and when, and hands them out.
 // A pure state machine: call Advance after the events, and send what it returns.
 //
 // Every request names its batches, so asking again after a loss neither drops nor repeats any. The
@@ -15,31 +18,48 @@ namespace headrace::data {
 // is.
 class Schedule {
  public:
-  Schedule(const Plan& plan, const Share& share, size_t memory_bytes);
+  // `seed` is different for each reader.
+  Schedule(const Plan& plan, const v1::Job& job, const ReadOptions& options, uint64_t seed);
 
+  void OnWorkerComing(WorkerId worker, uint32_t threads);
   void OnWorkerReady(WorkerId worker, uint32_t threads);
-  void OnWorkerLost(WorkerId worker, bool crashed);
-  void OnOwners(const std::vector<WorkerId>& lane_owners) { feed_->OnOwners(lane_owners); }
-  Status OnPacket(WorkerId worker, Packet packet);
+  // It is asked for nothing new, but finishes what it has.
+  void OnWorkerDraining(WorkerId worker);
+  void OnWorkerLost(const Loss& loss);
+  // With WorkerId::kNone, from the dispatcher.
+  Status OnPacket(WorkerId from, Packet packet);
+  void OnTick(TimePoint now);
   Requests Advance();
 
-  // Moves to the start of `epoch`. Keeps what was prefetched if that is next anyway.
+  // Moves to the start of `epoch`. Keeps what was prefetched if that is next anyway, and keeps its
+  // place in `epoch` if nothing has been taken since Resume. A consumer of a shared stream cannot
+  // go back, and stays where it is in its present epoch.
   void Restart(uint64_t epoch);
-  // Frees the batches that are held. Only Restart makes the schedule usable again.
+  // Moves to a place that CheckBookmark accepts.
+  void Resume(v1::Bookmark bookmark);
+  // Frees the batches that are held. Only Restart and Resume make the schedule usable again.
   void Clear();
 
   // Whether Take may be called.
-  bool Ready() const { return !slots_.queue.empty() && !slots_.queue.front().awaited(); }
+  bool Ready() const { return NextReady().has_value(); }
+  bool AtEnd() const { return !slots_.queue.empty() && slots_.queue.front().ends_epoch; }
   // The next batch, or none at the end of the epoch, which then advances.
-  // An error stays in place until Restart.
+  // An error stays in place until the schedule moves.
   StatusOr<std::optional<Output>> Take();
   // Whether enough has been taken for Advance to have something to ask.
   bool WantsAdvance() const { return Room() >= Chunk() || slots_.queue.empty(); }
   Feed::Wait Waiting() const;
+  bool Uses(WorkerId worker) const;
+
+  // The place after the batches that were taken, in an ordered job.
+  v1::Bookmark Mark() const;
+  // What to tell the dispatcher on closing. None until the answer to a claim has come.
+  std::optional<v1::Leave> Leave() const;
 
   uint64_t epoch() const { return epoch_; }
-  uint64_t step() const { return step_; }
-  bool failed() const { return failed_; }
+  uint64_t step() const { return (epoch_ == start_.epoch() ? start_.step() : 0) + taken_; }
+  // Whether Restart of the present epoch would change nothing.
+  bool fresh() const { return started_ && (is_consumer_ || (taken_ == 0 && !failed_)); }
   size_t buffered_bytes() const { return buffered_bytes_; }
 
  private:
@@ -47,29 +67,34 @@ class Schedule {
   void Measure(size_t bytes_max, double nanoseconds_each);
   size_t Affordable() const;
   size_t Chunk() const;
-  // Prefetching stops at an error, and at the end of the next epoch.
-  bool MayResolve() const { return started_ && !halted_ && resolved_epoch_ - epoch_ <= 1; }
+  bool MayResolve() const;
   size_t Room() const;
+  std::optional<size_t> NextReady() const;
 
+  Setting setting_;
+  const bool is_consumer_;
   std::unique_ptr<Feed> feed_;
-  size_t memory_bytes_;
-  Workers workers_;
   Slots slots_;
+  size_t held_ = 0;  // The slots that are not taken.
   size_t buffered_bytes_ = 0;
+  Requests due_;
+  int calm_ticks_ = 0;  // Nothing is asked for until they have passed.
 
-  // The next step to hand out, and the next to resolve.
+  // Where reading last began. From there or an epoch's start, the steps handed out and resolved.
+  v1::Bookmark start_;
   uint64_t epoch_ = 0;
-  uint64_t step_ = 0;
+  uint64_t taken_ = 0;
   uint64_t resolved_epoch_ = 0;
-  uint64_t resolved_step_ = 0;
+  uint64_t resolved_ = 0;
   bool started_ = false;
   bool halted_ = false;  // The last slot is an error.
   bool failed_ = false;  // Take has given an error.
-  bool reset_due_ = false;
+  bool resting_ = false;  // A consumer is between epochs.
 
   // Of recent batches. Zero until one has come.
   size_t batch_bytes_ = 0;
   double batch_nanoseconds_ = 0;
+  double appetite_ = 0;  // About as many as were taken in the last two ticks.
 };
 
 }  // namespace headrace::data

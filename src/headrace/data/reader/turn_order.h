@@ -1,24 +1,24 @@
 #pragma once
 
-#include <deque>
 #include <optional>
 #include <vector>
 
-#include "headrace/data/reader/feed.h"
+#include "headrace/data/reader/lane_track.h"
+#include "headrace/data/reader/options.h"
+#include "headrace/pipeline/plan.h"
 
 namespace headrace::data {
 
-// Merges one epoch's lanes into a stream: a batch from each in turn, passing over those that have
-// ended. A turn is taken only when every earlier one is known to be a batch or an end, so all ranks
-// find the same stream without talking to each other.
+// Merges one epoch's lanes into a stream: a batch, or a round of them, from each in turn, passing
+// over those that have ended. A turn is taken only when every earlier one is known to be a batch or
+// an end, so all ranks find the same stream without talking to each other.
 class TurnOrder {
  public:
-  TurnOrder(uint64_t epoch, const Plan& plan, const Share& share);
+  // `start` fits the plan.
+  TurnOrder(const v1::Bookmark& start, const Plan& plan, const Share& share);
 
-  // Fails if the report contradicts an earlier one.
-  Status OnProgress(const v1::Progress& progress);
-  // Ends a lane after the batches that are known, with an error.
-  void Fail(uint32_t lane, const Status& status);
+  LaneTrack& track(uint32_t lane) { return lanes_[lane].track; }
+  const LaneTrack& track(uint32_t lane) const { return lanes_[lane].track; }
 
   // This rank's next slot, or none until more is known.
   std::optional<Slot> NextStep();
@@ -26,28 +26,16 @@ class TurnOrder {
   bool finished() const { return finished_; }
   // The lane that NextStep waits for.
   uint32_t next_lane() const { return next_lane_; }
-
-  // How many of the lane's batches belong to steps that NextStep has given.
-  uint64_t Floor(uint32_t lane) const { return lanes_[lane].floor; }
-  // How many of the lane's batches are known to exist.
-  uint64_t Known(uint32_t lane) const { return lanes_[lane].known(); }
-  bool Ended(uint32_t lane) const { return lanes_[lane].end.has_value(); }
-  // How many of the lane's batches must be known for `steps` more steps, if no other lane ends.
-  uint64_t Reach(uint32_t lane, uint64_t steps) const;
-
-  // Forgets the positions before `index`, which is at most the floor, and returns the one there.
-  const Position& Rebase(uint32_t lane, uint64_t index);
+  // What `steps` more steps need of the lane, if no other lane ends.
+  LaneTrack::Interest InterestIn(uint32_t lane, uint64_t steps) const;
 
  private:
-  struct LaneFacts {
-    uint64_t known() const { return base + positions.size() - 1; }
-
-    uint64_t base = 0;
-    std::deque<Position> positions = {Position()};  // Before batch `base`, `base` + 1, ...
-    std::optional<Status> end;
+  struct Lane {
+    LaneTrack track;
     uint64_t taken = 0;
-    uint64_t floor = 0;
+    uint64_t floor = 0;   // Its batches below belong to steps that NextStep has given.
     bool passed = false;  // Its end has had its turn.
+    bool moved = false;   // Since the last slot.
   };
 
   struct Turn {
@@ -55,14 +43,26 @@ class TurnOrder {
     uint64_t index = 0;
   };
 
+  uint64_t skip_left() const { return skip_ - std::min(skip_, turns_); }
+  uint64_t take_left() const { return end_ - std::min(end_, std::max(skip_, turns_)); }
+  uint64_t Reach(uint32_t lane, uint64_t steps) const;
+  // Fills `step_`. False if it has to wait, or has met an error.
+  bool Gather();
+  Stride TakeStride();
+
   uint64_t epoch_;
   Share share_;
-  uint64_t skip_left_;
-  uint64_t take_left_;
-  std::vector<LaneFacts> lanes_;
-  uint32_t live_lanes_;
-  uint32_t next_lane_ = 0;
-  std::vector<Turn> step_;  // The turns of the step that is being resolved.
+  bool in_rounds_;
+  uint32_t turn_size_;
+  uint64_t skip_;
+  uint64_t end_;
+  std::vector<Lane> lanes_;
+  std::vector<uint32_t> moved_;
+  uint32_t live_lanes_ = 0;
+  uint32_t next_lane_;
+  uint64_t turns_;          // The stream's batches so far.
+  uint32_t in_turn_ = 0;    // Those that the next lane has given in its present turn.
+  std::vector<Turn> step_;  // Of the step that is being resolved.
   bool finished_ = false;
 };
 

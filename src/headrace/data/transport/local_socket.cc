@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <cstdlib>
 #include <fstream>
 
 namespace headrace::data {
@@ -38,6 +39,7 @@ struct SocketMessage {
 }  // namespace
 
 std::string LocalHostId() {
+  if (const char* chosen = std::getenv("HEADRACE_HOST_ID"); chosen && *chosen) return chosen;
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   struct stat network{};

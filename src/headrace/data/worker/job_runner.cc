@@ -2,20 +2,16 @@
 
 #include <new>
 
-#include "headrace/base/clock.h"
-
 namespace headrace::data {
 namespace {
 
 constexpr Duration kStretchTimeMax = std::chrono::milliseconds(2);
 constexpr size_t kStretchBytesMax = 1 << 20;
-constexpr size_t kPausedMax = 4;
+constexpr size_t kPausedMax = 8;
 // Running a lane on by more batches than this is likely to cost more than opening it anew.
 constexpr uint64_t kCatchUpMax = 64;
 
-uint64_t NanosecondsSince(TimePoint start) {
-  return std::chrono::nanoseconds(Clock::now() - start).count();
-}
+uint64_t Nanoseconds(Duration duration) { return std::chrono::nanoseconds(duration).count(); }
 
 // One job's appetite must not end the process that serves the others.
 template <typename Body>
@@ -38,17 +34,25 @@ Status JobRunner::Load(const v1::Job& job, std::span<const Element> constants, H
     if (!code) return InvalidArgument("the pipeline's code is missing");
     HR_ASSIGN_OR_RETURN(functions, host->Load(code->data.view()));
   }
-  HR_ASSIGN_OR_RETURN(program_, Program::Build(job.pipeline(), job.lanes(), constants, functions));
+  HR_ASSIGN_OR_RETURN(program_, Program::Build(job.pipeline(), job.division(), constants, functions));
   return {};
 }
 
-Context JobRunner::MakeContext(uint64_t epoch, Allocator* output, std::stop_token stop) {
-  return {seed_, epoch, threads_, pool_, output ? *output : pool_, std::move(stop)};
+Context JobRunner::MakeContext(uint64_t epoch, const Task& task) {
+  return {.seed = seed_,
+          .epoch = epoch,
+          .threads = task.trace ? no_threads_ : threads_,
+          .scratch = pool_,
+          .output = task.output ? *task.output : pool_,
+          .stop = task.stop,
+          .pieces = task.pieces,
+          .trace = task.trace};
 }
 
-Packet JobRunner::Answer(const v1::Fetch& fetch, Allocator* output, std::stop_token stop) {
-  const TimePoint start = Clock::now();
-  const Context context = MakeContext(fetch.epoch(), output, std::move(stop));
+Packet JobRunner::Answer(const v1::Fetch& fetch, const Task& task) {
+  const TimePoint start = Now();
+  Context context = MakeContext(fetch.epoch(), task);
+  context.shift = {fetch.shift_pass(), fetch.shift_samples()};
   Packet packet;
   v1::Batches& reply = *packet.header.mutable_batches();
   *reply.mutable_tickets() = fetch.wanted().tickets();
@@ -73,20 +77,21 @@ Packet JobRunner::Answer(const v1::Fetch& fetch, Allocator* output, std::stop_to
       status = compute(indices.subspan(i, 1));
   }
   if (!status.ok()) *reply.mutable_fault() = ToFault(status);
-  reply.set_compute_ns(NanosecondsSince(start));
+  reply.set_compute_ns(Nanoseconds(Now() - start));
   return packet;
 }
 
-LaneResult LaneRunner::Run(const LaneWork& work, std::stop_token stop) {
-  // The batches may go to any reader, so they are not made in one reader's shared memory.
-  const Context context = job_->MakeContext(lane_.epoch(), nullptr, std::move(stop));
+LaneResult LaneRunner::Run(const LaneWork& work, const Task& task) {
+  const Context context = job_->MakeContext(lane_.epoch(), task);
   LaneResult result{.first = work.first};
   const StatusOr<bool> more = CatchingExhaustion([&] { return Fill(work, context, result); });
-  if (!more.value_or(false)) result.end = more.status();
+  const bool lacks_piece = task.pieces && more.status().code() == StatusCode::kAborted;
+  if (!more.value_or(false) && !lacks_piece) result.end = more.status();
   return result;
 }
 
-StatusOr<std::unique_ptr<Lane>> LaneRunner::Resume(const LaneWork& work, const Context& context) {
+StatusOr<std::unique_ptr<Lane>> LaneRunner::Resume(const LaneWork& work, Context context) {
+  context.trace = nullptr;  // All this has been computed before, without harm.
   const auto distance = [&](const Paused& paused) {
     return paused.next <= work.first ? work.first - paused.next : UINT64_MAX;
   };
@@ -107,16 +112,16 @@ StatusOr<std::unique_ptr<Lane>> LaneRunner::Resume(const LaneWork& work, const C
 StatusOr<bool> LaneRunner::Fill(const LaneWork& work, const Context& context, LaneResult& result) {
   HR_RETURN_IF_ERROR(context.Check());
   HR_ASSIGN_OR_RETURN(std::unique_ptr<Lane> lane, Resume(work, context));
-  const TimePoint deadline = Clock::now() + kStretchTimeMax;
+  const TimePoint deadline = job_->Now() + kStretchTimeMax;
   size_t bytes = 0;
   do {
-    const TimePoint start = Clock::now();
+    const TimePoint start = job_->Now();
     HR_ASSIGN_OR_RETURN(std::optional<Output> output, lane->Next(context));
     if (!output) return false;
     bytes += output->value.ByteSize();
-    result.batches.push_back({*std::move(output), lane->Save(), NanosecondsSince(start)});
+    result.batches.push_back({*std::move(output), lane->Save(), Nanoseconds(job_->Now() - start)});
   } while (result.batches.size() < work.count_max &&
-           bytes < std::min(work.bytes_max, kStretchBytesMax) && Clock::now() < deadline);
+           bytes < std::min(work.bytes_max, kStretchBytesMax) && job_->Now() < deadline);
   paused_.push_front({work.first + result.batches.size(), std::move(lane)});
   if (paused_.size() > kPausedMax) paused_.pop_back();
   return true;

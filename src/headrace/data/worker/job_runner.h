@@ -11,24 +11,35 @@
 
 namespace headrace::data {
 
+// What one piece of work runs with. See Context.
+struct Task {
+  std::stop_token stop;
+  Allocator* output = nullptr;  // Null: the job's own memory.
+  Pieces* pieces = nullptr;
+  std::function<void(const std::string&)> trace;  // If set, the work uses one thread.
+};
+
 // A loaded job. As thread-safe as its program.
 class JobRunner {
  public:
-  // Borrows `threads`, for native stages.
-  JobRunner(uint64_t seed, ThreadPool& threads) : seed_(seed), threads_(threads) {}
+  // Borrows `threads`, for native stages, and `environment`.
+  JobRunner(uint64_t seed, ThreadPool& threads, Environment& environment)
+      : seed_(seed), threads_(threads), environment_(environment) {}
 
   // Called once, before anything else. `host` may be null.
   Status Load(const v1::Job& job, std::span<const Element> constants, Host* host);
 
-  // The answer to `fetch`. Batches are made in `output`, if it is not null.
-  Packet Answer(const v1::Fetch& fetch, Allocator* output, std::stop_token stop);
+  Packet Answer(const v1::Fetch& fetch, const Task& task);
 
   const Program& program() const { return *program_; }
-  Context MakeContext(uint64_t epoch, Allocator* output, std::stop_token stop);
+  Context MakeContext(uint64_t epoch, const Task& task);
+  TimePoint Now() const { return environment_.Now(); }
 
  private:
   uint64_t seed_;
   ThreadPool& threads_;
+  Environment& environment_;
+  ThreadPool no_threads_{"", 0};
   BufferPool pool_;
   std::unique_ptr<const Program> program_;
 };
@@ -40,7 +51,7 @@ class LaneRunner {
       : job_(std::move(job)), lane_(std::move(lane)) {}
 
   // Returns early once it has enough to be worth a message.
-  LaneResult Run(const LaneWork& work, std::stop_token stop);
+  LaneResult Run(const LaneWork& work, const Task& task);
 
  private:
   struct Paused {
@@ -48,7 +59,7 @@ class LaneRunner {
     std::unique_ptr<Lane> lane;
   };
 
-  StatusOr<std::unique_ptr<Lane>> Resume(const LaneWork& work, const Context& context);
+  StatusOr<std::unique_ptr<Lane>> Resume(const LaneWork& work, Context context);
   // Gives false at the lane's end.
   StatusOr<bool> Fill(const LaneWork& work, const Context& context, LaneResult& result);
 

@@ -14,6 +14,7 @@ Status LaneCache::Follow(LinkId link, const v1::Open& reader, const v1::Follow& 
     ranks_ = std::max(ranks_, reader.ranks());
   }
   follower.floor = follow.floor();
+  follower.traces = follow.trace();
   follower.need = std::max(follower.need, follow.need());
   const v1::Wanted& wanted = follow.wanted();
   if (wanted.indices_size() != wanted.tickets_size()) return InvalidArgument("a ticket is missing");
@@ -26,7 +27,21 @@ Status LaneCache::Follow(LinkId link, const v1::Open& reader, const v1::Follow& 
   return {};
 }
 
+std::vector<LinkId> LaneCache::Followers(bool tracing_only) const {
+  std::vector<LinkId> links;
+  for (const auto& [link, follower] : followers_) {
+    if (follower.traces || !tracing_only) links.push_back(link);
+  }
+  return links;
+}
+
 void LaneCache::Add(LaneResult result) {
+  ++turns_;
+  for (auto& [link, follower] : followers_) {
+    if (follower.reported() == result.first || follower.wanted.contains(result.first)) {
+      follower.last_turn = turns_;
+    }
+  }
   uint64_t index = result.first;
   for (LaneResult::Batch& batch : result.batches) {
     const size_t bytes = batch.output.value.ByteSize();
@@ -47,12 +62,15 @@ std::optional<LaneWork> LaneCache::Serve(Effects& effects) {
   }
   if (ranks_seen_.size() >= ranks_) EvictBelow(low, /*only_for_room=*/false);
 
-  std::optional<LaneWork> earliest;
+  std::optional<LaneWork> next;
+  std::pair<uint64_t, uint64_t> best = {UINT64_MAX, UINT64_MAX};
   for (const auto& [link, follower] : followers_) {
     std::optional<LaneWork> work = WorkFor(follower);
-    if (work && (!earliest || work->first < earliest->first)) earliest = std::move(work);
+    if (!work || std::pair(follower.last_turn, work->first) >= best) continue;
+    best = {follower.last_turn, work->first};
+    next = std::move(work);
   }
-  return earliest;
+  return next;
 }
 
 void LaneCache::Report(LinkId link, Follower& follower, Effects& effects) {
@@ -65,6 +83,7 @@ void LaneCache::Report(LinkId link, Follower& follower, Effects& effects) {
        ++batch) {
     follower.positions.push_back(batch->second.after);
     SetPosition(*progress.add_positions(), batch->second.after);
+    progress.set_compute_ns(progress.compute_ns() + batch->second.compute_ns);
   }
   if (end_ && end_->index <= follower.reported()) {
     follower.told_end = true;

@@ -25,7 +25,7 @@ struct LaneWork {
   size_t bytes_max = 0;  // No further batch is begun after these.
 };
 
-// What came of a LaneWork: at least one batch, or the end.
+// What came of a LaneWork: at least one batch, or the end, unless the lane lacked a piece.
 struct LaneResult {
   struct Batch {
     Output output;
@@ -42,7 +42,8 @@ struct LaneResult {
 //
 // Each batch is computed once and kept until every rank has passed it. When the budget is spent,
 // prefetching stops, and a reader that needs more evicts what it has passed. Whoever wants an
-// evicted batch has it computed again from its position, so no reader waits for another.
+// evicted batch has it computed again from its position, and followers that are apart take turns, so
+// no reader waits for another.
 class LaneCache {
  public:
   // Borrows `budget`.
@@ -53,6 +54,8 @@ class LaneCache {
   Status Follow(LinkId link, const v1::Open& reader, const v1::Follow& follow);
   void Unfollow(LinkId link) { followers_.erase(link); }
   bool followed() const { return !followers_.empty(); }
+  // The followers, or those of them that want the lane traced.
+  std::vector<LinkId> Followers(bool tracing_only) const;
 
   void Add(LaneResult result);
   // Sends what can be sent, and returns what to compute next. Called after each of the above.
@@ -73,6 +76,8 @@ class LaneCache {
     uint64_t through = 0;
     std::map<uint64_t, uint64_t> wanted;  // From index to ticket.
     bool told_end = false;
+    bool traces = false;
+    uint64_t last_turn = 0;  // When work was last done for it.
   };
 
   struct End {
@@ -90,6 +95,7 @@ class LaneCache {
   std::map<LinkId, Follower> followers_;
   std::set<uint32_t> ranks_seen_;
   uint32_t ranks_ = 1;
+  uint64_t turns_ = 0;
   std::map<uint64_t, LaneResult::Batch> batches_;
   std::optional<End> end_;
 };

@@ -3,13 +3,11 @@
 #include <functional>
 #include <string>
 
-#include "headrace/data/switchboard.h"
-#include "headrace/rpc/retry.h"
+#include "headrace/data/tether.h"
 
 namespace headrace::data {
 
-// Keeps a worker in a dispatcher's pool: dials until it answers, and again whenever it is lost.
-// Used on the switchboard's loop.
+// Keeps a worker in a dispatcher's pool. Used on the switchboard's loop.
 class Membership {
  public:
   struct Options {
@@ -20,23 +18,22 @@ class Membership {
     std::function<void(const Status&)> on_refused;
   };
 
-  Membership(Options options, Switchboard& board)
-      : options_(std::move(options)), board_(board), backoff_(options_.info.id()) {}
+  Membership(Options options, Switchboard& board);
 
-  LinkId link() const { return link_; }
+  LinkId link() const { return tether_.link(); }
 
   void OnPacket(const v1::Header& header);
-  void OnClosed(const Status& reason, TimePoint now);
-  void OnTick(TimePoint now);
+  void OnClosed(const Status& reason);
+  void OnTick();
+  // Leaves the pool for good.
+  void Resign();
 
  private:
   Options options_;
   Switchboard& board_;
-  rpc::Backoff backoff_;
-  LinkId link_ = LinkId::kNone;
-  bool refused_ = false;
-  Duration heartbeat_interval_{};
-  TimePoint next_heartbeat_ = TimePoint::max();
+  Tether tether_;
+  v1::Header join_;
+  bool ended_ = false;
   TimePoint next_complaint_;
 };
 

@@ -1,0 +1,105 @@
+"""A loader's state: a place in a job, and what job it is in. docs/formats.md has the format."""
+
+import base64
+import dataclasses
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+from headrace import _arguments as check
+from headrace import _core
+from headrace._dataset import Json
+from headrace._errors import InvalidArgument
+from headrace._fingerprint import Fingerprint
+
+_FORMAT = "headrace.loader"
+_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    epoch: int
+    step: int = 0
+    position: bytes = b""  # Empty at the epoch's start.
+
+
+def save(place: Place, job: _core.Job, fingerprint: Fingerprint) -> Json:
+    return {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "epoch": place.epoch,
+        "step": place.step,
+        "position": base64.b64encode(place.position).decode(),
+        "checksum": f"{zlib.crc32(place.position):08x}",
+        **fingerprint.values,
+        "stages": list(fingerprint.values["stages"]),
+        **_layout(job),
+    }
+
+
+def load(
+    state: object, job: _core.Job, fingerprint: Fingerprint, *, lanes_given: bool, moved: bool
+) -> tuple[Place, _core.Job]:
+    """The place, and `job` with the lanes that the state has."""
+    if not isinstance(state, Mapping):
+        raise check.wrong_type("state", "a dict from state_dict()", state)
+    if state.get("format") != _FORMAT:
+        raise InvalidArgument("this is not the state of a headrace.Loader")
+    version = check.integer("the state's version", state.get("version"), 1)
+    if version > _VERSION:
+        raise InvalidArgument(
+            f"the state has format version {version}, and this Headrace reads up to {_VERSION}; "
+            "use a newer one"
+        )
+    _check_shape(state, save(Place(0), job, fingerprint))
+    place = _place(state)
+    differences = fingerprint.differences(state, job.resizable, moved)
+    if not differences and not lanes_given and job.lanes and state["lanes"] != job.lanes:
+        job = job.with_lanes(check.integer("the state's lanes", state["lanes"], 1, 2**31))
+    differences = differences or _layout_differences(state, _layout(job))
+    if differences:
+        raise InvalidArgument(f"the state is of another job: {'; '.join(differences)}")
+    job.check(place.epoch, place.step, place.position)
+    return place, job
+
+
+def _layout(job: _core.Job) -> Json:
+    """Nothing of it matters to an indexed job."""
+    return {"lanes": job.lanes, "mark": job.mark, "round_size": job.round_size if job.lanes else 0}
+
+
+def _layout_differences(saved: Mapping[str, Any], ours: Json) -> list[str]:
+    def rounds(size: int) -> str:
+        return f"coordinated with world_size={size}" if size else "not coordinated"
+
+    if saved["round_size"] != ours["round_size"]:
+        return [f"it was {rounds(saved['round_size'])} and is now {rounds(ours['round_size'])}"]
+    if saved["lanes"] != ours["lanes"]:
+        return [f"it had {saved['lanes']} lanes and now has {ours['lanes']}; omit lanes="]
+    if saved["mark"] != ours["mark"]:
+        return ["sharding= or lanes= now divides the data at another place"]
+    return []
+
+
+def _check_shape(state: Mapping[str, Any], model: Json) -> None:
+    for key, value in model.items():
+        if key not in state:
+            raise InvalidArgument(f"the state is damaged: it lacks {key!r}")
+        found = state[key]
+        if isinstance(value, list):
+            fits = isinstance(found, list | tuple) and all(isinstance(x, str) for x in found)
+        else:
+            fits = isinstance(found, str) if isinstance(value, str) else hasattr(found, "__index__")
+        if not fits:
+            raise InvalidArgument(f"the state is damaged: {key!r} is a {type(found).__name__}")
+
+
+def _place(state: Mapping[str, Any]) -> Place:
+    try:
+        position = base64.b64decode(state["position"], validate=True)
+    except ValueError:
+        position = None
+    if position is None or f"{zlib.crc32(position):08x}" != state["checksum"]:
+        raise InvalidArgument("the state is damaged: its position does not match its checksum")
+    epoch, step = (check.integer(f"the state's {key}", state[key]) for key in ("epoch", "step"))
+    return Place(epoch, step, position)

@@ -1,0 +1,116 @@
+#include "job.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "convert.h"
+#include "headrace/data/reader/schedule.h"
+
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+
+void MakeJob(Job* job, std::string_view json, const nb::list& constants, nb::handle codec) {
+  data::JobSpec spec = Unwrap(data::JobSpec::FromJson(json));
+  for (nb::handle constant : constants) {
+    spec.constants.push_back(FromPython(constant, codec, HeapAllocator(), /*borrow=*/false));
+  }
+  new (job) Job(std::move(spec));
+}
+
+void MakeOptions(data::ReadOptions* options, uint32_t rank, uint32_t world_size,
+                 data::LastStep last_step, size_t memory, bool ordered, bool private_workers,
+                 bool brings_workers, int target, data::Group group, const nb::bytes& group_key,
+                 uint64_t attempt) {
+  new (options) data::ReadOptions{.share = {rank, world_size, last_step},
+                                  .memory_bytes = memory,
+                                  .ordered = ordered,
+                                  .private_workers = private_workers,
+                                  .brings_workers = brings_workers,
+                                  .target = static_cast<v1::Attach::Target>(target),
+                                  .group = group,
+                                  .group_key = std::string(View(group_key)),
+                                  .attempt = attempt};
+}
+
+std::optional<uint64_t> Steps(const Job& job, const data::ReadOptions& options) {
+  if (!job.plan.indexed() || job.plan.length == kEndless) return std::nullopt;
+  return options.share.Steps(job.plan.length);
+}
+
+Job WithLanes(const Job& job, uint32_t lanes) {
+  data::JobSpec spec = job.spec;
+  spec.job.mutable_division()->set_lanes(lanes);
+  return Job(std::move(spec));
+}
+
+// Which of the lanes' stages is the mark, counting from 1. Zero if none is.
+size_t MarkOf(const Job& job) {
+  const std::vector<PlannedStage>& stages = job.plan.lane_stages;
+  const auto mark = std::ranges::find_if(stages, IsMark, &PlannedStage::stage);
+  return mark == stages.end() ? 0 : mark - stages.begin() + 1;
+}
+
+}  // namespace
+
+Job::Job(data::JobSpec spec_in)
+    : spec(std::move(spec_in)),
+      plan(Unwrap(PlanPipeline(spec.job.pipeline(), spec.job.division()))) {}
+
+v1::Bookmark ToBookmark(uint64_t epoch, uint64_t step, const nb::bytes& position) {
+  v1::Bookmark bookmark;
+  if (!bookmark.ParseFromString(std::string(View(position)))) {
+    Check(InvalidArgument("the state is damaged: its position cannot be read"));
+  }
+  bookmark.set_epoch(epoch);
+  bookmark.set_step(step);
+  return bookmark;
+}
+
+nb::tuple FromBookmark(v1::Bookmark bookmark) {
+  const uint64_t epoch = bookmark.epoch();
+  const uint64_t step = bookmark.step();
+  bookmark.clear_epoch();
+  bookmark.clear_step();
+  const std::string rest = bookmark.SerializeAsString();
+  return nb::make_tuple(epoch, step, nb::bytes(rest.data(), rest.size()));
+}
+
+void BindJob(nb::module_& module) {
+  nb::enum_<data::LastStep>(module, "LastStep")
+      .value("pad", data::LastStep::kPad)
+      .value("drop", data::LastStep::kDrop)
+      .value("uneven", data::LastStep::kUneven);
+  nb::enum_<data::Group>(module, "Group")
+      .value("none", data::Group::kNone)
+      .value("coordinated", data::Group::kCoordinated)
+      .value("consumers", data::Group::kConsumers);
+
+  nb::class_<data::ReadOptions>(module, "ReadOptions")
+      .def("__init__", &MakeOptions, "rank"_a, "world_size"_a, "last_step"_a, "memory"_a,
+           "ordered"_a, "private_workers"_a, "brings_workers"_a, "target"_a, "group"_a,
+           "group_key"_a, "attempt"_a);
+
+  nb::class_<Job>(module, "Job")
+      .def("__init__", &MakeJob)
+      .def("steps", &Steps)
+      .def("with_lanes", &WithLanes)
+      .def("check",
+           [](const Job& job, uint64_t epoch, uint64_t step, const nb::bytes& position) {
+             Check(data::CheckBookmark(ToBookmark(epoch, step, position), job.plan));
+           })
+      .def_prop_ro("lanes", [](const Job& job) { return job.plan.lanes; })
+      .def_prop_ro("mark", &MarkOf)
+      .def_prop_ro("on_demand", [](const Job& job) { return job.plan.on_demand; })
+      .def_prop_ro("resizable", [](const Job& job) { return job.plan.resizable.id; })
+      .def_prop_ro("round_size", [](const Job& job) { return job.plan.round_size; })
+      .def_prop_ro("warning", [](const Job& job) { return job.plan.warning; });
+
+  module.def("count_lanes", [](std::string_view json) {
+    return Job(Unwrap(data::JobSpec::FromJson(json))).plan.lanes;
+  });
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,23 @@
+// A job's description, as Python makes and inspects it before anything runs.
+#pragma once
+
+#include "headrace/data/reader/job_spec.h"
+#include "headrace/pipeline/plan.h"
+#include "interop.h"
+
+namespace headrace::python {
+
+struct Job {
+  explicit Job(data::JobSpec spec_in);
+
+  data::JobSpec spec;
+  Plan plan;
+};
+
+// Python holds a bookmark as its epoch, its step, and the rest as bytes.
+v1::Bookmark ToBookmark(uint64_t epoch, uint64_t step, const nb::bytes& position);
+nb::tuple FromBookmark(v1::Bookmark bookmark);
+
+void BindJob(nb::module_& module);
+
+}  // namespace headrace::python

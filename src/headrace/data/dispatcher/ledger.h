@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "headrace/base/clock.h"
+#include "headrace/data/dispatcher/ledger_state.h"
+#include "headrace/data/packet.h"
+
+namespace headrace::data {
+
+// What the dispatcher wants done.
+struct Decision {
+  Effects at_once;
+  Records journal;
+  Effects after_sync;  // Once `journal`, and every earlier record, is durable.
+};
+
+// Splits the streams of unordered jobs between their consumers, first come first served.
+// A pure state machine.
+//
+// Each piece is granted once. A grant is in the journal before its consumer hears of it, and a
+// claim that is repeated gets the same answer, so losing the dispatcher or a link changes nothing.
+class Ledger {
+ public:
+  explicit Ledger(Duration job_timeout) : job_timeout_(job_timeout) {}
+
+  // Called first, if at all.
+  Status Recover(const Records& records, TimePoint now);
+  Records Snapshot() const { return state_.Snapshot(); }
+
+  // Each of these may close any consumer's link in `at_once`. The caller then calls OnClosed.
+  void Enrol(LinkId link, const v1::Attach& attach, TimePoint now, Decision& decision);
+  void Claim(LinkId link, const v1::Claim& claim, Decision& decision);
+  void Leave(LinkId link, const v1::Leave& leave, TimePoint now, Decision& decision);
+  void OnTick(TimePoint now, Decision& decision);
+  // Does nothing for an unknown link.
+  void OnClosed(LinkId link, TimePoint now);
+
+ private:
+  using Job = LedgerState::Job;
+
+  // What is not worth a record, because a restart loses every link anyway.
+  struct Presence {
+    LinkId link = LinkId::kNone;
+    TimePoint lost_at;                    // If it has no link.
+    std::optional<TimePoint> missed_at;  // When the others are to be told of that.
+  };
+  struct Attendance {
+    std::map<uint64_t, Presence> consumers;
+    TimePoint last_seen;  // When a link last closed.
+  };
+  struct Seat {
+    std::string job;
+    uint64_t consumer = 0;
+  };
+
+  enum class Verdict { kJoin, kStartAfresh, kWait };
+
+  StatusOr<Verdict> Judge(const v1::Attach& attach, TimePoint now) const;
+  void StartAfresh(const v1::Attach& attach, Decision& decision);
+  void Admit(LinkId link, const v1::Attach& attach, Decision& decision);
+  void Dismiss(const std::string& key, uint64_t consumer, const v1::Leave& leave,
+               Decision& decision);
+  void End(const std::string& key, Decision& decision);
+  void Write(const std::string& key, v1::LedgerRecord record, Decision& decision);
+
+  Duration job_timeout_;
+  LedgerState state_;
+  std::map<std::string, Attendance> attendance_;  // For each job in the state.
+  std::map<LinkId, Seat> seats_;
+  std::map<LinkId, v1::Attach> waiting_;
+};
+
+}  // namespace headrace::data

@@ -1,0 +1,28 @@
+#include "headrace/data/reader/lane_log.h"
+
+namespace headrace::data {
+
+Status LaneLog::Add(const v1::Progress& progress) {
+  // A report that leaves a gap answers a request from before a restart.
+  if (progress.first() > known()) return {};
+  const uint32_t lane = progress.lane().lane();
+  uint64_t count = progress.first();
+  for (const v1::Position& after : progress.positions()) {
+    if (++count > known()) {
+      if (end_) return end_->ok() ? ReplayDiffers(lane, count - 1) : Status();
+      positions_.push_back(ToPosition(after));
+    } else if (count >= base_ && Before(count) != ToPosition(after)) {
+      return ReplayDiffers(lane, count - 1);
+    }
+  }
+  if (!progress.ended()) return {};
+  if (count < known() && !progress.has_fault()) return ReplayDiffers(lane, count);
+  if (!end_) end_ = FromFault(progress.fault());
+  return {};
+}
+
+void LaneLog::ForgetBelow(uint64_t index) {
+  for (; base_ < index; ++base_) positions_.pop_front();
+}
+
+}  // namespace headrace::data

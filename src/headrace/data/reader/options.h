@@ -1,0 +1,57 @@
+// How one rank reads a job.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "headrace/proto/data.pb.h"
+
+namespace headrace::data {
+
+// What a rank gets in a step whose batches run out before its turn.
+enum class LastStep {
+  kPad,     // The step's first batch again, with no valid rows.
+  kDrop,    // Nothing, and neither does any other rank.
+  kUneven,  // Nothing.
+};
+
+// One rank's share of a stream: in step s, batch s * world_size + rank.
+struct Share {
+  // Which of a step's `batches` is this rank's, if any.
+  std::optional<uint32_t> Pick(uint64_t batches) const {
+    if (batches == 0 || (batches < world_size && last_step == LastStep::kDrop)) return std::nullopt;
+    if (rank < batches) return rank;
+    return last_step == LastStep::kPad ? std::optional<uint32_t>(0) : std::nullopt;
+  }
+  uint64_t Steps(uint64_t batches) const {
+    return batches / world_size + (Pick(batches % world_size) ? 1 : 0);
+  }
+
+  uint32_t rank = 0;
+  uint32_t world_size = 1;
+  LastStep last_step = LastStep::kPad;
+};
+
+// What the readers of a job know of each other.
+enum class Group {
+  kNone,
+  kCoordinated,  // Each learns when another is gone.
+  kConsumers,    // They split an on-demand plan's pieces between them.
+};
+
+struct ReadOptions {
+  Share share;
+  size_t memory_bytes = size_t{1} << 30;
+  bool ordered = true;  // Otherwise, batches are handed out as they come.
+
+  bool private_workers = false;  // No other rank reads from this network's workers.
+  bool brings_workers = false;
+  v1::Attach::Target target = v1::Attach::AUTO;
+
+  Group group = Group::kNone;
+  std::string group_key;
+  uint64_t attempt = 0;
+};
+
+}  // namespace headrace::data

@@ -1,0 +1,96 @@
+// Processes, a network and a disk on fake time, all on the caller's thread and decided by one seed.
+// For tests.
+#pragma once
+
+#include <deque>
+#include <list>
+#include <memory>
+#include <variant>
+
+#include "headrace/base/environment.h"
+#include "headrace/journal/journal.h"
+#include "headrace/rpc/stream.h"
+
+namespace headrace::data {
+
+class World {
+ public:
+  class Process final : public Environment {
+   public:
+    explicit Process(World& world) : world_(world) {}
+
+    TimePoint Now() override;
+    uint64_t NewSeed() override { return world_.random_.Next(); }
+    Duration Patience(Duration) override { return {}; }
+    std::shared_ptr<void> Drive(const std::function<bool()>& step) override;
+
+    bool alive = true;
+    TimePoint frozen_until;
+    Duration tick_cost{};  // Each look at the clock takes this long.
+    rpc::Accept accept;    // If it listens.
+
+   private:
+    World& world_;
+  };
+
+  explicit World(uint64_t seed) : random_(seed) {}
+
+  Random& random() { return random_; }
+  TimePoint now() const { return now_; }
+
+  // It lives as long as the world.
+  Process& Spawn() { return processes_.emplace_back(*this); }
+  // From now on, nothing that it does has any effect, and some of what it has sent is lost.
+  void Kill(Process& process);
+  // `to` may be null.
+  rpc::StreamPtr Dial(Process& from, Process* to, rpc::EventsPtr events);
+  // Loses what is in flight on some link. Its ends hear of that at once, or after a long silence.
+  void BreakALink(bool silently);
+
+  // Lets some time pass, in which some threads run and some messages arrive.
+  void Step();
+
+ private:
+  class End;
+
+  struct Flight {
+    TimePoint due;
+    std::variant<rpc::Frame, Status> content;
+  };
+
+  // One direction of a link.
+  struct Wire {
+    Process* from = nullptr;
+    rpc::EventsPtr receiver;  // Null once it has heard of the end.
+    std::deque<Flight> flights;
+    bool closed = false;
+    std::weak_ptr<Wire> back;
+  };
+
+  struct Thread {
+    Process* process = nullptr;
+    std::weak_ptr<std::function<bool()>> step;
+  };
+
+  void Post(Wire& wire, std::variant<rpc::Frame, Status> content, Duration delay);
+  // Ends the wire after some of what is in flight.
+  void Sever(Wire& wire, const Status& reason, Duration delay);
+  Duration Latency();
+
+  Random random_;
+  TimePoint now_ = TimePoint(std::chrono::hours(1));
+  std::list<Process> processes_;
+  std::vector<Thread> threads_;
+  std::vector<std::shared_ptr<Wire>> wires_;
+};
+
+// What a journal keeps across the death of its process.
+struct Disk {
+  std::unique_ptr<Journal> Open(const World::Process& owner);
+
+  Records synced;
+  // Breaks the rule that everything rests on: its last writes are reported as synced, but are not.
+  bool lies = false;
+};
+
+}  // namespace headrace::data

@@ -1,0 +1,72 @@
+// What all of a worker's jobs work with.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "headrace/data/defaults.h"
+#include "headrace/data/worker/batch_cache.h"
+#include "headrace/data/worker/tracer.h"
+
+namespace headrace::data {
+
+// Native jobs run on a pool of threads. Jobs with host functions share one further thread, since
+// the host's global generators are seeded for each call; their native stages still use the pool.
+struct Workshop {
+  struct Options {
+    int threads = 1;
+    size_t memory_bytes = kDefaultWorkerMemoryBytes;  // For batches that wait for their rank.
+    size_t cache_bytes = kDefaultWorkerCacheBytes;    // For those that jobs share.
+    Host* host = nullptr;                             // Borrowed. Null: native jobs only.
+  };
+
+  Workshop(const Options& options, Environment& environment_in)
+      : environment(environment_in),
+        patience(environment.Patience(std::chrono::seconds(1))),
+        budget{.limit = options.memory_bytes},
+        cache(options.cache_bytes),
+        board(environment),
+        tracer(board, patience),
+        threads("headrace-work", options.threads, environment) {
+    if (options.host) host_thread.emplace("headrace-python", 1, environment);
+  }
+
+  Environment& environment;
+  const Duration patience;  // How long a computing thread waits for a reader.
+  MemoryBudget budget;      // The loop's, as is the cache.
+  BatchCache cache;
+  std::atomic<uint64_t> job_on_host = 0;  // The number of the job whose task runs there, or zero.
+  // Tasks use all that is above their pool, so the order matters.
+  Switchboard board;
+  Tracer tracer;
+  ThreadPool threads;
+  std::optional<ThreadPool> host_thread;
+};
+
+// One job's place in the workshop.
+struct Bench {
+  // An object that is destroyed on the job's threads, where the host's values in it belong.
+  template <typename T, typename... Arguments>
+  std::shared_ptr<T> Make(Arguments&&... arguments) const {
+    return {new T(std::forward<Arguments>(arguments)...),
+            [pool = &executor](T* object) { pool->Post([object] { delete object; }); }};
+  }
+
+  void Run(std::function<void()> task) const {
+    if (&executor == &shop.threads) return executor.Post(std::move(task));
+    executor.Post([&on_host = shop.job_on_host, job = number, task = std::move(task)] {
+      on_host = job;
+      task();
+      on_host = 0;
+    });
+  }
+
+  Workshop& shop;
+  ThreadPool& executor;
+  uint64_t number = 0;
+  bool shares = false;  // Whether its batches go through the cache.
+  std::shared_ptr<JobRunner> runner;
+};
+
+}  // namespace headrace::data

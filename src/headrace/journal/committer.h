@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "headrace/base/thread_pool.h"
+#include "headrace/journal/journal.h"
+
+namespace headrace {
+
+// Writes a journal on a thread of its own, so that its owner never waits for the disk. All that
+// arrives during one sync shares the next. Its methods are called from one thread.
+class Committer {
+ public:
+  struct Options {
+    // The records of the whole present state, those just passed to Commit included.
+    std::function<Records()> snapshot;
+    // A snapshot replaces the records once they are this large, and twice as large as the last one.
+    size_t compact_bytes = size_t{4} << 20;
+  };
+
+  Committer(std::unique_ptr<Journal> journal, Options options, Environment& environment);
+
+  // Calls `done`, on the committer's thread and in order, once `records` and all earlier ones are
+  // synced, or have failed. After a failure, nothing more is written.
+  void Commit(Records records, std::function<void(const Status&)> done);
+
+ private:
+  struct Group {
+    bool replaces = false;
+    Records records;
+    std::vector<std::function<void(const Status&)>> waiters;
+  };
+
+  void Flush();
+
+  const std::unique_ptr<Journal> journal_;
+  const Options options_;
+  // What may be appended before the next snapshot. The first write is one, since what an earlier
+  // process left is of unknown size.
+  size_t bytes_left_ = 0;
+  Status failure_;  // The thread's.
+  std::mutex mutex_;
+  std::optional<Group> next_;  // Guarded by mutex_.
+  ThreadPool thread_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,116 @@
+#include "headrace/journal/journal.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "headrace/journal/committer.h"
+
+namespace headrace {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class JournalTest : public testing::Test {
+ protected:
+  ~JournalTest() override { std::filesystem::remove_all(folder); }
+
+  StatusOr<std::unique_ptr<Journal>> Open(int version = 1) {
+    return OpenJournal(folder, "keeper", version);
+  }
+
+  std::string folder = absl::StrCat(testing::TempDir(), "journal-", Entropy());
+  std::string path = folder + "/keeper.journal";
+};
+
+TEST_F(JournalTest, KeepsRecordsInOrderAcrossOpenings) {
+  ASSERT_TRUE(Open().value()->Append({"a", ""}).ok());
+  ASSERT_TRUE(Open().value()->Append({std::string("\0b", 2)}).ok());
+  EXPECT_THAT(Open().value()->Read().value(), ElementsAre("a", "", std::string("\0b", 2)));
+  ASSERT_TRUE(Open().value()->Replace({"c"}).ok());
+  EXPECT_THAT(Open().value()->Read().value(), ElementsAre("c"));
+}
+
+TEST_F(JournalTest, HasOneOwnerAndOneVersion) {
+  auto first = Open().value();
+  EXPECT_THAT(Message(Open().status()), HasSubstr("another keeper is using " + folder));
+  first = nullptr;
+  EXPECT_THAT(Message(Open(2).status()), HasSubstr("has format version 1"));
+}
+
+TEST_F(JournalTest, AnyDamageIsAnErrorOrHarmless) {
+  Records records;
+  for (int i = 0; i < 100; ++i) records.push_back(std::string(80, 'a') + std::to_string(i));
+  ASSERT_TRUE(Open().value()->Append(records).ok());
+  std::ifstream file(path);
+  const std::string intact(std::istreambuf_iterator<char>(file), {});
+  Random random(1);
+  int errors = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    std::string damaged = intact;
+    if (trial % 10 == 0) {
+      damaged.resize(100 + random.Below(intact.size() - 200));
+    } else {
+      damaged[random.Below(damaged.size())] ^= static_cast<char>(1 + random.Below(255));
+    }
+    std::ofstream(path) << damaged;
+    const auto journal = Open();
+    errors += journal.ok() ? 0 : 1;
+    if (journal.ok()) {
+      ASSERT_EQ((*journal)->Read().value(), records) << "trial " << trial;
+    } else {
+      ASSERT_THAT(Message(journal.status()), HasSubstr(path));
+    }
+  }
+  EXPECT_GT(errors, 100);
+}
+
+// Lets a test decide when the committer's thread runs.
+struct ByHand final : Environment {
+  std::shared_ptr<void> Drive(const std::function<bool()>& given) override {
+    step = given;
+    return std::make_shared<int>();
+  }
+  std::function<bool()> step;
+};
+
+struct Recorder final : Journal {
+  explicit Recorder(std::vector<Records>& log) : writes(log) {}
+  std::string Name() const override { return "recorder"; }
+  StatusOr<Records> Read() override { return Records(); }
+  Status Append(const Records& records) override {
+    writes.push_back(records);
+    return records[0] == "!" ? Unavailable("full") : Status();
+  }
+  Status Replace(const Records& records) override { return Append(records); }
+  std::vector<Records>& writes;
+};
+
+TEST(Committer, GroupsCompactsAndStopsAtAFailure) {
+  ByHand hand;
+  std::vector<Records> writes;
+  std::vector<bool> done;
+  Committer committer(std::make_unique<Recorder>(writes), {[] { return Records{"all"}; }, 4}, hand);
+  const auto commit = [&](const Records& records) {
+    for (const std::string& record : records) {
+      committer.Commit({record}, [&](const Status& status) { done.push_back(status.ok()); });
+    }
+    const size_t before = done.size();
+    hand.step();
+    EXPECT_EQ(done.size(), before + records.size());
+  };
+  commit({"a"});
+  commit({"b", "c", "d"});
+  commit({"e", "f", "g"});
+  commit({"!"});
+  commit({"h"});
+  EXPECT_THAT(writes,
+              ElementsAre(Records{"all"}, Records{"b", "c", "d"}, Records{"all", "g"}, Records{"!"}));
+  EXPECT_THAT(done, ElementsAre(true, true, true, true, true, true, true, false, false));
+}
+
+}  // namespace
+}  // namespace headrace
