@@ -9,7 +9,8 @@ import pytest
 
 from support import ROOT, run_script
 
-PAGES = [ROOT / "README.md", ROOT / "docs" / "pipelines.md", ROOT / "docs" / "service.md"]
+PAGES = [ROOT / "README.md"]
+PAGES += [ROOT / "docs" / f"{name}.md" for name in ("pipelines", "loader", "service")]
 
 
 def blocks(page, language):

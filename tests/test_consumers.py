@@ -1,0 +1,210 @@
+"""Consumers of a named unordered job, and the dispatcher's journal that keeps count for them."""
+
+import itertools
+import resource
+import shutil
+import sqlite3
+import subprocess
+
+import pytest
+
+import headrace as hr
+from support import COMMAND, ROOT, flat, start_script, wait_until
+
+DATASETS = {
+    "indexed": hr.range(2000).shuffle().batch(5),
+    "sequential": hr.from_splits(range(100), lambda n: range(20 * n, 20 * n + 20)).batch(5),
+}
+EACH_DATASET = pytest.mark.parametrize("dataset", DATASETS.values(), ids=DATASETS)
+INDEXED = DATASETS["indexed"]
+ALL = list(range(2000))
+
+
+def consumer(service, dataset=INDEXED, **options):
+    loader = hr.Loader(dataset, service=service, **{"ordered": False, "name": "job"} | options)
+    loader.connect()
+    return loader
+
+
+def ranked(service, rank):
+    return consumer(service, rank=rank, world_size=2, last_step="uneven")
+
+
+def in_turn(*passes):
+    batches = itertools.chain(*itertools.zip_longest(*passes))
+    return [batch for batch in batches if batch is not None]
+
+
+@EACH_DATASET
+@pytest.mark.parametrize("sharding", ["file_or_data", "data", "dynamic"])
+def test_a_quick_consumer_gets_more_of_each_epoch(service, dataset, sharding):
+    with (
+        consumer(service, dataset, sharding=sharding) as slow,
+        consumer(service, dataset, sharding=sharding) as quick,
+    ):
+        for _ in range(2):
+            late = iter(slow)
+            first = next(late)
+            most = list(quick)
+            assert flat([first, *most, *late]) == ALL
+            assert len(most) > 300
+
+
+def test_consumers_of_a_job_without_sharding_split_each_workers_copy(service):
+    with consumer(service, sharding="off") as one, consumer(service, sharding="off") as other:
+        assert flat(in_turn(one, other)) == sorted(ALL * 2)
+
+
+def test_other_names_and_unnamed_jobs_have_streams_of_their_own(service):
+    loaders = [consumer(service, DATASETS["sequential"], name=name) for name in ("a", "b", "", "")]
+    assert flat(in_turn(*loaders)) == sorted(ALL * 4)
+
+
+@EACH_DATASET
+def test_a_consumer_that_closes_hands_back_what_it_has_not_used(service, dataset):
+    with consumer(service, dataset) as stayer:
+        with consumer(service, dataset) as leaver:
+            seen = [next(iter(leaver)) for _ in range(7)]
+        assert flat([*seen, *stayer]) == ALL
+
+
+def test_a_rank_that_comes_late_finds_what_is_left(service):
+    with ranked(service, 0) as early:
+        seen = list(itertools.islice(early, 100))
+    with ranked(service, 1) as late:
+        assert flat([*seen, *late]) == ALL
+
+
+def test_a_consumer_that_is_killed_is_reported(cluster, tmp_path):
+    script = """
+        import sys, headrace as hr
+        loader = hr.Loader(hr.range(2000).shuffle().batch(5), service=sys.argv[1], name="job",
+                           ordered=False, rank=1, world_size=2, last_step="uneven")
+        print(next(iter(loader)), flush=True)
+        input()
+    """
+    with ranked(cluster.start(1).address, 0) as loader:
+        with start_script(tmp_path, script, cluster.address, stdin=subprocess.PIPE) as other:
+            other.stdout.readline()
+            other.kill()
+        with pytest.warns(RuntimeWarning, match="rank 1 of this job is gone") as caught:
+            wait_until(lambda: loader.connect() or len(caught))
+        assert 1000 < len(flat(loader)) < 2000
+
+
+def test_a_requeued_attempt_starts_afresh_and_fences_the_older_one(cluster):
+    address = cluster.start(1).address
+    old = [iter(ranked(address, rank)) for rank in range(2)]
+    assert len(list(itertools.islice(old[0], 50))) == 50
+    assert flat(in_turn(ranked(address, 1), ranked(address, 0))) == ALL
+    for batches in old:
+        with pytest.raises(hr.Error, match="a newer attempt at this job has started"):
+            list(batches)
+
+
+def test_consumers_without_ranks_say_which_attempt_they_are(cluster):
+    old = iter(consumer(cluster.start(1).address))
+    next(old)
+    with consumer(cluster.address, attempt=1) as new:
+        assert flat(new) == ALL
+        with pytest.raises(hr.Error, match="fenced"):
+            list(old)
+        with pytest.raises(hr.Error, match="fenced"):
+            consumer(cluster.address)
+    with consumer(cluster.address) as next_run:
+        assert flat(next_run) == ALL
+
+
+@EACH_DATASET
+def test_a_job_goes_on_after_the_dispatcher_is_killed(cluster, tmp_path, dataset):
+    flags = ("--state-dir", tmp_path / "state")
+    cluster.start(2, *flags)
+    with consumer(cluster.address, dataset) as one, consumer(cluster.address, dataset) as other:
+        passes = iter(one), iter(other)
+        seen = []
+        for _ in range(3):
+            seen += in_turn(*(itertools.islice(batches, 25) for batches in passes))
+            cluster.dispatcher.kill()
+            cluster.start(0, *flags)
+        cluster.workers[0].kill()
+        assert flat([*seen, *in_turn(*passes)]) == ALL
+
+
+def test_without_a_journal_a_consumer_fails_at_once(cluster):
+    batches = iter(consumer(cluster.start(1).address))
+    next(batches)
+    cluster.dispatcher.kill()
+    cluster.start()
+    with pytest.raises(hr.Error, match="restarted without --state-dir"):
+        list(batches)
+
+
+def test_a_wait_for_a_dead_dispatcher_names_it(cluster):
+    batches = iter(consumer(cluster.start(1).address, timeout=2))
+    cluster.dispatcher.kill()
+    with pytest.raises(hr.DeadlineExceeded, match=f"{cluster.address}, which cannot be reached"):
+        list(batches)
+
+
+def test_a_full_disk_stops_the_dispatcher_and_loses_nothing(cluster, tmp_path):
+    flags = ("--state-dir", tmp_path / "state")
+    with consumer(cluster.start(1, *flags).address, timeout=2) as loader:
+        batches = iter(loader)
+        seen = list(itertools.islice(batches, 50))
+        resource.prlimit(cluster.dispatcher.process.pid, resource.RLIMIT_FSIZE, (4000, 4000))
+        with pytest.raises(hr.DeadlineExceeded):
+            seen.extend(batches)
+        assert cluster.dispatcher.process.wait(timeout=60) == 2
+        assert f"cannot write the journal {tmp_path}/state/" in cluster.dispatcher.log
+        cluster.start(0, *flags).dispatcher.wait_for("job .* started")
+        assert flat([*seen, *batches]) == ALL
+
+
+def refusal(folder):
+    command = [COMMAND, "dispatcher", "--listen", "127.0.0.1:0", "--state-dir", folder]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 2
+    return result.stderr
+
+
+def test_a_folder_in_use_and_a_damaged_or_newer_journal_are_refused(cluster, tmp_path):
+    with consumer(cluster.start(1, "--state-dir", tmp_path).address) as loader:
+        next(iter(loader))
+        assert f"another dispatcher is using {tmp_path}" in refusal(tmp_path)
+        cluster.dispatcher.kill()
+    path = tmp_path / "dispatcher.journal"
+    for change, message in [
+        ("UPDATE records SET record = x'00' WHERE number = 2", "record 2 has a wrong checksum"),
+        ("PRAGMA user_version = 99", "has format version 99"),
+    ]:
+        database = sqlite3.connect(path, isolation_level=None)
+        database.execute(change)
+        database.close()
+        assert message in refusal(tmp_path)
+    path.write_text("not a database " * 99)
+    assert f"the journal {path} is damaged" in refusal(tmp_path)
+    assert path.read_text() == "not a database " * 99
+
+
+def test_an_abandoned_job_is_collected(cluster, tmp_path):
+    flags = ("--state-dir", tmp_path / "state", "--job-timeout", "1s")
+    with ranked(cluster.start(1, *flags).address, 0) as loader:
+        next(iter(loader))
+    cluster.dispatcher.wait_for("collected shared job .*, which was abandoned")
+    cluster.dispatcher.kill()
+    with ranked(cluster.start(0, *flags).address, 1) as loader:
+        assert flat(loader) == ALL
+
+
+@pytest.mark.parametrize("version", [1])
+def test_journals_of_every_version_still_load(cluster, tmp_path, version):
+    """In each, rank 0 has taken the first 100 batches and left, and rank 1 is yet to come."""
+    (tmp_path / "state").mkdir()
+    shutil.copy(
+        ROOT / f"tests/fixtures/dispatcher_v{version}.journal",
+        tmp_path / "state/dispatcher.journal",
+    )
+    cluster.start(1, "--state-dir", tmp_path / "state")
+    options = {"rank": 1, "world_size": 2, "last_step": "uneven"}
+    with consumer(cluster.address, hr.range(2000).batch(5), **options) as loader:
+        assert flat(loader) == ALL[500:]
