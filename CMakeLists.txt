@@ -24,6 +24,7 @@ foreach(folder base proto tensor io journal kernels pipeline rpc data cli)
   add_subdirectory(src/headrace/${folder})
 endforeach()
 
+add_subdirectory(bench)
 if(SKBUILD)
   add_subdirectory(python)
 endif()

@@ -1,14 +1,13 @@
 """The workloads on Headrace."""
 
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import headrace as hr
+import servers
 import workloads
-from servers import running
 
 
 def in_process(workload: str, folder: Path, service: str | None = None) -> Iterator[Any]:
@@ -25,11 +24,7 @@ def in_process(workload: str, folder: Path, service: str | None = None) -> Itera
 
 
 def through_service(workload: str, folder: Path) -> Iterator[Any]:
-    command = (sys.executable, "-m", "headrace")
-    with (
-        running(*command, "dispatcher", "--listen", "127.0.0.1:0") as (_, address),
-        running(*command, "worker", "--dispatcher", address),
-    ):
+    with servers.pool(1) as (address, _):
         yield from in_process(workload, folder, address)
 
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -11,11 +10,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import recovery
+import scale
+import servers
+import sharing
 import workloads
-from servers import running
 
 HERE = Path(__file__).parent
-NATIVE_COMMAND = str(HERE.parent / "build" / "headrace")
 
 SCRIPTS = {
     "headrace": "ours.py",
@@ -58,16 +59,12 @@ def measure(system: str, workload: str, folder: Path, options: argparse.Namespac
 
 def measure_idle_worker() -> tuple[float, float]:
     """Seconds from starting a native worker until it has joined, and its resident megabytes."""
-    quiet = subprocess.DEVNULL
-    with running(NATIVE_COMMAND, "dispatcher", "--listen", "127.0.0.1:0", stderr=quiet) as (_, at):
+    with servers.pool(0) as (address, _):
         start = time.perf_counter()
-        command = (NATIVE_COMMAND, "worker", "--dispatcher", at)
-        with running(*command, stderr=subprocess.PIPE) as (worker, _):
-            assert worker.stderr
-            next(line for line in worker.stderr if "joined" in line)
-            seconds = time.perf_counter() - start
-            status = Path(f"/proc/{worker.pid}/status").read_text()
-            return seconds, int(re.findall(r"VmRSS:\s+(\d+)", status)[0]) * 1024 / 1e6
+        command = (*servers.NATIVE, "worker", "--dispatcher", address)
+        with servers.running(*command, stderr=subprocess.PIPE) as (worker, _):
+            servers.await_joining(worker)
+            return time.perf_counter() - start, servers.megabytes(worker.pid, "VmRSS")
 
 
 def figure(value: float) -> str:
@@ -90,34 +87,53 @@ def report(rates: dict[tuple[str, str], list[float]]) -> None:
             print(f"| {workload} | {names} | {ratio:.2f}x | {verdict} |")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", required=True, help="has TensorFlow and torchvision")
-    parser.add_argument("--only", nargs="+", choices=UNITS, default=list(UNITS))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=4, help="of each measurement")
-    options = parser.parse_args()
-
+def compare(folder: Path, options: argparse.Namespace) -> None:
     rates: dict[tuple[str, str], list[float]] = {
-        (workload, system): [] for workload in options.only for system in SYSTEMS[workload]
+        (workload, system): [] for workload in options.only for system in SYSTEMS.get(workload, ())
     }
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        if "images" in options.only:
-            workloads.write_images(folder)
-            sizes = [path.stat().st_size for path in folder.glob("*/*.jpg")]
-            print(f"{len(sizes)} images of {statistics.mean(sizes) / 1000:.0f} KB on average")
-        # Systems take turns, so that a slow spell of the machine hits all alike.
-        for round_number in range(1, options.rounds + 1):
-            for (workload, system), values in rates.items():
-                values.append(measure(system, workload, folder, options))
-                progress = f"{workload}, {system}: {figure(values[-1])} {UNITS[workload]}"
-                print(f"round {round_number}: {progress}", file=sys.stderr)
-    report(rates)
+    # Systems take turns, so that a slow spell of the machine hits all alike.
+    for round_number in range(1, options.rounds + 1):
+        for (workload, system), values in rates.items():
+            values.append(measure(system, workload, folder, options))
+            progress = f"{workload}, {system}: {figure(values[-1])} {UNITS[workload]}"
+            print(f"round {round_number}: {progress}", file=sys.stderr)
+    if rates:
+        report(rates)
+
+
+def report_idle_worker() -> None:
     seconds, megabytes = map(
         statistics.median, zip(*(measure_idle_worker() for _ in range(9)), strict=True)
     )
     print(f"\nAn idle native worker is ready in {seconds:.3f} s and holds {megabytes:.0f} MB.")
+
+
+def main() -> None:
+    parts = [*UNITS, "idle", "recovery", "padding", "sweep", "scale"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", required=True, help="has TensorFlow and torchvision")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=4, help="of each rate's measurement")
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if {"images", "recovery", "sweep"} & {*options.only}:
+            workloads.write_images(folder)
+            sizes = [path.stat().st_size for path in folder.glob("*/*.jpg")]
+            print(f"{len(sizes)} images of {statistics.mean(sizes) / 1000:.0f} KB on average")
+        compare(folder, options)
+        if "idle" in options.only:
+            report_idle_worker()
+        if "recovery" in options.only:
+            recovery.report(folder, options.rounds)
+        if "padding" in options.only:
+            sharing.report_padding()
+        if "sweep" in options.only:
+            sharing.report_sweep(folder, options.rounds)
+        if "scale" in options.only:
+            scale.report()
 
 
 if __name__ == "__main__":

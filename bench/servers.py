@@ -1,14 +1,22 @@
-"""Starts servers for one measurement."""
+"""Starts servers for one measurement, and reads what they use."""
 
 import contextlib
+import os
+import re
 import subprocess
+import sys
 from collections.abc import Iterator
+from pathlib import Path
+
+BUILD = Path(__file__).parent.parent / "build"
+NATIVE = (str(BUILD / "headrace"),)
+PYTHON = (sys.executable, "-m", "headrace")
+
+Process = subprocess.Popen[str]
 
 
 @contextlib.contextmanager
-def running(
-    *command: str, stderr: int | None = None
-) -> Iterator[tuple[subprocess.Popen[str], str]]:
+def running(*command: str, stderr: int = subprocess.DEVNULL) -> Iterator[tuple[Process, str]]:
     """Gives the process, and the address in its first line of output."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         try:
@@ -16,3 +24,32 @@ def running(
             yield process, process.stdout.readline().split()[-1]
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def pool(size: int, *flags: str) -> Iterator[tuple[str, list[Process]]]:
+    """Gives a dispatcher's address, and its workers once they have joined."""
+    with contextlib.ExitStack() as stack:
+        _, address = stack.enter_context(running(*NATIVE, "dispatcher", "--listen", "127.0.0.1:0"))
+        start = (*PYTHON, "worker", "--dispatcher", address, *flags)
+        workers = [
+            stack.enter_context(running(*start, stderr=subprocess.PIPE))[0] for _ in range(size)
+        ]
+        for worker in workers:
+            await_joining(worker)
+        yield address, workers
+
+
+def await_joining(worker: Process) -> None:
+    assert worker.stderr
+    next(line for line in worker.stderr if "joined" in line)
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(pid: int, measure: str) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{measure}:\s+(\d+)", status)[0]) * 1024 / 1e6

@@ -207,7 +207,8 @@ def test_a_killed_script_goes_on_after_its_code_was_edited(tmp_path):
         def odd(number):
             COMMENT
             return number % 2
-        loader = hr.Loader(hr.from_splits([{"n": 20}, {"n": 30}], lambda s: range(s["n"])).filter(odd))
+        numbers = hr.from_splits([{"n": 20}, {"n": 30}], lambda split: range(split["n"]))
+        loader = hr.Loader(numbers.filter(odd))
         if os.path.exists("state"):
             loader.load_state_dict(json.load(open("state")))
         for number in loader:

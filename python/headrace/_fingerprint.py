@@ -17,6 +17,7 @@ from headrace._dataset import Dataset, Json
 _PARTS = 32
 _PART_DIGITS = 12
 _NESTING_MAX = 8
+_FOLDER_LENGTH_MAX = 1024
 
 
 class Fingerprint:
@@ -114,8 +115,10 @@ def _listing(dataset: Dataset) -> tuple[str, list[str]]:
         if not all(isinstance(item, str | os.PathLike) for item in items):
             items = ()
     names = [_name(item) for item in items]
-    folder = os.path.commonprefix(names)[:1024].rpartition("/")
-    prefix = folder[0] + folder[1]
+    first, last = min(names, default=""), max(names, default="")
+    prefix = first[:_FOLDER_LENGTH_MAX]
+    while prefix and not (prefix.endswith("/") and last.startswith(prefix)):
+        prefix = prefix[:-1]
     return prefix, [name[len(prefix) :] for name in names]
 
 

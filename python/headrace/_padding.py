@@ -23,7 +23,7 @@ def describe(
     boundary: Any = to_boundary
     if isinstance(to_boundary, list | tuple):
         boundary = dict.fromkeys(to_boundary, True)
-    settings = (value, length, boundary)
+    settings: tuple[Any, ...] = (value, length, boundary)
 
     def rule(key: Name | None) -> dict[str, Any]:
         fill, size, bounded = (s.get(key) if isinstance(s, Mapping) else s for s in settings)

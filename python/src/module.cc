@@ -62,8 +62,7 @@ class Reader {
          const std::string& token, int threads, nb::object codec, nb::object wrap)
       : reader_(Unwrap(WithoutGil([&]() -> StatusOr<std::unique_ptr<data::Reader>> {
           HR_ASSIGN_OR_RETURN(auto network, MakeNetwork(service, token, threads));
-          return data::Reader::Start(job.spec, options,
-                                     std::move(network));
+          return data::Reader::Start(job.spec, options, std::move(network));
         }))),
         codec_(std::move(codec)),
         wrap_(std::move(wrap)) {}
@@ -174,10 +173,9 @@ void BindReading(nb::module_& module) {
   const nb::class_<data::Reader::Pass> pass(module, "Pass");
 
   nb::class_<Reader>(module, "Reader")
-      .def(nb::init<const Job&, const data::ReadOptions&, const std::string&, const std::string&, int,
-                    nb::object, nb::object>(),
-           "job"_a, "options"_a, "service"_a, "token"_a, "threads"_a, "codec"_a,
-           "wrap"_a.none())
+      .def(nb::init<const Job&, const data::ReadOptions&, const std::string&, const std::string&,
+                    int, nb::object, nb::object>(),
+           "job"_a, "options"_a, "service"_a, "token"_a, "threads"_a, "codec"_a, "wrap"_a.none())
       .def("connect", &Reader::Connect)
       .def("next", &Reader::Next)
       .def(

@@ -36,7 +36,8 @@ StatusOr<rpc::Address> ParseAdvertise(const std::string& text) {
   return host_only.ok() ? host_only : ParseFlag("--advertise", text);
 }
 
-void RunUntilStopped(data::Server& server, const ServerFlags& flags, const Lifetime& lifetime, Duration drain_timeout) {
+void RunUntilStopped(data::Server& server, const ServerFlags& flags, const Lifetime& lifetime,
+                     Duration drain_timeout) {
   if (!flags.quiet) {
     std::printf("listening on %s\n", server.address().ToString().c_str());
     std::fflush(stdout);
@@ -67,8 +68,9 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const data::WorkerOptio
                                    "--threads", std::to_string(options.threads), "--memory",
                                    std::to_string(flags.memory_bytes / flags.processes),
                                    "--exit-with-parent", std::to_string(::getpid())});
-    command.insert(command.end(), {"--cache", std::to_string(flags.cache_bytes / flags.processes),
-                                   "--drain-timeout", absl::StrCat(flags.drain_timeout.count(), "ns")});
+    command.insert(command.end(),
+                   {"--cache", std::to_string(flags.cache_bytes / flags.processes),
+                    "--drain-timeout", absl::StrCat(flags.drain_timeout.count(), "ns")});
     for (const std::string& tag : options.tags) command.push_back("--tag=" + tag);
     if (!flags.advertise.empty()) {
       HR_ASSIGN_OR_RETURN(const std::string advertise, ForProcess(options.advertise, process));
@@ -87,8 +89,11 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const data::WorkerOptio
 StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
-  data::DispatcherOptions options{.worker_timeout = flags.worker_timeout, .job_timeout = flags.job_timeout, .state_dir = flags.state_dir};
-  HR_ASSIGN_OR_RETURN(options.mode, OfFlag("--deployment-mode", data::ParseDeploymentMode(flags.deployment_mode)));
+  data::DispatcherOptions options{.worker_timeout = flags.worker_timeout,
+                                  .job_timeout = flags.job_timeout,
+                                  .state_dir = flags.state_dir};
+  HR_ASSIGN_OR_RETURN(
+      options.mode, OfFlag("--deployment-mode", data::ParseDeploymentMode(flags.deployment_mode)));
   Status failure;  // Read once the server's threads have ended.
   options.on_failure = [&](const Status& status) {
     failure = status;
@@ -97,8 +102,9 @@ StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   HR_ASSIGN_OR_RETURN(options.listen, ParseFlag("--listen", flags.server.listen));
   HR_ASSIGN_OR_RETURN(options.token, rpc::LoadToken(flags.server.token_file));
   HR_ASSIGN_OR_RETURN(const auto server, data::StartDispatcher(options));
-  Log(LogLevel::kInfo, absl::StrCat("deployment mode ", data::NameOf(options.mode), "; ",
-                                    flags.state_dir.empty() ? "no journal" : "journal in ", flags.state_dir));
+  Log(LogLevel::kInfo,
+      absl::StrCat("deployment mode ", data::NameOf(options.mode), "; ",
+                   flags.state_dir.empty() ? "no journal" : "journal in ", flags.state_dir));
   RunUntilStopped(*server, flags.server, lifetime, Duration());
   HR_RETURN_IF_ERROR(failure);
   return 0;
@@ -108,8 +114,10 @@ StatusOr<int> ServeWorker(const WorkerFlags& flags, const std::vector<std::strin
                           const Runtime& runtime) {
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
-  data::WorkerOptions options{
-      .threads = flags.threads, .memory_bytes = flags.memory_bytes, .cache_bytes = flags.cache_bytes, .host = runtime.host};
+  data::WorkerOptions options{.threads = flags.threads,
+                              .memory_bytes = flags.memory_bytes,
+                              .cache_bytes = flags.cache_bytes,
+                              .host = runtime.host};
   for (const std::string& tag : flags.tags) {
     HR_ASSIGN_OR_RETURN(options.tags.emplace_back(), OfFlag("--tag", data::ParseTag(tag)));
   }

@@ -89,7 +89,8 @@ std::vector<char*> ArgumentVector(std::vector<std::string>& command) {
   return arguments;
 }
 
-int Supervise(const std::vector<std::vector<std::string>>& commands, Duration drain_timeout, const Lifetime& lifetime) {
+int Supervise(const std::vector<std::vector<std::string>>& commands, Duration drain_timeout,
+              const Lifetime& lifetime) {
   std::signal(SIGCHLD, SIG_DFL);  // If it was inherited as ignored, statuses would be lost.
   std::vector<Child> children(commands.begin(), commands.end());
   Status status;

@@ -47,7 +47,9 @@ inline void SetPosition(v1::Position& target, const Position& position) {
 
 // A lane as a map's key.
 using LaneKey = std::tuple<uint64_t, uint32_t, uint64_t>;
-inline LaneKey KeyOf(const v1::LaneRef& lane) { return {lane.epoch(), lane.lane(), lane.variant()}; }
+inline LaneKey KeyOf(const v1::LaneRef& lane) {
+  return {lane.epoch(), lane.lane(), lane.variant()};
+}
 
 // The error for a lane that gave other samples when it ran again.
 Status ReplayDiffers(uint32_t lane, uint64_t index);

@@ -15,8 +15,9 @@ bool HasTag(const v1::WorkerInfo& worker, const char* tag) {
 }
 
 Status NotInRemoteMode(const char* what) {
-  return InvalidArgument(what, " needs workers on the trainers' hosts, and --deployment-mode remote "
-                               "says that there are none; use hybrid");
+  return InvalidArgument(what,
+                         " needs workers on the trainers' hosts, and --deployment-mode remote "
+                         "says that there are none; use hybrid");
 }
 
 }  // namespace
@@ -43,8 +44,9 @@ Status CheckWorker(const v1::WorkerInfo& worker, v1::DeploymentMode mode) {
   if (worker.tags_size() > kTagsMax) return InvalidArgument("at most ", kTagsMax, " tags");
   for (const std::string& tag : worker.tags()) HR_RETURN_IF_ERROR(ParseTag(tag).status());
   if (mode != v1::REMOTE || ServesOtherHosts(worker, v1::Attach::AUTO)) return {};
-  return InvalidArgument("its tags keep it for trainers on its own host, and --deployment-mode "
-                         "remote says that there are none; use hybrid");
+  return InvalidArgument(
+      "its tags keep it for trainers on its own host, and --deployment-mode "
+      "remote says that there are none; use hybrid");
 }
 
 StatusOr<v1::Attach::Target> ResolveTarget(const v1::Attach& reader, v1::DeploymentMode mode) {

@@ -62,7 +62,8 @@ class WorkerServer final : public Server {
  public:
   explicit WorkerServer(const WorkerOptions& options)
       : client_(rpc::Client::Make(options.token)),
-        service_({{options.threads, options.memory_bytes, options.cache_bytes, options.host}, options.on_stuck}) {}
+        service_({{options.threads, options.memory_bytes, options.cache_bytes, options.host},
+                  options.on_stuck}) {}
 
   Status Start(const WorkerOptions& options) {
     HR_ASSIGN_OR_RETURN(grpc_, rpc::Server::Start({options.listen, options.token, kWorkerMethod},

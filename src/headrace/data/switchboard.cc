@@ -156,7 +156,8 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
   Status stop_reason_;  // Set once.
 };
 
-Switchboard::Switchboard(Environment& environment) : environment_(environment), core_(std::make_shared<Core>()) {}
+Switchboard::Switchboard(Environment& environment)
+    : environment_(environment), core_(std::make_shared<Core>()) {}
 
 Switchboard::~Switchboard() { Stop(Error(StatusCode::kCancelled, "closed")); }
 

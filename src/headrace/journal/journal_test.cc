@@ -107,8 +107,8 @@ TEST(Committer, GroupsCompactsAndStopsAtAFailure) {
   commit({"e", "f", "g"});
   commit({"!"});
   commit({"h"});
-  EXPECT_THAT(writes,
-              ElementsAre(Records{"all"}, Records{"b", "c", "d"}, Records{"all", "g"}, Records{"!"}));
+  EXPECT_THAT(writes, ElementsAre(Records{"all"}, Records{"b", "c", "d"}, Records{"all", "g"},
+                                  Records{"!"}));
   EXPECT_THAT(done, ElementsAre(true, true, true, true, true, true, true, false, false));
 }
 

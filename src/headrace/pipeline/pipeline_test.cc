@@ -57,8 +57,9 @@ std::string RandomPipeline(Random& random) {
     if (kind == 8 && !std::exchange(marked, true)) text += "stages { shard {} }";
     if (batched) continue;
     if (kind == 9) {
-      text += "stages { bucket { boundaries: [9, 300] sizes: [2, 3, 4] "
-              "window { window_samples: 11 window_bytes: 9999 } } }";
+      text +=
+          "stages { bucket { boundaries: [9, 300] sizes: [2, 3, 4] "
+          "window { window_samples: 11 window_bytes: 9999 } } }";
     }
     if (kind == 4) text += "stages { filter { index: 1 } }";
     if (kind == 5 && !std::exchange(expanded, true)) text += "stages { flat_map { index: 0 } }";

@@ -47,18 +47,22 @@ Status CheckSharding(const v1::Pipeline& pipeline, const Division& division) {
   const auto marks = std::ranges::count_if(pipeline.stages(), IsMark);
   const bool hinted = division.sharding() == Division::HINT;
   if (hinted && marks != 1) {
-    return InvalidArgument("sharding=\"hint\" needs exactly one shard() without arguments in the "
-                           "pipeline, to mark the place; it has ", marks);
+    return InvalidArgument(
+        "sharding=\"hint\" needs exactly one shard() without arguments in the "
+        "pipeline, to mark the place; it has ",
+        marks);
   }
   if (!hinted && marks > 0) {
-    return InvalidArgument("shard() without arguments marks the place for sharding=\"hint\"; pass "
-                           "that to the loader, or give shard() a count and an index");
+    return InvalidArgument(
+        "shard() without arguments marks the place for sharding=\"hint\"; pass "
+        "that to the loader, or give shard() a count and an index");
   }
   const v1::Source& source = pipeline.source();
   if (division.sharding() != Division::FILE || source.has_image_files()) return {};
   if (!source.has_splits()) {
-    return InvalidArgument("sharding=\"file\" needs a source with files or splits; this one has "
-                           "none, so use \"data\" or \"file_or_data\"");
+    return InvalidArgument(
+        "sharding=\"file\" needs a source with files or splits; this one has "
+        "none, so use \"data\" or \"file_or_data\"");
   }
   if (division.lanes() <= source.length()) return {};
   return InvalidArgument("sharding=\"file\" cannot fill ", division.lanes(), " lanes from ",

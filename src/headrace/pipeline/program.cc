@@ -17,9 +17,7 @@ const PlannedStage& TakeFirst(Stages& stages) {
   return std::exchange(stages, stages.subspan(1)).front();
 }
 
-bool StartsWithTransform(Stages stages) {
-  return IsOneToOne(stages[0].stage);
-}
+bool StartsWithTransform(Stages stages) { return IsOneToOne(stages[0].stage); }
 
 StatusOr<std::shared_ptr<const Transform>> TakeTransform(Stages& stages, const Functions& functions,
                                                          const Describer& describer) {
@@ -179,8 +177,8 @@ StatusOr<CursorFactory> Program::LaneStage(const PlannedStage& planned,
     return BatchLane(std::move(input), std::move(batcher));
   }
   if (stage.has_bucket()) {
-    HR_ASSIGN_OR_RETURN(auto buckets, MakeBuckets(planned, std::max(1U, plan_.round_size),
-                                                  functions, describer));
+    HR_ASSIGN_OR_RETURN(auto buckets,
+                        MakeBuckets(planned, std::max(1U, plan_.round_size), functions, describer));
     return BucketLane(std::move(input), std::move(buckets));
   }
   if (stage.has_shuffle()) {

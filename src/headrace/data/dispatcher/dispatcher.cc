@@ -100,9 +100,8 @@ Decision Dispatcher::Settle(Decision decision, TimePoint now) {
   for (const auto& [link, reason] : decision.at_once.close) {
     Forget(link, Message(reason), now, decision.at_once);
     // The reason gets through only if nothing is in its way.
-    std::erase_if(decision.at_once.send, [closed = link](const auto& entry) {
-      return entry.first == closed;
-    });
+    std::erase_if(decision.at_once.send,
+                  [closed = link](const auto& entry) { return entry.first == closed; });
   }
   return decision;
 }

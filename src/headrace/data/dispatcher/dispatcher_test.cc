@@ -71,7 +71,8 @@ class DispatcherTest : public testing::Test {
   }
   // A consumer's link has its number too, unless it is enrolling again.
   Heard& Enrol(uint64_t link, const std::string& more = "", std::optional<int> rank = {}) {
-    const std::string consumer = more.starts_with("consumer") ? "" : absl::StrCat("consumer: ", link);
+    const std::string consumer =
+        more.starts_with("consumer") ? "" : absl::StrCat("consumer: ", link);
     return Attach(link,
                   absl::StrCat("rank: ", rank.value_or(0), " enrolment { pieces: 100 ", consumer,
                                " ", more, " }"),

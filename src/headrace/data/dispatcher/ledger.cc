@@ -14,9 +14,10 @@ constexpr size_t kFencedMax = 4096;
 constexpr uint32_t kCopiesMax = 1 << 16;
 
 Status Fenced() {
-  return Error(StatusCode::kFailedPrecondition,
-               "a newer attempt at this job has started, so this one is fenced; jobs that are meant "
-               "to run side by side need different name= values");
+  return Error(
+      StatusCode::kFailedPrecondition,
+      "a newer attempt at this job has started, so this one is fenced; jobs that are meant "
+      "to run side by side need different name= values");
 }
 
 Status Forgotten() {
@@ -74,9 +75,9 @@ StatusOr<Ledger::Verdict> Ledger::Judge(const v1::Attach& attach, TimePoint now)
   const bool alike = attach.world_size() == job->world_size && enrolment.pieces() == job->pieces;
   if (alive && !is_current) return Fenced();
   if (alive && !alike) {
-    return InvalidArgument("its other consumers have world_size=", job->world_size,
-                           " or another lanes=; a new attempt can fence them with attempt=",
-                           job->attempt + 1);
+    return InvalidArgument(
+        "its other consumers have world_size=", job->world_size,
+        " or another lanes=; a new attempt can fence them with attempt=", job->attempt + 1);
   }
   if (alive) return Verdict::kJoin;
   // Ranks that have left in good order leave the rest of the stream to those still to come.
@@ -106,7 +107,8 @@ void Ledger::StartAfresh(const v1::Attach& attach, Decision& decision) {
   }
   for (const auto& [id, presence] : std::exchange(attendance_[key], {}).consumers) {
     fenced.push_back(id);
-    if (seats_.erase(presence.link) > 0) decision.at_once.close.emplace_back(presence.link, Fenced());
+    if (seats_.erase(presence.link) > 0)
+      decision.at_once.close.emplace_back(presence.link, Fenced());
   }
   v1::LedgerRecord record;
   v1::LedgerRecord::Started& started = *record.mutable_started();
@@ -224,7 +226,8 @@ void Ledger::OnTick(TimePoint now, Decision& decision) {
   }
   for (const std::string& key : abandoned) {
     End(key, decision);
-    decision.after_sync.log.push_back("collected shared " + JobLabel(key) + ", which was abandoned");
+    decision.after_sync.log.push_back("collected shared " + JobLabel(key) +
+                                      ", which was abandoned");
   }
 }
 

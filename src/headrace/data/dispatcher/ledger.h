@@ -43,7 +43,7 @@ class Ledger {
   // What is not worth a record, because a restart loses every link anyway.
   struct Presence {
     LinkId link = LinkId::kNone;
-    TimePoint lost_at;                    // If it has no link.
+    TimePoint lost_at;                   // If it has no link.
     std::optional<TimePoint> missed_at;  // When the others are to be told of that.
   };
   struct Attendance {

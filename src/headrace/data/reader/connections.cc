@@ -240,7 +240,8 @@ std::vector<WorkerStats> Connections::Stats() const {
   for (const auto& [worker, peer] : peers_) {
     if (!peer.ready) continue;
     const auto& tags = peer.info.tags();
-    stats.push_back({peer.info.address(), {tags.begin(), tags.end()}, peer.transport, peer.batches});
+    stats.push_back(
+        {peer.info.address(), {tags.begin(), tags.end()}, peer.transport, peer.batches});
   }
   return stats;
 }

@@ -177,10 +177,12 @@ class IndexedFeed final : public Feed {
 
   // Rendezvous hashing, by the workers' threads: a change of the pool moves few batches.
   WorkerId Keeper(const Slot& slot) const {
-    return std::ranges::max_element(workers_, {}, [&](const auto& entry) {
-             Random random(MixKey(slot.epoch, slot.index, entry.first));
-             return std::log(random.Uniform()) / entry.second;
-           })->first;
+    return std::ranges::max_element(workers_, {},
+                                    [&](const auto& entry) {
+                                      Random random(MixKey(slot.epoch, slot.index, entry.first));
+                                      return std::log(random.Uniform()) / entry.second;
+                                    })
+        ->first;
   }
 
   Setting& setting_;

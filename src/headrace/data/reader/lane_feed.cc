@@ -36,8 +36,8 @@ class LaneFeed final : public Feed {
     if (order == epochs_.end()) {
       v1::Bookmark fresh;
       fresh.set_epoch(epoch);
-      order = epochs_.try_emplace(epoch, epoch == start_.epoch() ? start_ : fresh, plan_, share_)
-                  .first;
+      order =
+          epochs_.try_emplace(epoch, epoch == start_.epoch() ? start_ : fresh, plan_, share_).first;
     }
     return order->second.NextStep();
   }

@@ -39,7 +39,9 @@ class LaneTrack {
   const v1::PieceList& pieces() const { return pieces_; }
 
   WorkerId worker() const { return current_.worker; }
-  bool Follows(WorkerId worker) const { return worker == current_.worker || worker == next_.worker; }
+  bool Follows(WorkerId worker) const {
+    return worker == current_.worker || worker == next_.worker;
+  }
   int crashes() const { return crashes_; }
   std::string Name(uint64_t index) const;
 

@@ -38,7 +38,8 @@ class OnDemandFeed final : public Feed {
       if (!epoch.finished) Claim(number, epoch);
       Steer(number, epoch, slots, epoch.finished ? 0 : demand.room, requests);
       if (!epoch.finished && epoch.open.lanes().empty()) Claim(number, epoch);
-      entry = epoch.finished && epoch.open.lanes().empty() ? epochs_.erase(entry) : std::next(entry);
+      entry =
+          epoch.finished && epoch.open.lanes().empty() ? epochs_.erase(entry) : std::next(entry);
     }
     if (open_claim_ && !std::exchange(open_claim_->sent, true)) {
       *requests.emplace_back(WorkerId::kNone, v1::Header()).second.mutable_claim() =
@@ -91,7 +92,8 @@ class OnDemandFeed final : public Feed {
     if (header.has_enrolled() && open_claim_) open_claim_->sent = false;
     if (header.has_grant()) return OnGrant(header.grant());
     if (!header.has_progress() && !header.has_hunger()) return {};
-    const v1::LaneRef& ref = header.has_hunger() ? header.hunger().lane() : header.progress().lane();
+    const v1::LaneRef& ref =
+        header.has_hunger() ? header.hunger().lane() : header.progress().lane();
     const auto epoch = epochs_.find(ref.epoch());
     OpenLanes::Lane* lane = epoch == epochs_.end() ? nullptr : epoch->second.open.Find(ref);
     if (!lane) return {};
@@ -137,7 +139,8 @@ class OnDemandFeed final : public Feed {
   static std::map<uint32_t, uint64_t> FirstHeld(const Slots& slots, uint64_t epoch) {
     std::map<uint32_t, uint64_t> held;
     for (const Slot& slot : slots.queue) {
-      if (slot.epoch == epoch && !slot.ends_epoch && !slot.taken) held.emplace(slot.lane, slot.index);
+      if (slot.epoch == epoch && !slot.ends_epoch && !slot.taken)
+        held.emplace(slot.lane, slot.index);
     }
     return held;
   }
@@ -147,7 +150,8 @@ class OnDemandFeed final : public Feed {
     v1::Claim claim;
     claim.set_epoch(number);
     std::vector<uint32_t> askers = epoch.open.Ask(claim);
-    const bool sweeps = is_consumer_ && !epoch.swept && epoch.open.lanes().empty() && epoch.open.spent();
+    const bool sweeps =
+        is_consumer_ && !epoch.swept && epoch.open.lanes().empty() && epoch.open.spent();
     if (askers.empty() && !sweeps) return;
     if (is_consumer_) {
       claim.set_serial(++last_serial_);
@@ -180,14 +184,16 @@ class OnDemandFeed final : public Feed {
     const AwaitedByLane awaited(slots, number);
     const std::map<uint32_t, uint64_t> held = FirstHeld(slots, number);
     const auto is_live = [](const auto& entry) { return !entry.second.done(); };
-    const uint64_t share = DivideUp(room, std::max<size_t>(1, std::ranges::count_if(lanes, is_live)));
+    const uint64_t share =
+        DivideUp(room, std::max<size_t>(1, std::ranges::count_if(lanes, is_live)));
     for (auto entry = lanes.begin(); entry != lanes.end();) {
       auto& [id, lane] = *entry;
       if (lane.granted > 0) {
         const bool is_ready = setting_.workers.ready.contains(lane.home);
-        lane.track.Steer(is_ready ? lane.home : WorkerId::kNone,
-                         {lane.resolved, lane.resolved + std::min<size_t>(room, 1), lane.resolved + share},
-                         awaited.Of(id), requests);
+        lane.track.Steer(
+            is_ready ? lane.home : WorkerId::kNone,
+            {lane.resolved, lane.resolved + std::min<size_t>(room, 1), lane.resolved + share},
+            awaited.Of(id), requests);
       }
       lane.track.log().ForgetBelow(held.contains(id) ? held.at(id) : lane.resolved);
       const bool is_over = lane.done() && lane.track.log().end()->ok() && !held.contains(id);

@@ -87,8 +87,8 @@ class Schedule {
   uint64_t resolved_epoch_ = 0;
   uint64_t resolved_ = 0;
   bool started_ = false;
-  bool halted_ = false;  // The last slot is an error.
-  bool failed_ = false;  // Take has given an error.
+  bool halted_ = false;   // The last slot is an error.
+  bool failed_ = false;   // Take has given an error.
   bool resting_ = false;  // A consumer is between epochs.
 
   // Of recent batches. Zero until one has come.

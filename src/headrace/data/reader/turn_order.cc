@@ -20,9 +20,8 @@ TurnOrder::TurnOrder(const v1::Bookmark& start, const Plan& plan, const Share& s
       next_lane_(start.next_lane()),
       turns_(start.turns()) {
   for (uint32_t number = 0; number < plan.lanes; ++number) {
-    const v1::Bookmark::Lane& saved = start.lanes().empty()
-                                          ? v1::Bookmark::Lane::default_instance()
-                                          : start.lanes(static_cast<int>(number));
+    const v1::Bookmark::Lane& saved = start.lanes().empty() ? v1::Bookmark::Lane::default_instance()
+                                                            : start.lanes(static_cast<int>(number));
     v1::LaneRef ref;
     ref.set_epoch(epoch_);
     ref.set_lane(number);

@@ -42,19 +42,22 @@ void SimulatedCluster::StartDispatcher() {
   dispatcher_process_ = &world_.Spawn();
   dispatcher_ = std::make_unique<DispatcherService>(Dispatcher::Options{.worker_timeout = kTimeout},
                                                     *dispatcher_process_);
-  EXPECT_EQ(dispatcher_->Start({.journal = options_.journal ? disk_.Open(*dispatcher_process_) : nullptr,
-                                .compact_bytes = 500}),
-            Status());
+  EXPECT_EQ(
+      dispatcher_->Start({.journal = options_.journal ? disk_.Open(*dispatcher_process_) : nullptr,
+                          .compact_bytes = 500}),
+      Status());
   dispatcher_process_->accept = dispatcher_->Acceptor();
 }
 
 World::Process& SimulatedCluster::AddWorker() {
   World::Process& process = world_.Spawn();
   process.tick_cost = std::chrono::microseconds(world_.random().Below(4) == 0 ? 600 : 10);
-  const WorkerService::Options options{
-      {.memory_bytes = options_.worker_memory, .cache_bytes = options_.worker_memory, .host = &host_}};
+  const WorkerService::Options options{{.memory_bytes = options_.worker_memory,
+                                        .cache_bytes = options_.worker_memory,
+                                        .host = &host_}};
   WorkerService& service =
-      *workers_.emplace_back(Worker{process, std::make_unique<WorkerService>(options, process)}).service;
+      *workers_.emplace_back(Worker{process, std::make_unique<WorkerService>(options, process)})
+           .service;
   process.accept = service.Acceptor();
   Membership::Options membership;
   membership.info.set_address(absl::StrCat("worker:", addresses_.size()));

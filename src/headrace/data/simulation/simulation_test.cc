@@ -40,10 +40,10 @@ uint64_t Seeds() {
 
 v1::Job MakeJob(const std::string& pipeline, uint64_t batch_size, uint32_t lanes = 0) {
   v1::Job job;
-  *job.mutable_pipeline() = ParsePipeline(absl::StrReplaceAll(
-      "host_code: 0 " + pipeline,
-      {{"~", "stages { shuffle { window_samples: 9 window_bytes: 9999 } }"},
-       {"$", absl::StrCat("stages { batch { size: ", batch_size, " } }")}}));
+  *job.mutable_pipeline() = ParsePipeline(
+      absl::StrReplaceAll("host_code: 0 " + pipeline,
+                          {{"~", "stages { shuffle { window_samples: 9 window_bytes: 9999 } }"},
+                           {"$", absl::StrCat("stages { batch { size: ", batch_size, " } }")}}));
   job.set_seed(5);
   job.mutable_division()->set_lanes(lanes);
   return job;
@@ -280,7 +280,8 @@ TEST(Simulation, WithShardingOffOnlyWholeCopiesArrive) {
     const SampleSet all = SamplesOf(Merged(ranks, 0));
     ASSERT_GE(all.size(), once.size());
     for (int64_t sample : once) {
-      ASSERT_EQ(all.count(sample), once.count(sample) * all.size() / once.size()) << "seed " << seed;
+      ASSERT_EQ(all.count(sample), once.count(sample) * all.size() / once.size())
+          << "seed " << seed;
     }
   }
 }
@@ -292,7 +293,8 @@ TEST(Simulation, AFilterThatChangesItsMindIsAnError) {
     host.functions[1] = std::make_shared<FakeFunction>(
         [&](int64_t, uint64_t) { return std::vector<int64_t>(whim.Below(2)); });
     Trial run(1, {.faults = 60}, host);
-    v1::Job job = MakeJob("source { length: 500 splits {} } ~ stages { filter { index: 1 } }", 1, 3);
+    v1::Job job =
+        MakeJob("source { length: 500 splits {} } ~ stages { filter { index: 1 } }", 1, 3);
     job.mutable_division()->set_on_demand(on_demand);
     run.AddRanks(job, 1, {.ordered = !on_demand});
     EXPECT_THAT(Message(run.cluster.Train()), HasSubstr("not deterministic"));

@@ -65,7 +65,8 @@ class World::End final : public rpc::Stream {
 };
 
 Duration World::Latency() {
-  return random_.Below(50) == 0 ? milliseconds(random_.Below(300)) : microseconds(random_.Below(3000));
+  return random_.Below(50) == 0 ? milliseconds(random_.Below(300))
+                                : microseconds(random_.Below(3000));
 }
 
 void World::Post(Wire& wire, std::variant<rpc::Frame, Status> content, Duration delay) {

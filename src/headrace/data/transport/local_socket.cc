@@ -6,8 +6,8 @@
 #include <sys/un.h>
 
 #include <cerrno>
-#include <cstring>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 namespace headrace::data {

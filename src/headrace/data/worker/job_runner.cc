@@ -34,7 +34,8 @@ Status JobRunner::Load(const v1::Job& job, std::span<const Element> constants, H
     if (!code) return InvalidArgument("the pipeline's code is missing");
     HR_ASSIGN_OR_RETURN(functions, host->Load(code->data.view()));
   }
-  HR_ASSIGN_OR_RETURN(program_, Program::Build(job.pipeline(), job.division(), constants, functions));
+  HR_ASSIGN_OR_RETURN(program_,
+                      Program::Build(job.pipeline(), job.division(), constants, functions));
   return {};
 }
 

@@ -42,8 +42,8 @@ struct LaneResult {
 //
 // Each batch is computed once and kept until every rank has passed it. When the budget is spent,
 // prefetching stops, and a reader that needs more evicts what it has passed. Whoever wants an
-// evicted batch has it computed again from its position, and followers that are apart take turns, so
-// no reader waits for another.
+// evicted batch has it computed again from its position, and followers that are apart take turns,
+// so no reader waits for another.
 class LaneCache {
  public:
   // Borrows `budget`.

@@ -10,7 +10,9 @@ constexpr Duration kComplaintInterval = std::chrono::seconds(30);
 }  // namespace
 
 Membership::Membership(Options options, Switchboard& board)
-    : options_(std::move(options)), board_(board), tether_(options_.dial, board, options_.info.id()) {
+    : options_(std::move(options)),
+      board_(board),
+      tether_(options_.dial, board, options_.info.id()) {
   *join_.mutable_join() = options_.info;
 }
 

@@ -1,0 +1,3 @@
+add_executable(dispatcher_load EXCLUDE_FROM_ALL dispatcher_load.cc)
+target_compile_options(dispatcher_load PRIVATE ${HEADRACE_WARNINGS})
+target_link_libraries(dispatcher_load PRIVATE headrace_data)

@@ -1,0 +1,180 @@
+// Plays a cluster to a real dispatcher: PEERS workers and as many readers, each with a connection
+// of its own. The readers are the ranks of one job, and claim SPLITS splits, one at a time, evenly
+// over SECONDS. A worker is replaced every second.
+//
+// Prints "ready" when all have joined, and then the seconds that the claims took and their median
+// and longest wait. It goes on until standard input closes.
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <future>
+#include <map>
+
+#include "absl/strings/numbers.h"
+#include "headrace/data/switchboard.h"
+#include "headrace/data/tether.h"
+#include "headrace/rpc/grpc.h"
+#include "headrace/rpc/token.h"
+
+namespace headrace::data {
+namespace {
+
+class Load final : private Switchboard::Handler {
+ public:
+  Load(std::string address, const std::string& token, uint32_t peers, uint64_t splits,
+       double seconds)
+      : address_(std::move(address)),
+        client_(rpc::Client::Make(token)),
+        peers_(peers),
+        granted_(splits),
+        interval_(FromSeconds(seconds * peers / static_cast<double>(splits))) {
+    board_.Start(*this);
+  }
+  ~Load() override { board_.Stop(Error(StatusCode::kCancelled, "done")); }
+
+  Status Wait() { return done_.get_future().get(); }
+
+ private:
+  struct Peer {
+    bool is_reader = false;
+    TimePoint next_heartbeat;
+    TimePoint next_claim = TimePoint::max();
+    TimePoint claimed;
+    uint64_t serial = 0;
+  };
+
+  void Add(bool is_reader) {
+    const LinkId link = board_.Dial([this](rpc::EventsPtr events) {
+      return client_->Dial(address_, kDispatcherMethod, std::move(events));
+    });
+    links_[link] = {.is_reader = is_reader, .next_heartbeat = board_.Now()};
+    const std::string host = absl::StrCat("node-", static_cast<uint64_t>(link), ".example");
+    v1::Header hello;
+    if (is_reader) {
+      v1::Attach& attach = *hello.mutable_attach();
+      attach.set_host_id(host);
+      attach.set_rank(readers_++);
+      attach.set_world_size(peers_);
+      attach.set_group_key(std::string(16, 'k'));
+      attach.mutable_enrolment()->set_consumer(Entropy());
+      attach.mutable_enrolment()->set_pieces(granted_.size());
+    } else {
+      hello.mutable_join()->set_id(Entropy() | 1);
+      hello.mutable_join()->set_address(host + ":5000");
+      hello.mutable_join()->set_host_id(host);
+    }
+    board_.Send(link, std::move(hello));
+  }
+
+  void OnTick(TimePoint now) override {
+    for (int i = 0; i < 20 && readers_ < peers_; ++i) {
+      Add(/*is_reader=*/false);
+      Add(/*is_reader=*/true);
+    }
+    if (now >= next_replacement_) {
+      next_replacement_ += std::chrono::seconds(1);
+      const auto oldest =
+          std::ranges::find_if(links_, [](const auto& entry) { return !entry.second.is_reader; });
+      board_.Close(links_.extract(oldest).key(), Unavailable("preempted"));
+      Add(/*is_reader=*/false);
+    }
+    for (auto& [link, peer] : links_) {
+      ClaimIfDue(link, peer);
+      if (now < peer.next_heartbeat) continue;
+      peer.next_heartbeat = now + kDefaultWorkerTimeout / kHeartbeatsPerTimeout;
+      v1::Header heartbeat;
+      heartbeat.mutable_heartbeat();
+      board_.Send(link, std::move(heartbeat));
+    }
+  }
+
+  void ClaimIfDue(LinkId link, Peer& peer) {
+    if (board_.Now() < peer.next_claim) return;
+    peer.next_claim = TimePoint::max();
+    peer.claimed = Clock::now();
+    v1::Header header;
+    header.mutable_claim()->set_serial(++peer.serial);
+    header.mutable_claim()->add_asks()->set_need(1);
+    board_.Send(link, std::move(header));
+  }
+
+  void OnPacket(LinkId link, Packet packet) override {
+    if (packet.header.has_enrolled() && ++enrolled_ == peers_) Begin();
+    if (!packet.header.has_grant()) return;
+    Peer& peer = links_.at(link);
+    const v1::Grant::Range& range = packet.header.grant().ranges(0);
+    if (range.count() == 0) return;
+    if (granted_.at(range.first())) return Finish(DataError("a split was granted twice"));
+    granted_[range.first()] = true;
+    waits_.push_back(Seconds(Clock::now() - peer.claimed));
+    const Duration phase = interval_ * (static_cast<uint64_t>(link) % (2 * peers_)) / (2 * peers_);
+    peer.next_claim = start_ + phase + interval_ * peer.serial;
+    ClaimIfDue(link, peer);
+    if (waits_.size() < granted_.size()) return;
+    std::ranges::sort(waits_);
+    std::printf("%f %f %f\n", Seconds(board_.Now() - start_), waits_[waits_.size() / 2],
+                waits_.back());
+    std::fflush(stdout);
+    Finish({});
+  }
+
+  void Begin() {
+    std::puts("ready");
+    std::fflush(stdout);
+    next_replacement_ = start_ = board_.Now();
+    for (auto& [link, peer] : links_) {
+      if (peer.is_reader) peer.next_claim = start_;
+    }
+  }
+
+  void OnClosed(LinkId, const Status& reason) override { Finish(reason); }
+
+  void Finish(const Status& status) {
+    if (!std::exchange(finished_, true)) done_.set_value(status);
+  }
+
+  std::string address_;
+  std::unique_ptr<rpc::Client> client_;
+  uint32_t peers_;
+  std::vector<bool> granted_;
+  Duration interval_;  // Between one reader's claims.
+  std::map<LinkId, Peer> links_;
+  uint32_t readers_ = 0;
+  uint32_t enrolled_ = 0;
+  TimePoint start_;
+  TimePoint next_replacement_ = TimePoint::max();
+  std::vector<double> waits_;
+  bool finished_ = false;
+  std::promise<Status> done_;
+  Switchboard board_;
+};
+
+Status Run(std::span<char*> arguments) {
+  uint32_t peers = 0;
+  uint64_t splits = 0;
+  double seconds = 0;
+  if (arguments.size() != 5 || !absl::SimpleAtoi(arguments[2], &peers) || peers < 2 ||
+      !absl::SimpleAtoi(arguments[3], &splits) || splits == 0 ||
+      !absl::SimpleAtod(arguments[4], &seconds)) {
+    return InvalidArgument("usage: dispatcher_load ADDRESS PEERS SPLITS SECONDS");
+  }
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+  HR_ASSIGN_OR_RETURN(const std::string token, rpc::LoadToken(""));
+  Load load(arguments[1], token, peers, splits, seconds);
+  HR_RETURN_IF_ERROR(load.Wait());
+  while (std::getchar() != EOF) continue;
+  return {};
+}
+
+}  // namespace
+}  // namespace headrace::data
+
+int main(int count, char** arguments) {
+  const headrace::Status status = headrace::data::Run({arguments, static_cast<size_t>(count)});
+  if (!status.ok()) std::fprintf(stderr, "%s\n", headrace::Message(status).c_str());
+  return status.ok() ? 0 : 1;
+}
