@@ -149,7 +149,6 @@ class Cluster:
         options.setdefault(
             "env", os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (variables or {})
         )
-        options.setdefault("cwd", self._folder)
         program = NATIVE_COMMAND if native else COMMAND
         worker = self.run(
             "worker", "--dispatcher", self.address, *flags, program=program, **options
@@ -166,6 +165,7 @@ class Cluster:
         return loader
 
     def run(self, *arguments, program=COMMAND, **options):
+        options.setdefault("cwd", self._folder)
         log = self._folder / f"{len(self._servers)}.log"
         self._servers.append(Server([program, *arguments], log, **options))
         return self._servers[-1]

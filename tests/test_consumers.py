@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 import headrace as hr
-from support import COMMAND, ROOT, flat, start_script, wait_until
+from support import COMMAND, ROOT, flat, start_script
 
 DATASETS = {
     "indexed": hr.range(2000).shuffle().batch(5),
@@ -88,8 +88,31 @@ def test_a_consumer_that_is_killed_is_reported(cluster, tmp_path):
             other.stdout.readline()
             other.kill()
         with pytest.warns(RuntimeWarning, match="rank 1 of this job is gone") as caught:
-            wait_until(lambda: loader.connect() or len(caught))
-        assert 1000 < len(flat(loader)) < 2000
+            assert 1000 < len(flat(loader)) < 2000
+        assert len(caught) == 1
+
+
+def test_other_data_under_one_name_is_another_stream(service):
+    folders = [hr.from_splits([f"{part}/{i}" for i in range(9)], list) for part in ("a", "b")]
+    arrays = [hr.from_arrays([value] * 27) for value in range(2)]
+    loaders = [consumer(service, dataset) for dataset in folders + arrays]
+    assert [len(list(loader)) for loader in loaders] == [27] * 4
+
+
+def test_other_code_under_one_name_is_a_warning(service):
+    even, odd = (hr.range(9).filter(lambda x, k=k: x % 2 == k) for k in range(2))
+    with consumer(service, even), pytest.warns(RuntimeWarning, match="give them different names"):
+        consumer(service, odd).close()
+
+
+def test_a_consumer_cannot_read_an_epoch_twice(service):
+    with consumer(service, name="twice") as loader:
+        assert flat(loader) == ALL
+        loader.set_epoch(0)
+        with pytest.raises(hr.InvalidArgument, match="epoch 0 of this shared stream is used up"):
+            iter(loader)
+        loader.set_epoch(1)
+        assert flat(loader) == ALL
 
 
 def test_a_requeued_attempt_starts_afresh_and_fences_the_older_one(cluster):

@@ -107,6 +107,8 @@ def test_unordered_slices_and_empty_datasets(service):
     )
     assert read(hr.range(0), name="nothing", **options) == []
     assert read(FILES.filter(lambda _: False), **options) == []
+    with pytest.raises(hr.DataError, match="nothing to repeat"):
+        read(hr.from_splits([0, 0], range).repeat(), **options)
     with hr.Loader(FILES.repeat(), **options) as loader:
         assert set(itertools.islice(loader, 5000)) == set(SAMPLES)
 

@@ -133,6 +133,8 @@ class Loader:
         if self._job.warning:
             warnings.warn(self._job.warning, RuntimeWarning, stacklevel=2)
         self._lock = threading.RLock()
+        # The epochs that a consumer has finished. Other loaders may read an epoch again.
+        self._spent: set[int] | None = set() if group == _core.Group.consumers else None
         self._connection: Connection | None = None
         self._first: Place | None = Place(0)  # Where to begin, until the reader has been told.
 
@@ -156,6 +158,11 @@ class Loader:
             self.connect()  # Each local worker is to give a copy, so none may be late.
         with self._lock:
             connection = self._start()
+            if self._spent and self.epoch in self._spent:
+                raise InvalidArgument(
+                    f"epoch {self.epoch} of this shared stream is used up; go on to another epoch, "
+                    "or omit name= for a stream of this loader's own"
+                )
             if self._first:
                 connection.reader.resume(*dataclasses.astuple(self._first))
                 self._first = None
@@ -260,11 +267,11 @@ class Loader:
         return Fingerprint(self._dataset, self._seed)
 
     def _group_key(self, name: str) -> bytes:
-        """Equal for the ranks of one job, even if their code pickles differently."""
+        """Equal for ranks of one job even if their code pickles differently. Journals hold it."""
         functions = [code.name for code in self._dataset._functions]
         identity = [name, self.sharding, self.ordered, self._job.mark, functions]
-        values = self._fingerprint.values | {"folder": ""}
-        return hashlib.sha256(json.dumps([identity, values]).encode()).digest()[:16]
+        described = json.dumps([identity, self._fingerprint.values]).encode()
+        return hashlib.sha256(described + self._job.data_id()).digest()[:16]
 
     def _check_ordered(self) -> None:
         if not self.ordered:
@@ -291,12 +298,13 @@ class Loader:
 
 
 class _Pass:
-    __slots__ = ("_connection", "_current", "_loader", "_next")
+    __slots__ = ("_connection", "_current", "_epoch", "_loader", "_next")
 
     def __init__(self, loader: Loader, connection: Connection, current: _core.Pass) -> None:
         self._loader = loader
         self._connection = connection
         self._current = current
+        self._epoch = loader.epoch
         self._next = connection.reader.next
 
     def __iter__(self) -> Self:
@@ -316,6 +324,8 @@ class _Pass:
             raise
         if result:
             return result[0]
+        if self._loader._spent is not None:
+            self._loader._spent.add(self._epoch)
         self._connection.warn()
         if self._loader._drops_in_lanes and not self._loader._stat("batches"):
             warnings.warn(_ALL_DROPPED, RuntimeWarning, stacklevel=2)

@@ -101,6 +101,11 @@ void BindJob(nb::module_& module) {
            [](const Job& job, uint64_t epoch, uint64_t step, const nb::bytes& position) {
              Check(data::CheckBookmark(ToBookmark(epoch, step, position), job.plan));
            })
+      .def("data_id",
+           [](const Job& job) {
+             const std::string id = job.spec.DataId();
+             return nb::bytes(id.data(), id.size());
+           })
       .def_prop_ro("lanes", [](const Job& job) { return job.plan.lanes; })
       .def_prop_ro("mark", &MarkOf)
       .def_prop_ro("on_demand", [](const Job& job) { return job.plan.on_demand; })

@@ -201,6 +201,7 @@ TEST_F(DispatcherTest, CoordinatedRanksLearnWhoIsGoneButNotOfABriefBreak) {
   EXPECT_EQ(heard[100].others.at(2).absence().leave().step(), 7);
   // A rank's next loader hears nothing of the others' old ones.
   Attach(105, "coordinated {} rank: 2", 3);
+  EXPECT_TRUE(heard[100].others.at(3).absence().back());
   Say(100, "leave { step: 6 }");
   EXPECT_THAT(heard[105].others, IsEmpty());
 }

@@ -14,10 +14,10 @@ constexpr size_t kFencedMax = 4096;
 constexpr uint32_t kCopiesMax = 1 << 16;
 
 Status Fenced() {
-  return Error(
-      StatusCode::kFailedPrecondition,
-      "a newer attempt at this job has started, so this one is fenced; jobs that are meant "
-      "to run side by side need different name= values");
+  return Error(StatusCode::kFailedPrecondition,
+               "a newer attempt at this job has started, so this one is fenced. A rank that makes "
+               "a second loader counts as one: keep one loader for all epochs, or give each loader "
+               "a name= of its own");
 }
 
 Status Forgotten() {
@@ -128,12 +128,20 @@ void Ledger::Admit(LinkId link, const v1::Attach& attach, Decision& decision) {
     if (attach.world_size() > 1) record.mutable_joined()->set_rank(attach.rank());
     Write(key, std::move(record), decision);
   }
-  const LinkId earlier = std::exchange(attendance_[key].consumers[id], {.link = link}).link;
+  auto& consumers = attendance_[key].consumers;
+  const LinkId earlier =
+      std::exchange(consumers[id], {.link = link, .job_id = attach.job_id()}).link;
   if (seats_.erase(earlier) > 0) {
     decision.at_once.close.emplace_back(earlier, Unavailable("it connected again"));
   }
   seats_[link] = {key, id};
-  decision.after_sync.Send(link).header.mutable_enrolled();
+  // With ranks, two jobs under one name fence each other, which is loud enough.
+  const auto differs = [&](const auto& entry) {
+    return entry.second.link != LinkId::kNone && entry.second.job_id != attach.job_id();
+  };
+  decision.after_sync.Send(link).header.mutable_enrolled()->set_code_differs(
+      attach.world_size() == 1 && !attach.enrolment().again() &&
+      std::ranges::any_of(consumers, differs));
 }
 
 void Ledger::Claim(LinkId link, const v1::Claim& claim, Decision& decision) {
@@ -145,6 +153,19 @@ void Ledger::Claim(LinkId link, const v1::Claim& claim, Decision& decision) {
     return;
   }
   const auto& [key, id] = seat->second;
+  // A claim without asks ends an epoch, which nobody should take for whole if a consumer is
+  // missing.
+  if (claim.asks().empty()) {
+    const auto& consumers = attendance_.at(key).consumers;
+    const auto in_doubt = [](const auto& entry) { return entry.second.missed_at.has_value(); };
+    if (std::ranges::any_of(consumers, in_doubt)) {
+      last_claims_[link] = claim;
+      return;
+    }
+    for (const auto& [other, presence] : consumers) {
+      if (presence.link == LinkId::kNone) Miss(key, other, link, decision.at_once);
+    }
+  }
   const Job& job = *state_.Find(key);
   v1::Grant& grant = *decision.after_sync.Send(link).header.mutable_grant();
   if (const v1::Grant& last = job.consumers.at(id).last_grant; claim.serial() <= last.serial()) {
@@ -175,6 +196,12 @@ void Ledger::Leave(LinkId link, const v1::Leave& leave, TimePoint now, Decision&
   if (job.consumers.empty() && !expects_more) End(key, decision);
 }
 
+void Ledger::Miss(const std::string& key, uint64_t consumer, LinkId link, Effects& effects) const {
+  v1::Absence& absence = *effects.Send(link).header.mutable_absence();
+  absence.set_consumer(consumer);
+  if (const auto rank = state_.Find(key)->consumers.at(consumer).rank) absence.set_rank(*rank);
+}
+
 void Ledger::Dismiss(const std::string& key, uint64_t consumer, const v1::Leave& leave,
                      Decision& decision) {
   attendance_.at(key).consumers.erase(consumer);
@@ -193,6 +220,7 @@ void Ledger::End(const std::string& key, Decision& decision) {
 
 void Ledger::OnClosed(LinkId link, TimePoint now) {
   waiting_.erase(link);
+  last_claims_.erase(link);
   const auto seat = seats_.extract(link);
   if (!seat) return;
   Attendance& attendance = attendance_.at(seat.mapped().job);
@@ -202,6 +230,9 @@ void Ledger::OnClosed(LinkId link, TimePoint now) {
 
 void Ledger::OnTick(TimePoint now, Decision& decision) {
   for (const auto& [link, attach] : std::exchange(waiting_, {})) Enrol(link, attach, now, decision);
+  for (const auto& [link, claim] : std::exchange(last_claims_, {})) {
+    if (seats_.contains(link)) Claim(link, claim, decision);
+  }
 
   std::vector<std::string> abandoned;
   for (auto& [key, attendance] : attendance_) {
@@ -211,11 +242,8 @@ void Ledger::OnTick(TimePoint now, Decision& decision) {
       if (now - presence.lost_at >= job_timeout_) expired.push_back(id);
       if (!presence.missed_at || now < *presence.missed_at) continue;
       presence.missed_at.reset();
-      const std::optional<uint32_t> rank = state_.Find(key)->consumers.at(id).rank;
       for (const auto& [other_id, other] : attendance.consumers) {
-        if (other.link == LinkId::kNone) continue;
-        v1::Absence& absence = *decision.at_once.Send(other.link).header.mutable_absence();
-        if (rank) absence.set_rank(*rank);
+        if (other.link != LinkId::kNone) Miss(key, id, other.link, decision.at_once);
       }
     }
     for (uint64_t id : expired) Dismiss(key, id, {}, decision);

@@ -45,6 +45,7 @@ class Ledger {
     LinkId link = LinkId::kNone;
     TimePoint lost_at;                   // If it has no link.
     std::optional<TimePoint> missed_at;  // When the others are to be told of that.
+    std::string job_id;
   };
   struct Attendance {
     std::map<uint64_t, Presence> consumers;
@@ -60,6 +61,8 @@ class Ledger {
   StatusOr<Verdict> Judge(const v1::Attach& attach, TimePoint now) const;
   void StartAfresh(const v1::Attach& attach, Decision& decision);
   void Admit(LinkId link, const v1::Attach& attach, Decision& decision);
+  // Sends the absence of one consumer.
+  void Miss(const std::string& key, uint64_t consumer, LinkId link, Effects& effects) const;
   void Dismiss(const std::string& key, uint64_t consumer, const v1::Leave& leave,
                Decision& decision);
   void End(const std::string& key, Decision& decision);
@@ -70,6 +73,7 @@ class Ledger {
   std::map<std::string, Attendance> attendance_;  // For each job in the state.
   std::map<LinkId, Seat> seats_;
   std::map<LinkId, v1::Attach> waiting_;
+  std::map<LinkId, v1::Claim> last_claims_;  // Held until it is clear who else is still there.
 };
 
 }  // namespace headrace::data

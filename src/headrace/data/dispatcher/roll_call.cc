@@ -11,6 +11,7 @@ void RollCall::Join(LinkId link, const v1::Attach& attach, Effects& effects) {
     v1::Absence absence;
     absence.set_back(true);
     Announce(group, loss.mapped(), absence, effects);
+    group.first_leave.erase(loss.mapped().member.generation);
   }
   group.members[link] = {attach.rank(), group.generations[attach.rank()]};
 }
@@ -42,6 +43,7 @@ void RollCall::Part(LinkId link, const v1::Leave* leave, TimePoint now, Effects&
   absence.mutable_leave()->set_epoch(leave->epoch());
   absence.mutable_leave()->set_step(leave->step());
   Announce(group, loss, absence, effects);
+  group.losses[member.rank] = {loss.member, loss.last_witness};
 }
 
 void RollCall::OnTick(TimePoint now, Effects& effects) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,7 @@ class Attachment {
   bool reached_ = false;
   bool attached_ = false;
   Status failure_;
+  std::set<uint64_t> missed_;               // The consumers that it has warned of.
   std::map<uint32_t, v1::Absence> absent_;  // By rank.
 };
 

@@ -6,6 +6,19 @@
 #include "headrace/tensor/codec.h"
 
 namespace headrace::data {
+namespace {
+
+std::string Digest(const std::string& header, std::span<const Element> elements) {
+  std::string digests;
+  for (const Buffer& part : Encode(header, elements)) {
+    const XXH128_hash_t digest = XXH3_128bits(part.data(), part.size());
+    digests.append(reinterpret_cast<const char*>(&digest), sizeof digest);
+  }
+  const XXH128_hash_t id = XXH3_128bits(digests.data(), digests.size());
+  return {reinterpret_cast<const char*>(&id), sizeof id};
+}
+
+}  // namespace
 
 StatusOr<JobSpec> JobSpec::FromJson(std::string_view json) {
   JobSpec spec;
@@ -14,14 +27,11 @@ StatusOr<JobSpec> JobSpec::FromJson(std::string_view json) {
   return spec;
 }
 
-std::string JobSpec::Id() const {
-  std::string digests;
-  for (const Buffer& part : Encode(job.SerializeAsString(), constants)) {
-    const XXH128_hash_t digest = XXH3_128bits(part.data(), part.size());
-    digests.append(reinterpret_cast<const char*>(&digest), sizeof digest);
-  }
-  const XXH128_hash_t id = XXH3_128bits(digests.data(), digests.size());
-  return {reinterpret_cast<const char*>(&id), sizeof id};
+std::string JobSpec::Id() const { return Digest(job.SerializeAsString(), constants); }
+
+std::string JobSpec::DataId() const {
+  const size_t count = job.pipeline().has_host_code() ? job.pipeline().host_code() : SIZE_MAX;
+  return Digest("", std::span(constants).first(std::min(count, constants.size())));
 }
 
 }  // namespace headrace::data

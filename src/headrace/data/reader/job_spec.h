@@ -15,6 +15,8 @@ struct JobSpec {
 
   // A digest of the pipeline with its code and data, the seed, the name and the division.
   std::string Id() const;
+  // A digest of the constants that precede the code.
+  std::string DataId() const;
 
   v1::Job job;
   std::vector<Element> constants;

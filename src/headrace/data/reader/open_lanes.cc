@@ -10,6 +10,18 @@ namespace {
 // Ranks choose their workers without knowing of each other, so each takes more than its share.
 constexpr uint32_t kRanksPerWorkerMax = 4;
 
+// If a lane has had this many pieces of an endless repeat without giving a batch, it never will.
+uint64_t BarrenPieces(const Plan& plan) {
+  if (plan.pieces != kEndless || plan.has_mark || plan.length == kEndless) return kEndless;
+  __uint128_t pieces = __uint128_t{32} * plan.splits + 100'000;
+  for (const PlannedStage& planned : plan.lane_stages) {
+    const v1::Stage& stage = planned.stage;
+    pieces += stage.shuffle().window_samples() + stage.bucket().window().window_samples() +
+              stage.batch().size();
+  }
+  return static_cast<uint64_t>(std::min<__uint128_t>(pieces, kEndless));
+}
+
 }  // namespace
 
 size_t OpenLanes::Wanted(const Setting& setting) {
@@ -159,6 +171,10 @@ void OpenLanes::OnGrant(const v1::Grant& grant, const std::vector<uint32_t>& ask
 void OpenLanes::OnHunger(Lane& lane, uint64_t reached) {
   if (reached <= lane.reached) return;
   lane.reached = reached;
+  if (lane.track.log().known() == 0 && reached > BarrenPieces(setting_.plan)) {
+    lane.track.log().End(
+        DataError("repeat() has nothing to repeat: ", reached, " splits in a row gave no batch"));
+  }
   if (reached > lane.granted) lane.ahead = std::clamp<uint64_t>(2 * lane.ahead, 1, kGrantMax);
 }
 

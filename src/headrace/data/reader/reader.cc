@@ -1,5 +1,7 @@
 #include "headrace/data/reader/reader.h"
 
+#include "headrace/base/log.h"
+
 namespace headrace::data {
 namespace {
 
@@ -256,7 +258,12 @@ void Reader::Close() {
   {
     std::unique_lock lock(mutex_);
     changed_.wait_for(lock, environment_.Patience(kLeaveTime), [&] { return !leaving_; });
-    leaving_ = false;
+    if (std::exchange(leaving_, false) && plan_.on_demand) {
+      Log(LogLevel::kWarning,
+          "closing without having handed back what this consumer had claimed, "
+          "for want of " +
+              network_->DispatcherName());
+    }
     connections_.reset();
     attachment_.reset();
     schedule_.Clear();
