@@ -1,5 +1,5 @@
 // Plays a cluster to a real dispatcher: PEERS workers and as many readers, each with a connection
-// of its own. The readers are the ranks of one job, and claim SPLITS splits, one at a time, evenly
+// of its own. The readers are the ranks of one job, and claim SPLITS splits, EACH at a time, evenly
 // over SECONDS. A worker is replaced every second.
 //
 // Prints "ready" when all have joined, and then the seconds that the claims took and their median
@@ -23,12 +23,13 @@ namespace {
 class Load final : private Switchboard::Handler {
  public:
   Load(std::string address, const std::string& token, uint32_t peers, uint64_t splits,
-       double seconds)
+       uint32_t each, double seconds)
       : address_(std::move(address)),
         client_(rpc::Client::Make(token)),
         peers_(peers),
+        each_(each),
         granted_(splits),
-        interval_(FromSeconds(seconds * peers / static_cast<double>(splits))) {
+        interval_(FromSeconds(seconds * peers * each / static_cast<double>(splits))) {
     board_.Start(*this);
   }
   ~Load() override { board_.Stop(Error(StatusCode::kCancelled, "done")); }
@@ -95,7 +96,7 @@ class Load final : private Switchboard::Handler {
     peer.claimed = Clock::now();
     v1::Header header;
     header.mutable_claim()->set_serial(++peer.serial);
-    header.mutable_claim()->add_asks()->set_need(1);
+    header.mutable_claim()->add_asks()->set_need(each_);
     board_.Send(link, std::move(header));
   }
 
@@ -105,13 +106,15 @@ class Load final : private Switchboard::Handler {
     Peer& peer = links_.at(link);
     const v1::Grant::Range& range = packet.header.grant().ranges(0);
     if (range.count() == 0) return;
-    if (granted_.at(range.first())) return Finish(DataError("a split was granted twice"));
-    granted_[range.first()] = true;
+    for (uint64_t split = range.first(); split < range.first() + range.count(); ++split) {
+      if (granted_.at(split)) return Finish(DataError("split ", split, " was granted twice"));
+      granted_[split] = true;
+    }
     waits_.push_back(Seconds(Clock::now() - peer.claimed));
     const Duration phase = interval_ * (static_cast<uint64_t>(link) % (2 * peers_)) / (2 * peers_);
     peer.next_claim = start_ + phase + interval_ * peer.serial;
     ClaimIfDue(link, peer);
-    if (waits_.size() < granted_.size()) return;
+    if (waits_.size() * each_ < granted_.size()) return;
     std::ranges::sort(waits_);
     std::printf("%f %f %f\n", Seconds(board_.Now() - start_), waits_[waits_.size() / 2],
                 waits_.back());
@@ -137,6 +140,7 @@ class Load final : private Switchboard::Handler {
   std::string address_;
   std::unique_ptr<rpc::Client> client_;
   uint32_t peers_;
+  uint32_t each_;
   std::vector<bool> granted_;
   Duration interval_;  // Between one reader's claims.
   std::map<LinkId, Peer> links_;
@@ -153,18 +157,20 @@ class Load final : private Switchboard::Handler {
 Status Run(std::span<char*> arguments) {
   uint32_t peers = 0;
   uint64_t splits = 0;
+  uint32_t each = 0;
   double seconds = 0;
-  if (arguments.size() != 5 || !absl::SimpleAtoi(arguments[2], &peers) || peers < 2 ||
+  if (arguments.size() != 6 || !absl::SimpleAtoi(arguments[2], &peers) || peers < 2 ||
       !absl::SimpleAtoi(arguments[3], &splits) || splits == 0 ||
-      !absl::SimpleAtod(arguments[4], &seconds)) {
-    return InvalidArgument("usage: dispatcher_load ADDRESS PEERS SPLITS SECONDS");
+      !absl::SimpleAtoi(arguments[4], &each) || each == 0 ||
+      !absl::SimpleAtod(arguments[5], &seconds)) {
+    return InvalidArgument("usage: dispatcher_load ADDRESS PEERS SPLITS EACH SECONDS");
   }
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
   HR_ASSIGN_OR_RETURN(const std::string token, rpc::LoadToken(""));
-  Load load(arguments[1], token, peers, splits, seconds);
+  Load load(arguments[1], token, peers, splits, each, seconds);
   HR_RETURN_IF_ERROR(load.Wait());
   while (std::getchar() != EOF) continue;
   return {};

@@ -34,13 +34,15 @@ class ThreadPool {
   // may be called from a task. Returns the error of the lowest index that failed.
   Status ParallelFor(size_t count, const std::function<Status(size_t)>& body);
 
+  // Runs the next task on the calling thread. False if there is none.
+  bool RunQueuedTask();
+
   int threads() const { return static_cast<int>(threads_.size()); }
 
  private:
   struct Loop;
 
   void Work();
-  bool RunQueuedTask();
 
   std::mutex mutex_;
   std::condition_variable work_ready_;

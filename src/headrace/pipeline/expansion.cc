@@ -50,6 +50,7 @@ StatusOr<std::unique_ptr<SplitReader>> Expand(const Expander& expander, const Sa
   Context replay = context;
   replay.trace = nullptr;  // These samples have been read before, without harm.
   for (Samples passed; offset > 0; --offset, passed.clear()) {
+    if (context.give_way) context.give_way();
     HR_RETURN_IF_ERROR(reader->Read(1, passed, replay));
     if (passed.empty()) {
       return expander.describer.Blame(

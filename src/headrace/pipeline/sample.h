@@ -72,6 +72,8 @@ struct Context {
   Shift shift;
   // If set, it is told of each stage and sample before the one is run on the other.
   std::function<void(const std::string&)> trace;
+  // If set, it is called between the samples of a long replay, and may run other work meanwhile.
+  std::function<void()> give_way;
 };
 
 // The `count`th pass that a repeat stage makes during `pass`. Successive passes get successive

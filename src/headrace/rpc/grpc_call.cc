@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "absl/synchronization/mutex.h"
 #include "headrace/base/thread_pool.h"
 
 namespace headrace::rpc {
@@ -44,6 +45,7 @@ std::map<std::string, int> ChannelSettings() {
 }
 
 void QuietenGrpc() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (!std::getenv("GRPC_VERBOSITY")) gpr_set_log_function([](gpr_log_func_args*) {});
 }
 

@@ -22,7 +22,8 @@ inline constexpr char kVersionKey[] = "headrace-version";
 // The channel arguments of both ends.
 std::map<std::string, int> ChannelSettings();
 
-// Keeps gRPC's own log, which repeats what statuses say, off standard error.
+// Keeps gRPC's own log, which repeats what statuses say, off standard error. Also turns off the
+// deadlock detection that Debian's Abseil does at every lock.
 void QuietenGrpc();
 
 // A tag for a completion queue: `then` runs once, with whether the operation succeeded.

@@ -47,7 +47,8 @@ Context JobRunner::MakeContext(uint64_t epoch, const Task& task) {
           .output = task.output ? *task.output : pool_,
           .stop = task.stop,
           .pieces = task.pieces,
-          .trace = task.trace};
+          .trace = task.trace,
+          .give_way = task.trace ? nullptr : task.give_way};
 }
 
 Packet JobRunner::Answer(const v1::Fetch& fetch, const Task& task) {

@@ -17,6 +17,7 @@ struct Task {
   Allocator* output = nullptr;  // Null: the job's own memory.
   Pieces* pieces = nullptr;
   std::function<void(const std::string&)> trace;  // If set, the work uses one thread.
+  std::function<void()> give_way;
 };
 
 // A loaded job. As thread-safe as its program.

@@ -80,10 +80,10 @@ void LaneDesk::Compute(const LanePtr& lane, LaneWork work) {
   // The batches may go to any reader, so they are not made in one reader's shared memory.
   bench_.Run([this, &shop = bench_.shop, weak = std::weak_ptr(lane), runner = lane->runner,
               pieces = lane->pieces, stop = lane->stop.get_token(), work = std::move(work),
-              tracing = lane->cache.Followers(/*tracing_only=*/true),
-              request = std::move(request)] {
+              tracing = lane->cache.Followers(/*tracing_only=*/true), request = std::move(request),
+              give_way = bench_.GiveWay()] {
     LaneResult result;
-    shop.tracer.Run(tracing, request, {.stop = stop, .pieces = pieces.get()},
+    shop.tracer.Run(tracing, request, {.stop = stop, .pieces = pieces.get(), .give_way = give_way},
                     [&](const Task& task) { result = runner->Run(work, task); });
     shop.board.Post([this, weak, result = std::move(result)]() mutable {
       const LanePtr served = weak.lock();

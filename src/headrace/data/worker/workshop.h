@@ -56,10 +56,26 @@ struct Bench {
   void Run(std::function<void()> task) const {
     if (&executor == &shop.threads) return executor.Post(std::move(task));
     executor.Post([&on_host = shop.job_on_host, job = number, task = std::move(task)] {
-      on_host = job;
+      const uint64_t outer = on_host.exchange(job);
       task();
-      on_host = 0;
+      on_host = outer;
     });
+  }
+
+  // For Task::give_way. A lane that has moved here may replay its splits for a long time, and the
+  // lanes that are running must not wait for that. So it shares the thread with them, evenly.
+  std::function<void()> GiveWay() const {
+    return [pool = &executor, &clock = shop.environment, due = TimePoint()]() mutable {
+      thread_local int depth = 0;
+      constexpr int kDepthMax = 64;
+      constexpr Duration kTurn = std::chrono::milliseconds(2);
+      if (clock.Now() < due || depth == kDepthMax) return;
+      ++depth;
+      for (const TimePoint end = clock.Now() + kTurn; pool->RunQueuedTask() && clock.Now() < end;) {
+      }
+      --depth;
+      due = clock.Now() + kTurn;
+    };
   }
 
   Workshop& shop;
