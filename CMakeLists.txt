@@ -20,11 +20,13 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # From the lowest floor up.
-foreach(folder base proto tensor io journal kernels pipeline rpc data cli)
+foreach(folder base proto tensor io journal cluster kernels pipeline rpc data coordination
+               compat cli)
   add_subdirectory(src/headrace/${folder})
 endforeach()
 
 add_subdirectory(bench)
+add_subdirectory(examples)
 if(SKBUILD)
   add_subdirectory(python)
 endif()

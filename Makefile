@@ -5,7 +5,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
 SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find cmake src python -type f -not -name '*.pyc' -not -name '*_test.cc')
-CXX_FILES = $(shell find bench src python -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find bench examples src python -name '*.cc' -o -name '*.h')
 
 .PHONY: run setup packages test test-frameworks lint format bench clean
 
@@ -39,7 +39,7 @@ format: .venv/.lint
 
 # The peers live in an environment of their own. Pass options as ARGS="--only images".
 bench: setup .venv/.example .venv-bench/.installed
-	cmake --build build --target dispatcher_load
+	cmake --build build --target agent_load dispatcher_load
 	python bench/run.py --peer-python .venv-bench/bin/python $(ARGS)
 
 clean:

@@ -1,3 +1,5 @@
-add_executable(dispatcher_load EXCLUDE_FROM_ALL dispatcher_load.cc)
-target_compile_options(dispatcher_load PRIVATE ${HEADRACE_WARNINGS})
-target_link_libraries(dispatcher_load PRIVATE headrace_data)
+foreach(name agent_load dispatcher_load)
+  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cc)
+  target_compile_options(${name} PRIVATE ${HEADRACE_WARNINGS})
+  target_link_libraries(${name} PRIVATE headrace_agent headrace_cli)
+endforeach()

@@ -4,14 +4,13 @@
 //
 // Prints "ready" when all have joined, and then the seconds that the claims took and their median
 // and longest wait. It goes on until standard input closes.
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <future>
 #include <map>
 
 #include "absl/strings/numbers.h"
+#include "headrace/cli/lifetime.h"
 #include "headrace/data/switchboard.h"
 #include "headrace/data/tether.h"
 #include "headrace/rpc/grpc.h"
@@ -165,10 +164,7 @@ Status Run(std::span<char*> arguments) {
       !absl::SimpleAtod(arguments[5], &seconds)) {
     return InvalidArgument("usage: dispatcher_load ADDRESS PEERS SPLITS EACH SECONDS");
   }
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
+  cli::RaiseOpenFileLimit();
   HR_ASSIGN_OR_RETURN(const std::string token, rpc::LoadToken(""));
   Load load(arguments[1], token, peers, splits, each, seconds);
   HR_RETURN_IF_ERROR(load.Wait());

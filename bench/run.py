@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import coordination
 import recovery
 import scale
 import servers
@@ -51,7 +52,7 @@ QUIET_PEERS = {"TF_CPP_MIN_LOG_LEVEL": "2", "NO_GCE_CHECK": "true", "CUDA_VISIBL
 def measure(system: str, workload: str, folder: Path, options: argparse.Namespace) -> float:
     python = sys.executable if system in TITLES else options.peer_python
     command = [python, HERE / SCRIPTS[system], system, workload, folder, str(options.seconds)]
-    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | QUIET_PEERS)
+    result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(f"{system} failed on {workload}:\n{result.stderr}")
     return float(json.loads(result.stdout))
@@ -109,13 +110,14 @@ def report_idle_worker() -> None:
 
 
 def main() -> None:
-    parts = [*UNITS, "idle", "recovery", "padding", "sweep", "scale"]
+    parts = [*UNITS, "idle", "recovery", "padding", "sweep", "scale", "coordination"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", required=True, help="has TensorFlow and torchvision")
+    parser.add_argument("--peer-python", required=True, help="has JAX, TensorFlow and torchvision")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4, help="of each rate's measurement")
     options = parser.parse_args()
+    os.environ.update(QUIET_PEERS)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -134,6 +136,8 @@ def main() -> None:
             sharing.report_sweep(folder, options.rounds)
         if "scale" in options.only:
             scale.report()
+        if "coordination" in options.only:
+            coordination.report(options.peer_python, options.rounds)
 
 
 if __name__ == "__main__":

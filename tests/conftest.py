@@ -10,7 +10,17 @@ def _isolated_environment(tmp_path_factory):
     """Keeps the developer's token, transport and launcher out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("HEADRACE_", "SLURM_", "OMPI_", "PMI_")) or name == "WORLD_SIZE":
+            if name.startswith(
+                (
+                    "HEADRACE_",
+                    "SLURM_",
+                    "OMPI_",
+                    "PMI_",
+                    "JOB_COMPLETION",
+                    "WORLD_SIZE",
+                    "TF_CONFIG",
+                )
+            ):
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         yield

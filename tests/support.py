@@ -1,5 +1,7 @@
 """Real processes and files for the tests."""
 
+import concurrent.futures
+import contextlib
 import itertools
 import os
 import re
@@ -89,6 +91,35 @@ def run_script(folder, source, *arguments, **options):
     return output
 
 
+def together(function, arguments):
+    """Calls the function for each argument at once."""
+    with concurrent.futures.ThreadPoolExecutor(len(arguments)) as threads:
+        return list(threads.map(function, arguments))
+
+
+def await_line(process, words):
+    """The process's next line of output that has them."""
+    passed = []
+    while words not in (line := process.stdout.readline()):
+        assert line, "".join(passed)
+        passed.append(line)
+    return line
+
+
+def finish(processes):
+    """What each has printed by its clean end. Each is given a line of input."""
+    outputs = together(lambda p: p.communicate(p.stdin and "\n", timeout=110)[0], processes)
+    assert not any(process.returncode for process in processes), "\n".join(outputs)
+    return outputs
+
+
+def recipe(framework, address):
+    """The docs' example of using the coordinator from a framework."""
+    page = (ROOT / "docs" / "coordination.md").read_text()
+    source = re.search(rf"^```python {framework}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
+    return source.replace("127.0.0.1:5051", address)
+
+
 def picture(seed, height, width):
     """Smooth colours with some noise, like a photograph."""
     rng = np.random.default_rng(seed)
@@ -157,6 +188,21 @@ class Cluster:
         if join:
             worker.wait_for("joined the dispatcher")
         return worker
+
+    def coordinate(self, *flags):
+        self.coordinator = self.run(
+            "coordinator", "--listen", self.address, *flags, program=NATIVE_COMMAND
+        )
+        return self
+
+    @contextlib.contextmanager
+    def agents(self, count):
+        agents = together(lambda task: hr.join(self.address, task), range(count))
+        try:
+            yield agents
+        finally:
+            for agent in agents:
+                agent.close()
 
     def loader(self, dataset, **options):
         """A loader that has reached all workers."""

@@ -10,7 +10,10 @@ import pytest
 from support import ROOT, run_script
 
 PAGES = [ROOT / "README.md"]
-PAGES += [ROOT / "docs" / f"{name}.md" for name in ("pipelines", "loader", "service")]
+PAGES += [
+    ROOT / "docs" / f"{name}.md"
+    for name in ("pipelines", "loader", "service", "clusters", "coordination")
+]
 
 
 def blocks(page, language):
@@ -24,7 +27,7 @@ def test_no_page_with_examples_is_left_out():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, images, cluster):
     def here(text):
-        return text.replace("127.0.0.1:5050", cluster.address)
+        return re.sub(r"127\.0\.0\.1:505[01]", cluster.address, text)
 
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("headrace "):

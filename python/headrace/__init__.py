@@ -1,8 +1,11 @@
-"""Headrace feeds training loops from threads, processes or a pool of CPU workers."""
+"""Headrace feeds training loops from a pool of CPU workers, and coordinates their processes."""
 
+from headrace._agent import Agent, TaskState, join
+from headrace._cluster import ClusterSpec, DeviceName, Task
 from headrace._core import version as __version__
 from headrace._dataset import Dataset
 from headrace._errors import (
+    BarrierTimeout,
     Cancelled,
     DataError,
     DeadlineExceeded,
@@ -11,6 +14,7 @@ from headrace._errors import (
     InvalidType,
     ModuleError,
     NotFound,
+    TaskFailed,
     Unauthenticated,
     Unavailable,
 )
@@ -19,10 +23,14 @@ from headrace._loader import Loader
 from headrace._sources import from_arrays, from_indexable, from_splits, range
 
 __all__ = [
+    "Agent",
+    "BarrierTimeout",
     "Cancelled",
+    "ClusterSpec",
     "DataError",
     "Dataset",
     "DeadlineExceeded",
+    "DeviceName",
     "Error",
     "ImageFolder",
     "InvalidArgument",
@@ -30,6 +38,9 @@ __all__ = [
     "Loader",
     "ModuleError",
     "NotFound",
+    "Task",
+    "TaskFailed",
+    "TaskState",
     "Unauthenticated",
     "Unavailable",
     "__version__",
@@ -37,6 +48,7 @@ __all__ = [
     "from_indexable",
     "from_splits",
     "image_folder",
+    "join",
     "range",
 ]
 

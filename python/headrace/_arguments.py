@@ -8,9 +8,11 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from headrace import _core
 from headrace._errors import InvalidArgument, InvalidType
 
 COUNT_MAX = 2**62
+_SECONDS_MAX = 10 * 365 * 86400.0
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
@@ -37,6 +39,30 @@ def number(name: str, value: object) -> float:
     if not math.isfinite(value):
         raise InvalidArgument(f"{name} must be finite, not {value}")
     return float(value)
+
+
+def seconds(name: str, value: object, zero: bool = False) -> float:
+    """Infinity is accepted, as ten years."""
+    result = _SECONDS_MAX if value == math.inf else number(name, value)
+    if result < 0 or (result == 0 and not zero):
+        raise InvalidArgument(f"{name} must be positive, not {value}")
+    return min(result, _SECONDS_MAX)
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(name, "a string", value)
+    return value.encode(errors="backslashreplace").decode()
+
+
+def address(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(name, "a string such as 'host:5050'", value)
+    try:
+        _core.check_address(text(name, value))
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{name}: {error}") from None
+    return value
 
 
 def numbers_of(name: str, value: Any) -> list[float]:

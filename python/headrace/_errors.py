@@ -6,9 +6,11 @@ import contextlib
 import os
 import pickle
 import traceback
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from headrace._cluster import Task
     from headrace._pickling import Codec
 
 
@@ -37,15 +39,27 @@ class ModuleError(Error, ImportError):
 
 
 class Cancelled(Error):
-    """The loader was closed or interrupted."""
+    """The loader or agent was closed, or the barrier cancelled."""
 
 
 class Unavailable(Error, ConnectionError):
-    """The dispatcher or the loader's own workers cannot be reached."""
+    """A server, a rank or the loader's own workers cannot be reached."""
 
 
 class DeadlineExceeded(Error, TimeoutError):
-    """A wait lasted longer than the loader's timeout."""
+    """A wait lasted longer than its timeout."""
+
+
+class BarrierTimeout(DeadlineExceeded):
+    """A wait for other tasks timed out. `missing` lists them, or the first 1,024."""
+
+    missing: Sequence[Task] = ()
+
+
+class TaskFailed(Error):
+    """`task` has died, stalled or reported an error, or has left before a barrier."""
+
+    task: Task
 
 
 class Unauthenticated(Error, PermissionError):
@@ -99,6 +113,24 @@ def from_status(code: int, message: bytes, payload: bytes, codec: Codec | None) 
         _add_context(error, message.removesuffix(b": " + summary).decode(errors="replace"))
     error.__cause__ = RemoteTraceback("\n" + trace.rstrip())
     return error
+
+
+def from_failure(
+    code: int, message: bytes, missing: list[tuple[str, int]], culprit: tuple[str, int] | None
+) -> Error:
+    """The exception for a coordinator's answer."""
+    from headrace._cluster import Task
+
+    text = message.decode(errors="replace")
+    if culprit:
+        failure = TaskFailed(text)
+        failure.task = Task(*culprit)
+        return failure
+    if missing:
+        timeout = BarrierTimeout(text)
+        timeout.missing = [Task(*task) for task in missing]
+        return timeout
+    return _BY_STATUS_CODE.get(code, Error)(text)
 
 
 _PACKAGE = os.path.dirname(__file__)

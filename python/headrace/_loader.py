@@ -83,9 +83,9 @@ class Loader:
         if not isinstance(name, str):
             raise check.wrong_type("name", "a string", name)
         if service is not None:
-            _check_service(service)
-        if timeout is not None and check.number("timeout", timeout) <= 0:
-            raise InvalidArgument(f"timeout must be positive, not {timeout}")
+            check.address("service", service)
+        if timeout is not None:
+            timeout = check.seconds("timeout", timeout)
         self.rank, self.world_size = _ranks.resolve(rank, world_size)
         policy = _policy.resolve(
             sharding=sharding,
@@ -357,12 +357,3 @@ def _drops_remainders(dataset: Dataset, group: _core.Group) -> bool:
     """A consumer's empty epoch may only mean that others were quicker."""
     batches = [stage.get("bucket", stage).get("batch", {}) for stage in dataset._stages]
     return group != _core.Group.consumers and any(b.get("remainder") == "DROP" for b in batches)
-
-
-def _check_service(service: object) -> None:
-    if not isinstance(service, str):
-        raise check.wrong_type("service", "a string such as 'host:5050'", service)
-    try:
-        _core.check_address(service)
-    except InvalidArgument as error:
-        raise InvalidArgument(f"service: {error}") from None

@@ -5,23 +5,16 @@ import os
 import sys
 
 from headrace import _arguments as check
+from headrace import _core
 from headrace._errors import InvalidArgument
 
 _WORLD_SIZE_MAX = 2**20
-
-# Inner launchers come first: torchrun under Slurm sets both.
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Launch:
     rank: int
-    world_size: int
+    world_size: int | None
     evidence: str
 
 
@@ -30,13 +23,15 @@ def resolve(rank: int | str | None, world_size: int | None) -> tuple[int, int]:
     if isinstance(rank, str):
         check.choice("rank, if not a number,", rank, ("auto",))
         launch = _launch() or _Launch(0, 1, "no launcher")
-        if world_size not in (None, launch.world_size):
+        if launch.world_size is None and world_size is None:
+            raise InvalidArgument(f'rank="auto" finds {launch.evidence}; pass world_size= too')
+        if launch.world_size and world_size not in (None, launch.world_size):
             raise InvalidArgument(
                 f'rank="auto" finds {launch.evidence}, but world_size={world_size}'
             )
-        rank, world_size = launch.rank, launch.world_size
+        rank, world_size = launch.rank, launch.world_size or world_size
     if world_size is None:
-        if (found := _launch()) and found.world_size > 1:
+        if (found := _launch()) and found.world_size != 1:
             raise InvalidArgument(
                 f'this is one of several tasks ({found.evidence}): pass rank="auto", or rank= and '
                 "world_size=, to read its share, or world_size=1 to read everything"
@@ -62,10 +57,8 @@ def _launch() -> _Launch | None:
     if torch and torch.is_available() and torch.is_initialized():
         size = torch.get_world_size()
         return _Launch(torch.get_rank(), size, f"torch.distributed with {size} ranks")
-    for rank, size in _LAUNCHERS:
-        if rank in os.environ and size in os.environ:
-            return _Launch(_variable(rank), _variable(size), f"{size}={os.environ[size]}")
-    return None
+    found = _core.find_launch()
+    return _Launch(found.rank, found.world_size, found.evidence) if found else None
 
 
 def _variable(name: str) -> int:

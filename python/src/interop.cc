@@ -4,6 +4,11 @@
 
 namespace headrace::python {
 
+void Raise(nb::handle exception) {
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  throw nb::python_error();
+}
+
 void Check(const Status& status, nb::handle codec) {
   if (status.ok()) return;
   const std::string payload(status.GetPayload(kHostErrorPayload).value_or(absl::Cord()));
@@ -12,8 +17,7 @@ void Check(const Status& status, nb::handle codec) {
           .attr("from_status")(static_cast<int>(status.code()),
                                nb::bytes(status.message().data(), status.message().size()),
                                nb::bytes(payload.data(), payload.size()), codec);
-  PyErr_SetObject(error.type().ptr(), error.ptr());
-  throw nb::python_error();
+  Raise(error);
 }
 
 Status ToStatus(const nb::python_error& error, nb::handle codec) {

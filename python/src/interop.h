@@ -11,6 +11,8 @@ namespace headrace::python {
 
 namespace nb = nanobind;
 
+[[noreturn]] void Raise(nb::handle exception);
+
 // Raises the Python exception that stands for `status`, unless it is OK. `codec` is the job's
 // headrace._pickling.Codec, which an exception from a user's stage needs.
 void Check(const Status& status, nb::handle codec = nb::none());

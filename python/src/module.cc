@@ -4,9 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include "convert.h"
+#include "coordination.h"
 #include "headrace/cli/command.h"
 #include "headrace/data/in_process.h"
 #include "headrace/data/reader/reader.h"
@@ -15,40 +15,14 @@
 #include "headrace/tensor/stack.h"
 #include "job.h"
 #include "python_host.h"
+#include "threads.h"
 
 namespace headrace::python {
 namespace {
 
 using namespace nb::literals;
 
-template <typename Body>
-auto WithoutGil(Body body) {
-  const nb::gil_scoped_release released;
-  return body();
-}
-
-// Owns something with threads. A forked child has none of them, so it must leave its copy alone.
-template <typename T>
-class Unforkable {
- public:
-  explicit Unforkable(std::unique_ptr<T> object) : object_(std::move(object)) {}
-  Unforkable(const Unforkable&) = delete;
-  ~Unforkable() {
-    if (::getpid() != process_) [[maybe_unused]]
-      T* abandoned = object_.release();
-  }
-
-  T* operator->() const {
-    if (::getpid() != process_) {
-      Check(InvalidArgument("a Loader that has started cannot be used in a forked process"));
-    }
-    return object_.get();
-  }
-
- private:
-  std::unique_ptr<T> object_;
-  pid_t process_ = ::getpid();
-};
+constexpr char kStartedLoader[] = "a Loader that has started";
 
 nb::object Text(const std::string& text) {
   return Owned(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
@@ -61,15 +35,16 @@ class Reader {
   Reader(const Job& job, const data::ReadOptions& options, const std::string& service,
          const std::string& token, int threads, nb::object codec, nb::object wrap)
       : reader_(Unwrap(WithoutGil([&]() -> StatusOr<std::unique_ptr<data::Reader>> {
-          HR_ASSIGN_OR_RETURN(auto network, MakeNetwork(service, token, threads));
-          return data::Reader::Start(job.spec, options, std::move(network));
-        }))),
+                  HR_ASSIGN_OR_RETURN(auto network, MakeNetwork(service, token, threads));
+                  return data::Reader::Start(job.spec, options, std::move(network));
+                })),
+                kStartedLoader),
         codec_(std::move(codec)),
         wrap_(std::move(wrap)) {}
 
   // Here and in Next, a string says what is still awaited after `seconds`.
   nb::object Connect(size_t workers_min, double seconds) {
-    const Call call(calls_);
+    const Callers::Inside inside(callers_);
     data::Reader* reader = get();
     const Status status = WithoutGil([&] { return reader->Connect(workers_min, After(seconds)); });
     if (IsDeadline(status)) return Text(Message(status));
@@ -79,7 +54,7 @@ class Reader {
 
   // Gives a tuple of the batch, or an empty one at the end.
   nb::object Next(data::Reader::Pass& pass, double seconds) {
-    const Call call(calls_);
+    const Callers::Inside inside(callers_);
     data::Reader* reader = get();
     // A batch that is ready is taken without giving up the GIL, which may take long to get back.
     StatusOr<std::optional<Output>> output = reader->Next(pass, TimePoint());
@@ -92,34 +67,21 @@ class Reader {
     return nb::make_tuple(ToPython((*output)->value, codec_, wrap_));
   }
 
-  // Also lets other threads' calls return. Python ends daemon threads at exit by unwinding them,
-  // which would crash one that is still in here.
   void Close() {
     WithoutGil([this, reader = get()] {
       reader->Close();
-      // There is a limit, because the collector may close a loader from within such a call.
-      const TimePoint deadline = After(2);
-      while (calls_ > 0 && Clock::now() < deadline) {
-        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      }
+      callers_.AwaitNone();
     });
   }
 
   data::Reader* get() const { return reader_.operator->(); }
 
  private:
-  struct Call {
-    explicit Call(std::atomic<int>& calls) : count(calls) { ++count; }
-    Call(const Call&) = delete;
-    ~Call() { --count; }
-    std::atomic<int>& count;
-  };
-
   static StatusOr<std::unique_ptr<data::Network>> MakeNetwork(const std::string& service,
                                                               const std::string& token,
                                                               int threads) {
     if (service.empty()) return data::InProcessNetwork(threads);
-    HR_ASSIGN_OR_RETURN(const rpc::Address address, rpc::Address::Parse(service));
+    HR_ASSIGN_OR_RETURN(const Address address, Address::Parse(service));
     return data::RemoteNetwork(address, token);
   }
 
@@ -131,7 +93,7 @@ class Reader {
   Unforkable<data::Reader> reader_;
   nb::object codec_;
   nb::object wrap_;
-  std::atomic<int> calls_ = 0;
+  Callers callers_;
 };
 
 // A dispatcher on loopback, for a loader's own worker processes.
@@ -140,7 +102,8 @@ struct Dispatcher {
       // Its workers fall silent only when the whole machine does, and their deaths close links.
       : server(Unwrap(data::StartDispatcher({.listen = {"127.0.0.1", 0},
                                              .token = token,
-                                             .worker_timeout = std::chrono::hours(24)}))) {}
+                                             .worker_timeout = std::chrono::hours(24)})),
+               kStartedLoader) {}
 
   Unforkable<data::Server> server;
 };
@@ -226,12 +189,13 @@ NB_MODULE(_core, module) {
   // A loader that a daemon thread still holds at exit is no leak.
   nb::set_leak_warnings(false);
   module.attr("version") = HEADRACE_VERSION;
+  BindAgent(module);
+  BindCluster(module);
   BindJob(module);
   BindReading(module);
   BindServing(module);
   module.def("available_cpus", &AvailableCpus);
-  module.def("check_address",
-             [](std::string_view text) { Check(rpc::Address::Parse(text).status()); });
+  module.def("check_address", [](std::string_view text) { Check(Address::Parse(text).status()); });
   module.def("load_token",
              [](const nb::bytes& file) { return Text(Unwrap(rpc::LoadToken(Path(file)))); });
   module.def("count_rows", [](nb::handle columns, nb::handle codec) {

@@ -1,4 +1,4 @@
 headrace_library(base
-  SOURCES buffer.cc buffer_pool.cc log.cc random.cc status.cc thread_pool.cc
+  SOURCES buffer.cc buffer_pool.cc log.cc random.cc status.cc thread_pool.cc ticker.cc
   DEPENDS absl::status absl::statusor absl::strings absl::time Threads::Threads
   TESTS base_test.cc)

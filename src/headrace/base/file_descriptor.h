@@ -20,6 +20,8 @@ class FileDescriptor {
   }
 
   int get() const { return fd_; }
+  // Leaves it to the caller to close.
+  int Release() { return std::exchange(fd_, -1); }
   bool valid() const { return fd_ >= 0; }
 
  private:

@@ -5,7 +5,7 @@
 
 namespace headrace {
 
-enum class LogLevel { kInfo, kWarning };
+enum class LogLevel { kInfo, kWarning, kNone };
 
 // Lines below `level` are dropped. A process starts at kWarning, so a trainer's output stays clean.
 void SetLogLevel(LogLevel level);

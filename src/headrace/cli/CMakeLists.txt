@@ -1,6 +1,6 @@
 headrace_library(cli
-  SOURCES command.cc lifetime.cc serve.cc supervisor.cc
-  DEPENDS headrace_data_server CLI11::CLI11)
+  SOURCES command.cc coordinator.cc lifetime.cc serve.cc supervisor.cc
+  DEPENDS headrace_compat headrace_data_server CLI11::CLI11)
 # Reading flags needs no speed, and CLI11 is slow to optimise.
 set_source_files_properties(command.cc PROPERTIES
   COMPILE_DEFINITIONS HEADRACE_VERSION="${PROJECT_VERSION}"

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "absl/time/time.h"
+#include "headrace/cli/coordinator.h"
 #include "headrace/cli/lifetime.h"
 #include "headrace/cli/serve.h"
 
@@ -47,12 +48,40 @@ void AddSize(CLI::App& app, const std::string& name, size_t& target, const std::
       ->type_name("SIZE");
 }
 
-void AddDispatcherFlags(CLI::App& app, DispatcherFlags& flags) {
-  AddServerFlags(app, flags.server);
-  app.add_option("--state-dir", flags.state_dir,
-                 "Keep a journal here, so that jobs with several consumers outlive a restart")
+void AddStateDir(CLI::App& app, std::string& target, const std::string& what) {
+  app.add_option("--state-dir", target, "Keep a journal here, so that " + what + " a restart")
       ->type_name("DIR")
       ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
+}
+
+void AddCoordinatorFlags(CLI::App& app, CoordinatorFlags& flags) {
+  AddServerFlags(app, flags.server);
+  CLI::Option* tasks =
+      app.add_option("--tasks", flags.tasks, "The tasks of a run, such as worker=4,ps=1")
+          ->type_name("JOB=COUNT")
+          ->delimiter(',');
+  app.add_option("--cluster", flags.cluster, "Or those of a cluster spec, whose jobs may be sparse")
+      ->type_name("JSON_OR_FILE")
+      ->excludes(tasks);
+  app.add_option("--recoverable", flags.recoverable,
+                 "Let this job's tasks die and rejoin without failing the run")
+      ->type_name("JOB")
+      ->delimiter(',');
+  app.add_option("--trust", flags.trust,
+                 "Admit stock JAX and TensorFlow, which have no token, from this network")
+      ->type_name("CIDR")
+      ->delimiter(',');
+  AddStateDir(app, flags.state_dir, "a run outlives");
+  AddDuration(app, "--heartbeat-timeout", flags.options.heartbeat_timeout, std::chrono::seconds(1),
+              "Take a task for dead when it is silent for this long");
+  AddDuration(app, "--stall-timeout", flags.options.stall_timeout, Duration(),
+              "Fail the run when a task tells no new step for this long; 0 is never");
+  AddSize(app, "--memory", flags.options.store_bytes_max, "For keys and values (default: 2GiB)");
+}
+
+void AddDispatcherFlags(CLI::App& app, DispatcherFlags& flags) {
+  AddServerFlags(app, flags.server);
+  AddStateDir(app, flags.state_dir, "jobs with several consumers outlive");
   app.add_option("--deployment-mode", flags.deployment_mode,
                  "Whether workers run on the trainers' hosts (colocated), on others (remote), or "
                  "both (hybrid)")
@@ -96,7 +125,8 @@ void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
 }  // namespace
 
 int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime) {
-  CLI::App app("Headrace feeds training jobs from a pool of CPU workers.", "headrace");
+  CLI::App app("Headrace feeds training jobs from a pool of CPU workers, and coordinates them.",
+               "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
   app.require_subcommand(0, 1);
   DispatcherFlags dispatcher_flags;
@@ -105,6 +135,9 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
   WorkerFlags worker_flags;
   CLI::App* worker = app.add_subcommand("worker", "Run trainers' pipelines");
   AddWorkerFlags(*worker, worker_flags);
+  CoordinatorFlags coordinator_flags;
+  CLI::App* coordinator = app.add_subcommand("coordinator", "Coordinate a job's processes");
+  AddCoordinatorFlags(*coordinator, coordinator_flags);
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::ParseError& error) {
@@ -115,8 +148,9 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
     return kExitRefused;
   }
 
-  const StatusOr<int> exit_status = dispatcher->parsed()
-                                        ? ServeDispatcher(dispatcher_flags)
+  const StatusOr<int> exit_status = dispatcher->parsed() ? ServeDispatcher(dispatcher_flags)
+                                    : coordinator->parsed()
+                                        ? ServeCoordinator(coordinator_flags)
                                         : ServeWorker(worker_flags, arguments, runtime);
   if (exit_status.ok()) return *exit_status;
   std::fprintf(stderr, "headrace: %s\n", Message(exit_status.status()).c_str());

@@ -26,7 +26,10 @@ Lifetime::Lifetime(pid_t parent) : parent_(parent) {
   // These two faults are handled where they occur, as errors.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // The usual limit of 1,024 is too few for a server with a connection to each of its peers.
+  RaiseOpenFileLimit();
+}
+
+void RaiseOpenFileLimit() {
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &files);

@@ -7,6 +7,9 @@ namespace headrace::cli {
 // The exit status of a process that would only fail again if it were restarted.
 inline constexpr int kExitRefused = 2;
 
+// The usual limit of 1,024 is too few for a process with a connection to each of its peers.
+void RaiseOpenFileLimit();
+
 // Says when a server process should stop: on SIGTERM or SIGINT, or when its parent is gone.
 // There is at most one in a process.
 class Lifetime {

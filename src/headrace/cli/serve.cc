@@ -19,30 +19,20 @@ namespace {
 
 constexpr Duration kDrainPoll = std::chrono::milliseconds(2);
 
-template <typename T>
-StatusOr<T> OfFlag(const char* flag, StatusOr<T> value) {
-  if (!value.ok()) return WithContext(value.status(), flag);
-  return value;
-}
-
-StatusOr<rpc::Address> ParseFlag(const char* flag, const std::string& text) {
-  return OfFlag(flag, rpc::Address::Parse(text));
+StatusOr<Address> ParseFlag(const char* flag, const std::string& text) {
+  return OfFlag(flag, Address::Parse(text));
 }
 
 // The port may be left out.
-StatusOr<rpc::Address> ParseAdvertise(const std::string& text) {
-  if (text.empty()) return rpc::Address();
-  StatusOr<rpc::Address> host_only = rpc::Address::Parse(text + ":0");
+StatusOr<Address> ParseAdvertise(const std::string& text) {
+  if (text.empty()) return Address();
+  StatusOr<Address> host_only = Address::Parse(text + ":0");
   return host_only.ok() ? host_only : ParseFlag("--advertise", text);
 }
 
 void RunUntilStopped(data::Server& server, const ServerFlags& flags, const Lifetime& lifetime,
                      Duration drain_timeout) {
-  if (!flags.quiet) {
-    std::printf("listening on %s\n", server.address().ToString().c_str());
-    std::fflush(stdout);
-  }
-  while (lifetime.Continue()) continue;
+  ServeUntilStopped(server.address(), flags, lifetime);
   const TimePoint deadline = Clock::now() + drain_timeout;
   server.Drain();
   while (!server.drained() && Clock::now() < deadline && !Lifetime::IsUrgent()) {
@@ -52,7 +42,7 @@ void RunUntilStopped(data::Server& server, const ServerFlags& flags, const Lifet
 }
 
 // Each process takes the next port, unless any port will do.
-StatusOr<std::string> ForProcess(rpc::Address address, int process) {
+StatusOr<std::string> ForProcess(Address address, int process) {
   if (address.port + process > UINT16_MAX) return InvalidArgument("--processes: too few ports");
   if (address.port != 0) address.port += process;
   return address.ToString();

@@ -1,20 +1,14 @@
-// The server subcommands, after their flags have been read.
+// The dispatcher and worker subcommands, after their flags have been read.
 #pragma once
 
 #include <string>
 
 #include "headrace/base/clock.h"
 #include "headrace/cli/command.h"
+#include "headrace/cli/server_flags.h"
 #include "headrace/data/defaults.h"
 
 namespace headrace::cli {
-
-struct ServerFlags {
-  std::string listen;
-  std::string token_file;
-  int exit_with_parent = 0;
-  bool quiet = false;
-};
 
 struct DispatcherFlags {
   ServerFlags server = {.listen = "127.0.0.1:5050"};

@@ -23,4 +23,5 @@ headrace_library(data_client
 headrace_library(data_in_process
   SOURCES in_process.cc
   DEPENDS headrace_data_client headrace_data_server
-  TESTS simulation/cluster.cc simulation/simulation_test.cc simulation/world.cc)
+  TESTS simulation/cluster.cc simulation/simulation_test.cc
+  TEST_DEPENDS headrace_simulated_world)

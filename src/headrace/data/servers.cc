@@ -19,7 +19,7 @@ namespace {
 // The largest message is a consumer's leave, which lists its lanes' pieces.
 constexpr size_t kDispatcherFrameBytesMax = 64 << 20;
 
-rpc::Address Advertised(rpc::Address advertise, const rpc::Address& listening) {
+Address Advertised(Address advertise, const Address& listening) {
   if (advertise.port == 0) advertise.port = listening.port;
   if (!advertise.host.empty()) return advertise;
   std::array<char, HOST_NAME_MAX + 1> name{};
@@ -31,7 +31,7 @@ rpc::Address Advertised(rpc::Address advertise, const rpc::Address& listening) {
 class DispatcherServer final : public Server {
  public:
   Status Start(const DispatcherOptions& options) {
-    DispatcherService::Durability durability{.on_failure = options.on_failure};
+    Durability durability{.on_failure = options.on_failure};
     if (!options.state_dir.empty()) {
       HR_ASSIGN_OR_RETURN(durability.journal,
                           OpenJournal(options.state_dir, "dispatcher", kLedgerVersion));
@@ -46,14 +46,14 @@ class DispatcherServer final : public Server {
     return {};
   }
 
-  rpc::Address address() const override { return address_; }
+  Address address() const override { return address_; }
   void Stop() override {
     service_.reset();
     grpc_ = nullptr;
   }
 
  private:
-  rpc::Address address_;
+  Address address_;
   std::unique_ptr<rpc::Server> grpc_;
   std::optional<DispatcherService> service_;
 };
@@ -87,7 +87,7 @@ class WorkerServer final : public Server {
     return {};
   }
 
-  rpc::Address address() const override { return address_; }
+  Address address() const override { return address_; }
   void Drain() override { service_.Drain(); }
   bool drained() const override { return service_.drained(); }
   void Stop() override {
@@ -97,7 +97,7 @@ class WorkerServer final : public Server {
   }
 
  private:
-  rpc::Address address_;
+  Address address_;
   std::unique_ptr<rpc::Client> client_;
   std::unique_ptr<rpc::Server> grpc_;
   std::unique_ptr<SharedMemoryListener> local_;

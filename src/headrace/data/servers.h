@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "headrace/base/clock.h"
+#include "headrace/cluster/address.h"
 #include "headrace/data/defaults.h"
 #include "headrace/pipeline/host.h"
 #include "headrace/proto/data.pb.h"
-#include "headrace/rpc/address.h"
 
 namespace headrace::data {
 
@@ -18,7 +18,7 @@ class Server {
  public:
   // Stops. A worker then waits for the samples that it is computing.
   virtual ~Server() = default;
-  virtual rpc::Address address() const = 0;
+  virtual Address address() const = 0;
   // Begins to hand its work to others. It can be stopped without a stall once it is drained.
   virtual void Drain() {}
   virtual bool drained() const { return true; }
@@ -27,7 +27,7 @@ class Server {
 };
 
 struct DispatcherOptions {
-  rpc::Address listen;
+  Address listen;
   std::string token;
   Duration worker_timeout = kDefaultWorkerTimeout;
   Duration job_timeout = kDefaultJobTimeout;
@@ -38,10 +38,10 @@ struct DispatcherOptions {
 };
 
 struct WorkerOptions {
-  rpc::Address listen;
+  Address listen;
   // An empty host or a zero port is filled in from the listening address.
-  rpc::Address advertise;
-  rpc::Address dispatcher;
+  Address advertise;
+  Address dispatcher;
   std::string token;
   int threads = 1;
   size_t memory_bytes = kDefaultWorkerMemoryBytes;

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "headrace/base/awake_clock.h"
 #include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/tensor/codec.h"
@@ -12,7 +13,7 @@
 namespace headrace::data {
 namespace {
 
-constexpr Duration kLateMax = Switchboard::kTick;
+constexpr Duration kGapMax = 2 * Switchboard::kTick;
 
 StatusOr<Packet> ToPacket(const rpc::Frame& frame) {
   HR_ASSIGN_OR_RETURN(Decoded decoded, Decode(frame));
@@ -32,7 +33,8 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
  public:
   void Begin(Handler& handler, TimePoint now) {
     handler_ = &handler;
-    next_tick_ = now_ = now;
+    next_tick_ = now;
+    clock_ = AwakeClock(now, kGapMax);
   }
 
   void Run() {
@@ -49,8 +51,7 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
 
   // False if nothing was due.
   bool Step(TimePoint time) {
-    if (time > next_tick_ + kLateMax) frozen_for_ += time - next_tick_ - kLateMax;
-    now_ = time - frozen_for_;
+    clock_.Advance(time);
     std::vector<std::function<void()>> tasks;
     {
       std::lock_guard lock(mutex_);
@@ -58,12 +59,12 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
     }
     for (const auto& task : tasks) task();
     if (time < next_tick_) return !tasks.empty();
-    handler_->OnTick(now_);
+    handler_->OnTick(now());
     next_tick_ = time + kTick;
     return true;
   }
 
-  TimePoint now() const { return now_; }
+  TimePoint now() const { return clock_.now(); }
 
   void RequestStop(const Status& reason) {
     std::lock_guard lock(mutex_);
@@ -142,11 +143,10 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
     LinkId link_;
   };
 
-  // These four are the loop's.
+  // These three are the loop's.
   Handler* handler_ = nullptr;
   TimePoint next_tick_;
-  TimePoint now_;
-  Duration frozen_for_{};
+  AwakeClock clock_{{}, kGapMax};
 
   std::atomic<uint64_t> last_link_ = 0;
   std::mutex mutex_;  // Guards all below. No stream is called while it is held.

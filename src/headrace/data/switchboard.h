@@ -37,8 +37,7 @@ class Switchboard {
   void Stop(const Status& reason);
 
   void Post(std::function<void()> task);
-  // The time, less any for which this process was frozen, so that it does not wake to find all its
-  // peers silent. To be called from the loop.
+  // By an AwakeClock. To be called from the loop.
   TimePoint Now() const;
 
   // May outlive the switchboard, and then closes what it is given.

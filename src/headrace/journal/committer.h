@@ -46,4 +46,13 @@ class Committer {
   ThreadPool thread_;
 };
 
+// What a server needs to outlive its process.
+struct Durability {
+  std::unique_ptr<Journal> journal;  // Null: it does not.
+  // Called once, on one of the server's threads, when the journal cannot be written. Nothing that
+  // depends on it is sent from then on.
+  std::function<void(const Status&)> on_failure;
+  size_t compact_bytes = Committer::Options().compact_bytes;
+};
+
 }  // namespace headrace

@@ -1,4 +1,14 @@
+# What needs no gRPC is a target of its own, so that an agent links little.
+headrace_library(tcp
+  SOURCES framing.cc tcp_loop.cc tcp_stream.cc token.cc
+  DEPENDS headrace_cluster headrace_io PkgConfig::CRYPTO)
+
 headrace_library(rpc
-  SOURCES address.cc framing.cc grpc_call.cc grpc_client.cc grpc_server.cc token.cc
-  DEPENDS headrace_io static_grpc
-  TESTS rpc_test.cc)
+  SOURCES channel_cache.cc grpc_call.cc grpc_client.cc grpc_server.cc grpc_unary.cc trust.cc
+  DEPENDS headrace_tcp static_grpc
+  TESTS rpc_test.cc unary_test.cc)
+
+headrace_library(simulated_world
+  SOURCES simulated_world.cc
+  DEPENDS headrace_journal)
+set_target_properties(headrace_simulated_world PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "headrace/rpc/address.h"
+#include "headrace/cluster/address.h"
 #include "headrace/rpc/stream.h"
 
 namespace headrace::rpc {

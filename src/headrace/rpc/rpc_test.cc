@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "headrace/rpc/address.h"
+#include "headrace/cluster/address.h"
 #include "headrace/rpc/framing.h"
 #include "headrace/rpc/retry.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "headrace/cluster/address.h"
 #include "headrace/data/placement.h"
 #include "headrace/data/tether.h"
 #include "headrace/pipeline/plan.h"
-#include "headrace/rpc/address.h"
 
 namespace headrace::data {
 namespace {
@@ -115,7 +115,7 @@ void Dispatcher::Welcome(LinkId link, TimePoint now, Effects& effects) {
 Status Dispatcher::Join(LinkId link, const v1::WorkerInfo& info, TimePoint now,
                         Decision& decision) {
   if (info.id() == 0) return InvalidArgument("a worker needs an id");
-  HR_RETURN_IF_ERROR(rpc::Address::Parse(info.address()).status());
+  HR_RETURN_IF_ERROR(Address::Parse(info.address()).status());
   HR_RETURN_IF_ERROR(CheckWorker(info, options_.mode));
   Effects& effects = decision.at_once;
   if (const Pool::Worker* earlier = pool_.Find(WorkerId{info.id()})) {

@@ -13,14 +13,6 @@ namespace headrace::data {
 // Runs a Dispatcher on a clock, streams and a journal, until it is destroyed.
 class DispatcherService final : private Switchboard::Handler {
  public:
-  struct Durability {
-    std::unique_ptr<Journal> journal;  // May be null.
-    // Called, on the loop, when the journal cannot be written. Nothing that depends on it is sent
-    // from then on.
-    std::function<void(const Status&)> on_failure;
-    size_t compact_bytes = Committer::Options().compact_bytes;
-  };
-
   explicit DispatcherService(const Dispatcher::Options& options,
                              Environment& environment = Environment::Real())
       : environment_(environment), dispatcher_(options), board_(environment) {}

@@ -13,7 +13,7 @@ namespace {
 
 class Remote final : public Network {
  public:
-  Remote(const rpc::Address& dispatcher, const std::string& token, bool grpc_only)
+  Remote(const Address& dispatcher, const std::string& token, bool grpc_only)
       : dispatcher_(dispatcher.ToString()),
         token_(token),
         grpc_only_(grpc_only),
@@ -49,7 +49,7 @@ class Remote final : public Network {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Network>> RemoteNetwork(const rpc::Address& dispatcher,
+StatusOr<std::unique_ptr<Network>> RemoteNetwork(const Address& dispatcher,
                                                  const std::string& token) {
   const char* variable = std::getenv("HEADRACE_TRANSPORT");
   const std::string transport = absl::AsciiStrToLower(variable ? variable : "");

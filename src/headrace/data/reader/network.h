@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "headrace/cluster/address.h"
 #include "headrace/proto/data.pb.h"
-#include "headrace/rpc/address.h"
 #include "headrace/rpc/stream.h"
 
 namespace headrace::data {
@@ -28,7 +28,7 @@ class Network {
 };
 
 // Servers in other processes. HEADRACE_TRANSPORT=grpc rules out shared memory.
-StatusOr<std::unique_ptr<Network>> RemoteNetwork(const rpc::Address& dispatcher,
+StatusOr<std::unique_ptr<Network>> RemoteNetwork(const Address& dispatcher,
                                                  const std::string& token);
 
 }  // namespace headrace::data

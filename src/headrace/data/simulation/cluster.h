@@ -8,11 +8,14 @@
 
 #include "headrace/data/dispatcher/dispatcher_service.h"
 #include "headrace/data/reader/reader.h"
-#include "headrace/data/simulation/world.h"
 #include "headrace/data/worker/worker_service.h"
 #include "headrace/pipeline/fakes.h"
+#include "headrace/rpc/simulated_world.h"
 
 namespace headrace::data {
+
+using rpc::Disk;
+using rpc::World;
 
 struct FakeHost final : Host {
   StatusOr<Functions> Load(std::string_view) override { return functions; }

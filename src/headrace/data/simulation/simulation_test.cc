@@ -2,7 +2,6 @@
 // HEADRACE_SEEDS sets how many seeds each of the first four tests runs.
 #include <gmock/gmock.h>
 
-#include <cstdlib>
 #include <set>
 
 #include "absl/strings/str_replace.h"
@@ -32,11 +31,6 @@ constexpr std::array kPipelines = {
     "window { window_samples: 20 window_bytes: 9999 } } }",
 };
 constexpr size_t kResizable = 5;
-
-uint64_t Seeds() {
-  const char* chosen = std::getenv("HEADRACE_SEEDS");
-  return chosen ? std::strtoull(chosen, nullptr, 10) : 150;
-}
 
 v1::Job MakeJob(const std::string& pipeline, uint64_t batch_size, uint32_t lanes = 0) {
   v1::Job job;
@@ -130,7 +124,7 @@ struct Trial {
 };
 
 TEST(Simulation, RanksGetExactlyTheStreamInEqualSteps) {
-  for (uint64_t seed = 0; seed < Seeds(); ++seed) {
+  for (uint64_t seed = 0; seed < rpc::SeedCount(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Trial run(seed);
     v1::Job job = MakeJob(kPipelines.at(seed % kPipelines.size()), 3, run.UpTo(5));
@@ -151,7 +145,7 @@ TEST(Simulation, RanksGetExactlyTheStreamInEqualSteps) {
 }
 
 TEST(Simulation, AJobGoesOnWithOtherRanksAndBatchSizes) {
-  for (uint64_t seed = 0; seed < Seeds(); ++seed) {
+  for (uint64_t seed = 0; seed < rpc::SeedCount(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Trial run(seed, {.faults = 5});
     const size_t kind = seed % kPipelines.size();
@@ -196,7 +190,7 @@ v1::Job UnorderedJob(Trial& run, uint64_t seed) {
 }
 
 TEST(Simulation, AnUnorderedJobGivesEachSampleOnce) {
-  for (uint64_t seed = 0; seed < Seeds(); ++seed) {
+  for (uint64_t seed = 0; seed < rpc::SeedCount(); ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     Trial run(seed);
     v1::Job job = UnorderedJob(run, seed);
@@ -245,7 +239,7 @@ StatusOr<bool> ConsumersGetEachSampleOnce(uint64_t seed, const SimulatedCluster:
 }
 
 TEST(Simulation, ConsumersSplitAStreamExactly) {
-  for (uint64_t seed = 0; seed < Seeds(); ++seed) {
+  for (uint64_t seed = 0; seed < rpc::SeedCount(); ++seed) {
     const StatusOr<bool> exact = ConsumersGetEachSampleOnce(seed, {});
     ASSERT_TRUE(exact.value_or(false)) << "seed " << seed << ": " << exact.status();
   }

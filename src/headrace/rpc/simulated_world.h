@@ -11,7 +11,10 @@
 #include "headrace/journal/journal.h"
 #include "headrace/rpc/stream.h"
 
-namespace headrace::data {
+namespace headrace::rpc {
+
+// How many seeds to try: HEADRACE_SEEDS, or else enough for a few seconds.
+uint64_t SeedCount();
 
 class World {
  public:
@@ -27,7 +30,7 @@ class World {
     bool alive = true;
     TimePoint frozen_until;
     Duration tick_cost{};  // Each look at the clock takes this long.
-    rpc::Accept accept;    // If it listens.
+    Accept accept;         // If it listens.
 
    private:
     World& world_;
@@ -43,7 +46,7 @@ class World {
   // From now on, nothing that it does has any effect, and some of what it has sent is lost.
   void Kill(Process& process);
   // `to` may be null.
-  rpc::StreamPtr Dial(Process& from, Process* to, rpc::EventsPtr events);
+  StreamPtr Dial(Process& from, Process* to, EventsPtr events);
   // Loses what is in flight on some link. Its ends hear of that at once, or after a long silence.
   void BreakALink(bool silently);
 
@@ -55,13 +58,14 @@ class World {
 
   struct Flight {
     TimePoint due;
-    std::variant<rpc::Frame, Status> content;
+    std::variant<Frame, Status> content;
   };
 
   // One direction of a link.
   struct Wire {
     Process* from = nullptr;
-    rpc::EventsPtr receiver;  // Null once it has heard of the end.
+    Process* to = nullptr;
+    EventsPtr receiver;  // Null once it has heard of the end.
     std::deque<Flight> flights;
     bool closed = false;
     std::weak_ptr<Wire> back;
@@ -72,7 +76,7 @@ class World {
     std::weak_ptr<std::function<bool()>> step;
   };
 
-  void Post(Wire& wire, std::variant<rpc::Frame, Status> content, Duration delay);
+  void Post(Wire& wire, std::variant<Frame, Status> content, Duration delay);
   // Ends the wire after some of what is in flight.
   void Sever(Wire& wire, const Status& reason, Duration delay);
   Duration Latency();
@@ -93,4 +97,4 @@ struct Disk {
   bool lies = false;
 };
 
-}  // namespace headrace::data
+}  // namespace headrace::rpc

@@ -6,7 +6,7 @@
 
 #include "headrace/base/status.h"
 
-namespace headrace::rpc {
+namespace headrace {
 
 struct Address {
   // Accepts HOST:PORT, with an IPv6 host in brackets.
@@ -19,4 +19,4 @@ struct Address {
   uint16_t port = 0;
 };
 
-}  // namespace headrace::rpc
+}  // namespace headrace

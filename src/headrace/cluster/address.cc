@@ -1,11 +1,11 @@
-#include "headrace/rpc/address.h"
+#include "headrace/cluster/address.h"
 
 #include <algorithm>
 #include <charconv>
 
 #include "absl/strings/ascii.h"
 
-namespace headrace::rpc {
+namespace headrace {
 namespace {
 
 bool IsHost(std::string_view host) {
@@ -29,4 +29,4 @@ StatusOr<Address> Address::Parse(std::string_view text) {
                          "' is not an address of the form HOST:PORT, such as 127.0.0.1:5050");
 }
 
-}  // namespace headrace::rpc
+}  // namespace headrace

@@ -1,6 +1,8 @@
-#include "headrace/data/simulation/world.h"
+#include "headrace/rpc/simulated_world.h"
 
-namespace headrace::data {
+#include <cstdlib>
+
+namespace headrace::rpc {
 namespace {
 
 using std::chrono::microseconds;
@@ -36,6 +38,11 @@ class DiskJournal final : public Journal {
 
 }  // namespace
 
+uint64_t SeedCount() {
+  const char* chosen = std::getenv("HEADRACE_SEEDS");
+  return chosen ? std::strtoull(chosen, nullptr, 10) : 150;
+}
+
 std::unique_ptr<Journal> Disk::Open(const World::Process& owner) {
   return std::make_unique<DiskJournal>(*this, owner);
 }
@@ -48,11 +55,11 @@ std::shared_ptr<void> World::Process::Drive(const std::function<bool()>& step) {
   return held;
 }
 
-class World::End final : public rpc::Stream {
+class World::End final : public Stream {
  public:
   End(World& world, std::shared_ptr<Wire> wire) : world_(world), wire_(std::move(wire)) {}
 
-  void Send(rpc::Frame frame) override { world_.Post(*wire_, std::move(frame), world_.Latency()); }
+  void Send(Frame frame) override { world_.Post(*wire_, std::move(frame), world_.Latency()); }
   void Close(const Status& reason) override {
     // As over gRPC, the reason is lost if a message was in its way.
     const Status cancelled = Error(StatusCode::kCancelled, "cancelled");
@@ -69,7 +76,7 @@ Duration World::Latency() {
                                 : microseconds(random_.Below(3000));
 }
 
-void World::Post(Wire& wire, std::variant<rpc::Frame, Status> content, Duration delay) {
+void World::Post(Wire& wire, std::variant<Frame, Status> content, Duration delay) {
   if (!wire.closed) wire.flights.push_back({now_ + delay, std::move(content)});
 }
 
@@ -80,9 +87,9 @@ void World::Sever(Wire& wire, const Status& reason, Duration delay) {
   wire.closed = true;
 }
 
-rpc::StreamPtr World::Dial(Process& from, Process* to, rpc::EventsPtr events) {
-  const auto out = wires_.emplace_back(std::make_shared<Wire>(Wire{.from = &from}));
-  const auto in = wires_.emplace_back(std::make_shared<Wire>(Wire{to, std::move(events)}));
+StreamPtr World::Dial(Process& from, Process* to, EventsPtr events) {
+  const auto out = wires_.emplace_back(std::make_shared<Wire>(Wire{&from, to}));
+  const auto in = wires_.emplace_back(std::make_shared<Wire>(Wire{to, &from, std::move(events)}));
   out->back = in;
   in->back = out;
   if (from.alive && to && to->alive) {
@@ -113,10 +120,12 @@ void World::BreakALink(bool silently) {
 void World::Step() {
   bool busy = false;
   for (const auto& wire : wires_) {
+    if (wire->to && !wire->to->alive) wire->receiver = nullptr;
+    if (!wire->receiver || now_ < wire->to->frozen_until) continue;
     for (; !wire->flights.empty() && wire->flights.front().due <= now_; wire->flights.pop_front()) {
       busy = true;
       auto& content = wire->flights.front().content;
-      if (auto* frame = std::get_if<rpc::Frame>(&content)) {
+      if (auto* frame = std::get_if<Frame>(&content)) {
         wire->receiver->OnFrame(std::move(*frame));
       } else {
         std::exchange(wire->receiver, nullptr)->OnClosed(std::get<Status>(content));
@@ -133,4 +142,4 @@ void World::Step() {
   now_ += microseconds(random_.Below(busy ? 2000 : 20'000));
 }
 
-}  // namespace headrace::data
+}  // namespace headrace::rpc

@@ -1,0 +1,6 @@
+add_executable(agent_example EXCLUDE_FROM_ALL agent.cc)
+target_compile_options(agent_example PRIVATE ${HEADRACE_WARNINGS})
+target_link_libraries(agent_example PRIVATE headrace_agent)
+if(HEADRACE_TESTS)
+  add_dependencies(headrace_tests agent_example)
+endif()

@@ -1,0 +1,75 @@
+"""A native agent's life in a Python process, for tasks and for guests alike."""
+
+import os
+import sys
+import weakref
+from collections.abc import Sequence
+
+from headrace import _arguments as check
+from headrace import _core
+from headrace._cluster import Task
+
+
+class Session:
+    """It leaves when it is closed or collected, or when the interpreter exits."""
+
+    def __init__(
+        self,
+        address: str,
+        who: Task | str,
+        *,
+        timeout: float | None,
+        outage: float,
+        token_file: str | os.PathLike[str] | None,
+        devices: Sequence[str] = (),
+        wait: bool = False,
+        recoverable: bool = False,
+        stall_timeout: float = 0,
+    ) -> None:
+        """`who` is a task, or the name of a guest's space."""
+        file = "" if token_file is None else check.path("token_file", token_file)
+        self.native = _core.Agent(
+            address=check.address("address", address),
+            token=_core.load_token(os.fsencode(file)),
+            task=who if isinstance(who, Task) else None,
+            space=b"" if isinstance(who, Task) else encode("namespace", who),
+            devices=devices,
+            wait_for_all=wait,
+            recoverable=recoverable,
+            stall_timeout=stall_timeout,
+            outage_max=outage,
+            timeout=timeout,
+        )
+        self._process = os.getpid()
+        weakref.finalize(self, _finish, self.native, self._process, isinstance(who, Task))
+
+    def close(self, error: BaseException | str | None = None) -> None:
+        if os.getpid() == self._process:
+            self.native.close(_describe(error))
+
+
+def encode(name: str, value: object) -> bytes:
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    raise check.wrong_type(name, "a string or bytes", value)
+
+
+def decode(value: bytes) -> str:
+    return value.decode(errors="surrogateescape")
+
+
+def _describe(error: BaseException | str | None) -> bytes | None:
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return None
+    text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
+    return text.encode(errors="backslashreplace")
+
+
+def _finish(native: _core.Agent, process: int, is_task: bool) -> None:
+    if os.getpid() != process:
+        return
+    # A script that ends on an exception has failed. In a shell or a notebook, one ends nothing.
+    has_crashed = is_task and not hasattr(sys, "ps1")
+    native.close(_describe(getattr(sys, "last_value", None) if has_crashed else None))

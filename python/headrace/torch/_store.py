@@ -1,0 +1,149 @@
+"""A torch.distributed.Store whose keys are at a coordinator."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+import torch.distributed as dist
+
+from headrace import _arguments as check
+from headrace._errors import Error, InvalidArgument, InvalidType
+from headrace._session import Session, decode, encode
+
+Value = bytes | str
+
+# C++ holds only its own half of a store, and cannot call one whose Python half has been collected.
+_open: list[Store] = []
+
+
+class StoreError(Error, dist.DistStoreError):  # type: ignore[misc]
+    """PyTorch's own code expects its own kind of error."""
+
+
+class Store(dist.Store):  # type: ignore[misc]
+    """Behaves like TCPStore, but no rank is its server.
+
+    Stores with one `namespace` have the same keys, which last until all of those stores are closed
+    or their processes have ended.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        namespace: str = "",
+        *,
+        timeout: datetime.timedelta | float = 300,
+        token_file: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__()
+        seconds = _seconds(timeout)
+        self.set_timeout(datetime.timedelta(seconds=seconds))
+        with _as_store_errors():
+            self._session = Session(
+                address, namespace, timeout=seconds, outage=seconds, token_file=token_file
+            )
+        self._native = self._session.native
+        _open.append(self)
+
+    def set(self, key: str, value: Value) -> None:
+        with _as_store_errors():
+            self._native.set(encode("key", key), encode("value", value), self._limit())
+
+    def get(self, key: str) -> bytes:
+        with _as_store_errors():
+            return self._native.get(encode("key", key), self._limit())
+
+    def add(self, key: str, amount: int) -> int:
+        amount = check.integer("amount", amount, -(2**63), 2**63 - 1)
+        with _as_store_errors():
+            return self._native.add(encode("key", key), amount, self._limit())
+
+    def append(self, key: str, value: Value) -> None:
+        with _as_store_errors():
+            self._native.append(encode("key", key), encode("value", value), self._limit())
+
+    def compare_set(self, key: str, expected_value: Value, desired_value: Value) -> bytes:
+        """The value now stored, or `expected_value` if none is. Empty also matches no value."""
+        old, new = encode("expected_value", expected_value), encode("desired_value", desired_value)
+        done, found = self._swap(key, old or None, new)
+        if not done and found == old:
+            done, found = self._swap(key, old, new)
+        return new if done else old if found is None else found
+
+    def wait(self, keys: Sequence[str], timeout: datetime.timedelta | None = None) -> None:
+        self._get_all(keys, timeout.total_seconds() if timeout else self._limit())
+
+    def multi_get(self, keys: Sequence[str]) -> list[bytes]:
+        return self._get_all(keys, self._limit())
+
+    def multi_set(self, keys: Sequence[str], values: Sequence[Value]) -> None:
+        for key, value in list(zip(keys, values, strict=True)):
+            self.set(key, value)
+
+    def check(self, keys: Sequence[str]) -> bool:
+        with _as_store_errors():
+            found = (self._native.try_get(encode("key", key), self._limit()) for key in keys)
+            return all(value is not None for value in found)
+
+    def delete_key(self, key: str) -> bool:
+        with _as_store_errors():
+            return self._native.delete(encode("key", key), self._limit()) > 0
+
+    def list_keys(self) -> list[str]:
+        with _as_store_errors():
+            return [*map(decode, self._native.entries(b"", True, self._limit()))]
+
+    def num_keys(self) -> int:
+        return len(self.list_keys())
+
+    def has_extended_api(self) -> bool:
+        return True
+
+    def clone(self) -> Store:
+        """It is thread-safe, and one thread's wait holds up no other."""
+        return self
+
+    def close(self) -> None:
+        _open[:] = [store for store in _open if store is not self]
+        self._session.close()
+
+    # The names by which C++, and so any PrefixStore, calls these two.
+    deleteKey = delete_key
+    getNumKeys = num_keys
+
+    def _limit(self) -> float | None:
+        """To PyTorch, a timeout of zero is none."""
+        return float(self.timeout.total_seconds()) or None
+
+    def _swap(self, key: str, old: bytes | None, new: bytes) -> tuple[bool, bytes | None]:
+        with _as_store_errors():
+            return self._native.compare_and_set(encode("key", key), old, new, self._limit())
+
+    def _get_all(self, keys: Sequence[str], seconds: float | None) -> list[bytes]:
+        start = time.monotonic()
+        values = []
+        with _as_store_errors():
+            for key in keys:
+                left = seconds and max(0.001, start + seconds - time.monotonic())
+                values.append(self._native.get(encode("key", key), left))
+        return values
+
+
+def _seconds(timeout: datetime.timedelta | float) -> float:
+    if isinstance(timeout, datetime.timedelta):
+        timeout = timeout.total_seconds()
+    return check.seconds("timeout", timeout)
+
+
+@contextlib.contextmanager
+def _as_store_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InvalidArgument, InvalidType):
+        raise
+    except Error as error:
+        raise StoreError(str(error)) from error

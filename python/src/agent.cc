@@ -1,0 +1,266 @@
+#include "headrace/coordination/agent/agent.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "coordination.h"
+#include "headrace/base/log.h"
+#include "threads.h"
+
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+using coordination::Wait;
+using Native = coordination::Agent;
+using Name = std::pair<std::string, uint32_t>;
+using Timeout = std::optional<double>;
+
+std::string Raw(const nb::bytes& bytes) { return std::string(View(bytes)); }
+nb::bytes Bytes(const std::string& raw) { return nb::bytes(raw.data(), raw.size()); }
+nb::object Bytes(const std::optional<std::string>& raw) {
+  return raw ? nb::object(Bytes(*raw)) : nb::none();
+}
+Name NameOf(const v1::Task& task) { return {task.job(), task.index()}; }
+
+std::vector<TaskName> Tasks(const std::vector<Name>& names) {
+  std::vector<TaskName> tasks;
+  tasks.reserve(names.size());
+  for (const auto& [job, index] : names) tasks.push_back({job, index});
+  return tasks;
+}
+
+nb::object ToException(const Status& status) {
+  const v1::Failure failure = coordination::FailureOf(status);
+  nb::list missing;
+  for (const v1::Task& task : failure.missing()) missing.append(NameOf(task));
+  const auto culprit =
+      failure.has_culprit() ? std::optional(NameOf(failure.culprit())) : std::nullopt;
+  return nb::module_::import_("headrace._errors")
+      .attr("from_failure")(failure.code(), Bytes(failure.message()), missing, culprit);
+}
+
+// Runs a blocking call without the GIL, and lets signal handlers run and raise meanwhile.
+template <typename Body>
+auto Block(Timeout seconds, Body body) {
+  std::optional<nb::python_error> raised;
+  Wait wait{.go_on = [&] {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() != 0) raised.emplace();
+    return !raised;
+  }};
+  if (seconds) wait.timeout = FromSeconds(*seconds);
+  // Only the main thread has handlers. Any other would wake for nothing.
+  static const auto main_thread =
+      nb::cast<uint64_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  if (PyThread_get_thread_ident() != main_thread) wait.go_on = nullptr;
+  auto result = WithoutGil([&] { return body(wait); });
+  if (raised) throw *std::move(raised);
+  if (result.ok()) return result;
+  if constexpr (std::is_same_v<decltype(result), Status>) {
+    Raise(ToException(result));
+  } else {
+    Raise(ToException(result.status()));
+  }
+}
+
+class Agent {
+ public:
+  Agent(const std::string& address, const std::string& token, const std::optional<Name>& task,
+        const nb::bytes& space, const std::vector<std::string>& devices, bool wait_for_all,
+        bool recoverable, double stall_timeout, double outage_max, Timeout seconds)
+      : agent_(
+            Join(address, token,
+                 {.task = task ? std::optional(Tasks({*task})[0]) : std::nullopt,
+                  .space = Raw(space),
+                  .devices = devices,
+                  .wait_for_all = wait_for_all,
+                  .recoverable = recoverable,
+                  .stall_timeout = FromSeconds(stall_timeout),
+                  .outage_max = FromSeconds(outage_max),
+                  // The program may be blocked in a collective, and never make another call.
+                  .on_error = [](const Status& error) { Log(LogLevel::kWarning, Message(error)); }},
+                 seconds),
+            "an Agent or a Store") {}
+
+  // Calls one of the native agent's methods, whose last parameter is a Wait.
+  template <typename Method, typename... Arguments>
+  auto Call(Timeout seconds, Method method, Arguments... arguments) {
+    const Callers::Inside inside(callers_);
+    return Block(seconds, [&, agent = get()](const Wait& wait) {
+      return (agent->*method)(std::move(arguments)..., wait);
+    });
+  }
+
+  nb::object AwaitError() {
+    const Callers::Inside inside(callers_);
+    const Status error = WithoutGil([agent = get()] { return agent->AwaitError(); });
+    return error.code() == StatusCode::kCancelled ? nb::none() : ToException(error);
+  }
+
+  void Close(const std::optional<nb::bytes>& error) {
+    const Status status = error ? Error(StatusCode::kUnknown, Raw(*error)) : Status();
+    WithoutGil([&, agent = get()] {
+      agent->Close(status);
+      callers_.AwaitNone();
+    });
+  }
+
+  Native* get() const { return agent_.operator->(); }
+
+ private:
+  static std::unique_ptr<Native> Join(const std::string& address, const std::string& token,
+                                      const Native::Options& options, Timeout seconds) {
+    auto client = Unwrap(coordination::TcpClient(Unwrap(Address::Parse(address)), token));
+    return *Block(seconds,
+                  [&](const Wait& wait) { return Native::Join(options, std::move(client), wait); });
+  }
+
+  Unforkable<Native> agent_;
+  Callers callers_;
+};
+
+nb::tuple Watch(Agent& self, std::optional<uint64_t> version, Timeout seconds) {
+  const Native::States states = *self.Call(seconds, &Native::Watch, version);
+  nb::list tasks;
+  for (const v1::TaskStatus& status : states.tasks) {
+    const auto step = status.has_step() ? std::optional(status.step()) : std::nullopt;
+    tasks.append(nb::make_tuple(NameOf(status.task()), v1::TaskStatus::State_Name(status.state()),
+                                Bytes(status.host()), step, Bytes(status.failure().message())));
+  }
+  return nb::make_tuple(states.version, tasks);
+}
+
+void BindKeys(nb::class_<Agent>& agent) {
+  const auto timeout = "timeout"_a.none();
+  agent
+      .def(
+          "set",
+          [](Agent& self, const nb::bytes& key, const nb::bytes& value, Timeout seconds) {
+            self.Call(seconds, &Native::Set, Raw(key), Raw(value)).IgnoreError();
+          },
+          "key"_a, "value"_a, timeout)
+      .def(
+          "append",
+          [](Agent& self, const nb::bytes& key, const nb::bytes& value, Timeout seconds) {
+            self.Call(seconds, &Native::Append, Raw(key), Raw(value)).IgnoreError();
+          },
+          "key"_a, "value"_a, timeout)
+      .def(
+          "get",
+          [](Agent& self, const nb::bytes& key, Timeout seconds) {
+            return Bytes(*self.Call(seconds, &Native::Get, Raw(key)));
+          },
+          "key"_a, timeout)
+      .def(
+          "try_get",
+          [](Agent& self, const nb::bytes& key, Timeout seconds) {
+            return Bytes(*self.Call(seconds, &Native::TryGet, Raw(key)));
+          },
+          "key"_a, timeout)
+      .def(
+          "add",
+          [](Agent& self, const nb::bytes& key, int64_t amount, Timeout seconds) {
+            return *self.Call(seconds, &Native::Add, Raw(key), amount);
+          },
+          "key"_a, "amount"_a, timeout)
+      .def(
+          "compare_and_set",
+          [](Agent& self, const nb::bytes& key, const std::optional<nb::bytes>& expected,
+             const nb::bytes& value, Timeout seconds) {
+            const auto raw = expected ? std::optional(Raw(*expected)) : std::nullopt;
+            const Native::Swap swap =
+                *self.Call(seconds, &Native::CompareAndSet, Raw(key), raw, Raw(value));
+            return nb::make_tuple(swap.done, Bytes(swap.found));
+          },
+          "key"_a, "expected"_a.none(), "value"_a, timeout)
+      .def(
+          "delete",
+          [](Agent& self, const nb::bytes& key, Timeout seconds) {
+            return *self.Call(seconds, &Native::Delete, Raw(key));
+          },
+          "key"_a, timeout)
+      .def(
+          "entries",
+          [](Agent& self, const nb::bytes& directory, bool keys_only, Timeout seconds) {
+            const auto entries = self.Call(seconds, &Native::List, Raw(directory), keys_only);
+            nb::dict found;
+            for (const auto& [key, value] : *entries) found[Bytes(key)] = Bytes(value);
+            return found;
+          },
+          "directory"_a, "keys_only"_a, timeout);
+}
+
+}  // namespace
+
+void BindAgent(nb::module_& module) {
+  const auto timeout = "timeout"_a.none();
+  nb::class_<Agent> agent(module, "Agent");
+  BindKeys(agent);
+  agent
+      .def(nb::init<const std::string&, const std::string&, const std::optional<Name>&,
+                    const nb::bytes&, const std::vector<std::string>&, bool, bool, double, double,
+                    Timeout>(),
+           "address"_a, "token"_a, "task"_a.none(), "space"_a, "devices"_a, "wait_for_all"_a,
+           "recoverable"_a, "stall_timeout"_a, "outage_max"_a, timeout)
+      .def_prop_ro("job_size", [](Agent& self) { return self.get()->job_size(); })
+      .def_prop_ro("rejoined", [](Agent& self) { return self.get()->rejoined(); })
+      .def(
+          "devices",
+          [](Agent& self, Timeout seconds) {
+            const auto all = self.Call(seconds, &Native::Devices);
+            nb::dict devices;
+            for (const auto& [task, items] : *all) {
+              nb::list names;
+              for (const std::string& item : items) names.append(Bytes(item));
+              devices[nb::make_tuple(task.job, task.index)] = names;
+            }
+            return devices;
+          },
+          timeout)
+      .def(
+          "barrier",
+          [](Agent& self, const nb::bytes& name, const std::vector<Name>& members,
+             Timeout seconds) {
+            self.Call(seconds, &Native::Barrier, Raw(name), Tasks(members)).IgnoreError();
+          },
+          "name"_a, "members"_a, timeout)
+      .def(
+          "cancel_barrier",
+          [](Agent& self, const nb::bytes& name, Timeout seconds) {
+            self.Call(seconds, &Native::CancelBarrier, Raw(name)).IgnoreError();
+          },
+          "name"_a, timeout)
+      .def(
+          "agree_on_alive",
+          [](Agent& self, const std::vector<Name>& members, Timeout seconds) {
+            const auto tasks = self.Call(seconds, &Native::AgreeOnAlive, Tasks(members));
+            nb::list alive;
+            for (const TaskName& task : *tasks) alive.append(Name(task.job, task.index));
+            return alive;
+          },
+          "members"_a, timeout)
+      .def("watch", &Watch, "version"_a.none(), timeout)
+      .def("progress",
+           [](Agent& self, int64_t step) {
+             if (const Status status = self.get()->Progress(step); !status.ok())
+               Raise(ToException(status));
+           })
+      .def("notify_preemption", [](Agent& self) { self.get()->NotifyPreemption(); })
+      .def(
+          "should_checkpoint",
+          [](Agent& self, int64_t step, Timeout seconds) {
+            return *self.Call(seconds, &Native::ShouldCheckpoint, step);
+          },
+          "step"_a, timeout)
+      .def(
+          "shutdown",
+          [](Agent& self, Timeout seconds) { self.Call(seconds, &Native::Shutdown).IgnoreError(); },
+          timeout)
+      .def("await_error", &Agent::AwaitError)
+      .def("close", &Agent::Close, "error"_a.none());
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,101 @@
+#include "headrace/cli/coordinator.h"
+
+#include "headrace/base/log.h"
+#include "headrace/cli/lifetime.h"
+#include "headrace/compat/coordination_gateway.h"
+#include "headrace/io/file.h"
+#include "headrace/rpc/tcp.h"
+#include "headrace/rpc/token.h"
+
+namespace headrace::cli {
+namespace {
+
+using coordination::Roster;
+
+constexpr size_t kClusterFileBytesMax = 256 << 20;
+
+StatusOr<Roster> RosterOfCluster(const std::string& json_or_file) {
+  Buffer json = Buffer::CopyOf(json_or_file);
+  if (json_or_file.find('{') == std::string::npos) {
+    HR_ASSIGN_OR_RETURN(json, ReadFile(json_or_file, kClusterFileBytesMax, HeapAllocator()));
+  }
+  HR_ASSIGN_OR_RETURN(const ClusterSpec spec, ClusterSpec::FromJson(json.view()));
+  return Roster(spec.Tasks());
+}
+
+StatusOr<coordination::Options> MakeOptions(const CoordinatorFlags& flags) {
+  coordination::Options options = flags.options;
+  HR_ASSIGN_OR_RETURN(options.roster, flags.cluster.empty()
+                                          ? OfFlag("--tasks", Roster::FromCounts(flags.tasks))
+                                          : OfFlag("--cluster", RosterOfCluster(flags.cluster)));
+  for (const std::string& job : flags.recoverable) {
+    if (options.roster.SizeOf(job) == 0)
+      return InvalidArgument("--recoverable: there is no job '", job, "'");
+    options.recoverable_jobs.insert(job);
+  }
+  return options;
+}
+
+// Our agents and stock clients share one port, and are told apart by their first byte.
+class Servers {
+ public:
+  explicit Servers(const coordination::Options& options)
+      : service_(options), gateway_(service_, options.roster) {}
+
+  // In this order, so that stock clients hear that their calls have ended.
+  ~Servers() {
+    service_.Stop();
+    gateway_.Stop();
+    loop_ = nullptr;
+    stock_ = nullptr;
+  }
+
+  StatusOr<Address> Start(const Address& address, const std::string& token, rpc::Trust trust,
+                          Durability durability) {
+    HR_RETURN_IF_ERROR(service_.Start(
+        std::move(durability), std::bind_front(&compat::CoordinationGateway::OnReply, &gateway_)));
+    stock_ = rpc::UnaryServer::Start(gateway_, std::move(trust), coordination::kRequestBytesMax);
+    HR_ASSIGN_OR_RETURN(loop_, rpc::TcpLoop::Make());
+    return loop_->Listen(address, {token, coordination::kMethod, coordination::kRequestBytesMax},
+                         service_.Acceptor(),
+                         std::bind_front(&rpc::UnaryServer::Adopt, stock_.get()));
+  }
+
+ private:
+  coordination::Service service_;
+  compat::CoordinationGateway gateway_;
+  std::unique_ptr<rpc::UnaryServer> stock_;
+  std::unique_ptr<rpc::TcpLoop> loop_;
+};
+
+}  // namespace
+
+StatusOr<int> ServeCoordinator(const CoordinatorFlags& flags) {
+  if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
+  const Lifetime lifetime(flags.server.exit_with_parent);
+  HR_ASSIGN_OR_RETURN(const coordination::Options options, MakeOptions(flags));
+  HR_ASSIGN_OR_RETURN(const Address listen,
+                      OfFlag("--listen", Address::Parse(flags.server.listen)));
+  HR_ASSIGN_OR_RETURN(rpc::Trust trust, OfFlag("--trust", rpc::Trust::Parse(flags.trust)));
+  HR_ASSIGN_OR_RETURN(const std::string token, rpc::LoadToken(flags.server.token_file));
+  Status failure;  // Read once the servers' threads have ended.
+  Durability durability{.on_failure = [&](const Status& status) {
+    failure = status;
+    Lifetime::End();
+  }};
+  if (!flags.state_dir.empty()) {
+    HR_ASSIGN_OR_RETURN(durability.journal,
+                        OpenJournal(flags.state_dir, "coordinator", coordination::kJournalVersion));
+  }
+  {
+    Servers servers(options);
+    HR_ASSIGN_OR_RETURN(const Address address,
+                        servers.Start(listen, token, std::move(trust), std::move(durability)));
+    Log(LogLevel::kInfo, "tasks: " + options.roster.Describe());
+    ServeUntilStopped(address, flags.server, lifetime);
+  }
+  HR_RETURN_IF_ERROR(failure);
+  return 0;
+}
+
+}  // namespace headrace::cli

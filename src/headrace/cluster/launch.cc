@@ -1,0 +1,207 @@
+#include "headrace/cluster/launch.h"
+
+#include <google/protobuf/struct.pb.h>
+
+#include <cstdlib>
+
+#include "headrace/cluster/host_list.h"
+
+namespace headrace {
+namespace {
+
+using Found = StatusOr<std::optional<Launch>>;
+using google::protobuf::Struct;
+using google::protobuf::Value;
+
+constexpr char kWorkerJob[] = "worker";
+
+StatusOr<uint32_t> Number(const Variables& variables, const std::string& name) {
+  const std::string text = variables(name).value_or("");
+  if (const std::optional<uint32_t> number = ParseIndex(text)) return *number;
+  return InvalidArgument(name, " must be a number, not '", text, "'");
+}
+
+// The first of `names` that is set, or else the last.
+std::string FirstSet(const Variables& variables, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (variables(name)) return name;
+  }
+  return std::data(names)[names.size() - 1];
+}
+
+StatusOr<ClusterSpec> Workers(const ClusterSpec::Entries& tasks) {
+  ClusterSpec spec;
+  HR_RETURN_IF_ERROR(spec.AddJob(kWorkerJob, tasks));
+  return spec;
+}
+
+std::string HostAndPort(const std::string& host, const std::string& port) {
+  const bool is_bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
+  return is_bare_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
+}
+
+Found Ranked(const Variables& variables, const std::string& rank, const std::string& size) {
+  if (!variables(rank) || !variables(size)) return std::nullopt;
+  Launch launch{.evidence = size + "=" + *variables(size)};
+  HR_ASSIGN_OR_RETURN(launch.rank, Number(variables, rank));
+  HR_ASSIGN_OR_RETURN(launch.world_size, Number(variables, size));
+  if (launch.rank >= *launch.world_size) {
+    return InvalidArgument(rank, "=", launch.rank, " is not below ", launch.evidence);
+  }
+  launch.task = {kWorkerJob, launch.rank};
+  // Such launchers tell at most where rank 0 is.
+  launch.cluster = [variables](uint16_t port) {
+    const std::optional<std::string> host = variables("MASTER_ADDR");
+    if (!host) return Workers({});
+    return Workers(
+        {{"0", HostAndPort(*host, variables("MASTER_PORT").value_or(absl::StrCat(port)))}});
+  };
+  return launch;
+}
+
+StatusOr<ClusterSpec> SlurmCluster(const Variables& variables, uint16_t port) {
+  const std::string hosts_name =
+      FirstSet(variables, {"SLURM_STEP_NODELIST", "SLURM_NODELIST", "SLURM_JOB_NODELIST"});
+  const std::string counts_name =
+      FirstSet(variables, {"SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"});
+  const auto hosts = ExpandHostList(variables(hosts_name).value_or(""));
+  if (!hosts.ok()) return WithContext(hosts.status(), hosts_name);
+  const auto counts = ExpandCounts(variables(counts_name).value_or(""));
+  if (!counts.ok()) return WithContext(counts.status(), counts_name);
+  if (const auto order = variables("SLURM_DISTRIBUTION"); order && !order->starts_with("block")) {
+    return InvalidArgument("SLURM_DISTRIBUTION is ", *order, "; tasks can be placed only by block");
+  }
+  HR_ASSIGN_OR_RETURN(const uint32_t size, Number(variables, "SLURM_NTASKS"));
+  uint64_t total = 0;
+  for (uint32_t count : *counts) total += count;
+  if (counts->size() != hosts->size() || total != size || total > kTasksMax) {
+    return InvalidArgument(counts_name, " has ", total, " tasks on ", counts->size(),
+                           " hosts, but ", "SLURM_NTASKS is ", size, " and ", hosts_name, " has ",
+                           hosts->size());
+  }
+  ClusterSpec::Entries tasks;
+  for (size_t host = 0; host < hosts->size(); ++host) {
+    for (uint32_t local = 0; local < (*counts)[host]; ++local) {
+      tasks.emplace_back(absl::StrCat(tasks.size()),
+                         absl::StrCat((*hosts)[host], ":", port + local));
+    }
+  }
+  return Workers(tasks);
+}
+
+Found Slurm(const Variables& variables) {
+  HR_ASSIGN_OR_RETURN(auto launch, Ranked(variables, "SLURM_PROCID", "SLURM_NTASKS"));
+  if (launch) launch->cluster = std::bind_front(SlurmCluster, variables);
+  return launch;
+}
+
+// Kubernetes tells a pod its index, and names its host JOB-INDEX. The rest is up to the manifest.
+Found Kubernetes(const Variables& variables) {
+  constexpr char kIndex[] = "JOB_COMPLETION_INDEX";
+  if (!variables(kIndex)) return std::nullopt;
+  const std::string size = FirstSet(variables, {"WORLD_SIZE", "JOB_COMPLETIONS"});
+  HR_ASSIGN_OR_RETURN(std::optional<Launch> launch, Ranked(variables, kIndex, size));
+  if (!launch) {
+    HR_ASSIGN_OR_RETURN(const uint32_t index, Number(variables, kIndex));
+    launch = {absl::StrCat(kIndex, "=", index, " without ", size), {kWorkerJob, index}, index};
+  }
+  launch->cluster = [variables, index = launch->rank,
+                     count = launch->world_size](uint16_t port) -> StatusOr<ClusterSpec> {
+    if (!count || *count > kTasksMax) {
+      return InvalidArgument("set JOB_COMPLETIONS to the indexed job's number of pods");
+    }
+    const std::string host = variables("HOSTNAME").value_or("");
+    if (!host.ends_with(absl::StrCat("-", index))) {
+      return InvalidArgument("HOSTNAME is '", host, "', which does not end in -", index);
+    }
+    const std::string job = host.substr(0, host.rfind('-'));
+    const std::string subdomain = variables("JOB_SUBDOMAIN").value_or(job);
+    ClusterSpec::Entries tasks;
+    for (uint32_t i = 0; i < *count; ++i) {
+      tasks.emplace_back(absl::StrCat(i), absl::StrCat(job, "-", i, ".", subdomain, ":", port));
+    }
+    return Workers(tasks);
+  };
+  return launch;
+}
+
+const Value& Field(const Struct& object, const char* name) {
+  const auto found = object.fields().find(name);
+  return found == object.fields().end() ? Value::default_instance() : found->second;
+}
+
+// The chief, if there is one, and then the workers are the ranks. Any other task is alone.
+void RankAmongTrainers(const ClusterSpec& spec, Launch& launch) {
+  launch.world_size = 1;
+  const std::string& own = launch.task.job;
+  if (own != "chief" && own != "master" && own != kWorkerJob) return;
+  uint32_t size = 0;
+  bool is_whole = true;
+  for (const char* name : {"chief", "master", kWorkerJob}) {
+    if (name == own) launch.rank = size + launch.task.index;
+    const auto job = spec.jobs().find(name);
+    if (job == spec.jobs().end() || job->second.empty()) continue;
+    size += job->second.size();
+    is_whole &= job->second.rbegin()->first + 1 == job->second.size();
+  }
+  launch.world_size = is_whole ? std::optional(size) : std::nullopt;
+}
+
+Found ParseTfConfig(const std::string& json) {
+  Struct config;
+  HR_RETURN_IF_ERROR(ParseJsonObject(json, config));
+  const Struct& jobs = Field(config, "cluster").struct_value();
+  if (jobs.fields().empty()) return std::nullopt;
+  HR_ASSIGN_OR_RETURN(const ClusterSpec spec, ClusterSpec::FromStruct(jobs));
+  const Struct& task = Field(config, "task").struct_value();
+  const Value& given = Field(task, "index");
+  const std::optional<uint32_t> index = ParseIndex(
+      given.has_string_value()
+          ? given.string_value()
+          : absl::StrCat(static_cast<int64_t>(std::clamp(given.number_value(), -1.0, 1e10))));
+  Launch launch{.task = {Field(task, "type").string_value(), index.value_or(0)}};
+  if (!index || !CheckJobName(launch.task.job).ok()) {
+    return InvalidArgument(R"(its task must be like {"type": "worker", "index": 0})");
+  }
+  // An evaluator stands beside the cluster.
+  if (launch.task.job != "evaluator") HR_RETURN_IF_ERROR(spec.AddressOf(launch.task).status());
+  RankAmongTrainers(spec, launch);
+  launch.evidence = launch.world_size
+                        ? absl::StrCat("TF_CONFIG with ", *launch.world_size, " trainers")
+                        : "TF_CONFIG with only some of the workers";
+  launch.cluster = [spec](uint16_t) { return spec; };
+  return launch;
+}
+
+Found TfConfig(const Variables& variables) {
+  const std::string json = variables("TF_CONFIG").value_or("");
+  Found found = json.empty() ? Found(std::nullopt) : ParseTfConfig(json);
+  if (!found.ok()) return InvalidArgument("TF_CONFIG: ", found.status().message());
+  return found;
+}
+
+}  // namespace
+
+std::optional<std::string> ProcessVariable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value ? std::optional<std::string>(value) : std::nullopt;
+}
+
+Found FindLaunch(const Variables& variables) {
+  const auto ranked = [](const char* rank, const char* size) {
+    return [=](const Variables& given) { return Ranked(given, rank, size); };
+  };
+  const std::initializer_list<std::function<Found(const Variables&)>> launchers = {
+      ranked("RANK", "WORLD_SIZE"),
+      TfConfig,
+      ranked("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+      ranked("PMI_RANK", "PMI_SIZE"),
+      Slurm,
+      Kubernetes};
+  for (const auto& launcher : launchers) {
+    if (Found found = launcher(variables); !found.ok() || found->has_value()) return found;
+  }
+  return std::nullopt;
+}
+
+}  // namespace headrace

@@ -1,0 +1,232 @@
+#include "headrace/coordination/agent/agent.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+namespace headrace::coordination {
+namespace {
+
+using Kind = v1::Request::Barrier;
+using Operation = v1::Request::KeyOperation;
+
+constexpr Duration kSlice = std::chrono::milliseconds(50);
+constexpr Duration kLeaveTime = std::chrono::seconds(3);
+
+Status Interrupted() { return Error(StatusCode::kCancelled, "the call was interrupted"); }
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
+}
+
+v1::Request JoinRequest(const Agent::Options& options) {
+  v1::Request request;
+  v1::Request::Join& join = *request.mutable_join();
+  join.set_space(options.space);
+  if (options.task) *join.mutable_task() = ToTask(*options.task);
+  join.set_host(absl::StrCat(HostName(), ", pid ", ::getpid()));
+  join.set_recoverable(options.recoverable);
+  join.mutable_devices()->mutable_items()->Assign(options.devices.begin(), options.devices.end());
+  join.set_will_wait(options.wait_for_all);
+  join.set_stall_timeout_ms(ToMilliseconds(options.stall_timeout));
+  return request;
+}
+
+v1::Request BarrierRequest(Kind::Kind kind, const std::string& name,
+                           const std::vector<TaskName>& members) {
+  v1::Request request;
+  request.mutable_barrier()->set_kind(kind);
+  for (const TaskName& member : members) *request.mutable_barrier()->add_members() = ToTask(member);
+  request.mutable_barrier()->set_name(kind == Kind::ALIVE ? NameOfSet(request.barrier().members())
+                                                          : name);
+  return request;
+}
+
+v1::Request KeyRequest(Operation::Kind kind, std::string key, std::string value = "") {
+  v1::Request request;
+  request.mutable_key()->set_kind(kind);
+  request.mutable_key()->set_key(std::move(key));
+  request.mutable_key()->set_value(std::move(value));
+  return request;
+}
+
+std::optional<std::string> ValueOf(v1::Reply& reply) {
+  return reply.has_value() ? std::optional(std::move(*reply.mutable_value())) : std::nullopt;
+}
+
+}  // namespace
+
+Agent::Agent(Line::Options options, Client client, Environment& environment)
+    : line_(std::make_shared<Line>(std::move(options), environment)) {
+  ticker_.emplace(
+      "headrace-agent", kTick, [line = line_, dial = std::move(client.dial)] { line->Tick(dial); },
+      environment);
+}
+
+StatusOr<std::unique_ptr<Agent>> Agent::Join(const Options& options, Client client,
+                                             const Wait& wait, Environment& environment) {
+  const TimePoint start = Clock::now();
+  const v1::Request request = JoinRequest(options);
+  HR_RETURN_IF_ERROR(CheckSizes(request));
+  if (options.task) HR_RETURN_IF_ERROR(CheckJobName(options.task->job));
+  Line::Options line{client.name, request.join(), wait.timeout, options.outage_max,
+                     options.on_error};
+  std::unique_ptr<Agent> agent(new Agent(std::move(line), std::move(client), environment));
+  HR_ASSIGN_OR_RETURN(const v1::Reply reply, agent->Finish(agent->line_->welcome(), wait));
+  agent->welcome_ = reply.welcome();
+  agent->welcome_.clear_counters();
+  if (!options.task || !options.wait_for_all) return agent;
+  Wait rest = wait;
+  if (rest.timeout) *rest.timeout -= Clock::now() - start;
+  v1::Request wait_for_all;
+  wait_for_all.mutable_wait_for_all();
+  HR_RETURN_IF_ERROR(agent->Call(std::move(wait_for_all), rest).status());
+  return agent;
+}
+
+StatusOr<v1::Reply> Agent::Finish(const Line::Ticket& ticket, const Wait& wait) {
+  while (true) {
+    std::optional<v1::Reply> reply =
+        line_->Await(ticket, wait.go_on ? Clock::now() + kSlice : TimePoint::max());
+    if (reply && reply->has_failure()) return ToStatus(reply->failure());
+    if (reply) return *std::move(reply);
+    if (wait.go_on && !wait.go_on()) {
+      line_->Abandon(ticket);
+      return Interrupted();
+    }
+  }
+}
+
+StatusOr<v1::Reply> Agent::Call(v1::Request request, const Wait& wait) {
+  HR_RETURN_IF_ERROR(CheckSizes(request));
+  return Finish(line_->Start(std::move(request), wait.timeout), wait);
+}
+
+StatusOr<std::map<TaskName, std::vector<std::string>>> Agent::Devices(const Wait& wait) {
+  v1::Request request;
+  request.mutable_wait_for_all()->set_wants_devices(true);
+  HR_ASSIGN_OR_RETURN(const v1::Reply reply, Call(std::move(request), wait));
+  std::map<TaskName, std::vector<std::string>> devices;
+  for (const v1::Devices& each : reply.devices()) {
+    devices[NameOf(each.task())] = {each.items().begin(), each.items().end()};
+  }
+  return devices;
+}
+
+Status Agent::Barrier(const std::string& name, const std::vector<TaskName>& members,
+                      const Wait& wait) {
+  return Call(BarrierRequest(Kind::STRICT, name, members), wait).status();
+}
+
+Status Agent::CancelBarrier(const std::string& name, const Wait& wait) {
+  v1::Request request = BarrierRequest(Kind::STRICT, name, {});
+  request.mutable_barrier()->set_cancel(true);
+  return Call(std::move(request), wait).status();
+}
+
+StatusOr<std::vector<TaskName>> Agent::AgreeOnAlive(const std::vector<TaskName>& members,
+                                                    const Wait& wait) {
+  HR_ASSIGN_OR_RETURN(const v1::Reply reply, Call(BarrierRequest(Kind::ALIVE, "", members), wait));
+  std::vector<TaskName> alive;
+  for (const v1::TaskStatus& status : reply.tasks()) alive.push_back(NameOf(status.task()));
+  return alive;
+}
+
+StatusOr<Agent::States> Agent::Watch(std::optional<uint64_t> version, const Wait& wait) {
+  v1::Request request;
+  request.mutable_watch();
+  if (version) request.mutable_watch()->set_version(*version);
+  HR_ASSIGN_OR_RETURN(const v1::Reply reply, Call(std::move(request), wait));
+  return States{reply.version(), {reply.tasks().begin(), reply.tasks().end()}};
+}
+
+Status Agent::Set(std::string key, std::string value, const Wait& wait) {
+  return Call(KeyRequest(Operation::SET, std::move(key), std::move(value)), wait).status();
+}
+
+Status Agent::Append(std::string key, std::string value, const Wait& wait) {
+  return Call(KeyRequest(Operation::APPEND, std::move(key), std::move(value)), wait).status();
+}
+
+StatusOr<std::string> Agent::Get(std::string key, const Wait& wait) {
+  HR_ASSIGN_OR_RETURN(v1::Reply reply, Call(KeyRequest(Operation::GET, std::move(key)), wait));
+  return std::move(*reply.mutable_value());
+}
+
+StatusOr<std::optional<std::string>> Agent::TryGet(std::string key, const Wait& wait) {
+  HR_ASSIGN_OR_RETURN(v1::Reply reply, Call(KeyRequest(Operation::TRY_GET, std::move(key)), wait));
+  return ValueOf(reply);
+}
+
+StatusOr<int64_t> Agent::Add(std::string key, int64_t amount, const Wait& wait) {
+  v1::Request request = KeyRequest(Operation::ADD, std::move(key));
+  request.mutable_key()->set_amount(amount);
+  HR_ASSIGN_OR_RETURN(const v1::Reply reply, Call(std::move(request), wait));
+  return reply.number();
+}
+
+StatusOr<Agent::Swap> Agent::CompareAndSet(std::string key, std::optional<std::string> expected,
+                                           std::string value, const Wait& wait) {
+  v1::Request request = KeyRequest(Operation::COMPARE_AND_SET, std::move(key), std::move(value));
+  if (expected) request.mutable_key()->set_expected(*std::move(expected));
+  HR_ASSIGN_OR_RETURN(v1::Reply reply, Call(std::move(request), wait));
+  return Swap{reply.number() == 1, ValueOf(reply)};
+}
+
+StatusOr<int64_t> Agent::Delete(std::string key, const Wait& wait) {
+  HR_ASSIGN_OR_RETURN(const v1::Reply reply,
+                      Call(KeyRequest(Operation::DELETE, std::move(key)), wait));
+  return reply.number();
+}
+
+StatusOr<std::map<std::string, std::string>> Agent::List(std::string directory, bool keys_only,
+                                                         const Wait& wait) {
+  v1::Request request = KeyRequest(Operation::LIST, std::move(directory));
+  request.mutable_key()->set_keys_only(keys_only);
+  HR_ASSIGN_OR_RETURN(v1::Reply reply, Call(std::move(request), wait));
+  std::map<std::string, std::string> entries;
+  for (v1::Reply::Entry& entry : *reply.mutable_entries())
+    entries[entry.key()] = std::move(*entry.mutable_value());
+  return entries;
+}
+
+Status Agent::Progress(int64_t step) {
+  line_->Progress(step);
+  return line_->AwaitFailure(TimePoint());
+}
+
+StatusOr<bool> Agent::ShouldCheckpoint(int64_t step, const Wait& wait) {
+  const TimePoint start = Clock::now();
+  while (true) {
+    HR_ASSIGN_OR_RETURN(const std::optional<bool> is_due,
+                        line_->PassStep(step, Clock::now() + kSlice));
+    if (is_due) return *is_due;
+    if (wait.go_on && !wait.go_on()) return Interrupted();
+    if (wait.timeout && Clock::now() - start > *wait.timeout) {
+      return Error(StatusCode::kDeadlineExceeded,
+                   "the tasks have not agreed on the step to checkpoint at");
+    }
+  }
+}
+
+Status Agent::Shutdown(const Wait& wait) {
+  Status status = Call(BarrierRequest(Kind::SHUTDOWN, "", {}), wait).status();
+  Close();
+  return status;
+}
+
+void Agent::Close(const Status& error) {
+  std::lock_guard lock(close_mutex_);
+  if (!ticker_) return;
+  v1::Request last_word;
+  last_word.mutable_leave();
+  if (!error.ok()) *last_word.mutable_report() = FailureOf(error);
+  line_->Await(line_->Leave(std::move(last_word), kLeaveTime), Clock::now() + kLeaveTime);
+  line_->Close();
+  ticker_.reset();
+}
+
+}  // namespace headrace::coordination

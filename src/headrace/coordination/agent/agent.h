@@ -1,0 +1,112 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/base/ticker.h"
+#include "headrace/coordination/agent/client.h"
+#include "headrace/coordination/agent/line.h"
+
+namespace headrace::coordination {
+
+// How long a call may block.
+struct Wait {
+  std::optional<Duration> timeout;  // None: without end.
+  // If set, it is asked every 50 ms on the caller's thread. False cancels the call.
+  std::function<bool()> go_on;
+};
+
+// One process's part in a coordinated run. docs/coordination.md says what each call does.
+// Thread-safe. FailureOf gives the tasks that an error names.
+class Agent {
+ public:
+  struct Options {
+    // Without a task it is a guest, and can use only the keys of `space`.
+    std::optional<TaskName> task;
+    std::string space;
+    std::vector<std::string> devices;
+    bool wait_for_all = true;
+    bool recoverable = false;
+    Duration stall_timeout{};  // Zero: the coordinator's.
+    Duration outage_max = std::chrono::minutes(5);
+    // Called once at most, when the run has failed or the coordinator is lost. It runs on one of
+    // the agent's own threads, so it must not block, or close the agent.
+    std::function<void(const Status&)> on_error;
+  };
+
+  struct States {
+    uint64_t version = 0;
+    std::vector<v1::TaskStatus> tasks;
+  };
+
+  struct Swap {
+    bool done = false;
+    std::optional<std::string> found;  // If it was not done.
+  };
+
+  static StatusOr<std::unique_ptr<Agent>> Join(const Options& options, Client client,
+                                               const Wait& wait = {},
+                                               Environment& environment = Environment::Real());
+  ~Agent() { Close(); }
+
+  uint32_t job_size() const { return welcome_.job_size(); }
+  // Whether it has taken the place of an earlier process, in a run that goes on.
+  bool rejoined() const { return welcome_.rejoined(); }
+
+  // Waits until all tasks have joined.
+  StatusOr<std::map<TaskName, std::vector<std::string>>> Devices(const Wait& wait = {});
+  // No `members` means all tasks.
+  Status Barrier(const std::string& name, const std::vector<TaskName>& members = {},
+                 const Wait& wait = {});
+  Status CancelBarrier(const std::string& name, const Wait& wait = {});
+  // Waits until all `members` that are alive have asked, and gives each the same answer.
+  StatusOr<std::vector<TaskName>> AgreeOnAlive(const std::vector<TaskName>& members = {},
+                                               const Wait& wait = {});
+  // With a `version`, waits until the states are no longer that one.
+  StatusOr<States> Watch(std::optional<uint64_t> version = {}, const Wait& wait = {});
+
+  Status Set(std::string key, std::string value, const Wait& wait = {});
+  Status Append(std::string key, std::string value, const Wait& wait = {});
+  // Waits for the key.
+  StatusOr<std::string> Get(std::string key, const Wait& wait = {});
+  StatusOr<std::optional<std::string>> TryGet(std::string key, const Wait& wait = {});
+  StatusOr<int64_t> Add(std::string key, int64_t amount, const Wait& wait = {});
+  // No `expected` means that the key must be absent.
+  StatusOr<Swap> CompareAndSet(std::string key, std::optional<std::string> expected,
+                               std::string value, const Wait& wait = {});
+  // How many keys were deleted.
+  StatusOr<int64_t> Delete(std::string key, const Wait& wait = {});
+  StatusOr<std::map<std::string, std::string>> List(std::string directory, bool keys_only = false,
+                                                    const Wait& wait = {});
+
+  // These two do not block. The first fails once the run has.
+  Status Progress(int64_t step);
+  void NotifyPreemption() { line_->Preempt(); }
+  // True at one step, the same on all tasks, after a notice. It blocks only while that is agreed.
+  StatusOr<bool> ShouldCheckpoint(int64_t step, const Wait& wait = {});
+  // Blocks until `on_error` is due, and gives its error, or Cancelled once the agent is closed.
+  Status AwaitError() { return line_->AwaitFailure(TimePoint::max()); }
+
+  // Waits for the other tasks to call this too, and closes.
+  Status Shutdown(const Wait& wait = {});
+  // Leaves in good order or, with an `error`, fails the run. Calls in flight and later calls give
+  // Cancelled.
+  void Close(const Status& error = {});
+
+ private:
+  Agent(Line::Options options, Client client, Environment& environment);
+
+  StatusOr<v1::Reply> Finish(const Line::Ticket& ticket, const Wait& wait);
+  StatusOr<v1::Reply> Call(v1::Request request, const Wait& wait);
+
+  const std::shared_ptr<Line> line_;
+  v1::Reply::Welcome welcome_;
+  std::mutex close_mutex_;
+  std::optional<Ticker> ticker_;  // Owns the client. Guarded by close_mutex_.
+};
+
+}  // namespace headrace::coordination

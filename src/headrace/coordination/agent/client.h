@@ -1,0 +1,20 @@
+// How an agent reaches its coordinator.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "headrace/rpc/tcp.h"
+
+namespace headrace::coordination {
+
+struct Client {
+  std::string name;  // For messages, for example "the coordinator at 10.0.0.1:5051".
+  rpc::Dial dial;    // It owns whatever it needs.
+};
+
+// Over TCP, on `loop`, which several clients may share. Null: on a thread of its own.
+StatusOr<Client> TcpClient(const Address& address, const std::string& token,
+                           std::shared_ptr<rpc::TcpLoop> loop = nullptr);
+
+}  // namespace headrace::coordination

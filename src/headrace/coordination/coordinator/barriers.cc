@@ -1,0 +1,243 @@
+#include "headrace/coordination/coordinator/barriers.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace headrace::coordination {
+namespace {
+
+using Barrier = v1::Request::Barrier;
+
+constexpr int kFailuresKeptMax = 16;
+constexpr size_t kOpenMax = 1 << 16;
+
+bool Has(const std::vector<uint32_t>& members, uint32_t task) {
+  return members.empty() || std::ranges::binary_search(members, task);
+}
+
+v1::Reply ResultOf(const Record::Barrier& ended, uint64_t counter) {
+  for (const v1::Reply& failure : ended.failures()) {
+    if (failure.counter() == counter) return failure;
+  }
+  v1::Reply reply;
+  if (counter < ended.forgotten()) {
+    reply = Failed(Error(StatusCode::kAborted, "the other tasks have long been past instance ",
+                         counter, " of ", Describe({ended.kind(), ended.name()})));
+  }
+  reply.set_counter(counter);
+  *reply.mutable_tasks() = ended.alive();
+  return reply;
+}
+
+}  // namespace
+
+std::string Describe(const BarrierKey& key) {
+  if (key.first == Barrier::STRICT) return "barrier " + Quoted(key.second);
+  return key.first == Barrier::ALIVE ? "the agreement on who is alive" : "the shutdown barrier";
+}
+
+const Record::Barrier& Barriers::Ended(const BarrierKey& key) const {
+  const auto found = hall_.state().barriers().find(key);
+  return found == hall_.state().barriers().end() ? Record::Barrier::default_instance()
+                                                 : found->second;
+}
+
+Barriers::Members Barriers::Expand(const Members& members) const {
+  if (!members.empty()) return members;
+  Members all(hall_.roster().size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+StatusOr<Barriers::Members> Barriers::MembersOf(const Call& call) const {
+  const BarrierKey key = KeyOf(call.request.barrier());
+  if (!Barrier::Kind_IsValid(key.first)) return InvalidArgument("the barrier's kind is unknown");
+  Members members;
+  for (const v1::Task& task : call.request.barrier().members()) {
+    HR_ASSIGN_OR_RETURN(members.emplace_back(), hall_.roster().Find(NameOf(task)));
+  }
+  std::ranges::sort(members);
+  members.erase(std::unique(members.begin(), members.end()), members.end());
+  if (members.size() == hall_.roster().size()) members.clear();
+  const std::string caller = hall_.roster()[*call.task].ToString();
+  if (!Has(members, *call.task)) {
+    return InvalidArgument(caller, " is not among the tasks that it gave for ", Describe(key));
+  }
+
+  const auto open = open_.find(key);
+  const Record::Barrier& ended = Ended(key);
+  if (call.request.barrier().cancel() || (open == open_.end() && ended.next() == 0)) return members;
+  const Members known = open == open_.end()
+                            ? Members(ended.members().begin(), ended.members().end())
+                            : open->second.members;
+  if (known == members) return members;
+  const auto describe = [&](const Members& some) {
+    std::vector<TaskName> names;
+    for (uint32_t task : Expand(some)) names.push_back(hall_.roster()[task]);
+    return Roster(std::move(names)).Describe();
+  };
+  return InvalidArgument(Describe(key), " is for ", describe(known), ", but ", caller, " gave ",
+                         describe(members), "; other tasks need a barrier of another name");
+}
+
+void Barriers::Serve(Call call) {
+  StatusOr<Members> members = MembersOf(call);
+  if (!members.ok()) return hall_.Refuse(call.id, members.status());
+  const Barrier& barrier = call.request.barrier();
+  const BarrierKey key = KeyOf(barrier);
+  const Record::Member& member = hall_.state().member(*call.task);
+  if (key.first == Barrier::SHUTDOWN && member.recoverable()) return hall_.Answer(call.id);
+
+  const auto open = open_.find(key);
+  const Record::Barrier& ended = Ended(key);
+  uint64_t next = open == open_.end() ? ended.next() : open->second.counter;
+  // Our own agents are told the counters when they rejoin.
+  const bool is_lost = call.through_gateway() && member.rejoined() && barrier.counter() == 0;
+  const uint64_t counter = barrier.has_counter() && !is_lost ? barrier.counter() : next;
+  if (open == open_.end() && ended.next() == 0)
+    next = counter;  // The name may have been forgotten.
+
+  if (barrier.cancel()) {
+    if (counter != next || (open == open_.end() && ended.next() > 0 && !barrier.has_counter())) {
+      return hall_.Refuse(call.id,
+                          Error(StatusCode::kFailedPrecondition, Describe(key), " is not open"));
+    }
+    const v1::Failure failure =
+        FailureOf(Error(StatusCode::kCancelled, Describe(key), " was cancelled by ",
+                        hall_.DescribeTask(*call.task)));
+    const Instance unopened{counter, {ended.members().begin(), ended.members().end()}};
+    End(open_.try_emplace(key, unopened).first, &failure);
+    hall_.Answer(call.id);
+  } else if (counter < next) {
+    hall_.Answer(call.id, ResultOf(ended, counter));
+  } else if (counter > next) {
+    hall_.Refuse(call.id, Error(StatusCode::kInternal, "the caller is at instance ", counter,
+                                " of ", Describe(key), ", and the others at ", next));
+  } else if (open == open_.end() && open_.size() >= kOpenMax) {
+    hall_.Refuse(call.id, Error(StatusCode::kResourceExhausted, kOpenMax, " barriers are open"));
+  } else {
+    Arrive(std::move(call), *std::move(members), counter);
+  }
+}
+
+void Barriers::Arrive(Call call, Members members, uint64_t counter) {
+  const auto [open, is_new] = open_.try_emplace(KeyOf(call.request.barrier()));
+  Instance& instance = open->second;
+  if (is_new) instance = {.counter = counter, .members = std::move(members), .opened = hall_.now};
+  instance.deadline = std::min(instance.deadline, std::exchange(call.deadline, TimePoint::max()));
+  const CallId earlier = std::exchange(instance.arrivals[*call.task], call.id);
+  if (hall_.held.contains(earlier)) {
+    hall_.Refuse(earlier, Error(StatusCode::kCancelled, "this task called ", Describe(open->first),
+                                " again"));
+  }
+  call.request.mutable_barrier()->clear_members();
+  hall_.Hold(std::move(call));
+  if (is_new && hall_.state().counts().alive < hall_.roster().size()) {
+    for (uint32_t task : Expand(instance.members)) {
+      if (FailIfDeserted(open, task)) return;
+    }
+  }
+  PassIfComplete(open);
+}
+
+void Barriers::Withdraw(const Call& call) {
+  const auto open = open_.find(KeyOf(call.request.barrier()));
+  if (open == open_.end()) return;
+  open->second.arrivals.erase(*call.task);
+  if (open->second.arrivals.empty()) open_.erase(open);
+}
+
+void Barriers::OnGone(uint32_t task) {
+  for (auto next = open_.begin(); next != open_.end();) {
+    const auto open = next++;
+    if (!Has(open->second.members, task)) continue;
+    open->second.arrivals.erase(task);
+    if (open->second.arrivals.empty()) {
+      open_.erase(open);
+    } else if (!FailIfDeserted(open, task)) {
+      PassIfComplete(open);
+    }
+  }
+}
+
+bool Barriers::FailIfDeserted(Open::iterator open, uint32_t task) {
+  const Record::Member& member = hall_.state().member(task);
+  const bool has_left = member.status().state() == v1::TaskStatus::LEFT && !member.recoverable();
+  if (open->first.first != Barrier::STRICT || !has_left) return false;
+  v1::Failure failure =
+      FailureOf(Error(StatusCode::kAborted, Describe(open->first), " cannot pass without "));
+  hall_.AddMissing(failure, {task});
+  *failure.mutable_culprit() = failure.missing(0);
+  End(open, &failure);
+  return true;
+}
+
+std::vector<uint32_t> Barriers::Missing(const BarrierKey& key) const {
+  const auto open = open_.find(key);
+  if (open == open_.end()) return {};
+  Members missing = Expand(open->second.members);
+  std::erase_if(missing, [&](uint32_t task) {
+    if (open->second.arrivals.contains(task)) return true;
+    if (key.first == Barrier::SHUTDOWN && hall_.state().member(task).recoverable()) return true;
+    return key.first != Barrier::STRICT && !hall_.IsAlive(task);
+  });
+  return missing;
+}
+
+void Barriers::PassIfComplete(Open::iterator open) {
+  const Instance& instance = open->second;
+  const State::Counts& counts = hall_.state().counts();
+  size_t needed = instance.members.empty() ? hall_.roster().size() : instance.members.size();
+  if (const Barrier::Kind kind = open->first.first; kind != Barrier::STRICT) {
+    needed = instance.members.empty()
+                 ? counts.alive - (kind == Barrier::SHUTDOWN ? counts.alive_recoverable : 0)
+                 : instance.arrivals.size() + Missing(open->first).size();
+  }
+  if (instance.arrivals.size() >= needed) End(open, nullptr);
+}
+
+void Barriers::OnTick() {
+  for (auto next = open_.begin(); next != open_.end();) {
+    const auto open = next++;
+    if (hall_.now < open->second.deadline) continue;
+    v1::Failure failure =
+        FailureOf(Error(StatusCode::kDeadlineExceeded, Describe(open->first), " timed out after ",
+                        Lasting(hall_.now - open->second.opened), "; missing: "));
+    hall_.AddMissing(failure, Missing(open->first));
+    hall_.out.log.push_back(failure.message());
+    End(open, &failure);
+  }
+}
+
+void Barriers::End(Open::iterator open, const v1::Failure* failure) {
+  const auto node = open_.extract(open);
+  const Instance& instance = node.mapped();
+  Record record;
+  Record::Barrier& ended = *record.mutable_barrier() = Ended(node.key());
+  if (ended.next() == 0) ended.set_forgotten(instance.counter);
+  ended.set_kind(node.key().first);
+  ended.set_name(node.key().second);
+  ended.mutable_members()->Assign(instance.members.begin(), instance.members.end());
+  ended.set_next(instance.counter + 1);
+  if (failure) {
+    (*ended.add_failures() = Failed(*failure)).set_counter(instance.counter);
+  } else if (ended.kind() == Barrier::ALIVE) {
+    ended.clear_alive();
+    for (const auto& [task, call] : instance.arrivals) {
+      v1::TaskStatus& status = *ended.add_alive();
+      *status.mutable_task() = ToTask(hall_.roster()[task]);
+      status.set_incarnation(hall_.state().member(task).status().incarnation());
+    }
+  }
+  if (ended.failures_size() > kFailuresKeptMax) {
+    ended.set_forgotten(ended.failures(0).counter() + 1);
+    ended.mutable_failures()->DeleteSubrange(0, 1);
+  }
+  hall_.Write(record);
+  const v1::Reply result = ResultOf(ended, instance.counter);
+  for (const auto& [task, call] : instance.arrivals) {
+    if (hall_.held.contains(call)) hall_.Answer(call, result);
+  }
+}
+
+}  // namespace headrace::coordination

@@ -1,0 +1,94 @@
+#include "headrace/coordination/coordinator/waits.h"
+
+#include "headrace/coordination/coordinator/preemption.h"
+
+namespace headrace::coordination {
+namespace {
+
+constexpr Duration kFirstNote = std::chrono::seconds(5);
+constexpr Duration kNoteInterval = std::chrono::seconds(30);
+constexpr size_t kLogLinesPerTickMax = 10;
+
+// A watch, and the reads of stock clients, may rightly wait for a whole run.
+bool IsNoteworthy(const Call& call) {
+  return !call.request.has_watch() && !call.request.has_await_failure() &&
+         !(call.request.has_key() && call.through_gateway());
+}
+
+}  // namespace
+
+std::string Waits::Subject(const Call& call) {
+  const v1::Request& request = call.request;
+  if (request.has_barrier()) return Describe(KeyOf(request.barrier()));
+  if (request.has_key()) return "key " + Quoted(request.key().key());
+  if (request.has_wait_for_all()) return "all tasks to join";
+  if (request.has_vote()) return "the step to checkpoint at";
+  if (request.has_join()) return "the earlier run to end";
+  return "a task's state to change";
+}
+
+const v1::Failure& Waits::Cause(const Call& call, Causes& causes) const {
+  const v1::Request& request = call.request;
+  const auto [entry, is_new] = causes.try_emplace(call.space          ? ""
+                                                  : request.has_key() ? "key"
+                                                                      : Subject(call));
+  v1::Failure& cause = entry->second;
+  if (!is_new || call.space || request.has_watch()) return cause;
+  std::vector<uint32_t> missing;
+  if (request.has_barrier()) {
+    missing = barriers_.Missing(KeyOf(request.barrier()));
+  } else if (request.has_vote()) {
+    missing = MissingVotes(hall_);
+  } else {
+    for (uint32_t task = 0; task < hall_.roster().size(); ++task) {
+      const bool is_awaited = request.has_join()  ? hall_.IsAlive(task)
+                              : request.has_key() ? !hall_.IsAlive(task)
+                                                  : !hall_.state().member(task).has_devices();
+      if (is_awaited) missing.push_back(task);
+    }
+  }
+  if (!missing.empty()) cause.set_message(request.has_join() ? "; still in it: " : "; missing: ");
+  hall_.AddMissing(cause, missing);
+  return cause;
+}
+
+void Waits::OnTick() {
+  Causes causes;
+  std::vector<const Call*> lasting;
+  for (auto next = hall_.held.begin(); next != hall_.held.end();) {
+    const Call& call = next++->second;
+    if (hall_.now >= call.deadline) {
+      v1::Failure failure = Cause(call, causes);
+      failure.set_code(static_cast<int>(StatusCode::kDeadlineExceeded));
+      failure.set_message(absl::StrCat("gave up after ", Lasting(hall_.now - call.since),
+                                       " of waiting for ", Subject(call), failure.message()));
+      hall_.Answer(call.id, Failed(failure));
+    } else if (hall_.now - call.since >= kFirstNote && IsNoteworthy(call)) {
+      lasting.push_back(&call);
+    }
+  }
+  Note(lasting, causes);
+}
+
+void Waits::Note(const std::vector<const Call*>& calls, Causes& causes) {
+  std::map<std::string, TimePoint> next_notes;
+  for (const Call* call : calls) {
+    const std::string subject = Subject(*call);
+    const auto earlier = next_notes_.find(subject);
+    if (earlier != next_notes_.end() && hall_.now < earlier->second) {
+      next_notes.insert(*earlier);
+      continue;
+    }
+    v1::Reply note;
+    note.set_id(call->id.id);
+    note.set_waiting(absl::StrCat("waiting for ", subject, " (", Lasting(hall_.now - call->since),
+                                  " so far)", Cause(*call, causes).message()));
+    const bool is_first = next_notes.emplace(subject, hall_.now + kNoteInterval).second;
+    if (is_first && hall_.out.log.size() < kLogLinesPerTickMax)
+      hall_.out.log.push_back(note.waiting());
+    if (!call->through_gateway()) hall_.out.send.emplace_back(call->id.link, std::move(note));
+  }
+  next_notes_ = std::move(next_notes);
+}
+
+}  // namespace headrace::coordination

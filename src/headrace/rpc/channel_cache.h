@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "headrace/cluster/cluster_spec.h"
+#include "headrace/rpc/unary.h"
+
+namespace headrace::rpc {
+
+// The channels to a cluster's tasks. Each is opened when it is first asked for, so a task that is
+// never used may be down, or have a name that does not resolve. Thread-safe.
+class ChannelCache {
+ public:
+  explicit ChannelCache(ClusterSpec spec) : spec_(std::move(spec)) {}
+
+  // The tasks that agree with `filter`, by job and index.
+  std::vector<TaskName> List(const DeviceName& filter = {}) const;
+  // Both take any name with a job and a task. Its replica and its device make no difference.
+  StatusOr<Address> Translate(std::string_view name) const;
+  // Tasks at one address share a channel.
+  StatusOr<std::shared_ptr<Channel>> Find(std::string_view name);
+
+ private:
+  const ClusterSpec spec_;
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Channel>> channels_;  // By address. Guarded by mutex_.
+};
+
+}  // namespace headrace::rpc

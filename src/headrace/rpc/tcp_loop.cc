@@ -1,0 +1,188 @@
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+#include <map>
+#include <span>
+
+#include "headrace/base/log.h"
+#include "headrace/base/thread_pool.h"
+#include "headrace/rpc/tcp_stream.h"
+
+namespace headrace::rpc {
+namespace {
+
+constexpr std::chrono::milliseconds kSweepInterval(1000);
+
+// The socket addresses, as bytes.
+StatusOr<std::deque<std::string>> Resolve(const Address& address) {
+  std::string host = address.host;
+  if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  const int error = ::getaddrinfo(host.c_str(), absl::StrCat(address.port).c_str(), &hints, &list);
+  if (error != 0) return Unavailable("cannot look up ", host, ": ", ::gai_strerror(error));
+  std::deque<std::string> found;
+  for (const addrinfo* each = list; each; each = each->ai_next) {
+    const std::string bytes(reinterpret_cast<const char*>(each->ai_addr), each->ai_addrlen);
+    // IPv4 comes first, so that "localhost" means the same to a listener as to most callers.
+    found.insert(each->ai_family == AF_INET ? found.begin() : found.end(), bytes);
+  }
+  ::freeaddrinfo(list);
+  return found;
+}
+
+class Loop final : public TcpLoop {
+ public:
+  Status Start() {
+    if (!poller_.valid() || !wake_.valid()) return SystemError(errno, "cannot watch sockets");
+    Watch(wake_, EPOLL_CTL_ADD, EPOLLIN);
+    thread_ = NamedThread("headrace-tcp", [this] { Run(); });
+    return {};
+  }
+
+  ~Loop() override {
+    stopping_ = true;
+    ::eventfd_write(wake_.get(), 1);
+    if (thread_.joinable()) thread_.join();
+    for (const auto& [key, stream] : streams_) stream->End({});
+  }
+
+  StreamPtr Dial(const Address& address, const Service& service, EventsPtr events) override {
+    const auto peers = Resolve(address);
+    auto stream = std::make_shared<TcpStream>(
+        poller_.get(), peers.value_or(std::deque<std::string>()), service, std::move(events));
+    Add(stream, peers.status());
+    return stream;
+  }
+
+  StatusOr<Address> Listen(Address address, Service service, Accept accept,
+                           Divert divert) override {
+    const std::string what = "cannot listen on " + address.ToString();
+    const auto places = Resolve(address);
+    if (!places.ok()) return WithContext(places.status(), what);
+    sockaddr_storage place{};
+    socklen_t size = places->front().copy(reinterpret_cast<char*>(&place), sizeof place);
+    auto* generic = reinterpret_cast<sockaddr*>(&place);
+    FileDescriptor socket(::socket(place.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    const int on = 1;
+    if (::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+        ::bind(socket.get(), generic, size) != 0 || ::listen(socket.get(), INT32_MAX) != 0 ||
+        ::getsockname(socket.get(), generic, &size) != 0) {
+      return SystemError(errno, what);
+    }
+    address.port =
+        ntohs(reinterpret_cast<sockaddr_in*>(&place)->sin_port);  // IPv6 has it there too.
+    std::lock_guard lock(mutex_);
+    door_ = {std::move(service), std::move(accept), std::move(divert)};
+    listener_ = std::move(socket);
+    Watch(listener_, EPOLL_CTL_ADD, EPOLLIN);
+    return address;
+  }
+
+ private:
+  void Watch(FileDescriptor& file, int operation, uint32_t events) {
+    epoll_event event{.events = events, .data = {.ptr = &file}};
+    ::epoll_ctl(poller_.get(), operation, file.get(), &event);
+  }
+
+  void Add(const std::shared_ptr<TcpStream>& stream, Status status) {
+    std::lock_guard lock(mutex_);
+    streams_[stream.get()] = stream;
+    if (status.ok()) status = stream->Begin();
+    if (status.ok()) return;
+    stillborn_.emplace_back(stream.get(), status);
+    ::eventfd_write(wake_.get(), 1);
+  }
+
+  void End(TcpStream* stream, const Status& reason) {
+    std::unique_lock lock(mutex_);
+    const auto node = streams_.extract(stream);
+    lock.unlock();
+    if (node) stream->End(reason);
+  }
+
+  void Run() {
+    std::array<epoll_event, 256> events;
+    for (TimePoint next_sweep; !stopping_;) {
+      const int count =
+          ::epoll_wait(poller_.get(), events.data(), events.size(), kSweepInterval.count());
+      for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+        if (event.data.ptr == &listener_) {
+          AcceptCallers();
+        } else if (event.data.ptr == &wake_) {
+          OnWake();
+        } else {
+          auto* stream = static_cast<TcpStream*>(event.data.ptr);
+          if (const Status status = stream->OnReady(event.events); !status.ok())
+            End(stream, status);
+        }
+      }
+      if (const TimePoint now = Clock::now(); now >= next_sweep) {
+        next_sweep = now + kSweepInterval;
+        Sweep(now);
+      }
+    }
+  }
+
+  void OnWake() {
+    eventfd_t ignored = 0;
+    ::eventfd_read(wake_.get(), &ignored);
+    std::unique_lock lock(mutex_);
+    const auto failed = std::exchange(stillborn_, {});
+    lock.unlock();
+    for (const auto& [stream, reason] : failed) End(stream, reason);
+  }
+
+  void AcceptCallers() {
+    for (int i = 0; i < 64; ++i) {
+      FileDescriptor socket(
+          ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (socket.valid()) {
+        Add(std::make_shared<TcpStream>(poller_.get(), std::move(socket), door_), {});
+      } else if (errno == EAGAIN) {
+        return;
+      } else if (errno == EMFILE || errno == ENFILE) {
+        Log(LogLevel::kWarning,
+            "callers must wait, as no more files may be open; raise ulimit -Hn");
+        return Watch(listener_, EPOLL_CTL_MOD, 0);  // Until the next sweep.
+      }
+    }
+  }
+
+  void Sweep(TimePoint now) {
+    std::vector<std::pair<TcpStream*, Status>> late;
+    {
+      std::lock_guard lock(mutex_);
+      if (listener_.valid()) Watch(listener_, EPOLL_CTL_MOD, EPOLLIN);
+      for (const auto& [stream, owner] : streams_) {
+        if (Status status = stream->Check(now); !status.ok()) late.emplace_back(stream, status);
+      }
+    }
+    for (const auto& [stream, reason] : late) End(stream, reason);
+  }
+
+  FileDescriptor poller_{::epoll_create1(EPOLL_CLOEXEC)};
+  FileDescriptor wake_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  std::atomic<bool> stopping_ = false;
+  std::mutex mutex_;  // Guards all below. The first two do not change once they are watched.
+  FileDescriptor listener_;
+  TcpStream::Door door_;
+  std::map<TcpStream*, std::shared_ptr<TcpStream>> streams_;
+  std::vector<std::pair<TcpStream*, Status>> stillborn_;
+  std::thread thread_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<TcpLoop>> TcpLoop::Make() {
+  auto loop = std::make_unique<Loop>();
+  HR_RETURN_IF_ERROR(loop->Start());
+  return loop;
+}
+
+}  // namespace headrace::rpc

@@ -1,0 +1,82 @@
+"""PyTorch's store, init_method and torchrun on our coordinator."""
+
+import subprocess
+import sys
+
+from support import await_line, finish, recipe, run_script
+
+
+def test_the_store_behaves_as_tcpstore_does(cluster, tmp_path):
+    script = """
+        import datetime, random, sys
+        import torch.distributed as dist
+        import headrace.torch
+
+        def attempt(store, method, *arguments):
+            try:
+                return getattr(store, method)(*arguments)
+            except dist.DistStoreError:
+                return "timeout"
+
+        ours = headrace.torch.Store(sys.argv[1])
+        theirs = dist.TCPStore("127.0.0.1", 0, 1, is_master=True, wait_for_workers=False)
+        both = ours, theirs
+        for prefix in (None, "prefix"):
+            pair = [dist.PrefixStore(prefix, store) if prefix else store for store in both]
+            choose = random.Random(0).choice
+            for _ in range(1000):
+                key, value = choose(["a", "a/b", "a//b", ""]), choose(["", "x", "y"])
+                call = choose([
+                    ("set", key, value), ("append", key, value), ("check", [key, "a"]),
+                    ("compare_set", key, value, choose("xy")), ("delete_key", key),
+                    ("add", "n", -3), ("multi_set", [key, "a"], [value, "z"]), ("num_keys",),
+                    *([("get", key), ("multi_get", [key]), ("wait", [key])] * pair[1].check([key])),
+                ])
+                results = [attempt(store, *call) for store in pair]
+                assert results[0] == results[1], (call, results)
+            assert attempt(pair[0], "wait", ["never"], datetime.timedelta(seconds=0.1)) == "timeout"
+        assert headrace.torch.Store(sys.argv[1], "other").num_keys() == 0
+        ours.close()
+        assert headrace.torch.Store(sys.argv[1]).num_keys() == 0
+    """
+    run_script(tmp_path, script, cluster.coordinate().address)
+
+
+def test_gloo_all_reduces_also_beside_an_earlier_groups_keys(cluster, ranks):
+    script = recipe("torch", cluster.coordinate().address)
+    for process in ranks(script + "input()"):
+        await_line(process, "sum: 3.0")
+    assert all("sum: 3.0" in output for output in finish(ranks(script)))
+
+
+def test_a_rank_that_does_not_come_is_named(cluster, ranks):
+    script = recipe("torch", cluster.coordinate().address).replace(
+        "world_size=2", "world_size=3, timeout=__import__('datetime').timedelta(seconds=1)"
+    )
+    await_line(ranks(script, which=[0])[0], "2 of 3 ranks did not come in time: 1, 2")
+
+
+def test_torchrun_restarts_its_workers_after_a_rank_is_killed(cluster, tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(f"""
+import os, torch, torch.distributed as dist, headrace.torch
+dist.init_process_group("gloo", init_method="headrace://{cluster.coordinate().address}")
+first = not os.path.exists("killed")
+total = torch.tensor(dist.get_rank() + 1.0)
+dist.all_reduce(total)
+if first and dist.get_rank() == 1:
+    open("killed", "w").close()
+    os.kill(os.getpid(), 9)
+dist.barrier()
+print("first" if first else "again", total.item(), flush=True)
+""")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=3"]
+    command += ["--rdzv-backend=headrace", f"--rdzv-endpoint={cluster.address}", "--rdzv-id=test"]
+    command += ["--local-addr=127.0.0.1", "train.py"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    nodes = [subprocess.Popen(command, cwd=tmp_path, **pipes) for _ in range(2)]
+    try:
+        assert all("again 3.0" in output for output in finish(nodes))
+    finally:
+        for node in nodes:
+            node.terminate()
