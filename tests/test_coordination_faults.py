@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 import headrace as hr
-from support import ROOT, start_script, together, wait_until
+from support import ROOT, run_script, start_script, together, wait_until
 
 # Task 1 of 2. It runs each line of its input.
 TASK = """
@@ -65,6 +65,35 @@ def test_a_failure_reaches_every_call_and_the_callback(cluster, tmp_path, line, 
         assert next_run[0].list() == {}
     with pytest.raises(hr.TaskFailed):
         agent.set("zombie", "")
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    ("ending", "state"), [("1 / 0", "failed"), ("sys.exit(3)", "failed"), ("pass", "left")]
+)
+def test_how_a_multiprocessing_child_ends_is_told(cluster, tmp_path, method, ending, state):
+    script = f"""
+        import multiprocessing, sys, headrace as hr
+        def train():
+            global agent
+            agent = hr.join(sys.argv[1], 1)
+            {ending}
+        if __name__ == "__main__":
+            multiprocessing.get_context("{method}").Process(target=train).start()
+    """
+    with hr.join(cluster.coordinate("--tasks", "worker=2").address, 0, wait=False) as agent:
+        run_script(tmp_path, script, cluster.address)
+        assert agent.states()["worker", 1].state == state
+
+
+def test_a_forked_child_does_not_hide_a_death_from_an_agent_that_only_watches(cluster, tmp_path):
+    errors = queue.SimpleQueue()
+    cluster.coordinate("--tasks", "worker=2", "--heartbeat-timeout", "1h")
+    with other_task(cluster, tmp_path) as other:
+        hr.join(cluster.address, 0, on_error=errors.put)
+        other.run("import os; os.fork() or (os.read(0, 1), os._exit(0))")
+        other.kill()
+        assert "its connection closed" in str(errors.get(timeout=60))
 
 
 def test_a_script_that_just_ends_has_left(cluster, tmp_path):

@@ -6,6 +6,7 @@ import dataclasses
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any, Literal, Self
@@ -81,7 +82,7 @@ def join(
         stall_timeout=0 if stall_timeout is None else check.seconds("stall_timeout", stall_timeout),
     )
     if on_error:
-        threading.Thread(target=_watch, args=(session.native, on_error), daemon=True).start()
+        threading.Thread(target=_watch, args=(session, on_error), daemon=True).start()
     return Agent(session, own, timeout, preempt_on)
 
 
@@ -106,10 +107,10 @@ class Agent:
         self.world_size = native.job_size
         self.rejoined = native.rejoined
         self._version: int | None = None
+        self._last_step = 0
         self._handler: tuple[int, Any] | None = None
         if preempt_on is not None:
-            earlier = signal.signal(preempt_on, lambda *_: native.notify_preemption())
-            self._handler = (preempt_on, earlier)
+            self._handler = (preempt_on, _notify_on(preempt_on, native))
 
     def barrier(
         self, name: str, timeout: float | None = None, *, tasks: Iterable[TaskLike] | None = None
@@ -196,6 +197,10 @@ class Agent:
     def should_checkpoint(self, step: int) -> bool:
         """To be called by all tasks at each step. After a notice, true for all at the same one."""
         step = check.integer("step", step, 0, _STEP_MAX)
+        if step < self._last_step:
+            message = "should_checkpoint: the step went back; count steps across epochs, or a "
+            warnings.warn(f"{message}checkpoint may be missed", RuntimeWarning, stacklevel=2)
+        self._last_step = step
         return self._native.should_checkpoint(step, self._timeout)
 
     def report_error(self, error: BaseException | str) -> None:
@@ -221,7 +226,7 @@ class Agent:
 
     def _end(self, error: BaseException | str | None) -> None:
         if self._handler and threading.current_thread() is threading.main_thread():
-            signal.signal(self._handler[0], self._handler[1] or signal.SIG_DFL)
+            signal.signal(*self._handler)
             self._handler = None
         self._session.close(error)
 
@@ -247,6 +252,22 @@ class Agent:
         }
 
 
-def _watch(native: _core.Agent, on_error: Callable[[Error], object]) -> None:
-    if error := native.await_error():
+def _notify_on(number: int, native: _core.Agent) -> Any:
+    """Sets a handler, which forked children undo. Returns the one before."""
+    process = os.getpid()
+
+    def handle(*_: object) -> None:
+        if os.getpid() == process:
+            native.notify_preemption()
+        else:
+            signal.signal(number, earlier)
+            signal.raise_signal(number)
+
+    earlier = signal.signal(number, handle) or signal.SIG_DFL
+    return earlier
+
+
+def _watch(session: Session, on_error: Callable[[Error], object]) -> None:
+    """It holds the session, so an agent that only watches need not be kept."""
+    if error := session.native.await_error():
         on_error(error)

@@ -41,7 +41,11 @@ class Session:
             timeout=timeout,
         )
         self._process = os.getpid()
-        weakref.finalize(self, _finish, self.native, self._process, isinstance(who, Task))
+        ending = (self.native, self._process, isinstance(who, Task))
+        weakref.finalize(self, _finish, *ending)
+        if helpers := sys.modules.get("multiprocessing.util"):
+            # Its children may end without the interpreter's own exit handlers.
+            helpers.Finalize(self, _finish, (*ending, True), exitpriority=0)
 
     def close(self, error: BaseException | str | None = None) -> None:
         if os.getpid() == self._process:
@@ -67,9 +71,11 @@ def _describe(error: BaseException | str | None) -> bytes | None:
     return text.encode(errors="backslashreplace")
 
 
-def _finish(native: _core.Agent, process: int, is_task: bool) -> None:
+def _finish(native: _core.Agent, process: int, is_task: bool, in_child: bool = False) -> None:
     if os.getpid() != process:
         return
-    # A script that ends on an exception has failed. In a shell or a notebook, one ends nothing.
-    has_crashed = is_task and not hasattr(sys, "ps1")
-    native.close(_describe(getattr(sys, "last_value", None) if has_crashed else None))
+    # A program that ends on an exception has failed. In a shell or a notebook, one ends nothing.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    if in_child and sys.modules["multiprocessing"].parent_process():
+        error = sys.exc_info()[1]
+    native.close(_describe(error if is_task else None))

@@ -45,9 +45,10 @@ TcpStream::TcpStream(int poller, FileDescriptor socket, const Door& door)
     : poller_(poller),
       door_(&door),
       assembler_(HeapAllocator(), door.service.frame_bytes_max),
-      socket_(std::move(socket)),
       phase_(Phase::kGreeting),
-      deadline_(Clock::now() + kGreetingTime) {}
+      deadline_(Clock::now() + kGreetingTime) {
+  socket_.Exchange(std::move(socket));
+}
 
 Status TcpStream::Begin() {
   std::lock_guard lock(mutex_);
@@ -62,8 +63,8 @@ Status TcpStream::ConnectLocked(int last_error) {
     const size_t size = peers_.front().copy(reinterpret_cast<char*>(&peer), sizeof peer);
     peers_.pop_front();
     if (socket_.valid()) ::epoll_ctl(poller_, EPOLL_CTL_DEL, socket_.get(), nullptr);
-    socket_ =
-        FileDescriptor(::socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    socket_.Exchange(
+        FileDescriptor(::socket(peer.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
     if (socket_.valid() &&
         (::connect(socket_.get(), reinterpret_cast<sockaddr*>(&peer), size) == 0 ||
          errno == EINPROGRESS)) {
@@ -154,7 +155,7 @@ Status TcpStream::Receive() {
   if (is_stranger && ::recv(socket_.get(), buffer.data(), 1, MSG_PEEK) == 1 &&
       buffer[0] != kTcpMagic[0]) {
     ::epoll_ctl(poller_, EPOLL_CTL_DEL, socket_.get(), nullptr);
-    if (door_->divert) door_->divert(std::move(socket_));
+    if (door_->divert) door_->divert(socket_.Exchange(FileDescriptor()));
     return AnotherKind();
   }
   const ssize_t size = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
@@ -226,10 +227,8 @@ void TcpStream::End(const Status& reason) {
     std::lock_guard lock(mutex_);
     closed_ = true;
     outgoing_.clear();
-    // A forked child may hold the socket too, so closing it would do neither of these.
     ::epoll_ctl(poller_, EPOLL_CTL_DEL, socket_.get(), nullptr);
-    ::shutdown(socket_.get(), SHUT_RDWR);
-    socket_ = FileDescriptor();
+    socket_.Exchange(FileDescriptor());
   }
   const EventsPtr events = std::move(events_);
   if (events && !reason.ok()) events->OnClosed(reason);

@@ -6,6 +6,7 @@
 
 #include "headrace/base/clock.h"
 #include "headrace/rpc/framing.h"
+#include "headrace/rpc/private_socket.h"
 #include "headrace/rpc/tcp.h"
 
 namespace headrace::rpc {
@@ -61,7 +62,7 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
   FrameAssembler assembler_;
 
   std::mutex mutex_;  // Guards all below. Only the loop changes the first two, once it has begun.
-  FileDescriptor socket_;
+  PrivateSocket socket_;
   Phase phase_;
   std::deque<Buffer> outgoing_;
   size_t outgoing_bytes_ = 0;

@@ -5,6 +5,8 @@
 #include <array>
 #include <climits>
 
+#include "headrace/base/log.h"
+
 namespace headrace::coordination {
 namespace {
 
@@ -224,7 +226,13 @@ void Agent::Close(const Status& error) {
   v1::Request last_word;
   last_word.mutable_leave();
   if (!error.ok()) *last_word.mutable_report() = FailureOf(error);
-  line_->Await(line_->Leave(std::move(last_word), kLeaveTime), Clock::now() + kLeaveTime);
+  const bool was_well = line_->AwaitFailure(TimePoint()).ok() && welcome_.job_size() > 0;
+  const std::optional<v1::Reply> reply =
+      line_->Await(line_->Leave(std::move(last_word), kLeaveTime), Clock::now() + kLeaveTime);
+  if (was_well && (!reply || absl::IsUnavailable(ToStatus(reply->failure())))) {
+    Log(LogLevel::kWarning,
+        "the coordinator has not heard this task leave, and may take it for dead");
+  }
   line_->Close();
   ticker_.reset();
 }

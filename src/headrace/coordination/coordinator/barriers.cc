@@ -66,7 +66,7 @@ StatusOr<Barriers::Members> Barriers::MembersOf(const Call& call) const {
 
   const auto open = open_.find(key);
   const Record::Barrier& ended = Ended(key);
-  if (call.request.barrier().cancel() || (open == open_.end() && ended.next() == 0)) return members;
+  if (open == open_.end() && (ended.next() == 0 || ended.members_unknown())) return members;
   const Members known = open == open_.end()
                             ? Members(ended.members().begin(), ended.members().end())
                             : open->second.members;
@@ -80,7 +80,27 @@ StatusOr<Barriers::Members> Barriers::MembersOf(const Call& call) const {
                          describe(members), "; other tasks need a barrier of another name");
 }
 
+void Barriers::Cancel(const Call& call) {
+  const Barrier& barrier = call.request.barrier();
+  const BarrierKey key = KeyOf(barrier);
+  const Record::Barrier& ended = Ended(key);
+  const uint64_t next = ended.next() == 0 ? barrier.counter() : ended.next();
+  const auto [open, is_new] =
+      open_.try_emplace(key, Instance{next, {ended.members().begin(), ended.members().end()}});
+  // A task that is no member has no count of the instances.
+  if (barrier.counter() != open->second.counter && Has(open->second.members, *call.task)) {
+    if (is_new) open_.erase(open);
+    return hall_.Refuse(
+        call.id, Error(StatusCode::kFailedPrecondition, Describe(key), " has already ended"));
+  }
+  const v1::Failure failure = FailureOf(Error(
+      StatusCode::kCancelled, Describe(key), " was cancelled by ", hall_.DescribeTask(*call.task)));
+  End(open, &failure);
+  hall_.Answer(call.id);
+}
+
 void Barriers::Serve(Call call) {
+  if (call.request.barrier().cancel()) return Cancel(call);
   StatusOr<Members> members = MembersOf(call);
   if (!members.ok()) return hall_.Refuse(call.id, members.status());
   const Barrier& barrier = call.request.barrier();
@@ -97,18 +117,7 @@ void Barriers::Serve(Call call) {
   if (open == open_.end() && ended.next() == 0)
     next = counter;  // The name may have been forgotten.
 
-  if (barrier.cancel()) {
-    if (counter != next || (open == open_.end() && ended.next() > 0 && !barrier.has_counter())) {
-      return hall_.Refuse(call.id,
-                          Error(StatusCode::kFailedPrecondition, Describe(key), " is not open"));
-    }
-    const v1::Failure failure =
-        FailureOf(Error(StatusCode::kCancelled, Describe(key), " was cancelled by ",
-                        hall_.DescribeTask(*call.task)));
-    const Instance unopened{counter, {ended.members().begin(), ended.members().end()}};
-    End(open_.try_emplace(key, unopened).first, &failure);
-    hall_.Answer(call.id);
-  } else if (counter < next) {
+  if (counter < next) {
     hall_.Answer(call.id, ResultOf(ended, counter));
   } else if (counter > next) {
     hall_.Refuse(call.id, Error(StatusCode::kInternal, "the caller is at instance ", counter,
@@ -214,6 +223,8 @@ void Barriers::End(Open::iterator open, const v1::Failure* failure) {
   const Instance& instance = node.mapped();
   Record record;
   Record::Barrier& ended = *record.mutable_barrier() = Ended(node.key());
+  ended.set_members_unknown(instance.opened == TimePoint::min() &&
+                            (ended.next() == 0 || ended.members_unknown()));
   if (ended.next() == 0) ended.set_forgotten(instance.counter);
   ended.set_kind(node.key().first);
   ended.set_name(node.key().second);

@@ -40,7 +40,7 @@ class Barriers {
     uint64_t counter = 0;
     Members members;
     std::map<uint32_t, CallId> arrivals;
-    TimePoint opened;
+    TimePoint opened = TimePoint::min();  // At the first arrival.
     TimePoint deadline = TimePoint::max();
   };
   using Open = std::map<BarrierKey, Instance>;
@@ -48,6 +48,7 @@ class Barriers {
   StatusOr<Members> MembersOf(const Call& call) const;
   Members Expand(const Members& members) const;
   const Record::Barrier& Ended(const BarrierKey& key) const;
+  void Cancel(const Call& call);
   void Arrive(Call call, Members members, uint64_t counter);
   // Fails an instance that `task` will never come to. False if it may.
   bool FailIfDeserted(Open::iterator open, uint32_t task);

@@ -106,6 +106,11 @@ Effects Coordinator::OnClosed(LinkId link, TimePoint now) {
   if (const auto bound = hall_.bound.find(link); bound != hall_.bound.end()) {
     members_.OnConnectionLost(bound->second);
   }
+  // It may be dead, and if not it will arrive again.
+  for (auto call = hall_.held.lower_bound({link, 0});
+       call != hall_.held.end() && call->first.link == link;) {
+    Withdraw(call++->first);
+  }
   hall_.Drop(link);
   return std::exchange(hall_.out, {});
 }

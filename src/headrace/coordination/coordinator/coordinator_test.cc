@@ -168,6 +168,39 @@ TEST_F(CoordinatorTest, OnlyTheTaskThatIsFurthestBehindIsCalledStuck) {
                   "no progress for 10 s; alive but stuck: /job:worker/task:1 [^/]*step 7."));
 }
 
+TEST_F(CoordinatorTest, OneStallCostsOnlyTheRecoverableCulpritItsPlace) {
+  for (int task = 0; task < 2; ++task) {
+    Join(10 + task, task, "stall_timeout_ms: 10000 recoverable: true");
+    Send(10 + task, absl::StrCat("heartbeat { step: ", task, " }"));
+  }
+  Wait(seconds(11));
+  Wait(seconds(1));
+  EXPECT_THAT(Fate(Send(10, "key { kind: SET }")), HasSubstr("dismissed"));
+  EXPECT_EQ(Fate(Send(11, "key { kind: SET }")), "ok");
+}
+
+TEST_F(CoordinatorTest, AnyTaskMayCancelABarrierOfSomeBeforeOrAfterItsFirstUse) {
+  Join(10, 0);
+  Join(11, 1);
+  const auto meet = [&](int counter) {
+    return Fate(
+        Send(10, absl::StrCat("barrier { members { job: 'worker' } counter: ", counter, " }")));
+  };
+  for (int counter : {0, 2}) {
+    EXPECT_EQ(Fate(Send(11, "barrier { cancel: true counter: 0 }")), "ok");
+    EXPECT_THAT(meet(counter), HasSubstr("cancelled by /job:worker/task:1"));
+    EXPECT_EQ(meet(counter + 1), "ok");
+  }
+}
+
+TEST_F(CoordinatorTest, AnArrivalGoesWithItsConnection) {
+  Join(10, 0);
+  Join(11, 1);
+  Send(11, "barrier {}");
+  Hear(coordinator->OnClosed(LinkId{11}, now));
+  EXPECT_EQ(Fate(Send(10, "barrier {}")), "waits");
+}
+
 TEST_F(CoordinatorTest, NoSequenceOfRequestsBreaksIt) {
   constexpr std::array kRequests = {"leave {}",
                                     "report {}",

@@ -61,6 +61,8 @@ std::optional<Stall> FindStall(Hall& hall) {
                       is_all ? "; all tasks are stuck at the same step: " : "; alive but stuck: "));
   hall.AddMissing(stall.failure, stall.tasks);
   *stall.failure.mutable_culprit() = stall.failure.missing(0);
+  // If the culprits are recoverable, the others need time to notice that and go on.
+  for (const Watched& each : watched) each.presence.busy_since = hall.now;
   return stall;
 }
 

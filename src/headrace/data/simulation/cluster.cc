@@ -1,5 +1,7 @@
 #include "headrace/data/simulation/cluster.h"
 
+#include "headrace/base/log.h"
+
 namespace headrace::data {
 namespace {
 
@@ -34,6 +36,7 @@ class SimulatedCluster::SimulatedNetwork final : public Network {
 
 SimulatedCluster::SimulatedCluster(const Options& options, uint64_t seed, FakeHost host)
     : options_(options), host_(std::move(host)), world_(seed), disk_{.lies = options.disk_lies} {
+  SetLogLevel(LogLevel::kNone);
   StartDispatcher();
   while (workers_.size() < options.workers) AddWorker();
 }

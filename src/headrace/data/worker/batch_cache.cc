@@ -16,9 +16,9 @@ const BatchCache::Entry* BatchCache::Find(const Key& key) const {
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-void BatchCache::Add(const Key& key, Entry entry) {
+void BatchCache::Add(const Key& key, const Entry& entry) {
   const size_t bytes = ByteSize(entry);
-  if (bytes > bytes_max_ || !entries_.try_emplace(key, std::move(entry)).second) return;
+  if (bytes > bytes_max_ || !entries_.try_emplace(key, entry).second) return;
   by_age_.push_back(key);
   for (bytes_ += bytes; bytes_ > bytes_max_; by_age_.pop_front()) {
     bytes_ -= ByteSize(entries_.extract(by_age_.front()).mapped());

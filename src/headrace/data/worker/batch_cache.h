@@ -26,7 +26,7 @@ class BatchCache {
 
   // Valid until the next change.
   const Entry* Find(const Key& key) const;
-  void Add(const Key& key, Entry entry);
+  void Add(const Key& key, const Entry& entry);
   void Forget(uint64_t job);
 
  private:
