@@ -13,8 +13,8 @@ using google::protobuf::Value;
 constexpr size_t kRangesShownMax = 8;
 
 StatusOr<ClusterSpec::Entries> EntriesOf(const std::string& job, const Value& tasks) {
-  const Status wrong = InvalidArgument(
-      "job '", job, "' must be a list of addresses, or a map from index to address");
+  Status wrong = InvalidArgument("job '", job,
+                                 "' must be a list of addresses, or a map from index to address");
   if (!tasks.has_list_value() && !tasks.has_struct_value()) return wrong;
   ClusterSpec::Entries entries;
   for (const Value& address : tasks.list_value().values()) {

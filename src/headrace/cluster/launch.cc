@@ -152,7 +152,7 @@ Found ParseTfConfig(const std::string& json) {
   HR_RETURN_IF_ERROR(ParseJsonObject(json, config));
   const Struct& jobs = Field(config, "cluster").struct_value();
   if (jobs.fields().empty()) return std::nullopt;
-  HR_ASSIGN_OR_RETURN(const ClusterSpec spec, ClusterSpec::FromStruct(jobs));
+  HR_ASSIGN_OR_RETURN(ClusterSpec spec, ClusterSpec::FromStruct(jobs));
   const Struct& task = Field(config, "task").struct_value();
   const Value& given = Field(task, "index");
   const std::optional<uint32_t> index = ParseIndex(
