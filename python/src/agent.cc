@@ -66,6 +66,15 @@ auto Block(Timeout seconds, Body body) {
   }
 }
 
+// One thread reads for all of a process's agents and stores. Needs the GIL.
+std::shared_ptr<rpc::TcpLoop> SharedLoop() {
+  static auto* const by_process = new std::map<pid_t, std::weak_ptr<rpc::TcpLoop>>();
+  std::weak_ptr<rpc::TcpLoop>& known = (*by_process)[::getpid()];
+  std::shared_ptr<rpc::TcpLoop> loop = known.lock();
+  if (!loop) known = loop = Unwrap(rpc::TcpLoop::Make());
+  return loop;
+}
+
 class Agent {
  public:
   Agent(const std::string& address, const std::string& token, const std::optional<Name>& task,
@@ -113,7 +122,8 @@ class Agent {
  private:
   static std::unique_ptr<Native> Join(const std::string& address, const std::string& token,
                                       const Native::Options& options, Timeout seconds) {
-    auto client = Unwrap(coordination::TcpClient(Unwrap(Address::Parse(address)), token));
+    auto client =
+        Unwrap(coordination::TcpClient(Unwrap(Address::Parse(address)), token, SharedLoop()));
     return *Block(seconds,
                   [&](const Wait& wait) { return Native::Join(options, std::move(client), wait); });
   }
