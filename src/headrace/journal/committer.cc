@@ -19,12 +19,23 @@ Committer::Committer(std::unique_ptr<Journal> journal, Options options, Environm
       options_(std::move(options)),
       thread_("headrace-sync", 1, environment) {}
 
+Records Committer::TakeSnapshot() {
+  Records records = options_.snapshot();
+  bytes_left_ = std::max(options_.compact_bytes, ByteSize(records));
+  return records;
+}
+
+Status Committer::Recover(const std::function<Status(const Records&)>& recover) {
+  HR_ASSIGN_OR_RETURN(const Records records, journal_->Read());
+  HR_RETURN_IF_ERROR(recover(records));
+  return journal_->Replace(TakeSnapshot());
+}
+
 void Committer::Commit(Records records, std::function<void(const Status&)> done) {
   const size_t bytes = ByteSize(records);
   const bool compact = bytes > bytes_left_;
   if (compact) {
-    records = options_.snapshot();
-    bytes_left_ = std::max(options_.compact_bytes, ByteSize(records));
+    records = TakeSnapshot();
   } else {
     bytes_left_ -= bytes;
   }

@@ -22,6 +22,10 @@ class Committer {
 
   Committer(std::unique_ptr<Journal> journal, Options options, Environment& environment);
 
+  // Passes the journal's records to `recover`, and replaces them with a snapshot. So it also finds
+  // out now, and not at the first commit, whether the disk takes writes. Called first, if at all.
+  Status Recover(const std::function<Status(const Records&)>& recover);
+
   // Calls `done`, on the committer's thread and in order, once `records` and all earlier ones are
   // synced, or have failed. After a failure, nothing more is written.
   void Commit(Records records, std::function<void(const Status&)> done);
@@ -33,12 +37,12 @@ class Committer {
     std::vector<std::function<void(const Status&)>> waiters;
   };
 
+  Records TakeSnapshot();
   void Flush();
 
   const std::unique_ptr<Journal> journal_;
   const Options options_;
-  // What may be appended before the next snapshot. The first write is one, since what an earlier
-  // process left is of unknown size.
+  // What may be appended before the next snapshot. The first write, usually Recover's, is one.
   size_t bytes_left_ = 0;
   Status failure_;  // The thread's.
   std::mutex mutex_;

@@ -89,6 +89,16 @@ struct Recorder final : Journal {
   std::vector<Records>& writes;
 };
 
+TEST(Committer, AppendsToTheSnapshotThatRecoveryWrote) {
+  ByHand hand;
+  std::vector<Records> writes;
+  Committer committer(std::make_unique<Recorder>(writes), {[] { return Records{"all"}; }, 4}, hand);
+  EXPECT_EQ(committer.Recover([](const Records&) { return Status(); }), Status());
+  committer.Commit({"a"}, [](const Status&) {});
+  hand.step();
+  EXPECT_THAT(writes, ElementsAre(Records{"all"}, Records{"a"}));
+}
+
 TEST(Committer, GroupsCompactsAndStopsAtAFailure) {
   ByHand hand;
   std::vector<Records> writes;

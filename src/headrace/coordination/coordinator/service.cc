@@ -38,16 +38,16 @@ Service::Service(Options options, Environment& environment)
 
 Status Service::Start(Durability durability, std::function<void(v1::Reply)> gateway) {
   gateway_ = std::move(gateway);
-  if (const auto& journal = durability.journal) {
-    HR_ASSIGN_OR_RETURN(const Records records, journal->Read());
-    const Status status = coordinator_.Recover(records, clock_.now());
-    if (!status.ok()) return WithContext(status, journal->Name());
-    HR_RETURN_IF_ERROR(journal->Replace(coordinator_.Snapshot()));
+  if (durability.journal) {
+    const std::string name = durability.journal->Name();
     on_failure_ = std::move(durability.on_failure);
     committer_.emplace(
         std::move(durability.journal),
         Committer::Options{[this] { return coordinator_.Snapshot(); }, durability.compact_bytes},
         environment_);
+    HR_RETURN_IF_ERROR(committer_->Recover([&](const Records& records) {
+      return WithContext(coordinator_.Recover(records, clock_.now()), name);
+    }));
   } else {
     HR_RETURN_IF_ERROR(coordinator_.Recover({}, clock_.now()));
   }

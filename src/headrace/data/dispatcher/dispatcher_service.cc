@@ -8,18 +8,15 @@ DispatcherService::~DispatcherService() {
 
 Status DispatcherService::Start(Durability durability) {
   if (durability.journal) {
-    Journal& journal = *durability.journal;
-    HR_ASSIGN_OR_RETURN(const Records records, journal.Read());
-    if (const Status status = dispatcher_.Recover(records, environment_.Now()); !status.ok()) {
-      return WithContext(status, journal.Name() + " is damaged");
-    }
-    // This also finds out now, and not at the first grant, whether the disk takes writes.
-    HR_RETURN_IF_ERROR(journal.Replace(dispatcher_.Snapshot()));
+    const std::string name = durability.journal->Name();
     on_failure_ = std::move(durability.on_failure);
     committer_.emplace(
         std::move(durability.journal),
         Committer::Options{[this] { return dispatcher_.Snapshot(); }, durability.compact_bytes},
         environment_);
+    HR_RETURN_IF_ERROR(committer_->Recover([&](const Records& records) {
+      return WithContext(dispatcher_.Recover(records, environment_.Now()), name + " is damaged");
+    }));
   }
   board_.Start(*this);
   return {};
