@@ -1,7 +1,11 @@
 #include "headrace/cluster/address.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <climits>
 
 #include "absl/strings/ascii.h"
 
@@ -27,6 +31,12 @@ StatusOr<Address> Address::Parse(std::string_view text) {
   }
   return InvalidArgument("'", Piece(text),
                          "' is not an address of the form HOST:PORT, such as 127.0.0.1:5050");
+}
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  return name.data();
 }
 
 }  // namespace headrace

@@ -19,4 +19,7 @@ struct Address {
   uint16_t port = 0;
 };
 
+// This machine's.
+std::string HostName();
+
 }  // namespace headrace

@@ -63,6 +63,12 @@ v1::Failure FailureOf(const Status& status) {
   return failure;
 }
 
+v1::Reply Failed(const v1::Failure& failure) {
+  v1::Reply reply;
+  *reply.mutable_failure() = failure;
+  return reply;
+}
+
 std::string NameOfSet(const google::protobuf::RepeatedPtrField<v1::Task>& members) {
   std::set<TaskName> names;
   for (const v1::Task& task : members) names.insert(NameOf(task));

@@ -30,6 +30,8 @@ v1::Task ToTask(const TaskName& name);
 // The status keeps the failure's tasks, for FailureOf to find again.
 Status ToStatus(const v1::Failure& failure);
 v1::Failure FailureOf(const Status& status);
+v1::Reply Failed(const v1::Failure& failure);
+inline v1::Reply Failed(const Status& status) { return Failed(FailureOf(status)); }
 
 // The name of the barrier at which its members agree on who is alive.
 std::string NameOfSet(const google::protobuf::RepeatedPtrField<v1::Task>& members);

@@ -1,9 +1,5 @@
 #include "headrace/data/servers.h"
 
-#include <unistd.h>
-
-#include <array>
-#include <climits>
 #include <optional>
 
 #include "headrace/base/log.h"
@@ -22,9 +18,7 @@ constexpr size_t kDispatcherFrameBytesMax = 64 << 20;
 Address Advertised(Address advertise, const Address& listening) {
   if (advertise.port == 0) advertise.port = listening.port;
   if (!advertise.host.empty()) return advertise;
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), HOST_NAME_MAX);
-  advertise.host = listening.IsWildcard() ? name.data() : listening.host;
+  advertise.host = listening.IsWildcard() ? HostName() : listening.host;
   return advertise;
 }
 

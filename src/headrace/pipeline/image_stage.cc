@@ -11,12 +11,6 @@ namespace {
 
 using v1::ImageStage;
 
-std::optional<Key> FieldOf(const ImageStage& stage) {
-  if (stage.has_name()) return stage.name();
-  if (stage.has_position()) return stage.position();
-  return std::nullopt;
-}
-
 // Adds the operation, and returns its public name or null if it is unknown.
 const char* Append(const ImageStage& stage, ImageProgram& program) {
   switch (stage.op_case()) {

@@ -27,11 +27,6 @@ StatusOr<std::shared_ptr<const Transform>> TakeTransform(Stages& stages, const F
   return MakeMap(std::move(function), planned.id, describer);
 }
 
-std::optional<Key> KeyOf(const v1::Field& field) {
-  if (field.has_name()) return Key(field.name());
-  return field.has_position() ? std::optional(Key(field.position())) : std::nullopt;
-}
-
 // `boundary` is zero outside a bucket that has one.
 Padding MakePadding(const v1::Padding& description, uint32_t boundary) {
   const auto rule = [&](const v1::Padding::Rule& from) {
@@ -39,7 +34,7 @@ Padding MakePadding(const v1::Padding& description, uint32_t boundary) {
   };
   Padding padding{.others = rule(description.others())};
   for (const v1::Padding::Rule& field : description.fields()) {
-    if (const std::optional<Key> key = KeyOf(field.field())) padding.fields[*key] = rule(field);
+    if (const std::optional<Key> key = FieldOf(field.field())) padding.fields[*key] = rule(field);
   }
   return padding;
 }
@@ -65,7 +60,7 @@ StatusOr<Buckets> MakeBuckets(const PlannedStage& planned, uint32_t round_size,
                               const Functions& functions, const Describer& describer) {
   const v1::Stage::Bucket& bucket = planned.stage.bucket();
   Buckets buckets{.boundaries = {bucket.boundaries().begin(), bucket.boundaries().end()},
-                  .field = KeyOf(bucket.field()),
+                  .field = FieldOf(bucket.field()),
                   .window = WindowOf(bucket.window()),
                   .round_size = round_size};
   for (int i = 0; i < bucket.sizes_size(); ++i) {

@@ -15,6 +15,14 @@
 
 namespace headrace {
 
+// The item of a sample that a stage's description names, if it names one.
+template <typename Description>
+std::optional<Key> FieldOf(const Description& description) {
+  if (description.has_name()) return description.name();
+  if (description.has_position()) return description.position();
+  return std::nullopt;
+}
+
 // Where in the source a sample came from. An indexed source leaves `split` at zero.
 struct Origin {
   uint64_t split = 0;

@@ -2,10 +2,8 @@
 
 #include <unistd.h>
 
-#include <array>
-#include <climits>
-
 #include "headrace/base/log.h"
+#include "headrace/cluster/address.h"
 
 namespace headrace::coordination {
 namespace {
@@ -17,12 +15,6 @@ constexpr Duration kSlice = std::chrono::milliseconds(50);
 constexpr Duration kLeaveTime = std::chrono::seconds(3);
 
 Status Interrupted() { return Error(StatusCode::kCancelled, "the call was interrupted"); }
-
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), HOST_NAME_MAX);
-  return name.data();
-}
 
 v1::Request JoinRequest(const Agent::Options& options) {
   v1::Request request;

@@ -14,12 +14,6 @@ constexpr Duration kAnswerGrace = std::chrono::seconds(5);
 constexpr Duration kFirstComplaint = std::chrono::seconds(5);
 constexpr Duration kComplaintInterval = std::chrono::seconds(30);
 
-v1::Reply Failed(const v1::Failure& failure) {
-  v1::Reply reply;
-  *reply.mutable_failure() = failure;
-  return reply;
-}
-
 v1::Failure Closed() { return FailureOf(Error(StatusCode::kCancelled, "the agent is closed")); }
 
 }  // namespace
@@ -115,8 +109,7 @@ void Line::ExpireLocked() {
   }
   std::erase_if(open_, [&](const auto& entry) {
     if (!is_late(*entry.second)) return false;
-    entry.second->reply_ =
-        Failed(FailureOf(UnreachableLocked(now - (joined_ ? last_heard_ : cut_off_at_))));
+    entry.second->reply_ = Failed(UnreachableLocked(now - (joined_ ? last_heard_ : cut_off_at_)));
     return true;
   });
 }

@@ -13,12 +13,6 @@ constexpr size_t kListedMax = 1024;
 
 }  // namespace
 
-v1::Reply Failed(const v1::Failure& failure) {
-  v1::Reply reply;
-  *reply.mutable_failure() = failure;
-  return reply;
-}
-
 std::string Lasting(Duration duration) {
   return absl::StrCat(std::round(10 * Seconds(duration)) / 10, " s");
 }

@@ -108,8 +108,6 @@ class Hall {
   State state_;
 };
 
-v1::Reply Failed(const v1::Failure& failure);
-inline v1::Reply Failed(const Status& status) { return Failed(FailureOf(status)); }
 // For example "2.5 s".
 std::string Lasting(Duration duration);
 
