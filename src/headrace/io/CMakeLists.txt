@@ -1,3 +1,3 @@
 headrace_library(io
-  SOURCES file.cc
+  SOURCES data_root.cc file.cc
   DEPENDS headrace_base)

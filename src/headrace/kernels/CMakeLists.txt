@@ -6,3 +6,5 @@ headrace_library(kernels
   TESTS
     image_decoder_test.cc image_normalize_test.cc image_plan_test.cc image_program_test.cc
     image_resample_test.cc image_testing.cc)
+
+add_subdirectory(ops)
