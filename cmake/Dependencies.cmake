@@ -4,6 +4,7 @@ find_package(PkgConfig REQUIRED)
 find_package(absl REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
 pkg_check_modules(SPNG REQUIRED IMPORTED_TARGET spng)
 pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp)
@@ -11,6 +12,13 @@ pkg_check_modules(HWY REQUIRED IMPORTED_TARGET libhwy)
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(RE2 REQUIRED IMPORTED_TARGET re2)
+
+# LevelDB's own CMake package asks for Snappy's development files, which its library does not need.
+find_library(LEVELDB_LIBRARY leveldb REQUIRED)
+add_library(LevelDB INTERFACE)
+target_link_libraries(LevelDB INTERFACE ${LEVELDB_LIBRARY})
 
 # gRPC is linked statically. Its shared library exports GNU-unique symbols, which the loader merges
 # with those of the copies inside TensorFlow and JAX, and the first call then crashes.

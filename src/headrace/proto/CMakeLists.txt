@@ -1,6 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-foreach(name pipeline bookmark data ledger coordination coordination_record
+foreach(name pipeline bookmark checkpoint data ledger coordination coordination_record
              stock_coordination)
   set(stem ${generated}/headrace/proto/${name}.pb)
   add_custom_command(

@@ -1,0 +1,87 @@
+#include "headrace/io/draft_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <vector>
+
+#include "headrace/base/random.h"
+
+namespace headrace {
+namespace {
+
+std::string FolderOf(const std::string& path) {
+  return path.substr(0, std::max<size_t>(path.rfind('/'), 1));
+}
+
+Status MakeFoldersFor(const std::string& path) {
+  std::vector<std::string> missing;
+  for (std::string folder = FolderOf(path); ::access(folder.c_str(), F_OK) != 0;
+       folder = FolderOf(folder)) {
+    if (errno != ENOENT) return SystemError(errno, folder);
+    missing.push_back(folder);
+  }
+  for (; !missing.empty(); missing.pop_back()) {
+    const std::string& folder = missing.back();
+    if (::mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) return SystemError(errno, folder);
+    HR_RETURN_IF_ERROR(SyncFolderOf(folder));
+  }
+  return {};
+}
+
+}  // namespace
+
+StatusOr<DraftFile> DraftFile::Create(const std::string& path) {
+  struct stat facts{};
+  if (::stat(path.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode)) return SystemError(EISDIR, path);
+  HR_RETURN_IF_ERROR(MakeFoldersFor(path));
+  std::string draft = absl::StrCat(path, ".tmp", absl::Hex(Entropy(), absl::kZeroPad16));
+  FileDescriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file.valid()) return SystemError(errno, path);
+  return DraftFile(path, std::move(draft), std::move(file));
+}
+
+DraftFile::DraftFile(std::string path, std::string draft, FileDescriptor file)
+    : path_(std::move(path)), draft_(std::move(draft)), file_(std::move(file)) {}
+
+DraftFile::DraftFile(DraftFile&& other) noexcept
+    : path_(std::move(other.path_)),
+      draft_(std::exchange(other.draft_, {})),
+      file_(std::move(other.file_)) {}
+
+DraftFile::~DraftFile() {
+  if (!draft_.empty()) ::unlink(draft_.c_str());
+}
+
+Status DraftFile::Append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(file_.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return SystemError(errno, path_);
+    bytes.remove_prefix(count);
+  }
+  return {};
+}
+
+Status DraftFile::Sync() {
+  if (::fsync(file_.get()) != 0 || ::close(file_.Release()) != 0) return SystemError(errno, path_);
+  return {};
+}
+
+Status DraftFile::Publish() {
+  if (std::rename(draft_.c_str(), path_.c_str()) != 0) return SystemError(errno, path_);
+  draft_.clear();
+  return {};
+}
+
+Status SyncFolderOf(const std::string& path) {
+  const std::string folder = FolderOf(path);
+  const FileDescriptor file(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // Some network file systems cannot sync a folder, and say EINVAL.
+  if (file.valid() && (::fsync(file.get()) == 0 || errno == EINVAL)) return {};
+  return SystemError(errno, folder);
+}
+
+}  // namespace headrace

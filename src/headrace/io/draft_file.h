@@ -1,0 +1,39 @@
+// Files that appear whole or not at all, and survive a power cut once they have.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "headrace/base/file_descriptor.h"
+#include "headrace/base/status.h"
+
+namespace headrace {
+
+// A file that is written under another name beside `path`. It is removed unless it is published.
+class DraftFile {
+ public:
+  // Makes the folders that are missing. `path` must be absolute.
+  static StatusOr<DraftFile> Create(const std::string& path);
+
+  DraftFile(DraftFile&& other) noexcept;
+  ~DraftFile();
+
+  Status Append(std::string_view bytes);
+  // Waits until the bytes are on the disk. Nothing may be appended afterwards.
+  Status Sync();
+  // Replaces the file at `path`, after Sync. The new name is durable after SyncFolderOf(path).
+  Status Publish();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  DraftFile(std::string path, std::string draft, FileDescriptor file);
+
+  std::string path_;
+  std::string draft_;  // Empty once there is nothing to remove.
+  FileDescriptor file_;
+};
+
+Status SyncFolderOf(const std::string& path);
+
+}  // namespace headrace
