@@ -1,3 +1,34 @@
+# Integers wrap around, and the loops marked `omp simd` are vectorised.
+set(numerics -fwrapv -fopenmp-simd -fno-math-errno -fno-trapping-math)
+
 headrace_library(ops
-  SOURCES attrs.cc flow.cc op.cc value.cc variables.cc
-  DEPENDS headrace_io headrace_tensor)
+  SOURCES
+    arithmetic.cc attrs.cc cast.cc checkpoints.cc containers.cc elementwise.cc fills.cc flow.cc
+    indexing.cc layers.cc layout.cc lists.cc logic.cc matmul.cc op.cc optimizers.cc random.cc
+    reduce.cc shapes.cc slices.cc softmax.cc stashes.cc strided.cc strings.cc tensors.cc value.cc
+    variable_access.cc variable_ops.cc variables.cc wrappers.cc
+  DEPENDS headrace_bundle absl::flat_hash_map absl::str_format PkgConfig::RE2)
+target_compile_options(headrace_ops PRIVATE ${numerics})
+target_link_libraries(headrace_ops PRIVATE Eigen3::Eigen)
+# Parsing these would take longer than compiling most of the files.
+target_precompile_headers(headrace_ops PRIVATE
+  <algorithm> <cmath> <functional> <map> <memory> <mutex> <span> <absl/container/inlined_vector.h>
+  <absl/functional/function_ref.h> <absl/status/statusor.h> <absl/strings/str_cat.h>)
+
+# simd_loops.cc for one kind of CPU. Each copy has Eigen in a namespace of its own, and is optimised
+# in every type of build, so that no function with newer instructions is shared with other code.
+function(simd_loops target)
+  add_library(headrace_simd_${target} OBJECT simd_loops.cc)
+  target_include_directories(headrace_simd_${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(headrace_simd_${target}
+    PRIVATE HEADRACE_SIMD_TARGET=${target} Eigen=Eigen_${target} EIGEN_NO_DEBUG)
+  target_compile_options(headrace_simd_${target}
+    PRIVATE ${HEADRACE_WARNINGS} ${numerics} -O2 ${ARGN})
+  target_link_libraries(headrace_simd_${target} PRIVATE Eigen3::Eigen)
+  target_sources(headrace_ops PRIVATE $<TARGET_OBJECTS:headrace_simd_${target}>)
+endfunction()
+
+simd_loops(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  simd_loops(avx2 -mavx2 -mfma -ffp-contract=fast)
+endif()

@@ -8,7 +8,25 @@
 
 namespace headrace::ops {
 
+std::span<const OpSpec> ArithmeticOps();
+std::span<const OpSpec> CheckpointOps();
+std::span<const OpSpec> FillOps();
 std::span<const OpSpec> FlowOps();
+std::span<const OpSpec> IndexingOps();
+std::span<const OpSpec> LayerOps();
+std::span<const OpSpec> LayoutOps();
+std::span<const OpSpec> ListOps();
+std::span<const OpSpec> LogicOps();
+std::span<const OpSpec> MatrixOps();
+std::span<const OpSpec> OptimizerOps();
+std::span<const OpSpec> RandomOps();
+std::span<const OpSpec> ReductionOps();
+std::span<const OpSpec> ShapeOps();
+std::span<const OpSpec> SliceOps();
+std::span<const OpSpec> SoftmaxOps();
+std::span<const OpSpec> StashOps();
+std::span<const OpSpec> StringOps();
+std::span<const OpSpec> VariableOps();
 
 struct Family {
   const char* name;  // As the docs show it.
@@ -18,6 +36,24 @@ struct Family {
 inline std::vector<Family> Families() {
   return {
       {"Control flow", FlowOps()},
+      {"Arithmetic", ArithmeticOps()},
+      {"Logic", LogicOps()},
+      {"Reductions", ReductionOps()},
+      {"Matrices", MatrixOps()},
+      {"Layers", LayerOps()},
+      {"Softmax", SoftmaxOps()},
+      {"Shapes", ShapeOps()},
+      {"Fills", FillOps()},
+      {"Random", RandomOps()},
+      {"Layout", LayoutOps()},
+      {"Slices", SliceOps()},
+      {"Indexing", IndexingOps()},
+      {"Variables", VariableOps()},
+      {"Optimisers", OptimizerOps()},
+      {"Lists", ListOps()},
+      {"Stacks and optionals", StashOps()},
+      {"Strings", StringOps()},
+      {"Checkpoints", CheckpointOps()},
   };
 }
 

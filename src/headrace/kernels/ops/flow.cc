@@ -14,7 +14,12 @@ Kernel PassOn(Setup& /*setup*/) {
 }
 
 Kernel Constant(Setup& setup) {
-  return [value = setup.attrs.TensorAt("value")](Call& call) {
+  std::optional<Tensor> value = setup.attrs.TensorAt("value");
+  if (const Type type = setup.attrs.TypeAt("dtype"); value && TypeOf(value->dtype()) != type) {
+    setup.attrs.Refuse(
+        InvalidArgument("the value is ", value->Describe(), ", not of ", TypeName(type)));
+  }
+  return [value = std::move(value)](Call& call) {
     call.outputs[0] = *value;
     return Status();
   };

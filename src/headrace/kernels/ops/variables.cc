@@ -4,8 +4,13 @@ namespace headrace::ops {
 
 StatusOr<Tensor> Reference::Read() const {
   std::lock_guard lock(variable->mutex);
-  if (variable->tensor) return *variable->tensor;
-  return Error(StatusCode::kFailedPrecondition, "the variable '", name, "' is uninitialized");
+  if (!variable->tensor) {
+    return Error(StatusCode::kFailedPrecondition, "the variable '", name, "' is uninitialized");
+  }
+  const Type held = TypeOf(variable->tensor->dtype());
+  if (held == item_type) return *variable->tensor;
+  return InvalidArgument("the variable '", name, "' holds ", TypeName(held), ", not ",
+                         TypeName(item_type));
 }
 
 std::shared_ptr<Variable> Variables::Find(const std::string& container, const std::string& name) {

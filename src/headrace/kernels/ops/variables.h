@@ -32,12 +32,14 @@ struct Handle final : Object {
 // The output of an old-style variable. An op that does not take a `ref` gets its value instead.
 struct Reference final : Object {
   Type type() const override { return item_type; }
-  // FailedPrecondition if it is not initialised.
+  // FailedPrecondition if it is not initialised. InvalidArgument if another node gave it another
+  // type.
   StatusOr<Tensor> Read() const;
 
   std::shared_ptr<Variable> variable;
   Type item_type = Type::kFloat32;
   std::string name;
+  std::optional<Shape> shape;  // As declared, for the first assignment to match. -1 is any size.
 };
 
 // A device's variables, in named containers. Thread-safe.

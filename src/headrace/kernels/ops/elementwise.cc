@@ -1,0 +1,99 @@
+#include "headrace/kernels/ops/elementwise.h"
+
+#include <algorithm>
+
+#include "headrace/kernels/ops/strided.h"
+#include "headrace/kernels/ops/tensors.h"
+#include "headrace/kernels/ops/wrappers.h"
+
+namespace headrace::ops {
+namespace {
+
+bool CanHold(const Tensor& tensor, DType dtype, const Shape& shape) {
+  return tensor.dtype() == dtype && tensor.shape() == shape && IsUnshared(tensor);
+}
+
+void RunBroadcast(Loop loop, const Tensor& x, const Tensor& y, const Tensor& z) {
+  const size_t in_size = ItemSize(x.dtype());
+  const size_t out_size = ItemSize(z.dtype());
+  const Strides x_strides = BroadcastStrides(x.shape(), z.shape().size());
+  const Strides y_strides = BroadcastStrides(y.shape(), z.shape().size());
+  ForEachStretch(z.shape(), {&x_strides, &y_strides}, [&](const Stretch& stretch) {
+    const char* from[] = {Items<char>(x) + stretch.start[0] * in_size,
+                          Items<char>(y) + stretch.start[1] * in_size};
+    char* to = Items<char>(z) + stretch.first * out_size;
+    if (stretch.step[0] == stretch.step[1]) return loop(from[0], from[1], to, stretch.count);
+    // One operand stays put. Repeating it in a block spares each function two more loops per type.
+    constexpr int64_t kBlockItems = 256;
+    alignas(Buffer::kAlignment) char block[kBlockItems * sizeof(double)];
+    const size_t fixed = stretch.step[0] == 0 ? 0 : 1;
+    Repeat(from[fixed], in_size, std::min(kBlockItems, stretch.count), block);
+    from[fixed] = block;
+    for (int64_t done = 0; done < stretch.count; done += kBlockItems) {
+      if (done > 0) from[1 - fixed] += kBlockItems * in_size;
+      loop(from[0], from[1], to + done * out_size, std::min(kBlockItems, stretch.count - done));
+    }
+  });
+}
+
+}  // namespace
+
+StatusOr<Loop> Loops::For(DType dtype) const {
+  if (dtype == DType::kFloat32 && float32) return float32;
+  if (dtype == DType::kFloat64 && float64) return float64;
+  if (dtype == DType::kInt32 && int32) return int32;
+  if (dtype == DType::kInt64 && int64) return int64;
+  if (dtype == DType::kBool && boolean) return boolean;
+  return Unsupported(dtype);
+}
+
+StatusOr<Tensor> Map(const Device& device, const Loops& loops, Tensor x) {
+  HR_ASSIGN_OR_RETURN(const Loop loop, loops.For(x.dtype()));
+  const DType dtype = loops.gives_bool ? DType::kBool : x.dtype();
+  const char* from = Items<char>(x);
+  StatusOr<Tensor> z = CanHold(x, dtype, x.shape()) ? StatusOr<Tensor>(std::move(x))
+                                                    : NewTensor(device, dtype, x.shape());
+  if (z.ok()) loop(from, nullptr, Items<char>(*z), Count(*z));
+  return z;
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a copy marks what the caller still needs.
+StatusOr<Tensor> Combine(const Device& device, const Loops& loops, Tensor x, Tensor y) {
+  HR_ASSIGN_OR_RETURN(const Loop loop, loops.For(x.dtype()));
+  if (x.dtype() != y.dtype()) {
+    return InvalidArgument("types differ, ", x.Describe(), " and ", y.Describe());
+  }
+  HR_ASSIGN_OR_RETURN(Shape shape, Broadcast(x.shape(), y.shape()));
+  const DType dtype = loops.gives_bool ? DType::kBool : x.dtype();
+  StatusOr<Tensor> z = CanHold(x, dtype, shape)   ? x
+                       : CanHold(y, dtype, shape) ? y
+                                                  : NewTensor(device, dtype, std::move(shape));
+  if (!z.ok()) return z;
+  if (x.shape() == y.shape()) {
+    loop(Items<char>(x), Items<char>(y), Items<char>(*z), Count(x));
+  } else {
+    RunBroadcast(loop, x, y, *z);
+  }
+  return z;
+}
+
+Status MapInput(Call& call, const Loops& loops) {
+  return SetOutput(call, 0, Map(call.device, loops, Take(call, 0)));
+}
+
+Status CombineInputs(Call& call, const Loops& loops) {
+  return SetOutput(call, 0, Combine(call.device, loops, Take(call, 0), Take(call, 1)));
+}
+
+Kernel UnaryKernel(const Loops& loops) {
+  return OnTensors([&loops](Call& call) { return MapInput(call, loops); });
+}
+
+Kernel BinaryKernel(const Loops& loops, bool broadcasts) {
+  return OnTensors([&loops, broadcasts](Call& call) {
+    if (!broadcasts) HR_RETURN_IF_ERROR(CheckSameShape(call.in(0).shape(), call.in(1).shape()));
+    return CombineInputs(call, loops);
+  });
+}
+
+}  // namespace headrace::ops

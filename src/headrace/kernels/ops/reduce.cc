@@ -1,0 +1,190 @@
+// Ops that fold axes away.
+#include "headrace/kernels/ops/reduce.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "headrace/kernels/ops/cast.h"
+#include "headrace/kernels/ops/elementwise.h"
+#include "headrace/kernels/ops/families.h"
+#include "headrace/kernels/ops/strided.h"
+#include "headrace/kernels/ops/tensors.h"
+#include "headrace/kernels/ops/wrappers.h"
+
+namespace headrace::ops {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Joins `count` adjacent items to the one at `total`. It goes by halves, which vectorises, and
+// keeps the rounding error of a long sum small.
+void FoldItems(Loop loop, size_t item_size, const char* from, int64_t count, char* total) {
+  constexpr int64_t kBlockItems = 1024;
+  alignas(Buffer::kAlignment) char block[kBlockItems / 2 * sizeof(double)];
+  if (count > kBlockItems) {
+    const int64_t half = count / 2;
+    std::memcpy(block, from, item_size);
+    FoldItems(loop, item_size, from + item_size, half - 1, block);
+    FoldItems(loop, item_size, from + half * item_size, count - half, block);
+    return loop(total, block, total, 1);
+  }
+  for (; count > 0; count /= 2, from = block) {
+    if (count % 2 == 1) loop(total, from + (count - 1) * item_size, total, 1);
+    loop(from, from + count / 2 * item_size, block, count / 2);
+  }
+}
+
+StatusOr<Tensor> Fold(const Device& device, const Loops& loops, double identity,
+                      const Tensor& tensor, const Shape& kept) {
+  HR_ASSIGN_OR_RETURN(const Loop loop, loops.For(tensor.dtype()));
+  if (kept == tensor.shape()) return tensor;
+  const Tensor wide(DType::kFloat64, {}, Buffer({}, reinterpret_cast<char*>(&identity), 8));
+  HR_ASSIGN_OR_RETURN(const Tensor start, Convert(device, wide, tensor.dtype()));
+  HR_ASSIGN_OR_RETURN(Tensor result, NewTensor(device, tensor.dtype(), kept));
+  const size_t item_size = ItemSize(tensor.dtype());
+  Repeat(Items<char>(start), item_size, Count(kept), Items<char>(result));
+  const Strides strides = BroadcastStrides(kept, kept.size());
+  ForEachStretch(tensor.shape(), {&strides}, [&](const Stretch& stretch) {
+    const char* from = Items<char>(tensor) + stretch.first * item_size;
+    char* to = Items<char>(result) + stretch.start[0] * item_size;
+    if (stretch.step[0] == 0) return FoldItems(loop, item_size, from, stretch.count, to);
+    loop(to, from, to, stretch.count);
+  });
+  return result;
+}
+
+using Reducer = StatusOr<Tensor> (*)(const Device&, const Tensor&, const Shape& kept);
+
+template <const Loops& kLoops, const double& kIdentity>
+StatusOr<Tensor> FoldWith(const Device& device, const Tensor& tensor, const Shape& kept) {
+  return Fold(device, kLoops, kIdentity, tensor, kept);
+}
+
+constexpr double kZero = 0;
+constexpr double kOne = 1;
+constexpr double kLowest = -kInfinity;
+
+StatusOr<Tensor> MeanTo(const Device& device, const Tensor& tensor, const Shape& kept) {
+  if (kept == tensor.shape()) return SumTo(device, tensor, kept);  // That is not a new tensor.
+  if (tensor.dtype() == DType::kInt32) {  // Their sum may not fit, though their mean does.
+    HR_ASSIGN_OR_RETURN(Tensor wide, Convert(device, tensor, DType::kInt64));
+    HR_ASSIGN_OR_RETURN(wide, MeanTo(device, wide, kept));
+    return Convert(device, wide, DType::kInt32);
+  }
+  HR_ASSIGN_OR_RETURN(Tensor sums, SumTo(device, tensor, kept));
+  const int64_t count = Count(sums);
+  HR_RETURN_IF_ERROR(ForNumber(sums.dtype(), [&]<typename T>(T) {
+    const auto terms = static_cast<T>(count == 0 ? 0 : Count(tensor) / count);
+    if (std::is_integral_v<T> && terms == 0) return Status();
+    for (T& sum : std::span(Items<T>(sums), count)) sum /= terms;
+    return Status();
+  }));
+  return sums;
+}
+
+Status Reduce(Call& call, Reducer reducer, bool keeps_axes) {
+  const Shape& shape = call.in(0).shape();
+  HR_ASSIGN_OR_RETURN(const Shape axes, FewInts(call.in(1), "the axes"));
+  Shape kept = shape;
+  std::array<bool, kRankMax> is_folded{};
+  for (const int64_t number : axes) {
+    HR_ASSIGN_OR_RETURN(const size_t axis, Axis(number, shape.size()));
+    if (std::exchange(is_folded[axis], true)) {
+      return InvalidArgument("the axes ", Text(axes), " name one twice");
+    }
+    kept[axis] = 1;
+  }
+  HR_ASSIGN_OR_RETURN(const Tensor result, reducer(call.device, call.in(0), kept));
+  Shape rest;
+  for (size_t axis = 0; axis < kept.size(); ++axis) {
+    if (keeps_axes || !is_folded[axis]) rest.push_back(kept[axis]);
+  }
+  return SetOutput(call, 0, Reshaped(result, std::move(rest)));
+}
+
+Kernel ReductionKernel(Setup& setup, Reducer reducer) {
+  return OnTensors([reducer, keeps_axes = setup.attrs.Bool("keep_dims", false)](Call& call) {
+    return Reduce(call, reducer, keeps_axes);
+  });
+}
+
+template <Reducer kReducer>
+Kernel Reduction(Setup& setup) {
+  return ReductionKernel(setup, kReducer);
+}
+
+// The first of equals wins.
+Status FindExtremes(Call& call, bool wants_largest, Type type) {
+  const Tensor& input = call.in(0);
+  const Shape& shape = input.shape();
+  HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
+  const int64_t size = shape[axis];
+  if (size == 0) return InvalidArgument("the axis ", axis, " of ", Text(shape), " is empty");
+  const Shape rest = Joined(Part(shape, 0, axis), Part(shape, axis + 1));
+  HR_ASSIGN_OR_RETURN(const Tensor result, NewTensor(call.device, DType::kInt64, rest));
+  const std::span found(Items<int64_t>(result), Count(rest));
+  const int64_t inner = Count(shape, axis + 1);
+  HR_RETURN_IF_ERROR(ForNumber(input.dtype(), [&]<typename T>(T) {
+    for (size_t i = 0; i < found.size(); ++i) {
+      const T* items = Items<T>(input) + i / inner * size * inner + i % inner;
+      int64_t best = 0;
+      for (int64_t j = 1; j < size; ++j) {
+        const T item = items[j * inner];
+        if (wants_largest ? item > items[best * inner] : item < items[best * inner]) best = j;
+      }
+      found[i] = best;
+    }
+    return Status();
+  }));
+  return SetInts(call, 0, type, rest, found);
+}
+
+template <bool kWantsLargest>
+Kernel ArgExtreme(Setup& setup) {
+  return OnTensors([type = setup.attrs.TypeAt("output_type", Type::kInt64)](Call& call) {
+    return FindExtremes(call, kWantsLargest, type);
+  });
+}
+
+Status L2Loss(Call& call) {
+  const Tensor& input = call.in(0);
+  return ForReal(input.dtype(), [&]<typename T>(T) {
+    HR_ASSIGN_OR_RETURN(char* loss, NewOutput(call, 0, input.dtype(), {}));
+    const T* items = Items<T>(input);
+    const int64_t count = Count(input);
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < count; ++i) sum += items[i] * items[i];
+    *reinterpret_cast<T*>(loss) = static_cast<T>(sum / 2);
+    return Status();
+  });
+}
+
+constexpr OpSpec kOps[] = {
+    {"Sum(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<SumTo>},
+    {"Mean(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<MeanTo>},
+    {"Prod(input: T, reduction_indices: Tidx=int32) -> (output: T)",
+     Reduction<FoldWith<kProducts, kOne>>},
+    {"Max(input: T, reduction_indices: Tidx=int32) -> (output: T)",
+     Reduction<FoldWith<kMaxima, kLowest>>},
+    {"Min(input: T, reduction_indices: Tidx=int32) -> (output: T)",
+     Reduction<FoldWith<kMinima, kInfinity>>},
+    {"All(input: bool, reduction_indices: Tidx=int32) -> (output: bool)",
+     Reduction<FoldWith<kConjunctions, kOne>>},
+    {"Any(input: bool, reduction_indices: Tidx=int32) -> (output: bool)",
+     Reduction<FoldWith<kDisjunctions, kZero>>},
+    {"ArgMax(input: T, dimension: Tidx=int32) -> (output: output_type=int64)", ArgExtreme<true>},
+    {"ArgMin(input: T, dimension: Tidx=int32) -> (output: output_type=int64)", ArgExtreme<false>},
+    {"L2Loss(t: T) -> (output: T)", Plain<L2Loss>},
+};
+
+}  // namespace
+
+StatusOr<Tensor> SumTo(const Device& device, const Tensor& tensor, const Shape& kept) {
+  return Fold(device, kSums, 0, tensor, kept);
+}
+
+std::span<const OpSpec> ReductionOps() { return kOps; }
+
+}  // namespace headrace::ops

@@ -1,0 +1,71 @@
+// The loops that gain most from wide vectors. simd_loops.cc is compiled once for each kind of CPU.
+// It includes nothing else of ours, lest the linker pick its copy of a shared inline function.
+#pragma once
+
+#include <cstdint>
+
+namespace headrace::ops {
+
+// Row-major, unless it is transposed.
+template <typename T>
+struct Matrix {
+  T* items;
+  int64_t stride;
+  bool is_transposed;
+};
+
+// product[rows, columns] = a[rows, depth] x b[depth, columns]. No size is zero.
+template <typename T>
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  Matrix<const T> a;
+  Matrix<const T> b;
+  Matrix<T> product;  // Never transposed.
+};
+
+// An optimiser's step on `count` weights.
+template <typename T>
+struct Update {
+  T* variables[3];  // The weights, then the optimiser's slots.
+  const T* gradient;
+  int64_t count;
+  T scalars[6];  // In the order of the op's inputs, then zeros.
+  bool option;   // use_nesterov or update_slots.
+};
+
+// On x86-64 they treat subnormal numbers as zero, like TensorFlow: some CPUs are very slow at them.
+template <typename T>
+struct SimdLoops {
+  void (*multiply)(const Product<T>&);
+  // `from` and `to` may be the same.
+  void (*exp)(const T* from, T* to, int64_t count);
+  void (*tanh)(const T* from, T* to, int64_t count);
+  void (*sigmoid)(const T* from, T* to, int64_t count);
+  void (*descent)(const Update<T>&);
+  void (*momentum)(const Update<T>&);
+  void (*adagrad)(const Update<T>&);
+  void (*adam)(const Update<T>&);
+};
+
+namespace baseline {
+template <typename T>
+const SimdLoops<T>& Loops();
+}
+
+namespace avx2 {
+template <typename T>
+const SimdLoops<T>& Loops();
+}
+
+// The best for this CPU. T is float or double.
+template <typename T>
+const SimdLoops<T>& Simd() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2::Loops<T>();
+#endif
+  return baseline::Loops<T>();
+}
+
+}  // namespace headrace::ops
