@@ -4,4 +4,5 @@ headrace_library(io
 
 headrace_library(bundle
   SOURCES bundle.cc bundle_data.cc bundle_index.cc draft_file.cc sorted_table.cc
-  DEPENDS headrace_io headrace_proto headrace_tensor LevelDB PkgConfig::ISAL)
+  DEPENDS headrace_io headrace_proto headrace_tensor LevelDB PkgConfig::ISAL
+  TESTS bundle_test.cc)
