@@ -5,18 +5,16 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "blocking.h"
 #include "coordination.h"
 #include "headrace/base/log.h"
-#include "threads.h"
 
 namespace headrace::python {
 namespace {
 
 using namespace nb::literals;
-using coordination::Wait;
 using Native = coordination::Agent;
 using Name = std::pair<std::string, uint32_t>;
-using Timeout = std::optional<double>;
 
 std::string Raw(const nb::bytes& bytes) { return std::string(View(bytes)); }
 nb::bytes Bytes(const std::string& raw) { return nb::bytes(raw.data(), raw.size()); }
@@ -40,30 +38,6 @@ nb::object ToException(const Status& status) {
       failure.has_culprit() ? std::optional(NameOf(failure.culprit())) : std::nullopt;
   return nb::module_::import_("headrace._errors")
       .attr("from_failure")(failure.code(), Bytes(failure.message()), missing, culprit);
-}
-
-// Runs a blocking call without the GIL, and lets signal handlers run and raise meanwhile.
-template <typename Body>
-auto Block(Timeout seconds, Body body) {
-  std::optional<nb::python_error> raised;
-  Wait wait{.go_on = [&] {
-    const nb::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() != 0) raised.emplace();
-    return !raised;
-  }};
-  if (seconds) wait.timeout = FromSeconds(*seconds);
-  // Only the main thread has handlers. Any other would wake for nothing.
-  static const auto main_thread =
-      nb::cast<uint64_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  if (PyThread_get_thread_ident() != main_thread) wait.go_on = nullptr;
-  auto result = WithoutGil([&] { return body(wait); });
-  if (raised) throw *std::move(raised);
-  if (result.ok()) return result;
-  if constexpr (std::is_same_v<decltype(result), Status>) {
-    Raise(ToException(result));
-  } else {
-    Raise(ToException(result.status()));
-  }
 }
 
 // One thread reads for all of a process's agents and stores. Needs the GIL.
@@ -98,7 +72,7 @@ class Agent {
   template <typename Method, typename... Arguments>
   auto Call(Timeout seconds, Method method, Arguments... arguments) {
     const Callers::Inside inside(callers_);
-    return Block(seconds, [&, agent = get()](const Wait& wait) {
+    return Block(seconds, ToException, [&, agent = get()](const Wait& wait) {
       return (agent->*method)(std::move(arguments)..., wait);
     });
   }
@@ -124,7 +98,7 @@ class Agent {
                                       const Native::Options& options, Timeout seconds) {
     auto client =
         Unwrap(coordination::TcpClient(Unwrap(Address::Parse(address)), token, SharedLoop()));
-    return *Block(seconds,
+    return *Block(seconds, ToException,
                   [&](const Wait& wait) { return Native::Join(options, std::move(client), wait); });
   }
 

@@ -6,7 +6,9 @@
 #include <map>
 #include <set>
 
+#include "headrace/base/alarms.h"
 #include "headrace/base/buffer_pool.h"
+#include "headrace/base/cancellation.h"
 #include "headrace/base/random.h"
 #include "headrace/base/thread_pool.h"
 
@@ -91,6 +93,39 @@ TEST(ThreadPool, EveryTaskMayRunALoop) {
     for (int i = 0; i < 20; ++i) pool.Post([&] { pool.ParallelFor(50, count).IgnoreError(); });
   }
   EXPECT_EQ(calls, 1000);
+}
+
+TEST(Cancellation, TheFirstReasonReachesThoseWhoStillListen) {
+  const Cancellation cancellation;
+  const Cancellation other;
+  const auto passed = cancellation.PassTo(other);
+  std::vector<Status> heard;
+  const auto listen = [&] {
+    return cancellation.OnCancel([&](const Status& reason) { heard.push_back(reason); });
+  };
+  listen().reset();
+  const auto early = listen();
+  cancellation.Cancel(InvalidArgument("first"));
+  cancellation.Cancel(InvalidArgument("second"));
+  const auto late = listen();
+  EXPECT_EQ(heard, std::vector(2, InvalidArgument("first")));
+  EXPECT_EQ(other.status(), InvalidArgument("first"));
+}
+
+TEST(Alarms, RingByTimeUnlessTheirGuardHasGone) {
+  std::string rung;
+  std::latch set(1);
+  std::latch last(1);
+  Alarms alarms;
+  alarms.After({}, [&] { set.wait(); });
+  alarms.After(std::chrono::hours(1), [&] { rung += "late "; });
+  alarms.Guarded({}, [&] { rung += "dropped "; }).reset();
+  const auto guard = alarms.Guarded({}, [&] { rung += "kept "; });
+  alarms.After(std::chrono::milliseconds(1), [&] { last.count_down(); });
+  set.count_down();
+  last.wait();
+  alarms.Stop();
+  EXPECT_EQ(rung, "kept ");
 }
 
 }  // namespace

@@ -3,7 +3,15 @@
 #include <cerrno>
 #include <system_error>
 
+#include "absl/strings/escaping.h"
+
 namespace headrace {
+
+std::string Quoted(std::string_view text) {
+  constexpr size_t kQuotedMax = 200;
+  return absl::StrCat("'", absl::Utf8SafeCHexEscape(Piece(text.substr(0, kQuotedMax))),
+                      text.size() > kQuotedMax ? "...'" : "'");
+}
 
 Status WithContext(const Status& status, std::string_view context) {
   if (status.ok()) return status;

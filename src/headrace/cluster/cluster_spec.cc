@@ -82,6 +82,11 @@ Status ClusterSpec::AddJob(const std::string& name, const Entries& tasks) {
   return {};
 }
 
+void ClusterSpec::FillPort(const TaskName& task, uint16_t port) {
+  const StatusOr<Address> address = AddressOf(task);
+  if (address.ok() && address->port == 0) jobs_[task.job][task.index].port = port;
+}
+
 std::vector<TaskName> ClusterSpec::Tasks() const {
   std::vector<TaskName> tasks;
   for (const auto& [name, job] : jobs_) {

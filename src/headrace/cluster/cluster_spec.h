@@ -30,6 +30,8 @@ class ClusterSpec {
 
   // Changes nothing if it fails.
   Status AddJob(const std::string& name, const Entries& tasks);
+  // Gives the task this port, if it has port 0.
+  void FillPort(const TaskName& task, uint16_t port);
 
   const std::map<std::string, Job>& jobs() const { return jobs_; }
   // By job and index.

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
 
 namespace headrace {
@@ -18,10 +17,6 @@ bool IsWord(std::string_view text) {
   const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   return !text.empty() && text.size() <= kWordLengthMax && absl::ascii_isalpha(text[0]) &&
          std::ranges::all_of(text, allowed);
-}
-
-std::string Quoted(std::string_view text) {
-  return absl::StrCat("'", absl::CHexEscape(Piece(text.substr(0, kWordLengthMax))), "'");
 }
 
 bool Take(const std::string& text, std::optional<std::string>& word) {
@@ -106,6 +101,12 @@ bool DeviceName::AgreesWith(const DeviceName& other) const {
   const auto agree = [](const auto& one, const auto& two) { return !one || !two || one == two; };
   return agree(job, other.job) && agree(replica, other.replica) && agree(task, other.task) &&
          agree(type, other.type) && agree(index, other.index);
+}
+
+DeviceName DeviceName::FilledFrom(const DeviceName& outer) const {
+  const auto either = [](const auto& own, const auto& other) { return own ? own : other; };
+  return {either(job, outer.job), either(replica, outer.replica), either(task, outer.task),
+          either(type, outer.type), either(index, outer.index)};
 }
 
 }  // namespace headrace

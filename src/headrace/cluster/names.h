@@ -40,6 +40,8 @@ struct DeviceName {
   std::string ToString() const;
   // Whether the two agree on every part that both give.
   bool AgreesWith(const DeviceName& other) const;
+  // With the parts of `outer` that it leaves open.
+  DeviceName FilledFrom(const DeviceName& outer) const;
 
   std::optional<std::string> job;
   std::optional<uint32_t> replica;

@@ -109,7 +109,7 @@ std::optional<Script> UseKey(const std::string& method, const Caller& caller,
     script = OfKey(caller, method == "GetKeyValue" ? Operation::GET : Operation::TRY_GET, key);
     script.respond = [key](const v1::Reply& reply) -> StatusOr<std::string> {
       if (reply.has_value()) return PairResponse(key, reply.value());
-      return Error(StatusCode::kNotFound, "there is no key ", coordination::Quoted(key));
+      return Error(StatusCode::kNotFound, "there is no key ", Quoted(key));
     };
   } else if (method == "IncrementKeyValue") {
     script = OfKey(caller, Operation::ADD, key);

@@ -35,7 +35,7 @@ StatusOr<Script> TranslateTensorflow(const std::string& method, const rpc::Unary
 template <typename Message>
 StatusOr<Message> Parse(const rpc::UnaryCall& call) {
   Message message;
-  if (message.ParseFromString(call.request())) return message;
+  if (message.ParseFromString(rpc::Joined(call.request()))) return message;
   return InvalidArgument(
       "the request is malformed; for JAX, only the protocol of 0.10.2 is spoken");
 }

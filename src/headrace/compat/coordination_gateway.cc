@@ -42,10 +42,6 @@ void CoordinationGateway::OnCall(rpc::UnaryCallPtr call) {
   thread_.Post([this, call = std::move(call)] { Begin(call); });
 }
 
-void CoordinationGateway::OnCancel(rpc::UnaryCallPtr call) {
-  thread_.Post([this, call = std::move(call)] { Cancel(call); });
-}
-
 void CoordinationGateway::OnReply(v1::Reply reply) {
   thread_.Post([this, reply = std::move(reply)] { Continue(reply); });
 }
@@ -61,20 +57,20 @@ void CoordinationGateway::Stop() {
 }
 
 StatusOr<Script> CoordinationGateway::Translate(const rpc::UnaryCall& call) const {
-  if (stopped_ || call.cancelled()) return Stopping();
+  if (stopped_ || call.cancellation().cancelled()) return Stopping();
   const std::string& path = call.method();
   if (path.starts_with(kJaxPrefix))
     return TranslateJax(path.substr(kJaxPrefix.size()), call, jax_job_);
   if (path.starts_with(kTensorflowPrefix))
     return TranslateTensorflow(path.substr(kTensorflowPrefix.size()), call);
-  return Error(StatusCode::kUnimplemented, "this is a coordinator, and has no ",
-               coordination::Quoted(path));
+  return Error(StatusCode::kUnimplemented, "this is a coordinator, and has no ", Quoted(path));
 }
 
 void CoordinationGateway::Begin(const rpc::UnaryCallPtr& call) {
   StatusOr<Script> script = Translate(*call);
   if (!script.ok()) return call->Fail(script.status(), Verdict());
-  Submit({call, *std::move(script)});
+  const auto cancel = [this, call](const Status&) { thread_.Post([this, call] { Cancel(call); }); };
+  Submit({call, *std::move(script), call->cancellation().OnCancel(cancel)});
 }
 
 void CoordinationGateway::Submit(Open open) {
@@ -102,7 +98,8 @@ void CoordinationGateway::Continue(const v1::Reply& reply) {
   }
   if (++open.step < open.script.steps.size()) return Submit(std::move(open));
   const StatusOr<std::string> response = open.script.respond ? open.script.respond(reply) : "";
-  response.ok() ? open.call->Answer(*response) : open.call->Fail(response.status(), Verdict());
+  response.ok() ? open.call->Answer(rpc::OnePiece(*response))
+                : open.call->Fail(response.status(), Verdict());
 }
 
 void CoordinationGateway::Cancel(const rpc::UnaryCallPtr& call) {

@@ -16,7 +16,6 @@ class CoordinationGateway final : public rpc::UnaryService {
   CoordinationGateway(coordination::Service& service, const coordination::Roster& roster);
 
   void OnCall(rpc::UnaryCallPtr call) override;
-  void OnCancel(rpc::UnaryCallPtr call) override;
   rpc::Trailers TrailersOfRefusal() const override;
   void OnReply(v1::Reply reply);
 
@@ -27,6 +26,7 @@ class CoordinationGateway final : public rpc::UnaryService {
   struct Open {
     rpc::UnaryCallPtr call;
     Script script;
+    Cancellation::Guard guard;
     size_t step = 0;
   };
 

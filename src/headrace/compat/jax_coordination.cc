@@ -124,7 +124,7 @@ StatusOr<Script> TranslateJax(const std::string& method, const rpc::UnaryCall& c
   if (auto script = UseKey(method, Dialect::Anyone(request), request.key(), request.increment())) {
     return *std::move(script);
   }
-  return Error(StatusCode::kUnimplemented, "there is no method ", coordination::Quoted(method));
+  return Error(StatusCode::kUnimplemented, "there is no method ", Quoted(method));
 }
 
 }  // namespace headrace::compat

@@ -122,7 +122,7 @@ StatusOr<Script> TranslateTensorflow(const std::string& method, const rpc::Unary
                   [job = request.key()](const v1::Task& task) { return task.job() == job; });
   }
   if (auto script = UseKey(method, {}, request.key(), request.number())) return *std::move(script);
-  return Error(StatusCode::kUnimplemented, "there is no method ", coordination::Quoted(method));
+  return Error(StatusCode::kUnimplemented, "there is no method ", Quoted(method));
 }
 
 }  // namespace headrace::compat

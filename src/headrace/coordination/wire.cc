@@ -4,14 +4,12 @@
 #include <climits>
 #include <set>
 
-#include "absl/strings/escaping.h"
 #include "headrace/base/random.h"
 
 namespace headrace::coordination {
 namespace {
 
 constexpr char kFailurePayload[] = "headrace/failure";
-constexpr size_t kQuotedMax = 200;
 constexpr std::chrono::milliseconds kLongest = std::chrono::hours(24 * 365 * 10);
 
 Status Limit(const char* what, const std::string& name, size_t size, size_t most) {
@@ -78,11 +76,6 @@ std::string NameOfSet(const google::protobuf::RepeatedPtrField<v1::Task>& member
     digest = MixKey(digest, 0, index);
   }
   return absl::StrCat(digest);
-}
-
-std::string Quoted(const std::string& text) {
-  return absl::StrCat("'", absl::Utf8SafeCHexEscape(text.substr(0, kQuotedMax)),
-                      text.size() > kQuotedMax ? "...'" : "'");
 }
 
 uint64_t ToMilliseconds(Duration duration) {

@@ -36,9 +36,6 @@ inline v1::Reply Failed(const Status& status) { return Failed(FailureOf(status))
 // The name of the barrier at which its members agree on who is alive.
 std::string NameOfSet(const google::protobuf::RepeatedPtrField<v1::Task>& members);
 
-// Quotes a user's key or name for a message or a log.
-std::string Quoted(const std::string& text);
-
 // A positive duration never becomes zero, and no count overflows a time.
 uint64_t ToMilliseconds(Duration duration);
 Duration FromMilliseconds(uint64_t count);

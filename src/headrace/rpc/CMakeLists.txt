@@ -4,9 +4,10 @@ headrace_library(tcp
   DEPENDS headrace_cluster headrace_io PkgConfig::CRYPTO)
 
 headrace_library(rpc
-  SOURCES channel_cache.cc grpc_call.cc grpc_client.cc grpc_server.cc grpc_unary.cc trust.cc
+  SOURCES channel_cache.cc dialer.cc direct_channel.cc grpc_call.cc grpc_client.cc grpc_server.cc
+          grpc_unary.cc stream_calls.cc trust.cc
   DEPENDS headrace_tcp static_grpc
-  TESTS rpc_test.cc unary_test.cc)
+  TESTS dialer_test.cc rpc_test.cc unary_test.cc)
 
 headrace_library(simulated_world
   SOURCES simulated_world.cc

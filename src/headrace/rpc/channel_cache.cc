@@ -23,7 +23,7 @@ StatusOr<std::shared_ptr<Channel>> ChannelCache::Find(std::string_view name) {
   }
   std::lock_guard lock(mutex_);
   std::shared_ptr<Channel>& channel = channels_[address.ToString()];
-  if (!channel) channel = Channel::Open(address);
+  if (!channel) channel = open_(address);
   return channel;
 }
 

@@ -12,7 +12,10 @@ namespace headrace::rpc {
 // never used may be down, or have a name that does not resolve. Thread-safe.
 class ChannelCache {
  public:
-  explicit ChannelCache(ClusterSpec spec) : spec_(std::move(spec)) {}
+  using Opener = std::function<ChannelPtr(const Address&)>;
+
+  explicit ChannelCache(ClusterSpec spec, Opener open = Channel::Open)
+      : spec_(std::move(spec)), open_(std::move(open)) {}
 
   // The tasks that agree with `filter`, by job and index.
   std::vector<TaskName> List(const DeviceName& filter = {}) const;
@@ -23,6 +26,7 @@ class ChannelCache {
 
  private:
   const ClusterSpec spec_;
+  const Opener open_;
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Channel>> channels_;  // By address. Guarded by mutex_.
 };

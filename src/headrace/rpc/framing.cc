@@ -16,7 +16,7 @@ Buffer FramePrefix(const Frame& frame) {
 Status FrameAssembler::Feed(std::string_view bytes, std::vector<Frame>& frames) {
   while (!bytes.empty()) {
     const size_t count = std::min(bytes.size(), target_.size() - filled_);
-    std::memcpy(target_.data() + filled_, bytes.data(), count);
+    if (bytes.data() != Room().data()) std::memcpy(Room().data(), bytes.data(), count);
     filled_ += count;
     bytes.remove_prefix(count);
     while (filled_ == target_.size()) HR_RETURN_IF_ERROR(Advance(frames));

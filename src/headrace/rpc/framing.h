@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +23,8 @@ class FrameAssembler {
 
   // Appends the frames that `bytes` completes. After an error it must not be called again.
   Status Feed(std::string_view bytes, std::vector<Frame>& frames);
+  // Where the next bytes belong. Those that are fed from here are not copied.
+  std::span<char> Room() const { return {target_.data() + filled_, target_.size() - filled_}; }
 
  private:
   enum class Reading { kCount, kSizes, kParts };

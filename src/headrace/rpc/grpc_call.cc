@@ -16,12 +16,12 @@ constexpr size_t kMessageBytes = 1 << 20;
 
 using Completion = std::function<void(bool)>;
 
+}  // namespace
+
 grpc::Slice Share(Buffer buffer) {
   auto* held = new Buffer(std::move(buffer));
   return {held->data(), held->size(), [](void* data) { delete static_cast<Buffer*>(data); }, held};
 }
-
-}  // namespace
 
 std::map<std::string, int> ChannelSettings() {
   return {

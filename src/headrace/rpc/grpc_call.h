@@ -19,6 +19,9 @@ namespace headrace::rpc {
 inline constexpr char kTokenKey[] = "headrace-token-bin";
 inline constexpr char kVersionKey[] = "headrace-version";
 
+// Without a copy.
+grpc::Slice Share(Buffer buffer);
+
 // The channel arguments of both ends.
 std::map<std::string, int> ChannelSettings();
 

@@ -20,18 +20,22 @@ constexpr std::chrono::milliseconds kShutdownGrace(200);
 // Statuses travel in a header, and callers refuse headers of more than 8 KiB, escapes included.
 constexpr size_t kStatusBytesMax = 2000;
 
-grpc::ByteBuffer ToMessage(const std::string& bytes) {
-  const grpc::Slice slice(bytes);
-  return {&slice, 1};
+grpc::ByteBuffer ToMessage(Pieces pieces) {
+  std::vector<grpc::Slice> slices;
+  for (Buffer& piece : pieces) slices.push_back(Share(std::move(piece)));
+  return {slices.data(), slices.size()};
 }
 
-std::string ToBytes(grpc::ByteBuffer& message) {
-  std::vector<grpc::Slice> slices;
-  std::string bytes;
-  if (!message.Dump(&slices).ok()) return bytes;
-  for (const grpc::Slice& slice : slices) bytes.append(slice.begin(), slice.end());
+Pieces ToPieces(grpc::ByteBuffer& message) {
+  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  Pieces pieces;
+  if (!message.Dump(slices.get()).ok()) return pieces;
+  for (const grpc::Slice& slice : *slices) {
+    auto* bytes = reinterpret_cast<char*>(const_cast<uint8_t*>(slice.begin()));
+    pieces.emplace_back(slices, bytes, slice.size()).Freeze();
+  }
   message.Clear();
-  return bytes;
+  return pieces;
 }
 
 // It keeps itself alive until gRPC is done with it.
@@ -53,13 +57,14 @@ class ServerCall final : public UnaryCall, public grpc::ServerGenericBidiReactor
   void Begin() { StartRead(&message_); }
 
   const std::string& method() const override { return method_; }
-  const std::string& request() const override { return request_; }
+  const Pieces& request() const override { return request_; }
   std::string host() const override { return HostOfPeer(peer_); }
   std::optional<Duration> timeout() const override { return timeout_; }
-  bool cancelled() const override { return cancelled_; }
+  const Cancellation& cancellation() const override { return cancellation_; }
+  bool has_token() const override { return false; }
 
-  void Answer(const std::string& response) override {
-    message_ = ToMessage(response);
+  void Answer(Pieces response) override {
+    message_ = ToMessage(std::move(response));
     StartWriteAndFinish(&message_, {}, grpc::Status::OK);
   }
   void Fail(const Status& status, const Trailers& trailers) override {
@@ -71,13 +76,10 @@ class ServerCall final : public UnaryCall, public grpc::ServerGenericBidiReactor
  private:
   void OnReadDone(bool ok) override {
     if (!ok) return Fail(InvalidArgument("the request is missing"), service_.TrailersOfRefusal());
-    request_ = ToBytes(message_);
+    request_ = ToPieces(message_);
     service_.OnCall(self_);
   }
-  void OnCancel() override {
-    cancelled_ = true;
-    service_.OnCancel(self_);
-  }
+  void OnCancel() override { cancellation_.Cancel(CallerGone()); }
   void OnDone() override { const auto last = std::move(self_); }
 
   grpc::GenericCallbackServerContext& context_;
@@ -86,8 +88,8 @@ class ServerCall final : public UnaryCall, public grpc::ServerGenericBidiReactor
   std::string peer_;
   std::optional<Duration> timeout_;
   grpc::ByteBuffer message_;
-  std::string request_;
-  std::atomic<bool> cancelled_ = false;
+  Pieces request_;
+  Cancellation cancellation_;
   std::shared_ptr<ServerCall> self_;
 };
 
@@ -141,20 +143,26 @@ class GrpcChannel final : public Channel {
  public:
   explicit GrpcChannel(std::shared_ptr<grpc::Channel> channel) : stub_(std::move(channel)) {}
 
-  void Call(const std::string& method, const std::string& request, Duration timeout,
+  void Call(const std::string& method, Pieces request, const CallOptions& options,
             Done done) override {
     struct Exchange {
       grpc::ClientContext context;
       grpc::ByteBuffer request;
       grpc::ByteBuffer response;
+      Cancellation::Guard guard;
     };
     auto call = std::make_shared<Exchange>();
-    call->request = ToMessage(request);
-    call->context.set_deadline(WallClock::now() + timeout);
+    call->request = ToMessage(std::move(request));
+    if (options.timeout) call->context.set_deadline(WallClock::now() + *options.timeout);
+    call->guard = options.cancellation.OnCancel([weak = std::weak_ptr(call)](const Status&) {
+      if (const auto open = weak.lock()) open->context.TryCancel();
+    });
     stub_.UnaryCall(
         &call->context, method, {}, &call->request, &call->response,
-        [call, done = std::move(done)](const grpc::Status& status) {
-          if (status.ok()) return done(ToBytes(call->response));
+        [call, cancellation = options.cancellation,
+         done = std::move(done)](const grpc::Status& status) {
+          if (status.ok()) return done(ToPieces(call->response));
+          if (cancellation.cancelled()) return done(cancellation.status());
           done(Error(static_cast<StatusCode>(status.error_code()), status.error_message()));
         });
   }

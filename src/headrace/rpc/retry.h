@@ -20,9 +20,12 @@ class Backoff {
   explicit Backoff(uint64_t seed) : random_(seed) {}
 
   bool Due(TimePoint now) const { return now >= due_; }
-  void Failed(TimePoint now) {
-    due_ = now + FromSeconds(delay_seconds_ * random_.Uniform(0.5, 1));
+  void Failed(TimePoint now) { due_ = now + NextDelay(); }
+  // In place of those two, for a caller that has a timer.
+  Duration NextDelay() {
+    const Duration delay = FromSeconds(delay_seconds_ * random_.Uniform(0.5, 1));
     delay_seconds_ = std::min(2 * delay_seconds_, kDelaySecondsMax);
+    return delay;
   }
   void Succeeded() { delay_seconds_ = kDelaySecondsMin; }
 

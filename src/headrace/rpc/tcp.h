@@ -24,6 +24,13 @@ class TcpLoop {
     std::string token;
     std::string method;
     size_t frame_bytes_max = kFrameBytesMax;
+    // A peer that asks for more than this without reading it is cut off.
+    size_t queue_bytes_max = size_t{2} << 30;
+    Allocator* allocator = &HeapAllocator();  // For what is received. It must outlive the loop.
+    // Ends a stream whose peer's host has been silent for half a minute.
+    bool probes_peer = false;
+    // Takes a server that hangs up without a word for one of another kind.
+    bool may_be_foreign = false;
   };
   // Takes a connection that speaks some other protocol. Nothing has been read from it.
   using Divert = std::function<void(FileDescriptor)>;

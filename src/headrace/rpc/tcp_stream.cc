@@ -16,8 +16,6 @@ namespace {
 
 constexpr Duration kGreetingTime = std::chrono::seconds(30);
 constexpr Duration kFarewellTime = std::chrono::seconds(2);
-// A peer that asks for more than this without reading it is cut off.
-constexpr size_t kOutgoingBytesMax = size_t{2} << 30;
 constexpr size_t kSizeBytes = 2;
 
 Status Failure(int number) { return Unavailable(std::strerror(number)); }
@@ -29,9 +27,10 @@ Status AnotherKind() { return Error(StatusCode::kUnimplemented, "this is another
 TcpStream::TcpStream(int poller, std::deque<std::string> peers, const TcpLoop::Service& service,
                      EventsPtr events)
     : poller_(poller),
+      habits_(service),
       peers_(std::move(peers)),
       events_(std::move(events)),
-      assembler_(HeapAllocator(), service.frame_bytes_max),
+      assembler_(*service.allocator, service.frame_bytes_max),
       phase_(Phase::kConnecting),
       deadline_(TimePoint::max()) {
   const std::string hello =
@@ -43,8 +42,9 @@ TcpStream::TcpStream(int poller, std::deque<std::string> peers, const TcpLoop::S
 
 TcpStream::TcpStream(int poller, FileDescriptor socket, const Door& door)
     : poller_(poller),
+      habits_(door.service),
       door_(&door),
-      assembler_(HeapAllocator(), door.service.frame_bytes_max),
+      assembler_(*door.service.allocator, door.service.frame_bytes_max),
       phase_(Phase::kGreeting),
       deadline_(Clock::now() + kGreetingTime) {
   socket_.Exchange(std::move(socket));
@@ -77,8 +77,15 @@ Status TcpStream::ConnectLocked(int last_error) {
 }
 
 void TcpStream::WatchLocked(int operation) {
-  if (const int on = 1; operation == EPOLL_CTL_ADD) {
-    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  const auto set = [&](int level, int name, int value) {
+    ::setsockopt(socket_.get(), level, name, &value, sizeof value);
+  };
+  if (operation == EPOLL_CTL_ADD) set(IPPROTO_TCP, TCP_NODELAY, 1);
+  if (operation == EPOLL_CTL_ADD && habits_.probes_peer) {
+    set(SOL_SOCKET, SO_KEEPALIVE, 1);
+    set(IPPROTO_TCP, TCP_KEEPIDLE, 10);
+    set(IPPROTO_TCP, TCP_KEEPINTVL, 5);
+    set(IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
   }
   epoll_event event{.events = awaits_room_ ? EPOLLIN | EPOLLOUT : EPOLLIN, .data = {.ptr = this}};
   ::epoll_ctl(poller_, operation, socket_.get(), &event);
@@ -88,7 +95,7 @@ void TcpStream::Send(Frame frame) {
   std::lock_guard lock(mutex_);
   if (closed_) return;
   QueueLocked(std::move(frame));
-  if (outgoing_bytes_ > kOutgoingBytesMax) ::shutdown(socket_.get(), SHUT_RDWR);
+  if (outgoing_bytes_ > habits_.queue_bytes_max) ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
 // The socket stays open for reading until the peer has closed too. Otherwise the kernel might reset
@@ -158,10 +165,14 @@ Status TcpStream::Receive() {
     if (door_->divert) door_->divert(socket_.Exchange(FileDescriptor()));
     return AnotherKind();
   }
-  const ssize_t size = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
-  if (size < 0) return errno == EAGAIN || errno == EINTR ? Status() : Failure(errno);
-  if (size == 0) return Unavailable("the connection closed");
-  std::string_view bytes(buffer.data(), size);
+  // A large part goes straight to its place.
+  const std::span<char> room =
+      assembler_.Room().size() > buffer.size() ? assembler_.Room() : buffer;
+  const ssize_t size = ::recv(socket_.get(), room.data(), room.size(), 0);
+  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return {};
+  if (size <= 0 && phase_ == Phase::kGreeting && habits_.may_be_foreign) return AnotherKind();
+  if (size <= 0) return size < 0 ? Failure(errno) : Unavailable("the connection closed");
+  std::string_view bytes(room.data(), size);
   if (phase_ == Phase::kGreeting) HR_RETURN_IF_ERROR(Greet(bytes));
   if (!events_) return {};
   std::vector<Frame> frames;

@@ -53,8 +53,10 @@ class TcpStream final : public Stream, public std::enable_shared_from_this<TcpSt
   Status Greet(std::string_view& bytes);
   Status Welcome(std::string_view hello);
 
-  // These are the loop's.
   const int poller_;
+  const TcpLoop::Service habits_;
+
+  // These are the loop's.
   const Door* door_ = nullptr;
   std::deque<std::string> peers_;
   EventsPtr events_;

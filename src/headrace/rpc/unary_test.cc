@@ -26,8 +26,9 @@ class Echo final : public UnaryService {
     address = loop_->Listen({"127.0.0.1", 0}, {}, {}, adopt)->ToString();
   }
 
-  void OnCall(UnaryCallPtr call) override { call->Answer(name_ + call->request()); }
-  void OnCancel(UnaryCallPtr) override {}
+  void OnCall(UnaryCallPtr call) override {
+    call->Answer(OnePiece(name_ + Joined(call->request())));
+  }
 
   std::string address;
   std::atomic<int> connections = 0;
@@ -40,10 +41,11 @@ class Echo final : public UnaryService {
 
 StatusOr<std::string> Ask(ChannelCache& cache, const char* task, const std::string& request) {
   HR_ASSIGN_OR_RETURN(const auto channel, cache.Find(task));
-  auto answer = std::make_shared<std::promise<StatusOr<std::string>>>();
-  channel->Call("/test.Echo/Ask", request, std::chrono::seconds(30),
-                [answer](StatusOr<std::string> result) { answer->set_value(std::move(result)); });
-  return answer->get_future().get();
+  auto answer = std::make_shared<std::promise<StatusOr<Pieces>>>();
+  channel->Call("/test.Echo/Ask", OnePiece(request), {},
+                [answer](StatusOr<Pieces> result) { answer->set_value(std::move(result)); });
+  HR_ASSIGN_OR_RETURN(const Pieces response, answer->get_future().get());
+  return Joined(response);
 }
 
 TEST(ChannelCache, DialsOnlyTheTasksThatAreUsedAndEachOnce) {

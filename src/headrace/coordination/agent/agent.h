@@ -8,17 +8,13 @@
 #include <vector>
 
 #include "headrace/base/ticker.h"
+#include "headrace/base/wait.h"
 #include "headrace/coordination/agent/client.h"
 #include "headrace/coordination/agent/line.h"
 
 namespace headrace::coordination {
 
-// How long a call may block.
-struct Wait {
-  std::optional<Duration> timeout;  // None: without end.
-  // If set, it is asked every 50 ms on the caller's thread. False cancels the call.
-  std::function<bool()> go_on;
-};
+using headrace::Wait;
 
 // One process's part in a coordinated run. docs/coordination.md says what each call does.
 // Thread-safe. FailureOf gives the tasks that an error names.

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "headrace/base/thread_pool.h"
+#include "headrace/rpc/tcp.h"
+#include "headrace/rpc/unary.h"
+
+namespace headrace::rpc {
+
+// Opens channels to servers that may be ours or another system's. Thread-safe.
+class Dialer {
+ public:
+  // Borrows `loop`.
+  Dialer(TcpLoop& loop, TcpLoop::Service service);
+  // Its channels' streams close, and their later calls fail.
+  ~Dialer();
+
+  // With the token, it uses a stream if the server is ours, and else gRPC. Without, only gRPC.
+  // Channels to one address are one, for as long as anyone holds it.
+  ChannelPtr Open(const Address& address, bool with_token);
+
+ private:
+  struct State;
+  class Route;
+
+  ThreadPool thread_{"headrace-dial", 1};  // Looking up a name blocks.
+  const std::shared_ptr<State> state_;
+};
+
+}  // namespace headrace::rpc

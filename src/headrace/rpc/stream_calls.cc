@@ -1,0 +1,210 @@
+#include "headrace/rpc/stream_calls.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace headrace::rpc {
+namespace {
+
+enum class Kind : char { kCall, kAnswer, kFailure, kCancel };
+
+struct Heading {
+  static constexpr size_t kFixedBytes = 17;
+
+  // Takes the heading off the frame.
+  static StatusOr<Heading> From(Frame& frame) {
+    const Buffer first = frame.front();
+    if (first.size() < kFixedBytes) return InvalidArgument("a call's heading is cut short");
+    Heading heading{.kind = static_cast<Kind>(first.data()[0]),
+                    .text = std::string(first.view().substr(kFixedBytes))};
+    std::memcpy(&heading.id, first.data() + 1, sizeof id);
+    std::memcpy(&heading.number, first.data() + 1 + sizeof id, sizeof number);
+    frame.erase(frame.begin());
+    return heading;
+  }
+
+  Frame Before(Pieces pieces = {}) const {
+    std::string bytes(kFixedBytes, static_cast<char>(kind));
+    std::memcpy(bytes.data() + 1, &id, sizeof id);
+    std::memcpy(bytes.data() + 1 + sizeof id, &number, sizeof number);
+    pieces.insert(pieces.begin(), Buffer::Adopt(bytes + text));
+    return pieces;
+  }
+
+  Kind kind = Kind::kCall;
+  uint64_t id = 0;
+  int64_t number = 0;
+  std::string text;
+};
+
+// The server's end of one stream.
+class Caller final : public StreamEvents, public std::enable_shared_from_this<Caller> {
+ public:
+  Caller(UnaryService& service, StreamPtr stream) : service_(service), stream_(std::move(stream)) {}
+
+  void OnFrame(Frame frame) override;
+
+  void OnClosed(const Status& /*reason*/) override {
+    std::unique_lock lock(mutex_);
+    const auto open = std::exchange(open_, {});
+    lock.unlock();
+    for (const auto& [id, cancellation] : open) cancellation.Cancel(CallerGone());
+  }
+
+  void Reply(const Heading& heading, Pieces response) {
+    if (Take(heading.id)) stream_->Send(heading.Before(std::move(response)));
+  }
+
+ private:
+  std::optional<Cancellation> Take(uint64_t id) {
+    std::lock_guard lock(mutex_);
+    const auto found = open_.extract(id);
+    return found ? std::optional(found.mapped()) : std::nullopt;
+  }
+
+  UnaryService& service_;
+  const StreamPtr stream_;
+  std::mutex mutex_;
+  std::map<uint64_t, Cancellation> open_;  // Guarded by mutex_.
+};
+
+class StreamCall final : public UnaryCall {
+ public:
+  StreamCall(std::shared_ptr<Caller> caller, Heading heading, Pieces request)
+      : caller_(std::move(caller)), heading_(std::move(heading)), request_(std::move(request)) {}
+
+  const std::string& method() const override { return heading_.text; }
+  const Pieces& request() const override { return request_; }
+  std::string host() const override { return ""; }
+  std::optional<Duration> timeout() const override {
+    if (heading_.number < 0) return std::nullopt;
+    return std::chrono::microseconds(std::min(heading_.number, INT64_MAX >> 12));
+  }
+  const Cancellation& cancellation() const override { return cancellation_; }
+  bool has_token() const override { return true; }
+
+  void Answer(Pieces response) override {
+    caller_->Reply({Kind::kAnswer, heading_.id}, std::move(response));
+  }
+  void Fail(const Status& status, const Trailers& /*trailers*/) override {
+    caller_->Reply({Kind::kFailure, heading_.id, status.raw_code(), Message(status)}, {});
+  }
+
+ private:
+  const std::shared_ptr<Caller> caller_;
+  const Heading heading_;
+  const Pieces request_;
+  const Cancellation cancellation_;
+};
+
+void Caller::OnFrame(Frame frame) {
+  StatusOr<Heading> heading = Heading::From(frame);
+  if (!heading.ok()) return stream_->Close(heading.status());
+  const uint64_t id = heading->id;
+  if (heading->kind != Kind::kCall) {
+    if (const auto cancellation = Take(id)) cancellation->Cancel(CallerGone());
+    return;
+  }
+  auto call =
+      std::make_shared<StreamCall>(shared_from_this(), *std::move(heading), std::move(frame));
+  {
+    std::lock_guard lock(mutex_);
+    open_.emplace(id, call->cancellation());
+  }
+  service_.OnCall(std::move(call));
+}
+
+}  // namespace
+
+Accept ServeCalls(UnaryService& service) {
+  return
+      [&service](StreamPtr stream) { return std::make_shared<Caller>(service, std::move(stream)); };
+}
+
+class StreamChannel::Events final : public StreamEvents {
+ public:
+  explicit Events(std::weak_ptr<StreamChannel> channel) : channel_(std::move(channel)) {}
+
+  void OnFrame(Frame frame) override {
+    const auto channel = channel_.lock();
+    if (!channel) return;
+    const StatusOr<Heading> heading = Heading::From(frame);
+    if (!heading.ok()) return channel->Close(heading.status());
+    if (heading->kind == Kind::kAnswer) {
+      channel->Finish(heading->id, std::move(frame));
+    } else {
+      const auto code = static_cast<StatusCode>(std::clamp<int64_t>(heading->number, 1, 16));
+      channel->Finish(heading->id, Error(code, heading->text));
+    }
+  }
+
+  void OnClosed(const Status& reason) override {
+    if (const auto channel = channel_.lock()) channel->Close(reason);
+  }
+
+ private:
+  const std::weak_ptr<StreamChannel> channel_;
+};
+
+void StreamChannel::Connect(const Dial& dial) {
+  const StreamPtr stream = dial(std::make_shared<Events>(weak_from_this()));
+  std::lock_guard lock(mutex_);
+  if (!end_.ok()) return stream->Close(end_);
+  for (Frame& frame : std::exchange(backlog_, {})) stream->Send(std::move(frame));
+  stream_ = stream;
+}
+
+void StreamChannel::Close(const Status& reason) {
+  std::unique_lock lock(mutex_);
+  if (!end_.ok()) return;
+  end_ = reason;
+  backlog_.clear();
+  if (stream_) stream_->Close(reason);
+  const auto pending = std::exchange(pending_, {});
+  lock.unlock();
+  for (const auto& [id, call] : pending) call.done(reason);
+}
+
+Status StreamChannel::end() const {
+  std::lock_guard lock(mutex_);
+  return end_;
+}
+
+void StreamChannel::Call(const std::string& method, Pieces request, const CallOptions& options,
+                         Done done) {
+  std::unique_lock lock(mutex_);
+  if (const Status end = end_.ok() ? options.cancellation.status() : end_; !end.ok()) {
+    lock.unlock();
+    return done(end);
+  }
+  const auto self = shared_from_this();
+  const uint64_t id = ++last_id_;
+  pending_.emplace(id, Pending{std::move(done), self});
+  lock.unlock();
+  const int64_t micros = options.timeout ? *options.timeout / std::chrono::microseconds(1) : -1;
+  Send(Heading{Kind::kCall, id, micros, method}.Before(std::move(request)));
+  Cancellation::Guard guard = options.cancellation.OnCancel([self, id](const Status& reason) {
+    if (self->Finish(id, reason)) self->Send(Heading{Kind::kCancel, id}.Before());
+  });
+  lock.lock();
+  if (const auto found = pending_.find(id); found != pending_.end())
+    found->second.guard = std::move(guard);
+}
+
+bool StreamChannel::Finish(uint64_t id, StatusOr<Pieces> result) {
+  std::unique_lock lock(mutex_);
+  const auto call = pending_.extract(id);
+  lock.unlock();
+  if (call) call.mapped().done(std::move(result));
+  return !call.empty();
+}
+
+void StreamChannel::Send(Frame frame) {
+  std::unique_lock lock(mutex_);
+  if (!end_.ok()) return;
+  if (!stream_) return backlog_.push_back(std::move(frame));
+  lock.unlock();  // The stream, once it is set, does not change.
+  stream_->Send(std::move(frame));
+}
+
+}  // namespace headrace::rpc
