@@ -1,0 +1,188 @@
+#include "headrace/graph/graph_proto.h"
+
+#include <algorithm>
+
+#include "headrace/graph/tensor_proto.h"
+
+namespace headrace::graph {
+namespace {
+
+using Kind = Attr::Kind;
+
+// That of TensorFlow 2.19. Its workers read some attrs in older ways if the number is low.
+constexpr int kProducer = 2129;
+
+Status AddShape(const tf::Shape& message, Attr& attr) {
+  attr.kind = Kind::kShape;
+  HR_ASSIGN_OR_RETURN(attr.shapes.emplace_back(), DecodeShape(message));
+  return {};
+}
+
+Status AddTensor(const tf::Tensor& message, Attr& attr, size_t& room) {
+  attr.kind = Kind::kTensor;
+  HR_ASSIGN_OR_RETURN(const Value value, DecodeValue(message, room));
+  if (!value.is_tensor()) return Error(StatusCode::kUnimplemented, "a handle cannot be a constant");
+  attr.tensors.push_back(value.tensor());
+  return {};
+}
+
+Status DecodeList(const tf::Attr::List& list, Attr& attr, size_t& room) {
+  attr.is_list = true;
+  const auto take = [&](const auto& items, Kind kind, auto& target) {
+    if (items.empty()) return;
+    attr.kind = kind;
+    target.assign(items.begin(), items.end());
+  };
+  take(list.strings(), Kind::kString, attr.strings);
+  take(list.ints(), Kind::kInt, attr.ints);
+  take(list.floats(), Kind::kFloat, attr.floats);
+  take(list.bools(), Kind::kBool, attr.ints);
+  take(list.types(), Kind::kType, attr.ints);
+  for (const tf::Shape& shape : list.shapes()) HR_RETURN_IF_ERROR(AddShape(shape, attr));
+  for (const tf::Tensor& tensor : list.tensors()) HR_RETURN_IF_ERROR(AddTensor(tensor, attr, room));
+  for (const tf::Attr::Function& function : list.functions()) {
+    attr.kind = Kind::kFunction;
+    attr.strings.push_back(function.name());
+  }
+  return {};
+}
+
+Status DecodeAttr(const tf::Attr& message, Attr& attr, size_t& room) {
+  if (message.has_list()) return DecodeList(message.list(), attr, room);
+  if (message.has_shape()) return AddShape(message.shape(), attr);
+  if (message.has_tensor()) return AddTensor(message.tensor(), attr, room);
+  if (message.has_placeholder()) {
+    return Error(StatusCode::kUnimplemented, "functions that take attrs are not supported");
+  }
+  if (message.has_text()) attr = Attr::String(message.text());
+  if (message.has_integer()) attr = Attr::Int(message.integer());
+  if (message.has_real()) attr = Attr::Float(message.real());
+  if (message.has_flag()) attr = Attr::Bool(message.flag());
+  if (message.has_type()) attr = Attr::Of(static_cast<Type>(message.type()));
+  if (message.has_function())
+    attr = {.kind = Kind::kFunction, .strings = {message.function().name()}};
+  return {};
+}
+
+Status DecodeParts(const tf::Node& message, Node& node, size_t& room) {
+  for (const std::string& input : message.inputs()) {
+    if (input.starts_with('^')) {
+      node.controls.push_back(input.substr(1));
+    } else {
+      HR_ASSIGN_OR_RETURN(node.inputs.emplace_back(), Endpoint::Parse(input));
+    }
+  }
+  for (const tf::Node::Entry& entry : message.attrs()) {
+    // Those with an underscore are notes that TensorFlow leaves for itself.
+    if (entry.name().starts_with('_') && entry.name() != "_class") continue;
+    Attr& attr = node.attrs[entry.name()] = {};
+    attr.unreadable =
+        WithContext(DecodeAttr(entry.attr(), attr, room), "its attr " + Quoted(entry.name()));
+    if (attr.unreadable.code() != StatusCode::kUnimplemented) HR_RETURN_IF_ERROR(attr.unreadable);
+  }
+  return {};
+}
+
+StatusOr<Node> DecodeNode(const tf::Node& message, size_t& room) {
+  Node node{.name = message.name(), .op = message.op(), .device = message.device()};
+  HR_RETURN_IF_ERROR(AtNode(node, DecodeParts(message, node, room)));
+  return node;
+}
+
+Status DecodeFunction(const tf::Function& message, Function& function, size_t& room) {
+  const auto to_arg = [](const tf::Function::Parameter& parameter) {
+    return ops::Arg{.name = parameter.name(), .type = static_cast<Type>(parameter.type())};
+  };
+  std::map<std::string, std::string> results;
+  for (const auto& result : message.results()) results[result.name()] = result.source();
+  for (const auto& input : message.signature().inputs()) function.inputs.push_back(to_arg(input));
+  for (const auto& output : message.signature().outputs()) {
+    function.outputs.push_back(to_arg(output));
+    HR_ASSIGN_OR_RETURN(function.results.emplace_back(), Endpoint::Parse(results[output.name()]));
+  }
+  for (const auto& effect : message.control_results()) function.effects.push_back(effect.source());
+  for (const tf::Node& node : message.nodes()) {
+    HR_ASSIGN_OR_RETURN(function.nodes.emplace_back(), DecodeNode(node, room));
+  }
+  return {};
+}
+
+void EncodeList(const Attr& attr, tf::Attr::List& list) {
+  for (const int64_t number : attr.ints) {
+    if (attr.kind == Kind::kInt) list.add_ints(number);
+    if (attr.kind == Kind::kBool) list.add_bools(number != 0);
+    if (attr.kind == Kind::kType) list.add_types(static_cast<int>(number));
+  }
+  for (const std::string& text : attr.strings) {
+    attr.kind == Kind::kString ? list.add_strings(text) : list.add_functions()->set_name(text);
+  }
+  for (const float number : attr.floats) list.add_floats(number);
+  for (const ops::PartialShape& shape : attr.shapes) EncodeShape(shape, *list.add_shapes());
+  for (const Tensor& tensor : attr.tensors) EncodeConstant(tensor, *list.add_tensors());
+}
+
+void EncodeAttr(const Attr& attr, tf::Attr& message) {
+  if (!attr.unreadable.ok()) return;
+  if (attr.is_list) return EncodeList(attr, *message.mutable_list());
+  switch (attr.kind) {
+    case Kind::kNone:
+      return;
+    case Kind::kInt:
+      return message.set_integer(attr.ints[0]);
+    case Kind::kBool:
+      return message.set_flag(attr.ints[0] != 0);
+    case Kind::kType:
+      return message.set_type(static_cast<int>(attr.ints[0]));
+    case Kind::kFloat:
+      return message.set_real(attr.floats[0]);
+    case Kind::kString:
+      return message.set_text(attr.strings[0]);
+    case Kind::kFunction:
+      return message.mutable_function()->set_name(attr.strings[0]);
+    case Kind::kShape:
+      return EncodeShape(attr.shapes[0], *message.mutable_shape());
+    case Kind::kTensor:
+      return EncodeConstant(attr.tensors[0], *message.mutable_tensor());
+  }
+}
+
+}  // namespace
+
+StatusOr<Graph> DecodeGraph(const tf::Graph& message) {
+  size_t room = kMessageBytesMax;
+  Library library;
+  for (const tf::Function& each : message.library().functions()) {
+    auto function = std::make_shared<Function>();
+    function->name = each.signature().name();
+    HR_RETURN_IF_ERROR(WithContext(DecodeFunction(each, *function, room),
+                                   "the function " + Quoted(function->name)));
+    library[function->name] = function;
+  }
+  Graph graph(std::move(library));
+  for (const tf::Node& each : message.nodes()) {
+    HR_ASSIGN_OR_RETURN(Node node, DecodeNode(each, room));
+    HR_RETURN_IF_ERROR(graph.Add(std::move(node)));
+  }
+  return graph;
+}
+
+void EncodeNodes(std::span<const Node> nodes, tf::Graph& message) {
+  message.mutable_versions()->set_producer(kProducer);
+  for (const Node& node : nodes) {
+    tf::Node& target = *message.add_nodes();
+    target.set_name(node.name);
+    target.set_op(node.op);
+    target.set_device(node.device);
+    for (const Endpoint& input : node.inputs) {
+      target.add_inputs(input.output == 0 ? input.node : input.ToString());
+    }
+    for (const std::string& control : node.controls) target.add_inputs("^" + control);
+    for (const auto& [name, attr] : node.attrs) {
+      tf::Node::Entry& entry = *target.add_attrs();
+      entry.set_name(name);
+      EncodeAttr(attr, *entry.mutable_attr());
+    }
+  }
+}
+
+}  // namespace headrace::graph
