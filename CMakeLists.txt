@@ -20,8 +20,8 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # From the lowest floor up.
-foreach(folder base proto tensor io journal cluster kernels pipeline rpc data coordination
-               compat cli)
+foreach(folder base proto tensor io journal cluster kernels pipeline graph rpc data
+               coordination session compat cli)
   add_subdirectory(src/headrace/${folder})
 endforeach()
 

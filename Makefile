@@ -29,7 +29,9 @@ lint: setup .venv/.test .venv/.lint
 	ruff check .
 	mypy
 	@clang-format --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build \
+	@mkdir -p build/lint
+	@sed -E 's/-Winvalid-pch -include [^ ]+//' build/compile_commands.json >build/lint/compile_commands.json
+	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/lint \
 	  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-unknown-argument
 
 format: .venv/.lint

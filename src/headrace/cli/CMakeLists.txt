@@ -1,10 +1,12 @@
 headrace_library(cli
-  SOURCES command.cc coordinator.cc lifetime.cc serve.cc supervisor.cc
-  DEPENDS headrace_compat headrace_data_server CLI11::CLI11)
+  SOURCES command.cc coordinator.cc graph_server.cc lifetime.cc membership.cc serve.cc
+          server_flags.cc supervisor.cc
+  DEPENDS headrace_agent headrace_compat headrace_data_server headrace_session_server CLI11::CLI11)
 # Reading flags needs no speed, and CLI11 is slow to optimise.
 set_source_files_properties(command.cc PROPERTIES
   COMPILE_DEFINITIONS HEADRACE_VERSION="${PROJECT_VERSION}"
-  COMPILE_OPTIONS -O0)
+  COMPILE_OPTIONS -O0
+  SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(headrace main.cc)
 target_link_libraries(headrace PRIVATE headrace_cli)

@@ -5,6 +5,7 @@
 
 #include "absl/time/time.h"
 #include "headrace/cli/coordinator.h"
+#include "headrace/cli/graph_server.h"
 #include "headrace/cli/lifetime.h"
 #include "headrace/cli/serve.h"
 
@@ -54,6 +55,44 @@ void AddStateDir(CLI::App& app, std::string& target, const std::string& what) {
       ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
 }
 
+void AddTrust(CLI::App& app, std::vector<std::string>& target, const std::string& who) {
+  app.add_option("--trust", target, "Admit stock " + who + " no token, from this network")
+      ->type_name("CIDR")
+      ->delimiter(',');
+}
+
+void AddGraphServerFlags(CLI::App& app, GraphServerFlags& flags) {
+  session::Options& options = flags.options;
+  CLI::Option* cluster =
+      app.add_option("--cluster", flags.cluster,
+                     "This task's address, and those of the tasks that it talks to")
+          ->type_name("JSON_OR_FILE");
+  CLI::Option* job = app.add_option("--job", options.task.job, "This task's job")->type_name("JOB");
+  cluster->needs(job);
+  app.add_option("--task", options.task.index, "Its index in that job (default: 0)")
+      ->check(CLI::Range(0U, kIndexMax).description(""));
+  app.add_option("--replica", options.replica, "The replica in its name (default: 0)")
+      ->check(CLI::Range(0U, kIndexMax).description(""));
+  AddServerFlags(app, flags.server);
+  app.get_option("--listen")
+      ->description(
+          std::string("Where to listen; port 0 picks a free one (default: as in --cluster, else ") +
+          kGraphServerAddress + ")");
+  AddTrust(app, flags.trust, "TensorFlow, which has");
+  app.add_option("--data-root", flags.data_root,
+                 "Let graphs save and restore checkpoints under this folder")
+      ->type_name("DIR");
+  app.add_option("--coordinator", flags.coordinator,
+                 "Join this coordinator, and abort steps when a task fails")
+      ->type_name("HOST:PORT");
+  AddDuration(app, "--session-timeout", options.session_timeout, Duration(),
+              "Close a session that is unused for this long; 0 is never");
+  AddSize(app, "--tensor-limit", options.tensor_bytes_max, "For any one tensor (default: 16GiB)");
+  app.add_option("--threads", options.threads, "Threads for kernels (default: one for each CPU)")
+      ->check(CLI::Range(1, kCountMax));
+  app.add_flag("--list-ops", flags.list_ops, "Print the ops that it can run, and exit");
+}
+
 void AddCoordinatorFlags(CLI::App& app, CoordinatorFlags& flags) {
   AddServerFlags(app, flags.server);
   CLI::Option* tasks =
@@ -67,10 +106,7 @@ void AddCoordinatorFlags(CLI::App& app, CoordinatorFlags& flags) {
                  "Let this job's tasks die and rejoin without failing the run")
       ->type_name("JOB")
       ->delimiter(',');
-  app.add_option("--trust", flags.trust,
-                 "Admit stock JAX and TensorFlow, which have no token, from this network")
-      ->type_name("CIDR")
-      ->delimiter(',');
+  AddTrust(app, flags.trust, "JAX and TensorFlow, which have");
   AddStateDir(app, flags.state_dir, "a run outlives");
   AddDuration(app, "--heartbeat-timeout", flags.options.heartbeat_timeout, std::chrono::seconds(1),
               "Take a task for dead when it is silent for this long");
@@ -125,8 +161,10 @@ void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
 }  // namespace
 
 int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime) {
-  CLI::App app("Headrace feeds training jobs from a pool of CPU workers, and coordinates them.",
-               "headrace");
+  CLI::App app(
+      "Headrace feeds training jobs from a pool of CPU workers, coordinates them and runs their "
+      "graphs.",
+      "headrace");
   app.set_version_flag("--version", "headrace " HEADRACE_VERSION);
   app.require_subcommand(0, 1);
   DispatcherFlags dispatcher_flags;
@@ -138,6 +176,9 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
   CoordinatorFlags coordinator_flags;
   CLI::App* coordinator = app.add_subcommand("coordinator", "Coordinate a job's processes");
   AddCoordinatorFlags(*coordinator, coordinator_flags);
+  GraphServerFlags graph_server_flags;
+  CLI::App* graph_server = app.add_subcommand("server", "Run graphs, as one task of a cluster");
+  AddGraphServerFlags(*graph_server, graph_server_flags);
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::ParseError& error) {
@@ -148,10 +189,12 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
     return kExitRefused;
   }
 
-  const StatusOr<int> exit_status = dispatcher->parsed() ? ServeDispatcher(dispatcher_flags)
-                                    : coordinator->parsed()
-                                        ? ServeCoordinator(coordinator_flags)
-                                        : ServeWorker(worker_flags, arguments, runtime);
+  const StatusOr<int> exit_status = [&] {
+    if (dispatcher->parsed()) return ServeDispatcher(dispatcher_flags);
+    if (coordinator->parsed()) return ServeCoordinator(coordinator_flags);
+    if (graph_server->parsed()) return ServeGraphs(graph_server_flags);
+    return ServeWorker(worker_flags, arguments, runtime);
+  }();
   if (exit_status.ok()) return *exit_status;
   std::fprintf(stderr, "headrace: %s\n", Message(exit_status.status()).c_str());
   return kExitRefused;

@@ -3,7 +3,6 @@
 #include "headrace/base/log.h"
 #include "headrace/cli/lifetime.h"
 #include "headrace/compat/coordination_gateway.h"
-#include "headrace/io/file.h"
 #include "headrace/rpc/tcp.h"
 #include "headrace/rpc/token.h"
 
@@ -12,22 +11,15 @@ namespace {
 
 using coordination::Roster;
 
-constexpr size_t kClusterFileBytesMax = 256 << 20;
-
-StatusOr<Roster> RosterOfCluster(const std::string& json_or_file) {
-  Buffer json = Buffer::CopyOf(json_or_file);
-  if (json_or_file.find('{') == std::string::npos) {
-    HR_ASSIGN_OR_RETURN(json, ReadFile(json_or_file, kClusterFileBytesMax, HeapAllocator()));
-  }
-  HR_ASSIGN_OR_RETURN(const ClusterSpec spec, ClusterSpec::FromJson(json.view()));
+StatusOr<Roster> RosterOf(const CoordinatorFlags& flags) {
+  if (flags.cluster.empty()) return OfFlag("--tasks", Roster::FromCounts(flags.tasks));
+  HR_ASSIGN_OR_RETURN(const ClusterSpec spec, ClusterOfFlag(flags.cluster));
   return Roster(spec.Tasks());
 }
 
 StatusOr<coordination::Options> MakeOptions(const CoordinatorFlags& flags) {
   coordination::Options options = flags.options;
-  HR_ASSIGN_OR_RETURN(options.roster, flags.cluster.empty()
-                                          ? OfFlag("--tasks", Roster::FromCounts(flags.tasks))
-                                          : OfFlag("--cluster", RosterOfCluster(flags.cluster)));
+  HR_ASSIGN_OR_RETURN(options.roster, RosterOf(flags));
   for (const std::string& job : flags.recoverable) {
     if (options.roster.SizeOf(job) == 0)
       return InvalidArgument("--recoverable: there is no job '", job, "'");

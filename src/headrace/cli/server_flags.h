@@ -5,7 +5,7 @@
 #include <string>
 
 #include "headrace/cli/lifetime.h"
-#include "headrace/cluster/address.h"
+#include "headrace/cluster/cluster_spec.h"
 
 namespace headrace::cli {
 
@@ -21,6 +21,9 @@ StatusOr<T> OfFlag(const char* flag, StatusOr<T> value) {
   if (!value.ok()) return WithContext(value.status(), flag);
   return value;
 }
+
+// From --cluster, which gives JSON or a file of it.
+StatusOr<ClusterSpec> ClusterOfFlag(const std::string& json_or_file);
 
 // Says that the server is ready, and returns when the process should stop.
 inline void ServeUntilStopped(const Address& address, const ServerFlags& flags,

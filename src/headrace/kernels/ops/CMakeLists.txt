@@ -7,13 +7,10 @@ headrace_library(ops
     indexing.cc layers.cc layout.cc lists.cc logic.cc matmul.cc op.cc optimizers.cc random.cc
     reduce.cc shapes.cc slices.cc softmax.cc stashes.cc strided.cc strings.cc tensors.cc value.cc
     variable_access.cc variable_ops.cc variables.cc wrappers.cc
-  DEPENDS headrace_bundle absl::flat_hash_map absl::str_format PkgConfig::RE2)
-target_compile_options(headrace_ops PRIVATE ${numerics})
+  DEPENDS headrace_bundle absl::flat_hash_map absl::str_format PkgConfig::RE2
+  OPTIONS ${numerics}
+  TESTS random_nodes_test.cc)
 target_link_libraries(headrace_ops PRIVATE Eigen3::Eigen)
-# Parsing these would take longer than compiling most of the files.
-target_precompile_headers(headrace_ops PRIVATE
-  <algorithm> <cmath> <functional> <map> <memory> <mutex> <span> <absl/container/inlined_vector.h>
-  <absl/functional/function_ref.h> <absl/status/statusor.h> <absl/strings/str_cat.h>)
 
 # simd_loops.cc for one kind of CPU. Each copy has Eigen in a namespace of its own, and is optimised
 # in every type of build, so that no function with newer instructions is shared with other code.

@@ -1,0 +1,62 @@
+#include "headrace/cli/graph_server.h"
+
+#include "headrace/base/log.h"
+#include "headrace/cli/membership.h"
+#include "headrace/kernels/ops/op.h"
+#include "headrace/rpc/token.h"
+#include "headrace/session/server.h"
+
+namespace headrace::cli {
+namespace {
+
+StatusOr<session::Options> MakeOptions(const GraphServerFlags& flags) {
+  session::Options options = flags.options;
+  options.is_coordinated = !flags.coordinator.empty();
+  if (!flags.cluster.empty()) {
+    HR_ASSIGN_OR_RETURN(options.cluster, ClusterOfFlag(flags.cluster));
+    HR_RETURN_IF_ERROR(
+        OfFlag("--job and --task", options.cluster.AddressOf(options.task)).status());
+  }
+  if (!flags.data_root.empty()) {
+    HR_ASSIGN_OR_RETURN(options.files, OfFlag("--data-root", DataRoot::Open(flags.data_root)));
+  }
+  return options;
+}
+
+StatusOr<Address> ListenAddress(const GraphServerFlags& flags, const session::Options& options) {
+  if (!flags.server.listen.empty()) return OfFlag("--listen", Address::Parse(flags.server.listen));
+  return flags.cluster.empty() ? Address::Parse(kGraphServerAddress)
+                               : options.cluster.AddressOf(options.task);
+}
+
+}  // namespace
+
+StatusOr<int> ServeGraphs(const GraphServerFlags& flags) {
+  if (flags.list_ops) {
+    for (const ops::Op& op : ops::AllOps())
+      std::printf("%s\t%s\n", op.family.c_str(), op.spec.signature);
+    return 0;
+  }
+  if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
+  const Lifetime lifetime(flags.server.exit_with_parent);
+  HR_ASSIGN_OR_RETURN(const session::Options options, MakeOptions(flags));
+  session::Server::Access access;
+  HR_ASSIGN_OR_RETURN(access.listen, ListenAddress(flags, options));
+  HR_ASSIGN_OR_RETURN(access.trust, OfFlag("--trust", rpc::Trust::Parse(flags.trust)));
+  HR_ASSIGN_OR_RETURN(access.token, rpc::LoadToken(flags.server.token_file));
+  std::optional<coordination::Client> coordinator;
+  if (options.is_coordinated) {
+    HR_ASSIGN_OR_RETURN(const Address address,
+                        OfFlag("--coordinator", Address::Parse(flags.coordinator)));
+    HR_ASSIGN_OR_RETURN(coordinator, coordination::TcpClient(address, access.token));
+  }
+  HR_ASSIGN_OR_RETURN(const auto server, session::Server::Start(options, access));
+  Log(LogLevel::kInfo, "serving " + server->device());
+  std::optional<Membership> membership;
+  if (coordinator) membership.emplace(*server, options.task, *std::move(coordinator));
+  ServeUntilStopped(server->address(), flags.server, lifetime);
+  if (membership) HR_RETURN_IF_ERROR(WithContext(membership->Leave(), "--coordinator"));
+  return 0;
+}
+
+}  // namespace headrace::cli

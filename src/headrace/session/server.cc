@@ -1,0 +1,194 @@
+#include "headrace/session/server.h"
+
+#include <algorithm>
+#include <future>
+#include <set>
+
+#include "headrace/base/buffer_pool.h"
+#include "headrace/base/random.h"
+#include "headrace/graph/tensor_proto.h"
+#include "headrace/rpc/dialer.h"
+#include "headrace/rpc/direct_channel.h"
+#include "headrace/rpc/stream_calls.h"
+#include "headrace/session/master/master.h"
+#include "headrace/session/wire.h"
+#include "headrace/session/worker/worker.h"
+
+namespace headrace::session {
+namespace {
+
+constexpr std::chrono::seconds kSweepInterval(10);
+// How long a server that stops waits for other tasks to drop its sessions.
+constexpr std::chrono::seconds kFarewellTime(1);
+
+Status Stopping() { return Unavailable("the server is stopping"); }
+
+// Lets calls in, for as long as it is open. It may outlive its server.
+class Door final : public rpc::UnaryService {
+ public:
+  void Open(ThreadPool& pool, const std::vector<Handler>& handlers) {
+    std::lock_guard lock(mutex_);
+    pool_ = &pool;
+    for (const Handler& handler : handlers) handlers_.emplace(handler.method, handler);
+    pass_ = std::shared_ptr<void>(this, [left = left_](void*) { left->set_value(); });
+  }
+
+  void OnCall(rpc::UnaryCallPtr call) override {
+    std::unique_lock lock(mutex_);
+    std::shared_ptr<void> pass = pass_;
+    const Cancellation era = era_;
+    lock.unlock();
+    if (!pass) return call->Fail(Stopping(), {});
+    const auto found = handlers_.find(call->method());
+    if (found == handlers_.end()) {
+      return call->Fail(
+          Error(StatusCode::kUnimplemented, "this server runs graph sessions, and has no ",
+                Quoted(call->method())),
+          {});
+    }
+    const auto exchange = std::make_shared<Exchange>(std::move(call), std::move(pass));
+    exchange->Keep(era.PassTo(exchange->cancellation()));
+    const auto handle = [exchange, &handler = found->second] {
+      exchange->Attempt([&] { return handler.handle(exchange); });
+    };
+    found->second.is_slow ? pool_->Post(handle) : handle();
+  }
+
+  void CancelCalls(const Status& reason) {
+    std::unique_lock lock(mutex_);
+    const Cancellation era = std::exchange(era_, {});
+    lock.unlock();
+    era.Cancel(reason);
+  }
+
+  // Refuses calls from now on, and cancels those that are in.
+  void Shut() {
+    std::unique_lock lock(mutex_);
+    pass_ = nullptr;
+    lock.unlock();
+    CancelCalls(Stopping());
+  }
+
+  // Whether all exchanges are gone, after Shut.
+  bool AwaitEmpty(Duration timeout) const {
+    return empty_.wait_for(timeout) == std::future_status::ready;
+  }
+
+ private:
+  // These do not change while it is open.
+  ThreadPool* pool_ = nullptr;
+  std::map<std::string, Handler> handlers_;
+  const std::shared_ptr<std::promise<void>> left_ = std::make_shared<std::promise<void>>();
+  const std::future<void> empty_ = left_->get_future();
+
+  std::mutex mutex_;            // Guards all below.
+  std::shared_ptr<void> pass_;  // Each exchange has a copy.
+  Cancellation era_;
+};
+
+class GraphServer final : public Server {
+ public:
+  explicit GraphServer(Options options)
+      : options_(std::move(options)),
+        pool_("headrace-graph", options_.threads > 0 ? options_.threads : AvailableCpus()),
+        facilities_{options_,
+                    {options_.task.job, options_.replica, options_.task.index, "CPU", 0},
+                    Entropy() | 1,  // TensorFlow takes zero for none.
+                    pool_,
+                    alarms_,
+                    memory_,
+                    rpc::DirectChannel(door_),
+                    std::bind_front(&GraphServer::Dial, this)} {}
+
+  ~GraphServer() override {
+    const auto told = std::make_shared<std::promise<void>>();
+    master_.Stop(Stopping(), [told] { told->set_value(); });
+    told->get_future().wait_for(kFarewellTime);
+    door_->Shut();
+    // A call that was just coming in may have added to the worker's tables.
+    do {
+      worker_.Stop(Stopping());
+    } while (is_open_ && !door_->AwaitEmpty(std::chrono::milliseconds(50)));
+    alarms_.Stop();
+    dialer_.reset();
+    loop_ = nullptr;
+    grpc_ = nullptr;
+  }
+
+  Status Listen(Access access) {
+    HR_ASSIGN_OR_RETURN(loop_, rpc::TcpLoop::Make());
+    const rpc::TcpLoop::Service service = StreamService(access.token, memory_);
+    dialer_.emplace(*loop_, service);
+    grpc_ = rpc::UnaryServer::Start(*door_, std::move(access.trust), graph::kMessageBytesMax);
+    HR_ASSIGN_OR_RETURN(address_,
+                        loop_->Listen(access.listen, service, rpc::ServeCalls(*door_),
+                                      std::bind_front(&rpc::UnaryServer::Adopt, grpc_.get())));
+    options_.cluster.FillPort(options_.task, address_.port);
+    for (const TaskName& task : options_.cluster.Tasks())
+      listed_.insert(options_.cluster.AddressOf(task)->ToString());
+    return {};
+  }
+
+  void Open() {
+    std::vector<Handler> handlers = master_.Handlers();
+    std::ranges::move(worker_.Handlers(), std::back_inserter(handlers));
+    door_->Open(pool_, handlers);
+    is_open_ = true;
+    Sweep();
+  }
+
+  Address address() const override { return address_; }
+  std::string device() const override { return facilities_.device.ToString(); }
+  void AbortSteps(const Status& reason) override { door_->CancelCalls(reason); }
+  const rpc::ChannelPtr& channel() const { return facilities_.own_worker; }
+
+ private:
+  rpc::ChannelPtr Dial(const Address& address, bool is_vouched) {
+    return dialer_->Open(address, is_vouched || listed_.contains(address.ToString()));
+  }
+
+  void Sweep() {
+    master_.Sweep();
+    worker_.Sweep();
+    const Duration timeout = options_.session_timeout;
+    alarms_.After(
+        timeout == Duration() ? kSweepInterval : std::min<Duration>(kSweepInterval, timeout / 4),
+        [this] { Sweep(); });
+  }
+
+  Options options_;  // These four do not change once the door is open.
+  Address address_;
+  std::set<std::string> listed_;
+  bool is_open_ = false;
+  BufferPool memory_;
+  Alarms alarms_;
+  ThreadPool pool_;
+  const std::shared_ptr<Door> door_ = std::make_shared<Door>();
+  const Facilities facilities_;
+  Worker worker_{facilities_};
+  Master master_{facilities_};
+  std::unique_ptr<rpc::UnaryServer> grpc_;
+  std::unique_ptr<rpc::TcpLoop> loop_;
+  std::optional<rpc::Dialer> dialer_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Server>> Server::Start(Options options, Access access) {
+  HR_RETURN_IF_ERROR(CheckJobName(options.task.job));
+  auto server = std::make_unique<GraphServer>(std::move(options));
+  HR_RETURN_IF_ERROR(server->Listen(std::move(access)));
+  server->Open();
+  return server;
+}
+
+StatusOr<Target> Server::InProcess(Options options) {
+  HR_RETURN_IF_ERROR(CheckJobName(options.task.job));
+  if (!options.cluster.jobs().empty())
+    return InvalidArgument("a server that has no address cannot be in a cluster");
+  const auto server = std::make_shared<GraphServer>(std::move(options));
+  server->Open();
+  return Target{"", rpc::ChannelPtr(server, server->channel().get())};
+}
+
+}  // namespace headrace::session
