@@ -1,14 +1,10 @@
 """Trains a small NumPy classifier on JPEG files: in one process, then from a pool of workers."""
 
 import argparse
-import contextlib
-import os
-import subprocess
 import sys
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +13,7 @@ from PIL import Image
 from tqdm import tqdm
 
 import headrace as hr
+from local_server import server
 
 BATCH_SIZE = 64
 CLASS_COLOURS = {"desert": (170, 130, 90), "forest": (90, 150, 100), "sea": (90, 120, 170)}
@@ -62,24 +59,6 @@ def train(title: str, loader: hr.Loader, classes: int, steps: int) -> list[int]:
                     break
     print(f"{title}: {rate:,.0f} images/s, loss {losses[0]:.2f} -> {losses[-1]:.2f}")
     return checksums
-
-
-@contextlib.contextmanager
-def server(*arguments: str) -> Iterator[str]:
-    """Runs `headrace ARGUMENTS`, and gives the address that it listens on."""
-    command = [sys.executable, "-m", "headrace", *arguments, f"--exit-with-parent={os.getpid()}"]
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
-    ):
-        try:
-            assert process.stdout
-            if not (line := process.stdout.readline()):
-                log.seek(0)
-                sys.exit(log.read())
-            yield line.removeprefix("listening on ").strip()
-        finally:
-            process.terminate()
 
 
 def make_photos(folder: Path, each: int = 128) -> None:

@@ -2,11 +2,13 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumP
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
-  src/agent.cc src/arrays.cc src/cluster.cc src/convert.cc src/interop.cc src/job.cc
-  src/module.cc src/python_host.cc)
+  src/agent.cc src/arrays.cc src/cluster.cc src/convert.cc src/graph.cc src/interop.cc
+  src/job.cc src/module.cc src/python_host.cc src/session.cc)
 target_compile_options(_core PRIVATE ${HEADRACE_WARNINGS})
+target_precompile_headers(_core PRIVATE ${HEADRACE_COMMON_HEADERS} <nanobind/nanobind.h>)
 target_compile_definitions(_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE headrace_agent headrace_cli headrace_data_in_process Python::NumPy)
+target_link_libraries(_core PRIVATE
+  headrace_agent headrace_cli headrace_data_in_process headrace_session_server Python::NumPy)
 # Exports nothing but the entry point, so that no symbol is shared with the gRPC, protobuf or Abseil
 # inside an ML framework.
 target_link_options(_core PRIVATE

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import itertools
+import json
 import os
 import re
 import socket
@@ -34,6 +35,14 @@ def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def addresses(**counts):
+    """A cluster spec with this many tasks in each job."""
+    taken = set()
+    while len(taken) < sum(counts.values()):
+        taken.add(free_address())
+    return {job: [taken.pop() for _ in range(count)] for job, count in counts.items()}
 
 
 def is_running(pid):
@@ -113,10 +122,13 @@ def finish(processes):
     return outputs
 
 
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
 def recipe(framework, address):
     """The docs' example of using the coordinator from a framework."""
-    page = (ROOT / "docs" / "coordination.md").read_text()
-    source = re.search(rf"^```python {framework}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
+    (source,) = blocks(ROOT / "docs" / "coordination.md", f"python {framework}")
     return source.replace("127.0.0.1:5051", address)
 
 
@@ -194,6 +206,14 @@ class Cluster:
             "coordinator", "--listen", self.address, *flags, program=NATIVE_COMMAND
         )
         return self
+
+    def serve(self, *flags):
+        """A graph server with no cluster."""
+        return self.run("server", "--listen", "127.0.0.1:0", *flags, program=NATIVE_COMMAND)
+
+    def serve_task(self, spec, job, task=0):
+        place = ("--cluster", json.dumps(spec), "--job", job, "--task", str(task))
+        return self.run("server", *place, program=NATIVE_COMMAND)
 
     @contextlib.contextmanager
     def agents(self, count):

@@ -7,17 +7,13 @@ import sys
 
 import pytest
 
-from support import ROOT, run_script
+from support import ROOT, addresses, blocks, run_script
 
 PAGES = [ROOT / "README.md"]
 PAGES += [
     ROOT / "docs" / f"{name}.md"
-    for name in ("pipelines", "loader", "service", "clusters", "coordination")
+    for name in ("pipelines", "loader", "service", "clusters", "coordination", "graphs")
 ]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def test_no_page_with_examples_is_left_out():
@@ -26,7 +22,11 @@ def test_no_page_with_examples_is_left_out():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, images, cluster):
+    # 5050 and 5051 are a dispatcher's and a coordinator's ports. Graph servers count from 2220.
+    tasks = addresses(task=10)["task"]
+
     def here(text):
+        text = re.sub(r"127\.0\.0\.1:222(\d)", lambda found: tasks[int(found[1])], text)
         return re.sub(r"127\.0\.0\.1:505[01]", cluster.address, text)
 
     for line in "".join(blocks(page, "sh")).splitlines():
@@ -35,6 +35,11 @@ def test_the_examples_run(page, tmp_path, images, cluster):
     (tmp_path / "train").symlink_to(images)
     script = here("\n".join(blocks(page, "python"))) + "print('done')"
     assert run_script(tmp_path, script, cwd=tmp_path).endswith("done\n")
+
+
+def test_the_list_of_ops_is_the_registrys():
+    made = subprocess.check_output([sys.executable, ROOT / "scripts" / "ops_page.py"], text=True)
+    assert made == (ROOT / "docs" / "ops.md").read_text()
 
 
 def train(*arguments):

@@ -45,6 +45,8 @@ def test_no_framework_is_imported(tmp_path):
     script = """
         import sys, headrace as hr
         list(hr.Loader(hr.range(4).batch(2)))
+        graph = hr.Graph()
+        hr.Session(None, graph).run(graph.constant(1) + 1)
         print({"torch", "jax", "tensorflow"} & sys.modules.keys())
     """
     assert run_script(tmp_path, script) == "set()\n"

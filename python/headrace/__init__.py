@@ -1,28 +1,37 @@
-"""Headrace feeds training loops from a pool of CPU workers, and coordinates their processes."""
+"""Headrace feeds training loops from CPU workers, coordinates their processes and runs graphs."""
 
 from headrace._agent import Agent, TaskState, join
 from headrace._cluster import ClusterSpec, DeviceName, Task
 from headrace._core import version as __version__
 from headrace._dataset import Dataset
 from headrace._errors import (
+    Aborted,
     BarrierTimeout,
     Cancelled,
     DataError,
     DeadlineExceeded,
     Error,
+    FailedPrecondition,
     InvalidArgument,
     InvalidType,
     ModuleError,
     NotFound,
+    PermissionDenied,
+    ResourceExhausted,
     TaskFailed,
     Unauthenticated,
     Unavailable,
+    Unimplemented,
 )
+from headrace._graph import Graph
+from headrace._graph_session import Session
 from headrace._image_folder import ImageFolder, image_folder
 from headrace._loader import Loader
+from headrace._nodes import Operation, Output, Variable
 from headrace._sources import from_arrays, from_indexable, from_splits, range
 
 __all__ = [
+    "Aborted",
     "Agent",
     "BarrierTimeout",
     "Cancelled",
@@ -32,17 +41,26 @@ __all__ = [
     "DeadlineExceeded",
     "DeviceName",
     "Error",
+    "FailedPrecondition",
+    "Graph",
     "ImageFolder",
     "InvalidArgument",
     "InvalidType",
     "Loader",
     "ModuleError",
     "NotFound",
+    "Operation",
+    "Output",
+    "PermissionDenied",
+    "ResourceExhausted",
+    "Session",
     "Task",
     "TaskFailed",
     "TaskState",
     "Unauthenticated",
     "Unavailable",
+    "Unimplemented",
+    "Variable",
     "__version__",
     "from_arrays",
     "from_indexable",

@@ -5,12 +5,11 @@ import logging
 import os
 import time
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from headrace import _core, _ranks
-from headrace._errors import DeadlineExceeded, InvalidArgument, Unavailable
+from headrace import _core, _process, _ranks
+from headrace._errors import DeadlineExceeded, Unavailable
 from headrace._local_pool import LocalPool
 from headrace._pickling import Codec
 
@@ -26,7 +25,6 @@ _NOTICE_SECONDS = 30.0
 _DEFAULT_PROCESSES_MAX = 16
 
 _log = logging.getLogger("headrace")
-_networked: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,12 +48,7 @@ class Connection:
         self.workers_min = 1
         self._next_notice = 0.0
         if settings.service or settings.needs_processes:
-            if any(other._process != self._process for other in _networked):
-                raise InvalidArgument(
-                    "this process was forked while a Loader was open, which gRPC does not survive; "
-                    'close the loader first, or start processes with the "spawn" method'
-                )
-            _networked.add(self)
+            _process.use_grpc(self, "Loader")
         cpus = max(1, _core.available_cpus() // _ranks.ranks_on_this_host())
         address = token = ""
         processes = 0
@@ -112,6 +105,6 @@ class Connection:
         if os.getpid() != self._process:
             return
         self.reader.close()
-        _networked.discard(self)
+        _process.leave_grpc(self)
         if self._pool:
             self._pool.close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -27,7 +28,7 @@ class InvalidType(Error, TypeError):
 
 
 class NotFound(Error, FileNotFoundError):
-    """A folder or a pattern gives no files."""
+    """A folder or a pattern gives no files, or a graph or a checkpoint lacks a name."""
 
 
 class DataError(Error, ValueError):
@@ -39,7 +40,7 @@ class ModuleError(Error, ImportError):
 
 
 class Cancelled(Error):
-    """The loader or agent was closed, or the barrier cancelled."""
+    """The loader, agent or session was closed, or the barrier cancelled."""
 
 
 class Unavailable(Error, ConnectionError):
@@ -66,6 +67,26 @@ class Unauthenticated(Error, PermissionError):
     """A server refused the token."""
 
 
+class PermissionDenied(Error, PermissionError):
+    """A graph server does not admit the caller, or a path is outside its --data-root."""
+
+
+class Aborted(Error, ConnectionAbortedError):
+    """A task has restarted, or the session is gone. A new session may succeed."""
+
+
+class FailedPrecondition(Error, RuntimeError):
+    """A step came too early, as when a variable is not initialised."""
+
+
+class Unimplemented(Error, NotImplementedError):
+    """An op is not supported, or not for that type."""
+
+
+class ResourceExhausted(Error, MemoryError):
+    """A tensor or a graph is larger than its limit."""
+
+
 class RemoteTraceback(Exception):
     """The cause of an exception from a worker. It shows where that was raised."""
 
@@ -78,6 +99,15 @@ _BY_STATUS_CODE: dict[int, type[Error]] = {
     14: Unavailable,
     15: DataError,
     16: Unauthenticated,
+}
+# For loaders and agents these codes mean other things, and give a plain Error.
+_OF_GRAPHS = _BY_STATUS_CODE | {
+    7: PermissionDenied,
+    8: ResourceExhausted,
+    9: FailedPrecondition,
+    10: Aborted,
+    11: InvalidArgument,
+    12: Unimplemented,
 }
 
 
@@ -131,6 +161,12 @@ def from_failure(
         timeout.missing = [Task(*task) for task in missing]
         return timeout
     return _BY_STATUS_CODE.get(code, Error)(text)
+
+
+def from_graph(code: int, message: bytes) -> Error:
+    """The exception for a status of a graph or a session."""
+    text = re.sub(r"\{\{node (.+?)\}\}", r"node '\1'", message.decode(errors="replace"))
+    return _OF_GRAPHS.get(code, Error)(text)
 
 
 _PACKAGE = os.path.dirname(__file__)

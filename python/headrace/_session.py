@@ -1,12 +1,12 @@
 """A native agent's life in a Python process, for tasks and for guests alike."""
 
+import functools
 import os
 import sys
-import weakref
 from collections.abc import Sequence
 
 from headrace import _arguments as check
-from headrace import _core
+from headrace import _core, _process
 from headrace._cluster import Task
 
 
@@ -41,11 +41,7 @@ class Session:
             timeout=timeout,
         )
         self._process = os.getpid()
-        ending = (self.native, self._process, isinstance(who, Task))
-        weakref.finalize(self, _finish, *ending)
-        if helpers := sys.modules.get("multiprocessing.util"):
-            # Its children may end without the interpreter's own exit handlers.
-            helpers.Finalize(self, _finish, (*ending, True), exitpriority=0)
+        _process.at_end(self, functools.partial(_finish, self.native, isinstance(who, Task)))
 
     def close(self, error: BaseException | str | None = None) -> None:
         if os.getpid() == self._process:
@@ -71,9 +67,7 @@ def _describe(error: BaseException | str | None) -> bytes | None:
     return text.encode(errors="backslashreplace")
 
 
-def _finish(native: _core.Agent, process: int, is_task: bool, in_child: bool = False) -> None:
-    if os.getpid() != process:
-        return
+def _finish(native: _core.Agent, is_task: bool, in_child: bool) -> None:
     # A program that ends on an exception has failed. In a shell or a notebook, one ends nothing.
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     if in_child and sys.modules["multiprocessing"].parent_process():

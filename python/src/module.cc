@@ -7,6 +7,7 @@
 
 #include "convert.h"
 #include "coordination.h"
+#include "graphs.h"
 #include "headrace/cli/command.h"
 #include "headrace/data/in_process.h"
 #include "headrace/data/reader/reader.h"
@@ -191,9 +192,11 @@ NB_MODULE(_core, module) {
   module.attr("version") = HEADRACE_VERSION;
   BindAgent(module);
   BindCluster(module);
+  BindGraph(module);
   BindJob(module);
   BindReading(module);
   BindServing(module);
+  BindSession(module);
   module.def("available_cpus", &AvailableCpus);
   module.def("check_address", [](std::string_view text) { Check(Address::Parse(text).status()); });
   module.def("load_token",

@@ -1,0 +1,127 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "blocking.h"
+#include "graphs.h"
+#include "headrace/graph/builder.h"
+#include "headrace/session/client.h"
+#include "headrace/session/server.h"
+
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+using Names = std::vector<std::string>;
+using Native = session::Session;
+
+// No address means this process, where a graph may use whatever files its author may.
+StatusOr<session::Target> Reach(const std::string& address, const std::string& token) {
+  if (!address.empty()) return session::Connect(address, token);
+  HR_ASSIGN_OR_RETURN(DataRoot files, DataRoot::Open("/"));
+  return session::Server::InProcess({.files = std::move(files), .session_timeout = {}});
+}
+
+class Session {
+ public:
+  Session(const std::string& address, const std::string& token, graph::Builder builder,
+          const std::optional<ClusterSpec>& cluster, const Names& device_filters,
+          std::optional<bool> isolate, bool soft_placement, Timeout seconds)
+      : builder_(std::move(builder)),
+        open_(Open(address, token, {cluster, device_filters, isolate, soft_placement}, seconds),
+              "a Session") {}
+
+  nb::list Run(const nb::dict& arrays, const Names& fetches, const Names& targets,
+               Timeout seconds) {
+    Native::Feeds feeds;
+    for (const auto& [name, array] : arrays) {
+      feeds.emplace_back(nb::cast<std::string>(name), GraphTensor(array));
+    }
+    // A copy, since other threads may add to the graph once the GIL is released.
+    std::vector<graph::Node> nodes;
+    if (const auto all = builder_.graph().nodes(); all.size() > sent_) {
+      nodes.assign(all.begin(), all.end());
+    }
+    const auto results =
+        Call(seconds, [&](Native& native, Wait wait) -> StatusOr<std::vector<Tensor>> {
+          if (!nodes.empty()) {
+            const TimePoint start = Clock::now();
+            HR_RETURN_IF_ERROR(native.Extend(nodes, wait));
+            if (wait.timeout) wait.timeout = std::max(*wait.timeout - (Clock::now() - start), {});
+          }
+          return native.Run(feeds, fetches, targets, wait);
+        });
+    sent_ = std::max(sent_, nodes.size());
+    nb::list values;
+    for (const Tensor& result : *results) values.append(ArrayFromTensor(result));
+    return values;
+  }
+
+  Names Devices(Timeout seconds) {
+    return *Call(seconds, [](Native& native, const Wait& wait) { return native.Devices(wait); });
+  }
+
+  void Close() {
+    std::shared_ptr<Native> native = std::move(open_->native);
+    WithoutGil([&] {
+      if (native) native->Close();
+      callers_.AwaitNone();
+      native.reset();
+    });
+  }
+
+ private:
+  // Closing lets go of the session, and so of its connection or its server's threads.
+  struct Slot {
+    std::shared_ptr<Native> native;
+  };
+
+  static std::unique_ptr<Slot> Open(const std::string& address, const std::string& token,
+                                    const Native::Options& options, Timeout seconds) {
+    const auto open = [&](const Wait& wait) -> StatusOr<std::unique_ptr<Native>> {
+      HR_ASSIGN_OR_RETURN(session::Target target, Reach(address, token));
+      return Native::Open(std::move(target), options, wait);
+    };
+    return std::make_unique<Slot>(Slot{*Block(seconds, GraphException, open)});
+  }
+
+  template <typename Body>
+  std::invoke_result_t<Body, Native&, Wait> Call(Timeout seconds, Body body) {
+    const Callers::Inside inside(callers_);
+    const std::shared_ptr<Native> native = open_->native;
+    if (!native) Check(Error(StatusCode::kCancelled, "the session is closed"));
+    return Block(seconds, GraphException, [&](const Wait& wait) { return body(*native, wait); });
+  }
+
+  // The GIL guards these three.
+  graph::Builder builder_;
+  Unforkable<Slot> open_;
+  size_t sent_ = 0;  // The master has at least this many nodes.
+  Callers callers_;
+};
+
+void Reset(const std::string& address, const std::string& token, Timeout seconds) {
+  Block(seconds, GraphException, [&](const Wait& wait) -> Status {
+    HR_ASSIGN_OR_RETURN(const session::Target target, session::Connect(address, token));
+    return Native::Reset(target, {}, wait);
+  }).IgnoreError();
+}
+
+}  // namespace
+
+void BindSession(nb::module_& module) {
+  const auto timeout = "timeout"_a.none();
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const std::string&, const std::string&, graph::Builder,
+                    const std::optional<ClusterSpec>&, const Names&, std::optional<bool>, bool,
+                    Timeout>(),
+           "address"_a, "token"_a, "graph"_a, "cluster"_a.none(), "device_filters"_a,
+           "isolate"_a.none(), "soft_placement"_a, timeout)
+      .def("run", &Session::Run, "feeds"_a, "fetches"_a, "targets"_a, timeout)
+      .def("devices", &Session::Devices, timeout)
+      .def("close", &Session::Close)
+      .def_static("reset", &Reset, "address"_a, "token"_a, timeout);
+}
+
+}  // namespace headrace::python
