@@ -1,0 +1,174 @@
+"""Our kernels beside TensorFlow's."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import test_kernels_state_cases  # noqa: F401 (It adds to CASES.)
+from stock_client import PS, connect, v1
+from tensorflow.python.framework import op_def_registry
+from test_kernels_cases import CASES, F32, I32, I64, Builder
+
+from support import NATIVE_COMMAND, addresses
+
+# Only masters make the first six, which every step across tasks uses. The rest have their own file.
+ELSEWHERE = {"_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv"}
+ELSEWHERE |= {"SaveV2", "RestoreV2", "MergeV2Checkpoints"}
+TOLERANCES = {"float32": 2e-5, "float64": 1e-9}
+
+
+@pytest.fixture(scope="module")
+def server(shared_tasks):
+    return shared_tasks.ours(addresses(ps=1), "ps", 0, "--tensor-limit", "64MiB", "--threads", "2")
+
+
+@pytest.fixture(scope="module")
+def stock(shared_tasks):
+    return shared_tasks.stock(addresses(ps=1), "ps")
+
+
+@pytest.fixture(scope="module")
+def signatures():
+    listing = subprocess.check_output([NATIVE_COMMAND, "server", "--list-ops"], text=True)
+    found = [line.split("\t")[1] for line in listing.splitlines()]
+    return {signature.partition("(")[0]: signature for signature in found}
+
+
+def unoptimised():
+    options = v1.GraphOptions()
+    options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    options.rewrite_options.disable_meta_optimizer = True
+    return {"graph_options": options, "isolate_session_state": True}
+
+
+def assert_same(ours, theirs, fetch):
+    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), fetch
+    if tolerance := TOLERANCES.get(ours.dtype.name):
+        np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=fetch.name)
+    else:
+        np.testing.assert_array_equal(ours, theirs, err_msg=fetch.name)
+
+
+def ops_in(graph):
+    written = graph.as_graph_def()
+    bodies = [written.node, *(function.node_def for function in written.library.function)]
+    return {node.op for body in bodies for node in body}
+
+
+@pytest.mark.parametrize("names", CASES, ids=lambda names: names[0])
+def test_an_op_gives_what_tensorflow_gives(names, graph, server, stock, master_of):
+    builder = Builder(names[0])
+    with tf.device(PS):
+        steps = [tf.nest.flatten(step) for step in CASES[names](builder)]
+    assert set(names) <= ops_in(graph)
+
+    def results(master):
+        with connect(master, **unoptimised()) as session:
+            return [value for step in steps for value in session.run(step, builder.feeds)]
+
+    wanted = results(stock)
+    fetches = tf.nest.flatten(steps)
+    # A stock master leaves out the attrs that have their default.
+    for master in (server, master_of(ps="ours", worker="stock")):
+        for ours, theirs, fetch in zip(results(master), wanted, fetches, strict=True):
+            assert_same(ours, theirs, fetch)
+
+
+def test_every_op_has_a_case(signatures):
+    assert set(signatures) == {name for names in CASES for name in names} | ELSEWHERE
+
+
+def spell(arg, definition):
+    """As our signatures do, but with the default wherever there is one."""
+    defaults = {attr.name: attr.default_value.type for attr in definition.attr}
+    kind = arg.type_attr or arg.type_list_attr or tf.as_dtype(arg.type).name
+    words = ["ref"] * arg.is_ref + ["list"] * bool(arg.type_list_attr)
+    words += [arg.number_attr, "*"] * bool(arg.number_attr)
+    default = f"={tf.as_dtype(defaults[kind]).name}" if defaults.get(kind) else ""
+    return f"{arg.name}: {' '.join([*words, kind])}{default}"
+
+
+def test_signatures_have_tensorflows_names_and_defaults(signatures):
+    for name, signature in signatures.items():
+        defaults = dict(re.findall(r"(\w+)=(\w+)", signature))
+        for attr, default in defaults.items():
+            signature = re.sub(rf"\b{attr}(?=[,)])", f"{attr}={default}", signature)
+        definition = op_def_registry.get(name)
+        inputs, outputs = (
+            ", ".join(spell(arg, definition) for arg in args)
+            for args in (definition.input_arg, definition.output_arg)
+        )
+        assert signature == f"{name}({inputs}) -> ({outputs})"
+
+
+def ones(*shape, dtype=F32):
+    return np.ones(shape, dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attrs", "words"),
+    [
+        ("AddV2", [ones(2, 3), ones(2)], {}, "incompatible shapes"),
+        ("FloorDiv", [[1], [0]], {}, "division by zero"),
+        ("Pow", [[2], [-1]], {}, "negative power"),
+        ("MatMul", [ones(8, 3), ones(4, 2)], {}, "inner sizes differ"),
+        ("BiasAdd", [ones(2, 3), ones(2)], {}, "does not fit"),
+        ("Reshape", [ones(5), [2, -1]], {}, "cannot reshape"),
+        ("Sum", [ones(2), 1], {}, "the axis 1"),
+        ("Slice", [ones(4), [3], [2]], {}, "cannot slice"),
+        ("GatherV2", [ones(3), I64([0, 3]), 0], {}, r"indices\[1\] = 3"),
+        ("UnsortedSegmentSum", [ones(2), [0, 2], 2], {}, r"segment_ids\[1\] = 2"),
+        ("SparseSoftmaxCrossEntropyWithLogits", [ones(1, 3), [-1]], {}, r"labels\[0\] = -1"),
+        ("Range", [0, 5, 0], {}, "cannot go"),
+        ("Fill", [[-1], F32(0)], {}, "negative size"),
+        ("Assert", [np.False_, [b"why", I32([1, 2])]], {}, r"\[why\] \[1 2\]"),
+        ("CheckNumerics", [F32([1, np.nan])], {"message": "loss"}, "loss: item 1 is NaN"),
+    ],
+)
+def test_what_tensorflow_refuses_is_refused_by_node(name, inputs, attrs, words, graph, server):
+    builder = Builder(name)
+    node = builder(*inputs, **attrs, name="culprit")
+    with v1.Session() as session, pytest.raises(tf.errors.InvalidArgumentError):
+        session.run(node, builder.feeds)
+    with connect(server) as session, pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        session.run(node, builder.feeds)
+    assert re.search(words, caught.value.message)
+    assert "culprit" in caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [
+        ("Fill", [[1 << 15, 1 << 15], F32(0)]),
+        ("Fill", [[1 << 20], b"x" * 1000]),
+        ("AddV2", [ones(1 << 13, 1), ones(1 << 13)]),
+        ("MatMul", [ones(1 << 15, 0), ones(0, 1 << 15)]),
+        ("Range", [0, 1 << 30, 1]),
+    ],
+)
+def test_a_result_past_the_limit_is_refused(name, inputs, graph, server):
+    builder = Builder(name)
+    node = builder(*inputs)
+    with connect(server) as session, pytest.raises(tf.errors.ResourceExhaustedError, match="limit"):
+        session.run(node, builder.feeds)
+
+
+def test_a_value_that_was_read_outlasts_an_update(graph, server):
+    table = v1.Variable(tf.fill([3, 2], 1.0) * 2, use_resource=True)
+    before = table.read_value()
+    with tf.control_dependencies([before]):
+        update = tf.raw_ops.ResourceScatterAdd(resource=table.handle, indices=[1], updates=5.0)
+    with tf.control_dependencies([update]):
+        both = tf.identity(before), table.read_value()
+    with connect(server, isolate_session_state=True) as session:
+        session.run(table.initializer)
+        assert [each[1, 0] for each in session.run(both)] == [2, 7]
+
+
+def test_unseeded_draws_differ(graph, server):
+    draws = [tf.raw_ops.RandomUniform(shape=[4], dtype=F32) for _ in range(2)]
+    with connect(server) as session:
+        assert len({each.tobytes() for _ in range(2) for each in session.run(draws)}) == 4

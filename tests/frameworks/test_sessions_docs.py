@@ -1,0 +1,19 @@
+"""The example in docs/sessions.md."""
+
+import re
+import shlex
+
+from support import ROOT, addresses, blocks, run_script
+
+
+def test_a_stock_client_trains_on_our_servers(cluster, tmp_path):
+    tasks = addresses(task=3)["task"]
+
+    def example(language):
+        (text,) = blocks(ROOT / "docs" / "sessions.md", language)
+        return re.sub(r"127\.0\.0\.1:222(\d)", lambda found: tasks[int(found[1])], text)
+
+    for line in example("sh").splitlines():
+        cluster.run(*shlex.split(line)[1:], cwd=tmp_path)
+    assert run_script(tmp_path, example("python tensorflow"), cwd=tmp_path) == "[ 3. -2.]\n"
+    assert (tmp_path / "run" / "model.ckpt-300.index").exists()
