@@ -14,6 +14,7 @@ import coordination
 import recovery
 import scale
 import servers
+import sessions
 import sharing
 import workloads
 
@@ -110,7 +111,7 @@ def report_idle_worker() -> None:
 
 
 def main() -> None:
-    parts = [*UNITS, "idle", "recovery", "padding", "sweep", "scale", "coordination"]
+    parts = [*UNITS, "idle", "recovery", "padding", "sweep", "scale", "coordination", "sessions"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="has JAX, TensorFlow and torchvision")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -138,6 +139,8 @@ def main() -> None:
             scale.report()
         if "coordination" in options.only:
             coordination.report(options.peer_python, options.rounds)
+        if "sessions" in options.only:
+            sessions.report(options.peer_python, options.rounds, options.seconds)
 
 
 if __name__ == "__main__":

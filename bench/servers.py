@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -38,6 +39,12 @@ def pool(size: int, *flags: str) -> Iterator[tuple[str, list[Process]]]:
         for worker in workers:
             await_joining(worker)
         yield address, workers
+
+
+def free_addresses(count: int) -> list[str]:
+    with contextlib.ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
 
 
 def await_joining(worker: Process) -> None:
