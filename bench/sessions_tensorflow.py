@@ -60,7 +60,7 @@ def mlp(session: Any) -> Step:
         {images: rng.standard_normal((128, 784), np.float32), labels: rng.integers(10, size=128)}
         for _ in range(64)
     )
-    _ready(session, update, next(batches), "MatMul")
+    _ready(session, update, next(batches), "SparseSoftmaxCrossEntropyWithLogits")
     return lambda: session.run(update, next(batches))
 
 

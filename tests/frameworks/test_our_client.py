@@ -32,6 +32,8 @@ def test_our_client_trains_on_stock_servers(master_of, tmp_path):
         np.testing.assert_allclose(session.run(weights.gather([1, 0])), [[-2], [3]], rtol=1e-4)
         assert session.run(g.op("StringJoin", [["a", ""], "b"])).tolist() == [b"ab", b"b"]
 
+    g = hr.Graph()
+    g.variable("weights", np.zeros((2, 1), np.float32))
     with hr.Session(None, g) as session:
         session.run(g.restore(tmp_path / "model"))
         session.run(g.save(tmp_path / "ours"))

@@ -100,7 +100,9 @@ StatusOr<uint32_t> EncodeTensor(const Tensor& tensor,
   for (const std::string& text : tensor.strings()) {
     checksum.Add(text);
     pending += text;
-    if (pending.size() > kPendingBytesMax) HR_RETURN_IF_ERROR(write(std::exchange(pending, {})));
+    if (pending.size() <= kPendingBytesMax) continue;
+    HR_RETURN_IF_ERROR(write(pending));
+    pending.clear();
   }
   HR_RETURN_IF_ERROR(write(pending));
   return checksum.value();

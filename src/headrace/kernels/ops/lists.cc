@@ -108,7 +108,8 @@ Kernel NewList(Setup& setup) {
   return OnTensors([type = ElementType(setup)](Call& call) {
     Container list = Container::ListOf(type, 0);
     HR_ASSIGN_OR_RETURN(list.item_shape, PatternIn(call.inputs[0]));
-    HR_ASSIGN_OR_RETURN(kIsReserved ? list.size : list.size_max, OneInt(call.in(1), "the size"));
+    int64_t& size = kIsReserved ? list.size : list.size_max;
+    HR_ASSIGN_OR_RETURN(size, OneInt(call.in(1), "the size"));
     if (list.size < 0) return InvalidArgument("a list cannot have ", list.size, " elements");
     call.outputs[0] = ValueOf(std::move(list));
     return Status();
