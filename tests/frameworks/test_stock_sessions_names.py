@@ -103,6 +103,20 @@ def test_the_partitions_are_given_on_request(master_of):
     assert {"_Recv", "Square"} <= {node.op for node in parts[device("worker")]}
 
 
+def test_the_gradient_of_a_models_input_is_computed_only_if_it_is_fetched(master_of):
+    weights, x = variable([[2.0]]), v1.placeholder(tf.float32)
+    train = v1.train.GradientDescentOptimizer(1).minimize(tf.raw_ops.MatMul(a=x, b=weights))
+    of_input = x.graph.get_tensor_by_name("gradients/MatMul_grad/MatMul:0")
+    options = v1.RunOptions(output_partition_graphs=True)
+    with initialised(master_of(ps="ours", worker="ours")) as session:
+        for fetches, products in [([train], 2), ([train, of_input], 3), ([of_input.op], 2)]:
+            metadata = v1.RunMetadata()
+            session.run(fetches, {x: [[1]]}, options, metadata)
+            ops = [node.op for part in metadata.partition_graphs for node in part.node]
+            assert ops.count("MatMul") == products
+        assert session.run(weights) == 0
+
+
 @pytest.mark.parametrize("role", ["ps", "worker", "chief"])
 def test_a_task_keeps_its_replica_in_a_fixed_cluster(tasks, role):
     spec = addresses(ps=1, worker=1, chief=1)

@@ -1,5 +1,7 @@
 #include "headrace/graph/prune.h"
 
+#include <unordered_set>
+
 #include "headrace/graph/expand.h"
 #include "headrace/graph/wiring.h"
 
@@ -127,6 +129,24 @@ class Copier {
   std::vector<std::string> needed_;
 };
 
+// TensorFlow's optimisers wait for the gradient of a model's input, which nothing reads. Such a
+// product only passes on whether its inputs are alive.
+void SkipUnreadProducts(Graph& part, const std::vector<std::string>& roots) {
+  std::unordered_set<std::string> used(roots.begin(), roots.end());
+  for (const Node& node : part.nodes()) {
+    for (const Endpoint& input : node.inputs) used.insert(input.node);
+  }
+  for (int i = 0; i < std::ssize(part.nodes()); ++i) {
+    Node& node = part.node(i);
+    if (node.op != "MatMul" || used.contains(node.name) || !part.InputsOf(node).ok()) continue;
+    Attr types = node.attrs.at("T");
+    types.is_list = true;
+    types.ints.push_back(types.ints.at(0));
+    node.op = "IdentityN";
+    node.attrs = {{"T", std::move(types)}};
+  }
+}
+
 }  // namespace
 
 StatusOr<Graph> Prune(const Graph& whole, const Wanted& wanted) {
@@ -152,7 +172,9 @@ StatusOr<Graph> Prune(const Graph& whole, const Wanted& wanted) {
   // Calls bring nodes that nothing uses.
   Copier again(part);
   for (const std::string& root : roots) again.Need(root);
-  return again.Finish();
+  HR_ASSIGN_OR_RETURN(Graph needed, again.Finish());
+  SkipUnreadProducts(needed, roots);
+  return needed;
 }
 
 }  // namespace headrace::graph
