@@ -26,8 +26,9 @@ class Table:
         self.shards = []
         for task in range(SHARDS):
             with g.device(f"/job:ps/task:{task}"):
-                noise = g.op("RandomStandardNormal", [ITEMS // SHARDS, WIDTH], dtype="float32")
-                self.shards.append(g.variable(f"table/{task}", 0.1 * noise))
+                shape = [ITEMS // SHARDS, WIDTH]
+                noise = g.op("RandomStandardNormal", shape, dtype="float32")
+                self.shards.append(g.variable(f"table/{task}", 0.1 * noise, shape=shape))
 
     def lookup(self, items: hr.Output) -> hr.Output:
         places = self._split(self.g.op("Range", 0, self.g.op("Size", items), 1), items)

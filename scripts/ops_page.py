@@ -12,7 +12,9 @@ These are the ops that [graphs](graphs.md) can run, with TensorFlow's names, inp
 other is refused by name, but only if a step needs it. `headrace server --list-ops` prints their
 signatures, and `scripts/ops_page.py` makes this page from those.
 
-Arithmetic broadcasts as NumPy's does. An op that is given a type that it lacks says so.
+Arithmetic is for `float32`, `float64`, `int32` and `int64`, and broadcasts as NumPy's does. Tensors
+of other types can be stored, moved, indexed and cast. An op that is given a type that it lacks
+says so.
 """
 
 

@@ -201,6 +201,34 @@ def test_a_step_that_fails_names_its_node_and_harms_nothing(g, session):
     assert session.run(table.sum()) == 6
 
 
+def test_masks_and_hashes_keep_their_values(g, session):
+    mask = np.array([255, 0], np.uint8).view(bool)
+    assert session.run(g.constant(mask).astype("int32")).tolist() == [1, 0]
+    assert session.run(g.constant([2**63 + 1, 5])).tolist() == [2**63 + 1, 5]
+
+
+def test_an_initial_value_may_wait_for_another_variable(g, session):
+    weights = g.variable("weights", np.full(1 << 20, 2.0))
+    with g.after(weights.initializer):
+        doubled = g.variable("doubled", weights * 2)
+    session.run(g.initializer())
+    assert (session.run(doubled) == 4).all()
+
+
+def test_a_restore_of_the_wrong_shape_changes_no_variable(g, session, tmp_path):
+    other = hr.Graph()
+    other.variable("count", 1), other.variable("noise", np.ones(5, "f"))
+    with hr.Session(None, other) as saver:
+        saver.run(other.initializer())
+        saver.run(other.save(tmp_path / "model"))
+    count = g.variable("count", 0)
+    g.variable("noise", g.op("RandomUniform", [3], dtype="float32"), shape=[3])
+    session.run(g.initializer())
+    with pytest.raises(hr.InvalidArgument, match="noise/saved"):
+        session.run(g.restore(tmp_path / "model"))
+    assert session.run(count) == 0
+
+
 def test_a_closed_session_says_so(g, session):
     assert session.devices() == ["/job:localhost/replica:0/task:0/device:CPU:0"]
     session.close()
@@ -217,6 +245,15 @@ BAD_INPUT = [
     ("g.op('Cast', x, DstT='real')", TypeError, "'DstT' must be a type"),
     ("g.op('Neg', x, extra=None)", TypeError, "'extra' must be a number"),
     ("g.op('Neg', x, extra=[1, 'a'])", ValueError, "'extra': a list must be flat"),
+    ("g.op('Sum', x, 0, keepdims=True)", ValueError, "no attr 'keepdims', only T, Tidx, keep_dims"),
+    ("g.op('Softmax', x, axis=0)", ValueError, "no attr 'axis'"),
+    ("g.op('MatMul', x, x, transpose_a=1)", ValueError, "'transpose_a' must be"),
+    ("x * (x == 1)", TypeError, "use the op 'Equal'"),
+    ("g.constant([2**63, -1])", ValueError, "no one 64-bit type"),
+    ("g.variable('w', [1, 2], shape=[3])", ValueError, r"'w' must have the shape \(3,\)"),
+    ("g.variable('w', v + 1)", ValueError, "'w' reads 'v', so it must"),
+    ("session.run(g.restore('s3://b/model'))", NotImplementedError, "is a URL"),
+    ("session.run(g.restore('/' + 'x' * 300))", ValueError, "name too long"),
     ("g.op('Neg', [x, x])", ValueError, "input 'x' is not an array"),
     ("g.op('Neg', g.group())", TypeError, "input 'x' must be .* not Operation"),
     ("g.op('ReadVariableOp', 1)", TypeError, "must be a resource"),

@@ -187,6 +187,24 @@ def test_a_step_that_times_out_leaves_the_session_usable(ps, worker):
         assert session.run(counter.step) == 2
 
 
+def test_a_timeout_while_new_nodes_are_sent_leaves_the_session_usable(ps, worker):
+    counter = Counter()
+    with counter.session(worker) as session:
+        session.run(counter.graph.initializer())
+        worker.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: ") T " in Path(f"/proc/{worker.process.pid}/stat").read_text())
+        for _ in range(2):
+            with pytest.raises(hr.DeadlineExceeded):
+                session.run(counter.total + 1, timeout=0.2)
+        worker.process.send_signal(signal.SIGCONT)
+        assert session.run(counter.step + 1) == 3
+
+
+def test_a_dispatcher_is_not_taken_for_a_master(cluster):
+    with pytest.raises(hr.Error, match=f"{cluster.address}: this is another kind of server"):
+        hr.Session(cluster.start().address, hr.Graph())
+
+
 # The step `slow` takes minutes, and await_start returns once it is under way.
 SLOW = """
 import os, signal, sys, threading, warnings, numpy as np, headrace as hr

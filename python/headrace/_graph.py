@@ -74,25 +74,38 @@ class Graph:
         type_name, sizes = values.type_name("dtype", dtype), values.sizes("shape", shape)
         return self._outputs(self._scope.placeholder(type_name, sizes, check.text("name", name)))[0]
 
-    def variable(self, name: str, initial: Operand, dtype: DTypeLike | None = None) -> Variable:
+    def variable(
+        self,
+        name: str,
+        initial: Operand,
+        dtype: DTypeLike | None = None,
+        *,
+        shape: Sequence[int] | None = None,
+    ) -> Variable:
         """State on the scope's device, which all sessions that use its name there share.
 
         An `initial` that is an output, such as a random one, is computed only by the initialiser.
+        Give its `shape`, so that a restore can be checked.
         """
         what = f"the initial value of {check.text('name', name)!r}"
         if isinstance(initial, Variable):
             raise check.wrong_type(what, "an array or an Output", initial)
-        type_name, shape = _type_for(what, initial, dtype), None
+        type_name = _type_for(what, initial, dtype)
+        sizes = None if shape is None else tuple(values.sizes("shape", shape) or ())
         if not isinstance(initial, Output):
             initial = values.to_array(what, initial, type_name)
-            shape = initial.shape
+            if sizes not in (None, initial.shape):
+                raise InvalidArgument(f"{what} must have the shape {sizes}, not {initial.shape}")
+            sizes = initial.shape
         elif initial.dtype != type_name:
             raise InvalidArgument(f"{what} must be {type_name}, not {initial.dtype}")
+        elif sizes is not None:
+            initial = self.op("EnsureShape", initial, shape=sizes, name=f"{name}/initial")
         source = self._to_output(what, initial, type_name).name
-        handle, value, initializer = self._scope.variable(check.text("name", name), source, shape)
+        handle, value, initializer = self._scope.variable(check.text("name", name), source, sizes)
         self._outputs(initializer)
         outputs = self._outputs(handle)[0], self._outputs(value)[0]
-        variable = Variable(name, shape, *outputs, Operation(self, initializer))
+        variable = Variable(name, sizes, *outputs, Operation(self, initializer))
         self._variables.append(variable)
         return variable
 

@@ -69,7 +69,8 @@ def to_array(what: str, value: object, dtype: str) -> NDArray[Any]:
         import ml_dtypes  # noqa: F401  It teaches NumPy the name.
     array, wanted = _array(what, value), np.dtype(dtype)
     if array.dtype == wanted:
-        return array
+        # Pillow's masks have 255 for True.
+        return np.asarray(array.view(np.uint8) != 0) if wanted.kind == "b" else array
     if array.size:
         if _RANKS.get(_kind(array.dtype), len(_RANKS)) > _RANKS[_kind(wanted)]:
             found = "strings" if array.dtype.kind in "SUT" else array.dtype.name
@@ -123,6 +124,13 @@ def _array(what: str, value: object) -> NDArray[Any]:
     except (TypeError, ValueError) as error:
         raise InvalidArgument(f"{what} is not an array: {error}") from None
     _check_rank(what, array.ndim)
+    if array.dtype.kind == "f" and not has_type(value) and array.max(initial=0) >= 2**63:
+        # NumPy takes a mix of small and huge ints for floats.
+        items = np.array(value, object)
+        if all(isinstance(item, numbers.Integral) for item in items.flat):
+            if items.min() < 0:
+                raise InvalidArgument(f"{what} has ints that no one 64-bit type can hold")
+            return items.astype(np.uint64)
     if array.dtype.kind == "O":
         for item in array.flat:
             if not isinstance(item, str | bytes):

@@ -82,6 +82,11 @@ class Operators:
                 f"{self.name!r} is {self.dtype}, so the result would be rounded; "
                 "use astype() first, or //"
             )
+        if self.dtype != "bool" and any(isinstance(each, bool) for each in inputs):
+            raise InvalidType(
+                f"{self.name!r} is {self.dtype}, and the other side is a bool; "
+                "to compare outputs, use the op 'Equal', not =="
+            )
         output: Output = self.graph.op(op, *inputs, **attrs)
         return output
 
@@ -164,5 +169,5 @@ class Variable(Operators):
         return self._update("ResourceScatterSub", indices, rows)
 
     def _update(self, op: str, *inputs: Operand, **attrs: Any) -> Operation:
-        update: Operation = self.graph.op(op, self, *inputs, **attrs)
+        update: Operation = self.graph.op(op, self, *inputs, name=f"{self.name}/{op}", **attrs)
         return update

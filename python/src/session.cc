@@ -39,20 +39,19 @@ class Session {
       feeds.emplace_back(nb::cast<std::string>(name), GraphTensor(array));
     }
     // A copy, since other threads may add to the graph once the GIL is released.
-    std::vector<graph::Node> nodes;
-    if (const auto all = builder_.graph().nodes(); all.size() > sent_) {
-      nodes.assign(all.begin(), all.end());
-    }
+    const size_t first = sent_;
+    const auto unsent = builder_.graph().nodes().subspan(first);
+    const std::vector<graph::Node> nodes(unsent.begin(), unsent.end());
     const auto results =
         Call(seconds, [&](Native& native, Wait wait) -> StatusOr<std::vector<Tensor>> {
           if (!nodes.empty()) {
             const TimePoint start = Clock::now();
-            HR_RETURN_IF_ERROR(native.Extend(nodes, wait));
+            HR_RETURN_IF_ERROR(native.Extend(nodes, wait, first));
             if (wait.timeout) wait.timeout = std::max(*wait.timeout - (Clock::now() - start), {});
           }
           return native.Run(feeds, fetches, targets, wait);
         });
-    sent_ = std::max(sent_, nodes.size());
+    sent_ = std::max(sent_, first + nodes.size());
     nb::list values;
     for (const Tensor& result : *results) values.append(ArrayFromTensor(result));
     return values;

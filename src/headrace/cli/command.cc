@@ -87,7 +87,8 @@ void AddGraphServerFlags(CLI::App& app, GraphServerFlags& flags) {
       ->type_name("HOST:PORT");
   AddDuration(app, "--session-timeout", options.session_timeout, Duration(),
               "Close a session that is unused for this long; 0 is never");
-  AddSize(app, "--tensor-limit", options.tensor_bytes_max, "For any one tensor (default: 16GiB)");
+  AddSize(app, "--tensor-limit", options.tensor_bytes_max,
+          "For any tensor that a node makes (default: 16GiB)");
   app.add_option("--threads", options.threads, "Threads for kernels (default: one for each CPU)")
       ->check(CLI::Range(1, kCountMax));
   app.add_flag("--list-ops", flags.list_ops, "Print the ops that it can run, and exit");

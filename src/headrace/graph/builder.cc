@@ -4,6 +4,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "headrace/graph/tensor_proto.h"
+#include "headrace/graph/wiring.h"
+#include "headrace/kernels/ops/variables.h"
 
 namespace headrace::graph {
 namespace {
@@ -78,6 +81,47 @@ Status Connect(const Graph& graph, const ops::Op& op, const ops::Arg& arg,
   return {};
 }
 
+// An attr that nothing reads is most likely misspelt, and the result would be wrong without it.
+Status CheckAttrs(const ops::Op& op, const Node& node) {
+  if (ConstantBytes(node) > kConstantBytesMax) {
+    return InvalidArgument("a constant may have ", kConstantBytesMax, " bytes, not ",
+                           ConstantBytes(node), ": feed it, or make it with an op such as Fill");
+  }
+  if (!op.spec.make || RoleOf(node) != Role::kCompute) return {};
+  std::set<std::string> known;
+  ops::AttrReader attrs(node.attrs, &known);
+  ops::Variables variables("");
+  const ops::Device device{.variables = &variables};
+  ops::Setup setup{attrs, node.name, device};
+  op.spec.make(setup);
+  HR_RETURN_IF_ERROR(attrs.status());
+  for (const std::vector<ops::Arg>* args : {&op.inputs, &op.outputs}) {
+    for (const ops::Arg& arg : *args) known.insert({arg.type_attr, arg.count_attr});
+  }
+  known.erase("");
+  if (op.name == "VarHandleOp" || op.name == "PlaceholderWithDefault")
+    known.insert({"dtype", "shape"});
+  for (const auto& [name, attr] : node.attrs) {
+    // Updates always lock.
+    if (known.contains(name) || name.starts_with('_') || name == "use_locking") continue;
+    return InvalidArgument("it has no attr ", Quoted(name), known.empty() ? "" : ", only ",
+                           absl::StrJoin(known, ", "));
+  }
+  return {};
+}
+
+std::set<std::string> NodesBehind(const Graph& graph, const std::string& last) {
+  std::set<std::string> found;
+  for (std::vector<std::string> open = {last}; !open.empty();) {
+    const Node* node = graph.Find(open.back());
+    open.pop_back();
+    if (!found.insert(node->name).second) continue;
+    for (const Endpoint& input : node->inputs) open.push_back(input.node);
+    open.insert(open.end(), node->controls.begin(), node->controls.end());
+  }
+  return found;
+}
+
 }  // namespace
 
 StatusOr<const ops::Op*> OpTaking(std::string_view name, size_t arguments) {
@@ -128,6 +172,7 @@ StatusOr<Endpoint> Builder::Op(std::string_view op, const std::vector<Input>& in
     if (!status.ok()) return AtNode(node, WithContext(status, "its input " + Quoted(arg.name)));
   }
   HR_RETURN_IF_ERROR(graph().OutputsOf(node).status());
+  HR_RETURN_IF_ERROR(AtNode(node, CheckAttrs(*known, node)));
   Endpoint first{node.name};
   HR_RETURN_IF_ERROR(shared_->graph.Add(std::move(node)));
   return first;
@@ -153,6 +198,13 @@ StatusOr<Builder::Variable> Builder::NewVariable(const std::string& name, const 
   }
   HR_ASSIGN_OR_RETURN(const ops::Slot slot, SlotAt(graph(), initial));
   HR_RETURN_IF_ERROR(ops::DTypeOf(slot.type).status());
+  const std::set<std::string> behind = NodesBehind(graph(), initial.node);
+  for (const std::string& node : behind) {
+    const auto used = shared_->initializers.find(node);
+    if (used == shared_->initializers.end() || behind.contains(used->second)) continue;
+    return InvalidArgument("the initial value of ", Quoted(name), " reads ", Quoted(node),
+                           ", so it must be made in a scope that waits for that one's initializer");
+  }
   const Builder scope = WithoutControls();
   Attrs attrs = {{"dtype", Attr::Of(slot.type)},
                  {"shape", Attr::Of(std::move(shape))},
@@ -163,6 +215,7 @@ StatusOr<Builder::Variable> Builder::NewVariable(const std::string& name, const 
   HR_ASSIGN_OR_RETURN(const Endpoint assign,
                       scope.Op("AssignVariableOp", {handle, initial}, {}, name + "/initialize"));
   shared_->variables.insert(name);
+  shared_->initializers[handle.node] = assign.node;
   return Variable{handle, value, assign.node};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -60,6 +61,7 @@ class Builder {
   struct Shared {
     Graph graph;
     std::set<std::string> variables;
+    std::map<std::string, std::string> initializers;  // By the node of the variable's handle.
   };
 
   Builder WithoutControls() const;

@@ -56,6 +56,12 @@ TEST_F(BuilderTest, AWrongNodeIsRefusedAndLeavesNothing) {
   EXPECT_THAT(Refusal("Neg", {Endpoint{"real", 1}}), HasSubstr("there is no 'real:1'"));
 }
 
+TEST_F(BuilderTest, AConstantThatNoMessageCouldHoldIsRefused) {
+  constexpr int64_t kSize = int64_t{1} << 31;
+  const Tensor untouched(DType::kUint8, {kSize}, HeapAllocator().Allocate(kSize).value());
+  EXPECT_THAT(Message(root.Constant(untouched).status()), HasSubstr("an op such as Fill"));
+}
+
 TEST_F(BuilderTest, NamesAreUniqueAndValid) {
   const Endpoint second = *root.Placeholder(Type::kBool, {}, "real");
   EXPECT_NE(second.node, real.node);

@@ -33,6 +33,15 @@ Status AtNode(std::string_view name, std::string_view op, const Status& status) 
 
 Status AtNode(const Node& node, const Status& status) { return AtNode(node.name, node.op, status); }
 
+size_t ConstantBytes(const Node& node) {
+  size_t bytes = 0;
+  for (const auto& [name, attr] : node.attrs) {
+    for (const Tensor& tensor : attr.tensors)
+      bytes += tensor.ByteSize() + tensor.strings().size_bytes();
+  }
+  return bytes;
+}
+
 bool NamesNode(const Status& status) { return absl::StrContains(status.message(), "{{node "); }
 
 int Graph::IndexOf(const std::string& name) const {

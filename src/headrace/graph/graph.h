@@ -46,6 +46,8 @@ struct Node {
 Status AtNode(const Node& node, const Status& status);
 Status AtNode(std::string_view name, std::string_view op, const Status& status);
 bool NamesNode(const Status& status);
+// The memory that the tensors in its attrs take.
+size_t ConstantBytes(const Node& node);
 
 struct Function {
   std::string name;

@@ -51,6 +51,7 @@ class Cutter {
     }
     for (const int node : kept) Copy(node);
     std::vector<Share> shares;
+    shares.reserve(shares_.size());
     for (auto& [task, share] : shares_) shares.push_back(std::move(share));
     return shares;
   }

@@ -30,7 +30,7 @@ class Copier {
     // If the op is not supported, that is reported later, with any others.
     const auto outputs = whole_.OutputsOf(*whole_.Find(fetched.node));
     const Type type = outputs.ok() ? (*outputs)[fetched.output].type : Type::kFloat32;
-    const std::string name = whole_.FreeName(absl::StrCat("_fetch_", index));
+    std::string name = whole_.FreeName(absl::StrCat("_fetch_", index));
     HR_RETURN_IF_ERROR(Add({.name = name,
                             .op = "_Retval",
                             .inputs = {fetched},

@@ -11,6 +11,8 @@ namespace headrace::graph {
 // A few bytes can stand for a huge tensor. Those of one message may come to what it could spell
 // out.
 inline constexpr size_t kMessageBytesMax = INT32_MAX;
+// For the constants of one message, which leaves room for their nodes.
+inline constexpr size_t kConstantBytesMax = kMessageBytesMax - (size_t{256} << 20) + 1;
 
 StatusOr<ops::PartialShape> DecodeShape(const tf::Shape& message);
 void EncodeShape(const ops::PartialShape& shape, tf::Shape& message);

@@ -22,6 +22,9 @@ StatusOr<std::string> DataRoot::Resolve(const std::string& path) const {
   if (path.empty() || path.find('\0') != std::string::npos) {
     return InvalidArgument("'", absl::CHexEscape(path), "' is not a path");
   }
+  if (path.find("://") != std::string::npos) {
+    return Error(StatusCode::kUnimplemented, path, " is a URL, and only files can be used");
+  }
   if (folder_.empty()) {
     return Error(StatusCode::kPermissionDenied, path,
                  " cannot be used, because the server was started without --data-root");
@@ -30,6 +33,7 @@ StatusOr<std::string> DataRoot::Resolve(const std::string& path) const {
   fs::path real = fs::absolute(path, error);
   // One pass may leave a link unfollowed, behind "missing/..".
   for (int pass = 0; pass < 2 && !error; ++pass) real = fs::weakly_canonical(real, error);
+  if (error == std::errc::filename_too_long) return InvalidArgument(path, ": ", error.message());
   const fs::path root = folder_;
   bool is_inside = std::ranges::mismatch(root, real).in1 == root.end();
   // A link that is left leads to something that does not exist yet, which may be anywhere.

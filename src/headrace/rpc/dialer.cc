@@ -66,6 +66,11 @@ class Dialer::Route final : public Channel, public std::enable_shared_from_this<
         [self = shared_from_this(), grpc, done = std::move(done)](StatusOr<Pieces> response) {
           const Status& status = response.status();
           if (absl::IsUnavailable(status) || absl::IsPermissionDenied(status)) self->Forget(grpc);
+          // Only our data service asks for a token by gRPC, where none was sent.
+          if (self->with_token_ && absl::IsUnauthenticated(status)) {
+            self->Forget(grpc);
+            return done(Error(StatusCode::kUnimplemented, "this is another kind of server"));
+          }
           done(std::move(response));
         });
   }

@@ -1,12 +1,12 @@
 #include "headrace/session/client.h"
 
-#include <future>
 #include <thread>
 
 #include "headrace/base/buffer_pool.h"
 #include "headrace/base/log.h"
 #include "headrace/base/random.h"
 #include "headrace/graph/graph_proto.h"
+#include "headrace/graph/tensor_proto.h"
 #include "headrace/rpc/dialer.h"
 #include "headrace/rpc/retry.h"
 #include "headrace/session/wire.h"
@@ -32,6 +32,25 @@ struct Line {
   rpc::ChannelPtr channel;
 };
 
+std::future<StatusOr<rpc::Pieces>> Start(const Target& target, const char* method,
+                                         rpc::Pieces request, const rpc::CallOptions& options) {
+  const auto promise = std::make_shared<std::promise<StatusOr<rpc::Pieces>>>();
+  target.channel->Call(
+      method, std::move(request), options,
+      [promise](StatusOr<rpc::Pieces> response) { promise->set_value(std::move(response)); });
+  return promise->get_future();
+}
+
+// The first of the nodes, as many as one message can take.
+std::span<const graph::Node> FirstLoad(std::span<const graph::Node> nodes) {
+  size_t count = 0;
+  for (size_t bytes = 0; count < nodes.size(); ++count) {
+    bytes += graph::ConstantBytes(nodes[count]);
+    if (count > 0 && bytes > graph::kConstantBytesMax) break;
+  }
+  return nodes.first(count);
+}
+
 // One blocking operation, of any number of calls.
 class Caller {
  public:
@@ -40,17 +59,20 @@ class Caller {
 
   StatusOr<rpc::Pieces> Call(const char* method, StatusOr<rpc::Pieces> request) {
     HR_RETURN_IF_ERROR(request.status());
-    const auto promise = std::make_shared<std::promise<StatusOr<rpc::Pieces>>>();
-    auto future = promise->get_future();
     std::optional<Duration> left = wait_.timeout;
     if (left) left = std::max(Duration(), *left - (Clock::now() - start_));
-    target_.channel->Call(
-        method, *std::move(request), {cancellation_, left},
-        [promise](StatusOr<rpc::Pieces> response) { promise->set_value(std::move(response)); });
+    auto future = Start(target_, method, *std::move(request), {cancellation_, left});
     while (future.wait_for(kSlice) != std::future_status::ready) Check().IgnoreError();
+    return Take(future);
+  }
+
+  // The answer, which must have come.
+  StatusOr<rpc::Pieces> Take(std::future<StatusOr<rpc::Pieces>>& future) const {
     StatusOr<rpc::Pieces> response = future.get();
     const StatusCode code = response.status().code();
-    if (code != StatusCode::kUnavailable && code != StatusCode::kUnauthenticated) return response;
+    if (code != StatusCode::kUnavailable && code != StatusCode::kUnauthenticated &&
+        code != StatusCode::kUnimplemented)
+      return response;
     return WithContext(response.status(), Master());
   }
 
@@ -147,20 +169,31 @@ Status Session::Reset(const Target& target, const std::vector<std::string>& cont
 
 Session::~Session() { Close(); }
 
-Status Session::Extend(std::span<const graph::Node> nodes, const Wait& wait) {
+// An extension goes on when its caller gives up, since only its answer tells what the master has.
+Status Session::Extend(std::span<const graph::Node> nodes, const Wait& wait, size_t first) {
   Caller caller(target_, wait, closed_);
   std::unique_lock lock(extend_mutex_, std::defer_lock);
   while (!lock.try_lock_for(kSlice)) HR_RETURN_IF_ERROR(caller.Check());
-  if (nodes.size() <= sent_) return closed_.status();
-  tf::ExtendSessionRequest request;
-  request.set_session(handle_);
-  request.set_version(version_);
-  graph::EncodeNodes(nodes.subspan(sent_), *request.mutable_graph());
-  HR_ASSIGN_OR_RETURN(const auto response,
-                      Read<tf::ExtendSessionResponse>(caller.Call(kExtendSession, Pack(request))));
-  version_ = response.version();
-  sent_ = nodes.size();
-  return {};
+  if (first > sent_) return InvalidArgument("the master has ", sent_, " nodes, not ", first);
+  while (sent_ < first + nodes.size()) {
+    if (!extension_.valid()) {
+      const auto load = FirstLoad(nodes.subspan(sent_ - first));
+      tf::ExtendSessionRequest request;
+      request.set_session(handle_);
+      request.set_version(version_);
+      graph::EncodeNodes(load, *request.mutable_graph());
+      HR_ASSIGN_OR_RETURN(rpc::Pieces pieces, Pack(request));
+      extension_ = Start(target_, kExtendSession, std::move(pieces), {closed_});
+      sending_ = load.size();
+    }
+    while (extension_.wait_for(kSlice) != std::future_status::ready)
+      HR_RETURN_IF_ERROR(caller.Check());
+    HR_ASSIGN_OR_RETURN(const auto response,
+                        Read<tf::ExtendSessionResponse>(caller.Take(extension_)));
+    version_ = response.version();
+    sent_ += sending_;
+  }
+  return closed_.status();
 }
 
 StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds,

@@ -1,6 +1,7 @@
 // Runs graphs through a master, ours or TensorFlow's.
 #pragma once
 
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -49,8 +50,9 @@ class Session {
                       const Wait& wait = {});
   ~Session();
 
-  // `nodes` are all of a graph that only grows. Those that the master lacks are sent.
-  Status Extend(std::span<const graph::Node> nodes, const Wait& wait = {});
+  // `nodes` are all of a graph that only grows, but for `first` many that have been sent before.
+  // Those that the master lacks are sent.
+  Status Extend(std::span<const graph::Node> nodes, const Wait& wait = {}, size_t first = 0);
   // Gives the values of `fetches`, in order, and runs `targets` too. A result that is frozen shares
   // its memory with the server.
   StatusOr<std::vector<Tensor>> Run(const Feeds& feeds, const std::vector<std::string>& fetches,
@@ -67,9 +69,11 @@ class Session {
   const Target target_;
   const std::string handle_;
   const Cancellation closed_;
-  std::timed_mutex extend_mutex_;  // Guards the two below.
+  std::timed_mutex extend_mutex_;  // Guards all below.
   size_t sent_ = 0;
   int64_t version_ = 0;
+  std::future<StatusOr<rpc::Pieces>> extension_;
+  size_t sending_ = 0;  // How many nodes that has.
 };
 
 }  // namespace headrace::session

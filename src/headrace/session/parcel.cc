@@ -155,8 +155,8 @@ StatusOr<rpc::Pieces> Pack(const MessageLite& fields, TensorField field,
     std::string start = message.SerializeAsString();
     if (content.size() > 0) start += FieldStart(kContentField, content.size());
     if (field.is_named) {
-      start = FieldStart(kNameField, name.size()) + name +
-              FieldStart(kTensorField, start.size() + content.size()) + start;
+      start = absl::StrCat(FieldStart(kNameField, name.size()), name,
+                           FieldStart(kTensorField, start.size() + content.size()), start);
     }
     bytes += FieldStart(field.number, start.size() + content.size());
     bytes += start;

@@ -42,7 +42,13 @@ Attr Attr::String(std::string value) {
 Attr Attr::Of(PartialShape value) { return {.kind = Kind::kShape, .shapes = {std::move(value)}}; }
 Attr Attr::Of(Tensor value) { return {.kind = Kind::kTensor, .tensors = {std::move(value)}}; }
 
+bool AttrReader::Has(std::string_view name) const {
+  if (asked_) asked_->emplace(name);
+  return attrs_.contains(name);
+}
+
 const Attr* AttrReader::Find(std::string_view name, Kind kind, bool is_list, bool is_needed) {
+  if (asked_) asked_->emplace(name);
   const auto found = attrs_.find(name);
   if (found == attrs_.end()) {
     if (is_needed) Refuse(InvalidArgument("the attr '", Piece(name), "' is missing"));

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,9 +48,11 @@ using Attrs = std::map<std::string, Attr, std::less<>>;
 // default, so every default must be given here.
 class AttrReader {
  public:
-  explicit AttrReader(const Attrs& attrs) : attrs_(attrs) {}
+  // Adds the name of each attr that it is asked for to `asked`, if there is that.
+  explicit AttrReader(const Attrs& attrs, std::set<std::string>* asked = nullptr)
+      : attrs_(attrs), asked_(asked) {}
 
-  bool Has(std::string_view name) const { return attrs_.contains(name); }
+  bool Has(std::string_view name) const;
 
   int64_t Int(std::string_view name, std::optional<int64_t> usual = {});
   bool Bool(std::string_view name, std::optional<bool> usual = {});
@@ -74,6 +77,7 @@ class AttrReader {
   const Attr* Find(std::string_view name, Attr::Kind kind, bool is_list, bool is_needed);
 
   const Attrs& attrs_;
+  std::set<std::string>* asked_;
   Status status_;
 };
 

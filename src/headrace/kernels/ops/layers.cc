@@ -111,7 +111,9 @@ Fusion::Fusion(AttrReader& attrs) : alpha(attrs.Float("leakyrelu_alpha", kUsualA
   const std::vector<std::string> names = attrs.Strings("fused_ops");
   size_t taken = 0;
   const auto take = [&](std::string_view name) {
-    return taken < names.size() && names[taken] == name && ++taken > 0;
+    const bool is_next = taken < names.size() && names[taken] == name;
+    if (is_next) ++taken;
+    return is_next;
   };
   const bool has_bias = take("BiasAdd");
   has_term = take("Add");

@@ -131,7 +131,7 @@ std::string Summary(const Device& device, const Tensor& tensor, int64_t items_ma
   std::string text;
   for (int64_t i = 0; i < Count(tensor); ++i) {
     if ((i == items_max && !tensor.shape().empty()) || text.size() > kBytesMax) return text + "...";
-    if (i > 0) text += " ";
+    if (i > 0) text += ' ';
     if (!wide.ok()) {
       text += absl::CHexEscape(tensor.strings()[i].substr(0, kBytesMax));
     } else if (is_real) {

@@ -77,7 +77,7 @@ StatusOr<int64_t> Planner::Extend(graph::Graph more, int64_t version) {
 StatusOr<std::shared_ptr<Plan>> Planner::Make(const graph::Wanted& wanted, bool is_partial) {
   HR_ASSIGN_OR_RETURN(const graph::Graph part, graph::Prune(graph_, wanted));
   HR_ASSIGN_OR_RETURN(const graph::Wiring wiring, graph::Analyze(part));
-  const auto plan = std::make_shared<Plan>();
+  auto plan = std::make_shared<Plan>();
   plan->team = team_;
   plan->wanted = wanted;
   plan->feeds.resize(wanted.feeds.size());
