@@ -201,8 +201,10 @@ def test_a_timeout_while_new_nodes_are_sent_leaves_the_session_usable(ps, worker
 
 
 def test_a_dispatcher_is_not_taken_for_a_master(cluster):
-    with pytest.raises(hr.Error, match=f"{cluster.address}: this is another kind of server"):
-        hr.Session(cluster.start().address, hr.Graph())
+    cluster.start()
+    for _ in range(30):  # Each ends gRPC's threads, from one of them.
+        with pytest.raises(hr.Error, match=f"{cluster.address}: this is another kind of server"):
+            hr.Session(cluster.address, hr.Graph())
 
 
 # The step `slow` takes minutes, and await_start returns once it is under way.

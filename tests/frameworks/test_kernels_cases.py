@@ -438,6 +438,27 @@ def seeded(b):
     yield from [nodes] * 2
 
 
+@case("StatelessRandomGetKeyCounter")
+def key_and_counter(b):
+    yield [b(b.random(2, dtype)) for dtype in INTS * 3]
+
+
+@case("StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2")
+def stateless(b):
+    key, counter = b.op("StatelessRandomGetKeyCounter", b.random(2, I64))
+    choices = each([[], [0], [7, 143]], REALS, (1, 3))
+    yield [b(shape, key, counter, alg, dtype=t) for shape, t, alg in choices]
+
+
+@case("ScalarSummary HistogramSummary MergeSummary", together=True)
+def summaries(b):
+    made = [b.op("ScalarSummary", t.__name__.encode(), b.random((), t)) for t in (*REALS, *INTS)]
+    made += [b.op("ScalarSummary", np.array([b"a", b"b"], object), np.array([0, 1], F32))]
+    made += [b.op("HistogramSummary", b"%d" % n, b.random(n)) for n in (0, 1, 500)]
+    made += [b.op("HistogramSummary", b"whole", b.random(50, I32))]
+    yield [*made, b.op("MergeSummary", made)]
+
+
 @case("StringJoin")
 def string_join(b):
     yield [b([b.random(s, bytes), b"-", b.random(s, bytes)], separator="/") for s in SHAPES]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from stock_client import (
+    PS,
     Endless,
     configure,
     connect,
@@ -80,6 +81,17 @@ def test_120_megabytes_come_out(server):
         result = session.run(tf.fill([5000, 6000], 0.25))
     assert result.shape == (5000, 6000)
     assert (result == 0.25).all()
+
+
+def test_constants_of_one_value_take_memory_only_when_they_are_used(master):
+    with tf.device(PS):
+        for _ in range(3):
+            tf.constant(0.1, shape=[1 << 28])
+        slots = [tf.constant(0.5, shape=[1 << 10, 1 << 9]), tf.constant("ab", shape=[1 << 18])]
+        slots.append(tf.function(lambda: tf.constant(0, tf.int64, [1 << 18]))())
+    with connect(master) as session:
+        found = [(each.shape, {*each.flat}) for each in session.run(slots)]
+    assert found == [((1 << 10, 1 << 9), {0.5}), ((1 << 18,), {b"ab"}), ((1 << 18,), {0})]
 
 
 def test_variables_outlive_the_session_that_made_them(server):

@@ -45,7 +45,7 @@ BAD_GRAPHS = {
     "too_few_bytes": constant("bad", 'tensor_content: "1234"', 2),
     "too_many_bytes": constant("bad", 'tensor_content: "123456789"', 2),
     "short_strings": constant("bad", r'tensor_content: "\002\177ab"', 2, dtype="DT_STRING"),
-    "past_the_limit": constant("bad", "float_val: 1", 2**29 + 1),
+    "past_the_limit": constant("bad", "float_val: 1", 2**32 + 1),
     "past_64_bits": constant("bad", "float_val: 1", 2**40, 2**40),
 }
 

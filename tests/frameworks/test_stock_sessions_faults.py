@@ -1,6 +1,7 @@
 """Tasks that start late, restart, die or freeze."""
 
 import concurrent.futures
+import contextlib
 import json
 import signal
 
@@ -17,7 +18,7 @@ from stock_client import (
     variable,
 )
 
-from support import addresses
+from support import addresses, wait_until
 
 pytestmark = pytest.mark.usefixtures("graph")
 pairs = pytest.mark.parametrize(
@@ -65,6 +66,28 @@ def test_a_step_ends_when_its_ps_is_killed(tasks, ps_kind, worker_kind):
         assert isinstance(step.exception(), tf.errors.UnavailableError | tf.errors.AbortedError)
         if worker_kind == "stock":  # It closes a session only when all tasks answer.
             tasks.of_kind(ps_kind, spec, "ps")
+
+
+def test_a_master_that_is_told_to_stop_gives_errors_that_clients_recover_from(tasks):
+    spec, total = addresses(worker=1), tf.constant(1) + 1
+    master = tasks.ours(spec, "worker")
+
+    def run_until_error(session, steps):
+        while True:
+            steps.append(session.run(total))
+
+    for _ in range(8):
+        session, steps = connect(master), []
+        with concurrent.futures.ThreadPoolExecutor(4) as threads:
+            runs = [threads.submit(run_until_error, session, steps) for _ in range(4)]
+            wait_until(lambda steps=steps: len(steps) > 50)
+            master.process.terminate()
+            assert master.process.wait() == 0
+            master = tasks.ours(spec, "worker")  # A client that had no call open waits for it.
+        for run in runs:
+            assert isinstance(run.exception(), tf.errors.UnavailableError | tf.errors.AbortedError)
+        with contextlib.suppress(tf.errors.AbortedError):
+            session.close()
 
 
 @pairs
@@ -135,5 +158,7 @@ def test_with_a_coordinator_a_lost_peer_aborts_steps_and_the_next_run_is_clean(
             servers[job, task].process.send_signal(blow)
             with pytest.raises(tf.errors.AbortedError, match=f"/job:{job}/.*task:{task}"):
                 step.result()
+            with pytest.raises(tf.errors.AbortedError):
+                session.run(endless.loop)
             servers[job, task].kill()
         servers[job, task] = tasks.ours(spec, job, task, *flags)

@@ -1,5 +1,7 @@
 """The master's and the worker's rules, by single calls."""
 
+import contextlib
+
 import pytest
 import tensorflow as tf
 from stock_client import PS, Endless, device, initialised, variable
@@ -156,6 +158,21 @@ def test_an_idle_session_is_collected_on_all_tasks_but_a_busy_one_is_not(tasks, 
             run_step(master, idle, "seven:0")
         assert busy.run(kept) == 3
         assert not step.done()
+
+
+def test_a_session_in_use_stays_on_a_task_that_its_steps_do_not_need(tasks, graph):
+    spec, kept, local = addresses(ps=1, worker=1), variable(3), tf.constant(1)
+    ps, master = (tasks.ours(spec, job, 0, "--session-timeout", "2s") for job in spec)
+    with initialised(master) as session:
+        call(ps, "Worker/CreateWorkerSession", {1: "younger"})
+
+        def younger_is_gone():
+            session.run(local)
+            with contextlib.suppress(tf.errors.InvalidArgumentError):
+                return call(ps, "Worker/CreateWorkerSession", {1: "younger"}) is not None
+
+        wait_until(younger_is_gone)
+        assert session.run(kept) == 3
 
 
 @pytest.mark.parametrize(

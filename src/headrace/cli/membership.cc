@@ -43,7 +43,7 @@ void Membership::Run() {
     if (agent.ok()) Log(LogLevel::kInfo, "joined " + client_.name);
     const Status end = agent.ok() ? Watch(**agent) : agent.status();
     if (is_leaving_) return;
-    if (agent.ok()) server_.AbortSteps(Error(StatusCode::kAborted, end.message()));
+    if (agent.ok()) server_.AbortSteps(Error(StatusCode::kAborted, end.message()), {});
     if (agent.ok() || end != last) Log(LogLevel::kWarning, Message(end));
     if (!agent.ok()) std::this_thread::sleep_for(kRetryDelay);
     last = end;
@@ -60,10 +60,10 @@ Status Membership::Watch(Agent& agent) {
       if (before[i].state() != v1::TaskStatus::ALIVE) continue;
       if (now.state() != v1::TaskStatus::FAILED && now.incarnation() == before[i].incarnation())
         continue;
-      const std::string what =
-          TaskName{now.task().job(), now.task().index()}.ToString() + " has failed";
+      const TaskName task{now.task().job(), now.task().index()};
+      const std::string what = task.ToString() + " has failed";
       Log(LogLevel::kWarning, what);
-      server_.AbortSteps(Error(StatusCode::kAborted, what));
+      server_.AbortSteps(Error(StatusCode::kAborted, what), {.job = task.job, .task = task.index});
     }
     version = states.version;
     before = std::move(states.tasks);

@@ -5,6 +5,7 @@
 #include "headrace/base/clock.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/graph/flow_state.h"
+#include "headrace/kernels/ops/tensors.h"
 #include "headrace/kernels/ops/variables.h"
 
 namespace headrace::graph {
@@ -16,6 +17,8 @@ using Task = FlowState::Task;
 constexpr int64_t kQuickNanoseconds = 15'000;
 // A node whose inputs have grown by more than this may have become slow.
 constexpr size_t kGrowthBytes = 16 << 10;
+constexpr size_t kShapeBytesMax = 64;
+constexpr double kItemsMax = 1e12;
 // A thread runs this many nodes before it lets others have a turn.
 constexpr int kTurnNodes = 512;
 
@@ -41,11 +44,23 @@ class Shift {
   static inline thread_local std::vector<Job>* current = nullptr;
 };
 
-size_t BytesOf(std::span<const Value> values) {
+// A few integers may be the shape of a result, so they count for as many items as that would have.
+size_t WeightOf(const Tensor& tensor) {
+  const size_t bytes = tensor.data().size() + tensor.strings().size_bytes();
+  const bool is_integer = tensor.dtype() == DType::kInt32 || tensor.dtype() == DType::kInt64;
+  if (!is_integer || tensor.shape().size() > 1 || bytes > kShapeBytesMax) return bytes;
+  const ops::Ints sizes = *ops::Ints::Of(tensor, "");
+  double items = 1;
+  for (int64_t i = 0; i < sizes.size(); ++i) {
+    items = std::min(kItemsMax, items * std::max(1.0, static_cast<double>(sizes[i])));
+  }
+  return static_cast<size_t>(items) * sizeof(float);
+}
+
+size_t WeightOf(std::span<const Value> values) {
   size_t bytes = 0;
   for (const Value& value : values) {
-    if (value.is_tensor())
-      bytes += value.tensor().data().size() + value.tensor().strings().size_bytes();
+    if (value.is_tensor()) bytes += WeightOf(value.tensor());
   }
   return bytes;
 }
@@ -69,7 +84,7 @@ class Run {
     const Program::Instruction& instruction = *task.instruction;
     if (task.is_dead || instruction.facts.role != Role::kCompute) return false;
     return instruction.nanoseconds.load(std::memory_order_relaxed) > kQuickNanoseconds ||
-           BytesOf(task.inputs) >
+           WeightOf(task.inputs) >
                instruction.input_bytes.load(std::memory_order_relaxed) + kGrowthBytes;
   }
 
@@ -165,7 +180,7 @@ class Run {
 
   Status CallKernel(const Task& task, std::span<Value> outputs) const {
     const Program::Instruction& instruction = *task.instruction;
-    const size_t bytes = BytesOf(task.inputs);
+    const size_t bytes = WeightOf(task.inputs);
     ops::Call call{program_->site->device(), task.inputs, outputs};
     const TimePoint start = Clock::now();
     HR_RETURN_IF_ERROR(instruction.kernel(call));

@@ -11,6 +11,7 @@ using Kind = Attr::Kind;
 
 // That of TensorFlow 2.19. Its workers read some attrs in older ways if the number is low.
 constexpr int kProducer = 2129;
+constexpr size_t kRepeatedItemsMin = 1 << 18;
 
 Status AddShape(const tf::Shape& message, Attr& attr) {
   attr.kind = Kind::kShape;
@@ -83,10 +84,49 @@ Status DecodeParts(const tf::Node& message, Node& node, size_t& room) {
   return {};
 }
 
-StatusOr<Node> DecodeNode(const tf::Node& message, size_t& room) {
-  Node node{.name = message.name(), .op = message.op(), .device = message.device()};
-  HR_RETURN_IF_ERROR(AtNode(node, DecodeParts(message, node, room)));
-  return node;
+// Whether it lists one value for very many items.
+bool IsRepeated(const tf::Tensor& message) {
+  const ops::PartialShape shape = DecodeShape(message.shape()).value_or(std::nullopt);
+  if (!shape || ItemCount(*shape).value_or(0) < kRepeatedItemsMin) return false;
+  if (!message.content().empty() || message.ByteSizeLong() > kRepeatedItemsMin) return false;
+  tf::Tensor scalar = message;
+  scalar.clear_shape();
+  size_t room = kMessageBytesMax;
+  return DecodeValue(scalar, room).ok();
+}
+
+// An optimiser's slots start as constants of one value that are as large as their variables. As a
+// Fill, such a constant takes memory only where and while it is used.
+Status DecodeAsFill(tf::Node message, int value_index, std::vector<Node>& nodes, size_t& room) {
+  tf::Tensor& value = *message.mutable_attrs(value_index)->mutable_attr()->mutable_tensor();
+  const Shape shape = **DecodeShape(value.shape());
+  value.clear_shape();
+  Node item{.name = message.name() + "/_item", .op = "Const", .device = message.device()};
+  HR_RETURN_IF_ERROR(DecodeParts(message, item, room));
+  Node sizes = item;
+  sizes.name = message.name() + "/_sizes";
+  sizes.attrs["dtype"] = Attr::Of(Type::kInt64);
+  sizes.attrs["value"] =
+      Attr::Of(Tensor(DType::kInt64, {std::ssize(shape)},
+                      Buffer::CopyOf({reinterpret_cast<const char*>(shape.data()),
+                                      shape.size() * sizeof(int64_t)})));
+  Node fill{message.name(), "Fill", message.device(), {{sizes.name}, {item.name}}, {}, item.attrs};
+  std::erase_if(fill.attrs, [](const auto& attr) { return attr.first != "_class"; });
+  fill.attrs["T"] = Attr::Of(static_cast<Type>(value.type()));
+  fill.attrs["index_type"] = Attr::Of(Type::kInt64);
+  nodes.insert(nodes.end(), {std::move(sizes), std::move(item), std::move(fill)});
+  return {};
+}
+
+Status DecodeNode(const tf::Node& message, std::vector<Node>& nodes, size_t& room) {
+  for (int i = 0; message.op() == "Const" && i < message.attrs_size(); ++i) {
+    if (message.attrs(i).name() != "value" || !IsRepeated(message.attrs(i).attr().tensor()))
+      continue;
+    return AtNode(message.name(), message.op(), DecodeAsFill(message, i, nodes, room));
+  }
+  Node& node = nodes.emplace_back(
+      Node{.name = message.name(), .op = message.op(), .device = message.device()});
+  return AtNode(node, DecodeParts(message, node, room));
 }
 
 Status DecodeFunction(const tf::Function& message, Function& function, size_t& room) {
@@ -102,7 +142,7 @@ Status DecodeFunction(const tf::Function& message, Function& function, size_t& r
   }
   for (const auto& effect : message.control_results()) function.effects.push_back(effect.source());
   for (const tf::Node& node : message.nodes()) {
-    HR_ASSIGN_OR_RETURN(function.nodes.emplace_back(), DecodeNode(node, room));
+    HR_RETURN_IF_ERROR(DecodeNode(node, function.nodes, room));
   }
   return {};
 }
@@ -160,8 +200,9 @@ StatusOr<Graph> DecodeGraph(const tf::Graph& message) {
   }
   Graph graph(std::move(library));
   for (const tf::Node& each : message.nodes()) {
-    HR_ASSIGN_OR_RETURN(Node node, DecodeNode(each, room));
-    HR_RETURN_IF_ERROR(graph.Add(std::move(node)));
+    std::vector<Node> nodes;
+    HR_RETURN_IF_ERROR(DecodeNode(each, nodes, room));
+    for (Node& node : nodes) HR_RETURN_IF_ERROR(graph.Add(std::move(node)));
   }
   return graph;
 }

@@ -1,7 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 foreach(name pipeline bookmark checkpoint data ledger coordination coordination_record
-             stock_coordination graph session)
+             stock_coordination graph session summary)
   set(stem ${generated}/headrace/proto/${name}.pb)
   add_custom_command(
     OUTPUT ${stem}.cc ${stem}.h

@@ -1,9 +1,12 @@
+#include <fcntl.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <atomic>
 
@@ -115,10 +118,29 @@ class GrpcUnaryServer final : public UnaryServer, private grpc::CallbackGenericS
   void Adopt(FileDescriptor connection) override {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
     parameters.fd = connection.Release();
+    {
+      std::lock_guard lock(mutex_);
+      sockets_[parameters.fd] = InodeOf(parameters.fd);
+    }
     acceptor_->HandleNewConnection(&parameters);
   }
 
+  void HangUp() override {
+    std::lock_guard lock(mutex_);
+    for (const auto& [number, inode] : sockets_) {
+      // gRPC may have closed it, and the number be another file's by now.
+      const FileDescriptor copy(::fcntl(number, F_DUPFD_CLOEXEC, 0));
+      if (InodeOf(copy.get()) == inode) ::shutdown(copy.get(), SHUT_RDWR);
+    }
+  }
+
  private:
+  static std::optional<ino_t> InodeOf(int socket) {
+    struct stat facts{};
+    if (::fstat(socket, &facts) != 0 || !S_ISSOCK(facts.st_mode)) return std::nullopt;
+    return facts.st_ino;
+  }
+
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
     ServerCall* call = ServerCall::Make(*context, service_);
@@ -137,38 +159,58 @@ class GrpcUnaryServer final : public UnaryServer, private grpc::CallbackGenericS
   std::atomic<bool> warned_ = false;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  std::mutex mutex_;
+  std::map<int, std::optional<ino_t>> sockets_;  // By descriptor. Guarded by mutex_.
+};
+
+// The last channel to go joins the threads that run gRPC's callbacks, so it must not go on one.
+struct Connection {
+  static inline thread_local bool runs_callbacks = false;
+
+  ~Connection() {
+    if (runs_callbacks) std::thread([last = std::move(channel)] {}).detach();
+  }
+
+  std::shared_ptr<grpc::Channel> channel;
 };
 
 class GrpcChannel final : public Channel {
  public:
-  explicit GrpcChannel(std::shared_ptr<grpc::Channel> channel) : stub_(std::move(channel)) {}
+  explicit GrpcChannel(std::shared_ptr<grpc::Channel> channel) {
+    connection_->channel = std::move(channel);
+  }
 
   void Call(const std::string& method, Pieces request, const CallOptions& options,
             Done done) override {
     struct Exchange {
+      std::shared_ptr<Connection>
+          connection;  // It outlives the context, which has the channel too.
       grpc::ClientContext context;
       grpc::ByteBuffer request;
       grpc::ByteBuffer response;
       Cancellation::Guard guard;
     };
     auto call = std::make_shared<Exchange>();
+    call->connection = connection_;
     call->request = ToMessage(std::move(request));
     if (options.timeout) call->context.set_deadline(WallClock::now() + *options.timeout);
     call->guard = options.cancellation.OnCancel([weak = std::weak_ptr(call)](const Status&) {
       if (const auto open = weak.lock()) open->context.TryCancel();
     });
-    stub_.UnaryCall(
-        &call->context, method, {}, &call->request, &call->response,
-        [call, cancellation = options.cancellation,
-         done = std::move(done)](const grpc::Status& status) {
-          if (status.ok()) return done(ToPieces(call->response));
-          if (cancellation.cancelled()) return done(cancellation.status());
-          done(Error(static_cast<StatusCode>(status.error_code()), status.error_message()));
-        });
+    grpc::GenericStub(connection_->channel)
+        .UnaryCall(
+            &call->context, method, {}, &call->request, &call->response,
+            [call, cancellation = options.cancellation,
+             done = std::move(done)](const grpc::Status& status) {
+              Connection::runs_callbacks = true;
+              if (status.ok()) return done(ToPieces(call->response));
+              if (cancellation.cancelled()) return done(cancellation.status());
+              done(Error(static_cast<StatusCode>(status.error_code()), status.error_message()));
+            });
   }
 
  private:
-  grpc::GenericStub stub_;
+  const std::shared_ptr<Connection> connection_ = std::make_shared<Connection>();
 };
 
 }  // namespace

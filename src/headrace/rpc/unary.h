@@ -82,6 +82,9 @@ class UnaryServer {
   virtual ~UnaryServer() = default;
 
   virtual void Adopt(FileDescriptor connection) = 0;
+  // Cuts all connections, so that callers get Unavailable. Those who call while the server is being
+  // destroyed would otherwise get Cancelled.
+  virtual void HangUp() = 0;
 };
 
 struct CallOptions {

@@ -112,6 +112,7 @@ class GraphServer final : public Server {
     alarms_.Stop();
     dialer_.reset();
     loop_ = nullptr;
+    if (grpc_) grpc_->HangUp();
     grpc_ = nullptr;
   }
 
@@ -139,7 +140,10 @@ class GraphServer final : public Server {
 
   Address address() const override { return address_; }
   std::string device() const override { return facilities_.device.ToString(); }
-  void AbortSteps(const Status& reason) override { door_->CancelCalls(reason); }
+  void AbortSteps(const Status& reason, const DeviceName& lost) override {
+    master_.Condemn(reason, lost);
+    door_->CancelCalls(reason);
+  }
   const rpc::ChannelPtr& channel() const { return facilities_.own_worker; }
 
  private:

@@ -27,8 +27,9 @@ class Server {
   // With the port that was chosen, if the options gave zero.
   virtual Address address() const = 0;
   virtual std::string device() const = 0;
-  // Ends the steps that are running. Sessions and variables stay. Thread-safe.
-  virtual void AbortSteps(const Status& reason) = 0;
+  // Ends the steps that are running, and all later ones of the sessions that this master has with a
+  // task that matches `lost`. Shared variables stay. Thread-safe.
+  virtual void AbortSteps(const Status& reason, const DeviceName& lost) = 0;
 };
 
 }  // namespace headrace::session

@@ -60,6 +60,13 @@ class SessionTable {
     return taken;
   }
 
+  // `visit` must be quick. This is no use of a session.
+  template <typename Visit>
+  void ForEach(const Visit& visit) {
+    std::lock_guard lock(mutex_);
+    for (const auto& [handle, entry] : entries_) visit(*entry.session);
+  }
+
   std::vector<Ptr> TakeAll() {
     return TakeIf([](const Session&, Duration) { return true; });
   }

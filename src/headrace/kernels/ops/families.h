@@ -26,6 +26,7 @@ std::span<const OpSpec> SliceOps();
 std::span<const OpSpec> SoftmaxOps();
 std::span<const OpSpec> StashOps();
 std::span<const OpSpec> StringOps();
+std::span<const OpSpec> SummaryOps();
 std::span<const OpSpec> VariableOps();
 
 struct Family {
@@ -53,6 +54,7 @@ inline std::vector<Family> Families() {
       {"Lists", ListOps()},
       {"Stacks and optionals", StashOps()},
       {"Strings", StringOps()},
+      {"Summaries", SummaryOps()},
       {"Checkpoints", CheckpointOps()},
   };
 }

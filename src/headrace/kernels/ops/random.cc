@@ -155,12 +155,58 @@ Kernel Drawing(Setup& setup) {
   return RandomKernel(setup, kDraw);
 }
 
+// Stirs a seed, so that near ones give unrelated streams.
+Status KeyAndCounter(Call& call) {
+  constexpr uint64_t kStirringKey = 0x02461e293ec8f720;
+  HR_RETURN_IF_ERROR(CheckSameShape(call.in(0).shape(), {2}));
+  HR_ASSIGN_OR_RETURN(const Ints seed, Ints::Of(call.in(0), "the seed"));
+  Philox source(kStirringKey,
+                __uint128_t{static_cast<uint64_t>(seed[1])} << 64 | static_cast<uint64_t>(seed[0]));
+  HR_RETURN_IF_ERROR(NewOutput(call, 0, DType::kUint64, {1}).status());
+  HR_RETURN_IF_ERROR(SetOutput(call, 1, Zeros(call.device, DType::kUint64, {2})));
+  uint32_t* key = Items<uint32_t>(call.outputs[0].tensor());
+  uint32_t* counter = Items<uint32_t>(call.outputs[1].tensor());
+  for (uint32_t* word : {key, key + 1, counter + 2, counter + 3}) *word = source.Next();
+  return {};
+}
+
+template <Draw kDraw>
+Kernel Stateless(Setup& setup) {
+  return OnTensors([type = setup.attrs.TypeAt("dtype", Type::kFloat32)](Call& call) {
+    constexpr int64_t kPhilox = 1;
+    constexpr int64_t kAnyAlgorithm = 3;
+    HR_ASSIGN_OR_RETURN(const int64_t algorithm, OneInt(call.in(3), "alg"));
+    if (algorithm != kPhilox && algorithm != kAnyAlgorithm) {
+      return Error(StatusCode::kUnimplemented, "the only algorithm is Philox, not ", algorithm);
+    }
+    HR_RETURN_IF_ERROR(CheckSameShape(call.in(1).shape(), {1}));
+    HR_RETURN_IF_ERROR(CheckSameShape(call.in(2).shape(), {2}));
+    HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(type));
+    HR_ASSIGN_OR_RETURN(const Shape shape, ShapeIn(call.in(0), "the shape"));
+    HR_RETURN_IF_ERROR(NewOutput(call, 0, dtype, shape).status());
+    const uint64_t* counter = Items<uint64_t>(call.in(2));
+    return kDraw(call, call.outputs[0].tensor(),
+                 Philox(*Items<uint64_t>(call.in(1)), __uint128_t{counter[1]} << 64 | counter[0]));
+  });
+}
+
 constexpr OpSpec kOps[] = {
     {"RandomUniform(shape: T) -> (output: dtype)", Drawing<DrawUniform>, true},
     {"RandomStandardNormal(shape: T) -> (output: dtype)", Drawing<DrawNormal>, true},
     {"TruncatedNormal(shape: T) -> (output: dtype)", Drawing<DrawTruncated>, true},
     {"RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> (output: Tout)", Drawing<DrawInts>,
      true},
+    {"StatelessRandomGetKeyCounter(seed: Tseed=int64) -> (key: uint64, counter: uint64)",
+     Plain<KeyAndCounter>},
+    {"StatelessRandomUniformV2(shape: Tshape=int32, key: uint64, counter: uint64, alg: int32) -> "
+     "(output: dtype=float32)",
+     Stateless<DrawUniform>},
+    {"StatelessRandomNormalV2(shape: Tshape=int32, key: uint64, counter: uint64, alg: int32) -> "
+     "(output: dtype=float32)",
+     Stateless<DrawNormal>},
+    {"StatelessTruncatedNormalV2(shape: Tshape=int32, key: uint64, counter: uint64, alg: int32) -> "
+     "(output: dtype=float32)",
+     Stateless<DrawTruncated>},
 };
 
 }  // namespace

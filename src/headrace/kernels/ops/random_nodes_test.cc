@@ -101,11 +101,13 @@ class Nodes {
 
   Shape ShapeFor(const std::string& name) {
     static const std::set<std::string> kScalars = {
-        "alpha",      "lr",           "momentum",        "epsilon", "beta1",
-        "beta2",      "beta1_power",  "beta2_power",     "axis",    "depth",
-        "on_value",   "off_value",    "index",           "prefix",  "split_dim",
-        "concat_dim", "num_elements", "max_num_elements"};
+        "alpha",       "lr",          "momentum",  "epsilon",    "beta1",        "beta2",
+        "beta1_power", "beta2_power", "axis",      "depth",      "on_value",     "off_value",
+        "index",       "prefix",      "split_dim", "concat_dim", "num_elements", "max_num_elements",
+        "alg"};
     if (kScalars.contains(name) && !is_wild_) return {};
+    if (name == "key" && !is_wild_) return {1};
+    if ((name == "counter" || name == "seed") && !is_wild_) return {2};
     const int64_t rank = std::ssize(shape_);
     if (name == "paddings" && !OneIn(4)) return {rank, 2};
     const Shape rows = ItemCount(shape_) == 0 && is_wild_ ? Shape{0} : Part(shape_, 0, 1);

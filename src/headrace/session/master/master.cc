@@ -54,6 +54,32 @@ void Master::Sweep() {
   if (timeout == Duration()) return;
   Close(sessions_.TakeIf([&](const MasterSession&, Duration idle) { return idle >= timeout; }),
         Error(StatusCode::kAborted, "the session has been idle for too long"), [] {});
+  if (Clock::now() - last_reminder_ < timeout / 4) return;
+  last_reminder_ = Clock::now();
+  // A task that the steps do not need would take the session for idle. Any call that names it
+  // helps.
+  for (const TeamPtr& team : Teams()) {
+    tf::DeregisterGraphRequest of_no_graph;
+    of_no_graph.set_session(team->handle);
+    for (const Peer& peer : std::span(team->peers).subspan(1)) {
+      if (peer.status.frees_steps()) Tell(peer, kDeregisterGraph, of_no_graph);
+    }
+  }
+}
+
+void Master::Condemn(const Status& reason, const DeviceName& lost) {
+  const auto is_lost = [&](const Peer& peer) {
+    return lost.AgreesWith({.job = peer.task.job, .task = peer.task.index});
+  };
+  for (const TeamPtr& team : Teams()) {
+    if (std::ranges::any_of(team->peers, is_lost)) team->closed.Cancel(reason);
+  }
+}
+
+std::vector<TeamPtr> Master::Teams() {
+  std::vector<TeamPtr> teams;
+  sessions_.ForEach([&](const MasterSession& session) { teams.push_back(session.team()); });
+  return teams;
 }
 
 void Master::Stop(const Status& reason, std::function<void()> done) {

@@ -15,8 +15,11 @@ class Master {
   explicit Master(const Facilities& facilities) : facilities_(facilities) {}
 
   std::vector<Handler> Handlers();
-  // Closes the sessions that have been idle for too long.
+  // Closes the sessions that have been idle for too long, and keeps the others open on their tasks.
+  // Calls must not overlap.
   void Sweep();
+  // Sessions with a task that matches `lost` give `reason` from now on, but can still be closed.
+  void Condemn(const Status& reason, const DeviceName& lost);
   // Calls `done` when the tasks have heard.
   void Stop(const Status& reason, std::function<void()> done);
 
@@ -47,9 +50,12 @@ class Master {
   void Close(const std::vector<SessionPtr>& sessions, const Status& reason,
              std::function<void()> done);
 
+  std::vector<TeamPtr> Teams();
+
   const Facilities& facilities_;
   SessionTable<MasterSession> sessions_;
   RecentIds requests_;
+  TimePoint last_reminder_ = Clock::now();
 };
 
 }  // namespace headrace::session

@@ -14,8 +14,8 @@ namespace headrace::session {
 // It does not change once it is assembled.
 struct Team {
   std::string handle;
-  std::vector<Peer>
-      peers;  // The master's own comes first. Devices have their names in the session.
+  // The master's own comes first. Devices have their names in the session.
+  std::vector<Peer> peers;
   Cancellation closed;
 };
 
