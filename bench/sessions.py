@@ -78,7 +78,7 @@ def _measure(peer_python: str, system: str, seconds: float) -> dict[str, float]:
 
 
 def _report_growth(peer_python: str) -> None:
-    print("\n| Steps | Headrace's ps holds | Its worker holds |\n|---|---|---|")
+    rows = ["\n| Steps | Headrace's ps holds | Its worker holds |\n|---|---|---|"]
     with _cluster(peer_python, "Headrace") as (master, processes):
         command = [peer_python, _SCRIPT, "count", master, *_STEPS]
         pipe = subprocess.PIPE
@@ -86,7 +86,8 @@ def _report_growth(peer_python: str) -> None:
             assert client.stdout
             for line in client.stdout:
                 sizes = (f"{servers.megabytes(each.pid, 'VmRSS'):.1f} MB" for each in processes)
-                print(f"| {int(line):,} | {' | '.join(sizes)} |", flush=True)
+                rows.append(f"| {int(line):,} | {' | '.join(sizes)} |")
                 print(file=client.stdin, flush=True)
     if client.returncode != 0:
         sys.exit("The client failed in its long run.")
+    print(*rows, sep="\n")
