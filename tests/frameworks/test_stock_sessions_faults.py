@@ -132,8 +132,9 @@ def test_a_restarted_master_displaces_its_old_sessions_on_a_worker(tasks, worker
         square = x * x
     with old, new:
         assert [session.run(square, {x: 3}) for session in (old, new)] == [9, 9]
-        with pytest.raises(tf.errors.AbortedError):
-            old.run(square, {x: 3})
+        for _ in range(30):  # What a stock master reports depends on which task fails first.
+            with pytest.raises(tf.errors.AbortedError):
+                old.run(square, {x: 3})
 
 
 @pytest.mark.parametrize(

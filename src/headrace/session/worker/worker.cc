@@ -8,6 +8,9 @@ namespace {
 
 // A peer gives up a tensor when its own part fails. Its report should reach the master before ours.
 constexpr std::chrono::seconds kAbortDelay(1);
+// A stock master that hears Aborted and cancels its other tasks may tell its client Cancelled, from
+// which a monitored session does not recover. In this time they fail by themselves, when they pull.
+constexpr std::chrono::milliseconds kRefusalDelay(250);
 
 // A lease that keeps the server, whose table it points into.
 struct Hold {
@@ -192,7 +195,14 @@ Status Worker::RunGraph(const ExchangePtr& exchange) {
                                                           kGraphFeeds, facilities_.allocator));
   if (request.errors_in_body()) exchange->PutErrorsIn<tf::RunGraphResponse>();
   HR_RETURN_IF_ERROR(requests_.Admit(request.request_id()));
-  HR_ASSIGN_OR_RETURN(const auto session, sessions_.Find(request.session()));
+  const auto found = sessions_.Find(request.session());
+  if (absl::IsAborted(found.status()) && !exchange->call().has_token()) {
+    steps_.Lease(request.step())->rendezvous()->Abort(found.status());
+    facilities_.alarms.After(kRefusalDelay,
+                             [exchange, gone = found.status()] { exchange->Finish(gone); });
+    return {};
+  }
+  HR_ASSIGN_OR_RETURN(const auto session, found);
   HR_ASSIGN_OR_RETURN(auto program, session->Find(request.graph()));
   const Hold hold{exchange, steps_.Lease(request.step())};
   const std::shared_ptr<graph::Rendezvous>& rendezvous = hold.step->rendezvous();
