@@ -108,6 +108,11 @@ class Endless:
         with tf.device(where):
             self.loop = v1.while_loop(lambda n: n > -1, turn, [tf.constant(0, tf.int64)])
 
+    def has_begun(self):
+        """A node that waits for the first turn."""
+        none = tf.constant(0, tf.int64)
+        return v1.while_loop(lambda n: n < 1, lambda _: self._turns.read_value(), [none])
+
     @contextlib.contextmanager
     def running(self, session):
         """Gives the step's future, once the loop is turning."""

@@ -183,7 +183,8 @@ def test_a_control_edge_orders_nodes_on_different_tasks(master):
 def test_a_failing_node_ends_the_step_on_all_tasks(master, failing, waiting):
     total, index = variable(0.0, waiting), v1.placeholder(tf.int32, [])
     endless = Endless("/job:ps/task:1", "/job:ps/task:1")
-    with tf.device(failing):
+    # A stock task misses a cancellation that comes before it has begun the step.
+    with tf.device(failing), tf.control_dependencies([endless.has_begun()]):
         picked = tf.gather([1.0, 2.0], index, name="picked")
     update = total.assign_add(picked)
     with initialised(master) as session:
