@@ -1,6 +1,7 @@
 #include "headrace/rpc/dialer.h"
 
 #include "headrace/rpc/stream_calls.h"
+#include "headrace/rpc/token.h"
 
 namespace headrace::rpc {
 
@@ -69,7 +70,7 @@ class Dialer::Route final : public Channel, public std::enable_shared_from_this<
           // Only our data service asks for a token by gRPC, where none was sent.
           if (self->with_token_ && absl::IsUnauthenticated(status)) {
             self->Forget(grpc);
-            return done(Error(StatusCode::kUnimplemented, "this is another kind of server"));
+            return done(AnotherKind());
           }
           done(std::move(response));
         });

@@ -12,6 +12,7 @@
 
 #include "headrace/base/log.h"
 #include "headrace/rpc/grpc_call.h"
+#include "headrace/rpc/token.h"
 #include "headrace/rpc/unary.h"
 
 namespace headrace::rpc {
@@ -146,7 +147,7 @@ class GrpcUnaryServer final : public UnaryServer, private grpc::CallbackGenericS
     ServerCall* call = ServerCall::Make(*context, service_);
     Status status = trust_.Admit(context->peer());
     if (context->client_metadata().contains(kVersionKey)) {
-      status = Error(StatusCode::kUnimplemented, "this is another kind of server");
+      status = AnotherKind();
     } else if (!status.ok() && !warned_.exchange(true)) {
       Log(LogLevel::kWarning, Message(status));
     }

@@ -20,8 +20,6 @@ constexpr size_t kSizeBytes = 2;
 
 Status Failure(int number) { return Unavailable(std::strerror(number)); }
 
-Status AnotherKind() { return Error(StatusCode::kUnimplemented, "this is another kind of server"); }
-
 }  // namespace
 
 TcpStream::TcpStream(int poller, std::deque<std::string> peers, const TcpLoop::Service& service,

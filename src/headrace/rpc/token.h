@@ -20,4 +20,9 @@ StatusOr<std::string> LoadToken(const std::string& file = "");
 Status Admit(std::string_view token, std::string_view presented_token,
              std::string_view presented_version);
 
+// For a caller that has reached a server of some other service.
+inline Status AnotherKind() {
+  return Error(StatusCode::kUnimplemented, "this is another kind of server");
+}
+
 }  // namespace headrace::rpc
