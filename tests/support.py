@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -126,6 +127,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def at_addresses(text, tasks):
+    """The docs' graph servers have the ports from 2220 on."""
+    return re.sub(r"127\.0\.0\.1:222(\d)", lambda found: tasks[int(found[1])], text)
+
+
 def recipe(framework, address):
     """The docs' example of using the coordinator from a framework."""
     (source,) = blocks(ROOT / "docs" / "coordination.md", f"python {framework}")
@@ -167,6 +173,13 @@ class Server:
             return found if len(found) >= count else None
 
         return wait_until(matches)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: ") T " in Path(f"/proc/{self.process.pid}/stat").read_text())
+        yield
+        self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()
@@ -211,9 +224,9 @@ class Cluster:
         """A graph server with no cluster."""
         return self.run("server", "--listen", "127.0.0.1:0", *flags, program=NATIVE_COMMAND)
 
-    def serve_task(self, spec, job, task=0):
+    def serve_task(self, spec, job, task=0, *flags):
         place = ("--cluster", json.dumps(spec), "--job", job, "--task", str(task))
-        return self.run("server", *place, program=NATIVE_COMMAND)
+        return self.run("server", *place, *flags, program=NATIVE_COMMAND)
 
     @contextlib.contextmanager
     def agents(self, count):

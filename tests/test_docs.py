@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import ROOT, addresses, blocks, run_script
+from support import ROOT, addresses, at_addresses, blocks, run_script
 
 PAGES = [ROOT / "README.md"]
 PAGES += [
@@ -22,12 +22,11 @@ def test_no_page_with_examples_is_left_out():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, images, cluster):
-    # 5050 and 5051 are a dispatcher's and a coordinator's ports. Graph servers count from 2220.
+    # 5050 and 5051 are a dispatcher's and a coordinator's ports.
     tasks = addresses(task=10)["task"]
 
     def here(text):
-        text = re.sub(r"127\.0\.0\.1:222(\d)", lambda found: tasks[int(found[1])], text)
-        return re.sub(r"127\.0\.0\.1:505[01]", cluster.address, text)
+        return re.sub(r"127\.0\.0\.1:505[01]", cluster.address, at_addresses(text, tasks))
 
     for line in "".join(blocks(page, "sh")).splitlines():
         if line.startswith("headrace "):

@@ -179,11 +179,8 @@ def test_a_step_that_times_out_leaves_the_session_usable(ps, worker):
     counter = Counter()
     with counter.session(worker) as session:
         session.run(counter.graph.initializer())
-        ps.process.send_signal(signal.SIGSTOP)
-        wait_until(lambda: ") T " in Path(f"/proc/{ps.process.pid}/stat").read_text())
-        with pytest.raises(hr.DeadlineExceeded):
+        with ps.frozen(), pytest.raises(hr.DeadlineExceeded):
             session.run(counter.total, timeout=0.2)
-        ps.process.send_signal(signal.SIGCONT)
         assert session.run(counter.step) == 2
 
 
@@ -191,13 +188,18 @@ def test_a_timeout_while_new_nodes_are_sent_leaves_the_session_usable(ps, worker
     counter = Counter()
     with counter.session(worker) as session:
         session.run(counter.graph.initializer())
-        worker.process.send_signal(signal.SIGSTOP)
-        wait_until(lambda: ") T " in Path(f"/proc/{worker.process.pid}/stat").read_text())
-        for _ in range(2):
-            with pytest.raises(hr.DeadlineExceeded):
-                session.run(counter.total + 1, timeout=0.2)
-        worker.process.send_signal(signal.SIGCONT)
+        with worker.frozen():
+            for _ in range(2):
+                with pytest.raises(hr.DeadlineExceeded):
+                    session.run(counter.total + 1, timeout=0.2)
         assert session.run(counter.step + 1) == 3
+
+
+def test_a_server_shares_its_device_through_its_coordinator(cluster):
+    cluster.coordinate("--tasks", "ps=1,worker=1")
+    cluster.serve_task(addresses(ps=1), "ps", 0, "--coordinator", cluster.address)
+    with hr.join(cluster.address, 0, timeout=60) as agent:
+        assert agent.devices()[hr.Task("ps", 0)] == [device("ps")]
 
 
 def test_a_dispatcher_is_not_taken_for_a_master(cluster):

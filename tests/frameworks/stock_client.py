@@ -2,12 +2,11 @@
 
 import concurrent.futures
 import contextlib
-import json
 
 import tensorflow as tf
 from stock_server import StockServer
 
-from support import NATIVE_COMMAND, Cluster, addresses, wait_until
+from support import Cluster, addresses, wait_until
 
 v1 = tf.compat.v1
 PS, WORKER = "/job:ps/task:0", "/job:worker/task:0"
@@ -24,14 +23,13 @@ class Tasks(Cluster):
         super().__init__(folder)
         self.root = folder / "root"
         self.root.mkdir()
+        self._access = ("--trust", "127.0.0.1", "--data-root", self.root)
 
     def alone(self, *flags):
-        return self._server("--listen", "127.0.0.1:0", *flags)
+        return self.serve(*self._access, *flags)
 
     def ours(self, spec, job, task=0, *flags):
-        return self._server(
-            "--cluster", json.dumps(spec), "--job", job, "--task", str(task), *flags
-        )
+        return self.serve_task(spec, job, task, *self._access, *flags)
 
     def stock(self, spec, job, task=0):
         self._servers.append(StockServer(spec, job, task))
@@ -49,10 +47,6 @@ class Tasks(Cluster):
             for job, kind in kinds.items()
             for task in range(len(spec[job]))
         ][-1]
-
-    def _server(self, *flags):
-        flags = ("--trust", "127.0.0.1", "--data-root", self.root, *flags)
-        return self.run("server", *flags, program=NATIVE_COMMAND)
 
 
 def target(server):

@@ -1,9 +1,8 @@
 """The example in docs/sessions.md."""
 
-import re
 import shlex
 
-from support import ROOT, addresses, blocks, run_script
+from support import ROOT, addresses, at_addresses, blocks, run_script
 
 
 def test_a_stock_client_trains_on_our_servers(cluster, tmp_path):
@@ -11,7 +10,7 @@ def test_a_stock_client_trains_on_our_servers(cluster, tmp_path):
 
     def example(language):
         (text,) = blocks(ROOT / "docs" / "sessions.md", language)
-        return re.sub(r"127\.0\.0\.1:222(\d)", lambda found: tasks[int(found[1])], text)
+        return at_addresses(text, tasks)
 
     for line in example("sh").splitlines():
         cluster.run(*shlex.split(line)[1:], cwd=tmp_path)
