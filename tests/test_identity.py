@@ -60,6 +60,8 @@ def test_a_state_is_refused_for_files_that_were_rewritten(tmp_path, source):
     [
         lambda paths: hr.from_indexable([("cat", path) for path in paths]),
         lambda paths: hr.from_indexable([{"label": 1, "at": path} for path in paths]),
+        lambda paths: hr.from_indexable([{"text": "A cat.", "at": path} for path in paths]),
+        lambda paths: hr.from_splits([("en/news", "v1.2", path, "0.5") for path in paths], iter),
         lambda paths: hr.from_indexable(np.array(paths)),
         lambda paths: hr.from_splits([(path, 0) for path in paths], iter),
     ],

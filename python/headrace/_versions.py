@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import os
 import sys
-from collections.abc import Mapping, Sequence, ValuesView
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace import _core
@@ -79,10 +79,15 @@ class _WithoutObjects(Codec):
 
 
 def _path_in(item: Any) -> str | None:
-    """The item itself, or the first of its fields that looks like a path, as in (path, label)."""
-    fields = item.values() if isinstance(item, dict) else item
-    fields = fields if isinstance(fields, list | tuple | ValuesView) else [item]
-    return next(map(os.fsdecode, filter(_may_be_file, itertools.islice(fields, _FIELDS_MAX))), None)
+    """The item itself, or the first of its fields that names a file, as in (path, label)."""
+    if isinstance(item, dict):
+        item = list(itertools.islice(item.values(), _FIELDS_MAX))
+    fields = item[:_FIELDS_MAX] if isinstance(item, list | tuple) else [item]
+    paths = [os.fsdecode(field) for field in fields if _may_be_file(field)]
+    if not paths:
+        return None
+    # A caption can look like a path. The last needs no check here, as sampling makes one.
+    return next(filter(os.path.isfile, paths[:-1]), paths[-1])
 
 
 def _may_be_file(field: object) -> bool:
