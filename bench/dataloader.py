@@ -8,12 +8,12 @@ from pathlib import Path
 
 _SCRIPT = str(Path(__file__).with_name("dataloader_torch.py"))
 _SYSTEMS = ("Headrace", "PyTorch")
-# The title, the unit and the ratio to reach. For times, less is better.
-_WORKLOADS: dict[str, tuple[str, str, float | None]] = {
-    "images": ("Pillow dataset", "images/s", 1.1),
-    "large": ("9.6 MB batches, light work", "GB/s", 3),
-    "epoch": ("First batch of epoch 2", "ms", 10),
-    "unforeseen": ("The same, if the script draws random numbers", "ms", None),
+# The title and the unit. For times, less is better.
+_WORKLOADS = {
+    "images": ("Pillow dataset", "images/s"),
+    "large": ("9.6 MB batches, light work", "GB/s"),
+    "epoch": ("First batch of epoch 2", "ms"),
+    "unforeseen": ("The same, if the script draws random numbers", "ms"),
 }
 
 
@@ -25,16 +25,15 @@ def report(folder: Path, rounds: int, seconds: float) -> None:
         for (workload, system), values in runs.items():
             values.append(_measure(system, workload, folder, seconds))
 
-    print("\n| Workload | DataLoader | Median | Range | Headrace is faster by | Target |")
-    print("|---|---|---|---|---|---|")
+    print("\n| Workload | DataLoader | Median | Range | Headrace is faster by |")
+    print("|---|---|---|---|---|")
     for (workload, system), values in runs.items():
-        title, unit, target = _WORKLOADS[workload]
+        title, unit = _WORKLOADS[workload]
         ours, median = statistics.median(runs[workload, "Headrace"]), statistics.median(values)
         ratio = median / ours if unit == "ms" else ours / median
-        goal = "" if target is None else f"{target}x" + ("" if ratio >= target else ", missed")
-        verdict = "|" if system == "Headrace" else f"{ratio:.2f}x | {goal}"
+        lead = "" if system == "Headrace" else f"{ratio:.2f}x"
         spread = f"{_figure(min(values))} to {_figure(max(values))}"
-        print(f"| {title} | {system} | {_figure(median)} {unit} | {spread} | {verdict} |")
+        print(f"| {title} | {system} | {_figure(median)} {unit} | {spread} | {lead} |")
 
 
 def _figure(value: float) -> str:

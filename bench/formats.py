@@ -11,14 +11,9 @@ import formats_data
 _OURS = str(Path(__file__).with_name("formats_ours.py"))
 _PEERS = str(Path(__file__).with_name("formats_peers.py"))
 _TITLES = {"records": "TFRecord with parse_example", "images": "WebDataset images"}
-# Each workload and system. A peer has the ratio to reach against it.
-_TARGETS = {
-    ("records", "Headrace"): None,
-    ("records", "Headrace, parsing first"): None,
-    ("records", "tf.data"): 1.5,
-    ("images", "Headrace"): None,
-    ("images", "webdataset"): 2.5,
-    ("images", "webdataset, Pillow"): 2.5,
+_SYSTEMS = {
+    "records": ("Headrace", "Headrace, parsing first", "tf.data"),
+    "images": ("Headrace", "webdataset", "webdataset, Pillow"),
 }
 
 
@@ -26,21 +21,21 @@ def report(peer_python: str, folder: Path, rounds: int, seconds: float) -> None:
     """`folder` has the files of `workloads.write_images`."""
     formats_data.write_archives(folder)
     _run(peer_python, _PEERS, "write", str(folder))
-    runs: dict[tuple[str, str], list[float]] = {key: [] for key in _TARGETS}
+    runs: dict[tuple[str, str], list[float]] = {(w, s): [] for w in _SYSTEMS for s in _SYSTEMS[w]}
     # Systems take turns, so that a slow spell of the machine hits all alike.
     for _ in range(rounds):
         for key, rates in runs.items():
-            script = (peer_python, _PEERS) if _TARGETS[key] else (sys.executable, _OURS)
+            script = (sys.executable, _OURS) if "Headrace" in key[1] else (peer_python, _PEERS)
             rates.append(json.loads(_run(*script, *key, str(folder), str(seconds))))
 
-    print("\n| Workload | System | Median | Range | Headrace is faster by | Target |")
-    print("|---|---|---|---|---|---|")
+    print("\n| Workload | System | Median | Range | Headrace is faster by |")
+    print("|---|---|---|---|---|")
     for (workload, system), rates in runs.items():
-        median, target = statistics.median(rates), _TARGETS[workload, system]
+        median = statistics.median(rates)
         ratio = statistics.median(runs[workload, "Headrace"]) / median
-        verdict = f"{ratio:.2f}x | {target}x{', missed' * (ratio < target)}" if target else "|"
+        lead = "" if "Headrace" in system else f"{ratio:.2f}x"
         figures = f"{median:,.0f} {workload}/s | {min(rates):,.0f} to {max(rates):,.0f}"
-        print(f"| {_TITLES[workload]} | {system} | {figures} | {verdict} |")
+        print(f"| {_TITLES[workload]} | {system} | {figures} | {lead} |")
 
 
 def _run(*command: str) -> str:

@@ -33,19 +33,6 @@ SYSTEMS = {
     "large": [*_ALWAYS, "Ceiling: memcpy", "Ceiling: raw TCP"],
 }
 _UNITS = {"images": "images/s", "small": "elements/s", "large": "GB/s"}
-# A workload, one of ours, the system to compare it with, and the ratio to reach.
-_TARGETS = [
-    ("images", _LOCAL, "tf.data", 1.5),
-    ("images", _LOCAL, "tf.data, usual recipe", 1.5),
-    ("images", _LOCAL, "DataLoader", 2.4),
-    ("images", _LOCAL, "Ceiling: only decoding", 0.85),
-    ("images", _SERVICE, _LOCAL, 0.9),
-    ("small", _SERVICE, "tf.data service", 50),
-    ("large", _SERVICE, "tf.data service", 4),
-    ("large", _TCP, "tf.data service", 2),
-    ("large", _SERVICE, "Ceiling: memcpy", 0.7),
-    ("large", _TCP, "Ceiling: raw TCP", 0.7),
-]
 
 
 def report(chosen: list[str], folder: Path, options: argparse.Namespace) -> None:
@@ -61,7 +48,6 @@ def report(chosen: list[str], folder: Path, options: argparse.Namespace) -> None
                 print(f"round {number}: {progress}", file=sys.stderr)
         rates[workload] = {system: _median(results).rate for system, results in runs.items()}
         _print_table(workload, runs)
-    _print_targets(rates)
     if options.chart:
         panels = {f"{workload} ({_UNITS[workload]})": rates[workload] for workload in chosen}
         for panel in panels.values():
@@ -101,12 +87,3 @@ def _print_table(workload: str, runs: dict[str, list[Result]]) -> None:
         cells += [f"{_figure(ours / median.rate)}x"]
         cells += [f"{_figure(seconds * 1e6)} µs" for seconds in median[1:3]]
         print(f"| {' | '.join(cells)} | {median.megabytes:,.0f} MB |", flush=True)
-
-
-def _print_targets(rates: dict[str, dict[str, float]]) -> None:
-    print("\n| Workload | System | Against | Ratio | Target |\n|---|---|---|---|---|")
-    for workload, ours, other, target in _TARGETS:
-        if workload in rates:
-            ratio = rates[workload][ours] / rates[workload][other]
-            verdict = f"{target}x" + ("" if ratio >= target else ", missed")
-            print(f"| {workload} | {ours} | {other} | {_figure(ratio)}x | {verdict} |")

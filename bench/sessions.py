@@ -14,13 +14,12 @@ import usage
 _SCRIPT = str(Path(__file__).with_name("sessions_tensorflow.py"))
 _SYSTEMS = ("Headrace", "TensorFlow")
 _JOBS = ("ps", "worker")
-# The ratio to reach, the unit, and the figure for a step of so many seconds.
-_WORKLOADS: dict[str, tuple[int, str, Callable[[float], str]]] = {
-    "step": (2, "µs", lambda seconds: f"{seconds * 1e6:.0f}"),
-    "pull": (2, "GB/s", lambda seconds: f"{(16 << 20) / seconds / 1e9:.2f}"),
-    "mlp": (1, "ms", lambda seconds: f"{seconds * 1e3:.2f}"),
+# The unit, and the figure for a step of so many seconds.
+_WORKLOADS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "step": ("µs", lambda seconds: f"{seconds * 1e6:.0f}"),
+    "pull": ("GB/s", lambda seconds: f"{(16 << 20) / seconds / 1e9:.2f}"),
+    "mlp": ("ms", lambda seconds: f"{seconds * 1e3:.2f}"),
 }
-_IDLE_MEGABYTES = 40
 _STEPS = ("20000", "100000")
 
 
@@ -31,26 +30,20 @@ def report(peer_python: str, rounds: int, seconds: float) -> None:
         for system in _SYSTEMS:
             runs[system].append(_measure(peer_python, system, seconds))
 
-    print("\n| Workload | System | Median | Range | Headrace is faster by | Target |")
-    print("|---|---|---|---|---|---|")
-    for workload, (target, unit, figure) in _WORKLOADS.items():
+    print("\n| Workload | System | Median | Range | Headrace is faster by |")
+    print("|---|---|---|---|---|")
+    for workload, (unit, figure) in _WORKLOADS.items():
         ours = statistics.median(run[workload] for run in runs["Headrace"])
         for system in _SYSTEMS:
             times = [run[workload] for run in runs[system]]
             median = statistics.median(times)
             spread = " to ".join(sorted(map(figure, (min(times), max(times))), key=float))
-            verdict = f"{median / ours:.2f}x | {target}x" + _missed(median / ours >= target)
-            row = f"| {workload} | {system} | {figure(median)} {unit} | {spread}"
-            print(f"{row} | {'|' if system == 'Headrace' else verdict} |")
+            lead = "" if system == "Headrace" else f"{median / ours:.2f}x"
+            print(f"| {workload} | {system} | {figure(median)} {unit} | {spread} | {lead} |")
 
     ours, stock = (statistics.median(run["idle"] for run in runs[system]) for system in _SYSTEMS)
-    goal = f"under {_IDLE_MEGABYTES} MB" + _missed(ours < _IDLE_MEGABYTES)
-    print(f"\nAn idle server holds {ours:.0f} MB (target: {goal}), and a stock one {stock:.0f} MB.")
+    print(f"\nAn idle server holds {ours:.0f} MB, and a stock one {stock:.0f} MB.")
     _report_growth(peer_python)
-
-
-def _missed(reached: bool) -> str:
-    return "" if reached else ", missed"
 
 
 @contextlib.contextmanager

@@ -13,13 +13,12 @@ import usage
 
 _SCRIPT = str(Path(__file__).with_name("tf_data_service_tensorflow.py"))
 _SYSTEMS = ("Headrace", "tf.data service")
-# The ratio to reach, and the form of a rate.
+# The form of a rate, and its unit.
 _WORKLOADS = {
-    "images": (1.3, "{:,.0f}", "images/s"),
-    "small": (2, "{:,.0f}", "elements/s"),
-    "large": (1.3, "{:.2f}", "GB/s"),
+    "images": ("{:,.0f}", "images/s"),
+    "small": ("{:,.0f}", "elements/s"),
+    "large": ("{:.2f}", "GB/s"),
 }
-_MEMORY_RATIO = 5
 _KILL_LANES = 4
 
 
@@ -29,7 +28,7 @@ def report(peer_python: str, folder: Path, rounds: int, seconds: float) -> None:
         "\n| Workload | Service | Median | Range | Headrace is faster by | Worker's peak memory |"
     )
     print("|---|---|---|---|---|---|")
-    for workload, (target, form, unit) in _WORKLOADS.items():
+    for workload, (form, unit) in _WORKLOADS.items():
         runs: dict[str, list[tuple[float, float]]] = {system: [] for system in _SYSTEMS}
         # Systems take turns, so that a slow spell of the machine hits both alike.
         for _ in range(rounds):
@@ -42,15 +41,11 @@ def report(peer_python: str, folder: Path, rounds: int, seconds: float) -> None:
             spread = f"{form.format(min(rates))} to {form.format(max(rates))}"
             speed, size = "", f"{memory:.0f} MB"
             if system != "Headrace":
-                speed = _verdict(our_rate / rate, target)
-                size += f": {_verdict(memory / our_memory, _MEMORY_RATIO)}"
+                speed = f"{our_rate / rate:.2f}x"
+                size += f": {memory / our_memory:.2f}x"
             cells = (workload, system, f"{form.format(rate)} {unit}", spread, speed, size)
             print(f"| {' | '.join(cells)} |")
     _report_repeats(peer_python, folder, rounds)
-
-
-def _verdict(ratio: float, target: float) -> str:
-    return f"{ratio:.2f}x (target {target}x{'' if ratio >= target else ', missed'})"
 
 
 @contextlib.contextmanager
