@@ -284,12 +284,13 @@ def test_the_next_epoch_is_begun_early_and_not_computed_twice(service, tmp_path)
         return [*map(int, (tmp_path / "log").read_text().split())]
 
     loader = DataLoader(Made(make, 8), None, True, num_workers=2, service=service)
-    assert len(list(loader)) == 8
+    this_epoch = list(loader)
     wait_until(lambda: len(computed()) == 12)
-    early = computed()[8:]
-    second = list(loader)
-    assert sorted(second[:4]) == sorted(early)
-    assert [computed().count(seed) for seed in second] == [1] * 8
+    # In any order: one worker may begin the next epoch while the other ends this one.
+    so_far = computed()
+    next_epoch = list(loader)
+    assert sorted(so_far) == sorted(this_epoch + next_epoch[:4])
+    assert [computed().count(seed) for seed in this_epoch + next_epoch] == [1] * 16
 
 
 def test_workers_see_what_changes_between_epochs(service, tmp_path):
