@@ -1,30 +1,41 @@
 """The headrace command: the native one, with Python stages and `check` added."""
 
-import faulthandler
 import fcntl
-import io
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from headrace import _core
+from headrace._code.environment import LAUNCHER_VARIABLES, worker_variables
 
 SELF = (sys.executable, "-P", "-m", "headrace")
+_FORK_SERVER = (sys.executable, "-P", "-m", "headrace._worker.fork_server")
 
-_TOKEN = "HEADRACE_TOKEN"
+# This process's fork server for its loaders, with what it was started under.
+_warm: tuple[tuple[int, dict[str, str]], _core.ForkServer] | None = None
 
 
-def _worker_environment() -> dict[str, str]:
-    """This process's environment, changed so that every worker computes the same values.
+def _child_variables(*more_folders: str) -> dict[str, str]:
+    """With these, a child finds the same modules."""
+    folders = (entry for entry in (*sys.path, *more_folders) if isinstance(entry, str))
+    return worker_variables() | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, folders))}
 
-    It lacks the token, which users' code and its subprocesses would inherit.
-    """
-    # Workers already fill the CPUs, so libraries' own thread pools would only contend.
-    environment = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONHASHSEED": "0"}
-    environment.pop(_TOKEN, None)
-    return environment
+
+def _encoded(texts: Iterable[str] | Mapping[str, str]) -> list[bytes]:
+    lines = map("=".join, texts.items()) if isinstance(texts, Mapping) else texts
+    return [*map(os.fsencode, lines)]
+
+
+def warm_fork_server() -> _core.ForkServer:
+    """It keeps its imports from loader to loader, unless those would now come out otherwise."""
+    global _warm
+    conditions = os.getpid(), _child_variables()
+    if not _warm or _warm[0] != conditions:
+        command = _encoded([*_FORK_SERVER, "--private"])
+        _warm = conditions, _core.ForkServer(command, _encoded(conditions[1]))
+    return _warm[1]
 
 
 def token_descriptor(token: bytes) -> int:
@@ -35,22 +46,16 @@ def token_descriptor(token: bytes) -> int:
         return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
-def start_server(
-    arguments: Sequence[str], token: str, unset: tuple[str, ...] = (), **options: Any
-) -> "subprocess.Popen[Any]":
+def start_server(arguments: Sequence[str], token: str, **options: Any) -> "subprocess.Popen[Any]":
     """Starts a server that finds the same modules, and ends with this process.
 
-    Args:
-        unset: It gets no variable whose name starts with one of these.
-        options: For `subprocess.Popen`.
+    `options` are for `subprocess.Popen`.
     """
-    environment = {k: v for k, v in _worker_environment().items() if not k.startswith(unset)}
-    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     descriptor = token_descriptor(token.encode())
     try:
         return subprocess.Popen(
             [*SELF, *arguments, f"--token-fd={descriptor}", f"--exit-with-parent={os.getpid()}"],
-            env=environment,
+            env=_child_variables(),
             stdin=subprocess.DEVNULL,
             pass_fds=[descriptor],
             **options,
@@ -65,18 +70,7 @@ def main() -> int:
         from headrace import _check
 
         return _check.main(arguments[1:])
-    if arguments[:1] == ["worker"]:
-        environment = _worker_environment()
-        if environment != dict(os.environ):
-            if token := os.environb.get(_TOKEN.encode()):
-                descriptor = token_descriptor(token)
-                os.set_inheritable(descriptor, True)
-                arguments.insert(1, f"--token-fd={descriptor}")
-            # String hashing is set when the interpreter starts, and so is /proc/self/environ.
-            os.execve(sys.executable, [*SELF, *arguments], environment)
-        sys.path.append(os.getcwd())
-        faulthandler.enable()  # Shows where a stage was when it crashed the process.
-        # A worker ends without flushing, and users' stages may print.
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True)
-    return _core.run_command([*map(os.fsencode, arguments)], [*map(os.fsencode, SELF)])
+    variables = _child_variables(os.curdir) if arguments[:1] == ["worker"] else {}
+    # Those of the worker's own launcher say nothing about any trainer.
+    variables = {k: v for k, v in variables.items() if k not in LAUNCHER_VARIABLES}
+    return _core.run_command(*map(_encoded, (arguments, SELF, _FORK_SERVER, variables)))

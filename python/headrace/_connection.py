@@ -5,14 +5,17 @@ import logging
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from headrace import _arguments as check
-from headrace import _core, _ranks
+from headrace import _command, _core, _ranks
 from headrace._local_pool import LocalPool
 from headrace._paths import redact
 from headrace._pickling import Codec
-from headrace._waiting import Notices, Wait
+from headrace._waiting import SLICE_SECONDS, Notices, Wait
+
+if TYPE_CHECKING:
+    from headrace._inline import Inline
 
 T = TypeVar("T")
 
@@ -27,60 +30,61 @@ class Settings:
     job: _core.Job
     options: _core.ReadOptions
     codec: Codec
-    needs_processes: bool  # Threads will not do as its local workers.
+    needs_workers: bool  # Of its own, if it has no service: one with several threads will not do.
     service: str | None
     token_file: str | None
     workers: int | None
     timeout: float | None
     wrap: Callable[[Any], Any] | None
-    pool: LocalPool | None = None  # Borrowed, if `service` is its address.
+    inline: "Inline | None" = None  # For workers=0.
+    launcher: _core.Launcher | None = None  # If its processes are not to be the warm server's.
 
 
 class Connection:
     def __init__(self, settings: Settings) -> None:
         self.timeout = settings.timeout
         self._process = os.getpid()
-        self._pool = settings.pool
-        self._owns_pool = settings.pool is None
-        self.workers_min = 1
+        self._pool: LocalPool | None = None
         self._notices = Notices()
-        ranks = _ranks.ranks_on_this_host()
-        cpus = max(1, _core.available_cpus() // ranks)
-        address, credentials = "", _core.Credentials("")
-        processes = 0
-        if settings.pool:
-            address, credentials = settings.pool.address, settings.pool.credentials
-            self.workers_min = settings.pool.processes
-        elif settings.service:
-            address = settings.service
-            credentials = check.credentials(settings.token_file)
-            self.workers_min = processes = settings.workers or 0
-        elif settings.needs_processes:
-            affordable = max(1, _core.memory_limit() // ranks // _PROCESS_BYTES - 1)
-            useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, settings.job.lanes or cpus)
-            self.workers_min = processes = settings.workers or useful
-        if processes:
-            service = (address, credentials) if address else None
-            self._pool = LocalPool(processes, max(1, cpus // processes), service)
-            address, credentials = self._pool.address, self._pool.credentials
+        self._inline = settings.inline
         try:
+            network = self._reach(settings)
             self.reader = _core.Reader(
-                job=settings.job,
-                options=settings.options,
-                service=address,
-                credentials=credentials,
-                threads=settings.workers or cpus,
-                codec=settings.codec,
-                wrap=settings.wrap,
+                settings.job, settings.options, network, settings.codec, settings.wrap
             )
         except BaseException:
             self._close_pool()
             raise
 
-    def wait(self, attempt: Callable[[], T | str]) -> T:
-        """Repeats `attempt` for as long as it only says what it is waiting for."""
+    def _reach(self, settings: Settings) -> _core.Network:
+        ranks = _ranks.ranks_on_this_host()
+        cpus = max(1, _core.available_cpus() // ranks)
+        self.workers_min = 1
+        if settings.service:
+            credentials = check.credentials(settings.token_file)
+            self.workers_min = count = settings.workers or 0
+            if count:
+                self._pool = LocalPool(count, max(1, cpus // count), settings.service, credentials)
+            return _core.Network.remote(settings.service, credentials)
+        if inline := settings.inline:
+            return _core.Network.in_process(1, 1, None, lambda _: inline.stages)
+        if not settings.needs_workers:
+            return _core.Network.in_process(1, settings.workers or cpus, None, None)
+        affordable = max(1, _core.memory_limit() // ranks // _PROCESS_BYTES - 1)
+        useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, settings.job.lanes or cpus)
+        self.workers_min = count = settings.workers or useful
+        if not (launcher := settings.launcher):
+            (launcher := _core.Launcher()).use(_command.warm_fork_server())
+        return _core.Network.in_process(count, max(1, cpus // count), launcher, None)
+
+    def wait(self, attempt: Callable[[float], T | str]) -> T:
+        """Repeats `attempt(seconds)` for as long as it only says what it is waiting for."""
+        if self._inline:  # Its waits are the caller's own work, or time in a debugger.
+            while isinstance(result := self._inline.step(attempt, self.reader.run_task), str):
+                self.warn()
+            return cast(T, result)
         wait, progress = Wait(self.timeout), None
-        while isinstance(result := attempt(), str):
+        while isinstance(result := attempt(SLICE_SECONDS), str):
             self.warn()
             if self._pool:
                 self._pool.check()
@@ -105,5 +109,5 @@ class Connection:
         self._close_pool()
 
     def _close_pool(self) -> None:
-        if self._pool and self._owns_pool:
+        if self._pool:
             self._pool.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
@@ -31,11 +32,13 @@ class UserCode:
     target: Any
     splits: Sequence[Any] = ()
     may_draw: bool = True  # From the global generators, which take 8 us to seed.
+    is_final: bool = False  # Whether nothing can change its result before that is sent.
 
     @property
     def name(self) -> str:
         target = getattr(self.target, "func", self.target)
-        return f"{self.kind}({getattr(target, '__name__', type(target).__name__)})"
+        kind = "map" if self.kind == "fetch" else self.kind  # That is a DataLoader's.
+        return f"{kind}({getattr(target, '__name__', type(target).__name__)})"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -306,6 +309,33 @@ class Dataset:
     def __iter__(self) -> NoReturn:
         raise InvalidType("a Dataset only describes a pipeline; iterate over headrace.Loader(it)")
 
+    def __len__(self) -> int:
+        """Of an indexed dataset: how many samples it has, or batches after `batch`."""
+        pipeline = {"source": self._source, "stages": self._stages}
+        if (length := _core.count_outputs(json.dumps({"pipeline": pipeline}))) is None:
+            raise InvalidType(
+                "this dataset has no length and no index, as it reads records of files, has "
+                "from_splits or mix, or has filter, flat_map, skip_errors, pack, bucket_by_length "
+                "or an endless repeat; look at it with headrace.Loader(dataset, workers=0)"
+            )
+        return length
+
+    def __getitem__(self, index: int) -> Any:
+        """Of an indexed dataset: what a loader gives at that step of epoch 0, with seed 0.
+
+        It is computed in the caller's thread.
+        """
+        from headrace._inline import output_of
+
+        if not hasattr(index, "__index__"):
+            raise check.wrong_type("a dataset's index", "an integer (see take and skip)", index)
+        if not -(length := len(self)) <= operator.index(index) < length:
+            raise IndexError(f"the dataset has {length} items, so it has no index {index}")
+        return output_of(self, operator.index(index) % length)
+
+    def __bool__(self) -> bool:
+        return True
+
     def __repr__(self) -> str:
         names = [next(iter(stage.get("image", stage))) for stage in self._stages]
         return f"<headrace.Dataset: {', '.join([self._source_name, *names])}>"
@@ -314,6 +344,15 @@ class Dataset:
     def _source_name(self) -> str:
         source = self._source
         return str(next(iter(source["files"]["format"] if "files" in source else source)))
+
+    def _marked_functions(self) -> tuple[UserCode, ...]:
+        if not self._functions:
+            return ()
+        *others, last = self._functions
+        stage = self._stages[-1] if self._stages else self._source
+        is_final = stage.keys() & {"map", "indexable"} or "collate" in stage.get("batch", ())
+        is_plain = type(last.target).__name__ in ("list", "ndarray", "Tensor", "TensorDataset")
+        return *others, dataclasses.replace(last, is_final=bool(is_final) or is_plain)
 
     def _then(self, stage: Json, *functions: UserCode) -> Self:
         return dataclasses.replace(

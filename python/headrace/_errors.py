@@ -38,7 +38,7 @@ class DataError(Error, ValueError):
 
 
 class ModuleError(Error, ImportError):
-    """A worker lacks a module of the pipeline, or has another version of it."""
+    """A worker lacks a module of the pipeline, or has another major version of it."""
 
 
 class Cancelled(Error):
@@ -118,7 +118,7 @@ def pack(error: BaseException, codec: Codec | None) -> tuple[bytes, bytes]:
     name = "" if isinstance(error, Error) else f"{type(error).__name__}: "
     summary = redact(f"{name}{error}").encode(errors="backslashreplace")
     frames = error.__traceback__
-    while frames and os.path.dirname(frames.tb_frame.f_code.co_filename) == _PACKAGE:
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
         frames = frames.tb_next
     trace = redact("".join(traceback.format_exception(type(error), error, frames)))
     forms = []
@@ -126,7 +126,8 @@ def pack(error: BaseException, codec: Codec | None) -> tuple[bytes, bytes]:
     for form in (error, (type(error), str(error))):
         with contextlib.suppress(Exception):
             forms.append(codec.dumps(form) if codec else pickle.dumps(form))
-    return summary, pickle.dumps((summary, str(error), trace, forms))
+    key = codec.keep(error) if codec else None
+    return summary, pickle.dumps((summary, str(error), trace, forms, key))
 
 
 def is_worker_fault(error: BaseException) -> bool:
@@ -139,8 +140,9 @@ def from_status(code: int, message: bytes, payload: bytes, codec: Codec | None) 
     text = redact(message.decode(errors="replace"))
     if not payload or codec is None:
         return _BY_STATUS_CODE.get(code, Error)(text)
-    summary, own_text, trace, forms = pickle.loads(payload)
-    error = _rebuild(forms, own_text, codec)
+    summary, own_text, trace, forms, key = pickle.loads(payload)
+    original = codec.kept(key)
+    error = _rebuild(forms, own_text, codec) if original is None else original
     if isinstance(error, Exception):
         error = _without_secrets(error)
     if isinstance(error, Error) and type(error).__module__ == "headrace":
@@ -151,7 +153,8 @@ def from_status(code: int, message: bytes, payload: bytes, codec: Codec | None) 
     else:
         context = message.removesuffix(b": " + summary).decode(errors="replace")
         _add_context(error, redact(context))
-    error.__cause__ = RemoteTraceback("\n" + trace.rstrip())
+    if error is not original:
+        error.__cause__ = RemoteTraceback("\n" + trace.rstrip())
     return error
 
 
@@ -179,7 +182,7 @@ def from_graph(code: int, message: bytes) -> Error:
     return _OF_GRAPHS.get(code, Error)(text)
 
 
-_PACKAGE = os.path.dirname(__file__)
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 def _rebuild(forms: list[bytes], text: str, codec: Codec) -> BaseException | None:

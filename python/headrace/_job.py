@@ -1,10 +1,11 @@
 """From a dataset to the job that workers run."""
 
+import dataclasses
 import json
 from typing import Any
 
 from headrace import _arguments as check
-from headrace import _core, _shipment
+from headrace import _core
 from headrace._dataset import Dataset
 from headrace._pickling import Codec
 from headrace._policy import Policy
@@ -12,16 +13,24 @@ from headrace._policy import Policy
 _LANES_MAX = 4096
 
 
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """A pipeline's Python. By default, workers have it already."""
+
+    constants: list[object] = dataclasses.field(default_factory=lambda: [None])
+    imports: list[str] = dataclasses.field(default_factory=list)
+    codec: Codec = dataclasses.field(default_factory=Codec)
+
+    def put_into(self, job: _core.Job) -> _core.Job:
+        return job.with_code(self.constants, self.imports, self.codec)
+
+
 def make_job(
-    dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy
-) -> tuple[_core.Job, Codec]:
+    dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy, code: Code
+) -> _core.Job:
     pipeline: dict[str, Any] = {"source": dataset._source, "stages": dataset._stages}
-    constants = list(dataset._constants)
-    codec = Codec()
     if dataset._functions:
-        code, codec = _shipment.pack(dataset._functions)
-        pipeline["host_code"] = len(constants)
-        constants.append(code)
+        pipeline["host_code"] = len(dataset._constants)
     division = {
         "lanes": 0 if lanes is None else check.integer("lanes", lanes, 1, _LANES_MAX),
         "sharding": policy.sharding.upper(),
@@ -30,4 +39,5 @@ def make_job(
     job = {"pipeline": pipeline, "seed": seed, "division": division}
     job |= {"share": True} if policy.share else {"name": name}
     division["on_demand"] = policy.on_demand(has_lanes=_core.count_lanes(json.dumps(job)) > 0)
-    return _core.Job(json.dumps(job), constants, codec), codec
+    made = _core.Job(json.dumps(job), list(dataset._constants), code.codec)
+    return code.put_into(made) if dataset._functions else made

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import os
 import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from headrace import _arguments as check
 from headrace import _core, _outputs, _policy, _ranks, _state, _stats
 from headrace._connection import Connection, Settings
 from headrace._dataset import Dataset
 from headrace._errors import Cancelled, InvalidArgument, InvalidType
-from headrace._local_pool import LocalPool
+from headrace._job import Code
 from headrace._request import TARGETS, Request, memory_budget
 from headrace._state import Place
 from headrace._waiting import SLICE_SECONDS, Notices, Wait
+
+if TYPE_CHECKING:
+    from headrace._code.shipment import Packer
+
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 _WORKERS_MAX = 1024
 _ALL_DROPPED = "the epoch is empty: each lane drops its own short batch, so try fewer lanes="
@@ -39,7 +45,8 @@ class Loader:
         rank: This trainer's number, or "auto" to take it and `world_size` from the launcher.
         world_size: How many trainers share the batches.
         workers: Local threads, or processes if there are Python stages. Default: by the CPUs.
-            With `service`, this many local processes join its pool.
+            With `service`, this many local processes join its pool. With 0, all runs in the
+            caller's thread, where `breakpoint()` works.
         lanes: The parallelism of a pipeline without random access. It changes the order.
         sharding: What lanes divide between them. "dynamic" and "off" are unordered.
         ordered: If False, batches are handed out as they are ready, and there is no state.
@@ -54,6 +61,10 @@ class Loader:
         timeout: The longest wait, in seconds. Default: 600, but 20 to first reach `service`.
         output: The type of the batches' arrays.
         token_file: Holds the service's token. Default: HEADRACE_TOKEN, or the user's own file.
+        code: Folders or files to send to workers, beside those of your own modules. One that
+            starts with "!" is left out.
+        persistent_workers: If True, workers keep their first copy of the Python stages, and later
+            passes do not look for changes.
 
     Attributes:
         sharding, ordered: What those arguments have come to.
@@ -86,6 +97,8 @@ class Loader:
         timeout: float | None = None,
         output: Literal["numpy", "torch", "jax"] = "numpy",
         token_file: str | os.PathLike[str] | None = None,
+        code: Folders = None,
+        persistent_workers: bool = False,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise check.wrong_type("dataset", "a headrace.Dataset (see from_indexable)", dataset)
@@ -93,6 +106,8 @@ class Loader:
             raise check.wrong_type("name", "a string", name)
         if service is not None:
             service = check.locator("service", service)
+            if workers == 0:
+                raise InvalidArgument("workers=0 runs the pipeline here, so leave out service=")
         if timeout is not None:
             timeout = check.seconds("timeout", timeout)
         self.target_workers = check.choice("target_workers", target_workers, TARGETS)
@@ -101,7 +116,7 @@ class Loader:
             seed=check.integer("seed", seed, 0, 2**64 - 1),
             service=service,
             name=name,
-            workers=None if workers is None else check.integer("workers", workers, 1, _WORKERS_MAX),
+            workers=None if workers is None else check.integer("workers", workers, 0, _WORKERS_MAX),
             lanes=lanes,
             sharding=sharding,
             ordered=ordered,
@@ -110,11 +125,17 @@ class Loader:
             target_workers=self.target_workers,
             attempt=check.integer("attempt", attempt),
             last_step=last_step,
-            memory=memory_budget(memory),
+            memory=memory_budget(1 if workers == 0 else memory),
             timeout=timeout,
             wrap=_outputs.converter(output),
             token_file=None if token_file is None else check.path("token_file", token_file),
         )
+        self._packer: Packer | None = None
+        if dataset._functions and workers != 0:
+            from headrace._code import shipment
+
+            self._packer = shipment.Packer(code)
+        self._is_persistent = check.flag("persistent_workers", persistent_workers)
         self._lock = threading.RLock()
         self._connection: Connection | None = None
         self._first: Place | None = Place(0)  # Where to begin, until the reader has been told.
@@ -133,9 +154,7 @@ class Loader:
         self._follow_launcher()
         connection = self._start()
         try:
-            connection.wait(
-                lambda: connection.reader.connect(connection.workers_min, SLICE_SECONDS)
-            )
+            connection.wait(functools.partial(connection.reader.connect, connection.workers_min))
         except KeyboardInterrupt:
             self.close()
             raise
@@ -160,6 +179,7 @@ class Loader:
 
     def _begin_pass(self) -> _Pass:
         self._identify()
+        self._send_changes()
         if self.sharding == "off" and self._first and self._start().workers_min:
             self.connect()  # Each local worker is to give a copy, so none may be late.
         with self._lock:
@@ -174,6 +194,34 @@ class Loader:
                 self._origin, self._first = self._first, None
             current = connection.reader.begin_pass(None)
         return _Pass(self, connection, current)
+
+    def _send_changes(self) -> None:
+        with self._lock:
+            settings, dataset = self._open_settings(), self._request.dataset
+            if not self._packer or (self._is_persistent and not self._first):
+                return
+            if "indexable" in dataset._source:
+                before, now = dataset._source["length"], len(dataset._functions[0].target)
+                if now != before:
+                    raise InvalidArgument(
+                        f"from_indexable was given {before} samples, and there are now {now}; make "
+                        "the dataset and its loader anew"
+                    )
+            code = self._pack()
+            job = code.put_into(self._job)
+            if job.id() != self._job.id():
+                self._job = job
+                self._settings = dataclasses.replace(settings, job=job, codec=code.codec)
+                if self._connection:
+                    self._connection.reader.reload(job, code.codec)
+
+    def _pack(self) -> Code:
+        assert self._packer
+        request = self._request
+        is_shared = self._world_size > 1 or request.share or (request.name and not self.ordered)
+        reach: Any = "shared" if is_shared else "own"
+        functions = request.dataset._marked_functions()
+        return self._packer.pack(functions, reach if request.service else "local")
 
     def __len__(self) -> int:
         """This rank's steps in an epoch."""
@@ -277,7 +325,7 @@ class Loader:
         It never waits itself. docs/loader.md lists the keys.
         """
         connection = self._connection
-        return _stats.collect(connection.reader, self._shown_rank) if connection else _stats.blank()
+        return _stats.collect(connection.reader, self._rank) if connection else _stats.blank()
 
     def close(self) -> None:
         """Cancels all calls and frees the job. Batches that were handed out stay valid."""
@@ -294,13 +342,23 @@ class Loader:
 
     def _take_rank(self, rank: int, world_size: int) -> None:
         policy = self._request.policy(world_size)
-        settings = self._request.settings(policy, rank)
         self._rank, self._world_size = rank, world_size
         self.sharding, self.ordered = policy.sharding, policy.ordered
+        if self._request.workers == 0:
+            from headrace._inline import Inline
+
+            inline = Inline(self._request.dataset)
+            settings = self._request.settings(policy, rank, Code(codec=inline.codec))
+            settings = dataclasses.replace(settings, inline=inline)
+        else:
+            settings = self._request.settings(
+                policy, rank, self._pack() if self._packer else Code()
+            )
         self._job = settings.job
         self._identification = None
-        self._settings = settings
-        self._show_as(self._request.name, rank, world_size)
+        family = world_size, [code.name for code in self._request.dataset._functions]
+        options = _stats.badge(settings.options, self._request.name, family, rank)
+        self._settings = dataclasses.replace(settings, options=options)
         self._steps = self._job.steps(settings.options)
         is_consumer = policy.group(self._job.on_demand) == _core.Group.consumers
         # A consumer's empty epoch may only mean that others were quicker.
@@ -356,14 +414,6 @@ class Loader:
             self._finalizer()
             self._connection = None
 
-    def _show_as(self, name: str, rank: int, world_size: int) -> None:
-        """For statistics alone. Call it before the loader starts."""
-        settings = self._open_settings()
-        family = world_size, [code.name for code in self._request.dataset._functions]
-        options = _stats.badge(settings.options, name, family, rank)
-        self._settings = dataclasses.replace(settings, options=options)
-        self._shown_rank = rank
-
     def _check_ordered(self) -> None:
         if not self.ordered:
             raise InvalidArgument(
@@ -376,14 +426,13 @@ class Loader:
             raise Cancelled("the loader is closed")
         return self._settings
 
-    def _start(self, pool: LocalPool | None = None) -> Connection:
-        """A `pool` is that of `service`, and outlives the loader."""
+    def _start(self) -> Connection:
         self._open_settings()
         self._identify()
         with self._lock:
             settings = self._open_settings()
             if self._connection is None:
-                self._connection = Connection(dataclasses.replace(settings, pool=pool))
+                self._connection = Connection(settings)
                 self._finalizer = weakref.finalize(self, self._connection.close)
                 if self._reads_num_valid:
                     self._connection.reader.allow_padding()
@@ -406,15 +455,11 @@ class _Pass:
     def __iter__(self) -> Self:
         return self
 
-    def _supply(self, samples: Sequence[bytes]) -> None:
-        """Adds to a `supplied` source."""
-        self._connection.reader.supply(self._current, samples)
-
     def __next__(self) -> Any:
         try:
             result = self._next(self._current, 0)
             if isinstance(result, str):
-                result = self._connection.wait(lambda: self._next(self._current, SLICE_SECONDS))
+                result = self._connection.wait(functools.partial(self._next, self._current))
         except KeyboardInterrupt:
             self._loader.close()
             raise

@@ -1,44 +1,31 @@
-"""The worker processes that a loader starts on its own machine."""
+"""The workers that a loader adds to a service, on its own machine."""
 
 import contextlib
 import os
-import secrets
 import signal
 import time
 
 from headrace import _command, _core
 from headrace._errors import InvalidArgument, Unavailable
 
-_NETWORK_VARIABLES = ("HEADRACE_TLS_", "HEADRACE_ENCRYPTION")
 # Closing takes at most the sum of these two, whatever state the processes are in.
 _STOP_SECONDS = 0.7
 _KILL_SECONDS = 0.3
 
 
 class LocalPool:
-    """`headrace worker --processes N` as a child of this process.
-
-    The workers join `service`, an address and its credentials, or else a dispatcher of their own.
-    """
+    """`headrace worker --processes N` as a child of this process."""
 
     def __init__(
-        self, processes: int, threads: int, service: tuple[str, _core.Credentials] | None
+        self, processes: int, threads: int, service: str, credentials: _core.Credentials
     ) -> None:
-        self.processes = processes
-        self._dispatcher = None
-        if service:
-            self.address, self.credentials = service
-            if not self.credentials.can_serve:
-                raise InvalidArgument(
-                    "workers= starts servers on this machine, and with TLS they need a "
-                    "certificate: set HEADRACE_TLS_CERT and HEADRACE_TLS_KEY"
-                )
-        else:
-            self.credentials = _core.Credentials(secrets.token_hex(16))
-            self._dispatcher = _core.Dispatcher(self.credentials)
-            self.address = self._dispatcher.address
+        if not credentials.can_serve:
+            raise InvalidArgument(
+                "workers= starts servers on this machine, and with TLS they need a "
+                "certificate: set HEADRACE_TLS_CERT and HEADRACE_TLS_KEY"
+            )
         flags = {
-            "--dispatcher": self.address,
+            "--dispatcher": service,
             "--processes": processes,
             "--threads": threads,
             "--tag": "COLOCATED,PRIVATE",  # They listen on loopback.
@@ -46,8 +33,7 @@ class LocalPool:
         }
         self._supervisor = _command.start_server(
             ["worker", "--quiet", "--no-print-address", *(f"{k}={v}" for k, v in flags.items())],
-            self.credentials.token,
-            unset=() if service else _NETWORK_VARIABLES,  # Nothing then leaves this machine.
+            credentials.token,
             start_new_session=True,  # Ctrl-C is for the trainer, which decides what stops.
         )
         self._is_closed = False
@@ -59,7 +45,7 @@ class LocalPool:
             )
 
     def close(self) -> None:
-        """Ends the supervisor, its workers and whatever their stages have started."""
+        """Ends the supervisor and its workers."""
         if self._is_closed:
             return
         self._is_closed = True
@@ -67,8 +53,6 @@ class LocalPool:
             self._stop(signal.SIGTERM, _STOP_SECONDS)
         finally:
             self._stop(signal.SIGKILL, _KILL_SECONDS)
-            if self._dispatcher:
-                self._dispatcher.close()
 
     def _exit_status(self) -> int | None:
         """It leaves the supervisor unreaped, so that its id, the group's too, goes to no other."""

@@ -7,8 +7,8 @@ from headrace import _arguments as check
 from headrace import _core, _element_spec, _policy
 from headrace._dataset import Dataset
 from headrace._errors import InvalidArgument
-from headrace._job import make_job
-from headrace._loader import Loader
+from headrace._job import Code, make_job
+from headrace._loader import Folders, Loader
 
 # Stages that leave the shapes of a batch as they are.
 _KEEP_SHAPES = {"shuffle", "filter", "take", "skip", "repeat", "shard", "split"}
@@ -24,6 +24,7 @@ def register(
     element_spec: Any = None,
     timeout: float = 20.0,
     token_file: str | os.PathLike[str] | None = None,
+    code: Folders = None,
 ) -> None:
     """Lets TensorFlow read `dataset` with `from_dataset_id(mode, service, name)`.
 
@@ -38,7 +39,10 @@ def register(
             Default: that of a first batch, which is computed on this machine.
         timeout: The longest wait for `service`, in seconds.
         token_file: Holds the service's token. Default: HEADRACE_TOKEN, or the user's own file.
+        code: As for a `Loader`.
     """
+    from headrace._code.shipment import Packer
+
     if not isinstance(dataset, Dataset):
         raise check.wrong_type("dataset", "a headrace.Dataset", dataset)
     service = check.locator("service", service)
@@ -57,17 +61,20 @@ def register(
         has_service=True,
         named=True,
     )
-    job, _ = make_job(dataset, seed, name, lanes, policy)
+    packed = Packer(code).pack(dataset._marked_functions(), "own") if dataset._functions else Code()
+    job = make_job(dataset, seed, name, lanes, policy, packed)
     if element_spec is None:
-        described = _element_spec.of_batch(_first(dataset, seed, policy), _known_axes(dataset))
+        described = _element_spec.of_batch(
+            _first(dataset, seed, policy, code), _known_axes(dataset)
+        )
     else:
         described = _element_spec.of_specs(element_spec)
     _core.publish(job, service, credentials, name, described, timeout)
 
 
-def _first(dataset: Dataset, seed: int, policy: _policy.Policy) -> Any:
+def _first(dataset: Dataset, seed: int, policy: _policy.Policy, code: Folders) -> Any:
     options: dict[str, Any] = {"sharding": policy.sharding, "world_size": 1, "lanes": 1}
-    with Loader(dataset, seed=seed, workers=1, memory=1, **options) as loader:
+    with Loader(dataset, seed=seed, workers=1, memory=1, code=code, **options) as loader:
         for batch in loader:
             return batch
     raise InvalidArgument("the dataset is empty, so its element_spec= must be given")

@@ -8,11 +8,10 @@ from typing import Any
 
 from headrace import _arguments as check
 from headrace import _core, _policy, _ranks, _state
-from headrace._code_digest import digest_code
 from headrace._connection import Settings
 from headrace._dataset import Dataset
 from headrace._fingerprint import Fingerprint
-from headrace._job import make_job
+from headrace._job import Code, make_job
 
 TARGETS = ("auto", "any", "local")  # In the order of Attach.Target.
 
@@ -20,21 +19,21 @@ TARGETS = ("auto", "any", "local")  # In the order of Attach.Target.
 @dataclasses.dataclass(kw_only=True)
 class Request:
     dataset: Dataset
-    seed: int
+    seed: int = 0
     service: str | None
     name: str
     workers: int | None
-    lanes: int | None
-    sharding: object
+    lanes: int | None = None
+    sharding: object = "file_or_data"
     ordered: object
-    coordinated: object
-    share: object
-    target_workers: str
-    attempt: int
-    last_step: object
+    coordinated: object = False
+    share: object = False
+    target_workers: str = "auto"
+    attempt: int = 0
+    last_step: object = "spread"
     memory: int
-    timeout: float | None
-    wrap: Callable[[Any], Any] | None
+    timeout: float | None = None
+    wrap: Callable[[Any], Any] | None = None
     token_file: str | None
     saved_lanes: int | None = None  # Of a loaded state, if they are not the default.
     _fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict)
@@ -57,9 +56,9 @@ class Request:
             named=bool(self.name),
         )
 
-    def settings(self, policy: _policy.Policy, rank: int) -> Settings:
+    def settings(self, policy: _policy.Policy, rank: int, code: Code) -> Settings:
         lanes = self.saved_lanes or self.lanes
-        job, codec = make_job(self.dataset, self.seed, self.name, lanes, policy)
+        job = make_job(self.dataset, self.seed, self.name, lanes, policy, code)
         group = policy.group(job.on_demand)
         options = _core.ReadOptions(
             rank=rank,
@@ -78,8 +77,8 @@ class Request:
         return Settings(
             job=job,
             options=options,
-            codec=codec,
-            needs_processes=bool(self.dataset._functions) or policy.sharding == "off",
+            codec=code.codec,
+            needs_workers=bool(self.dataset._functions) or policy.sharding == "off",
             service=self.service,
             token_file=self.token_file,
             workers=self.workers,
@@ -89,6 +88,8 @@ class Request:
 
     def _code(self, policy: _policy.Policy) -> bytes:
         """Ranks are known to be one job, and their functions often refer to the rank."""
+        from headrace._code.digest import digest_code
+
         return digest_code(self.dataset._functions, with_values=policy.world_size == 1)
 
     def _group_key(self, job: _core.Job, policy: _policy.Policy) -> bytes:

@@ -34,7 +34,7 @@ def range(start: int, stop: int | None = None, step: int = 1) -> Dataset:
 def from_arrays(arrays: Any) -> Dataset:
     """The rows of an array, or of dicts and tuples of arrays of one length. A list is an array.
 
-    The loader copies the arrays to each worker. For data beyond memory, use `from_indexable`.
+    A loader copies the arrays when it is made, once for each host. A memory map goes by its path.
     """
     columns = _columns(arrays, "arrays")
     try:
@@ -76,7 +76,7 @@ def from_splits(
 
 
 def supplied() -> Dataset:
-    """The bytes that the trainer gives to its pass's `_supply`. Only maps may follow."""
+    """The bytes that the trainer gives to its reader's `supply`. Only maps may follow."""
     return Dataset({"supplied": {}, "length": 0})
 
 

@@ -19,6 +19,8 @@ class PythonValue final : public HostValue {
                       [&] { return FromPython(value(), codec_.get(), allocator, borrow); });
   }
 
+  StatusOr<Element> MaterializeResult(Allocator& allocator) const override;
+
   size_t ByteSize() const override {
     // A value that cannot be converted is reported later, if it still has to be.
     return Materialize(HeapAllocator(), /*borrow=*/true).value_or(Element()).ByteSize();
@@ -38,8 +40,8 @@ std::optional<int64_t> AsInteger(nb::handle value) {
 
 class Importer {
  public:
-  Importer(nb::handle codec, Allocator& allocator, bool borrow)
-      : codec_(codec), allocator_(allocator), borrow_(borrow) {}
+  Importer(nb::handle codec, Allocator& allocator, bool borrow, bool keeps_classes = false)
+      : codec_(codec), allocator_(allocator), borrow_(borrow), keeps_classes_(keeps_classes) {}
 
   Element Import(nb::handle value, int depth) {
     if (depth > kNestingMax) {
@@ -55,7 +57,7 @@ class Importer {
     if (value.type().is(codec_.attr("Joined"))) {
       return Element(JoinArrays(nb::list(value.attr("arrays")), allocator_));
     }
-    const nb::object simple = CallPython(codec_.attr("simplify"), value);
+    const nb::object simple = CallPython(codec_.attr("simplify"), value, keeps_classes_);
     if (!simple.is(value)) {
       if (std::optional<Element> plain = ImportPlain(simple, depth)) return *std::move(plain);
     }
@@ -128,7 +130,14 @@ class Importer {
   nb::handle codec_;
   Allocator& allocator_;
   bool borrow_;
+  bool keeps_classes_;
 };
+
+StatusOr<Element> PythonValue::MaterializeResult(Allocator& allocator) const {
+  return WithPython(codec_.get(), [&] {
+    return Importer(codec_.get(), allocator, /*borrow=*/false, /*keeps_classes=*/true).Import(value(), 0);
+  });
+}
 
 struct Exporter {
   nb::object Export(const Element& element) const { return std::visit(*this, element.value()); }

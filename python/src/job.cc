@@ -3,11 +3,13 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "convert.h"
 #include "headrace/data/reader/schedule.h"
 #include "headrace/data/reader/spread.h"
+#include "headrace/io/mapped_files.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace::python {
@@ -15,12 +17,42 @@ namespace {
 
 using namespace nb::literals;
 
+void AddConstants(data::JobSpec& spec, const nb::list& constants, nb::handle codec) {
+  for (nb::handle constant : constants) {
+    const Element borrowed = FromPython(constant, codec, HeapAllocator(), /*borrow=*/true);
+    if (data::JobSpec::IsLarge(borrowed)) {
+      Check(WithoutGil([&] { return spec.AddLarge(borrowed); }));
+    } else {
+      spec.constants.push_back(FromPython(constant, codec, HeapAllocator(), /*borrow=*/false));
+    }
+  }
+}
+
 void MakeJob(Job* job, std::string_view json, const nb::list& constants, nb::handle codec) {
   data::JobSpec spec = Unwrap(data::JobSpec::FromJson(json));
-  for (nb::handle constant : constants) {
-    spec.constants.push_back(FromPython(constant, codec, HeapAllocator(), /*borrow=*/false));
-  }
+  AddConstants(spec, constants, codec);
   new (job) Job(std::move(spec));
+}
+
+Job WithCode(const Job& job, const nb::list& code, const std::vector<std::string>& imports,
+             nb::handle codec) {
+  data::JobSpec spec = job.spec;
+  spec.DropCode();
+  AddConstants(spec, code, codec);
+  spec.job.mutable_host_imports()->Assign(imports.begin(), imports.end());
+  return Job(std::move(spec));
+}
+
+data::ReadOptions WithPinning(data::ReadOptions options, uint32_t count, data::Pinning::Kind kind) {
+  options.pinning = {count, kind};
+  return options;
+}
+
+// The path and the offset of the bytes at `address`, if they are those of a file.
+nb::object FindMapped(const MappedFiles& files, uintptr_t address, size_t size) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): NumPy tells addresses as numbers.
+  const auto place = files.Find({reinterpret_cast<const char*>(address), size});
+  return place ? nb::object(nb::make_tuple(Bytes(place->path), place->offset)) : nb::none();
 }
 
 void MakeOptions(data::ReadOptions* options, uint32_t rank, uint32_t world_size,
@@ -100,6 +132,12 @@ void BindJob(nb::module_& module) {
       .value("coordinated", data::Group::kCoordinated)
       .value("consumers", data::Group::kConsumers);
 
+  nb::enum_<data::Pinning::Kind>(module, "Pinning")
+      .value("preferred", data::Pinning::Kind::kPreferred)
+      .value("strict", data::Pinning::Kind::kStrict)
+      .value("single", data::Pinning::Kind::kSingle);
+
+  nb::class_<MappedFiles>(module, "MappedFiles").def(nb::init<>()).def("find", &FindMapped);
   nb::class_<data::ReadOptions>(module, "ReadOptions")
       .def("__init__", &MakeOptions, "rank"_a, "world_size"_a, "last_step"_a, "memory"_a,
            "ordered"_a, "private_workers"_a, "brings_workers"_a, "target"_a, "group"_a,
@@ -108,6 +146,8 @@ void BindJob(nb::module_& module) {
   nb::class_<Job>(module, "Job")
       .def("__init__", &MakeJob)
       .def("steps", &Steps)
+      .def("with_code", &WithCode)
+      .def("id", [](const Job& job) { return Bytes(job.spec.Id()); })
       .def("with_lanes", &WithLanes)
       .def("check",
            [](const Job& job, uint64_t epoch, uint64_t step, const nb::bytes& position) {
@@ -123,6 +163,7 @@ void BindJob(nb::module_& module) {
       .def_prop_ro("warning", [](const Job& job) { return job.plan.warning; });
 
   module.def("with_badge", &WithBadge);
+  module.def("with_pinning", &WithPinning);
   module.def("count_lanes", [](std::string_view json) {
     return Job(Unwrap(data::JobSpec::FromJson(json))).plan.lanes;
   });

@@ -16,6 +16,8 @@ NB_MODULE(_core, module) {
   BindInspect(module);
   BindJob(module);
   BindIdentity(module);
+  BindIndexedOutputs(module);
+  BindProcesses(module);
   BindPublish(module);
   BindReader(module);
   BindServers(module);

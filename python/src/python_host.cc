@@ -65,25 +65,17 @@ class PythonFunction final : public Function {
   Held codec_;
 };
 
-// Otherwise Python would forget this thread, and users' thread-local values, after every call.
-void KeepThreadState() {
-  thread_local bool kept = false;
-  if (std::exchange(kept, true)) return;
-  PyGILState_Ensure();
-  PyEval_SaveThread();
-}
-
 }  // namespace
 
 std::shared_ptr<const Function> MakeFunction(nb::handle stage) {
   return std::make_shared<PythonFunction>(stage);
 }
 
-StatusOr<Functions> PythonHost::Load(std::string_view code) {
-  KeepThreadState();
+StatusOr<Functions> PythonHost::Load(std::span<const Element> code) {
   return WithPython(Py_None, [&] {
-    const nb::object stages =
-        CallPython(nb::module_::import_("headrace._stages").attr("load"), Bytes(code));
+    nb::list constants;
+    for (const Element& constant : code) constants.append(ToPython(constant, Py_None));
+    const nb::object stages = CallPython(load_.get(), constants);
     Functions functions;
     for (nb::handle stage : stages) functions.push_back(MakeFunction(stage));
     return functions;

@@ -1,14 +1,20 @@
 #pragma once
 
+#include "convert.h"
 #include "headrace/pipeline/host.h"
-#include "interop.h"
 
 namespace headrace::python {
 
-// Runs a worker's Python stages in this process's interpreter, through headrace._stages.
+// Runs a job's Python stages in this process's interpreter.
 class PythonHost final : public Host {
  public:
-  StatusOr<Functions> Load(std::string_view code) override;
+  // `load` makes the stages from the list of the job's code constants.
+  explicit PythonHost(nb::object load) : load_(std::move(load)) {}
+
+  StatusOr<Functions> Load(std::span<const Element> code) override;
+
+ private:
+  Held load_;
 };
 
 // Wraps a headrace._stages.Stage, or anything like one. It needs the GIL.

@@ -1,6 +1,7 @@
 #include "headrace/data/reader/reader.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -12,6 +13,7 @@
 #include "headrace/data/defaults.h"
 #include "headrace/data/in_process.h"
 #include "job.h"
+#include "python_host.h"
 #include "threads.h"
 
 namespace headrace::python {
@@ -25,17 +27,57 @@ nb::list Texts(const std::vector<std::string>& texts) {
   return list;
 }
 
+// Where a reader finds its workers. The reader that starts with it takes it over.
+struct Network {
+  std::unique_ptr<data::Network> owned;
+  data::InProcessNetwork* in_process = nullptr;
+};
+
+Network Remote(const std::string& service, const rpc::Credentials& credentials) {
+  return {Unwrap(data::RemoteNetwork(Unwrap(Locator::Parse(service)), credentials))};
+}
+
+Network InProcess(int workers, int threads, std::shared_ptr<data::Launcher> launcher,
+                  const nb::object& load) {
+  auto network = data::InProcessNetwork::Start(
+      {workers, threads, std::move(launcher),
+       load.is_none() ? nullptr : std::make_shared<PythonHost>(load)});
+  data::InProcessNetwork* in_process = network.get();
+  return {std::move(network), in_process};
+}
+
 class Reader {
  public:
-  Reader(const Job& job, const data::ReadOptions& options, const std::string& service,
-         const rpc::Credentials& credentials, int threads, nb::object codec, nb::object wrap)
-      : reader_(Unwrap(WithoutGil([&]() -> StatusOr<std::unique_ptr<data::Reader>> {
-                  HR_ASSIGN_OR_RETURN(auto network, MakeNetwork(service, credentials, threads));
-                  return data::Reader::Start(job.spec, options, std::move(network));
+  Reader(const Job& job, const data::ReadOptions& options, Network& network, nb::object codec,
+         nb::object wrap)
+      : in_process_(network.in_process),
+        reader_(Unwrap(WithoutGil([&] {
+                  return data::Reader::Start(job.spec, options, std::move(network.owned));
                 })),
                 "a Loader that has started"),
         codec_(std::move(codec)),
         wrap_(std::move(wrap)) {}
+
+  // A null `job` makes the workers free theirs.
+  void Reload(const Job* job, nb::object codec) {
+    WithoutGil([job, reader = get()] {
+      reader->Reload(job ? std::optional(job->spec) : std::nullopt);
+    });
+    codec_ = std::move(codec);
+  }
+
+  // For a network with a host. It must not be called while the reader is being closed.
+  bool RunTask() {
+    get();
+    return in_process_ && WithoutGil([this] { return in_process_->RunTask(); });
+  }
+
+  void Supply(const data::Reader::Pass& pass, const std::vector<std::pair<nb::bytes, uint32_t>>& samples) const {
+    std::vector<data::Supplied> supplied;
+    supplied.reserve(samples.size());
+    for (const auto& [bytes, pin] : samples) supplied.push_back({Raw(bytes), pin});
+    get()->Supply(pass, std::move(supplied));
+  }
 
   // Here and in Next, a string says what is still awaited after `seconds`.
   nb::object Connect(size_t workers_min, double seconds) {
@@ -63,6 +105,7 @@ class Reader {
   }
 
   void Close() {
+    in_process_ = nullptr;
     WithoutGil([this, reader = get()] {
       reader->Close();
       callers_.AwaitNone();
@@ -72,19 +115,12 @@ class Reader {
   data::Reader* get() const { return reader_.operator->(); }
 
  private:
-  static StatusOr<std::unique_ptr<data::Network>> MakeNetwork(const std::string& service,
-                                                              const rpc::Credentials& credentials,
-                                                              int threads) {
-    if (service.empty()) return data::InProcessNetwork(threads);
-    HR_ASSIGN_OR_RETURN(const Locator dispatcher, Locator::Parse(service));
-    return data::RemoteNetwork(dispatcher, credentials);
-  }
-
   static TimePoint After(double seconds) { return Clock::now() + FromSeconds(seconds); }
   static bool IsDeadline(const Status& status) {
     return status.code() == StatusCode::kDeadlineExceeded;
   }
 
+  data::InProcessNetwork* in_process_;  // Null once it is closed.
   Unforkable<data::Reader> reader_;
   nb::object codec_;
   nb::object wrap_;
@@ -142,11 +178,15 @@ void BindReader(nb::module_& module) {
 
   const nb::class_<data::Reader::Pass> pass(module, "Pass");
 
+  nb::class_<Network>(module, "Network")
+      .def_static("remote", &Remote)
+      .def_static("in_process", &InProcess, "workers"_a, "threads"_a, "launcher"_a.none(), "load"_a.none());
+
   nb::class_<Reader>(module, "Reader")
-      .def(nb::init<const Job&, const data::ReadOptions&, const std::string&,
-                    const rpc::Credentials&, int, nb::object, nb::object>(),
-           "job"_a, "options"_a, "service"_a, "credentials"_a, "threads"_a, "codec"_a,
-           "wrap"_a.none())
+      .def(nb::init<const Job&, const data::ReadOptions&, Network&, nb::object, nb::object>(),
+           "job"_a, "options"_a, "network"_a, "codec"_a, "wrap"_a.none())
+      .def("reload", &Reader::Reload, "job"_a.none(), "codec"_a)
+      .def("run_task", &Reader::RunTask)
       .def("connect", &Reader::Connect)
       .def("next", &Reader::Next)
       .def(
@@ -155,9 +195,7 @@ void BindReader(nb::module_& module) {
             return reader.get()->BeginPass(epoch);
           },
           "epoch"_a.none())
-      .def("supply",
-           [](Reader& reader, const data::Reader::Pass& pass,
-              const std::vector<nb::bytes>& samples) { reader.get()->Supply(pass, Raw(samples)); })
+      .def("supply", &Reader::Supply)
       .def("mark", [](Reader& reader) { return FromBookmark(reader.get()->Mark()); })
       .def("resume",
            [](Reader& reader, uint64_t epoch, uint64_t step, const nb::bytes& position) {

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from headrace._worker.seeding import get_state, set_state
+
 # By the generator's name: bytes for PyTorch's, and JSON values for the others.
 States = dict[str, Any]
 
 _KINDS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
-_GLOBAL = {"torch": torch.default_generator, "random": random, "numpy": np.random}
+GLOBAL = {"torch": torch.default_generator, "random": random, "numpy": np.random}
 _STATE_BYTES_MAX = 1 << 20
 
 
@@ -25,7 +27,7 @@ def draw_seed(generator: Any) -> int:
 
 
 def global_part(states: States) -> States:
-    return {name: state for name, state in states.items() if name in _GLOBAL}
+    return {name: state for name, state in states.items() if name in GLOBAL}
 
 
 class Generators:
@@ -35,19 +37,19 @@ class Generators:
         found = {"generator": generator}
         for depth, holder in enumerate(holders):
             found |= {f"{depth}.{k}": v for k, v in getattr(holder, "__dict__", {}).items()}
-        self._all: dict[str, Any] = dict(_GLOBAL)
+        self._all: dict[str, Any] = dict(GLOBAL)
         for name, value in found.items():
             has_state = isinstance(value, _KINDS) and not isinstance(value, random.SystemRandom)
             if has_state and not any(value is known for known in self._all.values()):
                 self._all[name] = value
-        self.own = self._all.keys() - _GLOBAL.keys()
+        self.own = self._all.keys() - GLOBAL.keys()
 
     def states(self) -> States:
-        return {name: _get(generator) for name, generator in self._all.items()}
+        return {name: get_state(generator) for name, generator in self._all.items()}
 
     def restore(self, states: States) -> None:
         for name, state in states.items():
-            _set(self._all[name], state)
+            set_state(self._all[name], state)
 
     @contextlib.contextmanager
     def noting(self, draws: list[States], with_own: bool) -> Iterator[None]:
@@ -82,31 +84,3 @@ def encode(states: States) -> dict[str, str]:
         return base64.b85encode(zlib.compress(data)).decode()
 
     return {name: text(state) for name, state in states.items()}
-
-
-def _get(generator: Any) -> Any:
-    if isinstance(generator, torch.Generator):
-        return generator.get_state().numpy().tobytes()
-    if isinstance(generator, np.random.Generator):
-        return _listed(generator.bit_generator.state)
-    if hasattr(generator, "getstate"):
-        return generator.getstate()
-    return _listed(generator.get_state(legacy=False))
-
-
-def _set(generator: Any, state: Any) -> None:
-    if isinstance(generator, torch.Generator):
-        generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
-    elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif hasattr(generator, "setstate"):
-        version, words, spare = state
-        generator.setstate((version, tuple(words), spare))
-    else:
-        generator.set_state(state)
-
-
-def _listed(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _listed(value) for key, value in state.items()}
-    return state.tolist() if isinstance(state, np.ndarray) else state

@@ -1,20 +1,22 @@
 """A DataLoader's state. docs/dataloader.md has the format."""
 
 import copy
+import dataclasses
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace import _arguments as check
 from headrace._dataset import Json
 from headrace._errors import InvalidArgument
 from headrace._state import check_format
-from headrace.torch._generators import States, encode
+from headrace.torch._generators import Generators, States, encode
+from headrace.torch._lane import Lane, has_state
 from headrace.torch._order import Progress
 from headrace.torch._sampling import Sampling
 
 _FORMAT = "headrace.torch.DataLoader"
-_VERSION = 2
+_VERSION = 3
 _COUNTS = ("step", "digest", "taken", "next_lane")
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("sampler", "seed"), str),
@@ -26,7 +28,8 @@ _KINDS: dict[str, Any] = {
 }
 
 
-def save(loader: Any, progress: Progress) -> Json:
+def save(loader: Any, progress: Progress, lane: Lane | None) -> Json:
+    """`lane` is that of a pass in the trainer, if it has a state."""
     sampling = Sampling(loader)
     used = {*sampling.generators.own, *(name for draw in progress.draws for name in draw)}
     if "generator" not in used:
@@ -35,7 +38,10 @@ def save(loader: Any, progress: Progress) -> Json:
     if not loader._is_in_trainer:  # There the dataset itself may draw from any of them.
         now = {name: state for name, state in now.items() if name in used}
     if progress.finished:
-        progress = Progress(progress.seed, sampling.epoch(), True, samplers=sampling.states())
+        progress = _between_epochs(loader, sampling, progress)
+    elif lane:
+        place = lane.place()
+        progress = dataclasses.replace(progress, datasets=[place.state], ended=[place.ended])
     elif progress.step and not (loader.in_order or sampling.is_iterable or loader._is_in_trainer):
         raise InvalidArgument(
             "with in_order=False there is no state within an epoch, because the order depends on "
@@ -50,11 +56,58 @@ def save(loader: Any, progress: Progress) -> Json:
         "finished": progress.finished,
         **{name: getattr(progress, name) for name in _COUNTS},
         "lanes": list(progress.lanes),
+        "digests": [digest and list(digest) for digest in progress.digests],
+        "datasets": [_with_generators(state, encode) for state in progress.datasets],
+        "ended": list(progress.ended),
+        "are_copies": progress.are_copies,
+        "origin": [str(progress.origin[0]), progress.origin[1]],
         "samplers": copy.deepcopy(progress.samplers),
         "draws": [encode(draw) for draw in progress.draws],
         "generators": encode(now),
     }
     return state | {"checksum": _checksum(state)}
+
+
+def _between_epochs(loader: Any, sampling: Sampling, last: Progress) -> Progress:
+    progress = Progress(last.seed, sampling.epoch(), True, origin=last.origin)
+    progress.samplers = sampling.states()
+    if loader._is_in_trainer and sampling.is_iterable and has_state(loader.dataset):
+        progress.datasets, progress.ended = [{"dataset": loader.dataset.state_dict()}], [True]
+    elif loader.persistent_workers:
+        progress.datasets, progress.ended = last.datasets, last.ended
+    return progress
+
+
+def _with_generators(state: Any, convert: Callable[[Any], Any]) -> Any:
+    """A copy of a lane's state."""
+    state = copy.deepcopy(state)
+    if state and "generators" in state:
+        state["generators"] = convert(state["generators"])
+    return state
+
+
+def _load_lanes(state: Mapping[str, Any], progress: Progress, is_iterable: bool) -> None:
+    """What version 3 has added."""
+    count = is_iterable * (not progress.finished) * max(1, len(progress.lanes))
+    if state["version"] < 3:
+        progress.origin = progress.seed or 0, 0
+        progress.digests, progress.datasets = [None] * count, [None] * count
+        progress.ended = [False] * count
+        # Of a dataset that did not shard itself, the other lanes were not read at all.
+        if sum(progress.lanes[1:]) == 0 and sum(progress.lanes) > 1:
+            progress.are_copies = True
+        return
+    decode = Generators(None, ()).decode
+    progress.origin = int(state["origin"][0]), int(state["origin"][1])
+    progress.digests = [each and (int(each[0]), int(each[1])) for each in state["digests"]]
+    progress.datasets = [
+        _with_generators(each and dict(each), decode) for each in state["datasets"]
+    ]
+    progress.ended = [*map(bool, state["ended"])]
+    progress.are_copies = state["are_copies"]
+    lengths = {len(progress.datasets), len(progress.ended)}
+    if len(lengths if progress.finished else lengths | {count, len(progress.digests)}) > 1:
+        raise ValueError("its lists of lanes differ in length")
 
 
 def load(loader: Any, state: object) -> tuple[Progress, States]:
@@ -84,6 +137,16 @@ def load(loader: Any, state: object) -> tuple[Progress, States]:
         samplers=copy.deepcopy(list(state["samplers"])),
         draws=[now] if state["finished"] else draws,
     )
+    try:
+        _load_lanes(state, progress, sampling.is_iterable)
+    except Exception as error:
+        raise InvalidArgument(f"the state is damaged: {error!r}") from error
+    if any("dataset" in each for each in progress.datasets if each) and not has_state(
+        loader.dataset
+    ):
+        raise InvalidArgument(
+            "the state does not fit this loader: the dataset has lost its state_dict()"
+        )
     if not progress.finished and (seed is None or not (draws or progress.lanes)):
         raise InvalidArgument("the state is damaged: it lacks the start of its epoch")
     # Ranks may have been seeded apart, and must not all become the one that saved.

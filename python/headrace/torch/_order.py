@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from headrace._errors import InvalidArgument
 from headrace.torch._generators import States, global_part
+from headrace.torch._lane import Digest, Lane, Place
 from headrace.torch._sampling import Sampling, describe
 
 
@@ -23,6 +24,12 @@ class Progress:
     taken: int = 0  # Samples of a plain DistributedSampler, by all ranks.
     lanes: list[int] = dataclasses.field(default_factory=list)  # Each one's batches.
     next_lane: int = 0
+    # For each lane, or for an iterable dataset in the trainer. See Place.
+    digests: list[Digest | None] = dataclasses.field(default_factory=list)
+    datasets: list[dict[str, Any] | None] = dataclasses.field(default_factory=list)
+    ended: list[bool] = dataclasses.field(default_factory=list)
+    are_copies: bool | None = None  # Whether the lanes are. None until that is known.
+    origin: tuple[int, int] = (0, 0)  # See Origin.
     samplers: list[Any] = dataclasses.field(default_factory=list)  # Their states at the start.
     # The generators before the sampler's __iter__, and then before its first index.
     draws: list[States] = dataclasses.field(default_factory=list)
@@ -32,14 +39,25 @@ class Progress:
         self.digest = _extend(self.digest, indices)
         self.taken += stride
 
+    def places(self) -> list[Place]:
+        counts = self.lanes or [self.step]
+        return [*map(Place, counts, self.digests, self.datasets, self.ended)]
+
+    def move(self, lane: int, place: Place) -> None:
+        self.lanes[lane], self.digests[lane] = place.taken, place.digest
+        self.datasets[lane], self.ended[lane] = place.state, place.ended
+
 
 class Order:
     """Iterates over a sampler or a dataset, and notes what it takes to do so again."""
+
+    has_drawn = False  # Whether resuming it has drawn from a global generator.
 
     def __init__(self, sampling: Sampling, progress: Progress, items: Iterator[Any]) -> None:
         self.sampling = sampling
         self.progress = progress
         self._items = items
+        self.lane = items if isinstance(items, Lane) else None
 
     @classmethod
     def begin(cls, sampling: Sampling, progress: Progress, start: Callable[[], Any]) -> Self:
@@ -59,15 +77,17 @@ class Order:
         try:
             sampling.load_states(progress.samplers)
             generators.restore(progress.draws[0])
-            items = start()
+            order = cls(sampling, progress, items := start())
             if len(progress.draws) > 1:
                 generators.restore(progress.draws[1])
+                before = global_part(generators.states())
                 _pass_over(items, sampling, progress)
+                order.has_drawn = global_part(generators.states()) != before
                 drawn = _take(items, max(ahead, progress.step == 0))
-                items = itertools.chain(list(drawn), _take(items, None))
+                order._items = itertools.chain(list(drawn), _take(items, None))
         finally:
             generators.restore(saved)
-        return cls(sampling, progress, items)
+        return order
 
     def __iter__(self) -> Self:
         return self

@@ -1,28 +1,23 @@
-"""The three ways in which a DataLoader makes one epoch's batches."""
+"""One epoch's batches: made in the trainer, or asked of workers by their indices."""
 
 import itertools
 import pickle
-import re
 import textwrap
-import warnings
-import zlib
-from collections.abc import Iterable
+import time
 from typing import Any, Protocol
 
-from headrace._errors import RemoteTraceback
-from headrace._sources import from_splits
-from headrace.torch._jobs import Job, Pool, Stream
-from headrace.torch._order import Order, Progress
+from headrace._errors import Cancelled
+from headrace.torch._order import Order
 from headrace.torch._recipe import Recipe
 from headrace.torch._sampling import are_integers, describe, mix
-from headrace.torch._surroundings import Surroundings
-from headrace.torch._work import Lane, Parcel, Read
+from headrace.torch._work import Parcel
+from headrace.torch._workers import Workers, WorkersDied
 
 # Small batches are asked for far ahead, so that many share a message.
 _AHEAD_MAX = 512
 _AHEAD_BYTES = 4 << 20
+_AHEAD_SECONDS = 0.02  # Of the trainer's steps. So workers see shared values change about as soon.
 _BATCHES_BETWEEN_COUNTS = 16  # Of a service's workers.
-_MISSES_MAX = 2
 _INDICES_SHOWN_MAX = 500  # Characters.
 
 
@@ -34,6 +29,36 @@ class Pass(Protocol):
 def lookahead(loader: Any) -> int:
     """How many batches PyTorch's loader draws from the sampler before they are needed."""
     return int((loader.prefetch_factor or 0) * loader.num_workers)
+
+
+class FarAhead:
+    """How many small, quick batches are worth asking for at a time."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.batch_bytes = 1
+        self._last = time.perf_counter()
+        self._step_seconds = _AHEAD_SECONDS
+
+    def note(self, parcel: Parcel) -> None:
+        """As each batch is handed out."""
+        self._last, before = time.perf_counter(), self._last
+        self._step_seconds += (min(self._last - before, _AHEAD_SECONDS) - self._step_seconds) / 8
+        self.batch_bytes = len(parcel[0]) + sum(part.nbytes for part in parcel[1])
+        soon = int(_AHEAD_SECONDS / self._step_seconds)
+        self.count = min(soon, _AHEAD_MAX, _AHEAD_BYTES // self.batch_bytes)
+
+
+def claim(workers: Workers, user: object, loader: Any) -> bool:
+    """Whether the pass `user` has had to take the workers over, and so must ask again."""
+    if not workers.close.alive:
+        raise Cancelled("the loader is closed")
+    if workers.user is user:
+        return False
+    if not workers.is_started:  # A state has been loaded since.
+        workers.start(loader, loader._packer())
+    workers.serve(user)
+    return True
 
 
 class InTrainer:
@@ -52,174 +77,97 @@ class InTrainer:
         batch = self._recipe.collate(item if sampling.is_iterable else self._recipe.samples(item))
         self._failed = None
         progress.advance(indices, sampling.stride)
+        if lane := self._order.lane:
+            progress.digests = [lane.digest]
         return batch
 
 
 class ByRequest:
     """For a map-style dataset. A batch that failed counts as taken once the next is asked for."""
 
-    def __init__(self, loader: Any, order: Order, stream: Stream) -> None:
+    def __init__(self, loader: Any, order: Order, workers: Workers, name: object) -> None:
         self._loader = loader
         self._order = order
-        self._stream = stream
-        self._name = object()  # The stream must not keep this pass, and so its loader, alive.
-        self._open: dict[int, tuple[bytes, str]] = {}  # By number: the request, and its indices.
+        self._workers = workers
+        self._name = name  # The workers must not keep this pass, and so its loader, alive.
+        self._open: dict[int, tuple[bytes, int, str]] = {}  # By number: request, worker, indices.
+        self._loads = [0] * workers.layout.count
         self._numbers = itertools.count(order.progress.step)
-        self._drawn = self._has_guessed = False
+        self._drawn = False
         self._failed: int | None = None
         self._near = max(1, lookahead(loader))
-        self._far = 0
-        with stream.lock:
-            self._count_workers()
-            if loader.num_workers:
+        self._far = FarAhead()
+        self._count_workers()
+        if loader.num_workers:
+            with workers.lock:
                 self._ask()
 
     def take(self) -> Any:
-        with self._stream.lock:
+        workers = self._workers
+        with workers.lock:
             if self._failed is not None:
-                self._advance(self._open.pop(self._failed)[1])
+                self._advance(self._failed)
                 self._failed = None
-            if self._stream.user is not self._name:
+            if workers.user is not self._name or not self._open:
                 self._ask()
             if not self._open:
                 raise StopIteration
             try:
-                number, parcel = self._stream.next(self._loader.timeout)
-            except Exception as error:
-                if isinstance(error.__cause__, RemoteTraceback):
-                    self._failed = next(iter(self._open))
-                    _name_batch(error, self._failed, self._open[self._failed][1])
-                raise
-            request, indices = self._open.pop(number)
-            self._advance(indices)
+                number, parcel, failure = workers.next(self._loader.timeout)
+            except WorkersDied as error:
+                raise WorkersDied(
+                    f"{error}. It waited for {self._describe(min(self._open))}"
+                ) from None
+            if failure:
+                self._failed = number
+                raise workers.error(failure, self._describe(number))
+            self._advance(number)
             if number % _BATCHES_BETWEEN_COUNTS == 0:
                 self._count_workers()
             if self._order.sampling.runs_ahead_unseen:
-                size = len(request) + len(parcel[0]) + sum(part.nbytes for part in parcel[1])
-                self._far = min(2 * self._far + self._near, _AHEAD_MAX, _AHEAD_BYTES // size)
+                self._far.note(parcel)
             self._ask()
-        return self._stream.unpack(parcel)
+        return workers.codec.load_apart(*parcel)
 
-    def _advance(self, indices: str) -> None:
+    def _describe(self, number: int) -> str:
+        indices = textwrap.shorten(self._open[number][2], _INDICES_SHOWN_MAX)
+        return f"batch {number}, of the indices {indices}"
+
+    def _advance(self, number: int) -> None:
+        _, worker, indices = self._open.pop(number)
+        self._loads[worker] -= 1
         self._order.progress.advance(indices, self._order.sampling.stride)
 
     def _count_workers(self) -> None:
         if self._loader.service:
-            workers = self._stream.count_workers()
+            workers = len(self._workers.reader.workers())
             self._near = max(self._near, (self._loader.prefetch_factor or 2) * workers)
 
     def _ask(self) -> None:
-        stream = self._stream
-        new: list[bytes] = []
+        new: list[int] = []
         try:
             self._draw(new)
         finally:
-            if stream.user is self._name:
-                stream.ask(new)
-            elif self._open:
-                stream.serve(self._name, [request for request, _ in self._open.values()])
-        if stream.user is not self._name or not self._drawn:
-            return
-        # An unordered guess could overtake this epoch's batches.
-        if len(self._open) < (self._near if self._loader.in_order else 1):
-            self._guess()
-        if not self._open:
-            stream.release()
+            is_new = claim(self._workers, self._name, self._loader)
+            self._workers.ask([self._open[n][:2] for n in (self._open if is_new else new)])
+        if self._drawn and not self._open:
+            self._workers.reader.rest()
 
-    def _draw(self, new: list[bytes]) -> None:
-        if self._drawn or len(self._open) >= max(self._near, self._far * 3 // 4):
+    def _draw(self, new: list[int]) -> None:
+        far = self._far.count
+        if self._drawn or len(self._open) >= max(self._near, far * 3 // 4):
             return
         for indices in self._order:
-            number = next(self._numbers)
-            self._open[number] = self._request(number, self._order.progress.seed, indices)
-            new.append(self._open[number][0])
-            if len(self._open) >= max(self._near, self._far):
+            new.append(number := next(self._numbers))
+            self._open[number] = self._request(number, indices)
+            if len(self._open) >= max(self._near, far):
                 return
         self._drawn = True
 
-    def _guess(self) -> None:
-        if self._has_guessed or self._stream.misses >= _MISSES_MAX:
-            return
-        self._has_guessed = True
-        seed = self._order.progress.seed
-        if foreseen := self._order.sampling.foresee(self._loader._seed_after(seed)):
-            first: Iterable[Any] = itertools.islice(foreseen[1], self._near)
-            self._stream.guess([self._request(n, foreseen[0], i)[0] for n, i in enumerate(first)])
-
-    def _request(self, number: int, epoch_seed: int | None, indices: Any) -> tuple[bytes, str]:
-        text = describe(indices)
-        seed = mix(epoch_seed, number, text)
-        if are_integers(indices):
-            return pickle.dumps((number, seed, indices)), text
-        return self._stream.dumps((number, seed, indices)), text
-
-
-class ByLane:
-    """For an iterable dataset. Each epoch is a job of its own, with a lane for each worker."""
-
-    def __init__(self, loader: Any, progress: Progress, pool: Pool | None) -> None:
-        recipe = Recipe.of(loader)
-        progress.lanes = progress.lanes or [0] * recipe.workers
-        ids = [(progress.next_lane + i) % recipe.workers for i in range(recipe.workers)]
-        read = Read(recipe, Surroundings.here())
-        lanes = from_splits([Lane(i, progress.seed or 0, progress.lanes[i]) for i in ids], read)
-        self.job = Job(loader, pool, lanes, lanes=recipe.workers)
-        self._loader = loader
-        self._progress = progress
-        self._results = iter(self.job.loader)
-        self._live = set(ids)
-        self._turn = ids[0]
-        self._first: Any = None
-        self._has_warned = False
-
-    def take(self) -> Any:
-        progress = self._progress
-        while self._live:
-            result = self.job.take(self._results, self._loader.timeout)
-            lane, self._turn = self._turn, (self._turn + 1) % len(progress.lanes)
-            if result is None:
-                self._live.discard(lane)
-                continue
-            if len(progress.lanes) > 1 and (progress.step < 2 or result[0]):
-                self._check_sharding(lane, *result)
-            progress.advance()
-            progress.lanes[lane] += 1
-            progress.next_lane = self._turn
-            return self.job.unpack(result[1])
-        self.job.rest()
-        raise StopIteration
-
-    def _check_sharding(self, lane: int, doubt: str, parcel: Parcel) -> None:
-        if self._has_warned:
-            return
-        if not doubt:
-            contents, self._first = self._first, _digest(parcel)
-            if lane == 0 or contents != self._first:
-                return
-            doubt = (
-                f"two workers began with the same batch of {type(self._loader.dataset).__name__}, "
-                f"so it may come {len(self._progress.lanes)} times; divide it by "
-                "get_worker_info().id"
-            )
-        self._has_warned = True
-        warnings.warn(doubt, RuntimeWarning, stacklevel=4)
-
-
-def _name_batch(error: Exception, number: int, indices: str) -> None:
-    """To the Loader a request is a sample, which it counts from wherever its pass began."""
-    place = f"batch {number}, of the indices {textwrap.shorten(indices, _INDICES_SHOWN_MAX)}"
-
-    def renamed(text: Any) -> Any:
-        if not isinstance(text, str):
-            return text
-        return re.sub(
-            r"map\((\w+)\) failed on sample \d+", lambda m: f"{m[1]} failed on {place}", text
-        )
-
-    error.args = tuple(map(renamed, error.args))
-    if notes := getattr(error, "__notes__", None):
-        error.__notes__ = [renamed(note) for note in notes]
-
-
-def _digest(parcel: Parcel) -> list[int]:
-    return [zlib.crc32(part) for part in (parcel[0], *parcel[1])]
+    def _request(self, number: int, indices: Any) -> tuple[bytes, int, str]:
+        progress, loads, text = self._order.progress, self._loads, describe(indices)
+        worker = number % len(loads) if self._loader.in_order else loads.index(min(loads))
+        loads[worker] += 1
+        request = number, worker, mix(progress.seed, number, text), progress.origin, indices
+        dumps = pickle.dumps if are_integers(indices) else self._workers.codec.dumps
+        return dumps(request), worker, text

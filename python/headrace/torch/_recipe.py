@@ -1,7 +1,6 @@
 """How a DataLoader's dataset becomes batches, in the trainer or on a worker."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -35,27 +34,3 @@ class Recipe:
         if get_all := getattr(self.dataset, "__getitems__", None):
             return get_all(indices)
         return [self.dataset[index] for index in indices]
-
-
-class Groups:
-    """Of an iterable dataset: what `collate` is given, batch after batch."""
-
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
-        self._samples = iter(recipe.dataset)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        if not self._recipe.batched:
-            return next(self._samples)
-        # Many datasets' iterators have no __iter__ of their own.
-        samples = map(next, itertools.repeat(self._samples, self._recipe.batch_size or 0))
-        group = list(samples)
-        if len(group) == self._recipe.batch_size:
-            return group
-        self._samples = iter(())
-        if group and not self._recipe.drop_last:
-            return group
-        raise StopIteration

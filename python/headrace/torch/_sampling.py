@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import torch
 from torch.utils import data
 
 from headrace import _ranks
-from headrace.torch._generators import Generators, draw_seed
+from headrace.torch._generators import Generators
 
 _CHAIN_MAX = 8
 _STOCK = (
@@ -50,7 +49,6 @@ class Sampling:
     def __init__(self, loader: Any) -> None:
         self.is_iterable = isinstance(loader.dataset, data.IterableDataset)
         self.outer = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-        self._generator = loader.generator
         self._chain = [loader.dataset if self.is_iterable else self.outer]
         while len(self._chain) < _CHAIN_MAX and not self.is_iterable:
             if (inner := getattr(self._chain[-1], "sampler", None)) is None:
@@ -122,30 +120,6 @@ class Sampling:
         else:
             left += itertools.islice(itertools.cycle(order), -len(left) % ranks)
         return self._batched(left[sampler.rank :: ranks])
-
-    def foresee(self, seed: int | None) -> tuple[int, Iterable[Any]] | None:
-        """The next epoch's seed and indices, if nothing draws a number until it begins.
-
-        `seed` is given if it will not be drawn. No generator moves. None for a custom sampler.
-        """
-        if self._stock is None:
-            return None
-        twins: dict[int, Any] = {}
-
-        def twin(generator: Any) -> Any:
-            generator = torch.default_generator if generator is None else generator
-            return twins.setdefault(id(generator), generator.clone_state())
-
-        if seed is None:
-            seed = draw_seed(twin(self._generator))
-        sampler = copy.copy(self._stock)
-        if self.distributed is not None:
-            sampler.epoch += 1
-        elif type(sampler) is data.RandomSampler and sampler.generator is None:
-            sampler.generator = torch.Generator().manual_seed(draw_seed(twin(None)))
-        elif hasattr(sampler, "generator"):
-            sampler.generator = twin(sampler.generator)
-        return seed, self._batched(sampler)
 
     def _batched(self, indices: Iterable[Any]) -> Iterable[Any]:
         if self._batcher is None:

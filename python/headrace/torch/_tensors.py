@@ -1,54 +1,20 @@
-"""How tensors and arrays travel: in a dataset to the workers, and in batches back."""
+"""How the tensors and arrays of a batch travel to the trainer."""
 
 import contextlib
-import ctypes
 import dataclasses
-import mmap
-import os
-import threading
 from collections.abc import Sequence
-from multiprocessing import sharedctypes
 from typing import Any
 
 import numpy as np
 import torch
 
-from headrace._pickling import Joined
+from headrace._pickling import Joined, is_plain
 
 Reduced = tuple[Any, ...] | None
 
 # Smaller batches are computed several at a time before any is sent. They are copied at once, in
 # case the dataset fills one buffer again and again.
 _LARGE_BYTES = 256 << 10
-
-
-class DatasetReducer:
-    """Sends a storage once, however many tensors view it, and a memory map by its file's name."""
-
-    def __init__(self) -> None:
-        self._storages: dict[tuple[int, int], Any] = {}
-
-    def __call__(self, value: Any) -> Reduced:
-        if type(value) is torch.Tensor and _is_plain(value) and not vars(value):
-            storage = value.untyped_storage()
-            key = storage.data_ptr(), storage.nbytes()
-            if key not in self._storages:
-                self._storages[key] = _Storage(torch.empty(0, dtype=torch.uint8).set_(storage))
-            layout = value.storage_offset(), tuple(value.shape), value.stride()
-            return _view, (self._storages[key], value.dtype, layout)
-        if isinstance(value, sharedctypes.SynchronizedBase):
-            return _synchronized, (value.get_obj(),)
-        if is_shared_value(value):
-            kind = type(value)
-            form = (kind._type_, len(value)) if isinstance(value, ctypes.Array) else (kind, None)
-            return _value, (*form, bytes(value))
-        return _reduce_map(value) if isinstance(value, np.ndarray) else None
-
-
-def is_shared_value(value: Any) -> bool:
-    """Whether it is the inside of a `multiprocessing.Value` or `Array`."""
-    is_c = issubclass(type(value), (ctypes._SimpleCData, ctypes.Array, ctypes.Structure))
-    return is_c and hasattr(value, "_wrapper")
 
 
 def reduce_batch(value: Any) -> Reduced:
@@ -73,8 +39,8 @@ def collate(rows: Sequence[Any]) -> Any:
     if type(first) in (list, tuple) and all(len(row) == len(first) for row in rows):
         return [collate(column) for column in zip(*rows, strict=True)]
     is_numeric = type(first) is np.ndarray and first.dtype.kind in "biufc"
-    is_plain = is_numeric or (type(first) is torch.Tensor and _is_plain(first))
-    if is_plain and first.nbytes * len(rows) > _LARGE_BYTES and _are_alike(rows):
+    is_simple = is_numeric or (type(first) is torch.Tensor and is_plain(first))
+    if is_simple and first.nbytes * len(rows) > _LARGE_BYTES and _are_alike(rows):
         with contextlib.suppress(TypeError, RuntimeError):  # Some row is not plain.
             arrays = [*rows] if is_numeric else _arrays_of(rows)
             return _Stack(arrays, torch.as_tensor(first).dtype, (len(rows), *first.shape))
@@ -86,21 +52,6 @@ class _Stack:
     rows: list[Any]  # NumPy arrays.
     dtype: Any
     shape: tuple[int, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Storage:
-    data: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return torch.from_numpy, (self.data.numpy(),)
-
-
-def _is_plain(tensor: Any) -> bool:
-    """Whether its bytes, type and shape are all there is to it."""
-    special = tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg()
-    dense = tensor.is_cpu and tensor.layout == torch.strided
-    return bool(dense and not special and not tensor.requires_grad and tensor.numel())
 
 
 def _are_alike(rows: Sequence[Any]) -> bool:
@@ -132,44 +83,13 @@ def _reduce_tensor(tensor: Any) -> Reduced:
             return None
         bare = torch.Tensor.detach(tensor).as_subclass(torch.Tensor)
         return _dressed, (bare, kind, tensor.requires_grad, vars(tensor))
-    if not _is_plain(tensor):
+    if not is_plain(tensor):
         return None
     if not tensor.is_contiguous():
         axes = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         if (dense := tensor.permute(axes)).is_contiguous():  # Such as channels_last.
             return _permuted, (dense, [axes.index(axis) for axis in range(tensor.ndim)])
     return _tensor, (_part(_bytes_of(tensor)), tensor.dtype, tuple(tensor.shape))
-
-
-def _reduce_map(array: Any) -> Reduced:
-    root = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    if not isinstance(root, np.memmap) or not isinstance(root.base, mmap.mmap) or not array.size:
-        return None
-    if root.mode == "c" or not root.filename or not os.path.isfile(root.filename):
-        return None  # The file does not have what the array has.
-    file = os.path.abspath(root.filename), root.offset, root.nbytes
-    layout = array.shape, array.dtype, array.ctypes.data - root.ctypes.data, array.strides
-    return _mapped, (type(array), file, layout)
-
-
-def _mapped(kind: Any, file: tuple[str, int, int], layout: tuple[Any, ...]) -> Any:
-    (path, start, size), (shape, dtype, offset, strides) = file, layout
-    root = np.memmap(path, np.uint8, "r", start, size)
-    return np.ndarray.__new__(kind, shape, dtype, root, offset, strides)
-
-
-def _value(kind: Any, length: int | None, data: bytes) -> Any:
-    return (kind if length is None else kind * length).from_buffer_copy(data)
-
-
-def _synchronized(value: Any) -> Any:
-    return sharedctypes.synchronized(value, threading.RLock())  # type: ignore[call-overload]
-
-
-def _view(storage: Any, dtype: Any, layout: tuple[Any, ...]) -> Any:
-    return torch.empty(0, dtype=dtype).set_(storage.untyped_storage(), *layout)
 
 
 def _tensor(data: Any, dtype: Any, shape: tuple[int, ...]) -> Any:

@@ -1,178 +1,227 @@
-"""On a worker: the stages that make a DataLoader's batches."""
+"""In a worker's process: the stage that makes a DataLoader's batches."""
 
-import contextlib
-import copy
 import dataclasses
-import functools
-import itertools
 import random
-import secrets
-import socket
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data._utils.worker import WorkerInfo
+from torch.utils.data._utils import collate, worker
 
-from headrace import _pickling, _seeding, _settings, _shipment
-from headrace.torch import _tensors
+from headrace import _errors
+from headrace._pickling import Codec
+from headrace._worker import seeding
+from headrace.torch import _lane, _tensors
+from headrace.torch._generators import GLOBAL, Generators
+from headrace.torch._lane import Lane, Place
 from headrace.torch._recipe import Recipe
-from headrace.torch._sharding import Sharding
-from headrace.torch._surroundings import Scene, Surroundings
+from headrace.torch._sampling import mix
+from headrace.torch._surroundings import Surroundings, added_collators
 
 # A batch's pickle, and the contents of its tensors and arrays.
 Parcel = tuple[bytes, list[Any]]
+Failure = tuple[bytes, bytes]  # See headrace._errors.pack.
 
 _COLLATED_BY_US = (dict, list, tuple, torch.Tensor, np.ndarray)
-_PROCESSES_MAX = 4096
-_LABEL_BYTES = 8
 
 
-class Work(_shipment.Carrier):
-    """Made on the trainer, and called on workers, where it leaves the work to copies of itself."""
+class Origin(NamedTuple):
+    """When the workers were started."""
 
-    def __init__(self, recipe: Recipe, surroundings: Surroundings) -> None:
+    seed: int  # Of that epoch.
+    passes: int  # Since then, if they are persistent.
+
+
+class Work:
+    """Errors are among its results, so that a pass can go on after one."""
+
+    def __init__(self, recipe: Recipe, surroundings: Surroundings | None = None) -> None:
         self.__name__ = type(recipe.dataset).__name__
-        self._job = secrets.token_hex(16)  # It also keeps equal loaders apart on a service.
-        self._recipe = recipe
+        self.recipe = recipe
         self._surroundings = surroundings
+        self._collate: Callable[[Any], Any] | None = None  # Set once it has started.
+        self._failure: BaseException | None = None  # Of worker_init_fn.
+        self._seeded: dict[str, seeding.Reseeder] = {}  # The generators that it has seeded.
 
-    def reducer(self) -> _pickling.Reducer:
-        return _tensors.DatasetReducer()
+    def _start(self, place: int, origin: Origin) -> None:
+        if not self._collate:
+            torch.set_num_threads(1)
+            if self._surroundings:
+                self._surroundings.apply()
+            added = added_collators().keys()
+            is_default = self.recipe.collate is torch.utils.data.default_collate
+            is_ours = is_default and added.isdisjoint(_COLLATED_BY_US)
+            self._collate = _tensors.collate if is_ours else self.recipe.collate
+            if torch.Tensor not in added:
+                collate.default_collate_fn_map[torch.Tensor] = _stack_in_private_memory
+            self._initialise(place, origin.seed)
+        if self._failure:
+            raise self._failure
 
-    @functools.cached_property
-    def _scene(self) -> Scene:
-        torch.set_num_threads(1)
-        return Scene(self._surroundings)
+    def _initialise(self, place: int, seed: int) -> None:
+        self._enter(place, seed + place)
+        _seed_as_pytorch(place, seed)
+        if not self.recipe.initialise:
+            return
+        before = Generators(None, ()).states()
+        try:
+            self.recipe.initialise(place)
+        except Exception as error:
+            self._failure = error
+        for name, state in Generators(None, ()).states().items():
+            if state != before[name]:
+                self._seeded[name] = seeding.Reseeder([GLOBAL[name]])
 
-    def _fresh(self) -> Self:
-        """A copy that nothing has used. The first takes over what this one arrived with."""
-        _settings.leave()
-        if "_recipe" not in vars(self):
-            return self.again()
-        first = copy.copy(self)
-        del self._recipe, self._surroundings, self.settings, self.codec
-        return first
+    def _enter(self, place: int, seed: int) -> None:
+        recipe = self.recipe
+        worker._worker_info = self._info_type()(
+            id=place, num_workers=recipe.workers, seed=seed, dataset=recipe.dataset
+        )
 
-    def _entered(self, info: Any) -> contextlib.AbstractContextManager[None]:
-        self.job_codec.follow(self.codec)
-        self.settings.enter()
-        return self._scene.entered(info)
+    def _info_type(self) -> Any:
+        return worker.WorkerInfo
 
-    def _initialise(self, worker: int, info: Any) -> None:
-        if self._recipe.initialise:
-            with self._entered(info), self._scene.keeping_variables():
-                self._recipe.initialise(worker)
+    def _follow_seeds(self, *parts: int) -> None:
+        for reseeder in self._seeded.values():
+            reseeder.seed(mix(*parts))
 
-    def _collator(self, recipe: Recipe) -> Callable[[Any], Any]:
-        is_default = recipe.collate is torch.utils.data.default_collate
-        if is_default and self._surroundings.collators.keys().isdisjoint(_COLLATED_BY_US):
-            return _tensors.collate
-        return recipe.collate
-
-    def _pack(self, batch: Any) -> Parcel:
-        return self.codec.dump_apart(batch, _tensors.reduce_batch)
+    def _pack(self, samples: Any, codec: Codec) -> Parcel:
+        assert self._collate
+        return codec.dump_apart(self._collate(samples), _tensors.reduce_batch)
 
 
 class Fetch(Work):
-    """For a map-style dataset: from a request to its number and its batch."""
+    """For a map-style dataset: from a request to its number, and its batch or its failure."""
 
-    _id = 0
-    _label = b""
-    _current: "Fetch | None" = None
-
-    @staticmethod
-    def label(number: int, request: bytes) -> bytes:
-        """Requests with one number share a copy of the dataset, and so see each other's edits."""
-        return number.to_bytes(_LABEL_BYTES, "little") + request
-
-    def __call__(self, labelled: bytes) -> tuple[int, Parcel]:
-        label, request = labelled[:_LABEL_BYTES], labelled[_LABEL_BYTES:]
-        if self._current is None or label != self._label:
-            self._current = None  # It is freed first.
-            fresh = self._fresh()
-            fresh._start(self._place, fresh.codec.loads(request)[1])
-            self._current, self._label = fresh, label
-        return self._current._fetch(request)
-
-    def _fetch(self, request: bytes) -> tuple[int, Parcel]:
-        number, seed, indices = self.codec.loads(request)
-        recipe = self._recipe
-        with self._entered(self._info(seed)):
-            _seeding.seed(seed)
-            return number, self._pack(self._collator(recipe)(recipe.samples(indices)))
-
-    def _info(self, seed: int) -> Any:
-        workers, dataset = self._recipe.workers, self._recipe.dataset
-        return WorkerInfo(id=self._id, num_workers=workers, seed=seed, dataset=dataset)
-
-    def _start(self, place: int, seed: int) -> None:
-        self._id = place % self._recipe.workers
-        _seeding.seed(seed)
-        self._initialise(self._id, self._info(seed))
-
-    @functools.cached_property
-    def _place(self) -> int:
-        """The lowest number that no other process on this host has for the job.
-
-        An abstract socket's name is a lock that leaves no file, and that death releases.
-        """
-        self._lock = socket.socket(socket.AF_UNIX)
-        for place in range(_PROCESSES_MAX):
-            with contextlib.suppress(OSError):
-                self._lock.bind(f"\0headrace-{self._job}-{place}")
-                return place
-        return 0
-
-    def __del__(self) -> None:
-        if "_lock" in vars(self):
-            self._lock.close()
+    def __call__(self, request: bytes, codec: Codec) -> tuple[int, Parcel | None, Failure | None]:
+        number, place, seed, started, indices = codec.loads(request)
+        origin = Origin(*started)
+        try:
+            self._start(place, origin)
+            self._enter(place, seed)
+            seeding.seed(seed)
+            self._follow_seeds(origin.passes, number)
+            return number, self._pack(self.recipe.samples(indices), codec), None
+        except BaseException as error:
+            return number, None, _errors.pack(error, codec)
 
 
-@dataclasses.dataclass(frozen=True)
-class Lane:
-    id: int
+class Start(NamedTuple):
+    """Where a lane is to be read from."""
+
+    origin: Origin
     seed: int  # The epoch's.
-    taken: int  # Batches that were handed out before a state was saved.
+    place: Place
+    is_exact: bool  # Whether a replay must give the same samples.
+
+
+class Result(NamedTuple):
+    """With neither a batch nor a failure, the lane has ended."""
+
+    lane: int
+    reading: int
+    place: Place | None  # After it. None if this process does not have that reading.
+    failure: Failure | None = None
+    is_fatal: bool = False  # The lane's place was not found.
+    has_asked: bool = False  # Whether the dataset has asked which worker it is in.
 
 
 class Read(Work):
-    """For an iterable dataset: a warning or "" and a batch, for each of a lane's batches.
+    """For an iterable dataset: from a request for a lane's next batch to a Result and the batch.
 
-    None follows without end. A job whose lanes ended would go on to prefetch another epoch.
+    Each reading of a lane has a number, and its first request has a Start.
     """
 
-    def __call__(self, lane: Lane) -> Iterator[tuple[str, Parcel] | None]:
-        yield from self._fresh()._read(lane)
-        yield from itertools.repeat(None)
+    _reading = -1
+    _has_read = False  # Whether the dataset has been iterated here.
 
-    def _read(self, lane: Lane) -> Iterator[tuple[str, Parcel]]:
-        sharding = Sharding(self._recipe, lane.id, lane.seed + lane.id)
-        # As PyTorch seeds its workers.
-        random.seed(sharding.info.seed)
-        torch.default_generator.manual_seed(sharding.info.seed)
-        words = [lane.id, lane.seed % 2**32, lane.seed >> 32, 0]
-        np.random.seed(np.random.SeedSequence(words).generate_state(4))
-        with sharding.initialising(self.settings):
-            self._initialise(lane.id, sharding.info)
-        batches = self._batches(lane, sharding)
-        while True:
-            with self._entered(sharding.info):
-                result = next(batches, None)
-            if result is None:
-                return
-            # Other lanes run in between, and each has generators of its own.
-            states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-            yield result
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-            torch.set_rng_state(states[2])
+    def __call__(self, request: bytes, codec: Codec) -> tuple[bytes, Parcel | None]:
+        lane, reading, start = codec.loads(request)
+        parcel = failure = None
+        try:
+            if start:
+                self._begin(lane, start)
+                self._reading = reading
+        except BaseException as error:
+            failure = _errors.pack(error, codec)
+            return codec.dumps(Result(lane, reading, start.place, failure, is_fatal=True)), None
+        if reading != self._reading:
+            return codec.dumps(Result(lane, reading, None)), None
+        taken = self._lane.taken
+        try:
+            if (samples := next(self._lane, self)) is not self:
+                parcel = self._pack(samples, codec)
+        except BaseException as error:
+            failure, self._lane.taken = _errors.pack(error, codec), taken + 1
+        result = Result(lane, reading, self._place(), failure, has_asked=_Info.has_asked)
+        return codec.dumps(result), parcel
 
-    def _batches(self, lane: Lane, sharding: Sharding) -> Iterator[tuple[str, Parcel]]:
-        collate = self._collator(self._recipe)
-        for number, group in enumerate(sharding.groups()):
-            batch = collate(group)  # Also when it is passed over, since it may draw numbers.
-            if number >= lane.taken:
-                yield sharding.doubt, self._pack(batch)
-                sharding.doubt = ""
+    def _info_type(self) -> Any:
+        return _Info
+
+    def _begin(self, lane: int, start: Start) -> None:
+        origin, place = start.origin, start.place
+        is_first = not self._collate
+        self._start(lane, origin)
+        if origin.passes or not is_first:
+            self._enter(lane, start.seed + lane)
+            _seed_as_pytorch(lane, start.seed)
+            self._follow_seeds(origin.passes)
+        self._generators = Generators(None, ())
+        self._first_states = self._generators.states()
+        self._carried = None
+        if place.ended:  # Its state is for the next epoch.
+            self._lane = Lane(self.recipe, dataclasses.replace(place, state=None))
+            self._carried = place
+            return
+        if place.state and (place.taken or not self._has_read):
+            self._lane = Lane(self.recipe, place, may_be_spent=not place.taken)
+            self._generators.restore(place.state.get("generators", {}) if place.taken else {})
+        else:
+            self._lane = Lane(self.recipe, Place())
+            self._replay(place, start.is_exact)
+        self._has_read = True
+
+    def _replay(self, place: Place, is_exact: bool) -> None:
+        assert self._collate
+        for taken in range(1, place.taken + 1):
+            try:
+                self._collate(next(self._lane))  # It may draw numbers.
+            except StopIteration:
+                break
+            except Exception:  # The trainer has had this one.
+                self._lane.taken = taken
+        if is_exact:
+            _lane.check_replay(self.recipe.dataset, place, self._lane.digest, with_floats=True)
+
+    def _place(self) -> Place:
+        place = self._carried or self._lane.place()
+        if place.state and not place.ended:
+            states = self._generators.states().items()
+            place.state["generators"] = {k: v for k, v in states if v != self._first_states[k]}
+        return place
+
+
+class _Info(worker.WorkerInfo):  # type: ignore[misc]
+    has_asked = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("id", "num_workers"):
+            _Info.has_asked = True
+        return object.__getattribute__(self, name)
+
+
+def _seed_as_pytorch(place: int, seed: int) -> None:
+    random.seed(seed + place)
+    torch.default_generator.manual_seed(seed + place)
+    np.random.seed(np.random.SeedSequence([place, seed % 2**32, seed >> 32, 0]).generate_state(4))
+
+
+def _stack_in_private_memory(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    """Where there is a worker's info, PyTorch makes a shared-memory file for each tensor."""
+    info, worker._worker_info = worker._worker_info, None
+    try:
+        return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+    finally:
+        worker._worker_info = info

@@ -86,6 +86,15 @@ bool ThreadPool::RunQueuedTask() {
   return true;
 }
 
+void ThreadPool::RunUntil(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { Post([] {}); });
+  while (!stop.stop_requested()) {
+    if (RunQueuedTask()) continue;
+    std::unique_lock lock(mutex_);
+    work_ready_.wait(lock, [&] { return !tasks_.empty(); });
+  }
+}
+
 void ThreadPool::Post(std::function<void()> task) {
   {
     std::lock_guard lock(mutex_);

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <stop_token>
 #include <string>
 #include <thread>
 #include <vector>
@@ -23,7 +24,7 @@ std::thread NamedThread(std::string name, std::function<void()> body);
 // Runs tasks in the order posted. Thread-safe.
 class ThreadPool {
  public:
-  // With no threads, it is good for ParallelFor alone.
+  // With no threads, its tasks wait for a caller to run them.
   ThreadPool(const std::string& name, int threads, Environment& environment = Environment::Real());
   // Runs the tasks that are still queued, then joins.
   ~ThreadPool();
@@ -36,6 +37,8 @@ class ThreadPool {
 
   // Runs the next task on the calling thread. False if there is none.
   bool RunQueuedTask();
+  // Runs tasks on the calling thread as they come.
+  void RunUntil(const std::stop_token& stop);
 
   int threads() const { return static_cast<int>(threads_.size()); }
 

@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "headrace/pipeline/host.h"
+#include "headrace/data/worker/fork_server.h"
 
 namespace headrace::cli {
 
 struct Runtime {
   std::vector<std::string> self;  // The start of a command line that runs this command again.
-  Host* host = nullptr;           // Null: workers run native pipelines only.
+  // For the processes of jobs with Python stages. Without it, workers run native pipelines only.
+  data::ForkServer::Command fork_server;
 };
 
 const char* Version();
@@ -19,7 +20,7 @@ const char* Version();
 int Refuse(const Status& reason);
 
 // Runs the command with the arguments that follow its name, and returns the exit status.
-// A worker ends the process itself, because users' code may never return.
+// A worker ends the process itself, because a read may never return.
 int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime);
 
 }  // namespace headrace::cli

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <cstdio>
-#include <filesystem>
 
 #include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
@@ -74,8 +73,7 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   const Lifetime lifetime(flags.server.exit_with_parent);
   data::WorkerOptions options{.threads = flags.threads,
                               .memory_bytes = flags.memory_bytes,
-                              .cache_bytes = flags.cache_bytes,
-                              .host = runtime.host};
+                              .cache_bytes = flags.cache_bytes};
   for (const std::string& tag : flags.tags) {
     HR_ASSIGN_OR_RETURN(options.tags.emplace_back(), OfFlag("--tag", data::ParseTag(tag)));
   }
@@ -92,6 +90,8 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
 
   const compat::GraphImporter importer(files.value_or(DataRoot()));
   const auto adapter = compat::data_service::MakeWorkerAdapter(trust, flags.cache_bytes);
+  data::Launcher launcher(std::make_shared<data::ForkServer>(runtime.fork_server));
+  if (!runtime.fork_server.arguments.empty()) options.launcher = &launcher;
   options.importer = &importer;
   options.adapter = adapter.get();
   std::atomic<int> exit_status = 0;
@@ -110,8 +110,6 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   options.on_stuck = [&] {
     if (!stuck.exchange(true)) Lifetime::End();
   };
-  std::error_code ignored;
-  const std::filesystem::path folder = std::filesystem::current_path(ignored);
   HR_ASSIGN_OR_RETURN(const auto server, data::StartWorker(options));
   const auto describe = std::bind_front(&data::Server::Describe, server.get());
   const Status served =
@@ -123,6 +121,7 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
         });
       });
   server->Stop();
+  launcher.AwaitEnd(data::kProcessEndTime);
   std::fflush(nullptr);
   if (!served.ok()) {
     exit_status = Refuse(served);
@@ -131,8 +130,7 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
     supervisor.Report(StopReason::kFinished);
   } else if (stuck && exit_status == 0 && !Lifetime::IsSignalled()) {
     // No thread can be stopped safely, so the process starts afresh.
-    Log(LogLevel::kWarning, "a stage or a read that nobody waits for does not return; restarting");
-    std::filesystem::current_path(folder, ignored);
+    Log(LogLevel::kWarning, "a read that nobody waits for does not return; restarting");
     if (!supervisor.is_supervised()) RunAgain(runtime, arguments, options.credentials.token);
     exit_status = 1;
   }

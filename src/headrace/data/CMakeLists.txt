@@ -1,15 +1,18 @@
 headrace_library(data
-  SOURCES packet.cc placement.cc stock.cc switchboard.cc tether.cc transport/borrowed_segment.cc
+  SOURCES constants/layout.cc constants/shared_constant.cc packet.cc placement.cc stock.cc
+          switchboard.cc tether.cc transport/borrowed_segment.cc
           transport/direct.cc transport/local_socket.cc transport/shared_arena.cc
           transport/shared_memory.cc
-  DEPENDS headrace_pipeline headrace_rpc
-  TESTS transport/transport_test.cc)
+  DEPENDS headrace_pipeline headrace_rpc PkgConfig::XXHASH
+  TESTS constants/constants_test.cc transport/transport_test.cc)
 
 headrace_library(data_server
   SOURCES dispatcher/dispatcher.cc dispatcher/dispatcher_service.cc dispatcher/leases.cc
           dispatcher/ledger.cc dispatcher/ledger_state.cc dispatcher/pool.cc dispatcher/roll_call.cc
           monitor/advice.cc monitor/job_watch.cc monitor/monitor.cc monitor/sizing.cc
-          servers.cc worker/batch_cache.cc worker/fetch_desk.cc worker/job_runner.cc
+          servers.cc worker/batch_cache.cc worker/constant_cache.cc worker/download.cc
+          worker/fetch_desk.cc worker/fork_server.cc worker/job_main.cc worker/job_process.cc
+          worker/job_runner.cc worker/served_job.cc worker/stretch_desk.cc
           worker/lane_cache.cc worker/lane_desk.cc worker/membership.cc worker/piece_queue.cc
           worker/tracer.cc worker/work_meter.cc worker/worker_service.cc
   DEPENDS headrace_data headrace_journal
@@ -17,14 +20,14 @@ headrace_library(data_server
 
 headrace_library(data_client
   SOURCES reader/attachment.cc reader/connections.cc reader/consumer.cc
-          reader/identification.cc
+          reader/identification.cc reader/pinned_processes.cc
           reader/indexed_feed.cc reader/indexed_steps.cc reader/job_spec.cc reader/lane_feed.cc
           reader/lane_log.cc reader/lane_track.cc reader/network.cc
           reader/on_demand_feed.cc reader/open_lanes.cc reader/pace.cc reader/reader.cc
           reader/schedule.cc reader/skip_count.cc reader/slots.cc reader/spread.cc
           reader/turn_order.cc reader/wait_meter.cc
   DEPENDS headrace_data PkgConfig::XXHASH
-  TESTS reader/spread_test.cc reader/wait_meter_test.cc)
+  TESTS reader/pinned_processes_test.cc reader/spread_test.cc reader/wait_meter_test.cc)
 
 headrace_library(data_in_process
   SOURCES in_process.cc

@@ -12,6 +12,8 @@ namespace headrace::data {
 inline constexpr Duration kDefaultWorkerTimeout = std::chrono::seconds(10);
 inline constexpr Duration kDefaultJobTimeout = std::chrono::minutes(5);
 inline constexpr Duration kDefaultDrainTimeout = std::chrono::seconds(10);
+// How long whoever stops waits for the processes of its jobs to be gone.
+inline constexpr Duration kProcessEndTime = std::chrono::milliseconds(700);
 
 // For each budget of a loader or a worker, if `processes` such share the host or the cgroup.
 inline size_t DefaultMemoryBytes(size_t processes = 1) {

@@ -1,7 +1,9 @@
 #include "headrace/data/in_process.h"
 
 #include <future>
+#include <map>
 
+#include "headrace/base/log.h"
 #include "headrace/data/dispatcher/dispatcher_service.h"
 #include "headrace/data/transport/direct.h"
 #include "headrace/data/worker/worker_service.h"
@@ -9,31 +11,46 @@
 namespace headrace::data {
 namespace {
 
-// The worker can only fall silent together with the whole process, as under a debugger.
+// A worker can only fall silent together with the whole process, as under a debugger.
 constexpr Duration kWorkerTimeout = std::chrono::hours(24 * 30);
 
 // A thread that is still in its sample or its read by then may never return.
 constexpr Duration kStopTime = std::chrono::milliseconds(500);
 
-class InProcess final : public Network {
+using Workers = std::map<std::string, std::unique_ptr<WorkerService>>;  // By address.
+
+class InProcess final : public InProcessNetwork {
  public:
-  explicit InProcess(int threads)
-      : dispatcher_({.worker_timeout = kWorkerTimeout, .counts_threads = true}),
-        worker_(std::make_unique<WorkerService>(WorkerService::Options{{.threads = threads}})) {
+  explicit InProcess(Options options)
+      : options_(std::move(options)),
+        dispatcher_({.worker_timeout = options_.launcher ? kDefaultWorkerTimeout : kWorkerTimeout,
+                     .counts_threads = !options_.launcher && options_.workers == 1}) {
     dispatcher_.Start({}).IgnoreError();
-    Membership::Options membership{.dial = DialDirect(dispatcher_.Acceptor())};
-    membership.info.set_address("in-process:0");
-    worker_->Start(std::move(membership));
+    for (int i = 0; i < options_.workers; ++i) {
+      Membership::Options membership{.dial = DialDirect(dispatcher_.Acceptor())};
+      membership.info.set_address(absl::StrCat(options_.launcher ? "local:" : "in-process:", i));
+      auto worker = std::make_unique<WorkerService>(
+          WorkerService::Options{{.threads = options_.threads,
+                                  .memory_bytes = DefaultMemoryBytes() / options_.workers,
+                                  .cache_bytes = 0,
+                                  .host = options_.host.get(),
+                                  .launcher = options_.launcher.get()}});
+      worker->Start(membership);
+      workers_[membership.info.address()] = std::move(worker);
+    }
   }
 
   ~InProcess() override {
-    worker_->Stop();
+    for (const auto& [address, worker] : workers_) worker->Stop();
     std::promise<void> stopped;
     const std::future<void> over = stopped.get_future();
-    std::thread joiner([worker = std::move(worker_), stopped = std::move(stopped)]() mutable {
-      worker = nullptr;
+    std::thread joiner([workers = std::move(workers_), host = options_.host,
+                        stopped = std::move(stopped)]() mutable {
+      workers.clear();
+      host = nullptr;
       stopped.set_value();
     });
+    if (options_.launcher) options_.launcher->AwaitEnd(kProcessEndTime);
     over.wait_for(kStopTime) == std::future_status::ready ? joiner.join() : joiner.detach();
   }
 
@@ -43,19 +60,22 @@ class InProcess final : public Network {
     return DialDirect(dispatcher_.Acceptor())(std::move(events));
   }
   Transport Choose(const v1::WorkerInfo&) const override { return Transport::kDirect; }
-  rpc::StreamPtr DialWorker(const v1::WorkerInfo&, Transport, rpc::EventsPtr events) override {
-    return DialDirect(worker_->Acceptor())(std::move(events));
+  rpc::StreamPtr DialWorker(const v1::WorkerInfo& info, Transport, rpc::EventsPtr events) override {
+    return DialDirect(workers_.at(info.address())->Acceptor())(std::move(events));
   }
+  void Warn(const std::string& message) override { Log(LogLevel::kWarning, message); }
+  bool RunTask() override { return workers_.begin()->second->host_tasks().RunQueuedTask(); }
 
  private:
+  Options options_;
   DispatcherService dispatcher_;
-  std::unique_ptr<WorkerService> worker_;
+  Workers workers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Network> InProcessNetwork(int threads) {
-  return std::make_unique<InProcess>(threads);
+std::unique_ptr<InProcessNetwork> InProcessNetwork::Start(Options options) {
+  return std::make_unique<InProcess>(std::move(options));
 }
 
 }  // namespace headrace::data

@@ -3,11 +3,27 @@
 #include <memory>
 
 #include "headrace/data/reader/network.h"
+#include "headrace/data/worker/fork_server.h"
+#include "headrace/pipeline/host.h"
 
 namespace headrace::data {
 
-// A dispatcher and one native worker with `threads` threads, which live as long as the result and
-// open no socket.
-std::unique_ptr<Network> InProcessNetwork(int threads);
+// A dispatcher and workers that live as long as this does, and listen on no port.
+class InProcessNetwork : public Network {
+ public:
+  struct Options {
+    int workers = 1;
+    int threads = 1;  // Of each.
+    // For jobs with host functions, at most one of these. With a launcher each worker gives such a
+    // job a process. With a host, one worker leaves all its work to RunTask.
+    std::shared_ptr<Launcher> launcher;
+    std::shared_ptr<Host> host;
+  };
+
+  static std::unique_ptr<InProcessNetwork> Start(Options options);
+
+  // Runs the worker's next task on the calling thread. False if it has none.
+  virtual bool RunTask() = 0;
+};
 
 }  // namespace headrace::data

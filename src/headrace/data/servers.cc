@@ -87,7 +87,7 @@ class DispatcherServer final : public Server {
 class WorkerServer final : public Server {
  public:
   explicit WorkerServer(const WorkerOptions& options)
-      : service_({{options.threads, options.memory_bytes, options.cache_bytes, options.host,
+      : service_({{options.threads, options.memory_bytes, options.cache_bytes, nullptr, options.launcher,
                    options.importer},
                   options.on_stuck,
                   options.adapter}) {}

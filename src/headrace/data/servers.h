@@ -10,7 +10,7 @@
 #include "headrace/cluster/locator.h"
 #include "headrace/data/adapter.h"
 #include "headrace/data/defaults.h"
-#include "headrace/pipeline/host.h"
+#include "headrace/data/worker/fork_server.h"
 #include "headrace/pipeline/importer.h"
 #include "headrace/proto/data.pb.h"
 #include "headrace/rpc/credentials.h"
@@ -66,12 +66,12 @@ struct WorkerOptions {
   size_t cache_bytes = DefaultMemoryBytes();
   std::vector<std::string> tags;
   // These three are borrowed, and may be null.
-  Host* host = nullptr;
+  Launcher* launcher = nullptr;
   const Importer* importer = nullptr;
   WorkerAdapter* adapter = nullptr;
   // Called, on another thread, if the dispatcher refuses the worker for good.
   std::function<void(const Status&)> on_refused;
-  // Likewise, if the code of a job that has gone keeps the host from serving any other.
+  // Likewise, if a thread is stuck in a job that has gone.
   std::function<void()> on_stuck;
 };
 

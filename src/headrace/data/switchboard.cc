@@ -91,8 +91,12 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
   }
 
   LinkId NewLink() { return static_cast<LinkId>(++last_link_); }
-  rpc::EventsPtr EventsOf(LinkId link) {
-    return std::make_shared<Events>(shared_from_this(), link);
+  struct Listener {
+    std::function<void(Packet)> on_packet;
+    std::function<void(const Status&)> on_closed;
+  };
+  rpc::EventsPtr EventsOf(LinkId link, std::shared_ptr<const Listener> own = nullptr) {
+    return std::make_shared<Events>(shared_from_this(), link, std::move(own));
   }
 
   void Add(LinkId link, const rpc::StreamPtr& stream) {
@@ -123,25 +127,28 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
  private:
   class Events final : public rpc::StreamEvents {
    public:
-    Events(std::shared_ptr<Core> core, LinkId link) : core_(std::move(core)), link_(link) {}
+    Events(std::shared_ptr<Core> core, LinkId link, std::shared_ptr<const Listener> own) : core_(std::move(core)), link_(link), own_(std::move(own)) {}
 
     void OnFrame(rpc::Frame frame) override {
       StatusOr<Packet> packet = ToPacket(frame);
       if (!packet.ok()) return OnClosed(packet.status());
-      core_->Post([core = core_.get(), link = link_, packet = *std::move(packet)]() mutable {
-        if (core->Find(link)) core->handler_->OnPacket(link, std::move(packet));
+      core_->Post([core = core_.get(), link = link_, own = own_, packet = *std::move(packet)]() mutable {
+        if (!core->Find(link)) return;
+        own ? own->on_packet(std::move(packet)) : core->handler_->OnPacket(link, std::move(packet));
       });
     }
 
     void OnClosed(const Status& reason) override {
-      core_->Post([core = core_.get(), link = link_, reason] {
-        if (core->Close(link, reason)) core->handler_->OnClosed(link, reason);
+      core_->Post([core = core_.get(), link = link_, own = own_, reason] {
+        if (!core->Close(link, reason)) return;
+        own ? own->on_closed(reason) : core->handler_->OnClosed(link, reason);
       });
     }
 
    private:
     std::shared_ptr<Core> core_;
     LinkId link_;
+    std::shared_ptr<const Listener> own_;  // Null: the handler hears of the link.
   };
 
   // These three are the loop's.
@@ -208,6 +215,14 @@ rpc::Accept Switchboard::Acceptor() {
 LinkId Switchboard::Dial(const rpc::Dial& dial) {
   const LinkId link = core_->NewLink();
   core_->Add(link, dial(core_->EventsOf(link)));
+  return link;
+}
+
+LinkId Switchboard::Dial(const rpc::Dial& dial, std::function<void(Packet)> on_packet,
+                         std::function<void(const Status&)> on_closed) {
+  const LinkId link = core_->NewLink();
+  auto own = std::make_shared<Core::Listener>(Core::Listener{std::move(on_packet), std::move(on_closed)});
+  core_->Add(link, dial(core_->EventsOf(link, std::move(own))));
   return link;
 }
 

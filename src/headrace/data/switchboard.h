@@ -49,6 +49,9 @@ class Switchboard {
   rpc::Accept Acceptor();
   // To be called from the loop.
   LinkId Dial(const rpc::Dial& dial);
+  // The same, for a link whose events go to these two and not to the handler.
+  LinkId Dial(const rpc::Dial& dial, std::function<void(Packet)> on_packet,
+              std::function<void(const Status&)> on_closed);
 
   void Send(LinkId link, const Packet& packet);
   void Send(LinkId link, v1::Header header) { Send(link, Packet{std::move(header)}); }

@@ -20,7 +20,8 @@ constexpr std::chrono::minutes kIdentifyTimeMax(10);
 
 StatusOr<std::unique_ptr<data::Network>> Reach(const Loader::Options& options) {
   if (options.service.empty()) {
-    return data::InProcessNetwork(options.threads > 0 ? options.threads : AvailableCpus());
+    return data::InProcessNetwork::Start(
+{.threads = options.threads > 0 ? options.threads : AvailableCpus()});
   }
   HR_ASSIGN_OR_RETURN(const Locator dispatcher, Locator::Parse(options.service));
   HR_ASSIGN_OR_RETURN(const auto credentials, rpc::LoadCredentials(options.token_file));
@@ -73,7 +74,14 @@ Loader::~Loader() = default;
 
 StatusOr<std::unique_ptr<Loader>> Loader::Open(const Dataset& dataset, const Options& options) {
   HR_RETURN_IF_ERROR(dataset.status_);
-  data::JobSpec spec{.constants = dataset.constants_};
+  data::JobSpec spec;
+  for (const Element& constant : dataset.constants_) {
+    if (options.service.empty() || !data::JobSpec::IsLarge(constant)) {
+      spec.constants.push_back(constant);
+    } else {
+      HR_RETURN_IF_ERROR(spec.AddLarge(constant));
+    }
+  }
   *spec.job.mutable_pipeline() = dataset.pipeline_;
   spec.job.set_seed(options.seed);
   spec.job.set_name(options.name);

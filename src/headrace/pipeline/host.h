@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "headrace/tensor/element.h"
@@ -42,7 +42,8 @@ using Functions = std::vector<std::shared_ptr<const Function>>;
 class Host {
  public:
   virtual ~Host() = default;
-  virtual StatusOr<Functions> Load(std::string_view code) = 0;
+  // `code` is the job's constants from Pipeline.host_code on.
+  virtual StatusOr<Functions> Load(std::span<const Element> code) = 0;
 };
 
 }  // namespace headrace

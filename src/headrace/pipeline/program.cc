@@ -98,7 +98,11 @@ Packing MakePacking(const v1::Stage::Pack& pack, const Describer& describer) {
 }
 
 StatusOr<Output> Finish(Sample& sample, const Describer& describer, const Context& context) {
-  HR_RETURN_IF_ERROR(Materialize(sample, "sending the result", describer, context.output));
+  if (const auto* host = sample.value.As<Element::Host>()) {
+    StatusOr<Element> value = (*host)->MaterializeResult(context.output);
+    if (!value.ok()) return describer.Blame(value.status(), "sending the result", sample);
+    sample.value = *std::move(value);
+  }
   return Output{std::move(sample.value), sample.valid_rows};
 }
 

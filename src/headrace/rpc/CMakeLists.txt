@@ -11,7 +11,7 @@ set_source_files_properties(release.cc PROPERTIES
 
 headrace_library(rpc
   SOURCES channel_cache.cc dialer.cc direct_channel.cc grpc_channel.cc grpc_entrance.cc
-          grpc_server.cc grpc_support.cc stream_calls.cc trust.cc
+          grpc_server.cc grpc_support.cc multiplexer.cc stream_calls.cc trust.cc
   DEPENDS headrace_tcp static_grpc
   TESTS dialer_test.cc rpc_test.cc unary_test.cc)
 if(HEADRACE_SANITIZE MATCHES thread)

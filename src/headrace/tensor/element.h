@@ -57,6 +57,8 @@ class HostValue {
   // Converts to a native element. With `borrow`, large arrays are frozen views of host memory,
   // which the caller copies and drops before the host runs again.
   virtual StatusOr<Element> Materialize(Allocator& allocator, bool borrow) const = 0;
+  // For the trainer, who gets a value's own class where a stage would get a plain tensor.
+  virtual StatusOr<Element> MaterializeResult(Allocator& allocator) const = 0;
   // An estimate that is the same on every run.
   virtual size_t ByteSize() const = 0;
 };

@@ -68,6 +68,7 @@ class PostDesk final : public data::WorkerAdapter, private rpc::UnaryService {
   void OnTick(TimePoint now) override {
     for (auto next = posts_.begin(); next != posts_.end();) {
       const auto& [id, post] = *next++;
+      post->supply.OnTick(now);
       if (dispatcher_ != data::LinkId::kNone) post->last_needed = now;
       if (now - post->last_needed > data::kDefaultJobTimeout) {
         Close(id, Unavailable("the dispatcher is down"));

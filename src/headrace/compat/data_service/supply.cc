@@ -12,10 +12,9 @@ constexpr size_t kAheadBytesMax = 16 << 20;
 }  // namespace
 
 void Supply::Lane::Halt(Mark::Kind why) {
-  stop.request_stop();
   budget.used -= std::exchange(bytes, 0);
   ready.clear();
-  producer = nullptr;
+  runner = nullptr;
   asked = granted = 0;
   state = why;
   told = false;
@@ -54,22 +53,13 @@ void Supply::Lane::Pass(const Item& item, std::vector<std::string>& trainers) {
 
 Supply::Supply(data::Workshop& shop, const gateway::Orders::Opening& opening,
                std::vector<Element> constants, std::function<void()> on_change)
-    : bench_(data::Bench::For(shop, opening.job())),
+    : budget_(shop.budget),
+      on_change_(std::move(on_change)),
+      job_(shop, opening.job(), std::move(constants), on_change_),
       iteration_(opening.iteration()),
       width_(std::max(1U, opening.width())),
       group_(std::max(1U, opening.consumers())),
-      reserved_max_(std::max<size_t>(2, kReservedMax / group_) * group_),
-      on_change_(std::make_shared<std::function<void()>>(std::move(on_change))) {
-  bench_.Run([this, &shop, alive = std::weak_ptr(on_change_), runner = bench_.runner,
-              job = opening.job(), constants = std::move(constants)] {
-    if (alive.expired()) return;
-    shop.board.Post([this, alive, status = runner->Load(job, constants, shop.host, shop.importer)] {
-      if (alive.expired()) return;
-      loaded_ = status;
-      (*on_change_)();
-    });
-  });
-}
+      reserved_max_(std::max<size_t>(2, kReservedMax / group_) * group_) {}
 
 bool Supply::idle() const {
   return std::ranges::none_of(
@@ -80,16 +70,16 @@ void Supply::Obey(const gateway::Orders& orders) {
   std::set<int64_t> tenures;
   for (const gateway::Orders::Lane& order : orders.lanes()) {
     tenures.insert(order.tenure());
-    std::shared_ptr<Lane>& lane = lanes_[order.tenure()];
+    std::unique_ptr<Lane>& lane = lanes_[order.tenure()];
     if (!lane) {
-      lane = std::make_shared<Lane>(bench_.shop.budget);
+      lane = std::make_unique<Lane>(budget_);
       lane->number = order.number();
       lane->served = data::ToPosition(order.position());
       lane->again.assign(order.again().begin(), order.again().end());
       v1::LaneRef ref;
       ref.set_epoch(order.epoch());
       ref.set_lane(order.number() % width_);
-      lane->producer = bench_.Make<Producer>(bench_.runner, ref, width_);
+      lane->runner = job_.OpenLane(ref, width_);
     }
     if (order.recalled() && lane->state == Mark::RESERVED) lane->Halt(Mark::RETURNED);
   }
@@ -126,17 +116,18 @@ std::optional<Supply::Group> Supply::Take() {
 }
 
 void Supply::Refill() {
-  if (!loaded_) return;
+  const std::optional<Status>& loaded = job_.loaded();
+  if (!loaded) return;
   size_t bytes = 0;
   for (const auto& [tenure, lane] : lanes_) bytes += lane->bytes;
-  const bool has_room = bytes < kAheadBytesMax && bench_.shop.budget.HasRoom();
+  const bool has_room = bytes < kAheadBytesMax && budget_.HasRoom();
   for (const auto& [tenure, lane] : lanes_) {
     if (lane->busy || lane->state != Mark::RESERVED) continue;
     const size_t wish = has_room ? std::max(kAheadPerLaneMax / 2, reserved_max_) : group_;
-    if (!loaded_->ok()) {
-      Add(*lane, {.end = loaded_});
+    if (!loaded->ok()) {
+      Add(*lane, {.end = loaded});
     } else if (!lane->end && lane->ready.size() < wish) {
-      if (!lane->rested || lane->first_move == Lane::Move::kKnown || unreserved_) Compute(lane);
+      if (!lane->rested || lane->first_move == Lane::Move::kKnown || unreserved_) Compute(*lane);
     } else if (!lane->rested &&
                (lane->end || CountBefore(lane->computed) >= CountBefore(lane->served) + group_)) {
       lane->rested = true;
@@ -145,25 +136,18 @@ void Supply::Refill() {
   }
 }
 
-// A lane that still exists belongs to a supply that does.
-void Supply::Compute(const std::shared_ptr<Lane>& lane) {
-  lane->busy = true;
-  bench_.Run([this, &board = bench_.shop.board, weak = std::weak_ptr(lane),
-              producer = lane->producer, wanted = lane->NextWanted(),
-              task = data::Task{.stop = lane->stop.get_token(), .give_way = bench_.GiveWay()}] {
-    if (task.stop.stop_requested()) return;
-    const uint64_t count = std::min<uint64_t>(wanted.second, kAheadPerLaneMax / 2);
-    board.Post([this, weak, stretch = producer->Run(wanted.first, count, task)]() mutable {
-      const std::shared_ptr<Lane> computed = weak.lock();
-      if (!computed || computed->state != Mark::RESERVED) return;
-      computed->busy = false;
-      Add(*computed, std::move(stretch));
-      (*on_change_)();
-    });
-  });
+void Supply::Compute(Lane& lane) {
+  lane.busy = true;
+  const auto [from, count] = lane.NextWanted();
+  lane.runner->Compute(from, std::min<uint64_t>(count, kAheadPerLaneMax / 2),
+                       [this, &lane](Stretch stretch) {
+                         lane.busy = false;
+                         Add(lane, std::move(stretch));
+                         on_change_();
+                       });
 }
 
-void Supply::Add(Lane& lane, Producer::Stretch stretch) {
+void Supply::Add(Lane& lane, Stretch stretch) {
   for (Item& item : stretch.items) {
     lane.bytes += rpc::SizeOf(item.response);
     lane.budget.used += rpc::SizeOf(item.response);

@@ -5,10 +5,8 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <stop_token>
 
-#include "headrace/compat/data_service/producer.h"
-#include "headrace/data/worker/workshop.h"
+#include "headrace/compat/data_service/post_job.h"
 
 namespace headrace::compat::data_service {
 
@@ -30,7 +28,7 @@ class Supply {
          std::vector<Element> constants, std::function<void()> on_change);
   Supply(const Supply&) = delete;
 
-  uint64_t job_number() const { return bench_.number; }
+  uint64_t job_number() const { return job_.number(); }
   // Not OK once a lane has given all that it had before an error.
   const Status& failure() const { return failure_; }
   // Whether nothing more can come without new orders.
@@ -42,6 +40,7 @@ class Supply {
   std::optional<Group> Take();
   // Starts what computing there is room for.
   void Refill();
+  void OnTick(TimePoint now) { job_.OnTick(now); }
 
   // Whether there is something to report that should not wait.
   bool HasNews() const;
@@ -65,8 +64,7 @@ class Supply {
 
     data::MemoryBudget& budget;
     uint32_t number = 0;
-    std::shared_ptr<Producer> producer;
-    std::stop_source stop;
+    std::unique_ptr<PostJob::Lane> runner;
     bool busy = false;
 
     std::vector<gateway::Range> again;  // They lie before `served`, and come first.
@@ -92,20 +90,20 @@ class Supply {
   };
 
   size_t Reservable(const Lane& lane) const;
-  void Compute(const std::shared_ptr<Lane>& lane);
-  void Add(Lane& lane, Producer::Stretch stretch);
+  void Compute(Lane& lane);
+  void Add(Lane& lane, Stretch stretch);
   void CheckEnd(Lane& lane);
 
-  data::Bench bench_;
+  data::MemoryBudget& budget_;
+  const std::function<void()> on_change_;
+  PostJob job_;
   const int64_t iteration_;
   const uint32_t width_;
   const size_t group_;
   const size_t reserved_max_;
-  const std::shared_ptr<std::function<void()>> on_change_;  // Tasks hold it weakly.
-  std::optional<Status> loaded_;
   Status failure_;
   bool unreserved_ = false;
-  std::map<int64_t, std::shared_ptr<Lane>> lanes_;  // By tenure.
+  std::map<int64_t, std::unique_ptr<Lane>> lanes_;  // By tenure.
   int64_t last_taken_ = 0;
 };
 

@@ -6,6 +6,7 @@
 
 #include "headrace/data/reader/job_spec.h"
 #include "headrace/data/reader/network.h"
+#include "headrace/data/reader/pinned_processes.h"
 #include "headrace/data/reader/schedule.h"
 #include "headrace/data/reader/stall_watch.h"
 #include "headrace/data/switchboard.h"
@@ -33,6 +34,7 @@ class Connections {
     Schedule& schedule;
     std::vector<std::string>& warnings;
     bool private_workers = false;  // They all see what the trainer does.
+    Pinning pinning;
   };
 
   Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64_t seed);
@@ -43,6 +45,8 @@ class Connections {
   Status OnPacket(LinkId link, Packet packet);
   Status OnClosed(LinkId link, const Status& reason);
   void OnTick();
+  // See Reader::Reload.
+  void Reload(std::optional<JobSpec> spec);
 
   // kNone for a worker that has none.
   LinkId LinkOf(WorkerId worker) const;
@@ -60,10 +64,11 @@ class Connections {
  private:
   static constexpr TimePoint kListed = TimePoint::max();
 
+  // A worker, or one pinned process on it.
   struct Peer {
-    WorkerId id() const { return WorkerId{info.id()}; }
     std::string Name() const { return "worker " + info.address(); }
 
+    WorkerId id;
     v1::WorkerInfo info;
     Transport transport;
     rpc::Backoff backoff;
@@ -73,11 +78,14 @@ class Connections {
     bool is_doubted = false;    // It has not, for too long.
     TimePoint drop_at = kListed;
     uint64_t batches = 0;
+    bool reached_process = false;
+    int failed_dials = 0;  // In a row.
     Status failure;  // Why the last link closed, until another works.
     Status shared_memory_failure;
 
     // The rest is about its present link.
     LinkId link = LinkId::kNone;
+    LinkId process_link = LinkId::kNone;  // To the job's process, if that is on this host.
     Duration timeout{};
     TimePoint last_heard;
     TimePoint last_useful;  // Heartbeats aside.
@@ -91,7 +99,12 @@ class Connections {
   };
 
   uint32_t Parallelism(const Peer& peer) const;
+  void Add(WorkerId id, const v1::WorkerInfo& info);
+  // Gives each pin its processes.
+  void PlaceProcesses();
   Status OnJobState(Peer& peer, const v1::JobState& state);
+  void OnReady(Peer& peer);
+  Status SendPiece(LinkId link, Packet request);
   Status OnLoadFailed(Peer& peer, const Status& fault);
   // Goes on without a worker that cannot see the data or load the job.
   void Shun(Peer& peer, const Status& reason);
@@ -109,7 +122,10 @@ class Connections {
   std::string ExplainUnreached(const Peer& peer) const;
   std::string ExplainNoWorkers() const;
 
-  Packet job_;
+  std::optional<JobSpec> spec_;  // None while the workers are not to have the job.
+  const bool has_host_code_;
+  std::string instance_;
+  uint64_t reloads_ = 0;
   v1::Header open_;
   Parts parts_;
   Random random_;
@@ -117,6 +133,7 @@ class Connections {
   uint32_t pool_size_ = 0;
   uint32_t out_of_reach_ = 0;
 
+  PinnedProcesses pinned_;
   std::map<WorkerId, Peer> peers_;
   std::map<LinkId, WorkerId> links_;
   std::set<WorkerId> unfit_;

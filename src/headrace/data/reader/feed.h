@@ -17,7 +17,7 @@ namespace headrace::data {
 // The samples of a supplied source that have no slot yet.
 struct Supply {
   uint64_t epoch = 0;
-  std::deque<std::string> samples;
+  std::deque<Supplied> samples;
 };
 
 // What a feed is made with. It borrows this.

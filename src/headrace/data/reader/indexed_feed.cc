@@ -6,6 +6,7 @@
 
 #include "headrace/data/reader/feed.h"
 #include "headrace/data/reader/indexed_steps.h"
+#include "headrace/data/reader/pinned_processes.h"
 
 namespace headrace::data {
 namespace {
@@ -58,10 +59,15 @@ class IndexedFeed final : public Feed {
     if (!loads.contains(WorkerId::kNone)) return;
     std::map<WorkerId, size_t> open;  // The request to which each worker's next slot may be added.
     WorkerId worker = WorkerId::kNone;
+    std::map<uint32_t, WorkerId> latest;  // For each pin: who got its last slot.
+    std::set<uint32_t> full;              // The pins whose processes can take no more.
     for (size_t i = 0, held = 0; i < slots.queue.size() && held < demand.slots_max; ++i) {
       Slot& slot = slots.queue[i];
       held += slot.taken ? 0 : 1;
       if (!slot.awaited() || slot.worker != WorkerId::kNone) continue;
+      const std::optional<uint32_t> pin = PinOf(slot);
+      if (pin && full.contains(*pin)) continue;
+      if (pin) worker = latest[*pin];
       const bool goes_alone = slot.crashes >= kCrashesBeforeTrace || slot.part;
       const auto fits = [&] {
         if (goes_alone || !open.contains(worker)) return false;
@@ -72,8 +78,13 @@ class IndexedFeed final : public Feed {
       if (setting_.shared_batches) {
         worker = Keeper(slot);
       } else if (!fits()) {
-        worker = Quickest(loads, demand.chunk);
-        if (worker == WorkerId::kNone) return;
+        worker = Quickest(loads, demand.chunk, pin);
+        if (worker == WorkerId::kNone) {
+          if (!pin) return;
+          full.insert(*pin);
+          continue;
+        }
+        if (pin) latest[*pin] = worker;
         open.erase(worker);
       }
       if (!fits()) {
@@ -81,7 +92,7 @@ class IndexedFeed final : public Feed {
         requests.emplace_back(worker, FetchFor(slot, demand));
       }
       v1::Fetch& fetch = *requests[open[worker]].second.mutable_fetch();
-      if (setting_.supply) fetch.add_supplied(slot.supplied);
+      if (setting_.supply) fetch.add_supplied(slot.supplied.bytes);
       v1::Wanted& wanted = *fetch.mutable_wanted();
       wanted.add_indices(slot.index);
       wanted.add_tickets(slots.first_ticket + i);
@@ -122,17 +133,33 @@ class IndexedFeed final : public Feed {
     const Shift& shift = epochs_.at(slot.epoch).shift();
     header.mutable_fetch()->set_shift_pass(shift.pass);
     header.mutable_fetch()->set_shift_samples(shift.samples);
-    header.mutable_fetch()->set_batch_bytes(demand.batch_bytes);
+    // A sample that is declined would come after later ones.
+    if (setting_.options.pinning.kind != Pinning::Kind::kSingle) {
+      header.mutable_fetch()->set_batch_bytes(demand.batch_bytes);
+    }
     return header;
   }
 
+  // None if any worker may compute the slot.
+  std::optional<uint32_t> PinOf(const Slot& slot) const {
+    const Pinning& pinning = setting_.options.pinning;
+    const auto is_its = [&](WorkerId worker) { return PinIn(worker) == slot.supplied.pin; };
+    const bool is_freed = pinning.kind == Pinning::Kind::kPreferred &&
+                          std::ranges::any_of(setting_.workers.stalled, is_its);
+    return pinning.count == 0 || is_freed ? std::nullopt : std::optional(slot.supplied.pin);
+  }
+
   // None if that worker has enough to do. So one that is very slow gets nothing.
-  WorkerId Quickest(std::map<WorkerId, size_t>& loads, size_t chunk) const {
+  WorkerId Quickest(std::map<WorkerId, size_t>& loads, size_t chunk,
+                    std::optional<uint32_t> pin) const {
+    const auto is_fit = [&](WorkerId worker) { return !pin || PinIn(worker) == *pin; };
     const auto [worker, threads] = *std::ranges::min_element(workers_, {}, [&](const auto& entry) {
+      if (!is_fit(entry.first)) return HUGE_VAL;
       return static_cast<double>(loads[entry.first] + chunk) * setting_.pace.Factor(entry.first) /
              (entry.second + kQueuedRequests);
     });
-    return loads[worker] < (threads + kQueuedRequests) * chunk ? worker : WorkerId::kNone;
+    const bool has_room = loads[worker] < (threads + kQueuedRequests) * chunk;
+    return is_fit(worker) && has_room ? worker : WorkerId::kNone;
   }
 
   // Rendezvous hashing, by the workers' threads: a change of the pool moves few batches.

@@ -27,10 +27,43 @@ StatusOr<JobSpec> JobSpec::FromJson(std::string_view json) {
   return spec;
 }
 
-std::string JobSpec::Id() const { return Digest(job.SerializeAsString(), constants); }
+Status JobSpec::AddLarge(const Element& value) {
+  HR_ASSIGN_OR_RETURN(SharedConstant::Ptr constant, SharedConstant::From(value));
+  HR_ASSIGN_OR_RETURN(Element copy, constant->Value());
+  shared[constants.size()] = std::move(constant);
+  constants.push_back(std::move(copy));
+  return {};
+}
+
+void JobSpec::DropCode() {
+  constants.resize(job.pipeline().host_code());
+  shared.erase(shared.lower_bound(constants.size()), shared.end());
+  job.clear_host_imports();
+}
+
+Packet JobSpec::ToLoad() const {
+  Packet packet{.elements = constants};
+  v1::Load& load = *packet.header.mutable_load();
+  *load.mutable_job() = job;
+  for (const auto& [index, constant] : shared) {
+    packet.elements[index] = {};
+    v1::Load::Shared& entry = *load.add_shared();
+    entry.set_index(index);
+    entry.set_digest(constant->digest());
+    entry.set_size(constant->size());
+  }
+  return packet;
+}
+
+std::string JobSpec::Id() const {
+  const Packet load = ToLoad();
+  return Digest(load.header.SerializeAsString(), load.elements);
+}
 
 std::string JobSpec::OutlineId(const std::string& salt) const {
-  return Digest(salt + job.SerializeAsString(), {});
+  v1::Job outline = job;
+  outline.clear_host_imports();
+  return Digest(salt + outline.SerializeAsString(), {});
 }
 
 std::string JobSpec::DataId() const {

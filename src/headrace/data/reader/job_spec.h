@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "headrace/data/constants/shared_constant.h"
 #include "headrace/data/packet.h"
 
 namespace headrace::data {
@@ -13,6 +15,14 @@ namespace headrace::data {
 struct JobSpec {
   // From protobuf's JSON form of v1::Job.
   static StatusOr<JobSpec> FromJson(std::string_view json);
+
+  // Adds a copy of `value`, which is large if IsLarge says so. The host has one copy of that.
+  static bool IsLarge(const Element& value) { return value.ByteSize() >= SharedConstant::kBytesMin; }
+  Status AddLarge(const Element& value);
+  // Removes the constants from the host code on.
+  void DropCode();
+  // What a worker is sent.
+  Packet ToLoad() const;
 
   // A digest of the pipeline with its code and data, the seed, the name and the division.
   std::string Id() const;
@@ -24,6 +34,7 @@ struct JobSpec {
   v1::Job job;
   std::vector<Element> constants;
   std::optional<v1::DataIdentity> data;  // See Identification.
+  std::map<size_t, SharedConstant::Ptr> shared;  // What the large constants lie in.
 };
 
 }  // namespace headrace::data

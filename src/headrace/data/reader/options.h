@@ -42,6 +42,19 @@ enum class Group {
   kConsumers,    // They split an on-demand plan's pieces between them.
 };
 
+// For a supplied source, as the PyTorch loader has: each sample names one of `count` ids, and each
+// of the job's processes serves one id.
+struct Pinning {
+  enum class Kind {
+    kPreferred,  // Others take over while an id's processes are stuck.
+    kStrict,     // They do not. In both, an id has several processes if there are more workers.
+    kSingle,     // An id has one process, which gets its samples in order.
+  };
+
+  uint32_t count = 0;  // Zero: the job has one process on each worker, for any sample.
+  Kind kind = Kind::kPreferred;
+};
+
 struct ReadOptions {
   Share share;
   size_t memory_bytes = size_t{1} << 30;
@@ -50,6 +63,8 @@ struct ReadOptions {
   bool private_workers = false;  // No other rank reads from this network's workers.
   bool brings_workers = false;
   v1::Attach::Target target = v1::Attach::AUTO;
+
+  Pinning pinning;
 
   Group group = Group::kNone;
   std::string group_key;

@@ -23,6 +23,7 @@ v1::Badge MakeBadge(const JobSpec& spec, const Plan& plan, const ReadOptions& op
   if (!badge.family().empty()) badge.set_family(spec.OutlineId(badge.family()));
   badge.set_host(MendUtf8(HostName()));
   badge.set_lanes(spec.job.division().sharding() == v1::Division::OFF ? 0 : plan.lanes);
+  if (options.pinning.kind == Pinning::Kind::kSingle) badge.set_lanes(options.pinning.count);
   return badge;
 }
 
@@ -84,7 +85,7 @@ Reader::Reader(JobSpec spec, Plan plan, const ReadOptions& options,
   attachment_.emplace(std::move(attach), *network_, board_, environment.NewSeed());
   connections_.emplace(
       std::move(spec), std::move(open),
-      Connections::Parts{*network_, board_, schedule_, warnings_, options.private_workers},
+      Connections::Parts{*network_, board_, schedule_, warnings_, options.private_workers, options.pinning},
       environment.NewSeed());
   board_.Start(*this);
 }
@@ -246,11 +247,22 @@ std::shared_ptr<Reader::Pass> Reader::BeginPass(std::optional<uint64_t> epoch) {
   return pass_;
 }
 
-void Reader::Supply(const Pass& pass, std::vector<std::string> samples) {
+void Reader::Supply(const Pass& pass, std::vector<Supplied> samples) {
   std::lock_guard lock(mutex_);
   if (pass.state_ != Pass::State::kCurrent || !failure_.ok()) return;
   schedule_.Supply(std::move(samples));
   if (schedule_.WantsAdvance()) PostAdvanceLocked();
+}
+
+void Reader::Reload(std::optional<JobSpec> spec) {
+  board_.Call([&] {
+    Handle([&] {
+      SupersedeLocked();
+      schedule_.Outdate();
+      connections_->Reload(std::move(spec));
+      return Status();
+    });
+  });
 }
 
 v1::Bookmark Reader::Mark() {

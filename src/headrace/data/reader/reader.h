@@ -55,7 +55,10 @@ class Reader final : private Switchboard::Handler {
   // The next batch, or none at the end of the pass.
   StatusOr<std::optional<Output>> Next(Pass& pass, TimePoint deadline);
   // See Schedule::Supply. It does nothing unless `pass` is under way.
-  void Supply(const Pass& pass, std::vector<std::string> samples);
+  void Supply(const Pass& pass, std::vector<Supplied> samples);
+  // Ends a pass under way, and gives the workers `spec`, which differs in its code alone. With
+  // none, they free the job. A job with a supplied source begins so, and always gets new processes.
+  void Reload(std::optional<JobSpec> spec);
 
   // See Schedule::AllowPadding.
   void AllowPadding();

@@ -272,7 +272,7 @@ void Schedule::Begin(v1::Bookmark bookmark) {
   epoch_ = resolved_epoch_ = start_.epoch();
   taken_ = resolved_ = 0;
   started_ = true;
-  halted_ = failed_ = resting_ = gave_back_ = false;
+  halted_ = failed_ = resting_ = gave_back_ = is_outdated_ = false;
 }
 
 void Schedule::GiveBack() {
@@ -305,7 +305,7 @@ void Schedule::WithdrawRequests() {
   std::ranges::for_each(setting_.workers.stalled, reset);
 }
 
-void Schedule::Supply(std::vector<std::string> samples) {
+void Schedule::Supply(std::vector<Supplied> samples) {
   std::optional<data::Supply>& supply = setting_.supply;
   if (!supply) return;
   if (supply->epoch != epoch_) supply = {.epoch = epoch_};

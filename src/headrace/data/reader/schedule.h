@@ -45,11 +45,13 @@ class Schedule {
   void Restart(uint64_t epoch);
   // Moves to a place that CheckBookmark accepts.
   void Resume(v1::Bookmark bookmark);
+  // The job's code has changed, so Restart keeps nothing that was prefetched.
+  void Outdate() { is_outdated_ = true; }
   // Frees the batches that are held. Only Restart and Resume make the schedule usable again.
   void Clear();
 
   // For a supplied source: adds samples to the present epoch, which has no end.
-  void Supply(std::vector<std::string> samples);
+  void Supply(std::vector<Supplied> samples);
 
   // The trainer heeds `valid_rows`, so batches that cannot be spread may be padded.
   void AllowPadding() { allows_padding_ = true; }
@@ -78,7 +80,7 @@ class Schedule {
   uint64_t epoch() const { return epoch_; }
   uint64_t step() const { return (epoch_ == start_.epoch() ? start_.step() : 0) + taken_; }
   // Whether Restart of the present epoch would change nothing.
-  bool fresh() const { return started_ && (is_consumer_ || (taken_ == 0 && !failed_)); }
+  bool fresh() const { return started_ && (is_consumer_ || (taken_ == 0 && !failed_ && !is_outdated_)); }
   size_t buffered_bytes() const { return buffered_bytes_; }
   // See Consumer::others_progress.
   uint64_t others_progress() const {
@@ -132,6 +134,7 @@ class Schedule {
   bool failed_ = false;   // Take has given an error.
   bool resting_ = false;  // A consumer is between epochs, or has given its lanes back.
   bool gave_back_ = false;
+  bool is_outdated_ = false;
 
   bool has_looked_ = false;  // An earlier pass has handed out a batch; see AllowLook.
   bool allows_padding_ = false;

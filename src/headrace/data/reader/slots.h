@@ -26,6 +26,12 @@ struct Stride {
   uint64_t turns = 0;
 };
 
+// A sample of a supplied source.
+struct Supplied {
+  std::string bytes;
+  uint32_t pin = 0;  // See Pinning.
+};
+
 // One step of this rank, from when its batch is known until it is handed out.
 struct Slot {
   bool awaited() const { return !ends_epoch && !result && !taken; }
@@ -45,7 +51,7 @@ struct Slot {
   Position position;  // Of the lane before a part that is fetched.
   std::optional<StatusOr<Output>> result;
   Stride stride;
-  std::string supplied;  // For a source of that kind.
+  Supplied supplied;  // For a source of that kind.
 };
 
 // A request that is yet to name its batches. It suits `slot`, and others unless that has a part.

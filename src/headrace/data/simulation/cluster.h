@@ -18,7 +18,7 @@ using rpc::Disk;
 using rpc::World;
 
 struct FakeHost final : Host {
-  StatusOr<Functions> Load(std::string_view) override { return functions; }
+  StatusOr<Functions> Load(std::span<const Element>) override { return functions; }
   Functions functions = FakeFunctions();
 };
 

@@ -98,12 +98,12 @@ class SharedMemoryStream final : public rpc::Stream {
     if (writer_.joinable()) writer_.join();
   }
 
-  // `name` is the listener's.
+  // `name` is the listener's, or empty if there is none to shake hands with.
   void Start(rpc::EventsPtr events, const rpc::Token& token, const std::string& name,
              bool is_caller) {
     reader_ =
         NamedThread("headrace-recv", [this, events = std::move(events), token, name, is_caller] {
-          Status status = Shake(token, name, is_caller);
+          Status status = name.empty() ? Status() : Shake(token, name, is_caller);
           is_open_ = status.ok();
           if (is_open_) writer_ = NamedThread("headrace-send", [this] { WriteAll(); });
           while (status.ok()) status = ReadRecord(*events);
@@ -280,10 +280,17 @@ rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token
   return stream;
 }
 
+rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events) {
+  auto stream = std::make_shared<SharedMemoryStream>(std::move(socket));
+  stream->Start(std::move(events), {}, "", /*is_caller=*/true);
+  return stream;
+}
+
 StatusOr<std::unique_ptr<SharedMemoryListener>> SharedMemoryListener::Start(rpc::Token token,
-                                                                            rpc::Accept accept) {
+                                                                            rpc::Accept accept, std::string name) {
   auto listener = std::make_unique<SharedMemoryListener>();
-  listener->name_ = absl::StrCat("headrace-", absl::Hex(Entropy(), absl::kZeroPad16));
+  if (name.empty()) name = absl::StrCat("headrace-", absl::Hex(Entropy(), absl::kZeroPad16));
+  listener->name_ = std::move(name);
   HR_ASSIGN_OR_RETURN(FileDescriptor socket, ListenLocal(listener->name_));
   listener->socket_.Exchange(std::move(socket));
   listener->thread_ =

@@ -16,11 +16,15 @@ namespace headrace::data {
 rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token,
                                 rpc::EventsPtr events);
 
+// Over one end of a socket pair, which needs no handshake.
+rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events);
+
 class SharedMemoryListener {
  public:
-  // A stream carries no frame, either way, until both ends have proved the token.
+  // A stream carries no frame, either way, until both ends have proved the token. With no `name`, it
+  // picks one.
   static StatusOr<std::unique_ptr<SharedMemoryListener>> Start(rpc::Token token,
-                                                               rpc::Accept accept);
+                                                               rpc::Accept accept, std::string name = "");
   ~SharedMemoryListener();
 
   const std::string& name() const { return name_; }

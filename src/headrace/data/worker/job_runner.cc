@@ -31,9 +31,8 @@ Status JobRunner::Load(const v1::Job& job, std::span<const Element> constants, H
   if (job.pipeline().has_host_code()) {
     if (!host) return Error(StatusCode::kFailedPrecondition, "this worker cannot run Python");
     const uint32_t index = job.pipeline().host_code();
-    const Blob* code = index < constants.size() ? constants[index].As<Blob>() : nullptr;
-    if (!code) return InvalidArgument("the pipeline's code is missing");
-    HR_ASSIGN_OR_RETURN(functions, host->Load(code->data.view()));
+    if (index >= constants.size()) return InvalidArgument("the pipeline's code is missing");
+    HR_ASSIGN_OR_RETURN(functions, host->Load(constants.subspan(index)));
   }
   HR_ASSIGN_OR_RETURN(program_, CatchingExhaustion([&] {
                         return Program::Build(job.pipeline(), job.division(), constants, functions,
@@ -106,7 +105,35 @@ Packet JobRunner::Answer(const v1::Fetch& fetch, const Task& task) {
   return packet;
 }
 
+LaneResult LaneRunner::Stride(const LaneWork& work, const Task& task) {
+  LaneResult result{.first = work.first};
+  const TimePoint deadline = job_->Now() + kStretchTimeMax;
+  size_t bytes = 0;
+  do {
+    const uint64_t index = (work.first + result.batches.size()) * width_ + lane_.lane();
+    if (index >= job_->program().plan().length) {
+      result.end = Status();
+      break;
+    }
+    v1::Fetch fetch;
+    fetch.set_epoch(lane_.epoch());
+    fetch.mutable_wanted()->add_indices(index);
+    fetch.mutable_wanted()->add_tickets(index);
+    Packet answer = job_->Answer(fetch, task);
+    if (answer.elements.empty()) {
+      result.end = FromFault(answer.header.batches().fault());
+      result.end->Update(Error(StatusCode::kInternal, "batch ", index, " was not computed"));
+      break;
+    }
+    bytes += answer.elements[0].ByteSize();
+    result.batches.push_back({.output = {std::move(answer.elements[0])}});
+  } while (result.batches.size() < work.count_max && bytes < work.bytes_max &&
+           job_->Now() < deadline);
+  return result;
+}
+
 LaneResult LaneRunner::Run(const LaneWork& work, const Task& task) {
+  if (job_->program().plan().indexed()) return Stride(work, task);
   const Context context = job_->MakeContext(lane_.epoch(), task);
   const Stopwatch stopwatch(job_->times());
   LaneResult result{.first = work.first};

@@ -54,11 +54,12 @@ class JobRunner {
   std::atomic<uint64_t> latest_bytes_ = 0;  // Of a batch that was fetched.
 };
 
-// Computes stretches of one lane of one epoch, one at a time.
+// Computes stretches of one lane of one epoch, one at a time. An indexed plan has no lanes, so there
+// lane n takes outputs n, n + `width` and so on.
 class LaneRunner {
  public:
-  LaneRunner(std::shared_ptr<JobRunner> job, v1::LaneRef lane)
-      : job_(std::move(job)), lane_(std::move(lane)) {}
+  LaneRunner(std::shared_ptr<JobRunner> job, v1::LaneRef lane, uint32_t width = 1)
+      : job_(std::move(job)), lane_(std::move(lane)), width_(width) {}
 
   // Returns early once it has enough to be worth a message.
   LaneResult Run(const LaneWork& work, const Task& task);
@@ -69,12 +70,14 @@ class LaneRunner {
     std::unique_ptr<Lane> lane;
   };
 
+  LaneResult Stride(const LaneWork& work, const Task& task);
   StatusOr<std::unique_ptr<Lane>> Resume(const LaneWork& work, Context context);
   // Gives false at the lane's end.
   StatusOr<bool> Fill(const LaneWork& work, const Context& context, LaneResult& result);
 
   std::shared_ptr<JobRunner> job_;
   v1::LaneRef lane_;
+  uint32_t width_;
   std::list<Paused> paused_;  // The latest first. There are several while a reader lags.
 };
 

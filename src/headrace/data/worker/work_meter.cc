@@ -32,12 +32,33 @@ void WorkMeter::Read(const Job& job, v1::Work& work) const {
   }
 }
 
+void WorkMeter::Merge(const v1::Work& work) {
+  merged_.set_busy_ns(merged_.busy_ns() + work.busy_ns());
+  merged_.set_batches(merged_.batches() + work.batches());
+  for (const v1::Work::Job& part : work.jobs()) {
+    auto& jobs = *merged_.mutable_jobs();
+    const auto sum = std::find_if(jobs.begin(), jobs.end(), [&](const v1::Work::Job& job) {
+      return job.id() == part.id() && job.stages_size() == part.stages_size();
+    });
+    if (sum == jobs.end()) {
+      *jobs.Add() = part;
+      continue;
+    }
+    sum->set_batches(sum->batches() + part.batches());
+    sum->set_busy_ns(sum->busy_ns() + part.busy_ns());
+    sum->set_serial_ns(sum->serial_ns() + part.serial_ns());
+    for (int i = 0; i < part.stages_size(); ++i) {
+      sum->mutable_stages(i)->set_ns(sum->stages(i).ns() + part.stages(i).ns());
+    }
+  }
+}
+
 std::optional<v1::Work> WorkMeter::Read(TimePoint now, Duration interval) {
   if (!read_at_) read_at_ = now;
   const Duration span = now - *read_at_;
   if (span < interval) return std::nullopt;
   read_at_ = now;
-  v1::Work work;
+  v1::Work work = std::exchange(merged_, {});
   work.set_span_ns(Nanoseconds(span));
   for (auto job = jobs_.begin(); job != jobs_.end();) {
     const bool is_over = job->second.times.use_count() == 1;
@@ -45,7 +66,7 @@ std::optional<v1::Work> WorkMeter::Read(TimePoint now, Duration interval) {
     job = is_over ? jobs_.erase(job) : std::next(job);
   }
   work.set_total_batches(batches_ += work.batches());
-  work.set_loaded_jobs(jobs_.size());
+  work.set_loaded_jobs(jobs_.size() + processes_);
   const Duration busy = std::min(span, FromNanoseconds(work.busy_ns()));
   recent_.Add(span, {static_cast<double>(work.batches()), Seconds(busy)});
   return work;
@@ -53,7 +74,7 @@ std::optional<v1::Work> WorkMeter::Read(TimePoint now, Duration interval) {
 
 void WorkMeter::Describe(v1::WorkerStatus& status) const {
   const auto [batches_per_second, busy_share] = recent_.PerSecond();
-  status.set_jobs(jobs_.size());
+  status.set_jobs(jobs_.size() + processes_);
   status.set_busy_share(busy_share);
   status.set_batches(static_cast<double>(batches_));
   status.set_batches_per_second(batches_per_second);

@@ -27,6 +27,10 @@ class WorkMeter {
   // Only jobs with an id are reported one by one.
   void SetId(uint64_t job, const std::string& id) { jobs_.at(job).id = id; }
 
+  // For jobs with processes of their own: as one comes or goes, and with each of its reports.
+  void CountProcess(int change) { processes_ += change; }
+  void Merge(const v1::Work& work);
+
   // The work since the last reading, if that was at least `interval` ago.
   std::optional<v1::Work> Read(TimePoint now, Duration interval);
   void Describe(v1::WorkerStatus& status) const;
@@ -43,6 +47,8 @@ class WorkMeter {
   const int threads_;
   Environment& environment_;
   std::map<uint64_t, Job> jobs_;
+  int processes_ = 0;
+  v1::Work merged_;
   std::optional<TimePoint> read_at_;
   uint64_t batches_ = 0;
   Recent<2> recent_;  // Batches, and busy seconds.

@@ -1,7 +1,6 @@
 #include "headrace/data/worker/worker_service.h"
 
 #include "headrace/base/blocking_read.h"
-#include "headrace/base/log.h"
 #include "headrace/io/url.h"
 #include "headrace/proto/status.pb.h"
 
@@ -17,21 +16,25 @@ constexpr Duration kLinger = std::chrono::seconds(30);
 constexpr Duration kDrainSilenceMax = std::chrono::milliseconds(400);
 // Unless a dispatcher says otherwise.
 constexpr Duration kMeterInterval = std::chrono::seconds(1);
+// Far shorter than the dispatcher's, since a worker adds up whatever reports have come.
+constexpr Duration kProcessReportInterval = std::chrono::milliseconds(90);
 
 }  // namespace
 
-void WorkerService::Start(Membership::Options membership) {
-  membership.info.set_id(shop_.environment.NewSeed() | 1);
-  membership.info.set_threads(options_.workshop.threads);
-  membership.info.set_runs_python(options_.workshop.host != nullptr);
-  membership.info.set_reports_work(true);
-  membership.on_lost = [this](bool by_silence) {
-    welcome_.reset();
-    if (options_.adapter) options_.adapter->OnLost(by_silence);
-  };
-  info_ = membership.info;
-  dispatcher_ = membership.dispatcher;
-  membership_.emplace(std::move(membership), shop_.board);
+void WorkerService::Start(std::optional<Membership::Options> membership) {
+  if (membership) {
+    membership->info.set_id(shop_.environment.NewSeed() | 1);
+    membership->info.set_threads(shop_.options.threads);
+    membership->info.set_runs_python(shop_.options.host || shop_.options.launcher);
+    membership->info.set_reports_work(true);
+    membership->on_lost = [this](bool by_silence) {
+      welcome_.reset();
+      if (options_.adapter) options_.adapter->OnLost(by_silence);
+    };
+    info_ = membership->info;
+    dispatcher_ = membership->dispatcher;
+    membership_.emplace(*std::move(membership), shop_.board);
+  }
   shop_.board.Start(*this);
 }
 
@@ -42,7 +45,7 @@ void WorkerService::Drain() {
     CheckDrained();
     for (auto& [link, reader] : readers_) {
       reader.last_heard = shop_.board.Now();
-      SendState(link, *reader.job);
+      reader.job->served->SendState(link);
     }
   });
 }
@@ -74,13 +77,14 @@ void WorkerService::Describe(v1::ServerStatus& status) {
 }
 
 void WorkerService::Report(TimePoint now) {
-  const std::chrono::milliseconds interval(welcome_ ? welcome_->report_ms() : 0);
+  Duration interval = std::chrono::milliseconds(welcome_ ? welcome_->report_ms() : 0);
+  if (owner_ != LinkId::kNone) interval = kProcessReportInterval;
   const bool is_wanted = interval > Duration();
   std::optional<v1::Work> work = shop_.meter.Read(now, is_wanted ? interval : kMeterInterval);
   if (!work || !is_wanted) return;
   v1::Header header;
   *header.mutable_heartbeat()->mutable_work() = *std::move(work);
-  shop_.board.Send(membership_->link(), std::move(header));
+  shop_.board.Send(membership_ ? membership_->link() : owner_, std::move(header));
 }
 
 void WorkerService::Stop() {
@@ -91,11 +95,13 @@ void WorkerService::Stop() {
 }
 
 void WorkerService::OnPacket(LinkId link, Packet packet) {
-  if (link == membership_->link()) return OnDispatcher(std::move(packet));
-  if (const Status status = Handle(link, std::move(packet)); !status.ok()) {
-    shop_.board.Close(link, status);
-    OnClosed(link, status);
-  }
+  if (IsDispatcher(link)) return OnDispatcher(std::move(packet));
+  if (const Status status = Handle(link, std::move(packet)); !status.ok()) Dismiss(link, status);
+}
+
+void WorkerService::Dismiss(LinkId link, const Status& reason) {
+  shop_.board.Close(link, reason);
+  OnClosed(link, reason);
 }
 
 void WorkerService::OnDispatcher(Packet packet) {
@@ -108,29 +114,23 @@ void WorkerService::OnDispatcher(Packet packet) {
 }
 
 void WorkerService::OnClosed(LinkId link, const Status& reason) {
-  if (link == membership_->link()) return membership_->OnClosed(reason);
+  if (IsDispatcher(link)) return membership_->OnClosed(reason);
   if (const auto node = readers_.extract(link)) {
     Job& job = *node.mapped().job;
-    job.readers.erase(link);
-    const bool lingers = job.state.state() == v1::JobState::READY && job.loaded->bench.shares;
-    job.free_at = shop_.board.Now() + (lingers ? kLinger : Duration());
-    if (job.loaded) {
-      job.loaded->fetches.Withdraw(link);
-      job.loaded->lanes.Withdraw(link);
-    }
+    job.served->RemoveReader(link);
+    job.free_at = shop_.board.Now() + (job.served->keeps_batches() ? kLinger : Duration());
   }
   FreeIdleJobs(shop_.board.Now());
   CheckDrained();
 }
 
 void WorkerService::OnTick(TimePoint now) {
-  membership_->OnTick();
+  if (membership_) membership_->OnTick();
   Report(now);
   TendReaders(now);
   FreeIdleJobs(now);
-  for (const auto& [id, job] : jobs_) {
-    if (job->loaded) job->loaded->lanes.OnTick();
-  }
+  for (const auto& [id, job] : jobs_) job.served->OnTick(now);
+  shop_.constants.OnTick(now);
   if (options_.adapter) options_.adapter->OnTick(now);
   CheckDrained();
   WatchTasks(now);
@@ -147,27 +147,23 @@ void WorkerService::TendReaders(TimePoint now) {
     reader.next_heartbeat = now + timeout / kHeartbeatsPerTimeout;
     shop_.board.Send(link, heartbeat);
   }
-  for (LinkId link : silent) {
-    shop_.board.Close(link, Error(StatusCode::kAborted, "the worker is stopping"));
-    OnClosed(link, {});
-  }
+  for (LinkId link : silent) Dismiss(link, Error(StatusCode::kAborted, "the worker is stopping"));
 }
 
 void WorkerService::FreeIdleJobs(TimePoint now) {
   std::erase_if(jobs_, [&](const auto& entry) {
-    const Job& job = *entry.second;
-    if (!job.readers.empty() || now < job.free_at) return false;
-    if (job.loaded && job.loaded->bench.shares) shop_.cache.Forget(job.loaded->bench.number);
-    Log(LogLevel::kInfo, "freed " + JobLabel(entry.first));
-    return true;
+    const auto& [served, free_at] = entry.second;
+    return served->readers().empty() && (now >= free_at || !served->keeps_batches());
   });
 }
 
 void WorkerService::WatchTasks(TimePoint now) {
   tasks_ = shop_.running.Look(now, [&](uint64_t number) {
     const auto is_read = [&](const auto& entry) {
-      const Job& job = *entry.second;
-      return job.loaded && job.loaded->bench.number == number && !job.readers.empty();
+      const ServedJob& job = *entry.second.served;
+      // The worker of a job's process holds the job, but waits for no batch.
+      const size_t idle = job.is_ready() ? job.readers().count(owner_) : 0;
+      return job.number() == number && job.readers().size() > idle;
     };
     return std::ranges::any_of(jobs_, is_read) ||
            (options_.adapter && options_.adapter->HasJob(number));
@@ -192,88 +188,44 @@ void WorkerService::ReportStall(TimePoint now) {
     stall.set_read(RedactUrl(read->name));
     stall.set_read_ms(Milliseconds(read->lasted));
   }
-  for (const auto& [link, reader] : readers_) shop_.board.Send(link, header);
+  for (const auto& [link, reader] : readers_) {
+    if (!reader.job->served->has_process()) shop_.board.Send(link, header);
+  }
 }
 
-void WorkerService::RestartIfStuck(const Job& job, Duration age_min) {
+void WorkerService::RestartIfStuck(const ServedJob& job, Duration age_min) {
   const auto is_stuck = [&](const RunningTasks::Task& task) {
-    return task.job == job.loaded->bench.number && shop_.board.Now() - task.seen_at >= age_min;
+    return task.job == job.number() && shop_.board.Now() - task.seen_at >= age_min;
   };
   if (std::ranges::any_of(tasks_, is_stuck) && options_.on_stuck) options_.on_stuck();
 }
 
 Status WorkerService::Handle(LinkId link, Packet packet) {
-  v1::Header& header = packet.header;
+  const v1::Header& header = packet.header;
   const auto found = readers_.find(link);
   if (found == readers_.end()) {
     if (!header.has_open()) return InvalidArgument("a reader must open a job first");
-    HR_RETURN_IF_ERROR(membership_->CheckIsMeant(header.open()));
+    if (membership_) HR_RETURN_IF_ERROR(membership_->CheckIsMeant(header.open()));
     Open(link, header.open());
     return {};
   }
   Reader& reader = found->second;
-  Job& job = *reader.job;
+  ServedJob& job = *reader.job->served;
   reader.last_heard = shop_.board.Now();
   if (header.has_heartbeat()) return {};
-  if (header.has_job()) {
-    if (job.loaded) return {};  // Another rank was quicker.
-    Log(LogLevel::kInfo, "loading " + JobLabel(reader.open.job_id()));
-    Load(reader, std::move(packet));
-    return {};
-  }
-  if (job.state.state() != v1::JobState::READY) return InvalidArgument("no job is loaded");
-  Loaded& loaded = *job.loaded;
-  if (header.has_fetch()) return loaded.fetches.Fetch(link, std::move(*header.mutable_fetch()));
-  if (header.has_follow()) return loaded.lanes.Follow(link, reader.open, header.follow());
-  if (header.has_unfollow()) {
-    loaded.lanes.Unfollow(link, KeyOf(header.unfollow()));
-  } else if (header.has_reset()) {
-    loaded.fetches.Withdraw(link);
-    loaded.lanes.Withdraw(link);
-  } else if (header.has_stuck_ms()) {
-    RestartIfStuck(job, std::chrono::milliseconds(header.stuck_ms()));
-  } else if (header.has_trace_seen()) {
-    shop_.tracer.OnSeen(link, header.trace_seen());
-  } else {
-    return InvalidArgument("the worker did not expect message ", header.kind_case());
-  }
-  return {};
+  if (header.has_stuck_ms()) RestartIfStuck(job, std::chrono::milliseconds(header.stuck_ms()));
+  return job.Handle(link, reader.open, std::move(packet));
 }
 
 void WorkerService::Open(LinkId link, const v1::Open& open) {
-  std::shared_ptr<Job>& job = jobs_[open.job_id()];
-  if (!job) job = std::make_shared<Job>();
-  job->readers.insert(link);
-  readers_[link] = {.open = open, .job = job, .last_heard = shop_.board.Now()};
-  const bool loading = job->loaded && job->state.state() == v1::JobState::NEED_JOB;
-  if (!loading || draining_) SendState(link, *job);
-}
-
-void WorkerService::Load(const Reader& reader, Packet packet) {
-  const std::shared_ptr<Job>& job = reader.job;
-  const Bench bench = Bench::For(shop_, packet.header.job());
-  shop_.meter.SetId(bench.number, reader.open.job_id());
-  job->loaded.emplace(bench);
-  bench.Run([this, &shop = shop_, weak = std::weak_ptr(job), runner = bench.runner,
-             packet = std::move(packet)] {
-    if (weak.expired()) return;
-    const Status status =
-        runner->Load(packet.header.job(), packet.elements, shop.host, shop.importer);
-    shop.board.Post([this, weak, status] {
-      const std::shared_ptr<Job> loaded = weak.lock();
-      if (!loaded) return;
-      loaded->state.set_state(status.ok() ? v1::JobState::READY : v1::JobState::FAILED);
-      *loaded->state.mutable_fault() = ToFault(status);
-      for (LinkId link : loaded->readers) SendState(link, *loaded);
-    });
-  });
-}
-
-void WorkerService::SendState(LinkId link, const Job& job) {
-  v1::Header header;
-  *header.mutable_job_state() = job.state;
-  if (draining_) header.mutable_job_state()->set_state(v1::JobState::DRAINING);
-  shop_.board.Send(link, std::move(header));
+  Job& job = jobs_[open.job_id() + open.instance()];
+  if (!job.served) {
+    job.served = std::make_shared<ServedJob>(shop_, open.job_id(), draining_,
+                                             std::bind_front(&WorkerService::Dismiss, this));
+  }
+  if (open.wants_work() && !membership_) owner_ = link;
+  readers_[link] = {.open = open, .job = &job, .last_heard = shop_.board.Now()};
+  job.served->AddReader(link);
 }
 
 }  // namespace headrace::data

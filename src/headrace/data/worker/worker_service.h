@@ -7,9 +7,8 @@
 #include <set>
 
 #include "headrace/data/adapter.h"
-#include "headrace/data/worker/fetch_desk.h"
-#include "headrace/data/worker/lane_desk.h"
 #include "headrace/data/worker/membership.h"
+#include "headrace/data/worker/served_job.h"
 
 namespace headrace::v1 {
 class ServerStatus;
@@ -36,8 +35,11 @@ class WorkerService final : private Switchboard::Handler {
   ~WorkerService() override { Stop(); }
 
   rpc::Accept Acceptor() { return shop_.board.Acceptor(); }
-  // Joins a pool and starts serving. Fills in the worker's id and abilities.
-  void Start(Membership::Options membership);
+  // Joins a pool and starts serving. Fills in the worker's id and abilities. A job's process has no
+  // pool.
+  void Start(std::optional<Membership::Options> membership);
+  // Of a worker with a host: what its owner is to run.
+  ThreadPool& host_tasks() { return *shop_.host_tasks; }
   // Leaves the pool, and serves on only until the readers have moved their work elsewhere.
   void Drain();
   bool drained() const { return drained_; }
@@ -47,24 +49,14 @@ class WorkerService final : private Switchboard::Handler {
   void Stop();
 
  private:
-  struct Loaded {
-    explicit Loaded(Bench bench_in) : bench(std::move(bench_in)), fetches(bench), lanes(bench) {}
-
-    Bench bench;
-    FetchDesk fetches;
-    LaneDesk lanes;
-  };
-
   struct Job {
-    v1::JobState state;
-    std::optional<Loaded> loaded;  // Set once loading has begun.
-    std::set<LinkId> readers;
+    std::shared_ptr<ServedJob> served;
     TimePoint free_at;  // If it has no readers.
   };
 
   struct Reader {
     v1::Open open;
-    std::shared_ptr<Job> job;
+    Job* job = nullptr;
     TimePoint next_heartbeat;
     TimePoint last_heard;  // Kept while the worker drains.
   };
@@ -75,16 +67,16 @@ class WorkerService final : private Switchboard::Handler {
 
   Status Handle(LinkId link, Packet packet);
   void Open(LinkId link, const v1::Open& open);
-  void Load(const Reader& reader, Packet packet);
   void Report(TimePoint now);
   void OnDispatcher(Packet packet);
   void CheckDrained();
-  void SendState(LinkId link, const Job& job);
+  void Dismiss(LinkId link, const Status& reason);
   void TendReaders(TimePoint now);
   void FreeIdleJobs(TimePoint now);
   void WatchTasks(TimePoint now);
   void ReportStall(TimePoint now);
-  void RestartIfStuck(const Job& job, Duration age_min);
+  void RestartIfStuck(const ServedJob& job, Duration age_min);
+  bool IsDispatcher(LinkId link) const { return membership_ && link == membership_->link(); }
 
   const Options options_;
   Workshop shop_;
@@ -97,7 +89,8 @@ class WorkerService final : private Switchboard::Handler {
   bool draining_ = false;
   std::vector<RunningTasks::Task> tasks_;  // At the last tick.
   TimePoint next_stall_report_;            // Zero unless the last one told of a stall.
-  std::map<std::string, std::shared_ptr<Job>> jobs_;
+  LinkId owner_ = LinkId::kNone;           // Of a job's process: the link to its worker.
+  std::map<std::string, Job> jobs_;        // By id and instance.
   std::map<LinkId, Reader> readers_;
 };
 

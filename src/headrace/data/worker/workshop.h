@@ -6,43 +6,52 @@
 
 #include "headrace/data/defaults.h"
 #include "headrace/data/worker/batch_cache.h"
+#include "headrace/data/worker/constant_cache.h"
+#include "headrace/data/worker/fork_server.h"
 #include "headrace/data/worker/running_tasks.h"
 #include "headrace/data/worker/tracer.h"
 #include "headrace/data/worker/work_meter.h"
 
 namespace headrace::data {
 
-// Native jobs run on a pool of threads. Jobs with host functions share one further thread, since
-// the host's global generators are seeded for each call; their native stages still use the pool.
+// Native jobs run on a pool of threads. A worker with a launcher gives each job with host functions
+// a process of its own. A worker with a host is in such a process, or in the trainer's: its owner's
+// thread runs all tasks, and only native stages use the pool.
 struct Workshop {
   struct Options {
     int threads = 1;
     size_t memory_bytes = DefaultMemoryBytes();  // For batches that wait for their rank.
     size_t cache_bytes = DefaultMemoryBytes();   // For those that jobs share.
-    Host* host = nullptr;                        // Borrowed. Null: native jobs only.
-    const Importer* importer = nullptr;          // Borrowed. May be null.
+    // These three are borrowed, and may be null.
+    Host* host = nullptr;
+    Launcher* launcher = nullptr;
+    const Importer* importer = nullptr;
   };
 
-  Workshop(const Options& options, Environment& environment_in)
+  Workshop(const Options& options_in, Environment& environment_in)
       : environment(environment_in),
-        host(options.host),
-        importer(options.importer),
+        options(options_in),
         patience(environment.Patience(std::chrono::seconds(1))),
         budget{.limit = options.memory_bytes},
         cache(options.cache_bytes),
+        constants(options.cache_bytes),
         meter(options.threads, environment),
         board(environment),
         tracer(board, patience),
         threads("headrace-work", options.threads, environment) {
-    if (options.host) host_thread.emplace("headrace-python", 1, environment);
+    if (options.host) host_tasks.emplace("", 0, environment);
+  }
+
+  bool NeedsProcess(const v1::Job& job) const {
+    return options.launcher && job.pipeline().has_host_code();
   }
 
   Environment& environment;
-  Host* const host;
-  const Importer* const importer;
+  const Options options;
   const Duration patience;  // How long a computing thread waits for a reader.
-  MemoryBudget budget;      // The loop's, as are the cache and the meter.
+  MemoryBudget budget;      // The loop's, as are the caches and the meter.
   BatchCache cache;
+  ConstantCache constants;
   WorkMeter meter;
   uint64_t last_job = 0;  // The loop's too.
   RunningTasks running;
@@ -50,15 +59,15 @@ struct Workshop {
   Switchboard board;
   Tracer tracer;
   ThreadPool threads;
-  std::optional<ThreadPool> host_thread;
+  std::optional<ThreadPool> host_tasks;
 };
 
 // One job's place in the workshop.
 struct Bench {
   // With a runner that is yet to be loaded. Called on the loop.
   static Bench For(Workshop& shop, const v1::Job& job) {
-    const bool hosted = shop.host_thread && job.pipeline().has_host_code();
-    Bench bench{shop, hosted ? *shop.host_thread : shop.threads, ++shop.last_job, job.share()};
+    const bool hosted = shop.host_tasks.has_value();
+    Bench bench{shop, hosted ? *shop.host_tasks : shop.threads, ++shop.last_job, job.share()};
     bench.runner = bench.Make<JobRunner>(job.seed(), shop.threads, shop.environment,
                                          shop.meter.Add(bench.number, hosted));
     return bench;

@@ -10,10 +10,10 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from headrace import _modules
+from headrace._code import modules
+from headrace._code.pickler import CodePickler
 from headrace._dataset import UserCode
 from headrace._pickling import Codec
-from headrace._shipment import CodePickler
 
 
 def digest_code(functions: Sequence[UserCode], with_values: bool) -> bytes:
@@ -21,9 +21,11 @@ def digest_code(functions: Sequence[UserCode], with_values: bool) -> bytes:
     hashed = _Hashed()
     pickler = _StablePickler(hashed)
     pickler.dump(list(functions))
-    modules = _modules.user_modules()
-    named = [modules[name] for name in sorted((pickler.named | pickler.imports) & modules.keys())]
-    parts = [sorted(pickler.code), named, hashed.hash.digest() if with_values else b""]
+    for buffer in pickler.buffers:
+        hashed.write(buffer)
+    own = modules.OwnModules(lambda _: False)
+    sources = [own.source(name) for name in sorted(pickler.modules & own.loaded.keys())]
+    parts = [sorted(pickler.digests), sources, hashed.hash.digest() if with_values else b""]
     return hashlib.sha256(repr(parts).encode()).digest()[:16]
 
 
@@ -39,8 +41,8 @@ class _StablePickler(CodePickler):
     """What it writes is never read, so it need not be a pickle that works."""
 
     def __init__(self, file: Any) -> None:
-        super().__init__(file, None)
-        self.code: set[bytes] = set()
+        super().__init__(file)
+        self.digests: set[bytes] = set()
 
     def persistent_id(self, obj: Any) -> Any:
         if type(obj) is str:
@@ -51,7 +53,7 @@ class _StablePickler(CodePickler):
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.CodeType):
-            self.code.add(digest := self._digest([obj.co_code, obj.co_names, *obj.co_consts]))
+            self.digests.add(digest := self._digest([obj.co_code, obj.co_names, *obj.co_consts]))
             return bytes, (digest,)
         torch = sys.modules.get("torch")
         if torch and isinstance(obj, torch.Tensor):
@@ -65,6 +67,6 @@ class _StablePickler(CodePickler):
     def _digest(self, value: object) -> bytes:
         hashed = _Hashed()
         inner = _StablePickler(hashed)
-        inner.code = self.code
+        inner.digests = self.digests
         inner.dump(value)
         return hashed.hash.digest()

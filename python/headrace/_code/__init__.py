@@ -1,0 +1,1 @@
+"""How a pipeline's Python gets from the trainer to the processes that run it."""

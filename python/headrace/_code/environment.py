@@ -1,0 +1,134 @@
+"""What a job's process has of the trainer's, beside its code: folder, variables and packages."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import importlib.util
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from headrace._code import modules
+from headrace._errors import FailedPrecondition, ModuleError, NotFound
+
+# Who runs a job: the trainer's own processes, a pool for this trainer, or one for several.
+Reach = Literal["local", "own", "shared"]
+
+TOKEN = "HEADRACE_TOKEN"
+
+_OF_ALL_RANKS = ("WORLD_SIZE", "SLURM_NTASKS", "SLURM_NPROCS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_OF_ONE_RANK = (
+    *("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK", "ROLE_RANK"),
+    *("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "JOB_COMPLETION_INDEX", "TF_CONFIG"),
+    *("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    *("PMI_RANK", "PMIX_RANK", "HOROVOD_RANK", "HOROVOD_LOCAL_RANK"),
+)
+_OF_ALL_RANKS += ("GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "SLURM_NNODES", "HOROVOD_SIZE")
+LAUNCHER_VARIABLES = _OF_ALL_RANKS + _OF_ONE_RANK
+_EVENTS_WITH_PATHS = frozenset({"open", "os.listdir", "os.scandir", "os.mkdir"})
+
+
+def worker_variables() -> dict[str, str]:
+    """This process's, changed so that every worker computes the same values.
+
+    They lack the token, which users' code and its subprocesses would inherit.
+    """
+    # Workers already fill the CPUs, so libraries' own thread pools would only contend.
+    variables = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONHASHSEED": "0"}
+    variables.pop(TOKEN, None)
+    return variables
+
+
+@dataclasses.dataclass(frozen=True)
+class Environment:
+    is_local: bool
+    folder: str
+    variables: dict[str, str]
+    withheld: list[str]  # Variables that differ between the ranks that share the job.
+    packages: dict[str, str | None]  # The installed ones that the code uses, with their versions.
+    required: list[str]  # Those of them that it cannot do without.
+
+    @classmethod
+    def here(cls, reach: Reach, used: Iterable[str], required: Iterable[str]) -> "Environment":
+        if reach == "local":
+            return cls(True, os.getcwd(), worker_variables(), [], {}, [])
+        present = [name for name in LAUNCHER_VARIABLES if name in os.environ]
+        withheld = [name for name in present if reach == "shared" and name in _OF_ONE_RANK]
+        variables = {name: os.environ[name] for name in present if name not in withheld}
+        packages = {name: _version(name) for name in sorted(used) if _is_there(name)}
+        return cls(
+            False, os.getcwd(), variables, withheld, packages, sorted({*required} & {*packages})
+        )
+
+    def enter(self) -> None:
+        """On a worker, before the job's imports."""
+        if self.is_local:
+            os.environ.clear()
+        os.environ.update(self.variables)
+        for name, theirs in self.packages.items():
+            if not _is_there(name):
+                if name in self.required:
+                    raise missing(name, theirs)
+            elif theirs and (ours := _version(name)) and modules.top(ours) != modules.top(theirs):
+                raise ModuleError(
+                    f"it has {name} {ours}, and the trainer {theirs}; install one major version on "
+                    "both"
+                )
+
+    def withhold(self) -> None:
+        """On a worker, after the job's imports."""
+        if not (withheld := self.withheld):
+            return
+
+        class Guarded(type(os.environ)):  # type: ignore[misc]
+            def __getitem__(self, name: str) -> Any:
+                if name in withheld and not _is_importing():
+                    raise FailedPrecondition(
+                        f"a stage reads {name}, but this job's batches are shared between trainers. "
+                        "Leave the division to the Loader, or read it in the trainer and let the "
+                        "stage refer to that value"
+                    )
+                return super().__getitem__(name)
+
+        os.environ.__class__ = Guarded
+
+    def refuse_relative_paths(self) -> None:
+        """On a worker that lacks the folder, and has only what was sent of it."""
+
+        def check(event: str, arguments: tuple[Any, ...]) -> None:
+            path = arguments[0] if event in _EVENTS_WITH_PATHS else None
+            if not isinstance(path, str | bytes | os.PathLike) or os.path.isabs(path):
+                return
+            if not os.path.exists(path) and os.getcwd().endswith(self.folder):
+                raise NotFound(
+                    f"the path {os.fsdecode(path)!r} is relative to the trainer's working folder, "
+                    f"{self.folder}, which this worker lacks; mount that, or send the file with code="
+                )
+
+        sys.addaudithook(check)
+
+
+def missing(name: str | None, version: str | None = None) -> ModuleError:
+    has = f", of which the trainer has {version}" if version else ""
+    return ModuleError(f"it has no module {name!r}{has}; install that there, or send it with code=")
+
+
+def _is_there(name: str) -> bool:
+    return name in sys.modules or (name.isidentifier() and bool(importlib.util.find_spec(name)))
+
+
+def _version(name: str) -> str | None:
+    if isinstance(version := modules.attribute(name, "__version__"), str):
+        return str.__str__(version)
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(name)
+    return None
+
+
+def _is_importing() -> bool:
+    """Many libraries look at the rank when they are imported, to decide who logs."""
+    frame: Any = sys._getframe()
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None

@@ -1,0 +1,230 @@
+"""On the trainer: a pipeline's Python, as constants of its job. docs/formats.md lists them."""
+
+import contextlib
+import dataclasses
+import io
+import os
+import pickle
+import sys
+import types
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace._code import module_state, modules
+from headrace._code.environment import Environment, Reach
+from headrace._code.pickler import CodePickler, path_to_culprit
+from headrace._code.snapshot import Snapshot
+from headrace._dataset import UserCode
+from headrace._errors import InvalidArgument, InvalidType
+from headrace._job import Code
+from headrace._pickling import Codec
+
+VERSION = 2
+
+_GENERATORS_MAX = 1000
+_OWN_ARRAY_BYTES_MIN = 64 << 10  # Smaller ones are joined.
+_ALIGNMENT = 64
+_IMPORT_BY_NAME = frozenset({"import_module", "__import__"})
+_READ_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args"})
+
+
+@dataclasses.dataclass(frozen=True)
+class Header:
+    environment: Environment
+    modules: dict[str, modules.Module]  # The user's own.
+    search_path: list[str]
+    in_place: list[str]  # Paths that the modules name, and that were too large to send.
+    arguments: list[str] | None  # sys.argv, if the modules read it.
+    # For each buffer of the pickle: its place among the joined ones, or None if it is an array.
+    spans: list[tuple[int, int] | None]
+
+
+@dataclasses.dataclass
+class _Uses:
+    """What some code leads to."""
+
+    own: set[str] = dataclasses.field(default_factory=set)
+    installed: set[str] = dataclasses.field(default_factory=set)
+    required: set[str] = dataclasses.field(default_factory=set)  # Top-level names.
+    names: set[str] = dataclasses.field(default_factory=set)  # Of globals and attributes.
+
+
+class Packer:
+    """Packs a loader's functions, again for each pass. Equal code gives equal constants."""
+
+    def __init__(self, code: object = None) -> None:
+        self._snapshot = Snapshot(code)
+        self._own: set[str] = set()  # The modules of the last time.
+        self._shared: list[Any] = []
+        self._shared_digest = 0
+
+    def pack(self, functions: Sequence[UserCode], reach: Reach) -> Code:
+        own = modules.OwnModules(self._snapshot.is_left_out)
+        file, pickler, uses = self._pickle(functions, own)
+        self._shared = pickler.shared
+        self._shared_digest = _digest(self._shared)
+        files, in_place = self._snapshot.take(own, uses.own, bool(uses.names & _IMPORT_BY_NAME))
+        joined, arrays, spans = _divide(pickler.buffers)
+        imports = sorted(filter(_is_worth_importing, uses.installed))
+        packages = {*map(modules.top, imports)} - {"headrace"}
+        folders = {os.path.dirname(path) for path in files}
+        search_path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+        header = Header(
+            environment=Environment.here(reach, packages, uses.required),
+            modules={name: found for name in sorted(uses.own) if (found := own.find(name))},
+            search_path=[
+                entry
+                for entry in search_path
+                if reach == "local" or any(f"{f}/".startswith(f"{entry}/") for f in folders)
+            ],
+            in_place=in_place,
+            arguments=sys.argv if uses.names & _READ_ARGUMENTS else None,
+            spans=spans,
+        )
+        contents = (pickle.dumps(header), pickle.dumps(files), file.getbuffer(), joined)
+        constants = [
+            [VERSION, *sys.version_info[:2]],
+            *(np.frombuffer(each, np.uint8) for each in contents),
+            arrays,
+        ]
+        return Code(constants, imports, Codec(pickler.classes))
+
+    def has_shared_memory_changed(self) -> bool:
+        """Since it last packed. A forked worker would see that."""
+        return _digest(self._shared) != self._shared_digest
+
+    def generators(self, functions: Sequence[UserCode]) -> list[Any]:
+        """Those that workers would reseed. The functions need not be fit to be sent."""
+        found: list[Any] = []
+        with contextlib.suppress(InvalidType):
+            self._pickle(functions, modules.OwnModules(self._snapshot.is_left_out), found)
+        return found
+
+    def _pickle(
+        self,
+        functions: Sequence[UserCode],
+        own: modules.OwnModules,
+        generators: list[Any] | None = None,
+    ) -> tuple[io.BytesIO, CodePickler, _Uses]:
+        """Modules' states come first, but only pickling the functions shows which are needed."""
+        while True:
+            names = [name for name in own.loaded if name in self._own]
+            imports = {each for name in names for each in own.scan(name).imports}
+            by_name = module_state.library_objects({i for i in imports if not own.find(i)})
+            reader = module_state.Reader(own, by_name)
+            states = {name: reader.read(name) for name in names}
+            pickler = CodePickler(file := io.BytesIO(), by_name)
+            if generators is not None:
+                generators.clear()
+                pickler.generators = generators
+            pickler.dump({name: list(state) for name, state in states.items()})
+            for node in (node for state in states.values() for node in state.values()):
+                pickler.dump(node)
+            first = len(pickler.code)
+            pickler.dump(len(functions))
+            for function in functions:
+                _dump_function(pickler, function)
+            uses = _follow(pickler, first, reader.needed, own)
+            if uses.own <= self._own:
+                break
+            self._own |= uses.own
+        if len(pickler.generators) > _GENERATORS_MAX:
+            raise InvalidArgument(
+                f"the stages hold {len(pickler.generators):,} random generators, and at most "
+                f"{_GENERATORS_MAX:,} can be reseeded for each sample; use random_map"
+            )
+        pickler.dump((list(pickler.classes), list(pickler.generators)))
+        uses.own |= self._own
+        return file, pickler, uses
+
+
+def _dump_function(pickler: CodePickler, function: UserCode) -> None:
+    try:
+        pickler.dump(function)
+    except Exception as error:
+        raise unsendable(function.name, [function.target, function.splits], error) from error
+
+
+def unsendable(name: str, parts: Sequence[Any], error: Exception, **options: Any) -> InvalidType:
+    """For `name`, of which one of `parts` could not be pickled."""
+    paths = (path_to_culprit(part, **options) for part in parts)
+    return InvalidType(
+        f"{name} cannot be sent to workers, because of {next(filter(None, paths), 'its contents')}: "
+        f"{error}. Make open files, locks and connections on first use. If the trainer has made "
+        "this one by reading a sample, reset it before the pass, or drop it in __getstate__"
+    )
+
+
+def _follow(pickler: CodePickler, first: int, needed: set[str], own: modules.OwnModules) -> _Uses:
+    """`pickler.code` is that of the functions from `first` on."""
+    uses = _Uses()
+    wanted = pickler.modules | needed
+    for place, function in ((n, f) for n, c in enumerate(pickler.code) for f in _functions_in(c)):
+        home = str(function.__globals__.get("__name__"))
+        is_ours = modules.top(home) == "headrace"
+        if is_ours or own.find(home) or home not in pickler.modules:
+            scan = modules.scan(function.__code__, function.__globals__.get("__package__"))
+            wanted |= scan.imports
+            if place >= first and not is_ours:
+                uses.required |= {*map(modules.top, scan.imports)}
+                uses.names |= scan.names & _IMPORT_BY_NAME
+            uses.installed |= scan.imports if place >= first else set()
+    uses.installed |= pickler.modules | needed
+    uses.required |= {*map(modules.top, pickler.modules)}
+    while new := {name for name in _with_parents(wanted) - uses.own if own.find(name)}:
+        uses.own |= new
+        for name in new:
+            scan = own.scan(name)
+            wanted |= scan.imports
+            uses.names |= scan.names
+            uses.installed |= scan.first_imports & sys.modules.keys()
+        # `package.part.f()` needs a part that only the script may have imported.
+        parts = (name.rpartition(".") for name in own.loaded)
+        wanted |= {"".join(p) for p in parts if p[0] in uses.own and p[2] in uses.names}
+        wanted |= {*own.loaded} if uses.names & _IMPORT_BY_NAME else set()
+    uses.installed = {name for name in uses.installed if not own.find(modules.top(name))} - uses.own
+    return uses
+
+
+def _functions_in(code: Any) -> Iterator[types.FunctionType]:
+    owners = code.__mro__ if isinstance(code, type) else ()
+    for value in (code, *(value for owner in owners for value in vars(owner).values())):
+        for each in (value, *module_state.wrapped(value).values()):
+            if type(each) is types.FunctionType and each.__module__ == code.__module__:
+                yield each
+
+
+def _with_parents(names: set[str]) -> set[str]:
+    return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
+
+
+def _is_worth_importing(name: str) -> bool:
+    """By the process from which a job's own is forked."""
+    package = modules.top(name)
+    if package in sys.stdlib_module_names or package.startswith("__") or not package.isidentifier():
+        return False
+    return name in sys.modules or package not in sys.modules or package == "headrace"
+
+
+def _divide(buffers: list[memoryview]) -> tuple[bytearray, list[Any], list[tuple[int, int] | None]]:
+    joined, arrays = bytearray(), []
+    spans: list[tuple[int, int] | None] = []
+    for buffer in buffers:
+        if buffer.nbytes >= _OWN_ARRAY_BYTES_MIN:
+            arrays.append(np.frombuffer(buffer, np.uint8))
+            spans.append(None)
+        else:
+            joined += bytes(-len(joined) % _ALIGNMENT)
+            spans.append((len(joined), len(joined) + buffer.nbytes))
+            joined += buffer
+    return joined, arrays, spans
+
+
+def _digest(buffers: list[Any]) -> int:
+    digest = 0
+    for buffer in buffers:
+        digest = zlib.crc32(buffer, digest)
+    return digest

@@ -1,0 +1,117 @@
+"""In a job's process: makes stages of what headrace._code.shipment has packed."""
+
+import importlib
+import io
+import os
+import pickle
+import sys
+import types
+from typing import Any
+
+from headrace._code import environment, module_state
+from headrace._code.shipment import VERSION, Header
+from headrace._dataset import UserCode
+from headrace._errors import Error, ModuleError, NotFound
+from headrace._pickling import Codec
+from headrace._worker import seeding, stages
+from headrace._worker.code_cache import Mirror
+
+
+def load(constants: list[Any]) -> list[stages.Stage]:
+    seeding.seed_torch_on_import()
+    seeding.seed(0)
+    try:
+        is_first_version = isinstance(constants[0], bytes)
+        functions, classes, generators = (_load_v1 if is_first_version else _load)(*constants)
+    except ModuleNotFoundError as error:
+        raise environment.missing(error.name) from error
+    return stages.make(functions, Codec(classes), generators)
+
+
+def _load(versions: list[int], *constants: Any) -> tuple[list[UserCode], list[type], list[Any]]:
+    if versions[0] != VERSION:
+        raise ModuleError(f"the job's code has format version {versions[0]}, which is not known")
+    _check_python(*versions[1:])
+    header_bytes, archive, code, joined, arrays = constants
+    header: Header = pickle.loads(header_bytes)
+    header.environment.enter()
+    mirror = _enter_folders(header, archive)
+    sys.argv = header.arguments or sys.argv
+    apart = iter(arrays)
+    buffers = [joined[slice(*span)] if span else next(apart) for span in header.spans]
+    unpickler = pickle.Unpickler(io.BytesIO(code), buffers=buffers)
+    for name, keys in unpickler.load().items():
+        assert mirror
+        _restore(name, keys, unpickler, mirror)
+    functions = [unpickler.load() for _ in range(unpickler.load())]
+    classes, generators = unpickler.load()
+    header.environment.withhold()
+    return functions, classes, generators
+
+
+def _check_python(major: int, minor: int) -> None:
+    if (major, minor) != sys.version_info[:2]:
+        ours = ".".join(map(str, sys.version_info[:2]))
+        raise ModuleError(f"it runs Python {ours}, and the trainer Python {major}.{minor}")
+
+
+def _enter_folders(header: Header, archive: Any) -> Mirror | None:
+    for path in header.in_place:
+        if not os.path.exists(path):
+            raise NotFound(
+                f"it lacks {path}, which your code names and is too large to be sent unasked; "
+                f'mount it, send it with code="{path}", or if no stage reads it pass code="!{path}"'
+            )
+    if header.environment.is_local:
+        sys.path[:] = header.search_path
+    folder = header.environment.folder
+    has_folder = os.access(folder, os.X_OK)
+    mirror = None
+    if header.modules or not has_folder or archive.tobytes() != pickle.dumps({}):
+        mirror = Mirror(archive, header.modules)
+        mirror.install()
+        copies = (mirror.root + entry for entry in header.search_path)
+        sys.path[:0] = [copy for copy in copies if os.path.realpath(copy) == copy]
+        if not has_folder:
+            os.makedirs(folder := mirror.root + folder, exist_ok=True)
+            header.environment.refuse_relative_paths()
+    os.chdir(folder)
+    importlib.invalidate_caches()
+    return mirror
+
+
+def _restore(name: str, keys: list[str], unpickler: pickle.Unpickler, mirror: Mirror) -> None:
+    try:
+        module = importlib.import_module(name)
+    except ImportError:  # If the stages do need it, they raise this again.
+        module = None
+    for key in keys:
+        try:
+            node = unpickler.load()
+            if module:
+                module_state.lay_over(module, key, node, f"{name}.{key}", mirror.is_sent)
+        except (Error, ModuleNotFoundError):
+            raise
+        except Exception as error:
+            raise ModuleError(
+                f"the global {name}.{key} was pickled, but cannot be unpickled: {error!r}. Give "
+                "its class a __reduce__, or move it to a module that the stages do not import"
+            ) from error
+
+
+class _UnpicklerV1(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        is_record = module in ("headrace._shipment", "headrace._settings")
+        return types.SimpleNamespace if is_record else super().find_class(module, name)
+
+
+def _load_v1(data: bytes) -> tuple[list[UserCode], list[type], list[Any]]:
+    """From a journal of registered datasets. Its modules are imported from the worker's path."""
+    shipment = _UnpicklerV1(io.BytesIO(data)).load()
+    _check_python(*shipment.python)
+    if os.access(shipment.folder, os.X_OK):
+        os.chdir(shipment.folder)
+    unpickler = _UnpicklerV1(io.BytesIO(shipment.code))
+    functions = [unpickler.load() for _ in range(unpickler.load())]
+    unpickler.load()
+    return functions, unpickler.load(), []

@@ -1,0 +1,89 @@
+"""The user's functions, in the form in which the native pipeline calls them."""
+
+import os
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace import _storage
+from headrace._dataset import UserCode
+from headrace._errors import InvalidType
+from headrace._paths import redact
+from headrace._pickling import Codec
+from headrace._worker import aliases, seeding
+
+
+def make(functions: Sequence[UserCode], codec: Codec, generators: Sequence[Any]) -> list["Stage"]:
+    """`generators` are those that the functions hold."""
+    _storage.share_outage(function.target for function in functions)
+    reseeder = seeding.Reseeder(generators)
+    return [Stage(function, codec, reseeder) for function in functions]
+
+
+class Stage:
+    """`call(value, key)` runs the user's code once, with all generators seeded by `key`."""
+
+    def __init__(self, code: UserCode, codec: Codec, reseeder: seeding.Reseeder) -> None:
+        self.name = code.name
+        self.codec = codec
+        self._code = code
+        self._reseeder = reseeder
+
+    def call(self, value: Any, key: int) -> Any:
+        self._seed(key)
+        code = self._code
+        kind, target = code.kind, code.target
+        if kind == "from_splits":
+            return self._stepper(target(aliases.detach(code.splits, value, {}, is_ours=False)))
+        if kind == "flat_map":
+            return self._stepper(target(value))
+        if kind == "fetch":
+            return target(value, self.codec)
+        is_copied = not code.is_final and kind not in ("filter", "bucket_by_length")
+        is_plain = not is_copied or type(value) in aliases.IMMUTABLE
+        given = {} if is_plain else aliases.contents(value, {})
+        if kind == "random_map":
+            result = [target(value, np.random.Generator(np.random.PCG64(key)))]
+        else:
+            result = [target[value] if kind == "from_indexable" else target(value)]
+        return aliases.detach(result, 0, given) if is_copied else result[0]
+
+    def describe(self, index: int) -> str:
+        split = self._code.splits[index]
+        is_text = isinstance(split, str | os.PathLike)
+        return redact(str(split)) if is_text else _ShortRepr().repr(split)
+
+    def _seed(self, key: int) -> None:
+        if self._code.may_draw:
+            seeding.seed(key)
+            self._reseeder.seed(key)
+
+    def _stepper(self, samples: Any) -> Callable[[int], tuple[Any, ...]]:
+        """A function that gives a tuple of the next sample, or an empty one."""
+        if isinstance(samples, str | bytes | Mapping) or not isinstance(samples, Iterable):
+            raise InvalidType(f"it must yield or return samples, not a {type(samples).__name__}")
+        iterator = iter(samples)
+
+        def step(key: int) -> tuple[Any, ...]:
+            self._seed(key)
+            result = [next(iterator, step)]
+            return () if result[0] is step else (aliases.detach(result, 0, {}),)
+
+        return step
+
+
+class _ShortRepr(reprlib.Repr):
+    """Redacts before it shortens, since half a URL is no longer seen to be one."""
+
+    def repr_str(self, text: str, level: int) -> str:
+        return super().repr_str(redact(text), level)
+
+    def repr_instance(self, value: object, level: int) -> str:
+        try:
+            text = redact(repr(value))
+        except Exception:
+            return f"<{type(value).__name__}>"
+        half = (self.maxother - 3) // 2
+        return text if len(text) <= self.maxother else f"{text[:half]}...{text[-half:]}"

@@ -1,0 +1,138 @@
+"""Reads one copy of an iterable dataset, and finds a place in it again."""
+
+import dataclasses
+import itertools
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from headrace._errors import DataError
+from headrace.torch._recipe import Recipe
+
+_DEPTH_MAX = 6
+_ITEMS_MAX = 61  # Of a long list or an array, about as many count.
+
+# Of the samples so far: of their floating-point values, and of all the rest. States hold it.
+Digest = tuple[int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    taken: int = 0  # Batches.
+    digest: Digest | None = (0, 0)  # None if it is not known.
+    # If they have a state_dict(): the "dataset"'s and the "iterator"'s. A worker adds its global
+    # "generators". With nothing taken, it is from the end of the last epoch.
+    state: dict[str, Any] | None = None
+    ended: bool = False
+
+
+class Lane:
+    """Gives what `collate` is given, batch after batch."""
+
+    def __init__(self, recipe: Recipe, start: Place, may_be_spent: bool = False) -> None:
+        """`start` must have a state, or be the beginning. For `may_be_spent`, see `__next__`."""
+        self._recipe = recipe
+        self.taken, self.digest, self.ended = start.taken, start.digest, start.ended
+        self._may_be_spent = may_be_spent
+        state = start.state or {}
+        if "dataset" in state:
+            recipe.dataset.load_state_dict(state["dataset"])
+        self._samples: Any = iter(() if start.ended else recipe.dataset)
+        if "iterator" in state and start.taken and not start.ended:
+            self._samples.load_state_dict(state["iterator"])
+
+    @property
+    def has_state(self) -> bool:
+        return has_state(self._recipe.dataset) or has_state(self._samples)
+
+    def place(self) -> Place:
+        owners = {"dataset": self._recipe.dataset, "iterator": self._samples}
+        state = {name: owner.state_dict() for name, owner in owners.items() if has_state(owner)}
+        return Place(self.taken, self.digest, state or None, self.ended)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        size = self._recipe.batch_size if self._recipe.batched else 1
+        group = self._take(size)
+        if not group and self._may_be_spent:
+            # Given the state of an epoch's end, some datasets first finish that epoch.
+            self._samples, self.ended = iter(self._recipe.dataset), False
+            group = self._take(size)
+        self._may_be_spent = False
+        if not group or (self.ended and self._recipe.drop_last):
+            raise StopIteration
+        self.taken += 1
+        self.digest = self.digest and _extend(self.digest, group)
+        return group if self._recipe.batched else group[0]
+
+    def _take(self, size: int | None) -> list[Any]:
+        # Many datasets' iterators have no __iter__ of their own.
+        group = [] if self.ended else list(map(next, itertools.repeat(self._samples, size or 0)))
+        self.ended = len(group) != size
+        return group
+
+
+def has_state(owner: Any) -> bool:
+    return hasattr(owner, "state_dict") and hasattr(owner, "load_state_dict")
+
+
+def check_replay(dataset: Any, place: Place, digest: Digest | None, with_floats: bool) -> None:
+    """`digest` is that of reading as far as `place` again."""
+    first = 0 if with_floats else 1
+    if place.digest and (not digest or digest[first:] != place.digest[first:]):
+        raise DataError(
+            f"{type(dataset).__name__} was read again to find its place after batch {place.taken}, "
+            "and gave other samples, so some would be lost and others repeated. Seed its "
+            "randomness (for webdataset: shuffle(n, seed=...) and shardshuffle with seed=), give "
+            "it state_dict() and load_state_dict(), or accept that with allow_inexact_replay=True"
+        )
+
+
+def _extend(digest: Digest, samples: list[Any]) -> Digest:
+    floats, others = digest
+    for is_float, data in _leaves(samples, 0):
+        if is_float:
+            floats = zlib.crc32(data, floats)
+        else:
+            others = zlib.crc32(data, others)
+    return floats, others
+
+
+def _leaves(value: Any, depth: int) -> Iterator[tuple[bool, bytes]]:
+    """Some bytes of each part, which are the same in every process and release."""
+    if isinstance(value, torch.Tensor):
+        is_dense = value.is_cpu and value.layout == torch.strided and not value.is_nested
+        if is_dense and not value.is_quantized:
+            some = value.as_subclass(torch.Tensor).reshape(-1)[:: _stride(value.numel())]
+            yield value.is_floating_point(), repr(some.tolist()).encode()
+    elif isinstance(value, np.ndarray | np.generic):
+        if not value.dtype.hasobject:
+            yield value.dtype.kind in "fc", value.reshape(-1)[:: _stride(value.size)].tobytes()
+    elif isinstance(value, str | bytes):
+        text = value[:: _stride(len(value) // _ITEMS_MAX)]
+        yield False, text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    elif isinstance(value, int | float):
+        yield isinstance(value, float), repr(value).encode()
+    elif depth < _DEPTH_MAX:
+        for item in _items(value, depth):
+            yield from _leaves(item, depth + 1)
+
+
+def _items(value: Any, depth: int) -> Any:
+    if isinstance(value, list | tuple):
+        return value[:: _stride(len(value)) if depth else 1]
+    if isinstance(value, Mapping):
+        return itertools.islice(value.values(), _ITEMS_MAX)
+    if hasattr(type(value), "__array_interface__"):  # Such as an image of Pillow's.
+        return [np.asarray(value)]
+    is_record = dataclasses.is_dataclass(value) or depth == 1
+    return getattr(value, "__dict__", {}).values() if is_record else ()
+
+
+def _stride(length: int) -> int:
+    return length // _ITEMS_MAX | 1

@@ -1,0 +1,182 @@
+"""A DataLoader's workers, and the reader through which one pass after another uses them."""
+
+import dataclasses
+import functools
+import math
+import os
+import secrets
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from torch.utils import data
+
+from headrace import _core, _errors, _ranks, _sources, _stats
+from headrace._connection import Connection
+from headrace._dataset import UserCode
+from headrace._errors import Cancelled, DataError, DeadlineExceeded, Error, InvalidType
+from headrace._job import Code
+from headrace._request import Request
+from headrace.torch._processes import InheritedCodec, Processes
+from headrace.torch._recipe import Recipe
+from headrace.torch._surroundings import Surroundings
+from headrace.torch._work import Failure, Fetch, Read
+
+if TYPE_CHECKING:
+    from headrace._code.shipment import Packer
+
+_END_SECONDS = 0.8
+_DATA_LOSS = 15
+
+
+# PyTorch's loader raises RuntimeError for both.
+class TimedOut(DeadlineExceeded, RuntimeError):
+    pass
+
+
+class WorkersDied(DataError, RuntimeError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What a reader cannot change."""
+
+    service: str | None
+    count: int
+    pinning: _core.Pinning | None
+    in_order: bool
+    process: int = dataclasses.field(default_factory=os.getpid)
+
+    @classmethod
+    def of(cls, loader: Any) -> "Layout":
+        is_iterable = isinstance(loader.dataset, data.IterableDataset)
+        pinning = None if loader.service else _core.Pinning.preferred
+        if is_iterable or loader.worker_init_fn:
+            pinning = _core.Pinning.single if is_iterable else _core.Pinning.strict
+        in_order = bool(loader.in_order) and not is_iterable
+        return cls(loader.service, max(1, loader.num_workers), pinning, in_order)
+
+
+class Workers:
+    """It serves one pass at a time, which is its `user` and holds `lock`."""
+
+    def __init__(self, owner: Any) -> None:
+        self.layout = layout = Layout.of(owner)
+        self.name = type(owner.dataset).__name__
+        self.rank = _ranks.apparent()[0]
+        self.lock = threading.RLock()
+        self.user: object = None
+        self.is_started = False
+        request = Request(
+            dataset=_sources.supplied().map(Fetch),
+            service=layout.service,
+            name=secrets.token_hex(16),  # It keeps equal loaders apart on a service.
+            workers=None if layout.service else layout.count,
+            ordered=layout.in_order,
+            memory=owner.memory,
+            token_file=owner.token_file,
+        )
+        policy = dataclasses.replace(request.policy(1), named=False)
+        settings = request.settings(policy, 0, Code())
+        options = _stats.badge(settings.options, self.name, _ranks.apparent()[1], self.rank)
+        if layout.pinning is not None:
+            options = _core.with_pinning(options, layout.count, layout.pinning)
+        self._job, self.codec = settings.job, settings.codec
+        self._launcher = _core.Launcher()
+        self._processes: list[Processes] = []  # The last are the present ones.
+        self._connection = Connection(
+            dataclasses.replace(settings, options=options, launcher=self._launcher)
+        )
+        self.reader = self._connection.reader
+        self.close = weakref.finalize(self, _close, self._connection, self._processes, os.getpid())
+        self._passes = 0
+        self._has_connected = False
+
+    def start(self, owner: Any, packer: "Packer | None") -> None:
+        """New processes get the dataset as it is now. A service needs a `packer`."""
+        self.stop()
+        kind = Read if self.layout.pinning == _core.Pinning.single else Fetch
+        work = kind(Recipe.of(owner), Surroundings.here() if packer else None)
+        function = UserCode("fetch", work, may_draw=False)
+        if packer:
+            code = _pack(packer, function)
+        else:
+            self._processes[:] = [each for each in self._processes if each.is_alive()]
+            self._processes.append(Processes(function, owner.multiprocessing_context))
+            self._launcher.use(self._processes[-1].server)
+            code = Code(codec=InheritedCodec())
+        self.codec = code.codec
+        self.reader.reload(code.put_into(self._job), code.codec)
+        self.is_started = True
+        # A pool says at once what it lacks. Nor is `timeout` meant for the wait for imports.
+        if owner.timeout or (packer and not self._has_connected):
+            self._wait(functools.partial(self.reader.connect, 0 if packer else 1), None)
+            self._has_connected = True
+
+    def stop(self, wait: bool = False) -> None:
+        self.user = None
+        if self.is_started and self.close.alive and self.layout.process == os.getpid():
+            self.is_started = False
+            self.reader.reload(None, self.codec)
+            if self._processes:
+                self._processes[-1].end(_END_SECONDS if wait else 0)
+
+    def serve(self, user: object) -> None:
+        """Drops all requests so far."""
+        self._passes += 2  # The one after a pass may have been begun.
+        self._pass = self.reader.begin_pass(self._passes)
+        self.user = user
+
+    def ask(self, requests: Sequence[tuple[bytes, int]]) -> None:
+        """Each has the id of the worker that is to answer it."""
+        if requests:
+            self.reader.supply(self._pass, requests)
+
+    def next(self, timeout: float) -> Any:
+        attempt = functools.partial(self.reader.next, self._pass)
+        return self._wait(attempt, timeout or math.inf)[0]
+
+    def error(self, failure: Failure, place: str) -> Exception:
+        summary, payload = failure
+        text = f"{self.name} failed on {place}: ".encode(errors="backslashreplace") + summary
+        return _errors.from_status(_DATA_LOSS, text, payload, self.codec)
+
+    def _wait(self, attempt: Any, timeout: float | None) -> Any:
+        try:
+            if isinstance(result := attempt(0), str):
+                self._connection.timeout = timeout
+                result = self._connection.wait(attempt)
+            return result
+        except DeadlineExceeded as error:
+            raise TimedOut(f"DataLoader timed out: {error}") from None
+        except Cancelled:
+            if threading.current_thread().daemon and not threading.main_thread().is_alive():
+                raise SystemExit from None  # The program is ending, and has closed its loaders.
+            raise
+        except BaseException as error:
+            self.close()
+            if type(error) in (DataError, Error) and "died" in str(error) and not error.__cause__:
+                raise WorkersDied(f"DataLoader of {self.name}: {error}") from None
+            raise
+
+
+def _pack(packer: "Packer", function: UserCode) -> Code:
+    from headrace._code.shipment import unsendable
+
+    try:
+        return packer.pack([function], "own")
+    except InvalidType as error:
+        recipe = function.target.recipe
+        parts = recipe.dataset, recipe.collate, recipe.initialise
+        raise unsendable(function.name, parts, error.__cause__ or error) from error.__cause__
+
+
+def _close(connection: Connection, processes: list[Processes], owner: int) -> None:
+    if os.getpid() == owner:
+        for each in processes:
+            each.server.close()
+        connection.close()
+        for each in processes:
+            each.end(0.2, by_force=True)

@@ -1,0 +1,79 @@
+#include "headrace/data/worker/job_main.h"
+
+#include <unistd.h>
+
+
+#include "headrace/base/log.h"
+#include "headrace/data/transport/local_socket.h"
+#include "headrace/data/transport/shared_memory.h"
+#include "headrace/data/worker/worker_service.h"
+#include "headrace/rpc/multiplexer.h"
+
+namespace headrace::data {
+namespace {
+
+constexpr size_t kSetupBytesMax = 4096;
+// The fork server ends the process sooner, unless it has died too.
+constexpr Duration kExitTimeMax = std::chrono::seconds(6);
+
+std::optional<v1::ProcessSetup> ReadSetup(const FileDescriptor& socket) {
+  uint64_t size = 0;
+  FileDescriptor unused;
+  if (!ReceiveAll(socket, &size, sizeof size, unused) || size > kSetupBytesMax) return std::nullopt;
+  std::string bytes(size, '\0');
+  v1::ProcessSetup setup;
+  if (!ReceiveAll(socket, bytes.data(), size, unused) || !setup.ParseFromString(bytes)) {
+    return std::nullopt;
+  }
+  return setup;
+}
+
+// It is never destroyed.
+struct Parts {
+  std::optional<WorkerService> service;
+  std::unique_ptr<SharedMemoryListener> listener;
+  std::shared_ptr<rpc::Multiplexer> streams;
+  std::stop_source stop;
+};
+
+}  // namespace
+
+Status ServeJob(FileDescriptor socket, Host& host) {
+  const std::optional<v1::ProcessSetup> setup = ReadSetup(socket);
+  if (!setup) return {};  // The worker has gone.
+  static Parts* parts = nullptr;
+  parts = new Parts;
+  const auto end = [](const Status& reason) {
+    if (!parts->stop.request_stop()) return;
+    NamedThread("headrace-end", [reason] {
+      parts->service->Stop();
+      if (reason.code() == StatusCode::kAborted) parts->streams->Close(reason);
+      std::this_thread::sleep_for(kExitTimeMax);
+      ::_exit(1);
+    }).detach();
+  };
+  const auto on_stuck = [end] {
+    if (parts->stop.stop_requested()) return;
+    // No thread can be stopped safely, so the job gets another process.
+    Log(LogLevel::kWarning, "a stage or a read that nobody waits for does not return; restarting");
+    end(Error(StatusCode::kAborted, "the job's process was stuck"));
+  };
+  WorkerService& service = parts->service.emplace(
+      WorkerService::Options{{.threads = static_cast<int>(setup->threads()),
+                              .memory_bytes = setup->memory_bytes(),
+                              .cache_bytes = setup->cache_bytes(),
+                              .host = &host},
+                             on_stuck});
+  service.Start(std::nullopt);
+  // Without it, readers go through the worker.
+  parts->listener = SharedMemoryListener::Start(rpc::Token(setup->token()), service.Acceptor(),
+                                                setup->socket())
+                        .value_or(nullptr);
+  parts->streams = rpc::Multiplexer::Start(
+      [&](rpc::EventsPtr events) { return AdoptLocalStream(std::move(socket), std::move(events)); },
+      service.Acceptor(), end);
+  service.host_tasks().RunUntil(parts->stop.get_token());
+  return {};
+}
+
+}  // namespace headrace::data
