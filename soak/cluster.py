@@ -129,7 +129,9 @@ class Cluster:
             time.sleep(0.02)
             for member in self.members:
                 self._follow(member)
-        files = [*(self._folder / "home").iterdir(), *filter(Path.exists, self._named_memory)]
+        code_cache = f".headrace-{os.geteuid()}"
+        files = [file for file in (self._folder / "home").iterdir() if file.name != code_cache]
+        files += filter(Path.exists, self._named_memory)
         files += [f for f in self._folder.glob("state/*/*") if f.suffix not in _JOURNAL_SUFFIXES]
         if files:
             raise Violation(f"files were left behind: {[*map(str, files)]}")

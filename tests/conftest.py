@@ -38,6 +38,7 @@ def _isolated_environment(tmp_path_factory):
             ):
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # Workers keep code there.
         for name, value in _NO_CLOUD.items():
             patch.setenv(name, value)
         yield

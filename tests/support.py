@@ -119,6 +119,28 @@ def is_running(pid):
         return False
 
 
+def ancestors():
+    """Of this process, from its parent on."""
+    pid = os.getppid()
+    while pid > 1:
+        yield pid
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def with_package(folder, name, version):
+    """The variables of a process that finds such a package installed."""
+    (package := Path(folder) / version / "site-packages" / name).mkdir(parents=True)
+    (package / "__init__.py").write_text(f"__version__ = {version!r}")
+    return {"PYTHONPATH": str(package.parent)}
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (path := Path(folder) / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+    return folder
+
+
 def plain(value):
     """A value as lists, for comparing."""
     if isinstance(value, dict):
@@ -272,10 +294,7 @@ class Cluster:
         return self
 
     def add_worker(self, *flags, native=False, join=True, variables=None, **options):
-        # The functions that the tests define by name are found here.
-        options.setdefault(
-            "env", os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (variables or {})
-        )
+        options.setdefault("env", os.environ | (variables or {}))
         program = NATIVE_COMMAND if native else COMMAND
         worker = self.run(
             "worker", "--dispatcher", self.address, *flags, program=program, **options

@@ -91,9 +91,9 @@ def test_a_cancelled_batch_does_not_hold_up_the_next_job(cluster, tmp_path):
 def test_a_worker_recovers_from_a_stage_that_never_returns(cluster, tmp_path):
     with hr.Loader(stuck(tmp_path / "pid"), service=cluster.start(1).address) as loader:
         iter(loader)
-        stuck_pid(tmp_path / "pid")
+        process = stuck_pid(tmp_path / "pid")
     assert read(hr.range(2).map(abs), service=cluster.address) == [0, 1]
-    assert "does not return; restarting" in cluster.workers[0].log
+    wait_until(lambda: not is_running(process))
 
 
 def test_a_worker_that_is_signalled_does_not_restart_for_a_stuck_stage(cluster, tmp_path):
@@ -108,7 +108,8 @@ def test_a_worker_that_is_signalled_does_not_restart_for_a_stuck_stage(cluster, 
             with cluster.loader(stuck(tmp_path / "pid")) as loader:
                 iter(loader)
                 stuck_pid(tmp_path / "pid")
-            wait_until(lambda: hr.status(worker.address)["worker"]["draining"])
+                worker.process.terminate()
+                wait_until(lambda: hr.status(worker.address)["worker"]["draining"])
             worker.process.terminate()
     assert worker.process.wait(60) == 0
     assert "restarting" not in worker.log

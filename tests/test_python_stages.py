@@ -135,7 +135,9 @@ def test_unusual_exceptions_arrive_too(service, make, kind, text):
 
 def test_what_cannot_be_pickled_is_named(service):
     lock = threading.Lock()
-    with pytest.raises(hr.InvalidType, match=r"map\(<lambda>\) cannot be sent.*_thread.lock"):
+    with pytest.raises(
+        hr.InvalidType, match=r"map\(<lambda>\) cannot be sent.* -> lock: .*_thread.lock"
+    ):
         hr.Loader(hr.range(1).map(lambda _: lock))
     with pytest.raises(TypeError, match=r"_thread.lock.*sending the result failed on sample 0"):
         read(hr.range(1).map(lambda _: threading.Lock()), service=service)
@@ -158,59 +160,6 @@ def test_relative_paths_in_stages_are_the_trainers(tmp_path, monkeypatch, servic
         monkeypatch.chdir(tmp_path / folder)
         # Without a name, it could join the job before, which the workers may not yet have freed.
         assert read(hr.from_indexable(["data.txt"]).map(load), service=service, name=text) == [text]
-
-
-USES_A_MODULE = """
-    import sys, headrace as hr, augment
-    def late(x):
-        import augment
-        return augment.apply(x)
-    dataset = hr.range(2).map(late if sys.argv[2:] else augment.apply)
-    loader = hr.Loader(dataset, service=sys.argv[1])
-    try:
-        loader.connect()
-    except hr.ModuleError as error:
-        print(error)
-    else:
-        print(list(loader))
-"""
-
-
-@pytest.mark.parametrize("extra", [[], ["imported inside the function"]])
-def test_a_missing_or_stale_module_fails_at_the_start(tmp_path, cluster, extra):
-    trainer, remote = tmp_path / "trainer", tmp_path / "remote"
-    for folder in (trainer, remote):
-        folder.mkdir()
-
-    def install(folder, amount):
-        (folder / "augment.py").write_text("from amounts import N\ndef apply(x): return x + N")
-        (folder / "amounts.py").write_text(f"N = {amount}")
-
-    def attempt():
-        return run_script(trainer, USES_A_MODULE, cluster.address, *extra)
-
-    worker = cluster.start().add_worker(cwd=remote)
-    install(trainer, 100)
-    assert (
-        f"worker {worker.address} cannot load the pipeline: it has no module 'augment'" in attempt()
-    )
-    install(remote, 5)
-    assert f"'amounts' ({remote}/amounts.py) is stale" in attempt()
-    install(remote, 100)
-    assert attempt() == "[100, 101]\n"
-
-
-def test_a_module_edited_during_the_run_is_a_warning(tmp_path):
-    (tmp_path / "edited.py").write_text("def f(x): return x")
-    script = """
-        import pathlib, warnings, edited, headrace as hr
-        dataset = hr.range(2).map(edited.f)
-        hr.Loader(dataset)
-        pathlib.Path(edited.__file__).write_text("def f(x): return -x")
-        with warnings.catch_warnings(record=True) as caught:
-            print(list(hr.Loader(dataset, workers=1)), caught[0].message)
-    """
-    assert run_script(tmp_path, script).startswith("[0, -1] module 'edited' was edited")
 
 
 def test_packages_may_lie_outside_site_packages(tmp_path):

@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import headrace as hr
 from support import (
     COMMAND,
     NATIVE_COMMAND,
+    ancestors,
     await_timeout,
     is_running,
     patiently,
@@ -24,6 +26,7 @@ from support import (
     start_script,
     undisturbed,
     wait_until,
+    with_package,
 )
 
 
@@ -86,13 +89,13 @@ def test_a_worker_that_joins_mid_epoch_takes_a_share(cluster, service, dataset):
 
 
 @EACH_KIND
-def test_a_newcomer_that_cannot_load_the_job_is_left_out(cluster, service, dataset):
+def test_a_newcomer_that_cannot_load_the_job_is_left_out(cluster, service, tmp_path, dataset):
     expected = undisturbed(dataset, service)
     with hr.Loader(dataset, service=cluster.start(1).address) as loader:
         batches = iter(loader)
         seen = [next(batches)]
-        cluster.add_worker(env=os.environ | {"PYTHONPATH": ""}).wait_for("loading job")
-        with pytest.warns(RuntimeWarning, match="no module 'test_service'.*Going on without it"):
+        cluster.add_worker(variables=with_package(tmp_path, "PIL", "1.0")).wait_for("loading job")
+        with pytest.warns(RuntimeWarning, match="has PIL 1.0, .*Going on without it"):
             loader.connect()
         assert plain([*seen, *batches]) == expected
 
@@ -220,10 +223,16 @@ def test_a_workers_address_is_not_mistaken_for_the_dispatchers(cluster):
         read(hr.range(1), service=cluster.start(1).workers[0].address)
 
 
+def worker_of_stage(_):
+    return next(
+        pid for pid in ancestors() if b"--listen" in Path(f"/proc/{pid}/cmdline").read_bytes()
+    )
+
+
 def test_processes_are_supervised(cluster):
     supervisor = cluster.start().add_worker("--processes", "2")
     supervisor.wait_for("joined the dispatcher", 2)
-    with hr.Loader(hr.range(99).map(lambda _: os.getpid()), service=cluster.address) as loader:
+    with hr.Loader(hr.range(99).map(worker_of_stage), service=cluster.address) as loader:
         loader.connect()
         first, second = set(loader)
     os.kill(first, signal.SIGKILL)

@@ -111,7 +111,7 @@ def test_a_slow_worker_is_not_restarted_while_nobody_else_has_its_batch(cluster,
     cluster.start(2, "--worker-timeout", "1s")
     with hr.Loader(hr.range(1).map(slow), service=cluster.address, timeout=0.5, memory=1) as loader:
         batches = iter(loader)
-        while not all((tmp_path / str(w.process.pid)).exists() for w in cluster.workers):
+        while len([*tmp_path.glob("[0-9]*")]) < 2:
             await_timeout(batches.__next__, "")
         for _ in range(5):
             await_timeout(batches.__next__, "batch 0")

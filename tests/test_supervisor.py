@@ -25,8 +25,9 @@ def test_no_exit_status_of_a_stage_stops_the_supervisor(cluster, tmp_path):
     for status in (0, 2, 3):
         dataset = hr.from_indexable([status]).map(leave_once)
         assert read(dataset, service=cluster.address) == [status]
-        supervisor.wait_for(f"exited with status {status}; starting another")
+    supervisor.wait_for("exited with status [23]", 2)
     assert supervisor.process.poll() is None
+    assert supervisor.log.count("joined the dispatcher") == 1
 
 
 def test_a_process_that_cannot_listen_stops_the_supervisor(service):
@@ -52,7 +53,7 @@ def test_a_loaders_own_workers_print_only_what_stages_do(tmp_path):
     assert set(run_script(tmp_path, script).splitlines()) == {"a stage"}
 
 
-@pytest.mark.parametrize("frozen", ["nobody", "worker", "supervisor", "all"])
+@pytest.mark.parametrize("frozen", ["nobody", "worker", "parent", "all"])
 def test_closing_leaves_no_process(tmp_path, frozen):
     def hang(_):
         child = subprocess.Popen(["sh", "-c", "trap '' TERM; echo; exec sleep 100"], stdout=-1)
@@ -64,14 +65,14 @@ def test_closing_leaves_no_process(tmp_path, frozen):
     loader = hr.Loader(hr.range(1).map(hang), workers=1)
     iter(loader)
     wait_until((tmp_path / "ids").exists)
-    supervisor, worker, _ = ids = [*map(int, (tmp_path / "ids").read_text().split())]
+    parent, worker, _ = ids = [*map(int, (tmp_path / "ids").read_text().split())]
     try:
-        for pid in {"worker": [worker], "supervisor": [supervisor], "all": ids}.get(frozen, []):
+        for pid in {"worker": [worker], "parent": [parent], "all": ids}.get(frozen, []):
             os.kill(pid, signal.SIGSTOP)
             wait_until(lambda pid=pid: ") T " in Path(f"/proc/{pid}/stat").read_text())
         loader.close()
-        wait_until(lambda: not any(map(is_running, ids)))
+        wait_until(lambda: not any(map(is_running, ids[1:])))
     except BaseException:
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(supervisor, signal.SIGKILL)
+            os.killpg(worker, signal.SIGKILL)
         raise

@@ -3,22 +3,23 @@
 import contextlib
 import os
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 import headrace as hr
 from access_support import TOKEN
-from support import COMMAND, read, wait_until
+from support import COMMAND, ancestors, read
 
 
 def inherited(_):
-    """All that a stage and its subprocess have been given, and their parent too."""
+    """All that a stage and its subprocess have been given, and the worker above them too."""
     found = [repr(dict(os.environ)), subprocess.check_output("env", text=True, close_fds=False)]
-    processes = ["self"]
-    if b"--processes" in Path(f"/proc/{os.getppid()}/cmdline").read_bytes():
-        processes.append(os.getppid())
+    commands = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in ancestors()}
+    ours = (
+        pid for pid, line in commands.items() if b"fork_server" in line or b"--dispatcher" in line
+    )
+    processes = ["self", *ours]
     for process in (Path(f"/proc/{each}") for each in processes):
         found += [(process / name).read_text(errors="replace") for name in ("environ", "cmdline")]
         for file in (process / "fd").iterdir():
@@ -30,6 +31,7 @@ def inherited(_):
 def assert_is_clean(**options):
     (found,) = read(hr.range(1).map(inherited), **options)
     assert "PYTHONHASHSEED=0" in found
+    found = found.replace("HEADRACE_TOKEN=\0", "")  # A worker wipes the value that it was given.
     assert [
         word for word in (TOKEN, "HEADRACE_TOKEN", "memfd:headrace-token") if word in found
     ] == []
@@ -48,22 +50,12 @@ def test_a_loaders_own_workers(cluster, has_service):
 @pytest.mark.parametrize("flags", [(), ("--processes", "1")])
 @pytest.mark.parametrize("from_file", [False, True])
 def test_a_pools_workers(cluster, tmp_path, flags, from_file):
-    # With these two, the token alone makes the worker start its interpreter again.
-    variables = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1"}
+    variables = {}
     if from_file:
         (tmp_path / "token").write_text(TOKEN)
         flags += ("--token-file", tmp_path / "token")
         variables["HEADRACE_TOKEN"] = "that of another pool"
     cluster.start().add_worker(*flags, variables=variables)
-    assert_is_clean(service=cluster.address)
-
-
-def test_a_worker_that_has_restarted_for_a_stuck_stage(cluster, tmp_path):
-    stuck = hr.range(1).map(lambda _: (tmp_path / "began").touch() or time.sleep(3600))
-    with hr.Loader(stuck, service=cluster.start(1).address) as loader:
-        iter(loader)
-        wait_until((tmp_path / "began").exists)
-    cluster.workers[0].wait_for("joined the dispatcher", 2)
     assert_is_clean(service=cluster.address)
 
 

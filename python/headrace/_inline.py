@@ -18,7 +18,7 @@ _outputs = weakref.WeakKeyDictionary()
 
 
 class Inline:
-    """The user's own functions, and not copies. They draw the numbers that they would on workers."""
+    """The user's own functions, not copies. They draw the same numbers as on workers."""
 
     def __init__(self, dataset: Dataset) -> None:
         functions = dataset._marked_functions()

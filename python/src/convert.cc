@@ -135,7 +135,8 @@ class Importer {
 
 StatusOr<Element> PythonValue::MaterializeResult(Allocator& allocator) const {
   return WithPython(codec_.get(), [&] {
-    return Importer(codec_.get(), allocator, /*borrow=*/false, /*keeps_classes=*/true).Import(value(), 0);
+    return Importer(codec_.get(), allocator, /*borrow=*/false, /*keeps_classes=*/true)
+        .Import(value(), 0);
   });
 }
 

@@ -14,7 +14,7 @@ namespace {
 class IndexedOutputs {
  public:
   IndexedOutputs(std::string_view json, const nb::list& constants, const nb::list& stages,
-          nb::object codec)
+                 nb::object codec)
       : codec_(std::move(codec)) {
     const v1::Job job = Unwrap(data::JobSpec::FromJson(json)).job;
     std::vector<Element> elements;
@@ -27,8 +27,10 @@ class IndexedOutputs {
   }
 
   nb::object Get(uint64_t index) {
-    const Context context{.threads = no_threads_, .scratch = HeapAllocator(), .output = HeapAllocator()};
-    const Output output = Unwrap(WithoutGil([&] { return program_->Compute(index, context); }), codec_);
+    const Context context{
+        .threads = no_threads_, .scratch = HeapAllocator(), .output = HeapAllocator()};
+    const Output output =
+        Unwrap(WithoutGil([&] { return program_->Compute(index, context); }), codec_);
     return ToPython(output.value, codec_);
   }
 

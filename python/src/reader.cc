@@ -60,9 +60,8 @@ class Reader {
 
   // A null `job` makes the workers free theirs.
   void Reload(const Job* job, nb::object codec) {
-    WithoutGil([job, reader = get()] {
-      reader->Reload(job ? std::optional(job->spec) : std::nullopt);
-    });
+    WithoutGil(
+        [job, reader = get()] { reader->Reload(job ? std::optional(job->spec) : std::nullopt); });
     codec_ = std::move(codec);
   }
 
@@ -72,7 +71,8 @@ class Reader {
     return in_process_ && WithoutGil([this] { return in_process_->RunTask(); });
   }
 
-  void Supply(const data::Reader::Pass& pass, const std::vector<std::pair<nb::bytes, uint32_t>>& samples) const {
+  void Supply(const data::Reader::Pass& pass,
+              const std::vector<std::pair<nb::bytes, uint32_t>>& samples) const {
     std::vector<data::Supplied> supplied;
     supplied.reserve(samples.size());
     for (const auto& [bytes, pin] : samples) supplied.push_back({Raw(bytes), pin});
@@ -180,7 +180,8 @@ void BindReader(nb::module_& module) {
 
   nb::class_<Network>(module, "Network")
       .def_static("remote", &Remote)
-      .def_static("in_process", &InProcess, "workers"_a, "threads"_a, "launcher"_a.none(), "load"_a.none());
+      .def_static("in_process", &InProcess, "workers"_a, "threads"_a, "launcher"_a.none(),
+                  "load"_a.none());
 
   nb::class_<Reader>(module, "Reader")
       .def(nb::init<const Job&, const data::ReadOptions&, Network&, nb::object, nb::object>(),

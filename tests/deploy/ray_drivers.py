@@ -1,6 +1,7 @@
 """What test_ray.py runs inside its sandbox: `python ray_drivers.py FUNCTION`."""
 
 import contextlib
+import itertools
 import logging
 import os
 import signal
@@ -16,7 +17,7 @@ from ray.cluster_utils import Cluster
 
 import headrace as hr
 import headrace.ray
-from support import wait_until
+from support import ancestors, wait_until
 
 OTHER_NODE = "127.0.0.2"
 
@@ -52,7 +53,8 @@ def kill(pid):
 
 def slow(number):
     time.sleep(0.02)
-    return number, os.getpid(), os.getppid()
+    worker, actor = itertools.islice(ancestors(), 2, 4)  # Above two fork servers.
+    return number, worker, actor
 
 
 class Trainer:

@@ -78,3 +78,9 @@ def master_of(shared_tasks):
 def master(request, master_of):
     """The master of each mix in turn."""
     return master_of(**MIXES[request.param])
+
+
+@pytest.fixture(params=["forked", "pool"])
+def anywhere(request, service):
+    """A DataLoader's `service=`, for each place where its workers can be."""
+    return service if request.param == "pool" else None

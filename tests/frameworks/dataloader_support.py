@@ -1,18 +1,14 @@
-"""Datasets and comparisons for the tests of DataLoader. They reach workers as a script's would."""
+"""Datasets and comparisons for the tests of DataLoader."""
 
 import dataclasses
 import itertools
 import random
-import sys
 from collections.abc import Mapping
 from random import random as imported_by_name
 
-import cloudpickle
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
-
-cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 class Numbers:
@@ -60,21 +56,6 @@ class Whole(IterableDataset):
 
     def __iter__(self):
         return iter(self.numbers)
-
-
-class Tally:
-    """Counts how often it is sent."""
-
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        with self.path.open("a") as file:
-            file.write(".")
-        return int, ()
-
-    def count(self):
-        return len(self.path.read_text())
 
 
 def seed_all(seed):

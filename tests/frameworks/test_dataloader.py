@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from dataloader_support import Made, Noisy, Numbers, Tally, assert_same, first, seed_all
+from dataloader_support import Made, Noisy, Numbers, assert_same, first, seed_all
 from torch.utils import data
 
 import headrace as hr
 from headrace import _pickling
 from headrace.torch import DataLoader, _tensors
-from support import ROOT, await_file, blocks, finish, is_running, plain, run_script, wait_until
+from support import ROOT, await_file, blocks, finish, is_running, plain, run_script
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -67,9 +67,9 @@ def train(loader):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_the_order_and_the_scripts_random_numbers_are_pytorchs(service, order):
+def test_the_order_and_the_scripts_random_numbers_are_pytorchs(anywhere, order):
     theirs = data.DataLoader(Numbers(), num_workers=2, **ORDERS[order]())
-    with DataLoader(Numbers(), num_workers=2, service=service, **ORDERS[order]()) as ours:
+    with DataLoader(Numbers(), num_workers=2, service=anywhere, **ORDERS[order]()) as ours:
         assert_same(train(ours), train(theirs))
         assert order.startswith("draws") or len(ours) == len(iter(ours)) == len(theirs)
 
@@ -134,7 +134,7 @@ def test_the_default_collation_gives_pytorchs_types(service):
         assert_same(list(ours), list(data.DataLoader(Made(make), batch_size)))
 
 
-def test_any_batch_arrives_as_it_was_made(service):
+def test_any_batch_arrives_as_it_was_made(anywhere):
     @dataclasses.dataclass
     class Box:
         contents: object
@@ -161,7 +161,7 @@ def test_any_batch_arrives_as_it_was_made(service):
         turned = tensor.contiguous(memory_format=torch.channels_last)
         return Box(Encoding(arrays=arrays, tensors=tensors, turned=turned, twice=(tensor, tensor)))
 
-    batches = list(DataLoader(Numbers(2), collate_fn=collate, service=service))
+    batches = list(DataLoader(Numbers(2), collate_fn=collate, num_workers=1, service=anywhere))
     assert_same(batches, [collate([0]), collate([1])])
     batch = batches[0].contents
     assert batch["turned"].is_contiguous(memory_format=torch.channels_last)
@@ -214,7 +214,7 @@ def test_getitems_gets_whole_batches_and_indices_may_be_anything(service):
 
 
 @pytest.mark.parametrize("in_order", [True, False])
-def test_an_exception_keeps_its_type_and_the_pass_can_go_on(service, in_order):
+def test_an_exception_keeps_its_type_and_the_pass_can_go_on(anywhere, in_order):
     class Damaged(KeyError):
         pass
 
@@ -223,7 +223,7 @@ def test_an_exception_keeps_its_type_and_the_pass_can_go_on(service, in_order):
             raise Damaged(i)
         return i
 
-    batches = iter(DataLoader(Made(make), None, service=service, in_order=in_order))
+    batches = iter(DataLoader(Made(make), None, num_workers=2, service=anywhere, in_order=in_order))
     seen = []
     with pytest.raises(Damaged) as caught:
         for number in batches:
@@ -263,37 +263,33 @@ def test_out_of_order_a_slow_batch_holds_up_no_other(service, tmp_path):
     assert sorted([*seen, *batches]) == sorted(loader) == list(range(6))
 
 
-def test_two_passes_may_be_open_at_once(service):
+def test_two_passes_may_be_open_at_once(anywhere):
     def both(loader):
         torch.manual_seed(0)
         return [*zip(loader, loader, strict=True), *((b, next(iter(loader))) for b in loader)]
 
-    ours = DataLoader(Numbers(), 8, True, num_workers=1, service=service)
+    ours = DataLoader(Numbers(), 8, True, num_workers=1, service=anywhere)
     assert_same(both(ours), both(data.DataLoader(Numbers(), 8, True, num_workers=1)))
     assert len(list(copy.deepcopy(ours))) == 3
     assert len(pickle.loads(pickle.dumps(DataLoader(range(5))))) == 5
 
 
-def test_the_next_epoch_is_begun_early_and_not_computed_twice(service, tmp_path):
-    def make(i):
+@pytest.mark.parametrize("persistent", [False, True])
+def test_nothing_is_computed_before_its_epoch_begins(anywhere, tmp_path, persistent):
+    def make(_):
         with (tmp_path / "log").open("a") as log:
-            print(torch.initial_seed(), file=log)
-        return torch.initial_seed()
+            log.write(".")
+        return (tmp_path / "label").read_text()
 
-    def computed():
-        return [*map(int, (tmp_path / "log").read_text().split())]
-
-    loader = DataLoader(Made(make, 8), None, True, num_workers=2, service=service)
-    this_epoch = list(loader)
-    wait_until(lambda: len(computed()) == 12)
-    # In any order: one worker may begin the next epoch while the other ends this one.
-    so_far = computed()
-    next_epoch = list(loader)
-    assert sorted(so_far) == sorted(this_epoch + next_epoch[:4])
-    assert [computed().count(seed) for seed in this_epoch + next_epoch] == [1] * 16
+    options = {"num_workers": 2, "persistent_workers": persistent, "service": anywhere}
+    with DataLoader(Made(make, 8), None, True, **options) as loader:
+        for epoch in "123":
+            (tmp_path / "label").write_text(epoch)
+            assert list(loader) == [epoch] * 8
+    assert len((tmp_path / "log").read_text()) == 24
 
 
-def test_workers_see_what_changes_between_epochs(service, tmp_path):
+def test_workers_see_what_changes_between_epochs(anywhere):
     class Changing(Numbers):
         shift = 0
 
@@ -302,10 +298,9 @@ def test_workers_see_what_changes_between_epochs(service, tmp_path):
             return self.transform(int(sum(parts)))
 
     dataset = Changing(1000)
-    dataset.sent = Tally(tmp_path / "sent")
     dataset.tensor, dataset.array = torch.zeros(1000), np.zeros(1000)
     dataset.labels, dataset.inner, dataset.transform = [0] * 1000, Numbers(0), abs
-    loader = DataLoader(dataset, None, sampler=[777] * 4, service=service)
+    loader = DataLoader(dataset, None, sampler=[777] * 4, num_workers=1, service=anywhere)
     changes = [
         lambda: dataset.tensor.add_(1),
         lambda: dataset.array.put(777, 1),
@@ -318,12 +313,11 @@ def test_workers_see_what_changes_between_epochs(service, tmp_path):
         assert set(loader) == {count}
         change()
     assert {value for _ in range(5) for value in loader} == {6}
-    assert dataset.sent.count() == 7
     loader.collate_fn = lambda sample: -sample
     assert set(loader) == {-6}
 
 
-def test_a_scripts_own_variables_are_no_change_to_its_dataset(service, tmp_path):
+def test_workers_get_a_scripts_globals_as_they_are_at_each_pass(service):
     script = {"__name__": "__main__"}
     source = """
         class Counting:
@@ -335,10 +329,8 @@ def test_a_scripts_own_variables_are_no_change_to_its_dataset(service, tmp_path)
     exec(textwrap.dedent(source), script)
     script["STEP"] = 1
     dataset = script["Counting"]()
-    dataset.sent = Tally(tmp_path / "sent")
     loader = DataLoader(dataset, None, sampler=[0], service=service)
     assert [next(iter(loader)) for script["calls"] in range(3)] == [1, 1, 1]
-    assert dataset.sent.count() == 1
     script["STEP"] = -1
     assert list(loader) == [-1]
 
@@ -355,7 +347,7 @@ def test_persistent_workers_see_only_shared_memory_change(service):
     assert list(loader) == [1]
 
 
-def test_local_workers_are_initialised_once_outlast_changes_and_end_on_close(tmp_path):
+def test_persistent_workers_are_initialised_once_and_end_on_close(tmp_path):
     def initialise(worker):
         info = data.get_worker_info()
         info.dataset.calls = [*getattr(info.dataset, "calls", []), worker]
@@ -367,13 +359,14 @@ def test_local_workers_are_initialised_once_outlast_changes_and_end_on_close(tmp
         info = data.get_worker_info()
         return os.getpid(), info.id, info.num_workers, *info.dataset.calls
 
-    with DataLoader(Made(make), None, num_workers=2, worker_init_fn=initialise) as loader:
+    with DataLoader(
+        Made(make), None, num_workers=2, worker_init_fn=initialise, persistent_workers=True
+    ) as loader:
         seen = {tuple(sample) for _ in range(2) for sample in loader}
         assert sorted(sample[1:] for sample in seen) == [(0, 2, 0), (1, 2, 1)]
         processes = {sample[0] for sample in seen}
-        loader.dataset.length = 7
         assert {sample[0] for sample in loader} <= processes
-        assert loader.stats()["batches"] == 19
+        assert loader.stats()["batches"] == 18
         batches = iter(loader)
     assert not any(map(is_running, processes))
     with pytest.raises(hr.Cancelled):

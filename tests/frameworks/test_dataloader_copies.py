@@ -1,22 +1,23 @@
 """What the workers of a headrace.torch.DataLoader have of the trainer's state, epoch by epoch."""
 
 import array
+import functools
 import importlib
 import multiprocessing
 import random
 import sys
-import textwrap
 import threading
 
+import lmdb
 import numpy as np
 import pytest
 import torch
-from dataloader_support import Made, Numbers, Tally, assert_same, first
+from dataloader_support import Made, Noisy, Numbers, assert_same, first
 from torch.utils import data
 
 import headrace as hr
 from headrace.torch import DataLoader
-from support import Cluster, plain, run_script
+from support import plain, run_script, write_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -52,28 +53,18 @@ DATASETS = """
 """
 
 
-@pytest.fixture(scope="module")
-def home(_isolated_environment, tmp_path_factory):
-    """A folder with the user's own modules, and a service whose one worker can import them."""
-    folder = tmp_path_factory.mktemp("modules")
-    (folder / "its_settings.py").write_text(textwrap.dedent(SETTINGS))
-    (folder / "its_datasets.py").write_text(textwrap.dedent(DATASETS))
-    with Cluster(folder) as cluster:
-        cluster.start().add_worker(variables={"PYTHONPATH": str(folder)})
-        yield folder, cluster.address
-
-
 @pytest.fixture
-def project(home, monkeypatch):
-    monkeypatch.syspath_prepend(home[0])
+def project(service, tmp_path, monkeypatch):
+    """The user's own modules, which the service's workers cannot import by themselves."""
+    files = {"its_settings.py": SETTINGS, "its_datasets.py": DATASETS}
+    monkeypatch.syspath_prepend(write_files(tmp_path, files))
     names = "its_settings", "its_datasets"
-    yield home[1], *map(importlib.import_module, names)
+    yield service, *map(importlib.import_module, names)
     for name in names:
         del sys.modules[name]
 
 
-@pytest.mark.parametrize("foreseen", [True, False])
-def test_a_workers_edits_in_place_last_for_one_epoch(service, foreseen):
+def test_a_workers_edits_in_place_last_for_one_epoch(anywhere):
     rows, tensor = np.full((6, 400_000), 8.0), torch.full((6, 1000), 8.0)
     records = [{"x": 8.0} for _ in range(1000)]
 
@@ -88,10 +79,10 @@ def test_a_workers_edits_in_place_last_for_one_epoch(service, foreseen):
 
     dataset = Made(halve)
     dataset.calls = 0
-    loader = DataLoader(dataset, None, True, worker_init_fn=initialise, service=service)
+    loader = DataLoader(
+        dataset, None, True, num_workers=1, worker_init_fn=initialise, service=anywhere
+    )
     for steps in (6, 6, 2, 6):
-        if not foreseen:
-            torch.manual_seed(0)
         assert plain(first(loader, steps)) == [[4, 4, 4, 1]] * steps
 
 
@@ -124,7 +115,7 @@ def test_a_later_epochs_classes_are_still_the_trainers(service):
             next(batches)
 
 
-def test_generators_buffers_and_shared_values_are_watched(service, tmp_path):
+def test_generators_buffers_and_shared_values_are_sent_as_they_are(service):
     python, tensors, legacy = random.Random(0), torch.Generator(), np.random.RandomState(0)
     modern, packed, raw = np.random.default_rng(0), array.array("i", [0]), bytearray(1)
     value, values = multiprocessing.Value("i", 0), multiprocessing.RawArray("d", 2)
@@ -135,7 +126,7 @@ def test_generators_buffers_and_shared_values_are_watched(service, tmp_path):
             return *drawn, packed[0], raw[0], value.value, values[1]
 
     dataset = Made(make, 1)
-    dataset.sent, dataset.draw = Tally(tmp_path / "sent"), random.random
+    dataset.draw = random.random
     ours = DataLoader(dataset, None, service=service)
     changes = [
         lambda: python.seed(1),
@@ -154,47 +145,32 @@ def test_generators_buffers_and_shared_values_are_watched(service, tmp_path):
     assert len({tuple(sample) for sample in seen}) == len(seen)
     random.random()
     assert_same(list(ours), list(data.DataLoader(dataset, None, num_workers=1)))
-    assert dataset.sent.count() == len(seen)
 
 
-def test_a_file_that_the_trainer_has_opened_stays_behind_or_is_named(service, tmp_path):
-    class Lazy(Numbers):
-        file = None
-
-        def __getitem__(self, i):
-            self.file = self.file or open(tmp_path / "data", "r+b")  # noqa: SIM115
-            self.file.seek(i)
-            return self.file.read(1)[0] + self.length
-
-    (tmp_path / "data").write_bytes(bytes(3))
-    lazy = Lazy(2)
-    loader = DataLoader(data.Subset(lazy, [0, 1]), None, service=service)
-    assert list(loader) == [2, 2]
-    assert lazy[0] == 2
-    with lazy.file as opened:
-        for lazy.length in (2, 3):
-            with pytest.warns(RuntimeWarning, match=r"Subset.dataset.file was opened in the train"):
-                assert list(loader) == [lazy.length] * 2
-        assert list(loader) == [3, 3]
-        assert lazy.file is opened
-        with pytest.raises(hr.InvalidType, match=r"Lazy.file cannot be sent.*trainer has opened"):
-            iter(DataLoader(lazy, service=service))
-    lazy.file, lazy.length = None, [threading.Lock()]
-    with pytest.raises(hr.InvalidType, match=r"Subset.dataset.length\[0\] cannot be sent"):
-        iter(loader)
+def test_what_cannot_be_sent_is_named_by_its_path(service, tmp_path):
+    np.savez(tmp_path / "a.npz", x=[1])
+    inner = Numbers(2)
+    loader = DataLoader(data.Subset(inner, [0, 1]), None, service=service)
+    with open(tmp_path / "a.npz", "rb") as file, np.load(tmp_path / "a.npz") as archive:
+        cases = {"file": file, r"file\[0\]\['a'\]": [{"a": threading.Lock()}], "file.zip": archive}
+        for path, inner.file in cases.items():
+            with pytest.raises(hr.InvalidType, match=rf"of Subset.dataset.{path}.*on first use"):
+                iter(loader)
+    inner.file = None
+    assert list(loader) == [0, 1]
 
 
-def test_settings_of_the_users_modules_reach_workers_and_no_other_job(project):
+def test_settings_of_the_users_modules_reach_workers(project):
     service, settings, datasets = project
     settings.SIZE, datasets.Sized.scale, settings.config.depth, settings._ready = 2, 3, 4, True
     loader = DataLoader(datasets.Sized(), None, sampler=[0, 0], service=service)
-    assert list(loader) == [[2, 3, 4, None, False]] * 2
+    assert list(loader) == [[2, 3, 4, None, True]] * 2
     settings.SIZE = 5
-    assert list(loader) == [[5, 3, 4, None, False]] * 2
+    assert list(loader) == [[5, 3, 4, None, True]] * 2
     settings.config.depth = 6
-    assert list(loader) == [[5, 3, 6, None, False]] * 2
+    assert list(loader) == [[5, 3, 6, None, True]] * 2
     with hr.Loader(hr.range(4).map(lambda _: settings.size()), service=service) as other:
-        assert plain(list(other)) == [1] * 4
+        assert plain(list(other)) == [5] * 4
 
 
 def test_loaders_and_lanes_do_not_overwrite_each_others_modules(project):
@@ -213,15 +189,42 @@ def test_loaders_and_lanes_do_not_overwrite_each_others_modules(project):
     assert list(DataLoader(datasets.Split(), None, **options)) == [[i, i % 4] for i in range(12)]
 
 
-def test_lanes_that_change_what_they_share_are_named(project):
-    service, settings, datasets = project
+def test_two_loaders_on_a_pool_can_open_one_lmdb(service, tmp_path):
+    with lmdb.open(str(tmp_path)) as database, database.begin(write=True) as writing:
+        for i in range(4):
+            writing.put(b"%d" % i, b"%d" % i)
 
-    def initialise(worker):
-        settings.PLACE = settings.hooks["place"] = worker
+    class Records(Numbers):
+        @functools.cached_property
+        def database(self):
+            return lmdb.open(str(tmp_path), readonly=True, lock=False)
 
-    loader = DataLoader(datasets.Split(), num_workers=2, worker_init_fn=initialise, service=service)
-    with pytest.warns(RuntimeWarning, match="changes its_settings.hooks in place"):
-        assert len(list(loader)) == 12
+        def __getitem__(self, i):
+            return int(self.database.begin().get(b"%d" % i))
+
+    loaders = [DataLoader(Records(4), None, service=service) for _ in range(2)]
+    assert list(zip(*loaders, strict=True)) == [(i, i) for i in range(4)]
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_seed_in_worker_init_fn_counts_alike_on_any_workers(service, workers):
+    def epochs(seed, initialise, **options):
+        torch.manual_seed(seed)
+        options |= {"num_workers": workers, "worker_init_fn": initialise}
+        with DataLoader(Noisy(), 4, **options) as loader:
+            return [torch.cat([*loader]) for _ in range(2)]
+
+    def by_worker(worker):
+        np.random.seed(worker)
+
+    one, two = epochs(0, by_worker)
+    assert one[:, 2].equal(two[:, 2]) and one[:, 2].unique().numel() == 23
+    assert not one[:, 1].equal(two[:, 1])
+    assert one[:, 2].equal(epochs(1, by_worker)[0][:, 2])
+    assert not one[:, 2].equal(epochs(0, lambda worker: np.random.seed(worker + 9))[0][:, 2])
+    assert_same(epochs(0, by_worker, service=service), [one, two])
+    one, two = epochs(0, by_worker, persistent_workers=True)
+    assert not one[:, 2].equal(two[:, 2])
 
 
 def test_batches_may_differ_in_length(service):

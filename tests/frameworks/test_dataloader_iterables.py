@@ -1,12 +1,12 @@
 """headrace.torch.DataLoader on iterable datasets, against PyTorch's own loader."""
 
+import concurrent.futures
 import os
-import random
 import textwrap
 
 import pytest
 import torch
-from dataloader_support import Sharded, Whole, assert_same, seed_all
+from dataloader_support import Sharded, Whole, assert_same, first, seed_all
 from torch.utils import data
 
 from headrace.torch import DataLoader
@@ -30,8 +30,8 @@ def epochs(loader):
     ],
     ids=str,
 )
-def test_batches_and_their_random_numbers_are_pytorchs(service, options):
-    ours = DataLoader(Sharded(), service=service if options["num_workers"] else None, **options)
+def test_batches_and_their_random_numbers_are_pytorchs(anywhere, options):
+    ours = DataLoader(Sharded(), service=anywhere if options["num_workers"] else None, **options)
     assert_same(epochs(ours), epochs(data.DataLoader(Sharded(), **options)))
 
 
@@ -48,8 +48,8 @@ def test_worker_init_fn_can_shard_each_lanes_own_copy(service):
 @pytest.mark.parametrize(
     "initialise", [None, lambda _: torch.manual_seed(data.get_worker_info().seed)]
 )
-def test_a_dataset_that_does_not_shard_itself_is_read_once(service, initialise):
-    loader = DataLoader(Whole(), 4, num_workers=3, worker_init_fn=initialise, service=service)
+def test_a_dataset_that_does_not_shard_itself_is_read_once(anywhere, initialise):
+    loader = DataLoader(Whole(), 4, num_workers=3, worker_init_fn=initialise, service=anywhere)
     with pytest.warns(RuntimeWarning, match="Whole does not shard itself"):
         assert plain(list(loader)) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
 
@@ -79,7 +79,7 @@ def test_worker_init_fns_argument_may_be_all_that_shards_it(service):
 
     dataset = Strided()
     options = {"num_workers": 2, "worker_init_fn": dataset.take_place, "service": service}
-    with pytest.warns(RuntimeWarning, match="does not ask how many"):
+    with pytest.warns(RuntimeWarning, match="does not ask which"):
         assert list(DataLoader(dataset, None, **options)) == [-1, -1, *range(8)]
 
 
@@ -117,23 +117,69 @@ def test_each_lane_has_its_own_globals_classes_and_environment(service):
         list(ours)
 
 
-@pytest.mark.parametrize("case", ["seeds", "opens", "chain"])
-def test_where_sharding_cannot_be_known_all_is_read_with_a_warning(service, case):
-    class Shuffled(data.IterableDataset):
+def test_lanes_whose_first_batches_differ_are_all_read(anywhere):
+    class Synthetic(data.IterableDataset):
         def __iter__(self):
-            return iter(random.Random(data.get_worker_info().id).sample(range(10), 10))
+            return (torch.rand(()).item() for _ in range(10))
 
-    def open_handle(_):
-        data.get_worker_info().dataset.handle = 1
+    class Constant(data.IterableDataset):
+        def __iter__(self):
+            return iter([0] * (20 // data.get_worker_info().num_workers))
 
-    dataset, initialise, name, count = {
-        "seeds": (Shuffled(), None, "Shuffled", 20),
-        "opens": (Whole(), open_handle, "Whole", 20),
-        "chain": (Sharded() + Whole(), None, "Whole", 60),
-    }[case]
-    loader = DataLoader(dataset, None, num_workers=2, worker_init_fn=initialise, service=service)
-    with pytest.warns(RuntimeWarning, match=f"{name} is read by every worker.*may come 2 times"):
-        assert len(list(loader)) == count
+    options = {"batch_size": None, "num_workers": 2, "service": anywhere}
+    with pytest.warns(RuntimeWarning, match="Synthetic is read by every worker.*may come 2 times"):
+        assert len(set(DataLoader(Synthetic(), **options))) == 20
+    with pytest.warns(RuntimeWarning, match="the same first batch"):
+        assert list(DataLoader(Constant(), **options)) == [0] * 20
+
+
+def test_each_lane_has_a_process_and_its_threads_know_their_worker(anywhere):
+    class Threaded(data.IterableDataset):
+        def __iter__(self):
+            with concurrent.futures.ThreadPoolExecutor() as threads:
+                for _ in range(3):
+                    yield os.getpid(), threads.submit(data.get_worker_info).result().id
+
+    seen = {
+        tuple(sample) for sample in DataLoader(Threaded(), None, num_workers=5, service=anywhere)
+    }
+    assert len({pid for pid, _ in seen}) == 5
+    assert sorted(worker for _, worker in seen) == list(range(5))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_lanes_copy_lasts_as_long_as_in_pytorch(anywhere, persistent):
+    class Counting(data.IterableDataset):
+        epoch = -1
+
+        def __iter__(self):
+            self.epoch += 1
+            return iter([(self.epoch, data.get_worker_info().id, n) for n in range(3)])
+
+    def passes(loader):
+        return [list(loader), first(loader, 2), list(loader)]
+
+    options = {"batch_size": None, "num_workers": 2, "persistent_workers": persistent}
+    ours = DataLoader(Counting(), service=anywhere, **options)
+    assert passes(ours) == passes(data.DataLoader(Counting(), **options))
+
+
+def test_after_an_exception_the_other_lanes_go_on_as_in_pytorch(anywhere):
+    class Failing(data.IterableDataset):
+        def __iter__(self):
+            return (10 // (n - data.get_worker_info().id * 4 + 3) for n in range(4))
+
+    def outcomes(loader):
+        batches, seen = iter(loader), []
+        for _ in range(9):
+            try:
+                seen.append(next(batches))
+            except (ZeroDivisionError, StopIteration) as error:
+                seen.append(type(error))
+        return seen
+
+    ours = DataLoader(Failing(), None, num_workers=2, service=anywhere)
+    assert outcomes(ours) == outcomes(data.DataLoader(Failing(), None, num_workers=2))
 
 
 def test_each_lane_is_read_once_an_epoch_and_errors_keep_their_type(service, tmp_path):
@@ -155,7 +201,7 @@ def test_each_lane_is_read_once_an_epoch_and_errors_keep_their_type(service, tmp
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_a_hugging_face_stream_follows_set_epoch(service, persistent):
+def test_a_hugging_face_stream_follows_set_epoch(anywhere, persistent):
     import datasets
 
     rows = datasets.Dataset.from_dict({"x": range(32)})
@@ -165,12 +211,12 @@ def test_a_hugging_face_stream_follows_set_epoch(service, persistent):
         return [stream.set_epoch(epoch) or list(loader) for epoch in range(2)]
 
     options = {"batch_size": 4, "num_workers": 2, "persistent_workers": persistent}
-    ours = by_epoch(DataLoader(stream, service=service, **options))
+    ours = by_epoch(DataLoader(stream, service=anywhere, **options))
     assert_same(ours, by_epoch(data.DataLoader(stream, **options)))
     assert plain(ours[0]) != plain(ours[1])
 
 
-def test_a_lane_whose_local_worker_dies_goes_on_where_it_was(tmp_path):
+def test_a_lane_whose_worker_dies_goes_on_where_it_was(anywhere, tmp_path):
     class Dies(Sharded):
         def __iter__(self):
             for count, sample in enumerate(super().__iter__()):
@@ -179,6 +225,6 @@ def test_a_lane_whose_local_worker_dies_goes_on_where_it_was(tmp_path):
                     os._exit(1)
                 yield sample
 
-    with DataLoader(Dies(), 2, num_workers=2) as loader:
+    with DataLoader(Dies(), 2, num_workers=2, service=anywhere) as loader:
         assert_same(epochs(loader), epochs(data.DataLoader(Sharded(), 2, num_workers=2)))
     assert (tmp_path / "died").exists()

@@ -14,6 +14,8 @@ import headrace as hr
 from headrace.torch import DataLoader
 from support import ROOT, flat, plain
 
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
 
 class Counting(data.Sampler):
     """Its order depends on how often it has run."""
@@ -43,6 +45,10 @@ class OtherGenerators(data.Sampler):
         yield from (self.rng.integers(23) for _ in range(8))
 
 
+def seed_worker(_):
+    np.random.seed(torch.initial_seed() % 2**32)
+
+
 CASES = {
     "shuffle": lambda: {"shuffle": True},
     "generator": lambda: {"shuffle": True, "generator": torch.Generator().manual_seed(3)},
@@ -50,6 +56,7 @@ CASES = {
     "stateful": lambda: {"sampler": Stateful()},
     "other_generators": lambda: {"sampler": OtherGenerators()},
     "persistent": lambda: {"shuffle": True, "persistent_workers": True},
+    "persistent_seeded": lambda: {"persistent_workers": True, "worker_init_fn": seed_worker},
     "iterable": lambda: {"dataset": Sharded()},
 }
 
@@ -81,12 +88,18 @@ def assert_resumes_anywhere(make, stride):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_resumed_run_is_the_run_that_was_not_interrupted(service, case):
-    options = {"dataset": Noisy(), "batch_size": 3, "num_workers": 3, "service": service}
+def test_a_resumed_run_is_the_run_that_was_not_interrupted(case):
+    options = {"dataset": Noisy(), "batch_size": 3, "num_workers": 3}
     assert_resumes_anywhere(lambda: DataLoader(**options | CASES[case]()), stride=3)
 
 
-@pytest.mark.parametrize("case", sorted(CASES.keys() - {"persistent"}))
+@pytest.mark.parametrize("case", ["shuffle", "persistent_seeded", "iterable"])
+def test_so_it_is_on_a_pool(service, case):
+    options = {"dataset": Noisy(), "batch_size": 3, "num_workers": 3, "service": service}
+    assert_resumes_anywhere(lambda: DataLoader(**options | CASES[case]()), stride=5)
+
+
+@pytest.mark.parametrize("case", sorted(CASES.keys() - {"persistent", "persistent_seeded"}))
 def test_so_it_is_without_workers(case):
     options = {"dataset": Noisy(), "batch_size": 3}
     assert_resumes_anywhere(lambda: DataLoader(**options | CASES[case]()), stride=1)
@@ -161,9 +174,11 @@ def test_what_cannot_be_honoured_is_refused_by_name(service, monkeypatch):
     refused(state, DataLoader(Numbers(24), 2), "length was 23 and is now 24")
     refused(state, DataLoader(Numbers(), 3), "batch_size was 2 and is now 3")
     refused(state, DataLoader(Numbers(), 2, True), "is now BatchSampler of RandomSampler")
-    refused(state | {"version": 3}, plain_loader(), "format version 3")
+    refused(state | {"version": 4}, plain_loader(), "format version 4")
     refused(state | {"step": 1}, plain_loader(), "has been edited")
     refused(state | {"step": "2"}, plain_loader(), "damaged")
+    refused(state | {"origin": None}, plain_loader(), "damaged")
+    refused(state | {"ended": [True]}, plain_loader(), "damaged")
     refused(state | {"draws": []}, plain_loader(), "damaged")
     refused(state | {"generators": {"torch": "abc"}}, plain_loader(), "damaged")
     refused(state | {"step": 13, "version": 1}, plain_loader(), "now gives only 12")
@@ -189,7 +204,7 @@ def fixture_loaders(service):
     }
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_states_of_every_version_still_resume(service, version):
     saved = json.loads((ROOT / f"tests/fixtures/dataloader_states_v{version}.json").read_text())
     for name, loader in fixture_loaders(service).items():

@@ -1,18 +1,14 @@
 """Why a trainer waits, on headrace.torch.DataLoader."""
 
 import itertools
-import sys
 import time
 
-import cloudpickle
 import pytest
 from torch.utils.data import IterableDataset
 
 import headrace as hr
 from headrace.torch import DataLoader
 from support import train_until, wait_until
-
-cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
 class Slow:
@@ -47,7 +43,7 @@ def test_a_slow_dataset_is_named_and_wants_more_workers():
 def test_an_iterable_dataset_is_held_back_by_its_lanes(service):
     with DataLoader(SlowStream(), num_workers=1, service=service) as loader:
         stats = train_until(loader, lambda stats: "1 lane" in stats["advice"])
-    assert stats["slowest_stage"] == "from_splits(SlowStream)"
+    assert stats["slowest_stage"] == "map(SlowStream)"
     assert "num_workers=" in stats["advice"]
 
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -144,6 +146,33 @@ def test_journals_of_every_version_are_read(tmp_path, monkeypatch, version):
         assert rest == list(range(100 - len(rest), 100))
         assert epoch(named) == list(range(100))
     assert readable(tmp_path / "state", b"RangeDataset") == []
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds the bytecode of 3.11")
+@pytest.mark.parametrize("version", [1, 2])
+def test_python_stages_of_every_version_are_read_from_a_journal(tmp_path, monkeypatch, version):
+    (tmp_path / "state").mkdir()
+    fixture = ROOT / f"tests/fixtures/tf_data_stages_v{version}.journal"
+    shutil.copy(fixture, tmp_path / "state/tf-data.journal")
+    monkeypatch.setenv("HEADRACE_TOKEN", "the-token-of-the-fixture-0123456789")
+    with Pool(tmp_path) as pool:
+        pool.start(0, "--state-dir", tmp_path / "state").add_worker(native=False)
+        assert sorted(epoch(pool.from_id("staged", Policy.FILE))) == [[10, 11], [12, 13]]
+
+
+def test_a_stage_that_crashes_is_run_again_and_then_named(pool, tmp_path):
+    def crash(number, times):
+        with (tmp_path / f"{times}").open("a") as log:
+            if number == 7 and log.tell() < times:
+                print(file=log, flush=True)
+                os._exit(1)
+        return number
+
+    spec = tf.TensorSpec([], tf.int64)
+    once, always = (hr.range(20).map(lambda x, n=n: crash(x, n)) for n in (1, 99))
+    assert sorted(epoch(published(pool, once, "once", element_spec=spec))) == list(range(20))
+    with pytest.raises(tf.errors.OpError, match="processes died while computing"):
+        epoch(published(pool, always, "always", element_spec=spec))
 
 
 def test_the_journal_shows_no_secret_and_waits_for_its_token(tmp_path, monkeypatch):

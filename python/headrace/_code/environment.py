@@ -17,14 +17,16 @@ Reach = Literal["local", "own", "shared"]
 
 TOKEN = "HEADRACE_TOKEN"
 
-_OF_ALL_RANKS = ("WORLD_SIZE", "SLURM_NTASKS", "SLURM_NPROCS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_OF_ALL_RANKS = (
+    *("WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
+    *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "HOROVOD_SIZE"),
+)
 _OF_ONE_RANK = (
     *("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK", "ROLE_RANK"),
     *("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "JOB_COMPLETION_INDEX", "TF_CONFIG"),
     *("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     *("PMI_RANK", "PMIX_RANK", "HOROVOD_RANK", "HOROVOD_LOCAL_RANK"),
 )
-_OF_ALL_RANKS += ("GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "SLURM_NNODES", "HOROVOD_SIZE")
 LAUNCHER_VARIABLES = _OF_ALL_RANKS + _OF_ONE_RANK
 _EVENTS_WITH_PATHS = frozenset({"open", "os.listdir", "os.scandir", "os.mkdir"})
 
@@ -85,7 +87,7 @@ class Environment:
             def __getitem__(self, name: str) -> Any:
                 if name in withheld and not _is_importing():
                     raise FailedPrecondition(
-                        f"a stage reads {name}, but this job's batches are shared between trainers. "
+                        f"a stage reads {name}, but several trainers share this job's batches. "
                         "Leave the division to the Loader, or read it in the trainer and let the "
                         "stage refer to that value"
                     )
@@ -103,7 +105,8 @@ class Environment:
             if not os.path.exists(path) and os.getcwd().endswith(self.folder):
                 raise NotFound(
                     f"the path {os.fsdecode(path)!r} is relative to the trainer's working folder, "
-                    f"{self.folder}, which this worker lacks; mount that, or send the file with code="
+                    f"{self.folder}, which this worker lacks; mount that, or send the file "
+                    "with code="
                 )
 
         sys.addaudithook(check)

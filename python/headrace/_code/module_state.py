@@ -128,7 +128,7 @@ class Reader:
     def _is_own_function(self, value: Any) -> bool:
         if type(value) is not types.FunctionType:
             return False
-        return value.__code__.co_filename == modules.attribute(self._module, "__file__")
+        return bool(value.__code__.co_filename == modules.attribute(self._module, "__file__"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -210,7 +210,7 @@ def lay_over(
             lay_over(ours, inner, part, path + step, is_sent)
         return
     if isinstance(node, Parts):
-        value = Unsent(path, node.kind)
+        value: Any = Unsent(path, node.kind)
     else:
         value = node.value if isinstance(node, Copy) else pkgutil.resolve_name(node.name)
     are_paths = all(isinstance(each, str | pathlib.PurePath) for each in (ours, value))

@@ -96,7 +96,7 @@ class OwnModules:
                     return Module(None, (stem,))
             return None
         else:
-            spec = importlib.util.find_spec(name)
+            spec = importlib.util.find_spec(name) if name.isidentifier() else None
             file, folders = (spec.origin, spec.submodule_search_locations) if spec else (None, None)
         try:
             if file is not None and not (file.endswith(".py") and os.path.isabs(file)):

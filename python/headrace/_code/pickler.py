@@ -135,7 +135,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         size = high - low + array.itemsize
         if not array.flags.forc and not self._find(array.ctypes.data + low, size):
             return self._reduce_array(copy := array.copy()) or copy.__reduce_ex__(5)
-        first = array[tuple(slice(-1, None) if end < 0 else slice(1) for end in ends) + (...,)]
+        first = array[*(slice(-1, None) if end < 0 else slice(1) for end in ends), ...]
         octets = np.asarray(first).reshape(1).view(np.uint8)
         span = np.lib.stride_tricks.as_strided(octets, (size,), (1,))
         return _view, (type(array), span, array.shape, array.dtype, -low, array.strides)

@@ -148,11 +148,14 @@ def _dump_function(pickler: CodePickler, function: UserCode) -> None:
         raise unsendable(function.name, [function.target, function.splits], error) from error
 
 
-def unsendable(name: str, parts: Sequence[Any], error: Exception, **options: Any) -> InvalidType:
+def unsendable(
+    name: str, parts: Sequence[Any], error: BaseException, **options: Any
+) -> InvalidType:
     """For `name`, of which one of `parts` could not be pickled."""
     paths = (path_to_culprit(part, **options) for part in parts)
+    path = next(filter(None, paths), "its contents")
     return InvalidType(
-        f"{name} cannot be sent to workers, because of {next(filter(None, paths), 'its contents')}: "
+        f"{name} cannot be sent to workers, because of {path}: "
         f"{error}. Make open files, locks and connections on first use. If the trainer has made "
         "this one by reading a sample, reset it before the pass, or drop it in __getstate__"
     )

@@ -168,5 +168,6 @@ def _check_size(sizes: dict[str, int]) -> None:
     raise InvalidArgument(
         f"your code and the files in its packages come to more than {BYTES_MAX >> 20} MiB or "
         f"{FILES_MAX:,} files, which is the most that is sent to workers.{middle} The largest are "
-        f'{shown}. Leave data out with code=["!PATH"] or in .gitignore; workers then read it in place'
+        f'{shown}. Leave data out with code=["!PATH"] or in .gitignore; workers then read it '
+        "in place"
     )

@@ -1,4 +1,4 @@
-"""Copies what a stage's result shares with the stage, which may fill it again for the next sample."""
+"""Copies what a stage's result shares with the stage, which may fill it again later."""
 
 import collections
 import copy
@@ -58,7 +58,10 @@ def detach(holder: Any, key: Any, given: Given, is_ours: bool = True, depth: int
         mapping.update(changed)
         return mapping
     if _is_tensor(value):  # Nothing tells who else has its memory.
-        return value if is_given else value.clone()
+        if not is_given:
+            attributes, value = vars(value), value.clone()
+            vars(value).update(attributes)
+        return value
     if kind is bytearray or (kind.__module__.startswith("PIL.") and hasattr(value, "copy")):
         return value if is_ours else value.copy()
     if is_given:

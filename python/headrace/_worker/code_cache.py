@@ -37,7 +37,7 @@ class Mirror(importlib.abc.MetaPathFinder):
         self._modules = modules
         files = pickle.loads(archive)
         for path in files:
-            if not path.startswith("/") or path != os.path.normpath("/" + path.lstrip("/")):
+            if path == "/" or path != os.path.normpath("/" + path.lstrip("/")):
                 raise InvalidArgument(f"the job's code has the path {path!r}, which is not plain")
         self.root = _open(f"{hashlib.sha256(archive).hexdigest()[:32]}-{len(archive)}", files)
         folders = {os.path.dirname(path) for path in files}

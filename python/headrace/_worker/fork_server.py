@@ -87,8 +87,8 @@ class Server:
 
     def _tend(self, child: _Child, ready: dict[int, int]) -> bool:
         """False once it is gone."""
-        process, is_wanted = child.process, child.kill_at is None
-        if is_wanted and child.stream.fileno() in ready:
+        process = child.process
+        if child.kill_at is None and child.stream.fileno() in ready:
             child.kill_at = time.monotonic() + self.grace
         if child.kill_at is not None and time.monotonic() >= child.kill_at:
             process.kill()
@@ -96,11 +96,10 @@ class Server:
             process.join(_POLL_MS / 1000)
         if (status := process.exitcode) is None:
             return True
-        if is_wanted:
+        if child.kill_at is None or (status and time.monotonic() < child.kill_at):
             name = status < 0 and signal.strsignal(-status)
             how = f"was killed ({name})" if name else f"exited with status {status}"
-            if status or child.kill_at is None:
-                print(f"headrace: worker process {process.pid} {how}", file=sys.stderr, flush=True)
+            print(f"headrace: worker process {process.pid} {how}", file=sys.stderr, flush=True)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid or 0, signal.SIGKILL)
         _close(child.stream, child.receipt)

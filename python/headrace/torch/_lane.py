@@ -40,9 +40,10 @@ class Lane:
         state = start.state or {}
         if "dataset" in state:
             recipe.dataset.load_state_dict(state["dataset"])
-        self._samples: Any = iter(() if start.ended else recipe.dataset)
+        samples: Any = iter(() if start.ended else recipe.dataset)
+        self._samples = samples
         if "iterator" in state and start.taken and not start.ended:
-            self._samples.load_state_dict(state["iterator"])
+            samples.load_state_dict(state["iterator"])
 
     @property
     def has_state(self) -> bool:
@@ -74,6 +75,9 @@ class Lane:
         # Many datasets' iterators have no __iter__ of their own.
         group = [] if self.ended else list(map(next, itertools.repeat(self._samples, size or 0)))
         self.ended = len(group) != size
+        # A Hugging Face stream would go back to a loaded state at the start of each later epoch.
+        if vars(self._recipe.dataset).get("_starting_state_dict"):
+            self._recipe.dataset._starting_state_dict = None
         return group
 
 

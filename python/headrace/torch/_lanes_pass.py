@@ -170,8 +170,8 @@ class ByLane:
         count = len(self._lanes)
         risk = "" if "once" in finding else f", so its samples may come {count} times"
         warnings.warn(
-            f"{self._workers.name} {finding}{risk}; to use {count} workers, divide it by the id and "
-            "num_workers of get_worker_info()",
+            f"{self._workers.name} {finding}{risk}; to use {count} workers, divide it by the id "
+            "and num_workers of get_worker_info()",
             RuntimeWarning,
             stacklevel=5,
         )

@@ -128,11 +128,12 @@ def load(loader: Any, state: object) -> tuple[Progress, States]:
         ) from None
     except Exception as error:
         raise InvalidArgument(f"the state is damaged: {error}") from error
+    counts: Json = {name: check.integer(f"the state's {name}", state[name]) for name in _COUNTS}
     progress = Progress(
         seed=seed,
         epoch=state["epoch"],
         finished=state["finished"],
-        **{name: check.integer(f"the state's {name}", state[name]) for name in _COUNTS},
+        **counts,
         lanes=[check.integer("the state's lanes", count) for count in state["lanes"]],
         samplers=copy.deepcopy(list(state["samplers"])),
         draws=[now] if state["finished"] else draws,

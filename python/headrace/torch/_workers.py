@@ -72,14 +72,14 @@ class Workers:
         request = Request(
             dataset=_sources.supplied().map(Fetch),
             service=layout.service,
-            name=secrets.token_hex(16),  # It keeps equal loaders apart on a service.
+            name="",
             workers=None if layout.service else layout.count,
             ordered=layout.in_order,
             memory=owner.memory,
             token_file=owner.token_file,
         )
-        policy = dataclasses.replace(request.policy(1), named=False)
-        settings = request.settings(policy, 0, Code())
+        # The constant keeps equal loaders apart on a service.
+        settings = request.settings(request.policy(1), 0, Code([secrets.token_hex(16)]))
         options = _stats.badge(settings.options, self.name, _ranks.apparent()[1], self.rank)
         if layout.pinning is not None:
             options = _core.with_pinning(options, layout.count, layout.pinning)

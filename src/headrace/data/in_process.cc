@@ -7,6 +7,7 @@
 #include "headrace/data/dispatcher/dispatcher_service.h"
 #include "headrace/data/transport/direct.h"
 #include "headrace/data/worker/worker_service.h"
+#include "headrace/proto/status.pb.h"
 
 namespace headrace::data {
 namespace {
@@ -37,6 +38,12 @@ class InProcess final : public InProcessNetwork {
                                   .launcher = options_.launcher.get()}});
       worker->Start(membership);
       workers_[membership.info.address()] = std::move(worker);
+    }
+    // Otherwise a job's pinned processes would all start on the first.
+    for (const auto& [address, worker] : workers_) {
+      for (v1::ServerStatus status; options_.workers > 1 && !status.worker().joined();) {
+        worker->Describe(status);
+      }
     }
   }
 

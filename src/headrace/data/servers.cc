@@ -87,8 +87,8 @@ class DispatcherServer final : public Server {
 class WorkerServer final : public Server {
  public:
   explicit WorkerServer(const WorkerOptions& options)
-      : service_({{options.threads, options.memory_bytes, options.cache_bytes, nullptr, options.launcher,
-                   options.importer},
+      : service_({{options.threads, options.memory_bytes, options.cache_bytes, nullptr,
+                   options.launcher, options.importer},
                   options.on_stuck,
                   options.adapter}) {}
 

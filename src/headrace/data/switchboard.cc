@@ -127,12 +127,14 @@ class Switchboard::Core : public std::enable_shared_from_this<Core> {
  private:
   class Events final : public rpc::StreamEvents {
    public:
-    Events(std::shared_ptr<Core> core, LinkId link, std::shared_ptr<const Listener> own) : core_(std::move(core)), link_(link), own_(std::move(own)) {}
+    Events(std::shared_ptr<Core> core, LinkId link, std::shared_ptr<const Listener> own)
+        : core_(std::move(core)), link_(link), own_(std::move(own)) {}
 
     void OnFrame(rpc::Frame frame) override {
       StatusOr<Packet> packet = ToPacket(frame);
       if (!packet.ok()) return OnClosed(packet.status());
-      core_->Post([core = core_.get(), link = link_, own = own_, packet = *std::move(packet)]() mutable {
+      core_->Post([core = core_.get(), link = link_, own = own_,
+                   packet = *std::move(packet)]() mutable {
         if (!core->Find(link)) return;
         own ? own->on_packet(std::move(packet)) : core->handler_->OnPacket(link, std::move(packet));
       });
@@ -221,7 +223,8 @@ LinkId Switchboard::Dial(const rpc::Dial& dial) {
 LinkId Switchboard::Dial(const rpc::Dial& dial, std::function<void(Packet)> on_packet,
                          std::function<void(const Status&)> on_closed) {
   const LinkId link = core_->NewLink();
-  auto own = std::make_shared<Core::Listener>(Core::Listener{std::move(on_packet), std::move(on_closed)});
+  auto own =
+      std::make_shared<Core::Listener>(Core::Listener{std::move(on_packet), std::move(on_closed)});
   core_->Add(link, dial(core_->EventsOf(link, std::move(own))));
   return link;
 }

@@ -21,7 +21,7 @@ constexpr std::chrono::minutes kIdentifyTimeMax(10);
 StatusOr<std::unique_ptr<data::Network>> Reach(const Loader::Options& options) {
   if (options.service.empty()) {
     return data::InProcessNetwork::Start(
-{.threads = options.threads > 0 ? options.threads : AvailableCpus()});
+        {.threads = options.threads > 0 ? options.threads : AvailableCpus()});
   }
   HR_ASSIGN_OR_RETURN(const Locator dispatcher, Locator::Parse(options.service));
   HR_ASSIGN_OR_RETURN(const auto credentials, rpc::LoadCredentials(options.token_file));

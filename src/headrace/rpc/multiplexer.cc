@@ -9,7 +9,9 @@ namespace {
 struct Label {
   enum class Kind : uint32_t { kOpen, kFrame, kClose };
 
-  Buffer Part() const { return Buffer::CopyOf({reinterpret_cast<const char*>(this), sizeof *this}); }
+  Buffer Part() const {
+    return Buffer::CopyOf({reinterpret_cast<const char*>(this), sizeof *this});
+  }
 
   uint64_t id = 0;
   Kind kind = Kind::kFrame;
@@ -86,7 +88,8 @@ void Multiplexer::OnFrame(Frame frame) {
     channels_[label.id] = std::move(events);
   } else if (label.kind == Label::Kind::kClose && !frame.empty()) {
     const EventsPtr events = Remove(label.id);
-    if (events) events->OnClosed(Error(static_cast<StatusCode>(label.code), Piece(frame[0].view())));
+    if (events)
+      events->OnClosed(Error(static_cast<StatusCode>(label.code), Piece(frame[0].view())));
   } else if (label.kind == Label::Kind::kFrame) {
     std::unique_lock lock(mutex_);
     const auto found = channels_.find(label.id);

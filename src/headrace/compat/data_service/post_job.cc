@@ -44,9 +44,9 @@ void PostJob::StartProcess() {
     OnLoaded(data::FromFault(state.fault()));
   };
   // Work without an id counts for the worker, and for no reader's job.
-  process_.emplace(shop_, "", load_,
-                   data::JobProcess::Events{on_loaded, nullptr,
-                                            std::bind_front(&PostJob::OnProcessEnd, this)});
+  process_.emplace(
+      shop_, "", load_,
+      data::JobProcess::Events{on_loaded, nullptr, std::bind_front(&PostJob::OnProcessEnd, this)});
 }
 
 void PostJob::OnLoaded(const Status& status) {

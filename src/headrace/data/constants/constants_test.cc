@@ -62,7 +62,8 @@ TEST(Layout, AMappedFileGoesByItsPathAndMustBeTheSame) {
   };
   write(std::string(7, '-') + std::string(kSize, 'm'));
   const FileDescriptor file(::open(path.c_str(), O_RDONLY));
-  auto* mapping = static_cast<char*>(::mmap(nullptr, kSize + 7, PROT_READ, MAP_SHARED, file.get(), 0));
+  auto* mapping =
+      static_cast<char*>(::mmap(nullptr, kSize + 7, PROT_READ, MAP_SHARED, file.get(), 0));
   const Buffer bytes = Joined(LayOut(Array(Buffer(nullptr, mapping + 7, kSize))).value());
   EXPECT_LT(bytes.size(), 1000);
   EXPECT_EQ(ReadLayout(bytes)->As<Tensor>()->data().view(), std::string(kSize, 'm'));

@@ -30,9 +30,9 @@ uint64_t SampleOf(std::string_view bytes) {
 }
 
 Status Unseen(const Part& part, std::string_view why) {
-  return AsWorkerFault(Error(StatusCode::kNotFound, "the memory map of ", part.path(),
-                             " is opened by its path, but ", Piece(why),
-                             "; put the file there, or load the array into memory with np.array()"));
+  return AsWorkerFault(Error(
+      StatusCode::kNotFound, "the memory map of ", part.path(), " is opened by its path, but ",
+      Piece(why), "; put the file there, or load the array into memory with np.array()"));
 }
 
 StatusOr<Buffer> MapPart(const Part& part) {

@@ -88,7 +88,11 @@ void Connections::OnRoutes(const v1::Routes& routes) {
 }
 
 void Connections::Add(WorkerId id, const v1::WorkerInfo& info) {
-  const Peer peer{id, info, parts_.network.Choose(info), rpc::Backoff(random_.Next()), under_way_,
+  const Peer peer{id,
+                  info,
+                  parts_.network.Choose(info),
+                  rpc::Backoff(random_.Next()),
+                  under_way_,
                   parts_.board.Now()};
   peers_.try_emplace(id, peer).first->second.drop_at = kListed;
 }
@@ -101,7 +105,7 @@ void Connections::PlaceProcesses() {
                          .worker = peer.info.id(),
                          .is_leaving = peer.draining,
                          .is_unreachable = peer.is_doubted || peer.failed_dials > 1,
-                         .has_served = peer.batches > 0});
+                         .has_served = peer.ready || peer.batches > 0});
   }
   const PinnedProcesses::Changes changes = pinned_.Place(processes);
   for (WorkerId worker : changes.dropped) {
@@ -218,11 +222,12 @@ Status Connections::OnLoadFailed(Peer& peer, const Status& fault) {
 
 bool Connections::OthersMayServe(const Peer& peer) const {
   if (parts_.private_workers) return false;
-  return pinned_.HasOtherThan(peer.info.id()) || std::ranges::any_of(peers_, [&](const auto& entry) {
-    const Peer& other = entry.second;
-    return other.info.id() != peer.info.id() && other.drop_at == kListed && !other.draining &&
-           !other.is_doubted;
-  });
+  return pinned_.HasOtherThan(peer.info.id()) ||
+         std::ranges::any_of(peers_, [&](const auto& entry) {
+           const Peer& other = entry.second;
+           return other.info.id() != peer.info.id() && other.drop_at == kListed &&
+                  !other.draining && !other.is_doubted;
+         });
 }
 
 void Connections::Shun(Peer& peer, const Status& reason) {
@@ -259,8 +264,8 @@ void Connections::OnStall(Peer& peer, const v1::Stall& stall) {
   if (!peer.stalled) {
     const auto is_free = [&](const auto& entry) {
       const Peer& other = entry.second;
-      const bool is_fit = parts_.pinning.kind == Pinning::Kind::kPreferred ||
-                          PinIn(other.id) == PinIn(peer.id);
+      const bool is_fit =
+          parts_.pinning.kind == Pinning::Kind::kPreferred || PinIn(other.id) == PinIn(peer.id);
       return &other != &peer && is_fit && other.ready && !other.draining && !other.stalled;
     };
     if (std::ranges::none_of(peers_, is_free) ||
@@ -363,8 +368,8 @@ bool Connections::Tend(Peer& peer) {
     peer.last_heard = now;
     peer.timeout = timeout_;
     open_.mutable_open()->set_worker(peer.info.id());
-    open_.mutable_open()->set_instance(
-        parts_.pinning.count > 0 ? absl::StrCat(instance_, peer.id) : instance_);
+    open_.mutable_open()->set_instance(parts_.pinning.count > 0 ? absl::StrCat(instance_, peer.id)
+                                                                : instance_);
     parts_.board.Send(peer.link, open_);
     if (peer.failure.ok()) parts_.schedule.OnWorkerComing(peer.id, Parallelism(peer));
   }
@@ -388,8 +393,7 @@ bool Connections::IsWorthDraining(const Peer& peer) const {
   };
   const bool holds_up =
       !parts_.schedule.Ready() && parts_.board.Now() - peer.last_useful > kDrainWaitMax;
-  return parts_.schedule.Uses(peer.id) && !holds_up &&
-         std::ranges::any_of(peers_, could_take_over);
+  return parts_.schedule.Uses(peer.id) && !holds_up && std::ranges::any_of(peers_, could_take_over);
 }
 
 LinkId Connections::LinkOf(WorkerId worker) const {
@@ -467,8 +471,7 @@ std::vector<WorkerStats> Connections::Stats() const {
     if (spec_ ? !peer.ready : !peer.has_answered) continue;
     const Transport transport = peer.reached_process ? Transport::kSharedMemory : peer.transport;
     const auto& tags = peer.info.tags();
-    stats.push_back(
-        {peer.info.address(), {tags.begin(), tags.end()}, transport, peer.batches});
+    stats.push_back({peer.info.address(), {tags.begin(), tags.end()}, transport, peer.batches});
   }
   return stats;
 }

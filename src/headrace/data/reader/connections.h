@@ -80,7 +80,7 @@ class Connections {
     uint64_t batches = 0;
     bool reached_process = false;
     int failed_dials = 0;  // In a row.
-    Status failure;  // Why the last link closed, until another works.
+    Status failure;        // Why the last link closed, until another works.
     Status shared_memory_failure;
 
     // The rest is about its present link.

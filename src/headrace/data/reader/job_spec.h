@@ -17,7 +17,9 @@ struct JobSpec {
   static StatusOr<JobSpec> FromJson(std::string_view json);
 
   // Adds a copy of `value`, which is large if IsLarge says so. The host has one copy of that.
-  static bool IsLarge(const Element& value) { return value.ByteSize() >= SharedConstant::kBytesMin; }
+  static bool IsLarge(const Element& value) {
+    return value.ByteSize() >= SharedConstant::kBytesMin;
+  }
   Status AddLarge(const Element& value);
   // Removes the constants from the host code on.
   void DropCode();
@@ -33,7 +35,7 @@ struct JobSpec {
 
   v1::Job job;
   std::vector<Element> constants;
-  std::optional<v1::DataIdentity> data;  // See Identification.
+  std::optional<v1::DataIdentity> data;          // See Identification.
   std::map<size_t, SharedConstant::Ptr> shared;  // What the large constants lie in.
 };
 

@@ -21,7 +21,7 @@ class PinnedProcesses {
     uint64_t worker = 0;
     bool is_leaving = false;      // It finishes its work, but needs a successor.
     bool is_unreachable = false;  // It is moved if there is another worker.
-    bool has_served = false;      // If it is its pin's only one, moving it costs a replay.
+    bool has_served = false;      // Or may have. Moving a pin's only one then costs a replay.
   };
   struct Changes {
     std::vector<WorkerId> dropped;

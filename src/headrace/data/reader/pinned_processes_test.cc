@@ -47,7 +47,8 @@ TEST(PinnedProcesses, SettleEvenlyWithEveryPinServedAsWorkersComeAndGo) {
       std::vector<int64_t> loads;
       for (const Process& process : processes) pins.insert(PinIn(process.id));
       loads.reserve(workers.size());
-      for (uint64_t id : workers) loads.push_back(std::ranges::count(processes, id, &Process::worker));
+      for (uint64_t id : workers)
+        loads.push_back(std::ranges::count(processes, id, &Process::worker));
       for (uint32_t pin = 0; pin < pinning.count; ++pin) {
         EXPECT_TRUE(is_single ? pins.count(pin) == 1 : pins.contains(pin)) << seed;
       }

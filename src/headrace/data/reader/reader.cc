@@ -83,10 +83,10 @@ Reader::Reader(JobSpec spec, Plan plan, const ReadOptions& options,
   open.set_rank(options.share.rank);
   open.set_ranks(options.private_workers || plan_.on_demand ? 1 : options.share.world_size);
   attachment_.emplace(std::move(attach), *network_, board_, environment.NewSeed());
-  connections_.emplace(
-      std::move(spec), std::move(open),
-      Connections::Parts{*network_, board_, schedule_, warnings_, options.private_workers, options.pinning},
-      environment.NewSeed());
+  connections_.emplace(std::move(spec), std::move(open),
+                       Connections::Parts{*network_, board_, schedule_, warnings_,
+                                          options.private_workers, options.pinning},
+                       environment.NewSeed());
   board_.Start(*this);
 }
 

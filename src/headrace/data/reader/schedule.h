@@ -80,7 +80,9 @@ class Schedule {
   uint64_t epoch() const { return epoch_; }
   uint64_t step() const { return (epoch_ == start_.epoch() ? start_.step() : 0) + taken_; }
   // Whether Restart of the present epoch would change nothing.
-  bool fresh() const { return started_ && (is_consumer_ || (taken_ == 0 && !failed_ && !is_outdated_)); }
+  bool fresh() const {
+    return started_ && (is_consumer_ || (taken_ == 0 && !failed_ && !is_outdated_));
+  }
   size_t buffered_bytes() const { return buffered_bytes_; }
   // See Consumer::others_progress.
   uint64_t others_progress() const {

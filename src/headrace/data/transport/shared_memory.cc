@@ -90,7 +90,8 @@ class Outbox {
 
 class SharedMemoryStream final : public rpc::Stream {
  public:
-  explicit SharedMemoryStream(FileDescriptor socket) : socket_(std::move(socket)) {}
+  explicit SharedMemoryStream(FileDescriptor socket, size_t inline_bytes_max = kInlineBytesMax)
+      : socket_(std::move(socket)), inline_bytes_max_(inline_bytes_max) {}
 
   ~SharedMemoryStream() override {
     Close(Error(StatusCode::kCancelled, "closed"));
@@ -151,11 +152,13 @@ class SharedMemoryStream final : public rpc::Stream {
       Record record{.kind = Record::Kind::kInline,
                     .size = part.size(),
                     .ends_frame = &part == &frame.back() ? 1U : 0U};
-      if (part.size() <= kInlineBytesMax) {
+      std::optional<StatusOr<SharedArena::Loan>> lent;
+      if (part.size() > kInlineBytesMax) lent = arena_->Lend(part);
+      if (!lent || (!lent->ok() && part.size() <= inline_bytes_max_)) {
         HR_RETURN_IF_ERROR(Write(record, part.view()));
         continue;
       }
-      HR_ASSIGN_OR_RETURN(const SharedArena::Loan loan, arena_->Lend(part));
+      HR_ASSIGN_OR_RETURN(const SharedArena::Loan loan, *std::move(lent));
       record.kind = Record::Kind::kShared;
       record.id = loan.id;
       record.segment = loan.segment;
@@ -173,8 +176,8 @@ class SharedMemoryStream final : public rpc::Stream {
   }
 
   StatusOr<Buffer> ReadBytes(size_t size) {
-    if (size > kInlineBytesMax) return Malformed();
-    Buffer bytes = Buffer::Allocate(size);
+    if (size > inline_bytes_max_) return Malformed();
+    HR_ASSIGN_OR_RETURN(Buffer bytes, HeapAllocator().Allocate(size));
     FileDescriptor unused;
     if (!ReceiveAll(socket_.file(), bytes.data(), size, unused)) return Lost();
     return bytes;
@@ -250,6 +253,7 @@ class SharedMemoryStream final : public rpc::Stream {
   }
 
   const rpc::PrivateSocket socket_;
+  const size_t inline_bytes_max_;
   std::atomic<bool> is_open_ = false;  // Once the handshake is over.
   const std::shared_ptr<Outbox> outbox_ = std::make_shared<Outbox>();
   const std::shared_ptr<SharedArena> arena_ =
@@ -281,13 +285,14 @@ rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token
 }
 
 rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events) {
-  auto stream = std::make_shared<SharedMemoryStream>(std::move(socket));
+  auto stream = std::make_shared<SharedMemoryStream>(std::move(socket), rpc::kFrameBytesMax);
   stream->Start(std::move(events), {}, "", /*is_caller=*/true);
   return stream;
 }
 
 StatusOr<std::unique_ptr<SharedMemoryListener>> SharedMemoryListener::Start(rpc::Token token,
-                                                                            rpc::Accept accept, std::string name) {
+                                                                            rpc::Accept accept,
+                                                                            std::string name) {
   auto listener = std::make_unique<SharedMemoryListener>();
   if (name.empty()) name = absl::StrCat("headrace-", absl::Hex(Entropy(), absl::kZeroPad16));
   listener->name_ = std::move(name);

@@ -16,15 +16,16 @@ namespace headrace::data {
 rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token,
                                 rpc::EventsPtr events);
 
-// Over one end of a socket pair, which needs no handshake.
+// Over one end of a socket pair, which needs no handshake. If shared memory fails, it sends large
+// parts over the socket too.
 rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events);
 
 class SharedMemoryListener {
  public:
-  // A stream carries no frame, either way, until both ends have proved the token. With no `name`, it
-  // picks one.
-  static StatusOr<std::unique_ptr<SharedMemoryListener>> Start(rpc::Token token,
-                                                               rpc::Accept accept, std::string name = "");
+  // A stream carries no frame, either way, until both ends have proved the token. With no `name`,
+  // it picks one.
+  static StatusOr<std::unique_ptr<SharedMemoryListener>> Start(rpc::Token token, rpc::Accept accept,
+                                                               std::string name = "");
   ~SharedMemoryListener();
 
   const std::string& name() const { return name_; }

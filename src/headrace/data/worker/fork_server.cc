@@ -57,6 +57,11 @@ ForkServer::~ForkServer() {
   if (::getpid() == process_) Close();
 }
 
+void ForkServer::Wake() {
+  std::lock_guard lock(mutex_);
+  if (child_ != 0) ::kill(-child_, SIGCONT);
+}
+
 void ForkServer::Close() {
   std::lock_guard lock(mutex_);
   socket_.Exchange(FileDescriptor());
@@ -74,7 +79,9 @@ Status ForkServer::Fork(const std::string& modules, const FileDescriptor& stream
                         const FileDescriptor& receipt) {
   std::lock_guard lock(mutex_);
   // An empty message would look like the socket's end.
-  const auto send = [&] { return Send(socket_.get(), modules + "\n", {stream.get(), receipt.get()}); };
+  const auto send = [&] {
+    return Send(socket_.get(), modules + "\n", {stream.get(), receipt.get()});
+  };
   if (send()) return {};
   if (errno == EAGAIN) return Unavailable("the fork server is busy");
   if (!command_.arguments.empty()) {
@@ -93,7 +100,7 @@ Status ForkServer::StartLocked() {
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   // Ctrl-C is for the trainer or the worker, which decides what stops.
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   const std::vector<char*> arguments = Pointers(command_.arguments);
   const int error = ::posix_spawn(&child_, arguments[0], &actions, &attributes, arguments.data(),
                                   Pointers(command_.environment).data());
@@ -125,6 +132,7 @@ StatusOr<FileDescriptor> Launcher::Launch(const std::string& modules) {
 void Launcher::AwaitEnd(Duration longest) {
   std::lock_guard lock(mutex_);
   if (!receipt_.Exchange(FileDescriptor()).valid()) return;
+  server_->Wake();
   pollfd end{.fd = all_returned_.get(), .events = POLLIN};
   ::poll(&end, 1, static_cast<int>(longest / std::chrono::milliseconds(1)));
 }

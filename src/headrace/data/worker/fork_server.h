@@ -35,6 +35,8 @@ class ForkServer {
   // has closed.
   Status Fork(const std::string& modules, const FileDescriptor& stream,
               const FileDescriptor& receipt);
+  // Lets a server that a signal has stopped go on, so that it can end its processes.
+  void Wake();
   // It forks no more.
   void Close();
 

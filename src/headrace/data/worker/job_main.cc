@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 
 #include "headrace/base/log.h"
 #include "headrace/data/transport/local_socket.h"
@@ -33,6 +34,7 @@ struct Parts {
   std::optional<WorkerService> service;
   std::unique_ptr<SharedMemoryListener> listener;
   std::shared_ptr<rpc::Multiplexer> streams;
+  std::atomic<bool> is_ending = false;
   std::stop_source stop;
 };
 
@@ -44,35 +46,38 @@ Status ServeJob(FileDescriptor socket, Host& host) {
   static Parts* parts = nullptr;
   parts = new Parts;
   const auto end = [](const Status& reason) {
-    if (!parts->stop.request_stop()) return;
+    if (parts->is_ending.exchange(true)) return;
     NamedThread("headrace-end", [reason] {
       parts->service->Stop();
+      parts->stop.request_stop();
       if (reason.code() == StatusCode::kAborted) parts->streams->Close(reason);
       std::this_thread::sleep_for(kExitTimeMax);
+      if (::getpgrp() == ::getpid()) ::kill(0, SIGKILL);  // With what its stages have started.
       ::_exit(1);
     }).detach();
   };
   const auto on_stuck = [end] {
-    if (parts->stop.stop_requested()) return;
+    if (parts->is_ending) return;
     // No thread can be stopped safely, so the job gets another process.
     Log(LogLevel::kWarning, "a stage or a read that nobody waits for does not return; restarting");
     end(Error(StatusCode::kAborted, "the job's process was stuck"));
   };
-  WorkerService& service = parts->service.emplace(
-      WorkerService::Options{{.threads = static_cast<int>(setup->threads()),
-                              .memory_bytes = setup->memory_bytes(),
-                              .cache_bytes = setup->cache_bytes(),
-                              .host = &host},
-                             on_stuck});
+  WorkerService& service =
+      parts->service.emplace(WorkerService::Options{{.threads = static_cast<int>(setup->threads()),
+                                                     .memory_bytes = setup->memory_bytes(),
+                                                     .cache_bytes = setup->cache_bytes(),
+                                                     .host = &host},
+                                                    on_stuck});
   service.Start(std::nullopt);
   // Without it, readers go through the worker.
-  parts->listener = SharedMemoryListener::Start(rpc::Token(setup->token()), service.Acceptor(),
-                                                setup->socket())
-                        .value_or(nullptr);
+  parts->listener =
+      SharedMemoryListener::Start(rpc::Token(setup->token()), service.Acceptor(), setup->socket())
+          .value_or(nullptr);
   parts->streams = rpc::Multiplexer::Start(
       [&](rpc::EventsPtr events) { return AdoptLocalStream(std::move(socket), std::move(events)); },
       service.Acceptor(), end);
   service.host_tasks().RunUntil(parts->stop.get_token());
+  while (service.host_tasks().RunQueuedTask()) continue;  // These free the job.
   return {};
 }
 

@@ -10,8 +10,9 @@ namespace headrace::data {
 namespace {
 
 std::string RandomName() {
-  return absl::StrCat(absl::Hex(Entropy(), absl::kZeroPad16), absl::Hex(Entropy(), absl::kZeroPad16),
-                      absl::Hex(Entropy(), absl::kZeroPad16), absl::Hex(Entropy(), absl::kZeroPad16));
+  return absl::StrCat(
+      absl::Hex(Entropy(), absl::kZeroPad16), absl::Hex(Entropy(), absl::kZeroPad16),
+      absl::Hex(Entropy(), absl::kZeroPad16), absl::Hex(Entropy(), absl::kZeroPad16));
 }
 
 }  // namespace

@@ -54,8 +54,8 @@ class JobRunner {
   std::atomic<uint64_t> latest_bytes_ = 0;  // Of a batch that was fetched.
 };
 
-// Computes stretches of one lane of one epoch, one at a time. An indexed plan has no lanes, so there
-// lane n takes outputs n, n + `width` and so on.
+// Computes stretches of one lane of one epoch, one at a time. An indexed plan has no lanes, so
+// there lane n takes outputs n, n + `width` and so on.
 class LaneRunner {
  public:
   LaneRunner(std::shared_ptr<JobRunner> job, v1::LaneRef lane, uint32_t width = 1)

@@ -143,8 +143,9 @@ void ServedJob::StartProcess(Packet load) {
     state_ = {};
     is_received_ = false;
   };
-  process_.emplace(shop_, id_, load,
-                   JobProcess::Events{std::bind_front(&ServedJob::OnLoaded, this), on_stall, on_end});
+  process_.emplace(
+      shop_, id_, load,
+      JobProcess::Events{std::bind_front(&ServedJob::OnLoaded, this), on_stall, on_end});
 }
 
 void ServedJob::StartHere(Packet load) {
