@@ -1,39 +1,69 @@
 """One script on headrace.torch.DataLoader and on PyTorch's, with the same build of PyTorch."""
 
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+
+import headrace as hr
+from headrace import _core
 
 _SCRIPT = str(Path(__file__).with_name("dataloader_torch.py"))
 _SYSTEMS = ("Headrace", "PyTorch")
-# The title and the unit. For times, less is better.
+_PERSISTENT = ("Headrace, persistent", "PyTorch, persistent")
+# The title, the unit and the systems. Of times and sizes, less is better.
 _WORKLOADS = {
-    "images": ("Pillow dataset", "images/s"),
-    "large": ("9.6 MB batches, light work", "GB/s"),
-    "epoch": ("First batch of epoch 2", "ms"),
-    "unforeseen": ("The same, if the script draws random numbers", "ms"),
+    "images": ("Pillow dataset", "images/s", _SYSTEMS + _PERSISTENT),
+    "large": ("9.6 MB batches, light work", "GB/s", _SYSTEMS + _PERSISTENT),
+    "start": ("First batch", "ms", _SYSTEMS + _PERSISTENT),
+    "epoch": ("First batch of epoch 2", "ms", _SYSTEMS + _PERSISTENT),
+    "array": ("Memory with a 1 GiB array", "MB", (*_SYSTEMS, *_PERSISTENT, "Headrace, pool")),
+    "paths": ("Memory with a million paths", "MB", (*_SYSTEMS, *_PERSISTENT, "Headrace, pool")),
 }
 
 
 def report(folder: Path, rounds: int, seconds: float) -> None:
     """`folder` has the files of `workloads.write_images`."""
-    runs: dict[tuple[str, str], list[float]] = {(w, s): [] for w in _WORKLOADS for s in _SYSTEMS}
-    # Systems take turns, so that a slow spell of the machine hits both alike.
+    runs: dict[tuple[str, str], list[float]] = {
+        (workload, system): []
+        for workload, (*_, systems) in _WORKLOADS.items()
+        for system in systems
+    }
+    # Systems take turns, so that a slow spell of the machine hits all alike.
     for _ in range(rounds):
         for (workload, system), values in runs.items():
             values.append(_measure(system, workload, folder, seconds))
 
-    print("\n| Workload | DataLoader | Median | Range | Headrace is faster by |")
+    print("\n| Workload | DataLoader | Median | Range | Ratio to PyTorch, set alike |")
     print("|---|---|---|---|---|")
+    medians = {key: statistics.median(values) for key, values in runs.items()}
     for (workload, system), values in runs.items():
-        title, unit = _WORKLOADS[workload]
-        ours, median = statistics.median(runs[workload, "Headrace"]), statistics.median(values)
-        ratio = median / ours if unit == "ms" else ours / median
-        lead = "" if system == "Headrace" else f"{ratio:.2f}x"
+        title, unit, _ = _WORKLOADS[workload]
+        peer = medians[workload, "PyTorch, persistent" if "persistent" in system else "PyTorch"]
+        median = medians[workload, system]
+        ratio = f"{median / peer:.2f}x" if system.startswith("Headrace") else ""
         spread = f"{_figure(min(values))} to {_figure(max(values))}"
-        print(f"| {title} | {system} | {_figure(median)} {unit} | {spread} | {lead} |")
+        print(f"| {title} | {system} | {_figure(median)} {unit} | {spread} | {ratio} |")
+
+
+def report_second_loader(peer_python: str, rounds: int) -> None:
+    """Only the peers' environment has torchvision, so this one's package is put on its path."""
+    folders = [Path(module.__file__ or "").parent for module in (hr, _core)]
+    with tempfile.TemporaryDirectory() as scratch:
+        for folder in folders:
+            shutil.copytree(folder, Path(scratch) / "site-packages/headrace", dirs_exist_ok=True)
+        variables = os.environ | {"PYTHONPATH": f"{scratch}/site-packages"}
+        command = [peer_python, str(Path(__file__).with_name("second_loader.py"))]
+        runs = [json.loads(subprocess.check_output(command, env=variables)) for _ in range(rounds)]
+    first, second = map(statistics.median, zip(*runs, strict=True))
+    print(
+        f"\nWith a stage that imports torchvision, a script's first Loader gives a batch after "
+        f"{first:.2f} s, and its second after {second:.2f} s."
+    )
 
 
 def _figure(value: float) -> str:

@@ -1,5 +1,6 @@
 """Measures `SYSTEM WORKLOAD FOLDER SECONDS` for dataloader.py. Only the loader's class differs."""
 
+import contextlib
 import itertools
 import json
 import math
@@ -13,6 +14,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+import servers
+import usage
 import workloads
 
 _MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
@@ -21,6 +24,7 @@ _WARM_UP_BATCHES = 12
 _EPOCH_BATCHES = 6
 _STEP_SECONDS = 0.3  # Long enough for the workers to keep up, as with a model on an accelerator.
 _PAGE_BYTES = 4096
+_MEMORY_WORKERS = 4
 
 
 class Images:
@@ -63,26 +67,72 @@ def batches_a_second(loader: Iterable[Any], seconds: float) -> float:
     raise ValueError("the epoch ended")
 
 
-def seconds_to_second_epoch(loader: Iterable[Any], draws: bool) -> float:
-    for _ in loader:
-        time.sleep(_STEP_SECONDS)
-        torch.rand(int(draws))
+def seconds_to_first_batch(loader: Iterable[Any]) -> float:
     start = time.perf_counter()
     batches = iter(loader)
     next(batches)
     return time.perf_counter() - start
 
 
+class Rows:
+    """Reads every page of each row."""
+
+    def __init__(self, rows: Any) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> int:
+        row = self._rows[index]
+        return len(row) if isinstance(row, str) else int(row[::_PAGE_BYTES].sum())
+
+
+def megabytes_near_the_end(loader: Any) -> float:
+    """Of this process and all below it."""
+    batches = iter(loader)
+    for _ in itertools.islice(batches, len(loader) * 9 // 10):
+        pass
+    return usage.family_megabytes()
+
+
+def measure_memory(kind: Any, system: str, workload: str) -> float:
+    rows: Any = [
+        f"/data/train/class{i % 1000}/image_{i:09}.jpg"
+        for i in range(10**6 * (workload == "paths"))
+    ]
+    if workload == "array":
+        rows = np.ones((1 << 14, 1 << 16), np.uint8)
+    options: dict[str, Any] = {
+        "batch_size": len(rows) // 200,
+        "shuffle": True,
+        "num_workers": _MEMORY_WORKERS,
+    }
+    with contextlib.ExitStack() as stack:
+        if "pool" in system:
+            pool = servers.pool(_MEMORY_WORKERS)
+            options["service"] = stack.enter_context(pool)[0]
+        loader = kind(Rows(rows), persistent_workers="persistent" in system, **options)
+        return megabytes_near_the_end(loader)
+
+
 def measure(system: str, workload: str, folder: Path, seconds: float) -> float:
     kind = torch.utils.data.DataLoader
-    if system == "Headrace":
+    if system.startswith("Headrace"):
         from headrace.torch import DataLoader as kind
+    if workload in ("array", "paths"):
+        return measure_memory(kind, system, workload)
     options = {"batch_size": workloads.BATCH_SIZE, "num_workers": workloads.CORES}
+    options["persistent_workers"] = "persistent" in system
     dataset: Any = Images(folder)
-    if workload in ("epoch", "unforeseen"):
+    if workload == "start":  # With small batches, so that the start is most of it.
+        return 1e3 * seconds_to_first_batch(kind(dataset, **options | {"batch_size": 1}))
+    if workload == "epoch":
         dataset = torch.utils.data.Subset(dataset, range(_EPOCH_BATCHES * workloads.BATCH_SIZE))
         loader = kind(dataset, shuffle=True, **options)
-        return 1e3 * seconds_to_second_epoch(loader, draws=workload == "unforeseen")
+        for _ in loader:
+            time.sleep(_STEP_SECONDS)
+        return 1e3 * seconds_to_first_batch(loader)
     worth: float = workloads.BATCH_SIZE
     if workload == "large":
         rows = torch.from_numpy(workloads.ready_row("large"))

@@ -95,6 +95,7 @@ def main() -> None:
             formats.report(options.peer_python, folder, options.rounds, options.seconds)
         if "dataloader" in options.only:
             dataloader.report(folder, options.rounds, options.seconds)
+            dataloader.report_second_loader(options.peer_python, options.rounds)
         if "growth" in options.only:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:
