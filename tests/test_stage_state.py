@@ -108,6 +108,17 @@ def test_cached_properties_and_annotations_are_sent(service):
     assert read(hr.range(2).map(lambda i: Tokens(5).data[i]), service=service) == [5, "int"]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_annotations_that_name_what_does_not_exist_are_sent_as_text(service):
+    class Stage:
+        size: int
+
+        def __call__(self, x: OnlyForTypeCheckers):  # noqa: F821
+            return Stage.__annotations__["size"] is int, Stage.__call__.__annotations__
+
+    assert read(hr.range(1).map(Stage()), service=service) == [(True, {"x": "OnlyForTypeCheckers"})]
+
+
 def noisy(x):
     return x, random.random(), np.random.random()
 

@@ -13,6 +13,8 @@ from headrace._dataset import Dataset
 from headrace._pickling import LocalCodec
 from headrace._worker import seeding, stages
 
+_POLL_SECONDS = 0.0002  # For the reader's thread to pass a result on.
+
 _outputs: weakref.WeakKeyDictionary[Dataset, tuple["Inline", _core.IndexedOutputs]]
 _outputs = weakref.WeakKeyDictionary()
 
@@ -38,7 +40,7 @@ class Inline:
 
     def step(self, attempt: Callable[[float], Any], run_task: Callable[[], bool]) -> Any:
         """Runs tasks until there are none, or `attempt` gives more than what it waits for."""
-        while isinstance(result := attempt(0.0005), str):
+        while isinstance(result := attempt(_POLL_SECONDS), str):
             with self.running():
                 if not run_task():
                     break

@@ -173,6 +173,14 @@ def test_settings_of_the_users_modules_reach_workers(project):
         assert plain(list(other)) == [5] * 4
 
 
+def test_a_global_on_a_device_stays_behind(project):
+    service, settings, _ = project
+    settings.PLACE = torch.nn.Linear(1, 1, device="meta")
+    assert list(DataLoader(Made(lambda _: settings.size(), 1), None, service=service)) == [1]
+    with pytest.raises(hr.InvalidType, match=r"its_settings.PLACE cannot be sent.*Linear"):
+        list(DataLoader(Made(lambda _: settings.PLACE.weight, 1), None, service=service))
+
+
 def test_loaders_and_lanes_do_not_overwrite_each_others_modules(project):
     service, settings, datasets = project
 

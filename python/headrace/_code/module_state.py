@@ -96,6 +96,10 @@ class Reader:
             return Copy(_Ordered(kind, sorted(value)))
         if id(value) not in self._can_pickle:
             pickler = try_pickling(value)
+            if (
+                pickler and pickler.uses_device
+            ):  # Such as the model. Each worker would open the GPU.
+                pickler = None
             self.needed |= pickler.modules if pickler else set()
             self._can_pickle[id(value)] = value, pickler is not None
         if self._can_pickle[id(value)][1]:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import inspect
 import io
 import mmap
@@ -29,6 +30,7 @@ Reduced = tuple[Any, ...] | None
 _APART_BYTES_MIN = 1024
 _RANDOM_ID = re.compile("[0-9a-f]{32}")
 _PATH_DEPTH_MAX = 32
+_ANNOTATIONS_ARE_LAZY = sys.version_info >= (3, 14)
 SCALARS = frozenset({bool, bytes, complex, float, int, str, type(None)})
 _GLOBAL_GENERATORS = {
     "random": "_inst",
@@ -57,6 +59,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.modules: set[str] = set()  # Those that the pickle names.
         self.generators: list[Any] = []
         self.shared: list[Any] = []  # Buffers in memory that the trainer's children would share.
+        self.uses_device = False
         self._storages: dict[tuple[int, int], Any] = {}
         self._files: _core.MappedFiles | None = None
         # After `from random import shuffle`, a script holds the global generator itself.
@@ -89,17 +92,21 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_code(self, obj: Any) -> Any:
         self.code.append(obj)
-        reduced = super().reducer_override(obj)
+        try:
+            reduced = super().reducer_override(obj)
+        except NameError:  # From Python 3.14 on, an annotation may name what does not exist.
+            reduced = super().reducer_override(_with_annotations_as_text(obj))
         if not isinstance(reduced, tuple):
             self.modules.add(str(obj.__module__))
         elif isinstance(obj, type) and len(reduced) > 2:
             self.classes.append(obj)
             # cloudpickle gives each class a random id, with which no two ranks would share a job.
-            make, arguments, *rest = reduced
+            make, arguments, state, _, _, set_state = reduced
             number = f"{len(self.classes):032x}"
             is_id = [type(each) is str and _RANDOM_ID.fullmatch(each) for each in arguments]
             arguments = (number if i else each for i, each in zip(is_id, arguments, strict=True))
-            return make, tuple(arguments), *rest
+            state = set_state, state, _annotations(obj) if _ANNOTATIONS_ARE_LAZY else None
+            return make, tuple(arguments), state, None, None, _set_class_state
         return reduced
 
     def _reduce_data(self, obj: Any) -> Reduced:
@@ -111,6 +118,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             self.generators.append(obj)
         elif torch and kind is torch.Tensor:
+            self.uses_device |= not obj.is_cpu
             reduced = reduce_storage(obj, self._storages)
             if reduced and obj.is_shared():
                 self.shared.append(reduced[1][0].data.numpy())
@@ -199,6 +207,32 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
             for part in state if isinstance(state, tuple) else [state]:
                 yield from ((f".{key}", item) for key, item in (part or {}).items())
             yield ".__class__", type(value)
+
+
+def _annotations(owner: Any) -> Any:
+    """As text, unless all can be evaluated."""
+    library = importlib.import_module("annotationlib")
+    try:
+        return library.get_annotations(owner)
+    except NameError:
+        return library.get_annotations(owner, format=library.Format.STRING)
+
+
+def _with_annotations_as_text(function: Any) -> Any:
+    parts = function.__code__, function.__globals__, function.__name__, function.__defaults__
+    copy = types.FunctionType(*parts, function.__closure__)
+    for name in ("__kwdefaults__", "__qualname__", "__module__", "__doc__", "__dict__"):
+        setattr(copy, name, getattr(function, name))
+    copy.__annotations__ = _annotations(function)
+    return copy
+
+
+def _set_class_state(cls: type, state: tuple[Callable[[type, Any], None], Any, Any]) -> None:
+    """cloudpickle leaves out a class's lazy annotations."""
+    set_state, attributes, annotations = state
+    set_state(cls, attributes)
+    if annotations:
+        cls.__annotations__ = annotations
 
 
 def _view(kind: Any, span: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:

@@ -21,6 +21,7 @@ from headrace._pickling import Codec
 from headrace._worker import fork_server, stages
 
 _GRACE_SECONDS = 5  # To finish a batch, as in PyTorch. A worker that is killed may hold a lock.
+_CLASS_BYTES_MAX = 1 << 20  # Such a copy travels with each batch.
 
 _inherited_files: list[int] = []  # In a spawned worker.
 
@@ -175,7 +176,8 @@ class InheritedCodec(Codec):
             if code not in _copies:
                 _copies[code] = b""
                 with contextlib.suppress(Exception):
-                    _copies[code] = cloudpickle.dumps(code)
+                    if len(copy := cloudpickle.dumps(code)) <= _CLASS_BYTES_MAX:
+                        _copies[code] = copy
             return _inherited_class, (id(code), code.__qualname__, _copies[code])
         return None
 
