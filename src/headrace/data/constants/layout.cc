@@ -22,6 +22,8 @@ using Part = v1::ConstantLayout::Part;
 
 constexpr size_t kSampleBytes = 32 << 10;
 
+Status Malformed() { return InvalidArgument("a job's constant is malformed"); }
+
 size_t PaddingAfter(size_t size) { return -size % Buffer::kAlignment; }
 
 uint64_t SampleOf(std::string_view bytes) {
@@ -96,14 +98,13 @@ StatusOr<std::vector<Buffer>> LayOut(const Element& value) {
 }
 
 StatusOr<Element> ReadLayout(const Buffer& bytes) {
-  const Status malformed = InvalidArgument("a job's constant is malformed");
   uint64_t size = 0;
-  if (bytes.size() < sizeof size) return malformed;
+  if (bytes.size() < sizeof size) return Malformed();
   std::memcpy(&size, bytes.data(), sizeof size);
   v1::ConstantLayout layout;
   if (size > std::min<size_t>(INT_MAX, bytes.size() - sizeof size) ||
       !layout.ParseFromArray(bytes.data() + sizeof size, static_cast<int>(size))) {
-    return malformed;
+    return Malformed();
   }
   size_t end = sizeof size + size;
   std::vector<Buffer> parts;
@@ -113,11 +114,11 @@ StatusOr<Element> ReadLayout(const Buffer& bytes) {
       continue;
     }
     end += PaddingAfter(end);
-    if (end > bytes.size() || part.size() > bytes.size() - end) return malformed;
+    if (end > bytes.size() || part.size() > bytes.size() - end) return Malformed();
     parts.push_back(bytes.Slice(std::exchange(end, end + part.size()), part.size()));
   }
   HR_ASSIGN_OR_RETURN(Decoded decoded, Decode(parts));
-  if (decoded.elements.size() != 1) return malformed;
+  if (decoded.elements.size() != 1) return Malformed();
   return std::move(decoded.elements[0]);
 }
 
