@@ -1,5 +1,6 @@
 """The user's own modules, files and globals, on workers that have none of them."""
 
+import glob
 import importlib
 import os
 import pickle
@@ -130,6 +131,114 @@ def test_no_edit_changes_a_job(project, where):
         text.VOCABULARY["new"] = 1
         assert list(loader) == [(1, "one two", "one two", "late")]
     assert read(hr.range(1).map(flat.value), **where) == [1]
+
+
+IDIOMS = """
+    import contextvars, enum, functools, threading, types
+
+    def singleton(cls):
+        made = {}
+        @functools.wraps(cls, updated=())
+        def get():
+            return made.setdefault(cls, cls())
+        return get
+
+    @singleton
+    class Config:
+        size = 1
+
+    @functools.lru_cache(maxsize=4)
+    def settings(name="a", *, depth=0):
+        return types.SimpleNamespace(size=1)
+
+    class Tables:
+        @staticmethod
+        @functools.cache
+        def get():
+            return []
+
+    @functools.cache
+    def lock():
+        return threading.Lock()
+
+    @functools.singledispatch
+    def encode(_):
+        return "default"
+
+    class Split(enum.Enum):
+        TRAIN = 1
+
+    LOCAL, MODE, GONE = threading.local(), contextvars.ContextVar("mode", default=0), 1
+
+    def state(i):
+        import __main__
+        sizes = Config().size, settings().size, settings("b", depth=2).size, Tables.get()
+        others = encode(i), Split.TRAIN.path, LOCAL.mode, MODE.get(), "GONE" in globals()
+        return *sizes, *others, lock().locked(), __main__.LIMIT
+"""
+
+
+def test_state_in_caches_registries_and_the_script_arrives(tmp_path, service):
+    script = """
+        import functools, pickle, sys, headrace as hr, idioms
+        idioms.Config().size, idioms.settings().size, idioms.settings("b", depth=2).size = 2, 3, 4
+        idioms.Tables.get().append(5)
+        idioms.encode.register(int, lambda _: "int")
+        idioms.Split.TRAIN.path = idioms.LOCAL.mode = "train"
+        idioms.MODE.set(6), idioms.lock()
+        del idioms.GONE
+        LIMIT = 7
+        def flip(): return "flipped"
+        @functools.cache
+        def fibonacci(n): return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        class Record:
+            @functools.singledispatchmethod
+            def kind(self, _): return "any"
+            @kind.register
+            def _(self, _: int): return "int"
+        fibonacci(5)
+        stored = pickle.dumps(Record())
+        def own(i): return globals()["fl" + "ip"](), fibonacci(9), pickle.loads(stored).kind(i)
+        for stage in (idioms.state, own):
+            assert list(hr.Loader(hr.range(1).map(stage), service=sys.argv[1])) == [stage(0)]
+        print("same")
+    """
+    assert run_script(write_files(tmp_path, {"idioms.py": IDIOMS}), script, service) == "same\n"
+
+
+def test_a_workers_import_spares_the_trainers_files(tmp_path):
+    module = """
+        import logging, os, pathlib, shutil
+        log = logging.getLogger("run")
+        log.addHandler(logging.FileHandler("train.log", "w"))
+        log.warning("imported")
+        shutil.rmtree("out", ignore_errors=True)
+        os.makedirs("out", exist_ok=True)
+        pathlib.Path("out/metrics.csv").write_text("loss")
+        def stage(i):
+            log.warning("a stage")
+    """
+    script = """
+        import pathlib, headrace as hr, logs
+        logs.log.warning("trained")
+        pathlib.Path("out/metrics.csv").write_text("loss 1")
+        with hr.Loader(hr.range(1).map(logs.stage), workers=1) as loader:
+            list(loader)
+    """
+    run_script(write_files(tmp_path, {"logs.py": module}), script, cwd=tmp_path)
+    assert (tmp_path / "train.log").read_text().startswith("imported\ntrained\na stage\n")
+    assert (tmp_path / "out/metrics.csv").read_text() == "loss 1"
+
+
+def test_a_failed_import_on_a_worker_names_its_cures(project, service, monkeypatch):
+    monkeypatch.setenv("ONLY_HERE", "1")
+    write_files(
+        project, {"flat.py": "import os\nROOT = os.environ['ONLY_HERE']\ndef f(i): return ROOT"}
+    )
+    dataset = hr.range(1).map(importlib.import_module("flat").f)
+    assert read(dataset, workers=1) == ["1"]
+    with pytest.raises(hr.ModuleError, match=r"importing flat raised KeyError.*variables.*code="):
+        read(dataset, service=service)
 
 
 def test_a_reloaded_module_is_the_new_one(project, where):
@@ -276,6 +385,19 @@ def test_a_worker_without_the_working_folder_refuses_relative_paths(cluster, tmp
         with pytest.raises(
             hr.NotFound, match=r"'b.txt' is relative to the trainer's working folder"
         ):
+            next(batches)
+
+
+@pytest.mark.parametrize("look", [os.path.exists, glob.glob, lambda _: glob.glob("*.txt")])
+def test_so_it_does_looks_that_would_quietly_find_nothing(cluster, tmp_path, monkeypatch, look):
+    monkeypatch.chdir(write_files(tmp_path, {"trainer/a.txt": ""}) / "trainer")
+    with hr.Loader(
+        hr.range(1).map(lambda _: look("a.txt")), service=cluster.start().address
+    ) as loader:
+        batches = iter(loader)
+        (tmp_path / "trainer").rename(tmp_path / "moved")
+        cluster.add_worker()
+        with pytest.raises(hr.FailedPrecondition, match="relative to the trainer's working folder"):
             next(batches)
 
 

@@ -171,6 +171,7 @@ void BindReader(nb::module_& module) {
       .def_ro("valid_rows", &Stats::valid_rows)
       .def_ro("batches", &Stats::batches)
       .def_ro("others_progress", &Stats::others_progress)
+      .def_ro("crashes", &Stats::crashes)
       .def_ro("skipped", &Stats::skipped)
       .def_ro("buffered_bytes", &Stats::buffered_bytes)
       .def_ro("reached_dispatcher", &Stats::reached_dispatcher)

@@ -130,8 +130,15 @@ def test_workers_that_keep_dying_raise_a_runtime_error(anywhere, is_iterable):
     assert seen == [0, 1, 2]
 
 
+def test_a_lock_that_a_dead_worker_held_is_an_error_and_no_hang(monkeypatch):
+    monkeypatch.setattr("headrace.torch._processes._LOCK_SECONDS", 0.2)
+    lock = multiprocessing.Lock()
+    with pytest.raises(RuntimeError, match=r"a worker died.*Lock.* locked"):
+        list(DataLoader(Made(lambda _: lock.acquire() and os._exit(1)), num_workers=1))
+
+
 def test_a_failure_of_worker_init_fn_is_raised():
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError, match=r"raised by worker_init_fn\(0\)"):
         next(iter(DataLoader(Numbers(), num_workers=1, worker_init_fn=lambda worker: 1 / worker)))
 
 

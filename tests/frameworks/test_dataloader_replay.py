@@ -118,6 +118,21 @@ def test_a_hugging_face_stream_resumes_and_then_has_whole_epochs(options, steps)
     assert flat(seen) == flat(loader) == flat(loader) == list(range(32))
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_shuffled_hugging_face_stream_loses_nothing_of_its_buffer(workers):
+    import datasets
+
+    def make():
+        rows = datasets.Dataset.from_dict({"x": range(200)}).to_iterable_dataset(num_shards=40)
+        stream = rows.shuffle(seed=1, buffer_size=20).map(lambda row: row)
+        return DataLoader(
+            stream, 5, num_workers=workers, collate_fn=lambda rows: [r["x"] for r in rows]
+        )
+
+    seen = first(loader := make(), 9)
+    assert [*seen, *resumed(make, loader.state_dict())] == list(make())
+
+
 @pytest.fixture
 def shards(tmp_path):
     for shard in range(4):

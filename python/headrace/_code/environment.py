@@ -28,7 +28,7 @@ _OF_ONE_RANK = (
     *("PMI_RANK", "PMIX_RANK", "HOROVOD_RANK", "HOROVOD_LOCAL_RANK"),
 )
 LAUNCHER_VARIABLES = _OF_ALL_RANKS + _OF_ONE_RANK
-_EVENTS_WITH_PATHS = frozenset({"open", "os.listdir", "os.scandir", "os.mkdir"})
+_PASSED_OVER = {"headrace", "os", "posixpath", "genericpath", "pathlib", "glob", "shutil"}
 
 
 def worker_variables() -> dict[str, str]:
@@ -98,18 +98,46 @@ class Environment:
     def refuse_relative_paths(self) -> None:
         """On a worker that lacks the folder, and has only what was sent of it."""
 
-        def check(event: str, arguments: tuple[Any, ...]) -> None:
-            path = arguments[0] if event in _EVENTS_WITH_PATHS else None
+        real_stat, real_lstat = os.stat, os.lstat
+
+        def check(path: Any, is_open: bool = False, is_listing: bool = False) -> None:
             if not isinstance(path, str | bytes | os.PathLike) or os.path.isabs(path):
                 return
-            if not os.path.exists(path) and os.getcwd().endswith(self.folder):
-                raise NotFound(
+            is_partial = is_listing and not os.fsdecode(path).strip("./")
+            is_here = not is_partial and os.access(path, os.F_OK)
+            if is_here or not os.getcwd().endswith(self.folder):
+                return
+            # Libraries try names as paths first, such as a model's on a hub.
+            if is_open or _is_users_call():
+                raise (NotFound if is_open else FailedPrecondition)(
                     f"the path {os.fsdecode(path)!r} is relative to the trainer's working folder, "
-                    f"{self.folder}, which this worker lacks; mount that, or send the file "
-                    "with code="
+                    f"{self.folder}, which this worker lacks; mount that, or send the file with "
+                    "code="
                 )
 
-        sys.addaudithook(check)
+        def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in ("open", "os.mkdir"):
+                check(arguments[0], is_open=True)
+            elif event in ("os.listdir", "os.scandir"):
+                check(arguments[0] or ".", is_listing=True)
+
+        def checking(stat: Any) -> Any:
+            def checked(path: Any, **options: Any) -> Any:
+                check(None if options.get("dir_fd") else path)
+                return stat(path, **options)
+
+            return checked
+
+        sys.addaudithook(on_event)
+        os.stat, os.lstat = checking(real_stat), checking(real_lstat)
+
+
+def _is_users_call() -> bool:
+    """Whether the nearest caller outside the standard library is not an installed package."""
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PASSED_OVER:
+        frame = frame.f_back
+    return frame is not None and not modules.is_installed(frame.f_code.co_filename)
 
 
 def missing(name: str | None, version: str | None = None) -> ModuleError:

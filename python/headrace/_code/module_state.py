@@ -6,23 +6,33 @@ state is then laid over it.
 
 import argparse
 import contextlib
+import contextvars
 import dataclasses
 import enum
-import os
 import pathlib
 import pkgutil
 import sys
+import threading
 import types
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from headrace._code import modules
-from headrace._code.pickler import SCALARS, try_pickling
+from headrace._code import caches, modules
+from headrace._code.pickler import SCALARS, importable_name, try_pickling
 from headrace._errors import InvalidType, ModuleError
 
 _ABSENT = object()
-_RECORDS = (argparse.Namespace, types.SimpleNamespace)
+# Those whose parts are sent although the whole cannot be.
+_OPEN = (
+    dict,
+    list,
+    argparse.Namespace,
+    types.SimpleNamespace,
+    threading.local,
+    contextvars.ContextVar,
+)
 _WRAPPERS = ("__func__", "__wrapped__", "fget", "fset", "fdel", "func")
+_RESULTS, _OVERLOADS, _VALUE = "<results>", "<overloads>", "<value>"  # Keys of Parts.
 _MADE_BY_PYTHON = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 
@@ -89,7 +99,7 @@ class Reader:
             return Copy(value)
         if self._is_defined_at(value, place):
             return self._parts(value, place)
-        if name := self._by_name.get(id(value)) or _importable_name(value):
+        if name := self._by_name.get(id(value)) or importable_name(value):
             self.needed.add(name.partition(":")[0])
             return Named(name)
         if kind in (set, frozenset) and all(type(item) is str for item in value):
@@ -104,7 +114,7 @@ class Reader:
             self._can_pickle[id(value)] = value, pickler is not None
         if self._can_pickle[id(value)][1]:
             return Copy(value)
-        is_open = issubclass(kind, (dict, list, *_RECORDS)) or self._own.find(kind.__module__)
+        is_open = issubclass(kind, _OPEN) or self._own.find(kind.__module__)
         return self._parts(value, "") if is_open else Parts(kind.__qualname__, {})
 
     def _is_defined_at(self, value: Any, place: str) -> bool:
@@ -120,14 +130,28 @@ class Reader:
         found = _slots(value) if is_class or is_own or not place else wrapped(value)
         if is_own and value.__code__ not in self._codes:  # Its file has been edited.
             found["__code__"] = value.__code__
+        if issubclass(type(found.get("__wrapped__")), type):  # A decorator has taken its name.
+            self._by_name[id(found["__wrapped__"])] = f"{self._module}:{place}.__wrapped__"
+        if type(value) is caches.CachedFunction and (results := caches.results_of(value)):
+            found[_RESULTS] = [
+                each for each in results if not isinstance(self._node(each, ""), Parts)
+            ]
+        if type(value) is types.FunctionType and caches.is_dispatcher(value):
+            found[_OVERLOADS] = {
+                k: v for k, v in vars(value)["registry"].items() if not self._is_home_of(v)
+            }
         parts = {
             key: self._node(item, f"{place}.{key}" if is_class else place)
             for key, item in found.items()
         }
         if is_class and issubclass(value, enum.Enum):
             parts = {key: node for key, node in parts.items() if isinstance(node, Parts)}
+            parts |= {name: self._parts(each, "") for name, each in value.__members__.items()}
         self._open.remove(id(value))
         return Parts(type(value).__qualname__, parts)
+
+    def _is_home_of(self, function: Any) -> bool:
+        return bool(getattr(function, "__module__", None) == self._module)
 
     def _is_own_function(self, value: Any) -> bool:
         if type(value) is not types.FunctionType:
@@ -146,31 +170,14 @@ class _Ordered:
         return self.kind, (self.items,)
 
 
-def _importable_name(value: Any) -> str | None:
-    with contextlib.suppress(Exception):
-        if issubclass(type(value), types.ModuleType):
-            name = object.__getattribute__(value, "__dict__")["__name__"]
-            found, name = sys.modules[name], name + ":"
-        elif callable(value):
-            found, name = sys.modules[value.__module__], f"{value.__module__}:{value.__qualname__}"
-            for key in value.__qualname__.split("."):
-                found = getattr(found, key)
-        else:
-            return None
-        if found is value and not name.startswith(("__main__:", "__mp_main__:")):
-            return str(name)
-    return None
-
-
 def _attributes(owner: Any) -> dict[str, Any]:
     """Without what Python itself keeps there."""
-    if not type(owner).__dictoffset__:
+    if not (type(owner).__dictoffset__ or issubclass(type(owner), threading.local)):
         return {}
     return {
         key: value
         for key, value in [*vars(owner).items()]
         if type(key) is str
-        and key.isidentifier()
         and not (key.startswith("__") and key.endswith("__") and not callable(value))
         and key not in ("_abc_impl", "__annotate__", "__annotate_func__", "__loader__")
         and not issubclass(type(value), _MADE_BY_PYTHON)
@@ -179,10 +186,11 @@ def _attributes(owner: Any) -> dict[str, Any]:
 
 def wrapped(value: Any) -> dict[str, Any]:
     """The functions inside a decorator's or a descriptor's object."""
-    found = {}
+    found: dict[str, Any] = {}
     for key in _WRAPPERS:
         with contextlib.suppress(Exception):
-            if callable(inner := object.__getattribute__(value, key)) and inner is not value:
+            inner = object.__getattribute__(value, key)
+            if callable(inner) and not any(inner is each for each in (value, *found.values())):
                 found[key] = inner
     return found
 
@@ -193,6 +201,10 @@ def _slots(value: Any) -> dict[Any, Any]:
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         found |= {(key,): item for key, item in items if type(key) in SCALARS}
+    elif type(value) is contextvars.ContextVar:
+        found |= {_VALUE: value.get()} if value in contextvars.copy_context() else {}
+    elif isinstance(value, type) and issubclass(value, enum.Enum):
+        found |= value.__members__
     elif type(value) is types.FunctionType:
         found |= {key: getattr(value, key) for key in ("__defaults__", "__kwdefaults__")}
         for number, cell in enumerate(value.__closure__ or ()):
@@ -201,30 +213,46 @@ def _slots(value: Any) -> dict[Any, Any]:
     return found
 
 
-def lay_over(
-    owner: Any, key: Any, node: Node, path: str, is_sent: Callable[[str, str], bool]
-) -> None:
+def lay_over(module: Any, key: str, node: Node, is_sent: Callable[[str, str], bool]) -> None:
     """On a worker. `is_sent(ours, theirs)` tells whether a path is the copy of the trainer's."""
-    ours = (_slots(owner) if type(key) is not str else {}).get(key, _ABSENT)
-    if type(key) is str:
-        ours = (wrapped(owner) | getattr(owner, "__dict__", {}).copy()).get(key, _ABSENT)
-    if isinstance(node, Parts) and type(ours).__qualname__ == node.kind:
+
+    def merged(ours: Any, node: Node, path: str) -> Any:
+        if isinstance(node, Named):
+            return pkgutil.resolve_name(node.name)
+        if isinstance(node, Copy):
+            are_paths = all(isinstance(each, str | pathlib.PurePath) for each in (ours, node.value))
+            return ours if are_paths and is_sent(str(ours), str(node.value)) else node.value
+        if type(ours).__qualname__ != node.kind:
+            return Unsent(path, node.kind)
+        present = _slots(ours) | wrapped(ours)
         for inner, part in node.parts.items():
             step = f"[{inner[0]!r}]" if type(inner) is tuple else f".{inner}"
-            lay_over(ours, inner, part, path + step, is_sent)
-        return
-    if isinstance(node, Parts):
-        value: Any = Unsent(path, node.kind)
-    else:
-        value = node.value if isinstance(node, Copy) else pkgutil.resolve_name(node.name)
-    are_paths = all(isinstance(each, str | pathlib.PurePath) for each in (ours, value))
-    if value is not ours and not (are_paths and is_sent(os.fspath(ours), os.fspath(value))):
-        _put(owner, key, value, path)
+            value = merged(old := present.get(inner, _ABSENT), part, path + step)
+            ours = ours if value is old else _put(ours, inner, value, path + step)
+        return ours
+
+    vars(module)[key] = merged(vars(module).get(key, _ABSENT), node, f"{module.__name__}.{key}")
 
 
-def _put(owner: Any, key: Any, value: Any, path: str) -> None:
+def remove_others(module: Any, keys: Collection[str]) -> None:
+    """On a worker: the globals that the trainer has deleted."""
+    for key in _attributes(module).keys() - {*keys}:
+        if not issubclass(type(vars(module)[key]), types.ModuleType):
+            del vars(module)[key]
+
+
+def _put(owner: Any, key: Any, value: Any, path: str) -> Any:
+    """Gives `owner`, or what replaces it if it cannot be changed."""
+    if key == _RESULTS:
+        return caches.with_results(owner.__wrapped__, owner.cache_parameters(), value)
+    if key == "__func__" and type(owner) in (staticmethod, classmethod):
+        return type(owner)(value)
     try:
-        if type(key) is int:
+        if key == _OVERLOADS:
+            caches.with_overloads(owner, {} if isinstance(value, Unsent) else value)
+        elif key == _VALUE:
+            owner.set(value)
+        elif type(key) is int:
             owner.__closure__[key].cell_contents = value
         elif type(key) is tuple:
             if isinstance(owner, list) and key[0] == len(owner):
@@ -244,6 +272,7 @@ def _put(owner: Any, key: Any, value: Any, path: str) -> None:
             f"{path} is not as its file defines it; if that was edited after it was imported, "
             "reload the module or start the script again"
         ) from error
+    return owner
 
 
 class Unsent:

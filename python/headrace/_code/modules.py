@@ -18,7 +18,8 @@ _NOT_OWN = (
     os.path.dirname(os.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
-_INSTALLED = ("/site-packages/", "/dist-packages/")
+_INSTALLED = ("/site-packages/", "/dist-packages/", "<frozen ")
+_LOOKUPS = frozenset({"globals", "eval", "exec"})
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 # By path: the spec of the import, which a reload replaces, and the text when it was first seen.
@@ -51,7 +52,7 @@ class OwnModules:
         self._foreign = {top(name) for name, file in files.items() if file.endswith(".so")}
         self._foreign |= {"__main__", "__mp_main__"}
         self._by_value = cloudpickle.list_registry_pickle_by_value()
-        candidates = (name for name, file in files.items() if not _is_installed(file))
+        candidates = (name for name, file in files.items() if not is_installed(file))
         # In the order in which their imports ended.
         self.loaded = {name: module for name in candidates if (module := self.find(name))}
         for name in self.loaded:
@@ -63,7 +64,7 @@ class OwnModules:
             is_foreign = top(name) in self._foreign or name in self._by_value
             module = None if is_foreign else self._locate(name)
             paths = [*filter(None, [module.file]), *(module.folders or ())] if module else []
-            is_own = paths and not any(_is_installed(p) or self._is_left_out(p) for p in paths)
+            is_own = paths and not any(is_installed(p) or self._is_left_out(p) for p in paths)
             self._found[name] = module if is_own else None
         return self._found[name]
 
@@ -109,6 +110,13 @@ class OwnModules:
         return Module(file and os.path.abspath(file), places)
 
 
+def looks_up_by_name(code: types.CodeType) -> bool:
+    """Whether it may use globals that it does not name."""
+    codes = (each for each in scan(code, None).codes if _LOOKUPS.intersection(each.co_names))
+    steps = (step for each in codes for step in dis.get_instructions(each))
+    return any(step.opname == "LOAD_GLOBAL" and step.argval in _LOOKUPS for step in steps)
+
+
 def top(name: str) -> str:
     return name.partition(".")[0]
 
@@ -121,7 +129,7 @@ def attribute(name: str, key: str) -> Any:
         return None
 
 
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     is_usual = path.startswith(_NOT_OWN) or any(part in path for part in _INSTALLED)
     return is_usual or (os.path.isabs(path) and _is_below_install_folder(os.path.dirname(path)))
 

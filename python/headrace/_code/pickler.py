@@ -23,6 +23,7 @@ import cloudpickle
 import numpy as np
 
 from headrace import _core
+from headrace._code import caches
 from headrace._pickling import reduce_storage
 
 Reduced = tuple[Any, ...] | None
@@ -84,6 +85,13 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return kind, (obj.func,), {"attrname": obj.attrname}
         if issubclass(kind, types.ModuleType):
             self.modules.add(obj.__name__)
+        elif kind is caches.CachedFunction and not importable_name(obj):
+            results = [each for each in caches.results_of(obj) if try_pickling(each[2])]
+            return caches.with_results, (obj.__wrapped__, obj.cache_parameters(), results)
+        elif kind is types.FunctionType and caches.is_dispatcher(obj) and not importable_name(obj):
+            return caches.with_overloads, (None, dict(obj.registry))
+        elif kind is functools.singledispatchmethod:
+            return kind, (obj.func,), {"dispatcher": obj.dispatcher}
         elif issubclass(kind, type | types.FunctionType):
             return self._reduce_code(obj)
         elif hasattr(kind, "__wrapped__") or kind.__module__ == "functools":
@@ -160,6 +168,22 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 class _Nowhere(io.RawIOBase):
     def write(self, data: Any) -> int:
         return 0
+
+
+def importable_name(value: Any) -> str | None:
+    with contextlib.suppress(Exception):
+        if issubclass(type(value), types.ModuleType):
+            name = object.__getattribute__(value, "__dict__")["__name__"]
+            found, name = sys.modules[name], name + ":"
+        elif callable(value):
+            found, name = sys.modules[value.__module__], f"{value.__module__}:{value.__qualname__}"
+            for key in value.__qualname__.split("."):
+                found = getattr(found, key)
+        else:
+            return None
+        if found is value and not name.startswith(("__main__:", "__mp_main__:")):
+            return str(name)
+    return None
 
 
 def try_pickling(value: object) -> CodePickler | None:

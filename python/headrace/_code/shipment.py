@@ -15,7 +15,7 @@ import numpy as np
 
 from headrace._code import module_state, modules
 from headrace._code.environment import Environment, Reach
-from headrace._code.pickler import CodePickler, path_to_culprit
+from headrace._code.pickler import CodePickler, path_to_culprit, try_pickling
 from headrace._code.snapshot import Snapshot
 from headrace._dataset import UserCode
 from headrace._errors import InvalidArgument, InvalidType
@@ -27,6 +27,7 @@ VERSION = 2
 _GENERATORS_MAX = 1000
 _OWN_ARRAY_BYTES_MIN = 64 << 10  # Smaller ones are joined.
 _ALIGNMENT = 64
+_SCRIPT = ("__main__", "__mp_main__")
 _IMPORT_BY_NAME = frozenset({"import_module", "__import__"})
 _READ_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args"})
 
@@ -58,6 +59,7 @@ class Packer:
     def __init__(self, code: object = None) -> None:
         self._snapshot = Snapshot(code)
         self._own: set[str] = set()  # The modules of the last time.
+        self._sends_script = False  # All of its globals, and not only those that the code names.
         self._shared: list[Any] = []
         self._shared_digest = 0
 
@@ -120,6 +122,7 @@ class Packer:
             if generators is not None:
                 generators.clear()
                 pickler.generators = generators
+            pickler.dump(_script_globals() if self._sends_script else {})
             pickler.dump({name: list(state) for name, state in states.items()})
             for node in (node for state in states.values() for node in state.values()):
                 pickler.dump(node)
@@ -128,17 +131,29 @@ class Packer:
             for function in functions:
                 _dump_function(pickler, function)
             uses = _follow(pickler, first, reader.needed, own)
-            if uses.own <= self._own:
+            of_script = [each for each in pickler.code if each.__module__ in _SCRIPT]
+            needs_script = "__main__" in uses.installed or any(
+                type(each) is types.FunctionType and modules.looks_up_by_name(each.__code__)
+                for each in of_script
+            )
+            if uses.own <= self._own and needs_script <= self._sends_script:
                 break
+            self._sends_script |= needs_script
             self._own |= uses.own
         if len(pickler.generators) > _GENERATORS_MAX:
             raise InvalidArgument(
                 f"the stages hold {len(pickler.generators):,} random generators, and at most "
                 f"{_GENERATORS_MAX:,} can be reseeded for each sample; use random_map"
             )
-        pickler.dump((list(pickler.classes), list(pickler.generators)))
+        pickler.dump((list(pickler.classes), list(pickler.generators), of_script))
         uses.own |= self._own
         return file, pickler, uses
+
+
+def _script_globals() -> dict[str, Any]:
+    found = {k: v for k, v in vars(sys.modules["__main__"]).items() if not k.startswith("__")}
+    picklers = {name: try_pickling(value) for name, value in found.items()}
+    return {name: found[name] for name, each in picklers.items() if each and not each.uses_device}
 
 
 def _dump_function(pickler: CodePickler, function: UserCode) -> None:
@@ -175,7 +190,7 @@ def _follow(pickler: CodePickler, first: int, needed: set[str], own: modules.Own
                 uses.required |= {*map(modules.top, scan.imports)}
                 uses.names |= scan.names & _IMPORT_BY_NAME
             uses.installed |= scan.imports if place >= first else set()
-    uses.installed |= pickler.modules | needed
+    uses.installed |= (pickler.modules | needed) - {"__main__"}
     uses.required |= {*map(modules.top, pickler.modules)}
     while new := {name for name in _with_parents(wanted) - uses.own if own.find(name)}:
         uses.own |= new
@@ -183,7 +198,7 @@ def _follow(pickler: CodePickler, first: int, needed: set[str], own: modules.Own
             scan = own.scan(name)
             wanted |= scan.imports
             uses.names |= scan.names
-            uses.installed |= scan.first_imports & sys.modules.keys()
+            uses.installed |= scan.first_imports & sys.modules.keys() | scan.imports & {"__main__"}
         # `package.part.f()` needs a part that only the script may have imported.
         parts = (name.rpartition(".") for name in own.loaded)
         wanted |= {"".join(p) for p in parts if p[0] in uses.own and p[2] in uses.names}

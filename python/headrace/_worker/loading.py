@@ -15,6 +15,7 @@ from headrace._errors import Error, ModuleError, NotFound
 from headrace._pickling import Codec
 from headrace._worker import seeding, stages
 from headrace._worker.code_cache import Mirror
+from headrace._worker.second_import import sparing_files
 
 
 def load(constants: list[Any]) -> list[stages.Stage]:
@@ -40,13 +41,26 @@ def _load(versions: list[int], *constants: Any) -> tuple[list[UserCode], list[ty
     apart = iter(arrays)
     buffers = [joined[slice(*span)] if span else next(apart) for span in header.spans]
     unpickler = pickle.Unpickler(io.BytesIO(code), buffers=buffers)
-    for name, keys in unpickler.load().items():
-        assert mirror
-        _restore(name, keys, unpickler, mirror)
+    script = sys.modules["__main__"] = sys.modules["__mp_main__"] = _Script("__main__")
+    with sparing_files():
+        vars(script).update(all_globals := unpickler.load())
+        for name, keys in unpickler.load().items():
+            assert mirror
+            _restore(name, keys, unpickler, mirror)
     functions = [unpickler.load() for _ in range(unpickler.load())]
-    classes, generators = unpickler.load()
+    classes, generators, of_script = unpickler.load()
+    for each in of_script:
+        vars(script).update({each.__name__: each} if each.__name__ == each.__qualname__ else {})
+        getattr(each, "__globals__", {}).update(all_globals)
     header.environment.withhold()
     return functions, classes, generators
+
+
+class _Script(types.ModuleType):
+    """Has what was sent of the trainer's script."""
+
+    def __repr__(self) -> str:  # For pickle's error, which hides any other.
+        return "the script, of which workers get only what the stages refer to; name it in a stage"
 
 
 def _check_python(major: int, minor: int) -> None:
@@ -85,11 +99,26 @@ def _restore(name: str, keys: list[str], unpickler: pickle.Unpickler, mirror: Mi
         module = importlib.import_module(name)
     except ImportError:  # If the stages do need it, they raise this again.
         module = None
+    except SyntaxError as error:
+        raise ModuleError(
+            f"{name} was edited between its import and the first loader, and does not compile now "
+            f"({error}); mend the file, and start the script again"
+        ) from error
+    except Error:
+        raise
+    except BaseException as error:
+        raise ModuleError(
+            f"importing {name} raised {error!r}. A worker imports your modules again. On a pool it "
+            "has its own environment variables, and of your files those that were sent; code= "
+            "adds others"
+        ) from error
+    if module:
+        module_state.remove_others(module, keys)
     for key in keys:
         try:
             node = unpickler.load()
             if module:
-                module_state.lay_over(module, key, node, f"{name}.{key}", mirror.is_sent)
+                module_state.lay_over(module, key, node, mirror.is_sent)
         except (Error, ModuleNotFoundError):
             raise
         except Exception as error:

@@ -283,7 +283,9 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
             )
             self._draw_seed(progress)
             order = Order.begin(sampling, progress, start)
-        elif (place := resumed.places()[0]).state:
+        elif _lane.can_load(
+            self.dataset, place := resumed.places()[0], not self.allow_inexact_replay
+        ):
             order = Order(sampling, resumed, Lane(recipe, place))
         else:
             order = Order.resume(sampling, resumed, start, 0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -13,6 +14,7 @@ from headrace._errors import DataError
 from headrace.torch._recipe import Recipe
 
 _DEPTH_MAX = 6
+_OBJECTS_MAX = 10_000
 _ITEMS_MAX = 61  # Of a long list or an array, about as many count.
 
 # Of the samples so far: of their floating-point values, and of all the rest. States hold it.
@@ -83,6 +85,29 @@ class Lane:
 
 def has_state(owner: Any) -> bool:
     return hasattr(owner, "state_dict") and hasattr(owner, "load_state_dict")
+
+
+def can_load(dataset: Any, place: Place, is_exact: bool) -> bool:
+    """Whether the place's state may stand in for a replay."""
+    return bool(place.state) and not (is_exact and place.taken and _drops_a_buffer(dataset, set()))
+
+
+def _drops_a_buffer(value: Any, seen: set[int]) -> bool:
+    """The state of a Hugging Face stream leaves out the samples in its shuffle buffer."""
+    if type(value).__name__ == "BufferShuffledExamplesIterable":
+        return True
+    if id(value) in seen or len(seen) > _OBJECTS_MAX or "datasets" not in sys.modules:
+        return False
+    seen.add(id(value))
+    is_list = isinstance(value, list | tuple)
+    parts = (
+        value[:_ITEMS_MAX]
+        if is_list
+        else vars(value).values()
+        if type(value).__dictoffset__
+        else ()
+    )
+    return any(_drops_a_buffer(part, seen) for part in parts if hasattr(type(part), "__iter__"))
 
 
 def check_replay(dataset: Any, place: Place, digest: Digest | None, with_floats: bool) -> None:

@@ -1,12 +1,14 @@
 """A DataLoader's own workers: processes that start as PyTorch's do, from one moment's dataset."""
 
 import contextlib
+import gc
 import io
 import multiprocessing
 import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from multiprocessing import context as contexts
 from multiprocessing import reduction, spawn
@@ -21,6 +23,7 @@ from headrace._pickling import Codec
 from headrace._worker import fork_server, stages
 
 _GRACE_SECONDS = 5  # To finish a batch, as in PyTorch. A worker that is killed may hold a lock.
+_LOCK_SECONDS = 5
 _CLASS_BYTES_MAX = 1 << 20  # Such a copy travels with each batch.
 
 _inherited_files: list[int] = []  # In a spawned worker.
@@ -63,6 +66,27 @@ class Processes:
         if by_force and self._runner.is_alive():
             self._hurry()
             self._runner.join(seconds)
+
+
+class LockWatch:
+    """For one wait after a worker's death. Nothing frees a lock that the worker held."""
+
+    def __init__(self) -> None:
+        self._began: float | None = None
+        self._held: list[Any] | None = None
+
+    def stuck_lock(self) -> Any:
+        """One that was held at each call of the last seconds, or None."""
+        self._began = self._began or time.monotonic()
+        waited = time.monotonic() - self._began
+        if waited < _LOCK_SECONDS or not (module := sys.modules.get("multiprocessing.synchronize")):
+            return None
+        if self._held is None:
+            self._held = [
+                each for each in gc.get_objects() if type(each) in (module.Lock, module.RLock)
+            ]
+        self._held = [each for each in self._held if not each.acquire(False) or each.release()]
+        return self._held[0] if self._held and waited > 2 * _LOCK_SECONDS else None
 
 
 @contextlib.contextmanager

@@ -68,6 +68,7 @@ class Work:
         try:
             self.recipe.initialise(place)
         except Exception as error:
+            error.add_note(f"raised by worker_init_fn({place}), before any sample was read")
             self._failure = error
         for name, state in Generators(None, ()).states().items():
             if state != before[name]:
@@ -175,7 +176,8 @@ class Read(Work):
             self._lane = Lane(self.recipe, dataclasses.replace(place, state=None))
             self._carried = place
             return
-        if place.state and (place.taken or not self._has_read):
+        can_load = _lane.can_load(self.recipe.dataset, place, start.is_exact)
+        if place.state and can_load and (place.taken or not self._has_read):
             self._lane = Lane(self.recipe, place, may_be_spent=not place.taken)
             self._generators.restore(place.state.get("generators", {}) if place.taken else {})
         else:

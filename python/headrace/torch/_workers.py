@@ -18,7 +18,7 @@ from headrace._dataset import UserCode
 from headrace._errors import Cancelled, DataError, DeadlineExceeded, Error, InvalidType
 from headrace._job import Code
 from headrace._request import Request
-from headrace.torch._processes import InheritedCodec, Processes
+from headrace.torch._processes import InheritedCodec, LockWatch, Processes
 from headrace.torch._recipe import Recipe
 from headrace.torch._surroundings import Surroundings
 from headrace.torch._work import Failure, Fetch, Read
@@ -91,7 +91,7 @@ class Workers:
         )
         self.reader = self._connection.reader
         self.close = weakref.finalize(self, _close, self._connection, self._processes, os.getpid())
-        self._passes = 0
+        self._passes = self._crashes_before = 0
         self._has_connected = False
 
     def start(self, owner: Any, packer: "Packer | None") -> None:
@@ -110,6 +110,7 @@ class Workers:
         self.codec = code.codec
         self.reader.reload(code.put_into(self._job), code.codec)
         self.is_started = True
+        self._crashes_before = self.reader.stats().crashes
         # A pool says at once what it lacks. Nor is `timeout` meant for the wait for imports.
         if owner.timeout or (packer and not self._has_connected):
             self._wait(functools.partial(self.reader.connect, 0 if packer else 1), None)
@@ -135,7 +136,16 @@ class Workers:
             self.reader.supply(self._pass, requests)
 
     def next(self, timeout: float) -> Any:
-        attempt = functools.partial(self.reader.next, self._pass)
+        watch = LockWatch()
+
+        def attempt(seconds: float) -> Any:
+            result = self.reader.next(self._pass, seconds)
+            if seconds and isinstance(result, str) and self._processes:
+                has_lost = self.reader.stats().crashes > self._crashes_before
+                if has_lost and (lock := watch.stuck_lock()):
+                    raise DataError(f"a worker died, and seems to have left {lock!r} locked")
+            return result
+
         return self._wait(attempt, timeout or math.inf)[0]
 
     def error(self, failure: Failure, place: str) -> Exception:

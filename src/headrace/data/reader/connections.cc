@@ -333,6 +333,7 @@ void Connections::Disconnect(Peer& peer, bool crashed) {
   peer.stall = {};
   peer.stalled.reset();
   if (std::exchange(peer.ready, false)) {
+    crashes_ += crashed ? 1 : 0;
     parts_.schedule.OnWorkerLost({peer.id, crashed, std::exchange(peer.trace, {})});
   } else {
     parts_.schedule.OnWorkerDraining(peer.id);

@@ -54,6 +54,7 @@ class Connections {
   std::vector<WorkerId> TakeShunned() { return std::exchange(shunned_, {}); }
 
   size_t listed() const;
+  uint64_t crashes() const { return crashes_; }
   // Whether the job is loaded on at least `workers_min` workers and on all that can be reached.
   bool Settled(size_t workers_min) const;
   bool IsReady(WorkerId worker) const { return peers_.contains(worker) && peers_.at(worker).ready; }
@@ -141,6 +142,7 @@ class Connections {
   StallWatch stalls_;
   bool under_way_ = false;
   int crashes_while_loading_ = 0;  // In a row.
+  uint64_t crashes_ = 0;
   int doubted_ = 0;
   bool warned_of_fallback_ = false;
 };

@@ -375,6 +375,7 @@ Reader::Stats Reader::stats() {
   std::lock_guard lock(mutex_);
   stats_.epoch = schedule_.epoch();
   stats_.step = schedule_.step();
+  if (connections_) stats_.crashes = connections_->crashes();
   stats_.skipped = schedule_.skipped();
   stats_.others_progress = schedule_.others_progress();
   stats_.buffered_bytes = schedule_.buffered_bytes();

@@ -28,6 +28,7 @@ class Reader final : private Switchboard::Handler {
     uint64_t valid_rows = 0;  // Of the batch handed out last.
     uint64_t batches = 0;
     uint64_t skipped = 0;
+    uint64_t crashes = 0;          // Of workers that served it.
     uint64_t others_progress = 0;  // While it grows, a wait is not in vain.
     size_t buffered_bytes = 0;
     Duration waited{};
