@@ -4,6 +4,7 @@ import glob
 import importlib
 import os
 import pickle
+import re
 import shutil
 import sys
 import threading
@@ -230,15 +231,29 @@ def test_a_workers_import_spares_the_trainers_files(tmp_path):
     assert (tmp_path / "out/metrics.csv").read_text() == "loss 1"
 
 
-def test_a_failed_import_on_a_worker_names_its_cures(project, service, monkeypatch):
-    monkeypatch.setenv("ONLY_HERE", "1")
-    write_files(
-        project, {"flat.py": "import os\nROOT = os.environ['ONLY_HERE']\ndef f(i): return ROOT"}
-    )
-    dataset = hr.range(1).map(importlib.import_module("flat").f)
-    assert read(dataset, workers=1) == ["1"]
-    with pytest.raises(hr.ModuleError, match=r"importing flat raised KeyError.*variables.*code="):
-        read(dataset, service=service)
+def test_a_pool_gets_the_settings_and_the_variables_that_the_script_has_changed(service, tmp_path):
+    module = """
+        import os, PIL.Image
+        ROOT = os.environ["ROOT"]
+        def look(_):
+            has_other = "UNN" + ROOT.upper() in os.environ
+            return os.environ["ROOT"], has_other, PIL.Image.MAX_IMAGE_PIXELS
+    """
+    script = """
+        import os, sys, PIL.Image, headrace as hr
+        os.environ.setdefault("ROOT", "amed")
+        os.environ["UNNAMED"] = "secret"
+        PIL.Image.MAX_IMAGE_PIXELS = None
+        import paths
+        try:
+            print(*hr.Loader(hr.range(1).map(paths.look), service=sys.argv[1]))
+        except hr.ModuleError as error:
+            print(error)
+    """
+    write_files(tmp_path, {"paths.py": module})
+    assert run_script(tmp_path, script, service) == "('amed', False, None)\n"
+    printed = run_script(tmp_path, script, service, env=os.environ | {"ROOT": "the shell's"})
+    assert re.search(r"importing paths raised KeyError.*its own environment variables", printed)
 
 
 def test_a_reloaded_module_is_the_new_one(project, where):

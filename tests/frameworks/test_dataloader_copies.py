@@ -173,6 +173,15 @@ def test_settings_of_the_users_modules_reach_workers(project):
         assert plain(list(other)) == [5] * 4
 
 
+def test_the_default_dtype_reaches_a_pool(service):
+    torch.set_default_dtype(torch.float64)
+    try:
+        (batch,) = DataLoader(Made(lambda _: torch.ones(1), 1), service=service)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert batch.dtype == torch.float64
+
+
 def test_a_global_on_a_device_stays_behind(project):
     service, settings, _ = project
     settings.PLACE = torch.nn.Linear(1, 1, device="meta")

@@ -6,7 +6,7 @@ import importlib.metadata
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 from headrace._code import modules
@@ -28,6 +28,12 @@ _OF_ONE_RANK = (
     *("PMI_RANK", "PMIX_RANK", "HOROVOD_RANK", "HOROVOD_LOCAL_RANK"),
 )
 LAUNCHER_VARIABLES = _OF_ALL_RANKS + _OF_ONE_RANK
+# Of installed packages, those that scripts are known to change, with their defaults.
+_SETTINGS = {
+    ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"): False,
+    ("PIL.Image", "MAX_IMAGE_PIXELS"): 2**30 // 12,
+    ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"): 2**20,
+}
 _PASSED_OVER = {"headrace", "os", "posixpath", "genericpath", "pathlib", "glob", "shutil"}
 
 
@@ -50,18 +56,28 @@ class Environment:
     withheld: list[str]  # Variables that differ between the ranks that share the job.
     packages: dict[str, str | None]  # The installed ones that the code uses, with their versions.
     required: list[str]  # Those of them that it cannot do without.
+    settings: dict[tuple[str, str], Any]  # Those of _SETTINGS that have been changed.
+    dtype: str | None  # PyTorch's default, likewise.
 
     @classmethod
-    def here(cls, reach: Reach, used: Iterable[str], required: Iterable[str]) -> "Environment":
+    def here(
+        cls, reach: Reach, used: Iterable[str], required: Iterable[str], texts: Collection[str]
+    ) -> "Environment":
+        """`texts` are the strings in the code, among them the names of variables that it reads."""
+        found = {key: modules.attribute(*key) for key in _SETTINGS if key[0] in sys.modules}
+        settings = {key: value for key, value in found.items() if value != _SETTINGS[key]}
+        torch = sys.modules.get("torch")
+        dtype = torch and str(torch.get_default_dtype()).removeprefix("torch.")
+        changed = settings, None if dtype == "float32" else dtype
         if reach == "local":
-            return cls(True, os.getcwd(), worker_variables(), [], {}, [])
+            return cls(True, os.getcwd(), worker_variables(), [], {}, [], *changed)
         present = [name for name in LAUNCHER_VARIABLES if name in os.environ]
         withheld = [name for name in present if reach == "shared" and name in _OF_ONE_RANK]
-        variables = {name: os.environ[name] for name in present if name not in withheld}
+        names = [*present, *(name for name in _set_by_script() if name in texts)]
+        variables = {name: os.environ[name] for name in names if name not in withheld}
         packages = {name: _version(name) for name in sorted(used) if _is_there(name)}
-        return cls(
-            False, os.getcwd(), variables, withheld, packages, sorted({*required} & {*packages})
-        )
+        required = sorted({*required} & {*packages})
+        return cls(False, os.getcwd(), variables, withheld, packages, required, *changed)
 
     def enter(self) -> None:
         """On a worker, before the job's imports."""
@@ -77,6 +93,13 @@ class Environment:
                     f"it has {name} {ours}, and the trainer {theirs}; install one major version on "
                     "both"
                 )
+        with contextlib.suppress(ImportError):  # The stages do not use it, then.
+            if self.dtype:
+                torch = importlib.import_module("torch")
+                torch.set_default_dtype(getattr(torch, self.dtype))
+        for (module, key), value in self.settings.items():
+            with contextlib.suppress(ImportError):
+                setattr(importlib.import_module(module), key, value)
 
     def withhold(self) -> None:
         """On a worker, after the job's imports."""
@@ -143,6 +166,15 @@ def _is_users_call() -> bool:
 def missing(name: str | None, version: str | None = None) -> ModuleError:
     has = f", of which the trainer has {version}" if version else ""
     return ModuleError(f"it has no module {name!r}{has}; install that there, or send it with code=")
+
+
+def _set_by_script() -> list[str]:
+    with open("/proc/self/environ", "rb") as file:
+        at_start = {*file.read().split(b"\0")}
+    changed = (
+        name for name, value in os.environb.items() if b"=".join((name, value)) not in at_start
+    )
+    return sorted({*map(os.fsdecode, changed)} - {TOKEN})
 
 
 def _is_there(name: str) -> bool:

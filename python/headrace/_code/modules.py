@@ -38,6 +38,7 @@ class Scan:
 
     codes: frozenset[types.CodeType]
     names: frozenset[str]
+    texts: frozenset[str]
     imports: frozenset[str]  # `from a import b` gives a and a.b, although b may be no module.
     first_imports: frozenset[str]  # Those outside its functions.
 
@@ -150,7 +151,7 @@ def _scan_source(source: bytes, package: str) -> Scan:
     try:
         return scan(compile(source, "", "exec", dont_inherit=True), package)
     except (SyntaxError, ValueError):  # If it is imported, the worker says so.
-        return Scan(*[frozenset()] * 4)
+        return Scan(*[frozenset()] * 5)
 
 
 def scan(code: types.CodeType, package: str | None) -> Scan:
@@ -160,6 +161,7 @@ def scan(code: types.CodeType, package: str | None) -> Scan:
     return Scan(
         codes=frozenset(codes),
         names=frozenset(name for each in codes for name in each.co_names),
+        texts=frozenset(text for each in codes for text in each.co_consts if type(text) is str),
         imports=frozenset(name for each in codes for name in _imports(each, package)),
         first_imports=frozenset(_imports(code, package)),
     )

@@ -51,6 +51,7 @@ class _Uses:
     installed: set[str] = dataclasses.field(default_factory=set)
     required: set[str] = dataclasses.field(default_factory=set)  # Top-level names.
     names: set[str] = dataclasses.field(default_factory=set)  # Of globals and attributes.
+    texts: set[str] = dataclasses.field(default_factory=set)
 
 
 class Packer:
@@ -75,7 +76,7 @@ class Packer:
         folders = {os.path.dirname(path) for path in files}
         search_path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         header = Header(
-            environment=Environment.here(reach, packages, uses.required),
+            environment=Environment.here(reach, packages, uses.required, uses.texts),
             modules={name: found for name in sorted(uses.own) if (found := own.find(name))},
             search_path=[
                 entry
@@ -189,6 +190,7 @@ def _follow(pickler: CodePickler, first: int, needed: set[str], own: modules.Own
             if place >= first and not is_ours:
                 uses.required |= {*map(modules.top, scan.imports)}
                 uses.names |= scan.names & _IMPORT_BY_NAME
+                uses.texts |= scan.texts
             uses.installed |= scan.imports if place >= first else set()
     uses.installed |= (pickler.modules | needed) - {"__main__"}
     uses.required |= {*map(modules.top, pickler.modules)}
@@ -198,6 +200,7 @@ def _follow(pickler: CodePickler, first: int, needed: set[str], own: modules.Own
             scan = own.scan(name)
             wanted |= scan.imports
             uses.names |= scan.names
+            uses.texts |= scan.texts
             uses.installed |= scan.first_imports & sys.modules.keys() | scan.imports & {"__main__"}
         # `package.part.f()` needs a part that only the script may have imported.
         parts = (name.rpartition(".") for name in own.loaded)

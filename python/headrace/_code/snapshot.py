@@ -83,8 +83,9 @@ class Snapshot:
         """Such a module shares its folder with anything, and can find it only by `__file__`."""
         if name not in self._beside:
             scan = own.scan(name)
-            texts = (value for code in scan.codes for value in code.co_consts if type(value) is str)
-            patterns = {text.removeprefix("./").lstrip("/").partition("/")[0] for text in texts}
+            patterns = {
+                text.removeprefix("./").lstrip("/").partition("/")[0] for text in scan.texts
+            }
             patterns = {p for p in patterns if p.strip("*?") and "__file__" in scan.names}
             patterns |= {"*.py"} if imports_by_name else set()
             entries = os.listdir(folder) if patterns and os.path.isdir(folder) else []
