@@ -157,6 +157,12 @@ def test_without_workers_stages_are_the_callers_own_and_run_only_when_asked():
     assert [*traceback.walk_tb(caught.tb)][-1][0].f_locals["x"] == 2
 
 
+def test_without_workers_a_loader_may_be_closed_while_a_stage_runs():
+    loader = hr.Loader(hr.range(9).map(lambda x: loader.close() or x).batch(3), workers=0)
+    with pytest.raises(hr.Cancelled):
+        list(loader)
+
+
 def test_a_breakpoint_works_and_can_be_quit(tmp_path):
     script = """
         import headrace as hr

@@ -30,7 +30,7 @@ nb::list Texts(const std::vector<std::string>& texts) {
 // Where a reader finds its workers. The reader that starts with it takes it over.
 struct Network {
   std::unique_ptr<data::Network> owned;
-  data::InProcessNetwork* in_process = nullptr;
+  std::function<bool()> run_task;
 };
 
 Network Remote(const std::string& service, const rpc::Credentials& credentials) {
@@ -42,15 +42,15 @@ Network InProcess(int workers, int threads, std::shared_ptr<data::Launcher> laun
   auto network = data::InProcessNetwork::Start(
       {workers, threads, std::move(launcher),
        load.is_none() ? nullptr : std::make_shared<PythonHost>(load)});
-  data::InProcessNetwork* in_process = network.get();
-  return {std::move(network), in_process};
+  std::function<bool()> run_task = network->TaskRunner();
+  return {std::move(network), std::move(run_task)};
 }
 
 class Reader {
  public:
   Reader(const Job& job, const data::ReadOptions& options, Network& network, nb::object codec,
          nb::object wrap)
-      : in_process_(network.in_process),
+      : run_task_(network.run_task),
         reader_(Unwrap(WithoutGil([&] {
                   return data::Reader::Start(job.spec, options, std::move(network.owned));
                 })),
@@ -65,10 +65,10 @@ class Reader {
     codec_ = std::move(codec);
   }
 
-  // For a network with a host. It must not be called while the reader is being closed.
-  bool RunTask() {
+  // For a network with a host.
+  bool RunTask() const {
     get();
-    return in_process_ && WithoutGil([this] { return in_process_->RunTask(); });
+    return run_task_ && WithoutGil(run_task_);
   }
 
   void Supply(const data::Reader::Pass& pass,
@@ -105,7 +105,6 @@ class Reader {
   }
 
   void Close() {
-    in_process_ = nullptr;
     WithoutGil([this, reader = get()] {
       reader->Close();
       callers_.AwaitNone();
@@ -120,7 +119,7 @@ class Reader {
     return status.code() == StatusCode::kDeadlineExceeded;
   }
 
-  data::InProcessNetwork* in_process_;  // Null once it is closed.
+  std::function<bool()> run_task_;
   Unforkable<data::Reader> reader_;
   nb::object codec_;
   nb::object wrap_;

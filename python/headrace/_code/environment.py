@@ -67,7 +67,7 @@ class Environment:
         found = {key: modules.attribute(*key) for key in _SETTINGS if key[0] in sys.modules}
         settings = {key: value for key, value in found.items() if value != _SETTINGS[key]}
         torch = sys.modules.get("torch")
-        dtype = torch and str(torch.get_default_dtype()).removeprefix("torch.")
+        dtype = str(torch.get_default_dtype()).removeprefix("torch.") if torch else None
         changed = settings, None if dtype == "float32" else dtype
         if reach == "local":
             return cls(True, os.getcwd(), worker_variables(), [], {}, [], *changed)

@@ -18,7 +18,7 @@ constexpr Duration kWorkerTimeout = std::chrono::hours(24 * 30);
 // A thread that is still in its sample or its read by then may never return.
 constexpr Duration kStopTime = std::chrono::milliseconds(500);
 
-using Workers = std::map<std::string, std::unique_ptr<WorkerService>>;  // By address.
+using Workers = std::map<std::string, std::shared_ptr<WorkerService>>;  // By address.
 
 class InProcess final : public InProcessNetwork {
  public:
@@ -30,7 +30,7 @@ class InProcess final : public InProcessNetwork {
     for (int i = 0; i < options_.workers; ++i) {
       Membership::Options membership{.dial = DialDirect(dispatcher_.Acceptor())};
       membership.info.set_address(absl::StrCat(options_.launcher ? "local:" : "in-process:", i));
-      auto worker = std::make_unique<WorkerService>(
+      auto worker = std::make_shared<WorkerService>(
           WorkerService::Options{{.threads = options_.threads,
                                   .memory_bytes = DefaultMemoryBytes() / options_.workers,
                                   .cache_bytes = 0,
@@ -71,7 +71,12 @@ class InProcess final : public InProcessNetwork {
     return DialDirect(workers_.at(info.address())->Acceptor())(std::move(events));
   }
   void Warn(const std::string& message) override { Log(LogLevel::kWarning, message); }
-  bool RunTask() override { return workers_.begin()->second->host_tasks().RunQueuedTask(); }
+  std::function<bool()> TaskRunner() override {
+    return [weak = std::weak_ptr(workers_.begin()->second), host = options_.host] {
+      const std::shared_ptr<WorkerService> worker = weak.lock();
+      return host && worker && worker->host_tasks().RunQueuedTask();
+    };
+  }
 
  private:
   Options options_;

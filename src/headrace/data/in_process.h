@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "headrace/data/reader/network.h"
@@ -15,15 +16,16 @@ class InProcessNetwork : public Network {
     int workers = 1;
     int threads = 1;  // Of each.
     // For jobs with host functions, at most one of these. With a launcher each worker gives such a
-    // job a process. With a host, one worker leaves all its work to RunTask.
+    // job a process. With a host, one worker leaves all its work to a TaskRunner.
     std::shared_ptr<Launcher> launcher;
     std::shared_ptr<Host> host;
   };
 
   static std::unique_ptr<InProcessNetwork> Start(Options options);
 
-  // Runs the worker's next task on the calling thread. False if it has none.
-  virtual bool RunTask() = 0;
+  // A function that runs the worker's next task on the calling thread, and says whether it had one.
+  // It may outlive the network.
+  virtual std::function<bool()> TaskRunner() = 0;
 };
 
 }  // namespace headrace::data
