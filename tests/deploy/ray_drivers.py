@@ -1,6 +1,7 @@
 """What test_ray.py runs inside its sandbox: `python ray_drivers.py FUNCTION`."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -51,10 +52,15 @@ def kill(pid):
         os.kill(pid, signal.SIGKILL)
 
 
+@functools.cache
+def worker_and_actor():
+    """They are above two fork servers, until they are killed."""
+    return [*itertools.islice(ancestors(), 2, 4)]
+
+
 def slow(number):
     time.sleep(0.02)
-    worker, actor = itertools.islice(ancestors(), 2, 4)  # Above two fork servers.
-    return number, worker, actor
+    return number, *worker_and_actor()
 
 
 class Trainer:
