@@ -91,7 +91,7 @@ class Codec:
         if torch and isinstance(value, torch.Tensor):
             if keeps_classes and type(value) not in (torch.Tensor, torch.nn.Parameter):
                 return value  # Such as torchvision's, by which transforms tell boxes from images.
-            return value if (array := _as_array(value)) is None else array
+            return value if (array := as_array(value)) is None else array
         if isinstance(value, str):
             return str.__str__(value)
         if isinstance(value, bytes | bytearray):
@@ -169,7 +169,7 @@ def _view(storage: Any, dtype: Any, layout: tuple[Any, ...]) -> Any:
     return sys.modules["torch"].empty(0, dtype=dtype).set_(storage.untyped_storage(), *layout)
 
 
-def _as_array(tensor: Any) -> Any:
+def as_array(tensor: Any) -> Any:
     """None where NumPy has no such type or layout."""
     torch = sys.modules["torch"]
     with contextlib.suppress(TypeError, RuntimeError):
@@ -190,7 +190,7 @@ def _reduce_tensor(tensor: Any) -> tuple[Any, ...] | None:
     if tensor.is_floating_point() and tensor.element_size() <= 2:
         bits = tensor.resolve_neg().view(torch.uint8 if tensor.element_size() == 1 else torch.int16)
         return operator.methodcaller("view", tensor.dtype), (bits,)
-    return None if (array := _as_array(tensor)) is None else (torch.from_numpy, (array,))
+    return None if (array := as_array(tensor)) is None else (torch.from_numpy, (array,))
 
 
 class _ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -5,12 +5,14 @@ import copy
 import dataclasses
 import sys
 import types
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 _NUMPY_SCALARS = {*np.sctypeDict.values()} - {np.void}  # That one is a view of its array.
 IMMUTABLE = frozenset({bool, bytes, float, int, str, type(None), *_NUMPY_SCALARS})
+_MAPPINGS = (dict, collections.UserDict)
 _DEPTH_MAX = 64
 _SOLE = 2  # References: its holder's, and that of the argument to getrefcount.
 
@@ -22,7 +24,7 @@ def contents(value: Any, found: Given, depth: int = 0) -> Given:
     found[id(value)] = value
     if isinstance(value, np.ndarray):
         found[id(value.base)] = value.base
-    elif isinstance(value, dict | list | tuple) and depth < _DEPTH_MAX:
+    elif isinstance(value, (dict, list, tuple)) and depth < _DEPTH_MAX:
         items = value.values() if isinstance(value, dict) else value
         if not IMMUTABLE.issuperset(map(type, items)):
             for item in items:
@@ -44,19 +46,22 @@ def detach(holder: Any, key: Any, given: Given, is_ours: bool = True, depth: int
     if isinstance(value, np.ndarray):
         return value if is_given or _is_safe(value, given, is_ours) else value.copy("K")
     is_ours |= is_given
-
-    def inner(container: Any, place: Any) -> Any:
-        return detach(container, place, given, is_ours, depth + 1)
-
-    if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
-        is_flat = IMMUTABLE.issuperset(map(type, value))
-        items = value if is_flat else [inner(value, place) for place in range(len(value))]
-        return value if is_flat and is_ours else getattr(kind, "_make", kind)(items)
-    if isinstance(value, dict | collections.UserDict):
-        changed = {name: inner(value, name) for name in value if type(value[name]) not in IMMUTABLE}
+    depth += 1
+    if isinstance(value, _MAPPINGS):
         mapping = value if is_ours else copy.copy(value)
-        mapping.update(changed)
+        for name in value:
+            if type(value[name]) not in IMMUTABLE:
+                item = detach(value, name, given, is_ours, depth)
+                if item is not value[name]:
+                    mapping[name] = item
         return mapping
+    if kind is list or kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        if IMMUTABLE.issuperset(map(type, value)):
+            return value if is_ours or kind is not list else value.copy()
+        items = map(
+            detach, repeat(value), range(len(value)), repeat(given), repeat(is_ours), repeat(depth)
+        )
+        return getattr(kind, "_make", kind)(items)
     if _is_tensor(value):  # Nothing tells who else has its memory.
         if not is_given:
             attributes, value = vars(value), value.clone()
@@ -74,7 +79,7 @@ def detach(holder: Any, key: Any, given: Given, is_ours: bool = True, depth: int
         fields = {k: v for k, v in fields.items() if isinstance(v, np.ndarray) or _is_tensor(v)}
     record = copy.copy(value) if fields else value
     for name in fields:
-        object.__setattr__(record, name, detach(fields, name, given, False, depth + 1))
+        object.__setattr__(record, name, detach(fields, name, given, False, depth))
     return record
 
 

@@ -72,6 +72,12 @@ class Reseeder:
         states = (f"{place} {get_state(each)}".encode() for place, each in enumerate(generators))
         salts = [hashlib.blake2b(state, digest_size=16).digest() for state in states]
         self._salted = [*zip(generators, salts, strict=True)]
+        self.has_any = bool(generators)
+
+    def seed_all(self, key: int) -> None:
+        """The global ones too."""
+        seed(key)
+        self.seed(key)
 
     def seed(self, key: int) -> None:
         for generator, salt in self._salted:

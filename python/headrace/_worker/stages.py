@@ -29,36 +29,32 @@ class Stage:
         self.name = code.name
         self.codec = codec
         self._code = code
-        self._reseeder = reseeder
+        self._seed = reseeder.seed_all if reseeder.has_any else seeding.seed
+        self._copies = not code.is_final and code.kind not in ("filter", "bucket_by_length")
 
     def call(self, value: Any, key: int) -> Any:
-        self._seed(key)
         code = self._code
         kind, target = code.kind, code.target
+        if code.may_draw:
+            self._seed(key)
         if kind == "from_splits":
             return self._stepper(target(aliases.detach(code.splits, value, {}, is_ours=False)))
         if kind == "flat_map":
             return self._stepper(target(value))
         if kind == "fetch":
             return target(value, self.codec)
-        is_copied = not code.is_final and kind not in ("filter", "bucket_by_length")
-        is_plain = not is_copied or type(value) in aliases.IMMUTABLE
+        is_plain = not self._copies or type(value) in aliases.IMMUTABLE
         given = {} if is_plain else aliases.contents(value, {})
         if kind == "random_map":
             result = [target(value, np.random.Generator(np.random.PCG64(key)))]
         else:
             result = [target[value] if kind == "from_indexable" else target(value)]
-        return aliases.detach(result, 0, given) if is_copied else result[0]
+        return aliases.detach(result, 0, given) if self._copies else result[0]
 
     def describe(self, index: int) -> str:
         split = self._code.splits[index]
         is_text = isinstance(split, str | os.PathLike)
         return redact(str(split)) if is_text else _ShortRepr().repr(split)
-
-    def _seed(self, key: int) -> None:
-        if self._code.may_draw:
-            seeding.seed(key)
-            self._reseeder.seed(key)
 
     def _stepper(self, samples: Any) -> Callable[[int], tuple[Any, ...]]:
         """A function that gives a tuple of the next sample, or an empty one."""
@@ -67,7 +63,8 @@ class Stage:
         iterator = iter(samples)
 
         def step(key: int) -> tuple[Any, ...]:
-            self._seed(key)
+            if self._code.may_draw:
+                self._seed(key)
             result = [next(iterator, step)]
             return () if result[0] is step else (aliases.detach(result, 0, {}),)
 

@@ -4,20 +4,22 @@ import dataclasses
 import itertools
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from headrace._errors import DataError
+from headrace._pickling import as_array
 from headrace.torch._recipe import Recipe
 
 _DEPTH_MAX = 6
 _OBJECTS_MAX = 10_000
 _ITEMS_MAX = 61  # Of a long list or an array, about as many count.
 
-# Of the samples so far: of their floating-point values, and of all the rest. States hold it.
+# Of each batch's last sample so far: of their floating-point values, and of all the rest. States
+# hold it.
 Digest = tuple[int, int]
 
 
@@ -70,7 +72,7 @@ class Lane:
         if not group or (self.ended and self._recipe.drop_last):
             raise StopIteration
         self.taken += 1
-        self.digest = self.digest and _extend(self.digest, group)
+        self.digest = self.digest and _extend(self.digest, group[-1])
         return group if self._recipe.batched else group[0]
 
     def _take(self, size: int | None) -> list[Any]:
@@ -122,44 +124,42 @@ def check_replay(dataset: Any, place: Place, digest: Digest | None, with_floats:
         )
 
 
-def _extend(digest: Digest, samples: list[Any]) -> Digest:
-    floats, others = digest
-    for is_float, data in _leaves(samples, 0):
-        if is_float:
-            floats = zlib.crc32(data, floats)
-        else:
-            others = zlib.crc32(data, others)
-    return floats, others
+def _extend(digest: Digest, sample: Any) -> Digest:
+    sums = [*digest]
+    _add(sample, sums, 0)
+    return sums[0], sums[1]
 
 
-def _leaves(value: Any, depth: int) -> Iterator[tuple[bool, bytes]]:
-    """Some bytes of each part, which are the same in every process and release."""
+def _add(value: Any, sums: list[int], depth: int) -> None:
+    """Adds some bytes of each part, which are the same in every process and release."""
     if isinstance(value, torch.Tensor):
-        is_dense = value.is_cpu and value.layout == torch.strided and not value.is_nested
-        if is_dense and not value.is_quantized:
-            some = value.as_subclass(torch.Tensor).reshape(-1)[:: _stride(value.numel())]
-            yield value.is_floating_point(), repr(some.tolist()).encode()
+        value = as_array(value) if value.is_cpu else None
+    if isinstance(value, int | float):
+        is_float, data = isinstance(value, float), repr(value).encode()
     elif isinstance(value, np.ndarray | np.generic):
-        if not value.dtype.hasobject:
-            yield value.dtype.kind in "fc", value.reshape(-1)[:: _stride(value.size)].tobytes()
+        some = value if value.size < _ITEMS_MAX else value.flat[:: _stride(value.size)]
+        is_float, data = value.dtype.kind in "fcV", b"" if value.dtype.hasobject else some.tobytes()
     elif isinstance(value, str | bytes):
         text = value[:: _stride(len(value) // _ITEMS_MAX)]
-        yield False, text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    elif isinstance(value, int | float):
-        yield isinstance(value, float), repr(value).encode()
-    elif depth < _DEPTH_MAX:
-        for item in _items(value, depth):
-            yield from _leaves(item, depth + 1)
+        is_float, data = (
+            False,
+            text.encode(errors="surrogatepass") if isinstance(text, str) else text,
+        )
+    else:
+        for item in _items(value, depth) if depth < _DEPTH_MAX else ():
+            _add(item, sums, depth + 1)
+        return
+    sums[not is_float] = zlib.crc32(data, sums[not is_float])
 
 
 def _items(value: Any, depth: int) -> Any:
     if isinstance(value, list | tuple):
-        return value[:: _stride(len(value)) if depth else 1]
+        return value[:: _stride(len(value))]
     if isinstance(value, Mapping):
         return itertools.islice(value.values(), _ITEMS_MAX)
     if hasattr(type(value), "__array_interface__"):  # Such as an image of Pillow's.
         return [np.asarray(value)]
-    is_record = dataclasses.is_dataclass(value) or depth == 1
+    is_record = dataclasses.is_dataclass(value) or depth == 0
     return getattr(value, "__dict__", {}).values() if is_record else ()
 
 
