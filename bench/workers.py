@@ -30,7 +30,7 @@ def report(rounds: int, seconds: float) -> None:
 
 
 def _rate(address: str, lanes: int | None, seconds: float) -> float:
-    def wait(sample: np.int64) -> np.int64:  # Nested, since workers cannot import this module.
+    def wait(sample: np.int64) -> np.int64:
         time.sleep(_SLEEP_SECONDS)
         return sample
 
