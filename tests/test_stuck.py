@@ -9,7 +9,15 @@ from pathlib import Path
 import pytest
 
 import headrace as hr
-from support import await_file, await_timeout, flat, run_script, start_script, wait_until
+from support import (
+    await_file,
+    await_timeout,
+    flat,
+    is_running,
+    run_script,
+    start_script,
+    wait_until,
+)
 
 # Like a hard NFS mount that has gone: while the file in GATE is there, no read of a .txt returns.
 DEAD_MOUNT = r"""
@@ -121,7 +129,7 @@ def test_a_slow_worker_is_not_restarted_while_nobody_else_has_its_batch(cluster,
 def test_without_a_service_stuck_and_frozen_workers_are_given_up(tmp_path):
     def freeze_once(number):
         if number == 50 and not (tmp_path / "frozen").exists():
-            (tmp_path / "frozen").touch()
+            (tmp_path / "frozen").write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGSTOP)
         return number
 
@@ -130,3 +138,4 @@ def test_without_a_service_stuck_and_frozen_workers_are_given_up(tmp_path):
     with stuck, frozen:
         passes = iter(stuck), iter(frozen)
         assert [*map(list, passes)] == [list(range(99))] * 2
+    wait_until(lambda: not is_running(int((tmp_path / "frozen").read_text())))

@@ -9,6 +9,9 @@
 namespace headrace::data {
 namespace {
 
+// Once its work has gone elsewhere, as under `worker --processes`. Someone may be looking at it.
+constexpr Duration kFrozenTimeMax = std::chrono::seconds(10);
+
 std::string RandomName() {
   return absl::StrCat(
       absl::Hex(Entropy(), absl::kZeroPad16), absl::Hex(Entropy(), absl::kZeroPad16),
@@ -51,7 +54,7 @@ JobProcess::JobProcess(Workshop& shop, std::string job_id, const Packet& load, E
 
 JobProcess::~JobProcess() {
   while (!links_.empty()) Disconnect(*links_.begin());
-  if (streams_) streams_->Close(Error(StatusCode::kCancelled, "the job is over"));
+  if (streams_ && !is_frozen_) streams_->Close(Error(StatusCode::kCancelled, "the job is over"));
   shop_.meter.CountProcess(-1);
 }
 
@@ -94,7 +97,11 @@ void JobProcess::OnTick(TimePoint now) {
   if (!last_heard_ || now - *last_heard_ < kDefaultWorkerTimeout) return;
   last_heard_.reset();
   Log(LogLevel::kWarning, "the process of " + JobLabel(job_id_) + " is frozen; starting another");
-  streams_->Close(Error(StatusCode::kAborted, "the job's process was frozen"));
+  shop_.frozen.emplace(now + kFrozenTimeMax, streams_);
+  is_frozen_ = true;
+  shop_.board.Post([on_end = events_.on_end, alive = std::weak_ptr(alive_)] {
+    if (!alive.expired()) on_end(Error(StatusCode::kAborted, "the job's process was frozen"));
+  });
 }
 
 }  // namespace headrace::data

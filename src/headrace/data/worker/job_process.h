@@ -35,7 +35,7 @@ class JobProcess {
   // A link on which the job is open, for packets of the reader `open`. It lasts until Disconnect.
   LinkId Connect(v1::Open open, OnPacket on_packet);
   void Disconnect(LinkId link);
-  // Ends a process that has been silent for long.
+  // Gives up a process that has been silent for long.
   void OnTick(TimePoint now);
 
  private:
@@ -50,6 +50,8 @@ class JobProcess {
   std::set<LinkId> links_;
   std::optional<TimePoint> last_heard_;
   bool is_loaded_ = false;
+  bool is_frozen_ = false;                                        // The workshop then ends it.
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // Tasks hold it weakly.
 };
 
 }  // namespace headrace::data

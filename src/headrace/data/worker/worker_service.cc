@@ -92,6 +92,7 @@ void WorkerService::Stop() {
   if (options_.adapter) options_.adapter->Stop();
   readers_.clear();
   jobs_.clear();
+  shop_.EndFrozen(TimePoint::max());
 }
 
 void WorkerService::OnPacket(LinkId link, Packet packet) {
@@ -131,6 +132,7 @@ void WorkerService::OnTick(TimePoint now) {
   FreeIdleJobs(now);
   for (const auto& [id, job] : jobs_) job.served->OnTick(now);
   shop_.constants.OnTick(now);
+  shop_.EndFrozen(now);
   if (options_.adapter) options_.adapter->OnTick(now);
   CheckDrained();
   WatchTasks(now);

@@ -1,6 +1,7 @@
 // What all of a worker's jobs work with.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -11,6 +12,7 @@
 #include "headrace/data/worker/running_tasks.h"
 #include "headrace/data/worker/tracer.h"
 #include "headrace/data/worker/work_meter.h"
+#include "headrace/rpc/multiplexer.h"
 
 namespace headrace::data {
 
@@ -42,6 +44,12 @@ struct Workshop {
     if (options.host) host_tasks.emplace("", 0, environment);
   }
 
+  void EndFrozen(TimePoint now) {
+    for (; !frozen.empty() && frozen.begin()->first <= now; frozen.erase(frozen.begin())) {
+      frozen.begin()->second->Close(Error(StatusCode::kAborted, "it was frozen"));
+    }
+  }
+
   bool NeedsProcess(const v1::Job& job) const {
     return options.launcher && job.pipeline().has_host_code();
   }
@@ -54,6 +62,8 @@ struct Workshop {
   ConstantCache constants;
   WorkMeter meter;
   uint64_t last_job = 0;  // The loop's too.
+  // And so are the streams to processes that have been given up, by when they are to be ended.
+  std::multimap<TimePoint, std::shared_ptr<rpc::Multiplexer>> frozen;
   RunningTasks running;
   // Tasks use all that is above their pool, so the order matters.
   Switchboard board;
