@@ -68,7 +68,7 @@ class Reader {
   // For a network with a host.
   bool RunTask() const {
     get();
-    return run_task_ && WithoutGil(run_task_);
+    return run_task_ && WithoutGil([this] { return run_task_(); });
   }
 
   void Supply(const data::Reader::Pass& pass,
