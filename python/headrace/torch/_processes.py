@@ -4,6 +4,7 @@ import contextlib
 import gc
 import io
 import multiprocessing
+import operator
 import signal
 import socket
 import sys
@@ -212,10 +213,7 @@ _found: dict[tuple[int, str], type] = {}
 
 
 def _in_script(name: str) -> Any:
-    found: Any = sys.modules["__main__"]
-    for part in name.split("."):
-        found = getattr(found, part)
-    return found
+    return operator.attrgetter(name)(sys.modules["__main__"])
 
 
 def _is_importable(cls: type) -> bool:

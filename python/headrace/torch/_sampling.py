@@ -11,6 +11,7 @@ from torch.utils import data
 
 from headrace import _ranks
 from headrace.torch._generators import Generators
+from headrace.torch._lane import has_state
 
 _CHAIN_MAX = 8
 _STOCK = (
@@ -106,7 +107,7 @@ class Sampling:
 
     def with_states(self) -> list[Any]:
         samplers = [] if self.is_iterable else self._chain
-        return [s for s in samplers if hasattr(s, "state_dict") and hasattr(s, "load_state_dict")]
+        return [sampler for sampler in samplers if has_state(sampler)]
 
     def rest(self, taken: int) -> Iterable[Any]:
         """This rank's share of a plain DistributedSampler's epoch, after `taken` of all samples."""
