@@ -176,6 +176,16 @@ def await_file(path):
     wait_until(Path(path).exists, 100)
 
 
+def is_first(marker):
+    """True for exactly one caller, even if two workers have the same sample at the same moment."""
+    try:
+        with open(marker, "x") as file:
+            file.write(str(os.getpid()))
+    except FileExistsError:
+        return False
+    return True
+
+
 def start_script(folder, source, *arguments, **options):
     path = Path(folder) / "script.py"
     path.write_text(textwrap.dedent(source))

@@ -13,6 +13,7 @@ from support import (
     await_file,
     await_timeout,
     flat,
+    is_first,
     is_running,
     run_script,
     start_script,
@@ -95,8 +96,7 @@ def test_a_worker_whose_reads_hang_is_given_up(cluster, tmp_path, dead_mount, op
 
 def hang_once(marker):
     def stage(number):
-        if number == 7 and not marker.exists():
-            marker.write_text(str(os.getpid()))
+        if number == 7 and is_first(marker):
             time.sleep(3600)
         return number
 
@@ -128,8 +128,7 @@ def test_a_slow_worker_is_not_restarted_while_nobody_else_has_its_batch(cluster,
 
 def test_without_a_service_stuck_and_frozen_workers_are_given_up(tmp_path):
     def freeze_once(number):
-        if number == 50 and not (tmp_path / "frozen").exists():
-            (tmp_path / "frozen").write_text(str(os.getpid()))
+        if number == 50 and is_first(tmp_path / "frozen"):
             os.kill(os.getpid(), signal.SIGSTOP)
         return number
 

@@ -11,13 +11,12 @@ from pathlib import Path
 import pytest
 
 import headrace as hr
-from support import COMMAND, is_running, read, run_script, wait_until
+from support import COMMAND, is_first, is_running, read, run_script, wait_until
 
 
 def test_no_exit_status_of_a_stage_stops_the_supervisor(cluster, tmp_path):
     def leave_once(status):
-        if not (marker := tmp_path / f"{status}").exists():
-            marker.touch()
+        if is_first(tmp_path / f"{status}"):
             (os._exit if status % 2 == 0 else ctypes.CDLL(None).exit)(status)
         return status
 

@@ -10,7 +10,7 @@ from dataloader_support import Sharded, Whole, assert_same, first, seed_all
 from torch.utils import data
 
 from headrace.torch import DataLoader
-from support import plain
+from support import is_first, plain
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -220,8 +220,7 @@ def test_a_lane_whose_worker_dies_goes_on_where_it_was(anywhere, tmp_path):
     class Dies(Sharded):
         def __iter__(self):
             for count, sample in enumerate(super().__iter__()):
-                if count == 9 and not (tmp_path / "died").exists():
-                    (tmp_path / "died").touch()
+                if count == 9 and is_first(tmp_path / "died"):
                     os._exit(1)
                 yield sample
 

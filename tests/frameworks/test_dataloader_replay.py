@@ -12,7 +12,7 @@ from torch.utils import data
 
 import headrace as hr
 from headrace.torch import DataLoader
-from support import await_file, flat, plain
+from support import await_file, flat, is_first, plain
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -93,8 +93,7 @@ def test_a_replacement_goes_on_from_the_datasets_state(anywhere, tmp_path):
     class Dies(Stateful):
         def __iter__(self):
             for count, sample in enumerate(super().__iter__()):
-                if count == 4 and not (tmp_path / "died").exists():
-                    (tmp_path / "died").touch()
+                if count == 4 and is_first(tmp_path / "died"):
                     os._exit(1)
                 yield sample
 
@@ -164,9 +163,8 @@ def test_so_it_is_after_a_workers_death_and_for_floats(anywhere, tmp_path):
     class Unseeded(data.IterableDataset):
         def __iter__(self):
             for count in range(9):
-                if count == 8 and not (tmp_path / "died").exists():
+                if count == 8 and is_first(tmp_path / "died"):
                     await_file(tmp_path / "taken")
-                    (tmp_path / "died").touch()
                     os._exit(1)
                 yield torch.full((500,), random.SystemRandom().random())
 
