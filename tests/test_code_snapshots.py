@@ -207,6 +207,37 @@ def test_state_in_caches_registries_and_the_script_arrives(tmp_path, service):
     assert run_script(write_files(tmp_path, {"idioms.py": IDIOMS}), script, service) == "same\n"
 
 
+CACHED = """
+    import functools
+
+    UNSET = object()
+    CALLS = [
+        ((), {{}}), ((1,), {{}}), ((1.0, "a"), {{}}), (((1, 2),), {{}}), ((UNSET,), {{}}),
+        ((), {{"a": int}}), ((UNSET, "a", 1), {{"b": 2, "c": UNSET}}),
+    ]
+
+    @functools.lru_cache({options})
+    def settings(*arguments, **keywords):
+        return dict.fromkeys(range(len(CALLS)), -1)
+
+    def first_values(_):
+        return [settings(*arguments, **keywords)[0] for arguments, keywords in CALLS]
+"""
+
+
+@pytest.mark.parametrize("options", ["None", "None, typed=True", "", "typed=True"])
+@pytest.mark.parametrize("is_module", [False, True])
+def test_a_changed_result_of_any_cached_call_arrives(tmp_path, options, is_module):
+    source = CACHED.format(options=options)
+    script = f"""{"    from cached import *" if is_module else source}
+    import headrace as hr
+    for number, (arguments, keywords) in enumerate(CALLS):
+        settings(*arguments, **keywords)[0] = number
+    print(*hr.Loader(hr.range(1).map(first_values), workers=1))
+    """
+    assert run_script(write_files(tmp_path, {"cached.py": source}), script) == f"{[*range(7)]}\n"
+
+
 def test_a_workers_import_spares_the_trainers_files(tmp_path):
     module = """
         import logging, os, pathlib, shutil

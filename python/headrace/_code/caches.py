@@ -13,20 +13,25 @@ Results = list[tuple[tuple[Any, ...], dict[str, Any], Any]]  # Arguments, keywor
 
 def results_of(cached: Any) -> Results:
     """A script may have changed a result, as in `get_settings().size = 64`."""
-    size = cached.cache_info().currsize
-    if not size or cached.cache_parameters()["typed"]:
-        return []
-    # Only the collector shows the cache's keys.
-    tables = (each for each in gc.get_referents(cached) if type(each) is dict and len(each) == size)
-    results = []
-    for key in [*next((table for table in tables if "__wrapped__" not in table), ())]:
-        items = key if type(key) is tuple else (key,)
-        mark = next((n for n, item in enumerate(items) if type(item) is object), len(items))
-        names, values = items[mark + 1 :: 2], items[mark + 2 :: 2]
-        if len(names) == len(values) and all(type(name) is str for name in names):
-            keywords = dict(zip(names, values, strict=True))
-            results.append((items[:mark], keywords, cached(*items[:mark], **keywords)))
-    return results
+    # Only the collector shows the cache's keys. It lists a bounded cache's own contents first.
+    parts = [each for each in gc.get_referents(cached) if each is not vars(cached)]
+    table = [each for each in parts if type(each) is dict][-1]
+    mark = [each for each in parts if type(each) is object][-1]
+    is_typed = cached.cache_parameters()["typed"]
+    calls = [_call_of(key, mark, is_typed) for key in [*table]]
+    return [(arguments, keywords, cached(*arguments, **keywords)) for arguments, keywords in calls]
+
+
+def _call_of(key: Any, mark: object, is_typed: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A key has the arguments, `mark` before any names and values, and if typed, all the types."""
+    items = key if type(key) is tuple else (key,)
+    count = next((n for n, item in enumerate(items) if item is mark), None)
+    if count is None:
+        return items[: len(items) // 2] if is_typed else items, {}
+    pairs = items[count + 1 :]
+    if is_typed:
+        pairs = pairs[: (len(pairs) - count) // 3 * 2]
+    return items[:count], dict(zip(pairs[::2], pairs[1::2], strict=True))
 
 
 def with_results(function: Callable[..., Any], parameters: dict[str, Any], results: Results) -> Any:
