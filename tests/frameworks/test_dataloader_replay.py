@@ -159,6 +159,25 @@ def test_a_replay_that_gives_other_samples_is_an_error_with_cures_that_work(shar
     assert len(rest(None, allow_inexact_replay=True)) == 200
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("place", range(4))
+def test_so_it_is_if_an_early_batch_differs_in_any_one_place(workers, place):
+    class Listed(data.IterableDataset):
+        def __init__(self, order):
+            self.order = order
+
+        def __iter__(self):
+            return iter(self.order)
+
+    order = list(range(12))
+    first(loader := DataLoader(Listed(order), 4, num_workers=workers), 1)
+    order[place], order[8] = order[8], order[place]
+    with pytest.raises(hr.DataError, match="gave other samples"):
+        list(
+            resumed(lambda: DataLoader(Listed(order), 4, num_workers=workers), loader.state_dict())
+        )
+
+
 def test_so_it_is_after_a_workers_death_and_for_floats(anywhere, tmp_path):
     class Unseeded(data.IterableDataset):
         def __iter__(self):

@@ -17,9 +17,10 @@ from headrace.torch._recipe import Recipe
 _DEPTH_MAX = 6
 _OBJECTS_MAX = 10_000
 _ITEMS_MAX = 61  # Of a long list or an array, about as many count.
+# Later batches count with their last sample alone. By then, two shuffles will not agree by chance.
+_WHOLE_BATCHES = 16
 
-# Of each batch's last sample so far: of their floating-point values, and of all the rest. States
-# hold it.
+# Of the samples so far: of their floating-point values, and of all the rest. States hold it.
 Digest = tuple[int, int]
 
 
@@ -72,7 +73,8 @@ class Lane:
         if not group or (self.ended and self._recipe.drop_last):
             raise StopIteration
         self.taken += 1
-        self.digest = self.digest and _extend(self.digest, group[-1])
+        counted = group if self.taken <= _WHOLE_BATCHES else group[-1:]
+        self.digest = self.digest and _extend(self.digest, counted)
         return group if self._recipe.batched else group[0]
 
     def _take(self, size: int | None) -> list[Any]:
@@ -124,9 +126,10 @@ def check_replay(dataset: Any, place: Place, digest: Digest | None, with_floats:
         )
 
 
-def _extend(digest: Digest, sample: Any) -> Digest:
+def _extend(digest: Digest, samples: list[Any]) -> Digest:
     sums = [*digest]
-    _add(sample, sums, 0)
+    for sample in samples:
+        _add(sample, sums, 0)
     return sums[0], sums[1]
 
 
