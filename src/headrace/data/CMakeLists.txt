@@ -27,7 +27,8 @@ headrace_library(data_client
           reader/schedule.cc reader/skip_count.cc reader/slots.cc reader/spread.cc
           reader/turn_order.cc reader/wait_meter.cc
   DEPENDS headrace_data PkgConfig::XXHASH
-  TESTS reader/pinned_processes_test.cc reader/spread_test.cc reader/wait_meter_test.cc)
+  TESTS reader/lane_track_test.cc reader/pinned_processes_test.cc reader/spread_test.cc
+        reader/wait_meter_test.cc)
 
 headrace_library(data_in_process
   SOURCES in_process.cc

@@ -17,7 +17,8 @@ v1::Header NewFetch(const Slot& slot) {
 }
 
 Status Verdict(const std::string& what, int crashes, const Loss& loss, bool traced) {
-  const bool blamed = traced && !loss.trace.doing().empty();
+  // A worker may still be tracing for crashes that the reader has since got past.
+  const bool blamed = traced && crashes > kCrashesBeforeTrace && !loss.trace.doing().empty();
   if (!blamed && crashes < kCrashesMax) return {};
   return DataError(crashes, " workers died while computing ", what,
                    blamed ? ", the last of them in " + loss.trace.doing() : "",
