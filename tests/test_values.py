@@ -40,7 +40,7 @@ def test_numbers_that_one_type_holds_are_kept():
 )
 def test_an_integer_among_floats_must_equal_one(service, dataset):
     with pytest.raises(hr.DataError, match=f"sample.*the int {LARGE} is among floats"):
-        read(dataset, service=service)
+        read(dataset, service=service, lanes=1)  # Unasked, one lane for two workers is a warning.
 
 
 def test_a_pad_value_is_not_rounded():
