@@ -161,7 +161,8 @@ def test_a_replay_that_gives_other_samples_is_an_error_with_cures_that_work(shar
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("place", range(4))
-def test_so_it_is_if_an_early_batch_differs_in_any_one_place(workers, place):
+@pytest.mark.parametrize("steps", [1, 50])
+def test_so_it_is_if_a_batch_differs_in_any_one_place(workers, place, steps):
     class Listed(data.IterableDataset):
         def __init__(self, order):
             self.order = order
@@ -169,9 +170,10 @@ def test_so_it_is_if_an_early_batch_differs_in_any_one_place(workers, place):
         def __iter__(self):
             return iter(self.order)
 
-    order = list(range(12))
-    first(loader := DataLoader(Listed(order), 4, num_workers=workers), 1)
-    order[place], order[8] = order[8], order[place]
+    order = list(range(4 * steps + 8))
+    first(loader := DataLoader(Listed(order), 4, num_workers=workers), steps)
+    read = 4 * (steps - 1) + place
+    order[read], order[-4] = order[-4], order[read]
     with pytest.raises(hr.DataError, match="gave other samples"):
         list(
             resumed(lambda: DataLoader(Listed(order), 4, num_workers=workers), loader.state_dict())

@@ -17,8 +17,6 @@ from headrace.torch._recipe import Recipe
 _DEPTH_MAX = 6
 _OBJECTS_MAX = 10_000
 _ITEMS_MAX = 61  # Of a long list or an array, about as many count.
-# Later batches count with their last sample alone. By then, two shuffles will not agree by chance.
-_WHOLE_BATCHES = 16
 
 # Of the samples so far: of their floating-point values, and of all the rest. States hold it.
 Digest = tuple[int, int]
@@ -73,8 +71,7 @@ class Lane:
         if not group or (self.ended and self._recipe.drop_last):
             raise StopIteration
         self.taken += 1
-        counted = group if self.taken <= _WHOLE_BATCHES else group[-1:]
-        self.digest = self.digest and _extend(self.digest, counted)
+        self.digest = self.digest and _extend(self.digest, group)
         return group if self._recipe.batched else group[0]
 
     def _take(self, size: int | None) -> list[Any]:
