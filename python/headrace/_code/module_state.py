@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from headrace._code import caches, modules
-from headrace._code.pickler import SCALARS, importable_name, try_pickling
+from headrace._code.pickler import SCALARS, importable_name, try_pickling_global
 from headrace._errors import InvalidType, ModuleError
 
 _ABSENT = object()
@@ -105,11 +105,7 @@ class Reader:
         if kind in (set, frozenset) and all(type(item) is str for item in value):
             return Copy(_Ordered(kind, sorted(value)))
         if id(value) not in self._can_pickle:
-            pickler = try_pickling(value)
-            if (
-                pickler and pickler.uses_device
-            ):  # Such as the model. Each worker would open the GPU.
-                pickler = None
+            pickler = try_pickling_global(value)
             self.needed |= pickler.modules if pickler else set()
             self._can_pickle[id(value)] = value, pickler is not None
         if self._can_pickle[id(value)][1]:

@@ -194,6 +194,12 @@ def try_pickling(value: object) -> CodePickler | None:
     return None
 
 
+def try_pickling_global(value: object) -> CodePickler | None:
+    """Also None for what is on a device, such as the model. Each worker would open the GPU."""
+    pickler = try_pickling(value)
+    return None if pickler and pickler.uses_device else pickler
+
+
 def path_to_culprit(value: Any, can_pickle: Callable[[Any], object] = try_pickling) -> str:
     """Leads from a value that cannot be pickled to the part that is why, as in "Rows.files[0]"."""
     if can_pickle(value):

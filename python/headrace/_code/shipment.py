@@ -15,7 +15,7 @@ import numpy as np
 
 from headrace._code import module_state, modules
 from headrace._code.environment import Environment, Reach
-from headrace._code.pickler import CodePickler, path_to_culprit, try_pickling
+from headrace._code.pickler import CodePickler, path_to_culprit, try_pickling_global
 from headrace._code.snapshot import Snapshot
 from headrace._dataset import UserCode
 from headrace._errors import InvalidArgument, InvalidType
@@ -153,8 +153,7 @@ class Packer:
 
 def _script_globals() -> dict[str, Any]:
     found = {k: v for k, v in vars(sys.modules["__main__"]).items() if not k.startswith("__")}
-    picklers = {name: try_pickling(value) for name, value in found.items()}
-    return {name: found[name] for name, each in picklers.items() if each and not each.uses_device}
+    return {name: value for name, value in found.items() if try_pickling_global(value)}
 
 
 def _dump_function(pickler: CodePickler, function: UserCode) -> None:
