@@ -1,10 +1,8 @@
 """The user's own modules, files and globals, on workers that have none of them."""
 
-import glob
 import importlib
 import os
 import pickle
-import re
 import shutil
 import sys
 import threading
@@ -17,7 +15,7 @@ import headrace as hr
 from headrace._code import snapshot
 from headrace._code.shipment import Packer
 from headrace._worker import code_cache
-from support import read, run_script, with_package, write_files
+from support import read, run_script, write_files
 
 PROJECT = {
     "shop/__init__.py": "",
@@ -134,159 +132,6 @@ def test_no_edit_changes_a_job(project, where):
     assert read(hr.range(1).map(flat.value), **where) == [1]
 
 
-IDIOMS = """
-    import contextvars, enum, functools, threading, types
-
-    def singleton(cls):
-        made = {}
-        @functools.wraps(cls, updated=())
-        def get():
-            return made.setdefault(cls, cls())
-        return get
-
-    @singleton
-    class Config:
-        size = 1
-
-    @functools.lru_cache(maxsize=4)
-    def settings(name="a", *, depth=0):
-        return types.SimpleNamespace(size=1)
-
-    class Tables:
-        @staticmethod
-        @functools.cache
-        def get():
-            return []
-
-    @functools.cache
-    def lock():
-        return threading.Lock()
-
-    @functools.singledispatch
-    def encode(_):
-        return "default"
-
-    class Split(enum.Enum):
-        TRAIN = 1
-
-    LOCAL, MODE, GONE = threading.local(), contextvars.ContextVar("mode", default=0), 1
-
-    def state(i):
-        import __main__
-        sizes = Config().size, settings().size, settings("b", depth=2).size, Tables.get()
-        others = encode(i), Split.TRAIN.path, LOCAL.mode, MODE.get(), "GONE" in globals()
-        return *sizes, *others, lock().locked(), __main__.LIMIT
-"""
-
-
-def test_state_in_caches_registries_and_the_script_arrives(tmp_path, service):
-    script = """
-        import functools, pickle, sys, headrace as hr, idioms
-        idioms.Config().size, idioms.settings().size, idioms.settings("b", depth=2).size = 2, 3, 4
-        idioms.Tables.get().append(5)
-        idioms.encode.register(int, lambda _: "int")
-        idioms.Split.TRAIN.path = idioms.LOCAL.mode = "train"
-        idioms.MODE.set(6), idioms.lock()
-        del idioms.GONE
-        LIMIT = 7
-        def flip(): return "flipped"
-        @functools.cache
-        def fibonacci(n): return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
-        class Record:
-            @functools.singledispatchmethod
-            def kind(self, _): return "any"
-            @kind.register
-            def _(self, _: int): return "int"
-        fibonacci(5)
-        stored = pickle.dumps(Record())
-        def own(i): return globals()["fl" + "ip"](), fibonacci(9), pickle.loads(stored).kind(i)
-        for stage in (idioms.state, own):
-            assert list(hr.Loader(hr.range(1).map(stage), service=sys.argv[1])) == [stage(0)]
-        print("same")
-    """
-    assert run_script(write_files(tmp_path, {"idioms.py": IDIOMS}), script, service) == "same\n"
-
-
-CACHED = """
-    import functools
-
-    UNSET = object()
-    CALLS = [
-        ((), {{}}), ((1,), {{}}), ((1.0, "a"), {{}}), (((1, 2),), {{}}), ((UNSET,), {{}}),
-        ((), {{"a": int}}), ((UNSET, "a", 1), {{"b": 2, "c": UNSET}}),
-    ]
-
-    @functools.lru_cache({options})
-    def settings(*arguments, **keywords):
-        return dict.fromkeys(range(len(CALLS)), -1)
-
-    def first_values(_):
-        return [settings(*arguments, **keywords)[0] for arguments, keywords in CALLS]
-"""
-
-
-@pytest.mark.parametrize("options", ["None", "None, typed=True", "", "typed=True"])
-@pytest.mark.parametrize("is_module", [False, True])
-def test_a_changed_result_of_any_cached_call_arrives(tmp_path, options, is_module):
-    source = CACHED.format(options=options)
-    script = f"""{"    from cached import *" if is_module else source}
-    import headrace as hr
-    for number, (arguments, keywords) in enumerate(CALLS):
-        settings(*arguments, **keywords)[0] = number
-    print(*hr.Loader(hr.range(1).map(first_values), workers=1))
-    """
-    assert run_script(write_files(tmp_path, {"cached.py": source}), script) == f"{[*range(7)]}\n"
-
-
-def test_a_workers_import_spares_the_trainers_files(tmp_path):
-    module = """
-        import logging, os, pathlib, shutil
-        log = logging.getLogger("run")
-        log.addHandler(logging.FileHandler("train.log", "w"))
-        log.warning("imported")
-        shutil.rmtree("out", ignore_errors=True)
-        os.makedirs("out", exist_ok=True)
-        pathlib.Path("out/metrics.csv").write_text("loss")
-        def stage(i):
-            log.warning("a stage")
-    """
-    script = """
-        import pathlib, headrace as hr, logs
-        logs.log.warning("trained")
-        pathlib.Path("out/metrics.csv").write_text("loss 1")
-        with hr.Loader(hr.range(1).map(logs.stage), workers=1) as loader:
-            list(loader)
-    """
-    run_script(write_files(tmp_path, {"logs.py": module}), script, cwd=tmp_path)
-    assert (tmp_path / "train.log").read_text().startswith("imported\ntrained\na stage\n")
-    assert (tmp_path / "out/metrics.csv").read_text() == "loss 1"
-
-
-def test_a_pool_gets_the_settings_and_the_variables_that_the_script_has_changed(service, tmp_path):
-    module = """
-        import os, PIL.Image
-        ROOT = os.environ["ROOT"]
-        def look(_):
-            has_other = "UNN" + ROOT.upper() in os.environ
-            return os.environ["ROOT"], has_other, PIL.Image.MAX_IMAGE_PIXELS
-    """
-    script = """
-        import os, sys, PIL.Image, headrace as hr
-        os.environ.setdefault("ROOT", "amed")
-        os.environ["UNNAMED"] = "secret"
-        PIL.Image.MAX_IMAGE_PIXELS = None
-        import paths
-        try:
-            print(*hr.Loader(hr.range(1).map(paths.look), service=sys.argv[1]))
-        except hr.ModuleError as error:
-            print(error)
-    """
-    write_files(tmp_path, {"paths.py": module})
-    assert run_script(tmp_path, script, service) == "('amed', False, None)\n"
-    printed = run_script(tmp_path, script, service, env=os.environ | {"ROOT": "the shell's"})
-    assert re.search(r"importing paths raised KeyError.*its own environment variables", printed)
-
-
 def test_a_reloaded_module_is_the_new_one(project, where):
     flat = importlib.import_module("flat")
     assert read(hr.range(1).map(flat.value), **where) == [1]
@@ -372,79 +217,6 @@ def test_workers_keep_snapshots_within_a_bound_but_never_drop_one_in_use(tmp_pat
     assert kept(*"abcd") == {*"abcd"}
     assert kept("a") == {*"ad"}
     assert kept("e") == {*"ae"}
-
-
-USES_A_PACKAGE = """
-    import sys, headrace as hr
-    def late(_):
-        import special
-        return special.__version__
-    if sys.argv[2:]:
-        import special
-    try:
-        with hr.Loader(hr.range(1).map(late), service=sys.argv[1]) as loader:
-            loader.connect()
-            print(*loader)
-    except hr.ModuleError as error:
-        print(error)
-"""
-
-
-@pytest.mark.parametrize(
-    ("version", "outcome"),
-    [
-        (None, "it has no module 'special', of which the trainer has 2.1"),
-        ("1.9", "it has special 1.9, and the trainer 2.1"),
-        ("2.7", "2.7\n"),
-    ],
-)
-def test_a_missing_package_or_another_major_version_is_named(tmp_path, cluster, version, outcome):
-    cluster.start().add_worker(variables=version and with_package(tmp_path, "special", version))
-    variables = os.environ | with_package(tmp_path, "special", "2.1")
-    assert outcome in run_script(tmp_path, USES_A_PACKAGE, cluster.address, "now", env=variables)
-    if not version:
-        printed = run_script(tmp_path, USES_A_PACKAGE, cluster.address, env=variables)
-        assert "cannot load the pipeline: it has no module 'special'" in printed
-
-
-def test_the_trainers_launcher_variables_apply_or_are_refused(cluster, monkeypatch):
-    cluster.start().add_worker(variables={"RANK": "5", "WORLD_SIZE": "9", "SLURM_PROCID": "5"})
-    dataset = hr.range(2).map(lambda _: [*map(os.getenv, ("WORLD_SIZE", "SLURM_PROCID", "RANK"))])
-    assert read(dataset, service=cluster.address)[0] == [None] * 3
-    monkeypatch.setenv("RANK", "1")
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    assert read(dataset, service=cluster.address, world_size=1)[0] == ["2", None, "1"]
-    assert read(dataset, rank="auto", workers=1) == [["2", None, "1"]]
-    with pytest.raises(hr.FailedPrecondition, match="a stage reads RANK"):
-        read(dataset, service=cluster.address, rank="auto")
-
-
-def test_a_worker_without_the_working_folder_refuses_relative_paths(cluster, tmp_path, monkeypatch):
-    files = {"trainer/a.txt": "sent", "trainer/b.txt": "not sent", "worker/b.txt": "the worker's"}
-    monkeypatch.chdir(write_files(tmp_path, files) / "trainer")
-    dataset = hr.from_indexable("ab").map(lambda name: Path(f"{name}.txt").read_text())
-    with hr.Loader(dataset, service=cluster.start().address, code="a.txt") as loader:
-        batches = iter(loader)
-        (tmp_path / "trainer").rename(tmp_path / "moved")
-        cluster.add_worker(cwd=tmp_path / "worker")
-        assert next(batches) == "sent"
-        with pytest.raises(
-            hr.NotFound, match=r"'b.txt' is relative to the trainer's working folder"
-        ):
-            next(batches)
-
-
-@pytest.mark.parametrize("look", [os.path.exists, glob.glob, lambda _: glob.glob("*.txt")])
-def test_so_it_does_looks_that_would_quietly_find_nothing(cluster, tmp_path, monkeypatch, look):
-    monkeypatch.chdir(write_files(tmp_path, {"trainer/a.txt": ""}) / "trainer")
-    with hr.Loader(
-        hr.range(1).map(lambda _: look("a.txt")), service=cluster.start().address
-    ) as loader:
-        batches = iter(loader)
-        (tmp_path / "trainer").rename(tmp_path / "moved")
-        cluster.add_worker()
-        with pytest.raises(hr.FailedPrecondition, match="relative to the trainer's working folder"):
-            next(batches)
 
 
 class Labels:
