@@ -35,7 +35,7 @@ test-deploy: wheel .venv/.test .venv/.frameworks .venv/.deploy
 	pytest tests/deploy
 
 # The suites whose code runs on several threads. The simulations in them have only one.
-THREADED := base journal graph tcp rpc data loader coordinator session_server
+THREADED := base journal graph tcp rpc service loader coordinator session_server
 sanitize: build-asan/build.ninja build-tsan/build.ninja
 	cmake --build build-asan --target headrace_tests
 	ctest --test-dir build-asan --output-on-failure

@@ -11,11 +11,11 @@
 
 #include "absl/strings/numbers.h"
 #include "headrace/cli/lifetime.h"
-#include "headrace/data/switchboard.h"
-#include "headrace/data/tether.h"
-#include "headrace/data/transport/tcp_service.h"
+#include "headrace/service/switchboard.h"
+#include "headrace/service/tether.h"
+#include "headrace/service/transport/tcp_service.h"
 
-namespace headrace::data {
+namespace headrace::service {
 namespace {
 
 class Load final : private Switchboard::Handler {
@@ -169,10 +169,10 @@ Status Run(std::span<char*> arguments) {
 }
 
 }  // namespace
-}  // namespace headrace::data
+}  // namespace headrace::service
 
 int main(int count, char** arguments) {
-  const headrace::Status status = headrace::data::Run({arguments, static_cast<size_t>(count)});
+  const headrace::Status status = headrace::service::Run({arguments, static_cast<size_t>(count)});
   if (!status.ok()) std::fprintf(stderr, "%s\n", headrace::Message(status).c_str());
   return status.ok() ? 0 : 1;
 }

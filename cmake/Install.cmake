@@ -30,7 +30,7 @@ install(TARGETS headrace EXPORT headrace)
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/src/headrace ${PROJECT_BINARY_DIR}/generated/headrace
   TYPE INCLUDE FILES_MATCHING PATTERN "*.h" PATTERN "*.proto"
-  REGEX "/headrace/(cli|compat|data/simulation|status/http)$" EXCLUDE
+  REGEX "/headrace/(cli|compat|service/simulation|status/http)$" EXCLUDE
   REGEX "/(simulated_world|[a-z_]*testing)\\.h$" EXCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)

@@ -1,9 +1,9 @@
 # Any compiler builds the targets, and a test runs their seeds. Only `make fuzz` links the fuzzer.
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL
   frames.cc graphs.cc handshake.cc names.cc records.cc samples.cc states.cc tensors.cc
-  ${PROJECT_SOURCE_DIR}/src/headrace/kernels/image_testing.cc)
+  ${PROJECT_SOURCE_DIR}/src/headrace/media/image_testing.cc)
 target_link_libraries(fuzz_targets
-  PUBLIC headrace_data_client headrace_importer headrace_session GTest::gtest z)
+  PUBLIC headrace_service_client headrace_importer headrace_session GTest::gtest z)
 
 add_executable(fuzz_test EXCLUDE_FROM_ALL seeds_test.cc)
 target_link_libraries(fuzz_test PRIVATE fuzz_targets GTest::gtest_main)

@@ -2,12 +2,12 @@
 #include <algorithm>
 
 #include "datasets.h"
-#include "headrace/compat/importer/importer.h"
-#include "headrace/compat/importer/test_graphs.h"
+#include "headrace/compat/tf_data/importer/importer.h"
+#include "headrace/compat/tf_data/importer/test_graphs.h"
 #include "headrace/graph/partition.h"
 #include "headrace/graph/placement.h"
 #include "headrace/graph/prune.h"
-#include "headrace/kernels/ops/tensor_proto.h"
+#include "headrace/ops/tensor_proto.h"
 #include "target.h"
 
 namespace headrace::fuzz {

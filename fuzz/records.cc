@@ -10,9 +10,9 @@
 #include <span>
 
 #include "headrace/base/random.h"
+#include "headrace/formats/record_file.h"
 #include "headrace/io/checksum.h"
 #include "headrace/io/file_testing.h"
-#include "headrace/io/record_file.h"
 #include "headrace/tensor/codec.h"
 #include "target.h"
 

@@ -1,9 +1,9 @@
 // What a record holds: Example messages and images.
 #include <google/protobuf/text_format.h>
 
-#include "headrace/kernels/example/elements.h"
-#include "headrace/kernels/image_decoder.h"
-#include "headrace/kernels/image_testing.h"
+#include "headrace/formats/example/elements.h"
+#include "headrace/media/image_decoder.h"
+#include "headrace/media/image_testing.h"
 #include "headrace/proto/pipeline.pb.h"
 #include "target.h"
 

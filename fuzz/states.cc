@@ -3,15 +3,15 @@
 #include <map>
 
 #include "datasets.h"
-#include "headrace/compat/importer/importer.h"
-#include "headrace/data/reader/schedule.h"
+#include "headrace/compat/tf_data/importer/importer.h"
 #include "headrace/pipeline/fakes.h"
+#include "headrace/service/reader/schedule.h"
 #include "target.h"
 
 namespace headrace::fuzz {
 namespace {
 
-constexpr data::WorkerId kWorker{1};
+constexpr service::WorkerId kWorker{1};
 
 struct Job {
   v1::Job description;
@@ -99,7 +99,7 @@ class Resumed {
 
   // The schedule does not look into a batch.
   Status Deliver(const v1::Wanted& wanted) {
-    data::Packet packet{.elements = std::vector<Element>(wanted.tickets_size())};
+    service::Packet packet{.elements = std::vector<Element>(wanted.tickets_size())};
     *packet.header.mutable_batches()->mutable_tickets() = wanted.tickets();
     packet.header.mutable_batches()->mutable_valid_rows()->Resize(wanted.tickets_size(), 1);
     packet.header.mutable_batches()->set_compute_ns(1'000'000'000);
@@ -118,14 +118,14 @@ class Resumed {
 
   Status Follow(const v1::Follow& follow) {
     const Context context = ContextOf(follow.lane().epoch());
-    const auto [entry, is_new] = lanes_.try_emplace(data::KeyOf(follow.lane()));
+    const auto [entry, is_new] = lanes_.try_emplace(service::KeyOf(follow.lane()));
     auto& [lane, next] = entry->second;
     if (is_new) {
-      const Position position = data::ToPosition(follow.position());
+      const Position position = service::ToPosition(follow.position());
       HR_ASSIGN_OR_RETURN(lane, program_.OpenLane(follow.lane().lane(), position, context));
       next = follow.start();
     }
-    data::Packet packet;
+    service::Packet packet;
     v1::Progress& progress = *packet.header.mutable_progress();
     *progress.mutable_lane() = follow.lane();
     progress.set_first(next);
@@ -135,7 +135,7 @@ class Resumed {
         lane = nullptr;
         break;
       }
-      data::SetPosition(*progress.add_positions(), lane->Save());
+      service::SetPosition(*progress.add_positions(), lane->Save());
       progress.add_valid_rows(output->valid_rows);
       progress.add_bytes(output->value.ByteSize());
       ++next;
@@ -146,15 +146,15 @@ class Resumed {
   }
 
   const Program& program_;
-  data::Schedule schedule_;
-  std::map<data::LaneKey, Followed> lanes_;
+  service::Schedule schedule_;
+  std::map<service::LaneKey, Followed> lanes_;
 };
 
 bool Run(uint8_t choice, std::string_view bytes) {
   const Job& job = Jobs()[choice % 128 % Jobs().size()];
   v1::Bookmark bookmark;
   return bookmark.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
-         data::CheckBookmark(bookmark, job.program->plan()).ok() &&
+         service::CheckBookmark(bookmark, job.program->plan()).ok() &&
          Resumed(job, choice < 128 ? 1 : 3, bookmark).Take(3).ok();
 }
 

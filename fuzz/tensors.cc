@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "headrace/io/bundle_data.h"
-#include "headrace/io/bundle_index.h"
+#include "headrace/formats/checkpoint/bundle_data.h"
+#include "headrace/formats/checkpoint/bundle_index.h"
+#include "headrace/formats/checkpoint/sorted_table.h"
 #include "headrace/io/checksum.h"
-#include "headrace/io/sorted_table.h"
-#include "headrace/kernels/ops/tensor_proto.h"
+#include "headrace/ops/tensor_proto.h"
 #include "headrace/proto/checkpoint.pb.h"
 #include "headrace/session/parcel.h"
 #include "target.h"

@@ -15,7 +15,7 @@ target_compile_options(_core PRIVATE ${HEADRACE_WARNINGS})
 target_precompile_headers(_core PRIVATE ${HEADRACE_COMMON_HEADERS} <nanobind/nanobind.h>)
 target_compile_definitions(_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE
-  headrace_agent headrace_cli headrace_data_in_process headrace_session_server Python::NumPy)
+  headrace_agent headrace_cli headrace_service_in_process headrace_session_server Python::NumPy)
 # Exports nothing but the entry point, so that no symbol is shared with the gRPC, protobuf or Abseil
 # inside an ML framework.
 target_link_options(_core PRIVATE

@@ -5,7 +5,7 @@
 
 #include "bindings.h"
 #include "convert.h"
-#include "headrace/io/record_file.h"
+#include "headrace/formats/record_file.h"
 #include "headrace/pipeline/host_files.h"
 #include "python_host.h"
 

@@ -5,8 +5,8 @@
 
 #include "bindings.h"
 #include "convert.h"
-#include "headrace/data/reader/identification.h"
 #include "headrace/pipeline/value_digest.h"
+#include "headrace/service/reader/identification.h"
 #include "job.h"
 
 namespace headrace::python {
@@ -15,8 +15,8 @@ namespace {
 constexpr size_t kItemBytes = 16 << 20;
 
 // A string says what is still awaited after `seconds`.
-nb::object Await(const data::Identification& identification, double seconds) {
-  StatusOr<data::JobSpec> spec =
+nb::object Await(const service::Identification& identification, double seconds) {
+  StatusOr<service::JobSpec> spec =
       WithoutGil([&] { return identification.Await(Clock::now() + FromSeconds(seconds)); });
   if (absl::IsDeadlineExceeded(spec.status())) return Text(Message(spec.status()));
   return nb::cast(Job(Unwrap(std::move(spec))));
@@ -45,9 +45,9 @@ nb::tuple DigestItems(nb::handle items, nb::handle codec) {
 }  // namespace
 
 void BindIdentity(nb::module_& module) {
-  nb::class_<data::Identification>(module, "Identification")
-      .def("__init__", [](data::Identification* self,
-                          const Job& job) { new (self) data::Identification(job.spec); })
+  nb::class_<service::Identification>(module, "Identification")
+      .def("__init__", [](service::Identification* self,
+                          const Job& job) { new (self) service::Identification(job.spec); })
       .def("result", &Await);
   module.def("identity_of", [](const Job& job) {
     return Bytes(job.spec.data.value_or(v1::DataIdentity()).SerializeAsString());

@@ -16,7 +16,7 @@ class IndexedOutputs {
   IndexedOutputs(std::string_view json, const nb::list& constants, const nb::list& stages,
                  nb::object codec)
       : codec_(std::move(codec)) {
-    const v1::Job job = Unwrap(data::JobSpec::FromJson(json)).job;
+    const v1::Job job = Unwrap(service::JobSpec::FromJson(json)).job;
     std::vector<Element> elements;
     for (nb::handle constant : constants) {
       elements.push_back(FromPython(constant, codec_, HeapAllocator(), /*borrow=*/true));
@@ -41,7 +41,7 @@ class IndexedOutputs {
 };
 
 std::optional<uint64_t> CountOutputs(std::string_view json) {
-  const Plan plan = Job(Unwrap(data::JobSpec::FromJson(json))).plan;
+  const Plan plan = Job(Unwrap(service::JobSpec::FromJson(json))).plan;
   return plan.indexed() && plan.length != kEndless ? std::optional(plan.length) : std::nullopt;
 }
 

@@ -1,8 +1,8 @@
 // What `headrace check` asks of single records.
 #include "bindings.h"
 #include "headrace/base/buffer.h"
-#include "headrace/kernels/example/wire.h"
-#include "headrace/kernels/image_program.h"
+#include "headrace/formats/example/wire.h"
+#include "headrace/media/image_program.h"
 
 namespace headrace::python {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "bindings.h"
 #include "convert.h"
-#include "headrace/data/reader/schedule.h"
-#include "headrace/data/reader/spread.h"
 #include "headrace/io/mapped_files.h"
+#include "headrace/service/reader/schedule.h"
+#include "headrace/service/reader/spread.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace::python {
@@ -17,10 +17,10 @@ namespace {
 
 using namespace nb::literals;
 
-void AddConstants(data::JobSpec& spec, const nb::list& constants, nb::handle codec) {
+void AddConstants(service::JobSpec& spec, const nb::list& constants, nb::handle codec) {
   for (nb::handle constant : constants) {
     const Element borrowed = FromPython(constant, codec, HeapAllocator(), /*borrow=*/true);
-    if (data::JobSpec::IsLarge(borrowed)) {
+    if (service::JobSpec::IsLarge(borrowed)) {
       Check(WithoutGil([&] { return spec.AddLarge(borrowed); }));
     } else {
       spec.constants.push_back(FromPython(constant, codec, HeapAllocator(), /*borrow=*/false));
@@ -29,21 +29,22 @@ void AddConstants(data::JobSpec& spec, const nb::list& constants, nb::handle cod
 }
 
 void MakeJob(Job* job, std::string_view json, const nb::list& constants, nb::handle codec) {
-  data::JobSpec spec = Unwrap(data::JobSpec::FromJson(json));
+  service::JobSpec spec = Unwrap(service::JobSpec::FromJson(json));
   AddConstants(spec, constants, codec);
   new (job) Job(std::move(spec));
 }
 
 Job WithCode(const Job& job, const nb::list& code, const std::vector<std::string>& imports,
              nb::handle codec) {
-  data::JobSpec spec = job.spec;
+  service::JobSpec spec = job.spec;
   spec.DropCode();
   AddConstants(spec, code, codec);
   spec.job.mutable_host_imports()->Assign(imports.begin(), imports.end());
   return Job(std::move(spec));
 }
 
-data::ReadOptions WithPinning(data::ReadOptions options, uint32_t count, data::Pinning::Kind kind) {
+service::ReadOptions WithPinning(service::ReadOptions options, uint32_t count,
+                                 service::Pinning::Kind kind) {
   options.pinning = {count, kind};
   return options;
 }
@@ -55,37 +56,37 @@ nb::object FindMapped(const MappedFiles& files, uintptr_t address, size_t size) 
   return place ? nb::object(nb::make_tuple(Bytes(place->path), place->offset)) : nb::none();
 }
 
-void MakeOptions(data::ReadOptions* options, uint32_t rank, uint32_t world_size,
-                 data::LastStep last_step, size_t memory, bool ordered, bool private_workers,
-                 bool brings_workers, int target, data::Group group, const nb::bytes& group_key,
+void MakeOptions(service::ReadOptions* options, uint32_t rank, uint32_t world_size,
+                 service::LastStep last_step, size_t memory, bool ordered, bool private_workers,
+                 bool brings_workers, int target, service::Group group, const nb::bytes& group_key,
                  uint64_t attempt, const nb::bytes& code) {
-  new (options) data::ReadOptions{.share = {rank, world_size, last_step},
-                                  .memory_bytes = memory,
-                                  .ordered = ordered,
-                                  .private_workers = private_workers,
-                                  .brings_workers = brings_workers,
-                                  .target = static_cast<v1::Attach::Target>(target),
-                                  .group = group,
-                                  .group_key = Raw(group_key),
-                                  .attempt = attempt,
-                                  .code = Raw(code)};
+  new (options) service::ReadOptions{.share = {rank, world_size, last_step},
+                                     .memory_bytes = memory,
+                                     .ordered = ordered,
+                                     .private_workers = private_workers,
+                                     .brings_workers = brings_workers,
+                                     .target = static_cast<v1::Attach::Target>(target),
+                                     .group = group,
+                                     .group_key = Raw(group_key),
+                                     .attempt = attempt,
+                                     .code = Raw(code)};
 }
 
-data::ReadOptions WithBadge(data::ReadOptions options, const std::string& name,
-                            const nb::bytes& family, uint32_t rank) {
+service::ReadOptions WithBadge(service::ReadOptions options, const std::string& name,
+                               const nb::bytes& family, uint32_t rank) {
   options.badge.set_name(name);
   options.badge.set_family(Raw(family));
   options.badge.set_rank(rank);
   return options;
 }
 
-std::optional<uint64_t> Steps(const Job& job, const data::ReadOptions& options) {
+std::optional<uint64_t> Steps(const Job& job, const service::ReadOptions& options) {
   if (!job.plan.indexed() || job.plan.length == kEndless) return std::nullopt;
-  return data::SettleShare(options.share, job.plan).Steps(job.plan.length);
+  return service::SettleShare(options.share, job.plan).Steps(job.plan.length);
 }
 
 Job WithLanes(const Job& job, uint32_t lanes) {
-  data::JobSpec spec = job.spec;
+  service::JobSpec spec = job.spec;
   spec.job.mutable_division()->set_lanes(lanes);
   return Job(std::move(spec));
 }
@@ -99,7 +100,7 @@ size_t MarkOf(const Job& job) {
 
 }  // namespace
 
-Job::Job(data::JobSpec spec_in)
+Job::Job(service::JobSpec spec_in)
     : spec(std::move(spec_in)),
       plan(Unwrap(PlanPipeline(spec.job.pipeline(), spec.job.division()))) {}
 
@@ -122,23 +123,23 @@ nb::tuple FromBookmark(v1::Bookmark bookmark) {
 }
 
 void BindJob(nb::module_& module) {
-  nb::enum_<data::LastStep>(module, "LastStep")
-      .value("spread", data::LastStep::kSpread)
-      .value("pad", data::LastStep::kPad)
-      .value("drop", data::LastStep::kDrop)
-      .value("uneven", data::LastStep::kUneven);
-  nb::enum_<data::Group>(module, "Group")
-      .value("none", data::Group::kNone)
-      .value("coordinated", data::Group::kCoordinated)
-      .value("consumers", data::Group::kConsumers);
+  nb::enum_<service::LastStep>(module, "LastStep")
+      .value("spread", service::LastStep::kSpread)
+      .value("pad", service::LastStep::kPad)
+      .value("drop", service::LastStep::kDrop)
+      .value("uneven", service::LastStep::kUneven);
+  nb::enum_<service::Group>(module, "Group")
+      .value("none", service::Group::kNone)
+      .value("coordinated", service::Group::kCoordinated)
+      .value("consumers", service::Group::kConsumers);
 
-  nb::enum_<data::Pinning::Kind>(module, "Pinning")
-      .value("preferred", data::Pinning::Kind::kPreferred)
-      .value("strict", data::Pinning::Kind::kStrict)
-      .value("single", data::Pinning::Kind::kSingle);
+  nb::enum_<service::Pinning::Kind>(module, "Pinning")
+      .value("preferred", service::Pinning::Kind::kPreferred)
+      .value("strict", service::Pinning::Kind::kStrict)
+      .value("single", service::Pinning::Kind::kSingle);
 
   nb::class_<MappedFiles>(module, "MappedFiles").def(nb::init<>()).def("find", &FindMapped);
-  nb::class_<data::ReadOptions>(module, "ReadOptions")
+  nb::class_<service::ReadOptions>(module, "ReadOptions")
       .def("__init__", &MakeOptions, "rank"_a, "world_size"_a, "last_step"_a, "memory"_a,
            "ordered"_a, "private_workers"_a, "brings_workers"_a, "target"_a, "group"_a,
            "group_key"_a, "attempt"_a, "code"_a);
@@ -151,7 +152,7 @@ void BindJob(nb::module_& module) {
       .def("with_lanes", &WithLanes)
       .def("check",
            [](const Job& job, uint64_t epoch, uint64_t step, const nb::bytes& position) {
-             Check(data::CheckBookmark(ToBookmark(epoch, step, position), job.plan));
+             Check(service::CheckBookmark(ToBookmark(epoch, step, position), job.plan));
            })
       .def("data_id", [](const Job& job) { return Bytes(job.spec.DataId()); })
       .def_prop_ro("is_identified", [](const Job& job) { return job.spec.data.has_value(); })
@@ -165,7 +166,7 @@ void BindJob(nb::module_& module) {
   module.def("with_badge", &WithBadge);
   module.def("with_pinning", &WithPinning);
   module.def("count_lanes", [](std::string_view json) {
-    return Job(Unwrap(data::JobSpec::FromJson(json))).plan.lanes;
+    return Job(Unwrap(service::JobSpec::FromJson(json))).plan.lanes;
   });
   module.def("count_rows", [](nb::handle columns, nb::handle codec) {
     return Unwrap(CountRows(FromPython(columns, codec, HeapAllocator(), /*borrow=*/true)));

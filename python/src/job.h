@@ -1,16 +1,16 @@
 // A job's description, as Python makes and inspects it before anything runs.
 #pragma once
 
-#include "headrace/data/reader/job_spec.h"
 #include "headrace/pipeline/plan.h"
+#include "headrace/service/reader/job_spec.h"
 #include "interop.h"
 
 namespace headrace::python {
 
 struct Job {
-  explicit Job(data::JobSpec spec_in);
+  explicit Job(service::JobSpec spec_in);
 
-  data::JobSpec spec;
+  service::JobSpec spec;
   Plan plan;
 };
 

@@ -1,5 +1,5 @@
 // Publishing a pipeline for stock TensorFlow clients.
-#include "headrace/compat/data_service/publish.h"
+#include "headrace/compat/tf_data/gateway/publish.h"
 
 #include <nanobind/stl/string.h>
 
@@ -16,7 +16,7 @@ void BindPublish(nb::module_& module) {
         const Locator dispatcher = Unwrap(Locator::Parse(service));
         const std::string spec(View(element_spec));
         Block(seconds, PlainException, [&](const Wait& wait) {
-          return compat::data_service::Publish(dispatcher, credentials, name, job.spec, spec, wait);
+          return compat::tf_data::Publish(dispatcher, credentials, name, job.spec, spec, wait);
         }).IgnoreError();
       });
 }

@@ -1,4 +1,4 @@
-#include "headrace/data/reader/reader.h"
+#include "headrace/service/reader/reader.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -10,8 +10,8 @@
 #include "convert.h"
 #include "headrace/base/host_limits.h"
 #include "headrace/base/thread_pool.h"
-#include "headrace/data/defaults.h"
-#include "headrace/data/in_process.h"
+#include "headrace/service/defaults.h"
+#include "headrace/service/in_process.h"
 #include "job.h"
 #include "python_host.h"
 #include "threads.h"
@@ -29,17 +29,17 @@ nb::list Texts(const std::vector<std::string>& texts) {
 
 // Where a reader finds its workers. The reader that starts with it takes it over.
 struct Network {
-  std::unique_ptr<data::Network> owned;
+  std::unique_ptr<service::Network> owned;
   std::function<bool()> run_task;
 };
 
 Network Remote(const std::string& service, const rpc::Credentials& credentials) {
-  return {Unwrap(data::RemoteNetwork(Unwrap(Locator::Parse(service)), credentials))};
+  return {Unwrap(service::RemoteNetwork(Unwrap(Locator::Parse(service)), credentials))};
 }
 
-Network InProcess(int workers, int threads, std::shared_ptr<data::Launcher> launcher,
+Network InProcess(int workers, int threads, std::shared_ptr<service::Launcher> launcher,
                   const nb::object& load) {
-  auto network = data::InProcessNetwork::Start(
+  auto network = service::InProcessNetwork::Start(
       {workers, threads, std::move(launcher),
        load.is_none() ? nullptr : std::make_shared<PythonHost>(load)});
   std::function<bool()> run_task = network->TaskRunner();
@@ -48,11 +48,11 @@ Network InProcess(int workers, int threads, std::shared_ptr<data::Launcher> laun
 
 class Reader {
  public:
-  Reader(const Job& job, const data::ReadOptions& options, Network& network, nb::object codec,
+  Reader(const Job& job, const service::ReadOptions& options, Network& network, nb::object codec,
          nb::object wrap)
       : run_task_(network.run_task),
         reader_(Unwrap(WithoutGil([&] {
-                  return data::Reader::Start(job.spec, options, std::move(network.owned));
+                  return service::Reader::Start(job.spec, options, std::move(network.owned));
                 })),
                 "a Loader that has started"),
         codec_(std::move(codec)),
@@ -71,9 +71,9 @@ class Reader {
     return run_task_ && WithoutGil([this] { return run_task_(); });
   }
 
-  void Supply(const data::Reader::Pass& pass,
+  void Supply(const service::Reader::Pass& pass,
               const std::vector<std::pair<nb::bytes, uint32_t>>& samples) const {
-    std::vector<data::Supplied> supplied;
+    std::vector<service::Supplied> supplied;
     supplied.reserve(samples.size());
     for (const auto& [bytes, pin] : samples) supplied.push_back({Raw(bytes), pin});
     get()->Supply(pass, std::move(supplied));
@@ -82,7 +82,7 @@ class Reader {
   // Here and in Next, a string says what is still awaited after `seconds`.
   nb::object Connect(size_t workers_min, double seconds) {
     const Callers::Inside inside(callers_);
-    data::Reader* reader = get();
+    service::Reader* reader = get();
     const Status status = WithoutGil([&] { return reader->Connect(workers_min, After(seconds)); });
     if (IsDeadline(status)) return Text(Message(status));
     Check(status, codec_);
@@ -90,9 +90,9 @@ class Reader {
   }
 
   // Gives a tuple of the batch, or an empty one at the end.
-  nb::object Next(data::Reader::Pass& pass, double seconds) {
+  nb::object Next(service::Reader::Pass& pass, double seconds) {
     const Callers::Inside inside(callers_);
-    data::Reader* reader = get();
+    service::Reader* reader = get();
     // A batch that is ready is taken without giving up the GIL, which may take long to get back.
     StatusOr<std::optional<Output>> output = reader->Next(pass, TimePoint());
     if (IsDeadline(output.status()) && seconds > 0) {
@@ -111,7 +111,7 @@ class Reader {
     });
   }
 
-  data::Reader* get() const { return reader_.operator->(); }
+  service::Reader* get() const { return reader_.operator->(); }
 
  private:
   static TimePoint After(double seconds) { return Clock::now() + FromSeconds(seconds); }
@@ -120,7 +120,7 @@ class Reader {
   }
 
   std::function<bool()> run_task_;
-  Unforkable<data::Reader> reader_;
+  Unforkable<service::Reader> reader_;
   nb::object codec_;
   nb::object wrap_;
   Callers callers_;
@@ -129,7 +129,7 @@ class Reader {
 nb::list DescribeWorkers(const Reader& reader) {
   constexpr std::array kTransports = {"direct", "shared_memory", "tcp"};
   nb::list workers;
-  for (const data::WorkerStats& stats : reader.get()->workers()) {
+  for (const service::WorkerStats& stats : reader.get()->workers()) {
     nb::dict worker;
     worker["address"] = stats.address;
     worker["tags"] = stats.tags;
@@ -144,7 +144,7 @@ nb::dict Assess(const Reader& reader) {
   const auto [wait_share, findings] = reader.get()->Assess();
   nb::dict stages;
   for (const v1::StageTime& stage : findings.stages()) {
-    stages[Text(stage.name())] = Seconds(data::FromNanoseconds(stage.ns()));
+    stages[Text(stage.name())] = Seconds(service::FromNanoseconds(stage.ns()));
   }
   nb::dict shares;
   for (const auto& [rank, share] : findings.rank_wait_shares()) shares[nb::int_(rank)] = share;
@@ -163,7 +163,7 @@ nb::dict Assess(const Reader& reader) {
 }  // namespace
 
 void BindReader(nb::module_& module) {
-  using Stats = data::Reader::Stats;
+  using Stats = service::Reader::Stats;
   nb::class_<Stats>(module, "Stats")
       .def_ro("epoch", &Stats::epoch)
       .def_ro("step", &Stats::step)
@@ -176,7 +176,7 @@ void BindReader(nb::module_& module) {
       .def_ro("reached_dispatcher", &Stats::reached_dispatcher)
       .def_prop_ro("wait_seconds", [](const Stats& stats) { return Seconds(stats.waited); });
 
-  const nb::class_<data::Reader::Pass> pass(module, "Pass");
+  const nb::class_<service::Reader::Pass> pass(module, "Pass");
 
   nb::class_<Network>(module, "Network")
       .def_static("remote", &Remote)
@@ -184,7 +184,7 @@ void BindReader(nb::module_& module) {
                   "load"_a.none());
 
   nb::class_<Reader>(module, "Reader")
-      .def(nb::init<const Job&, const data::ReadOptions&, Network&, nb::object, nb::object>(),
+      .def(nb::init<const Job&, const service::ReadOptions&, Network&, nb::object, nb::object>(),
            "job"_a, "options"_a, "network"_a, "codec"_a, "wrap"_a.none())
       .def("reload", &Reader::Reload, "job"_a.none(), "codec"_a)
       .def("run_task", &Reader::RunTask)
@@ -213,7 +213,7 @@ void BindReader(nb::module_& module) {
 
   module.def("available_cpus", &AvailableCpus);
   module.def("memory_limit", [] { return MemoryLimitBytes(); });
-  module.def("default_memory", &data::DefaultMemoryBytes);
+  module.def("default_memory", &service::DefaultMemoryBytes);
 }
 
 }  // namespace headrace::python

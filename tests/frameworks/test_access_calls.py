@@ -29,10 +29,10 @@ def under(service, files):
 
 OURS = found(r'"(/headrace\.v1\.\w+/\w+)"', "**/*.[ch]*")
 STOCK = {
-    "dispatcher": under("tensorflow.data.DispatcherService", "compat/data_service/*.cc"),
-    "worker": found(r'"(/tensorflow\.data\.WorkerService/\w+)"', "compat/data_service/*.h"),
-    "coordinator": under("xla.coordination.CoordinationService", "compat/jax_*.cc")
-    + under("tensorflow.CoordinationService", "compat/tensorflow_*.cc"),
+    "dispatcher": under("tensorflow.data.DispatcherService", "compat/tf_data/gateway/*.cc"),
+    "worker": found(r'"(/tensorflow\.data\.WorkerService/\w+)"', "compat/tf_data/gateway/*.h"),
+    "coordinator": under("xla.coordination.CoordinationService", "compat/coordination/jax_*.cc")
+    + under("tensorflow.CoordinationService", "compat/coordination/tensorflow_*.cc"),
     "server": found(r'"(/tensorflow\.\w+Service/\w+)"', "session/wire.h"),
 }
 

@@ -1,4 +1,4 @@
-"""Starts and ends the processes of jobs, for src/headrace/data/worker/fork_server.h.
+"""Starts and ends the processes of jobs, for src/headrace/service/worker/fork_server.h.
 
 As a program it finds its socket as descriptor 3, and forks each process from a parent that has
 imported the job's installed packages. With --private, all of its jobs are one trainer's.

@@ -1,7 +1,7 @@
 headrace_library(cli
   SOURCES command.cc coordinator.cc dispatcher.cc front.cc graph_server.cc inquiry.cc lifetime.cc
           membership.cc server_flags.cc supervisor.cc token_handover.cc worker.cc
-  DEPENDS headrace_agent headrace_compat headrace_data_service headrace_http
+  DEPENDS headrace_agent headrace_compat headrace_tf_data headrace_http
           headrace_session_server headrace_status CLI11::CLI11)
 # Reading flags needs no speed, and CLI11 is slow to optimise.
 set_source_files_properties(command.cc PROPERTIES

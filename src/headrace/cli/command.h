@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "headrace/data/worker/fork_server.h"
+#include "headrace/service/worker/fork_server.h"
 
 namespace headrace::cli {
 
 struct Runtime {
   std::vector<std::string> self;  // The start of a command line that runs this command again.
   // For the processes of jobs with Python stages. Without it, workers run native pipelines only.
-  data::ForkServer::Command fork_server;
+  service::ForkServer::Command fork_server;
 };
 
 const char* Version();

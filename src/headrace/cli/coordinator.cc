@@ -3,7 +3,7 @@
 #include "headrace/base/log.h"
 #include "headrace/cli/front.h"
 #include "headrace/cli/token_handover.h"
-#include "headrace/compat/coordination_gateway.h"
+#include "headrace/compat/coordination/coordination_gateway.h"
 #include "headrace/rpc/tcp.h"
 
 namespace headrace::cli {

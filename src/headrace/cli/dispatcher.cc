@@ -3,9 +3,9 @@
 #include "headrace/base/log.h"
 #include "headrace/cli/front.h"
 #include "headrace/cli/token_handover.h"
-#include "headrace/compat/data_service/adapters.h"
-#include "headrace/data/placement.h"
-#include "headrace/data/servers.h"
+#include "headrace/compat/tf_data/gateway/adapters.h"
+#include "headrace/service/placement.h"
+#include "headrace/service/servers.h"
 
 namespace headrace::cli {
 namespace {
@@ -13,21 +13,21 @@ namespace {
 // A worker that has lost its link dials again within this time, and then hears of its dismissal.
 constexpr Duration kDismissalTime = std::chrono::milliseconds(1500);
 
-StatusOr<std::unique_ptr<data::DispatcherAdapter>> MakeGateway(
-    const DispatcherFlags& flags, const data::DispatcherOptions& options) {
-  compat::data_service::GatewayOptions gateway{.worker_timeout = options.worker_timeout,
-                                               .job_timeout = options.job_timeout,
-                                               .mode = options.mode,
-                                               .lanes = flags.lanes};
+StatusOr<std::unique_ptr<service::DispatcherAdapter>> MakeGateway(
+    const DispatcherFlags& flags, const service::DispatcherOptions& options) {
+  compat::tf_data::GatewayOptions gateway{.worker_timeout = options.worker_timeout,
+                                          .job_timeout = options.job_timeout,
+                                          .mode = options.mode,
+                                          .lanes = flags.lanes};
   if (flags.tasks_per_worker > 0) gateway.tasks_per_worker = flags.tasks_per_worker;
-  compat::data_service::DispatcherAccess access{.on_failure = options.on_failure};
+  compat::tf_data::DispatcherAccess access{.on_failure = options.on_failure};
   if (!options.state_dir.empty()) {
-    access.open_journal = std::bind_front(compat::data_service::OpenGatewayJournal,
-                                          options.state_dir, options.credentials.token);
+    access.open_journal = std::bind_front(compat::tf_data::OpenGatewayJournal, options.state_dir,
+                                          options.credentials.token);
   }
   HR_ASSIGN_OR_RETURN(access.trust, TrustOfFlag(flags.guests.trust));
   HR_ASSIGN_OR_RETURN(access.files, DataRootOfFlag(flags.guests.data_root));
-  return compat::data_service::MakeDispatcherAdapter(gateway, std::move(access));
+  return compat::tf_data::MakeDispatcherAdapter(gateway, std::move(access));
 }
 
 }  // namespace
@@ -35,11 +35,11 @@ StatusOr<std::unique_ptr<data::DispatcherAdapter>> MakeGateway(
 StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
-  data::DispatcherOptions options{.worker_timeout = flags.worker_timeout,
-                                  .job_timeout = flags.job_timeout,
-                                  .state_dir = flags.state_dir};
-  HR_ASSIGN_OR_RETURN(
-      options.mode, OfFlag("--deployment-mode", data::ParseDeploymentMode(flags.deployment_mode)));
+  service::DispatcherOptions options{.worker_timeout = flags.worker_timeout,
+                                     .job_timeout = flags.job_timeout,
+                                     .state_dir = flags.state_dir};
+  HR_ASSIGN_OR_RETURN(options.mode, OfFlag("--deployment-mode",
+                                           service::ParseDeploymentMode(flags.deployment_mode)));
   Status failure;  // Read once the server's threads have ended.
   options.on_failure = [&](const Status& status) {
     failure = status;
@@ -51,11 +51,11 @@ StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   options.adapter = gateway.get();
   Front front("dispatcher", flags.server);
   options.admin = front.AdminAcceptor();
-  HR_ASSIGN_OR_RETURN(const auto server, data::StartDispatcher(options));
+  HR_ASSIGN_OR_RETURN(const auto server, service::StartDispatcher(options));
   Log(LogLevel::kInfo,
-      absl::StrCat("deployment mode ", data::NameOf(options.mode), "; ",
+      absl::StrCat("deployment mode ", service::NameOf(options.mode), "; ",
                    flags.state_dir.empty() ? "no journal" : "journal in ", flags.state_dir));
-  const auto describe = std::bind_front(&data::Server::Describe, server.get());
+  const auto describe = std::bind_front(&service::Server::Describe, server.get());
   const Status served =
       front.Serve(server->address(), options.credentials, lifetime, describe, [&] {
         if (!front.is_finished()) return;

@@ -4,14 +4,14 @@
 #include <string>
 
 #include "headrace/cli/server_flags.h"
-#include "headrace/data/defaults.h"
+#include "headrace/service/defaults.h"
 
 namespace headrace::cli {
 
 struct DispatcherFlags {
   ServerFlags server = {.listen = "127.0.0.1:5050"};
-  Duration worker_timeout = data::kDefaultWorkerTimeout;
-  Duration job_timeout = data::kDefaultJobTimeout;
+  Duration worker_timeout = service::kDefaultWorkerTimeout;
+  Duration job_timeout = service::kDefaultJobTimeout;
   std::string state_dir;
   std::string deployment_mode = "hybrid";
   GuestFlags guests;

@@ -4,7 +4,7 @@
 #include "headrace/cli/front.h"
 #include "headrace/cli/membership.h"
 #include "headrace/cli/token_handover.h"
-#include "headrace/kernels/ops/op.h"
+#include "headrace/ops/op.h"
 #include "headrace/session/server.h"
 
 namespace headrace::cli {

@@ -10,10 +10,10 @@
 #include "headrace/cli/front.h"
 #include "headrace/cli/supervisor.h"
 #include "headrace/cli/token_handover.h"
-#include "headrace/compat/data_service/adapters.h"
-#include "headrace/compat/importer/importer.h"
-#include "headrace/data/placement.h"
-#include "headrace/data/servers.h"
+#include "headrace/compat/tf_data/gateway/adapters.h"
+#include "headrace/compat/tf_data/importer/importer.h"
+#include "headrace/service/placement.h"
+#include "headrace/service/servers.h"
 
 namespace headrace::cli {
 namespace {
@@ -25,7 +25,7 @@ StatusOr<std::string> ForProcess(Address address, int process) {
   return address.ToString();
 }
 
-StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const data::WorkerOptions& options,
+StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const service::WorkerOptions& options,
                                const Runtime& runtime, const Lifetime& lifetime) {
   std::vector<std::vector<std::string>> commands(flags.processes, runtime.self);
   for (int process = 0; process < flags.processes; ++process) {
@@ -71,11 +71,11 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
                     const Runtime& runtime, const SupervisorPipe& supervisor) {
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
-  data::WorkerOptions options{.threads = flags.threads,
-                              .memory_bytes = flags.memory_bytes,
-                              .cache_bytes = flags.cache_bytes};
+  service::WorkerOptions options{.threads = flags.threads,
+                                 .memory_bytes = flags.memory_bytes,
+                                 .cache_bytes = flags.cache_bytes};
   for (const std::string& tag : flags.tags) {
-    HR_ASSIGN_OR_RETURN(options.tags.emplace_back(), OfFlag("--tag", data::ParseTag(tag)));
+    HR_ASSIGN_OR_RETURN(options.tags.emplace_back(), OfFlag("--tag", service::ParseTag(tag)));
   }
   if (options.threads == 0) {
     options.threads = std::max(1, AvailableCpus() / std::max(1, flags.processes));
@@ -89,8 +89,8 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   if (flags.processes > 0) return SuperviseWorkers(flags, options, runtime, lifetime);
 
   const compat::GraphImporter importer(files.value_or(DataRoot()));
-  const auto adapter = compat::data_service::MakeWorkerAdapter(trust, flags.cache_bytes);
-  data::Launcher launcher(std::make_shared<data::ForkServer>(runtime.fork_server));
+  const auto adapter = compat::tf_data::MakeWorkerAdapter(trust, flags.cache_bytes);
+  service::Launcher launcher(std::make_shared<service::ForkServer>(runtime.fork_server));
   if (!runtime.fork_server.arguments.empty()) options.launcher = &launcher;
   options.importer = &importer;
   options.adapter = adapter.get();
@@ -98,7 +98,7 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   Front front("worker", flags.server);
   options.admin = front.AdminAcceptor();
   options.on_refused = [&](const Status& reason) {
-    if (reason.code() == data::kDismissed) {
+    if (reason.code() == service::kDismissed) {
       Log(LogLevel::kInfo, "the pool has been shut down; stopping");
       return front.Finish();
     }
@@ -110,8 +110,8 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   options.on_stuck = [&] {
     if (!stuck.exchange(true)) Lifetime::End();
   };
-  HR_ASSIGN_OR_RETURN(const auto server, data::StartWorker(options));
-  const auto describe = std::bind_front(&data::Server::Describe, server.get());
+  HR_ASSIGN_OR_RETURN(const auto server, service::StartWorker(options));
+  const auto describe = std::bind_front(&service::Server::Describe, server.get());
   const Status served =
       front.Serve(server->address(), options.credentials, lifetime, describe, [&] {
         server->Drain();
@@ -121,7 +121,7 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
         });
       });
   server->Stop();
-  launcher.AwaitEnd(data::kProcessEndTime);
+  launcher.AwaitEnd(service::kProcessEndTime);
   std::fflush(nullptr);
   if (!served.ok()) {
     exit_status = Refuse(served);

@@ -6,7 +6,7 @@
 
 #include "headrace/cli/command.h"
 #include "headrace/cli/server_flags.h"
-#include "headrace/data/defaults.h"
+#include "headrace/service/defaults.h"
 
 namespace headrace::cli {
 
@@ -16,9 +16,9 @@ struct WorkerFlags {
   int supervisor_descriptor = -1;
   int processes = 0;  // Zero: serve in this process.
   int threads = 0;    // Zero: an equal share of the CPUs.
-  size_t memory_bytes = data::DefaultMemoryBytes();
-  size_t cache_bytes = data::DefaultMemoryBytes();
-  Duration drain_timeout = data::kDefaultDrainTimeout;
+  size_t memory_bytes = service::DefaultMemoryBytes();
+  size_t cache_bytes = service::DefaultMemoryBytes();
+  Duration drain_timeout = service::kDefaultDrainTimeout;
   std::vector<std::string> tags;
   GuestFlags guests;
 };

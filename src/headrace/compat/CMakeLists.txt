@@ -1,7 +1,3 @@
-headrace_library(compat
-  SOURCES coordination_calls.cc coordination_gateway.cc jax_coordination.cc
-          tensorflow_coordination.cc
-  DEPENDS headrace_coordinator headrace_rpc)
-
-add_subdirectory(importer)
-add_subdirectory(data_service)
+add_subdirectory(coordination)
+add_subdirectory(tf_data/importer)
+add_subdirectory(tf_data/gateway)

@@ -5,8 +5,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "headrace/graph/wiring.h"
-#include "headrace/kernels/ops/tensor_proto.h"
-#include "headrace/kernels/ops/trial.h"
+#include "headrace/ops/tensor_proto.h"
+#include "headrace/ops/trial.h"
 
 namespace headrace::graph {
 namespace {

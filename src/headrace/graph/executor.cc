@@ -5,8 +5,8 @@
 #include "headrace/base/clock.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/graph/flow_state.h"
-#include "headrace/kernels/ops/tensors.h"
-#include "headrace/kernels/ops/variables.h"
+#include "headrace/ops/tensors.h"
+#include "headrace/ops/variables.h"
 
 namespace headrace::graph {
 namespace {

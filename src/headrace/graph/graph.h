@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "headrace/kernels/ops/op.h"
+#include "headrace/ops/op.h"
 
 namespace headrace::graph {
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
-#include "headrace/kernels/ops/tensor_proto.h"
+#include "headrace/ops/tensor_proto.h"
 
 namespace headrace::graph {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "headrace/graph/program.h"
-#include "headrace/kernels/ops/variables.h"
+#include "headrace/ops/variables.h"
 
 namespace headrace::graph {
 

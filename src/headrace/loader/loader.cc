@@ -4,11 +4,11 @@
 
 #include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
-#include "headrace/data/defaults.h"
-#include "headrace/data/in_process.h"
-#include "headrace/data/reader/identification.h"
-#include "headrace/data/reader/reader.h"
 #include "headrace/loader/state.h"
+#include "headrace/service/defaults.h"
+#include "headrace/service/in_process.h"
+#include "headrace/service/reader/identification.h"
+#include "headrace/service/reader/reader.h"
 
 namespace headrace {
 namespace {
@@ -18,17 +18,17 @@ constexpr std::chrono::seconds kFirstNotice(5);
 constexpr std::chrono::seconds kLaterNotices(30);
 constexpr std::chrono::minutes kIdentifyTimeMax(10);
 
-StatusOr<std::unique_ptr<data::Network>> Reach(const Loader::Options& options) {
+StatusOr<std::unique_ptr<service::Network>> Reach(const Loader::Options& options) {
   if (options.service.empty()) {
-    return data::InProcessNetwork::Start(
+    return service::InProcessNetwork::Start(
         {.threads = options.threads > 0 ? options.threads : AvailableCpus()});
   }
   HR_ASSIGN_OR_RETURN(const Locator dispatcher, Locator::Parse(options.service));
   HR_ASSIGN_OR_RETURN(const auto credentials, rpc::LoadCredentials(options.token_file));
-  return data::RemoteNetwork(dispatcher, credentials);
+  return service::RemoteNetwork(dispatcher, credentials);
 }
 
-void LogWarnings(data::Reader& reader) {
+void LogWarnings(service::Reader& reader) {
   for (const std::string& note : reader.TakeNotes()) Log(LogLevel::kWarning, note);
   for (const std::string& warning : reader.TakeWarnings()) Log(LogLevel::kWarning, warning);
 }
@@ -56,8 +56,8 @@ auto Await(const Wait& wait, Attempt attempt) -> decltype(attempt(TimePoint())) 
 
 struct Loader::Parts {
   StateCodec states;
-  std::unique_ptr<data::Reader> reader;
-  std::shared_ptr<data::Reader::Pass> pass;  // Null between epochs.
+  std::unique_ptr<service::Reader> reader;
+  std::shared_ptr<service::Reader::Pass> pass;  // Null between epochs.
 };
 
 const Tensor* Loader::Batch::Find(const std::string& key) const {
@@ -74,9 +74,9 @@ Loader::~Loader() = default;
 
 StatusOr<std::unique_ptr<Loader>> Loader::Open(const Dataset& dataset, const Options& options) {
   HR_RETURN_IF_ERROR(dataset.status_);
-  data::JobSpec spec;
+  service::JobSpec spec;
   for (const Element& constant : dataset.constants_) {
-    if (options.service.empty() || !data::JobSpec::IsLarge(constant)) {
+    if (options.service.empty() || !service::JobSpec::IsLarge(constant)) {
       spec.constants.push_back(constant);
     } else {
       HR_RETURN_IF_ERROR(spec.AddLarge(constant));
@@ -85,24 +85,26 @@ StatusOr<std::unique_ptr<Loader>> Loader::Open(const Dataset& dataset, const Opt
   *spec.job.mutable_pipeline() = dataset.pipeline_;
   spec.job.set_seed(options.seed);
   spec.job.set_name(options.name);
-  const data::ReadOptions reading{
-      .share = {options.rank, options.world_size, static_cast<data::LastStep>(options.last_step)},
-      .memory_bytes = options.memory_bytes > 0 ? options.memory_bytes : data::DefaultMemoryBytes(),
-      .private_workers = options.service.empty()};
+  const service::ReadOptions reading{.share = {options.rank, options.world_size,
+                                               static_cast<service::LastStep>(options.last_step)},
+                                     .memory_bytes = options.memory_bytes > 0
+                                                         ? options.memory_bytes
+                                                         : service::DefaultMemoryBytes(),
+                                     .private_workers = options.service.empty()};
   HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(spec.job.pipeline(), {}));
-  const data::Identification identification(std::move(spec));
+  const service::Identification identification(std::move(spec));
   HR_ASSIGN_OR_RETURN(spec, Await({.timeout = kIdentifyTimeMax}, [&](TimePoint deadline) {
                         return identification.Await(deadline);
                       }));
   HR_ASSIGN_OR_RETURN(auto network, Reach(options));
   auto parts = std::make_unique<Parts>(Parts{{spec, plan}});
   HR_ASSIGN_OR_RETURN(parts->reader,
-                      data::Reader::Start(std::move(spec), reading, std::move(network)));
+                      service::Reader::Start(std::move(spec), reading, std::move(network)));
   return std::unique_ptr<Loader>(new Loader(std::move(parts)));
 }
 
 StatusOr<std::optional<Loader::Batch>> Loader::Next(const Wait& wait) {
-  data::Reader& reader = *parts_->reader;
+  service::Reader& reader = *parts_->reader;
   if (!parts_->pass) parts_->pass = reader.BeginPass();
   HR_ASSIGN_OR_RETURN(std::optional<Output> output, Await(wait, [&](TimePoint deadline) {
                         auto next = reader.Next(*parts_->pass, deadline);

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <future>
 
-#include "headrace/data/servers.h"
 #include "headrace/loader/loader.h"
+#include "headrace/service/servers.h"
 
 namespace headrace {
 namespace {
@@ -48,16 +48,16 @@ class LoaderService : public testing::TestWithParam<const char*> {
 
   void RestartDispatcher() {
     dispatcher = nullptr;
-    dispatcher = data::StartDispatcher(
+    dispatcher = service::StartDispatcher(
                      {.listen = {"127.0.0.1", 0}, .credentials = kToken, .state_dir = folder})
                      .value();
     ASSERT_EQ(WriteAddressFile(address_file(), dispatcher->address()), Status());
   }
-  void Restart(std::unique_ptr<data::Server>& worker) const {
-    worker = data::StartWorker({.listen = {"127.0.0.1", 0},
-                                .dispatcher = Locator::OfFile(address_file()).value(),
-                                .credentials = kToken,
-                                .threads = 2})
+  void Restart(std::unique_ptr<service::Server>& worker) const {
+    worker = service::StartWorker({.listen = {"127.0.0.1", 0},
+                                   .dispatcher = Locator::OfFile(address_file()).value(),
+                                   .credentials = kToken,
+                                   .threads = 2})
                  .value();
   }
 
@@ -91,8 +91,8 @@ class LoaderService : public testing::TestWithParam<const char*> {
   std::string address_file() const { return folder + "/address"; }
 
   std::string folder = testing::TempDir() + "/service-XXXXXX";
-  std::unique_ptr<data::Server> dispatcher;
-  std::array<std::unique_ptr<data::Server>, 2> workers;
+  std::unique_ptr<service::Server> dispatcher;
+  std::array<std::unique_ptr<service::Server>, 2> workers;
 };
 
 TEST_P(LoaderService, AnIndexedJobOutlivesEachServer) {

@@ -35,7 +35,7 @@ uint64_t OutlineOf(const v1::Pipeline& pipeline, const Plan& plan) {
 }
 
 // The constants of a source of files are its paths, and numbers about them.
-void DescribeFiles(const data::JobSpec& spec, v1::LoaderState& state) {
+void DescribeFiles(const service::JobSpec& spec, v1::LoaderState& state) {
   const v1::Source& source = spec.job.pipeline().source();
   if (!source.has_files() && !source.has_image_files()) return;
   const std::span<const std::string> paths = spec.constants.end()[-2].As<Tensor>()->strings();
@@ -54,7 +54,7 @@ void DescribeFiles(const data::JobSpec& spec, v1::LoaderState& state) {
 
 }  // namespace
 
-StateCodec::StateCodec(const data::JobSpec& spec, const Plan& plan)
+StateCodec::StateCodec(const service::JobSpec& spec, const Plan& plan)
     : pipeline_(spec.job.pipeline()) {
   ours_.set_seed(spec.job.seed());
   ours_.set_outline(OutlineOf(pipeline_, plan));

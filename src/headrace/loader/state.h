@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "headrace/data/reader/job_spec.h"
 #include "headrace/pipeline/plan.h"
+#include "headrace/service/reader/job_spec.h"
 
 namespace headrace {
 
@@ -12,7 +12,7 @@ namespace headrace {
 class StateCodec {
  public:
   // `spec` has been identified.
-  StateCodec(const data::JobSpec& spec, const Plan& plan);
+  StateCodec(const service::JobSpec& spec, const Plan& plan);
 
   std::string Save(v1::Bookmark bookmark) const;
   StatusOr<v1::Bookmark> Load(const std::string& bytes, bool moved) const;

@@ -1,6 +1,6 @@
 #include "headrace/pipeline/example_stage.h"
 
-#include "headrace/kernels/example/elements.h"
+#include "headrace/formats/example/elements.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "headrace/io/record_file.h"
+#include "headrace/formats/record_file.h"
 #include "headrace/pipeline/host_files.h"
 #include "headrace/pipeline/listed_files.h"
 

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <optional>
 
-#include "headrace/kernels/image_program.h"
+#include "headrace/media/image_program.h"
 #include "headrace/pipeline/stage_times.h"
 
 namespace headrace {

@@ -6,7 +6,7 @@
 #include "headrace/base/log.h"
 #include "headrace/base/random.h"
 #include "headrace/graph/graph_proto.h"
-#include "headrace/kernels/ops/tensor_proto.h"
+#include "headrace/ops/tensor_proto.h"
 #include "headrace/rpc/dialer.h"
 #include "headrace/rpc/retry.h"
 #include "headrace/session/wire.h"

@@ -2,7 +2,7 @@
 
 #include "headrace/base/clock.h"
 #include "headrace/cluster/cluster_spec.h"
-#include "headrace/kernels/ops/kernel.h"
+#include "headrace/ops/kernel.h"
 
 namespace headrace::session {
 

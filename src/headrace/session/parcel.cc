@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "headrace/kernels/ops/tensor_proto.h"
+#include "headrace/ops/tensor_proto.h"
 
 namespace headrace::session {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "headrace/kernels/ops/value.h"
+#include "headrace/ops/value.h"
 #include "headrace/rpc/unary.h"
 
 namespace google::protobuf {

@@ -6,7 +6,7 @@
 
 #include "headrace/base/buffer_pool.h"
 #include "headrace/base/random.h"
-#include "headrace/kernels/ops/tensor_proto.h"
+#include "headrace/ops/tensor_proto.h"
 #include "headrace/rpc/dialer.h"
 #include "headrace/rpc/direct_channel.h"
 #include "headrace/rpc/stream_calls.h"

@@ -1,6 +1,6 @@
 #include "headrace/session/wire.h"
 
-#include "headrace/kernels/ops/tensor_proto.h"
+#include "headrace/ops/tensor_proto.h"
 
 namespace headrace::session {
 

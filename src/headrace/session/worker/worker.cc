@@ -1,6 +1,6 @@
 #include "headrace/session/worker/worker.h"
 
-#include "headrace/kernels/ops/variables.h"
+#include "headrace/ops/variables.h"
 #include "headrace/session/wire.h"
 
 namespace headrace::session {

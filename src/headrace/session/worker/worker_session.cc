@@ -2,7 +2,7 @@
 
 #include "headrace/graph/expand.h"
 #include "headrace/graph/graph_proto.h"
-#include "headrace/kernels/ops/variables.h"
+#include "headrace/ops/variables.h"
 #include "headrace/session/wire.h"
 
 namespace headrace::session {

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+
+#include "headrace/base/thread_pool.h"
+#include "headrace/compat/coordination/coordination_calls.h"
+#include "headrace/coordination/coordinator/service.h"
+
+namespace headrace::compat {
+
+// Serves stock JAX and TensorFlow clients from our coordinator. It keeps nothing but the calls that
+// wait, so it has nothing to journal. Thread-safe.
+class CoordinationGateway final : public rpc::UnaryService {
+ public:
+  // Borrows `service`, which must send its gateway's replies to OnReply.
+  CoordinationGateway(coordination::Service& service, const coordination::Roster& roster);
+
+  void OnCall(rpc::UnaryCallPtr call) override;
+  rpc::Trailers TrailersOfRefusal() const override;
+  void OnReply(v1::Reply reply);
+
+  // Ends all calls, now and later, in the one way that JAX's poll survives. Returns when it has.
+  void Stop();
+
+ private:
+  struct Open {
+    rpc::UnaryCallPtr call;
+    Script script;
+    Cancellation::Guard guard;
+    size_t step = 0;
+  };
+
+  StatusOr<Script> Translate(const rpc::UnaryCall& call) const;
+  void Begin(const rpc::UnaryCallPtr& call);
+  void Submit(Open open);
+  Open Take(uint64_t id);
+  void Continue(const v1::Reply& reply);
+  void Cancel(const rpc::UnaryCallPtr& call);
+
+  coordination::Service& service_;
+  std::string jax_job_;
+  // The rest is the thread's.
+  bool stopped_ = false;
+  uint64_t last_id_ = 0;
+  std::map<uint64_t, Open> open_;  // By the id of its present step.
+  std::map<const rpc::UnaryCall*, uint64_t> ids_;
+  ThreadPool thread_{"headrace-stock", 1};
+};
+
+}  // namespace headrace::compat

@@ -1,0 +1,256 @@
+// Runs a Gateway on the dispatcher's loop, with a journal.
+#include "headrace/base/log.h"
+#include "headrace/compat/tf_data/gateway/adapters.h"
+#include "headrace/compat/tf_data/gateway/gateway.h"
+#include "headrace/journal/committer.h"
+#include "headrace/journal/encrypted_journal.h"
+#include "headrace/service/switchboard.h"
+
+namespace headrace::compat::tf_data {
+namespace {
+
+constexpr int64_t kProtocolVersion = 9;
+// For registrations that wait to be checked.
+constexpr size_t kQueuedBytesMax = 2 * kDatasetBytesMax;
+
+using Response = StatusOr<std::string>;
+
+std::string NumberResponse(int64_t value) {
+  stock_data::Number number;
+  number.set_value(value);
+  return number.SerializeAsString();
+}
+
+std::string FlagResponse(bool value) {
+  stock_data::Flag flag;
+  flag.set_value(value);
+  return flag.SerializeAsString();
+}
+
+template <typename Request>
+StatusOr<Request> RequestOf(const rpc::UnaryCall& call) {
+  Request request;
+  HR_RETURN_IF_ERROR(Parse(call, request));
+  return request;
+}
+
+class GatewayService final : public service::DispatcherAdapter, private rpc::UnaryService {
+ public:
+  GatewayService(const GatewayOptions& options, DispatcherAccess access, Environment& environment)
+      : options_(options), access_(std::move(access)), environment_(environment) {
+    options_.journals = access_.open_journal && !access_.trust.empty();
+  }
+
+  rpc::Guests guests() override {
+    return {this, kMethodPrefix, access_.trust, access_.trust.empty() ? 0 : kDatasetBytesMax};
+  }
+
+  Status Start(service::Switchboard& board, service::Pool& pool) override {
+    board_ = &board;
+    pool_ = &pool;
+    post_ = board.Poster();
+    gateway_.emplace(options_, pool, environment_.NewSeed());
+    if (!access_.trust.empty()) inspector_.emplace("headrace-import", 1, environment_);
+    if (!options_.journals) return {};
+    HR_ASSIGN_OR_RETURN(auto journal, access_.open_journal());
+    const std::string name = journal->Name();
+    committer_.emplace(std::move(journal),
+                       Committer::Options{[this] { return gateway_->Snapshot(); }}, environment_);
+    return committer_->Recover([&](const Records& records) {
+      return WithContext(gateway_->Recover(records, environment_.Now()), name + " is damaged");
+    });
+  }
+
+  void Stop() override {
+    inspector_.reset();
+    committer_.reset();
+    gateway_.reset();
+  }
+
+  void OnTick(TimePoint now) override {
+    gateway_->OnTick(now);
+    Carry();
+  }
+
+  Jobs CountJobs() const override { return gateway_->CountJobs(); }
+  void Describe(v1::PoolStatus& status) const override { gateway_->Describe(status); }
+
+  void OnPacket(service::LinkId link, service::WorkerId worker, service::Packet packet) override {
+    gateway::Note note;
+    gateway::Note reply;
+    const bool parsed = note.ParseFromString(packet.header.adapter());
+    if (parsed && note.has_report() && worker != service::WorkerId::kNone) {
+      *reply.mutable_receipt() = gateway_->OnReport(worker, note.report());
+      const auto returns = [](const auto& acks) { return !acks.returned().empty(); };
+      if (std::ranges::any_of(note.report().acks(), returns)) {
+        return Carry([this, link, answer = ToPacket(reply)] { board_->Send(link, answer); });
+      }
+      board_->Send(link, ToPacket(reply));
+      return Carry();
+    }
+    Status status = InvalidArgument("the dispatcher did not expect this message");
+    if (parsed && note.has_publish()) status = Publish(note.publish(), std::move(packet.elements));
+    *reply.mutable_published() = service::ToFault(status);
+    Carry([this, link, answer = ToPacket(reply)] { board_->Send(link, answer); });
+  }
+
+ private:
+  void OnCall(rpc::UnaryCallPtr call) override {
+    post_([this, call = std::move(call)] {
+      if (!call->method().starts_with(kDispatcherPrefix)) {
+        return Reply(call, Error(StatusCode::kUnimplemented, "this is a dispatcher, not a worker"));
+      }
+      const std::string method = call->method().substr(kDispatcherPrefix.size());
+      method == "GetOrRegisterDataset" ? Register(call) : Reply(call, Handle(method, *call));
+    });
+  }
+
+  Response Handle(const std::string& method, const rpc::UnaryCall& call) {
+    const TimePoint now = board_->Now();
+    if (method == "ClientHeartbeat") {
+      HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::HeartbeatRequest>(call));
+      HR_ASSIGN_OR_RETURN(const auto response, gateway_->OnHeartbeat(request, now));
+      return response.SerializeAsString();
+    }
+    if (method == "GetVersion") return NumberResponse(kProtocolVersion);
+    if (method == "GetDataServiceConfig") {
+      // Any mode with colocated workers makes a client look for them in its own process.
+      stock_data::ConfigResponse response;
+      response.mutable_config()->set_deployment(stock_data::ConfigResponse::Config::REMOTE);
+      return response.SerializeAsString();
+    }
+    if (method == "GetDataServiceMetadata") {
+      HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::DatasetName>(call));
+      HR_ASSIGN_OR_RETURN(const Dataset* dataset, gateway_->catalog().Find(request.name(), now));
+      // The client obeys this, whatever it registered. Workers never compress.
+      stock_data::MetadataResponse response;
+      *response.mutable_metadata() = dataset->record.metadata();
+      response.mutable_metadata()->set_compression(stock_data::Metadata::NONE);
+      return response.SerializeAsString();
+    }
+    if (method == "DisableCompressionAtRuntime") return FlagResponse(true);
+    if (method == "GetOrCreateJob") {
+      HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::JobRequest>(call));
+      HR_ASSIGN_OR_RETURN(const int64_t job, gateway_->OpenJob(request, now));
+      return NumberResponse(job);
+    }
+    if (method == "GetOrCreateIteration") {
+      HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::IterationRequest>(call));
+      HR_ASSIGN_OR_RETURN(const int64_t client, gateway_->Join(request, now));
+      return NumberResponse(client);
+    }
+    if (method == "MaybeRemoveTask") {
+      HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::RemovalRequest>(call));
+      return FlagResponse(gateway_->OnRemoval(request));
+    }
+    if (method == "ReleaseIterationClient") {
+      HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::Number>(call));
+      gateway_->Release(request.value(), now);
+      return std::string();
+    }
+    return Error(StatusCode::kUnimplemented, "Headrace serves the clients of tf.data service, but ",
+                 "not its workers or snapshots, and has no ", Quoted(method));
+  }
+
+  // A large graph takes a while to check, and the loop has heartbeats to answer.
+  void Register(const rpc::UnaryCallPtr& call) {
+    const size_t bytes = rpc::SizeOf(call->request());
+    if (queued_bytes_ + bytes > kQueuedBytesMax) {
+      return call->Fail(Unavailable("other datasets are being checked"), {});
+    }
+    queued_bytes_ += bytes;
+    inspector_->Post([this, call, bytes] {
+      post_([this, call, bytes, dataset = Import(*call)]() mutable {
+        queued_bytes_ -= bytes;
+        Reply(call, dataset.ok() ? Add(*std::move(dataset)) : dataset.status());
+      });
+    });
+  }
+
+  StatusOr<Dataset> Import(const rpc::UnaryCall& call) const {
+    HR_RETURN_IF_ERROR(call.cancellation().status());
+    try {
+      stock_data::RegisterRequest request;
+      HR_RETURN_IF_ERROR(Parse(call, request, kDatasetBytesMax));
+      return Dataset::Import(std::move(request), access_.files ? &*access_.files : nullptr);
+    } catch (const std::bad_alloc&) {
+      return Error(StatusCode::kResourceExhausted, "the dispatcher ran out of memory");
+    }
+  }
+
+  Response Add(Dataset dataset) {
+    stock_data::DatasetName response;
+    HR_ASSIGN_OR_RETURN(*response.mutable_name(),
+                        gateway_->catalog().Register(std::move(dataset), board_->Now()));
+    return response.SerializeAsString();
+  }
+
+  Status Publish(const gateway::Dataset& record, std::vector<Element> constants) {
+    if (access_.trust.empty()) {
+      return InvalidArgument(
+          "the dispatcher admits no TensorFlow client; start it, and its workers, with "
+          "--trust and the clients' network");
+    }
+    HR_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Publish(record, std::move(constants)));
+    return gateway_->catalog().Replace(std::move(dataset), board_->Now());
+  }
+
+  void Reply(const rpc::UnaryCallPtr& call, Response response) {
+    Carry([call, response = std::move(response)] {
+      if (!response.ok()) return call->Fail(Final(response.status()), {});
+      call->Answer(rpc::OnePiece(*response));
+    });
+  }
+
+  // Sends the orders, and then calls `answer`, once all changes so far are durable.
+  void Carry(std::function<void()> answer = nullptr) {
+    Changes changes = gateway_->TakeChanges();
+    for (const std::string& line : changes.log) Log(LogLevel::kInfo, line);
+    if (changes.journal.empty() && changes.orders.empty() && !answer) return;
+    service::Effects effects;
+    for (auto& [id, packet] : changes.orders) {
+      if (const service::Pool::Worker* worker = pool_->Find(id)) {
+        effects.Send(worker->link) = std::move(packet);
+      }
+    }
+    auto finish = [this, effects = std::move(effects),
+                   answer = std::move(answer)](const Status& status) {
+      if (!status.ok()) return post_([this, status] { Fail(status); });
+      board_->Apply(effects);
+      if (answer) answer();
+    };
+    committer_ ? committer_->Commit(std::move(changes.journal), std::move(finish)) : finish({});
+  }
+
+  void Fail(const Status& status) {
+    if (access_.on_failure) std::exchange(access_.on_failure, nullptr)(status);
+  }
+
+  GatewayOptions options_;
+  DispatcherAccess access_;
+  Environment& environment_;
+  service::Switchboard* board_ = nullptr;
+  std::function<void(std::function<void()>)> post_;
+  // The rest is the loop's.
+  service::Pool* pool_ = nullptr;
+  std::optional<Gateway> gateway_;
+  std::optional<Committer> committer_;
+  std::optional<ThreadPool> inspector_;
+  size_t queued_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<service::DispatcherAdapter> MakeDispatcherAdapter(const GatewayOptions& options,
+                                                                  DispatcherAccess access,
+                                                                  Environment& environment) {
+  return std::make_unique<GatewayService>(options, std::move(access), environment);
+}
+
+StatusOr<std::unique_ptr<Journal>> OpenGatewayJournal(const std::string& folder,
+                                                      const rpc::Token& token) {
+  HR_ASSIGN_OR_RETURN(const std::string secret, token.Sign({"journal"}));
+  return OpenEncryptedJournal(folder, "tf-data", kJournalVersion, secret, UpgradeJournal);
+}
+
+}  // namespace headrace::compat::tf_data

@@ -1,0 +1,51 @@
+// What both halves of the adapter say, to clients and to each other.
+#pragma once
+
+#include "headrace/proto/data_gateway.pb.h"
+#include "headrace/rpc/unary.h"
+#include "headrace/service/packet.h"
+
+namespace headrace::compat::tf_data {
+
+inline constexpr char kMethodPrefix[] = "/tensorflow.data.";
+inline constexpr std::string_view kDispatcherPrefix = "/tensorflow.data.DispatcherService/";
+inline constexpr std::string_view kGetElement = "/tensorflow.data.WorkerService/GetElement";
+
+// For any request but a dataset's registration.
+inline constexpr size_t kRequestBytesMax = 4 << 10;
+
+// A client's next call of a task acknowledges the last response, and a call does not say whose it
+// is. So each client of an iteration has a number below this, and tasks of its own at each post.
+// Coordinated consumers name themselves, and share one task.
+inline constexpr uint32_t kClientNumbers = 1 << 20;
+
+// The most elements of a lane that are computed ahead.
+inline constexpr size_t kAheadPerLaneMax = 64;
+// The most elements of a lane that are served beyond what the gateway knows of. Coordinated reads
+// reserve whole rounds, and at least two.
+inline constexpr uint64_t kReservedMax = 8;
+// The most elements of a cache's window that a trainer is given beyond what the gateway knows of.
+inline constexpr uint64_t kUnreportedMax = 16;
+
+// How many ids in a row a post takes, if each client has `tasks`.
+inline uint32_t CountTaskIds(uint32_t tasks, bool coordinated) {
+  return coordinated ? tasks : tasks * kClientNumbers;
+}
+
+service::Packet ToPacket(const gateway::Note& note, std::vector<Element> elements = {});
+
+Status Parse(const rpc::UnaryCall& call, google::protobuf::MessageLite& request,
+             size_t bytes_max = kRequestBytesMax);
+
+// A client repeats a call for ever after some codes, and rewrites others. Gives those a code that
+// reaches its user.
+Status Final(const Status& status);
+
+// Responses to GetElement.
+rpc::Pieces EndResponse();
+rpc::Pieces SkipResponse();
+// Flattens as TensorFlow does: tuples in order, dicts by sorted key. A list of strings is one
+// tensor. Large tensors are shared, not copied.
+StatusOr<rpc::Pieces> ElementResponse(const Element& element);
+
+}  // namespace headrace::compat::tf_data

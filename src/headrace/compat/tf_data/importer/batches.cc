@@ -1,0 +1,213 @@
+// The ops that stack elements.
+#include <algorithm>
+
+#include "headrace/compat/tf_data/importer/builders.h"
+#include "headrace/compat/tf_data/importer/elements.h"
+#include "headrace/compat/tf_data/importer/replayer.h"
+#include "headrace/ops/strided.h"
+#include "headrace/pipeline/lane_stages.h"
+#include "headrace/tensor/stack.h"
+
+namespace headrace::compat::importer {
+namespace {
+
+// For one component.
+struct Pad {
+  Shape shape;  // -1: as the largest in the batch.
+  Tensor item;
+};
+
+using Column = std::vector<const Tensor*>;
+
+// What the rows of a padded batch grow to.
+StatusOr<Shape> PaddedShape(const Column& rows, const Pad& pad) {
+  Shape shape = pad.shape;
+  for (const Tensor* row : rows) {
+    bool fits = row->dtype() == pad.item.dtype() && row->shape().size() == shape.size();
+    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+      if (pad.shape[axis] < 0) shape[axis] = std::max(shape[axis], row->shape()[axis]);
+      fits = row->shape()[axis] <= shape[axis];
+    }
+    if (fits) continue;
+    const bool is_larger = row->shape().size() == shape.size();
+    return Error(is_larger ? StatusCode::kDataLoss : StatusCode::kInvalidArgument, row->Describe(),
+                 " cannot be padded to ", DTypeName(pad.item.dtype()), ops::Describe(pad.shape));
+  }
+  return shape;
+}
+
+StatusOr<Tensor> StackPadded(const Column& rows, const Pad& pad, const ops::Device& device) {
+  HR_ASSIGN_OR_RETURN(const Shape row_shape, PaddedShape(rows, pad));
+  const Shape shape = ops::Joined({std::ssize(rows)}, row_shape);
+  HR_RETURN_IF_ERROR(ops::CheckShape(shape));
+  const ops::Strides strides = ops::DenseStrides(row_shape);
+  const int64_t row_items = ops::Count(row_shape);
+  if (!IsString(pad.item.dtype())) {
+    HR_ASSIGN_OR_RETURN(Tensor batch, ops::NewTensor(device, pad.item.dtype(), shape));
+    const size_t item_size = ItemSize(batch.dtype());
+    char* next = batch.data().data();
+    ops::Repeat(pad.item.data().data(), item_size, ops::Count(shape), next);
+    for (const Tensor* row : rows) {
+      ops::CopyStrided(row->shape(), item_size, row->data().data(), ops::DenseStrides(row->shape()),
+                       next, strides);
+      next += row_items * item_size;
+    }
+    return batch;
+  }
+  const std::string& filler = pad.item.strings()[0];
+  if (static_cast<uint64_t>(ops::Count(shape)) >
+      kHeldBytesMax / (sizeof(std::string) + filler.size())) {
+    return Error(StatusCode::kResourceExhausted, "a batch of ", ops::Text(shape), " is too large");
+  }
+  std::vector<std::string> strings(ops::Count(shape), filler);
+  std::string* next = strings.data();
+  for (const Tensor* row : rows) {
+    ops::ForEachStretch(row->shape(), {&strides}, [&](const ops::Stretch& stretch) {
+      for (int64_t i = 0; i < stretch.count; ++i) {
+        next[stretch.start[0] + i * stretch.step[0]] = row->strings()[stretch.first + i];
+      }
+    });
+    next += row_items;
+  }
+  return Tensor(DType::kBytes, shape, std::move(strings));
+}
+
+// Stacks by TensorFlow's rules, and refuses with its codes.
+class Collate final : public Function {
+ public:
+  Collate(std::string op, std::vector<Pad> pads, const ops::Device& device)
+      : op_(std::move(op)), pads_(std::move(pads)), device_(device) {}
+
+  StatusOr<Element> Map(const Element& value, uint64_t /*key*/) const override {
+    const std::vector<Element>& rows = Components(value);
+    const size_t width = pads_.empty() ? Components(rows[0]).size() : pads_.size();
+    for (const Element& row : rows) {
+      if (Components(row).size() == width) continue;
+      return InvalidArgument("an element has ", Components(row).size(), " components, not ", width);
+    }
+    Nest batch{.kind = Nest::Kind::kTuple};
+    for (size_t i = 0; i < width; ++i) {
+      StatusOr<Element> stacked = StackComponent(rows, i);
+      if (!stacked.ok()) return WithContext(stacked.status(), absl::StrCat("component ", i));
+      batch.items.push_back(*std::move(stacked));
+    }
+    return Element(std::move(batch));
+  }
+
+  StatusOr<bool> Test(const Element&, uint64_t) const override { return OnlyCollates(); }
+  StatusOr<std::unique_ptr<Generator>> Expand(const Element&, uint64_t) const override {
+    return OnlyCollates();
+  }
+  std::string Name() const override { return op_; }
+  std::string DescribeInput(uint64_t /*index*/) const override { return ""; }
+
+ private:
+  static Status OnlyCollates() { return Error(StatusCode::kInternal, "it only makes batches"); }
+
+  StatusOr<Element> StackComponent(const std::vector<Element>& rows, size_t index) const {
+    Column column;
+    column.reserve(rows.size());
+    for (const Element& row : rows) column.push_back(Components(row)[index].As<Tensor>());
+    if (!pads_.empty()) {
+      HR_ASSIGN_OR_RETURN(Tensor batch, StackPadded(column, pads_[index], device_));
+      return Element(std::move(batch));
+    }
+    std::vector<Element> copies;
+    copies.reserve(rows.size());
+    std::vector<Element*> items;
+    for (const Tensor* row : column) {
+      if (row->dtype() != column[0]->dtype() || row->shape() != column[0]->shape()) {
+        return InvalidArgument("it is ", column[0]->Describe(), " in the first element but ",
+                               row->Describe(), " in element ", items.size(),
+                               "; give them one shape, or use padded_batch()");
+      }
+      items.push_back(&copies.emplace_back(*row));
+    }
+    HR_RETURN_IF_ERROR(ops::CheckShape(ops::Joined({std::ssize(rows)}, column[0]->shape())));
+    return Stack(items, *device_.allocator, [](size_t row) { return absl::StrCat("row ", row); });
+  }
+
+  std::string op_;
+  std::vector<Pad> pads_;  // None: nothing is padded.
+  const ops::Device& device_;
+};
+
+// Lets a batch size be any number, as when all elements are to come in one, but not fill the
+// memory.
+class BoundedCursor final : public Cursor {
+ public:
+  explicit BoundedCursor(CursorPtr input) : input_(std::move(input)) {}
+
+  Status Read(size_t count, Samples& out, const Context& context) override {
+    const Window limits{count, kHeldBytesMax};
+    HR_ASSIGN_OR_RETURN(const uint64_t bytes, ReadChunk(*input_, limits, out, context));
+    if (bytes < kHeldBytesMax) return {};
+    return Error(StatusCode::kResourceExhausted, "the elements of one batch take more than ",
+                 kHeldBytesMax, " bytes; lower the batch size");
+  }
+
+  void Save(Position& position) const override { input_->Save(position); }
+  Status Restore(PositionReader& position, const Context& context) override {
+    return input_->Restore(position, context);
+  }
+
+ private:
+  CursorPtr input_;
+};
+
+// The size is the first argument, and whether the remainder is dropped the last.
+StatusOr<Built> Batched(const Dataset& dataset, Built input, const Scope& scope,
+                        std::vector<Pad> pads = {}) {
+  const int64_t size = dataset.Int(0);
+  const bool drops = dataset.Bool(dataset.args.size() - 1);
+  if (size <= 0) return InvalidArgument("the batch size must be positive, not ", size);
+  const Runtime& runtime = scope.part->runtime;
+  Batcher batcher{.size = static_cast<uint64_t>(size),
+                  .remainder = drops ? Batcher::Remainder::kDrop : Batcher::Remainder::kKeep,
+                  .collate = std::make_shared<Collate>(dataset.step->node.op, std::move(pads),
+                                                       runtime.device()),
+                  .describer = runtime};
+  CursorFactory bounded = [rows = std::move(input.open)](uint32_t lane, uint64_t pass) {
+    return std::make_unique<BoundedCursor>(rows(lane, pass));
+  };
+  const int64_t all = input.cardinality;
+  return Built{BatchLane(std::move(bounded), std::move(batcher)),
+               all < 0 ? all : all / size + (all % size > 0 && !drops ? 1 : 0)};
+}
+
+}  // namespace
+
+StatusOr<Built> BuildBatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+  return Batched(dataset, std::move(inputs[0]), scope);
+}
+
+StatusOr<Built> BuildPaddedBatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+  const size_t width = ops::AttrReader(dataset.step->node.attrs).Types("Toutput_types").size();
+  if (dataset.args.size() != 2 * width + 2) {
+    return InvalidArgument("it needs a shape and a padding value for each component");
+  }
+  std::vector<Pad> pads;
+  for (size_t i = 0; i < width; ++i) {
+    HR_ASSIGN_OR_RETURN(Shape shape, ops::FewInts(dataset.args[1 + i], "a padded shape"));
+    const Tensor& item = dataset.args[1 + width + i];
+    HR_RETURN_IF_ERROR(ops::CheckRank(item, 0, "a padding value"));
+    pads.push_back({std::move(shape), item});
+  }
+  return Batched(dataset, std::move(inputs[0]), scope, std::move(pads));
+}
+
+StatusOr<Built> BuildMapAndBatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+  HR_ASSIGN_OR_RETURN(Built mapped, BuildMap(dataset, inputs, scope));
+  if (scope.keeps_faults) mapped.open = DropFaults(std::move(mapped.open), scope);
+  return Batched(dataset, std::move(mapped), scope);
+}
+
+StatusOr<Built> BuildRebatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+  if (ops::Count(dataset.args[0]) != 1) {
+    return Error(StatusCode::kUnimplemented, "only a single batch size is supported");
+  }
+  HR_ASSIGN_OR_RETURN(Built rows, BuildUnbatch(dataset, inputs, scope));
+  return Batched(dataset, std::move(rows), scope);
+}
+
+}  // namespace headrace::compat::importer

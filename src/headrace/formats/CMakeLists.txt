@@ -1,0 +1,8 @@
+add_subdirectory(checkpoint)
+add_subdirectory(example)
+add_subdirectory(binary)
+add_subdirectory(text)
+
+headrace_library(records
+  SOURCES record_file.cc
+  DEPENDS headrace_binary_formats headrace_text_formats)

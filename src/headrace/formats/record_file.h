@@ -1,0 +1,60 @@
+// Reading a file of any format, whole or in parts.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "headrace/formats/record_reader.h"
+
+namespace headrace {
+
+// The records of a file that start from `from` on and before `end`.
+struct Span {
+  Cut from;
+  uint64_t end = kFileEnd;
+  // Not zero if the records are numbered from this offset, because nobody has counted those before.
+  uint64_t counted_from = 0;
+  bool stops_at_bad_record = false;  // See RecordReader::StopAtBadRecord.
+};
+
+// The public name, such as "jsonl".
+const char* FormatName(const v1::Format& format);
+// Whether a file can be cut at any offset, without reading up to there.
+bool CutsAnywhere(const v1::Format& format);
+// For example "/data/a.jsonl, line 7 at byte 2048". It leaves out the secrets of a URL.
+std::string DescribePlace(const v1::Format& format, const std::string& path, const Cut& place,
+                          uint64_t counted_from);
+
+// A RecordReader with its file. Every error names the file and the place, also that of a bad
+// record.
+class RecordFile {
+ public:
+  // Borrows `format` and `files`.
+  static StatusOr<std::unique_ptr<RecordFile>> Open(const v1::Format& format,
+                                                    const FileSystem& files, File file,
+                                                    const Span& span, std::stop_token stop);
+
+  RecordFile(const v1::Format& format, ByteReader bytes, const Span& span)
+      : format_(format), bytes_(std::move(bytes)), span_(span) {}
+
+  StatusOr<std::optional<Record>> Next();
+  Cut Tell() const { return reader_->Tell(); }
+  uint64_t file_offset() const { return bytes_.file_offset(); }
+
+  // Called on a whole file that was just opened: cuts about `spacing` bytes apart, without the one
+  // at its start. None if the file is compressed or transcoded. Damage ends the cuts, and is left
+  // for whoever reads the last part. `poll` is called now and then, and may throw.
+  StatusOr<std::vector<Cut>> FindCuts(uint64_t spacing, const std::function<void()>& poll);
+
+ private:
+  Status Locate(const Status& status, const Cut& place) const;
+
+  const v1::Format& format_;
+  ByteReader bytes_;
+  Span span_;
+  std::unique_ptr<RecordReader> reader_;
+};
+
+}  // namespace headrace

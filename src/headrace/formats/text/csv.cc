@@ -1,0 +1,181 @@
+#include "headrace/formats/text/csv.h"
+
+#include "headrace/formats/text/csv_columns.h"
+#include "headrace/formats/text/csv_layout.h"
+#include "headrace/formats/text/encoding.h"
+#include "headrace/formats/text/line_reader.h"
+
+namespace headrace {
+namespace {
+
+constexpr const char* kQuotingHint = "if the file does not quote its cells, pass quoted=False";
+
+Status CheckWidth(size_t columns) {
+  if (columns <= csv::kColumnsMax) return {};
+  return DataError("it has ", columns, " columns, and the limit is ", csv::kColumnsMax);
+}
+
+class CsvReader final : public RecordReader {
+ public:
+  CsvReader(ByteReader& bytes, const v1::Format& format, const csv::Layout& layout)
+      : bytes_(bytes), format_(format), layout_(layout), place_(layout.start) {}
+
+  Status Start(Cut from) {
+    names_.assign(format_.csv().names().begin(), format_.csv().names().end());
+    HR_RETURN_IF_ERROR(WithContext(CheckWidth(names_.size()), "names="));
+    if (names_.empty()) HR_RETURN_IF_ERROR(WithContext(ReadHeader(), "the header"));
+    if (names_.empty()) return {};  // The file has no rows.
+    HR_ASSIGN_OR_RETURN(columns_, csv::Columns::Choose(names_, format_.csv()));
+    if (from.offset <= place_.offset) return {};
+    place_ = from;
+    return bytes_.Seek(from.offset);
+  }
+
+  StatusOr<std::optional<Record>> Next() override {
+    HR_ASSIGN_OR_RETURN(const std::optional<Row> row, NextRow());
+    if (!row) return std::nullopt;
+    const Status split = cells_.Split(row->text, layout_.dialect);
+    if (!row->finished && cells_.size() < names_.size()) {
+      place_ = row->start;
+      return WithContext(WrongWidth(*row), "the file seems truncated within this row");
+    }
+    return Record{row->start, split.ok() ? Convert(*row) : split};
+  }
+
+  StatusOr<std::optional<Cut>> Skip() override {
+    HR_ASSIGN_OR_RETURN(const std::optional<Row> row, NextRow());
+    return row ? std::optional(row->start) : std::nullopt;
+  }
+
+  Cut Tell() const override { return place_; }
+
+ private:
+  struct Row {
+    Cut start;
+    std::string_view text;  // It lasts until the next is read.
+    bool finished;          // By a line end, and not by the file's.
+  };
+
+  Status ReadHeader() {
+    while (names_.empty()) {
+      HR_ASSIGN_OR_RETURN(const std::optional<Row> row, NextRow());
+      if (!row) break;
+      HR_RETURN_IF_ERROR(CheckUtf8(row->text));
+      HR_RETURN_IF_ERROR(cells_.Split(row->text, layout_.dialect));
+      HR_RETURN_IF_ERROR(CheckWidth(cells_.used()));
+      names_ = csv::NamesOf(cells_);
+      header_ = row->start;
+      header_text_ = row->text;
+      header_cells_ = cells_.size();
+    }
+    return {};
+  }
+
+  // The next that is not empty.
+  StatusOr<std::optional<Row>> NextRow() {
+    while (true) {
+      HR_ASSIGN_OR_RETURN(const Row row, ReadRow());
+      if (!csv::IsEmptyRow(row.text, layout_.dialect)) return row;
+      if (!row.finished) return std::nullopt;
+    }
+  }
+
+  StatusOr<Row> ReadRow() {
+    const uint64_t bytes_max = format_.limits().record_bytes();
+    csv::RowScanner scanner(layout_.dialect);
+    std::string_view text;
+    bool finished = false;
+    while (!finished) {
+      HR_ASSIGN_OR_RETURN(text, bytes_.Peek(scanner.size() + 1));
+      if (text.size() == scanner.size()) break;
+      finished = scanner.Scan(text);
+      // It cannot be skipped: a stray quotation mark may have joined any number of rows.
+      if (scanner.size() > bytes_max) {
+        return TooLong("the row, which may have a quotation mark left open,", bytes_max);
+      }
+    }
+    if (scanner.in_quotes()) {
+      return DataError(
+          "a quotation mark is still open where the file ends, so it seems truncated; ",
+          kQuotingHint);
+    }
+    size_t end = scanner.size() + (finished ? 1 : 0);
+    if (finished && text[scanner.size()] == '\r') {
+      HR_ASSIGN_OR_RETURN(text, bytes_.Peek(end + 1));
+      if (text.substr(end).starts_with('\n')) ++end;
+    }
+    const Row row{place_, text.substr(0, scanner.size()), finished};
+    bytes_.Consume(end);
+    if (end > 0) place_ = {bytes_.offset(), place_.record + scanner.CountLines(text)};
+    return row;
+  }
+
+  StatusOr<Element> Convert(const Row& row) const {
+    HR_RETURN_IF_ERROR(CheckUtf8(row.text));
+    if (RepeatsHeader(row.text)) {
+      return DataError(header_ ? "the row repeats the header, as when files have been joined"
+                               : "the row is a header; leave names= out, or pass skip_rows=");
+    }
+    if (!HasRightWidth()) return WrongWidth(row);
+    return columns_.Convert(cells_);
+  }
+
+  // Trailing delimiters must be the file's habit. In one row alone, they may be cells that a stray
+  // delimiter has pushed along.
+  bool HasRightWidth() const {
+    const size_t count = cells_.size();
+    if (count <= names_.size()) return count == names_.size();
+    return cells_.used() <= names_.size() &&
+           (count == header_cells_ || count == layout_.usual_cells);
+  }
+
+  bool RepeatsHeader(std::string_view text) const {
+    if (text.starts_with(kUtf8Mark)) text.remove_prefix(kUtf8Mark.size());
+    if (names_.size() < 2) return false;
+    if (header_ && text == header_text_) return true;
+    if (cells_.size() < names_.size()) return false;
+    for (size_t i = 0; i < names_.size(); ++i) {
+      if (cells_[i] != names_[i]) return false;
+    }
+    return true;
+  }
+
+  Status WrongWidth(const Row& row) const {
+    const size_t count = cells_.size();
+    std::string message = absl::StrCat(
+        "the row has ", count, count == 1 ? " cell, but " : " cells, but ",
+        header_ ? absl::StrCat("the header on line ", header_->record + 1) : "names=", " has ",
+        names_.size(), ": ", Quoted(row.text));
+    if (FindLineEnd(row.text) < row.text.size()) {
+      absl::StrAppend(&message, "; it spans several lines; ", kQuotingHint);
+    } else if (layout_.usual_cells != names_.size() || count == 1) {
+      message += "; if the table starts further down or has another delimiter than " +
+                 Quoted({&layout_.dialect.delimiter, 1}) + ", pass skip_rows= or delimiter=";
+    }
+    return DataError(message);
+  }
+
+  ByteReader& bytes_;
+  const v1::Format& format_;
+  csv::Layout layout_;
+  Cut place_;
+  std::optional<Cut> header_;
+  std::string header_text_;
+  size_t header_cells_ = 0;
+  std::vector<std::string> names_;
+  csv::Columns columns_;
+  csv::Cells cells_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<RecordReader>> OpenCsv(ByteReader& bytes, const v1::Format& format,
+                                                Cut from) {
+  HR_RETURN_IF_ERROR(StartText(bytes, format));
+  HR_ASSIGN_OR_RETURN(const csv::Layout layout, csv::FindLayout(bytes, format));
+  auto reader = std::make_unique<CsvReader>(bytes, format, layout);
+  HR_RETURN_IF_ERROR(reader->Start(from));
+  return reader;
+}
+
+}  // namespace headrace

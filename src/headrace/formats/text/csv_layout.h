@@ -1,0 +1,19 @@
+// Finds the delimiter and the header of a CSV file.
+#pragma once
+
+#include "headrace/formats/record_reader.h"
+#include "headrace/formats/text/csv_rows.h"
+
+namespace headrace::csv {
+
+struct Layout {
+  Dialect dialect;
+  Cut start;               // Of the table: its header, or its first row if `names` are given.
+  size_t usual_cells = 0;  // In the first rows below the header.
+};
+
+// Called at the start of the text, and moves `bytes` to the table. What it finds depends on the
+// file alone. It is an error, which names the option to pass, if the file can be read in two ways.
+StatusOr<Layout> FindLayout(ByteReader& bytes, const v1::Format& format);
+
+}  // namespace headrace::csv

@@ -1,0 +1,104 @@
+#include "headrace/formats/text/json_lines.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "headrace/formats/text/encoding.h"
+#include "headrace/formats/text/json.h"
+#include "headrace/formats/text/line_reader.h"
+
+namespace headrace {
+namespace {
+
+constexpr size_t kLookAheadBytes = 16;
+
+class JsonLinesReader final : public RecordReader {
+ public:
+  JsonLinesReader(ByteReader& bytes, const v1::Format& format)
+      : bytes_(bytes),
+        lines_(bytes, format.limits().record_bytes()),
+        fields_(format.jsonl().fields().begin(), format.jsonl().fields().end()),
+        depth_max_(std::min<uint32_t>(format.limits().nesting(), kNestingMax)) {}
+
+  Status Seek(Cut from) {
+    at_first_ = from.offset <= bytes_.offset();
+    return lines_.Seek(from);
+  }
+
+  StatusOr<std::optional<Record>> Next() override {
+    std::optional<Line> line;
+    do {
+      HR_ASSIGN_OR_RETURN(line, lines_.Next());
+      if (!line) return std::nullopt;
+    } while (line->blank());
+
+    damage_ = line->start;
+    ParsedJson parsed = Parse(*line);
+    if (std::exchange(at_first_, false)) HR_RETURN_IF_ERROR(CheckFirst(*line, parsed.malformed));
+    if (parsed.malformed && !line->finished) {
+      return WithContext(parsed.value.status(), "the file seems truncated within this line");
+    }
+    damage_.reset();
+    return Record{line->start, std::move(parsed.value)};
+  }
+
+  void StopAtBadRecord() override { lines_.StopAtLongLine(); }
+  Cut Tell() const override { return damage_.value_or(lines_.Tell()); }
+
+ private:
+  ParsedJson Parse(const Line& line) const {
+    if (!line.text.ok()) return {line.text.status()};
+    ParsedJson parsed = ParseJson(*line.text, fields_, depth_max_);
+    if (parsed.malformed) {
+      if (Status status = CheckUtf8(*line.text); !status.ok()) parsed.value = std::move(status);
+    }
+    return parsed;
+  }
+
+  // Refuses a file of plain JSON, some of whose lines might otherwise pass for records.
+  Status CheckFirst(const Line& line, bool malformed) {
+    const std::string_view text = Trim(line.text.value_or(""));
+    const bool array = text.starts_with('[');
+    if (!array && !(malformed && text.starts_with('{'))) return {};
+    const bool only_opens = text.find_first_not_of("[{ ") == std::string_view::npos;
+    const bool goes_on = array && text.ends_with(',');
+    HR_ASSIGN_OR_RETURN(const std::string_view next, bytes_.Peek(kLookAheadBytes));
+    const bool indented = next.starts_with(' ') || next.starts_with('\t');
+    if (malformed && (only_opens || goes_on || indented)) {
+      return DataError(
+          "the file has JSON that is spread over several lines, but JSON Lines has one ",
+          "value on each; convert it, as with `jq -c '", array ? ".[]" : ".", "'`");
+    }
+    // It could also be a single record. The file's name decides.
+    const bool alone =
+        next.size() < kLookAheadBytes && std::ranges::all_of(next, absl::ascii_isspace);
+    const std::string path = absl::AsciiStrToLower(bytes_.file().path);
+    const bool declared = absl::StrContains(path, ".jsonl") || absl::StrContains(path, ".ndjson");
+    if (malformed || !alone || (declared && line.finished)) return {};
+    return DataError(
+        "the whole file is one JSON array, but JSON Lines has one value on each line; ",
+        "convert it, as with `jq -c '.[]'`");
+  }
+
+  ByteReader& bytes_;
+  LineReader lines_;
+  std::vector<std::string> fields_;
+  int depth_max_;
+  bool at_first_ = false;
+  std::optional<Cut> damage_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<RecordReader>> OpenJsonLines(ByteReader& bytes, const v1::Format& format,
+                                                      Cut from) {
+  HR_RETURN_IF_ERROR(StartText(bytes, format));
+  auto reader = std::make_unique<JsonLinesReader>(bytes, format);
+  HR_RETURN_IF_ERROR(reader->Seek(from));
+  return reader;
+}
+
+}  // namespace headrace

@@ -1,0 +1,75 @@
+#include "headrace/formats/text/line_reader.h"
+
+#include <algorithm>
+
+#include "headrace/formats/text/encoding.h"
+
+namespace headrace {
+
+size_t FindLineEnd(std::string_view text, size_t from) {
+  // In blocks, or a file without LF would be searched to the buffer's end for each line.
+  constexpr size_t kBlockBytes = 1024;
+  for (; from < text.size(); from += kBlockBytes) {
+    const std::string_view block = text.substr(from, kBlockBytes);
+    const size_t feed = block.find('\n');
+    const size_t end = std::min(feed, block.substr(0, feed).find('\r'));
+    if (end != std::string_view::npos) return from + end;
+  }
+  return text.size();
+}
+
+std::string_view Trim(std::string_view text) {
+  while (text.starts_with(' ') || text.starts_with('\t')) text.remove_prefix(1);
+  while (text.ends_with(' ') || text.ends_with('\t')) text.remove_suffix(1);
+  return text;
+}
+
+Status TooLong(const char* what, uint64_t bytes_max) {
+  return DataError(what, " has more than ", bytes_max, " bytes; max_record_bytes= sets that limit");
+}
+
+Status LineReader::Seek(Cut from) {
+  if (from.offset <= place_.offset) return {};
+  // The byte before tells whether a line starts here.
+  HR_RETURN_IF_ERROR(bytes_.Seek(from.offset - 1));
+  HR_RETURN_IF_ERROR(Read(0).status());
+  place_ = {bytes_.offset(), from.record};
+  return {};
+}
+
+StatusOr<std::optional<Line>> LineReader::Next() {
+  HR_ASSIGN_OR_RETURN(Line line, Read(line_bytes_max_));
+  if (bytes_.offset() == place_.offset) return std::nullopt;
+  place_ = {bytes_.offset(), place_.record + 1};
+  // Files that were joined have their marks in the middle.
+  if (line.text.ok() && line.text->starts_with(kUtf8Mark))
+    line.text->remove_prefix(kUtf8Mark.size());
+  return line;
+}
+
+StatusOr<Line> LineReader::Read(uint64_t bytes_max) {
+  bool too_long = false;
+  std::string_view text;
+  size_t size = 0;
+  while (true) {
+    HR_ASSIGN_OR_RETURN(text, bytes_.Peek(size + 1));
+    if (text.size() == size) break;
+    size = FindLineEnd(text, size);
+    too_long |= size > bytes_max;
+    if (size < text.size()) break;
+    if (!too_long) continue;
+    bytes_.Consume(std::exchange(size, 0));
+    if (stops_) return Line{place_, TooLong("the line", bytes_max)};
+  }
+  const bool finished = size < text.size();
+  size_t end = size + (finished ? 1 : 0);
+  if (finished && text[size] == '\r') {
+    HR_ASSIGN_OR_RETURN(text, bytes_.Peek(end + 1));
+    if (text.substr(end).starts_with('\n')) ++end;
+  }
+  bytes_.Consume(end);
+  if (too_long) return Line{place_, TooLong("the line", bytes_max), finished};
+  return Line{place_, text.substr(0, size), finished};
+}
+
+}  // namespace headrace

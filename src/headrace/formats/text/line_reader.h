@@ -1,0 +1,50 @@
+// Lines end at LF, CRLF or CR, as for Python's open().
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "headrace/formats/record_reader.h"
+
+namespace headrace {
+
+// The index of the first CR or LF from `from` on, or else the size.
+size_t FindLineEnd(std::string_view text, size_t from = 0);
+// Without spaces and tabs at its ends.
+std::string_view Trim(std::string_view text);
+Status TooLong(const char* what, uint64_t bytes_max);
+
+struct Line {
+  bool blank() const { return text.ok() && Trim(*text).empty(); }
+
+  Cut start;
+  StatusOr<std::string_view> text;  // A DataError if it is too long.
+  bool finished = false;            // By a line end, and not by the file's.
+};
+
+class LineReader {
+ public:
+  // Borrows `bytes`, which is at the start of the first line.
+  LineReader(ByteReader& bytes, uint64_t line_bytes_max)
+      : bytes_(bytes), line_bytes_max_(line_bytes_max), place_{bytes.offset()} {}
+
+  // Moves to the first line that starts at or after `from.offset`.
+  Status Seek(Cut from);
+  // None at the end. The text lasts until `bytes` is used again.
+  StatusOr<std::optional<Line>> Next();
+  // From here on, Next stops within a line that is too long, and cannot go on from there.
+  void StopAtLongLine() { stops_ = true; }
+  Cut Tell() const { return place_; }
+
+ private:
+  // Holds little more than `bytes_max` at a time.
+  StatusOr<Line> Read(uint64_t bytes_max);
+
+  ByteReader& bytes_;
+  uint64_t line_bytes_max_;
+  Cut place_;
+  bool stops_ = false;
+};
+
+}  // namespace headrace

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "headrace/media/image_view.h"
+
+namespace headrace {
+
+// How an image's stored pixels become upright: by mirroring, and then swapping rows and columns.
+class Orientation {
+ public:
+  // `exif` is from 1 to 8.
+  explicit Orientation(int exif);
+
+  bool IsUpright() const { return !mirrors_rows_ && !mirrors_columns_ && !transposes_; }
+  ImageSize UprightSize(const ImageSize& stored) const;
+  // Where a box of the upright image lies in the stored one.
+  Box StoredBox(const Box& upright, const ImageSize& stored) const;
+  // `stored` has 1 or 3 channels and is not in `scratch`, where the result lives.
+  ImageView TurnUpright(const ImageView& stored, Scratch& scratch) const;
+
+ private:
+  bool mirrors_rows_;
+  bool mirrors_columns_;
+  bool transposes_;
+};
+
+}  // namespace headrace

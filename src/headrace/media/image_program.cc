@@ -1,0 +1,144 @@
+#include "headrace/media/image_program.h"
+
+#include <algorithm>
+#include <array>
+#include <new>
+#include <utility>
+
+#include "headrace/media/exif.h"
+#include "headrace/media/image_decoder.h"
+#include "headrace/media/image_normalize.h"
+#include "headrace/media/image_orientation.h"
+#include "headrace/media/image_pass.h"
+#include "headrace/media/image_plan.h"
+#include "headrace/media/image_view.h"
+
+namespace headrace {
+namespace {
+
+// A thread keeps each buffer up to this size, about 5 million RGB pixels, for its next image.
+constexpr size_t kScratchKeptBytesMax = size_t{16} << 20;
+
+// A pass reads one buffer and writes the other. A decoded image starts in the first.
+using ScratchPair = std::array<Scratch, 2>;
+
+Status CheckDecodedSize(const ImageSize& size, int64_t pixels_max) {
+  if (int64_t{size.height} * size.width <= pixels_max &&
+      std::max(size.height, size.width) <= kInputSideMax) {
+    return {};
+  }
+  return DataError("an image ", size.height, " high and ", size.width,
+                   " wide is too large; the limits are max_pixels=", pixels_max, " and ",
+                   kInputSideMax, " pixels a side");
+}
+
+Status CheckPixels(const ImageInput& input) {
+  const auto [height, width, channels] = input.size;
+  if (std::min(height, width) < 1 || std::max(height, width) > kInputSideMax || channels < 1 ||
+      channels > 4) {
+    return DataError("an image needs sides of 1 to ", kInputSideMax,
+                     " and 1 to 4 channels, not the shape [", height, ", ", width, ", ", channels,
+                     "]");
+  }
+  if (input.bytes.size() != PackedBytes(input.size)) {
+    return DataError(input.bytes.size(), " bytes do not make an image of shape [", height, ", ",
+                     width, ", ", channels, "]");
+  }
+  return {};
+}
+
+// A plan and the pixels that its first pass reads.
+struct Work {
+  ImagePlan plan;
+  ImageView source;
+};
+
+StatusOr<Work> PrepareFile(const ImageProgram& program, std::string_view bytes,
+                           std::span<const uint64_t> keys, ScratchPair& scratch) {
+  const auto failed = [](const Status& status) { return WithContext(status, "decode_image"); };
+  const auto decoder = NewDecoderFor(bytes);
+  if (!decoder.ok()) return failed(decoder.status());
+  const auto size = (*decoder)->ReadHeader(bytes, program.decode->channels);
+  if (!size.ok()) return failed(size.status());
+  if (Status fits = CheckDecodedSize(*size, program.decode->pixels_max); !fits.ok()) {
+    return failed(fits);
+  }
+  const Orientation orientation(program.decode->exif_orientation ? ReadExifOrientation(bytes) : 1);
+  HR_ASSIGN_OR_RETURN(ImagePlan plan,
+                      PlanImageOps(program.ops, keys, orientation.UprightSize(*size)));
+  const auto pixels = (*decoder)->ReadPixels(orientation.StoredBox(plan.source, *size), scratch[0]);
+  if (!pixels.ok()) return failed(pixels.status());
+  if (orientation.IsUpright()) return Work{std::move(plan), *pixels};
+  const ImageView upright = orientation.TurnUpright(*pixels, scratch[1]);
+  std::swap(scratch[0], scratch[1]);
+  return Work{std::move(plan), upright};
+}
+
+StatusOr<Work> PreparePixels(const ImageProgram& program, const ImageInput& input,
+                             std::span<const uint64_t> keys) {
+  HR_RETURN_IF_ERROR(CheckPixels(input));
+  HR_ASSIGN_OR_RETURN(ImagePlan plan, PlanImageOps(program.ops, keys, input.size));
+  const auto* pixels = reinterpret_cast<const uint8_t*>(input.bytes.data());
+  const ImageView source = ImageView::Packed(pixels, input.size).Crop(plan.source);
+  return Work{std::move(plan), source};
+}
+
+ImageView RunIntoScratch(std::span<const ImagePass> passes, ImageView image, ScratchPair& scratch) {
+  size_t holder = 0;
+  for (const ImagePass& pass : passes) {
+    if (pass.OnlyCopies()) continue;
+    holder = 1 - holder;
+    uint8_t* result = scratch[holder].Reserve(PackedBytes(pass.ResultSize()));
+    RunImagePass(pass, image, result);
+    image = ImageView::Packed(result, pass.ResultSize());
+  }
+  return image;
+}
+
+Status Run(const ImageProgram& program, const ImageInput& input, std::span<const uint64_t> keys,
+           const ImageDestination& destination, ScratchPair& scratch) {
+  HR_ASSIGN_OR_RETURN(const Work work, program.decode
+                                           ? PrepareFile(program, input.bytes, keys, scratch)
+                                           : PreparePixels(program, input, keys));
+  const std::span passes = work.plan.passes;
+  if (!program.normalize) {
+    const ImageView image = RunIntoScratch(passes.first(passes.size() - 1), work.source, scratch);
+    HR_ASSIGN_OR_RETURN(char* result, destination(passes.back().ResultSize()));
+    RunImagePass(passes.back(), image, reinterpret_cast<uint8_t*>(result));
+    return {};
+  }
+
+  const Normalize& normalize = *program.normalize;
+  const size_t values = std::max(normalize.mean.size(), normalize.deviation.size());
+  if (values != 1 && std::cmp_not_equal(values, work.source.size.channels)) {
+    return DataError("normalize: ", values, " values do not fit an image whose channel count is ",
+                     work.source.size.channels);
+  }
+  const ImageView image = RunIntoScratch(passes, work.source, scratch);
+  HR_ASSIGN_OR_RETURN(char* result, destination(image.size));
+  NormalizeImage(image, normalize, reinterpret_cast<float*>(result));
+  return {};
+}
+
+}  // namespace
+
+Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
+                       std::span<const uint64_t> keys, const ImageDestination& destination) {
+  if (keys.size() < program.ops.size()) {
+    return InvalidArgument(program.ops.size(), " image operations were given ", keys.size(),
+                           " keys");
+  }
+  thread_local ScratchPair kept;
+  // Taken out while in use, so an exception frees it and `destination` may run another program.
+  ScratchPair scratch = std::move(kept);
+  try {
+    Status status = Run(program, input, keys, destination, scratch);
+    for (Scratch& buffer : scratch) buffer.ReleaseIfOver(kScratchKeptBytesMax);
+    kept = std::move(scratch);
+    return status;
+  } catch (const std::bad_alloc&) {
+    return Error(StatusCode::kResourceExhausted, "out of memory for an image");
+  }
+}
+
+}  // namespace headrace

@@ -1,0 +1,239 @@
+#include <algorithm>
+#include <csetjmp>
+#include <cstdio>  // jpeglib.h uses FILE without declaring it.
+#include <optional>
+#include <vector>
+
+#include <jpeglib.h>
+
+#include <jerror.h>
+#include <jpegint.h>
+
+#include "headrace/media/image_decoder.h"
+#include "headrace/media/jpeg_scan.h"
+
+namespace headrace {
+namespace {
+
+// Encoders write about ten scans. Each costs a sweep over the image yet may take a few bytes.
+constexpr int kScansMax = 100;
+
+static_assert(D_MAX_BLOCKS_IN_MCU <= JpegScan::kBlocksMax);
+
+// Warnings about metadata or stray bytes, after which every pixel is still decoded.
+bool IsHarmless(int warning) {
+  return warning == JWRN_EXTRANEOUS_DATA || warning == JWRN_JFIF_MAJOR ||
+         warning == JWRN_ADOBE_XFORM || warning == JWRN_NOT_SEQUENTIAL ||
+         warning == JWRN_BOGUS_PROGRESSION;
+}
+
+// Compressed data escapes its 0xff bytes, so the marker cannot occur there by chance.
+bool HasEndMarker(std::string_view scans) {
+  constexpr std::string_view kEndOfImage = "\xff\xd9";
+  return scans.ends_with(kEndOfImage) || scans.find(kEndOfImage) != std::string_view::npos;
+}
+
+// JPEG files store the inks inverted, following Photoshop.
+void CmykToRgbInPlace(uint8_t* pixels, size_t count) {
+  const uint8_t* cmyk = pixels;
+  for (size_t i = 0; i < count; ++i, cmyk += 4) {
+    const int light = cmyk[3];
+    for (int c = 0; c < 3; ++c) *pixels++ = (cmyk[c] * light + 127) / 255;
+  }
+}
+
+JpegCodes CodesOf(const JHUFF_TBL* table) {
+  return {std::span(table->bits).subspan<1>(), table->huffval};
+}
+
+// libjpeg does all the work, except that a JpegScan may stand in for its Huffman decoder.
+class JpegDecoder final : public ImageDecoder {
+ public:
+  explicit JpegDecoder(size_t own_scan_bytes_min) : own_scan_bytes_min_(own_scan_bytes_min) {
+    info_.err = jpeg_std_error(&errors_);
+    info_.client_data = this;
+    errors_.error_exit = OnError;
+    errors_.emit_message = OnMessage;
+    progress_.progress_monitor = OnProgress;
+  }
+  ~JpegDecoder() override { jpeg_destroy_decompress(&info_); }
+
+  StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
+    HR_RETURN_IF_ERROR(Guarded([&] {
+      jpeg_create_decompress(&info_);
+      info_.progress = &progress_;
+      jpeg_mem_src(&info_, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+      jpeg_read_header(&info_, TRUE);
+    }));
+    // Decoding stops after the crop's last row, and must not let the crop decide if a file is
+    // whole.
+    if (!HasEndMarker(bytes.substr(bytes.size() - info_.src->bytes_in_buffer))) return Truncated();
+    if (info_.num_components == 2 || info_.num_components > 4) {
+      return DataError("a JPEG with ", info_.num_components, " components is not supported");
+    }
+    // Colour goes to gray by way of RGB: the file's own luma differs where a channel is clipped.
+    if (info_.num_components == 4) {
+      info_.out_color_space = JCS_CMYK;
+    } else {
+      info_.out_color_space = info_.num_components == 1 && channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    }
+    bytes_ = bytes;
+    channels_ = channels;
+    return ImageSize{static_cast<int>(info_.image_height), static_cast<int>(info_.image_width),
+                     channels};
+  }
+
+  StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) override {
+    StatusOr<ImageView> pixels = Decode(box, scratch);
+    if (pixels.ok() || !scan_) return pixels;
+    // libjpeg alone decides what is damaged, and says how.
+    JpegDecoder plain(SIZE_MAX);
+    HR_RETURN_IF_ERROR(plain.ReadHeader(bytes_, channels_).status());
+    return plain.Decode(box, scratch);
+  }
+
+ private:
+  StatusOr<ImageView> Decode(const Box& box, Scratch& scratch) {
+    JDIMENSION left = 0;
+    HR_RETURN_IF_ERROR(Guarded([&] {
+      jpeg_start_decompress(&info_);
+      const Interval columns = ColumnsToDecode(box.columns);
+      left = columns.begin;
+      JDIMENSION width = columns.length;
+      jpeg_crop_scanline(&info_, &left, &width);  // Moves `left` back to the start of a block.
+    }));
+    TakeOverScan(left);
+
+    // libjpeg-turbo writes aligned rows with stores that bypass the cache, and the next step would
+    // have to fetch them from memory. So every row starts at an odd multiple of 8.
+    const size_t stride_bytes = (info_.output_width * info_.output_components + 15) / 16 * 16;
+    uint8_t* rows = scratch.Reserve(stride_bytes * box.rows.length + 8) + 8;
+    HR_RETURN_IF_ERROR(Guarded([&] {
+      if (box.rows.begin > 0) jpeg_skip_scanlines(&info_, box.rows.begin);
+      for (int y = 0; y < box.rows.length; ++y) {
+        uint8_t* row = rows + y * stride_bytes;
+        if (jpeg_read_scanlines(&info_, &row, 1) != 1) ERREXIT(&info_, JERR_INPUT_EOF);
+      }
+    }));
+
+    uint8_t* pixels = rows + (box.columns.begin - left) * info_.output_components;
+    for (int y = 0; y < box.rows.length; ++y) {
+      uint8_t* row = pixels + y * stride_bytes;
+      if (info_.output_components == 4) CmykToRgbInPlace(row, box.columns.length);
+      if (info_.output_components > 1 && channels_ == 1) RgbToGrayInPlace(row, box.columns.length);
+    }
+    return ImageView{pixels, {box.rows.length, box.columns.length, channels_}, stride_bytes};
+  }
+
+  // If the file has one Huffman scan. libjpeg has checked its tables, and has read none of it yet.
+  void TakeOverScan(JDIMENSION left) {
+    if (jpeg_has_multiple_scans(&info_) || info_.arith_code ||
+        info_.src->bytes_in_buffer < own_scan_bytes_min_) {
+      return;
+    }
+    std::vector<JpegScan::Block> blocks;
+    for (const int member : std::span(info_.MCU_membership, info_.blocks_in_MCU)) {
+      const jpeg_component_info& component = *info_.cur_comp_info[member];
+      blocks.push_back({member, CodesOf(info_.dc_huff_tbl_ptrs[component.dc_tbl_no]),
+                        CodesOf(info_.ac_huff_tbl_ptrs[component.ac_tbl_no])});
+    }
+    scan_.emplace(bytes_.substr(bytes_.size() - info_.src->bytes_in_buffer), blocks,
+                  info_.restart_interval);
+    const JDIMENSION mcu_width = DCTSIZE * (info_.comps_in_scan == 1 ? 1 : info_.max_h_samp_factor);
+    first_mcu_ = left / mcu_width;
+    last_mcu_ = (left + info_.output_width - 1) / mcu_width;
+    info_.entropy->decode_mcu = OnMcu;
+  }
+
+  // Called for each MCU in turn: without `blocks` in rows that are skipped, but with them beside
+  // the crop, where libjpeg then drops them.
+  static boolean OnMcu(j_decompress_ptr info, JBLOCKROW* blocks) {
+    JpegDecoder& self = Owner(reinterpret_cast<j_common_ptr>(info));
+    const JDIMENSION column = self.next_mcu_;
+    self.next_mcu_ = column + 1 == info->MCUs_per_row ? 0 : column + 1;
+    const bool wanted = blocks != nullptr && column >= self.first_mcu_ && column <= self.last_mcu_;
+    if (!(wanted ? self.scan_->Read(blocks) : self.scan_->Skip()))
+      ERREXIT(info, JWRN_HUFF_BAD_CODE);
+    return TRUE;
+  }
+
+  // libjpeg treats the sides of a crop as the sides of the image, which changes the pixels near
+  // them. Returns `wanted` with enough margin to hide that.
+  Interval ColumnsToDecode(Interval wanted) const {
+    const int width = static_cast<int>(info_.output_width);
+    if (MaySmoothBlocks()) return {0, width};
+    // Subsampled colour is interpolated from its neighbours.
+    const int margin = info_.max_h_samp_factor == 1 ? 0 : 2 * info_.max_h_samp_factor;
+    const int begin = std::max(wanted.begin - margin, 0);
+    return {begin, std::min(wanted.end() + margin, width) - begin};
+  }
+
+  // libjpeg guesses coefficients that a progressive file leaves unfinished from the blocks nearby.
+  bool MaySmoothBlocks() const {
+    if (info_.coef_bits == nullptr) return false;
+    return std::any_of(info_.coef_bits, info_.coef_bits + info_.num_components, [](auto& missing) {
+      return std::ranges::any_of(missing, [](int bits) { return bits != 0; });
+    });
+  }
+
+  // libjpeg's error handler must not return, and an exception cannot portably pass through C, so
+  // it jumps back here. `calls` must therefore own nothing that has a destructor.
+  template <typename Calls>
+  Status Guarded(const Calls& calls) {
+    if (setjmp(on_error_) != 0) return Failure();
+    calls();
+    return {};
+  }
+
+  static Status Truncated() { return DataError("truncated JPEG: the file ends before the image"); }
+
+  Status Failure() {
+    if (info_.input_scan_number > kScansMax) {
+      return DataError("the JPEG has more than ", kScansMax, " scans");
+    }
+    if (errors_.msg_code == JWRN_JPEG_EOF) return Truncated();
+    if (errors_.msg_code == JERR_OUT_OF_MEMORY) {
+      return Error(StatusCode::kResourceExhausted, "out of memory for a JPEG");
+    }
+    char message[JMSG_LENGTH_MAX];
+    errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), message);
+    return DataError("damaged or unsupported JPEG: ", message);
+  }
+
+  static JpegDecoder& Owner(j_common_ptr info) {
+    return *static_cast<JpegDecoder*>(info->client_data);
+  }
+
+  [[noreturn]] static void OnError(j_common_ptr info) { std::longjmp(Owner(info).on_error_, 1); }
+
+  // After other warnings libjpeg would go on and make up pixels.
+  static void OnMessage(j_common_ptr info, int level) {
+    if (level < 0 && !IsHarmless(info->err->msg_code)) OnError(info);
+  }
+
+  static void OnProgress(j_common_ptr info) {
+    if (Owner(info).info_.input_scan_number > kScansMax) OnError(info);
+  }
+
+  jpeg_decompress_struct info_{};
+  jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{};
+  std::jmp_buf on_error_{};
+  std::string_view bytes_;
+  int channels_ = 0;
+
+  const size_t own_scan_bytes_min_;
+  std::optional<JpegScan> scan_;
+  // In a row of MCUs.
+  JDIMENSION first_mcu_ = 0;
+  JDIMENSION last_mcu_ = 0;
+  JDIMENSION next_mcu_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<ImageDecoder> NewJpegDecoder(size_t own_scan_bytes_min) {
+  return std::make_unique<JpegDecoder>(own_scan_bytes_min);
+}
+
+}  // namespace headrace

@@ -1,0 +1,58 @@
+#include <webp/decode.h>
+
+#include "headrace/media/image_decoder.h"
+
+namespace headrace {
+namespace {
+
+Status Check(VP8StatusCode code) {
+  switch (code) {
+    case VP8_STATUS_OK:
+      return {};
+    case VP8_STATUS_OUT_OF_MEMORY:
+      return Error(StatusCode::kResourceExhausted, "out of memory for a WebP");
+    case VP8_STATUS_NOT_ENOUGH_DATA:
+    case VP8_STATUS_SUSPENDED:
+      return DataError("truncated WebP: the file ends before the image");
+    case VP8_STATUS_UNSUPPORTED_FEATURE:
+      return DataError("the WebP uses a feature that is not supported");
+    default:
+      return DataError("damaged WebP: invalid bitstream");
+  }
+}
+
+// Decodes the whole image, because libwebp's cropping changes the colours along the crop's sides.
+class WebpDecoder final : public ImageDecoder {
+ public:
+  StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
+    if (WebPInitDecoderConfig(&config_) == 0) {
+      return Error(StatusCode::kInternal, "libwebp does not match the headers of this build");
+    }
+    file_ = {reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
+    HR_RETURN_IF_ERROR(Check(WebPGetFeatures(file_.data(), file_.size(), &config_.input)));
+    if (config_.input.has_animation != 0) return DataError("animated WebP is not supported");
+    size_ = {config_.input.height, config_.input.width, channels};
+    return size_;
+  }
+
+  StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) override {
+    const ImageSize rgb{size_.height, size_.width, 3};
+    uint8_t* pixels = scratch.Reserve(PackedBytes(rgb));
+    config_.output.colorspace = MODE_RGB;
+    config_.output.is_external_memory = 1;
+    config_.output.u.RGBA = {pixels, static_cast<int>(RowBytes(rgb)), PackedBytes(rgb)};
+    HR_RETURN_IF_ERROR(Check(WebPDecode(file_.data(), file_.size(), &config_)));
+    return CropDecodedRgb(pixels, size_, box);
+  }
+
+ private:
+  std::span<const uint8_t> file_;
+  WebPDecoderConfig config_{};
+  ImageSize size_;
+};
+
+}  // namespace
+
+std::unique_ptr<ImageDecoder> NewWebpDecoder() { return std::make_unique<WebpDecoder>(); }
+
+}  // namespace headrace

@@ -1,0 +1,152 @@
+// One step of an optimiser, on all of a variable or on some of its rows.
+#include "headrace/ops/families.h"
+#include "headrace/ops/simd.h"
+#include "headrace/ops/tensors.h"
+#include "headrace/ops/variable_access.h"
+
+namespace headrace::ops {
+namespace {
+
+constexpr int64_t kPieceItemsMin = 1 << 17;
+
+enum class Rule { kDescent, kMomentum, kAdagrad, kAdam };
+
+// An op's inputs are its variables, and then scalars with the gradient somewhere among them. A
+// sparse op's indices follow the gradient.
+struct Optimizer {
+  Rule rule;
+  size_t variables;
+  size_t gradient_at;
+  bool is_sparse = false;
+  bool option = false;
+};
+
+template <typename T>
+auto LoopOf(Rule rule) {
+  const SimdLoops<T>& loops = Simd<T>();
+  if (rule == Rule::kDescent) return loops.descent;
+  if (rule == Rule::kMomentum) return loops.momentum;
+  return rule == Rule::kAdagrad ? loops.adagrad : loops.adam;
+}
+
+template <typename T>
+Status Run(const Call& call, const Optimizer& optimizer, std::span<Tensor* const> variables,
+           const Ints* rows) {
+  const Tensor& gradient = call.in(optimizer.gradient_at);
+  Update<T> common{.option = optimizer.option};
+  for (size_t i = variables.size(), found = 0; i < call.inputs.size(); ++i) {
+    if (i == optimizer.gradient_at || (rows && i == optimizer.gradient_at + 1)) continue;
+    HR_RETURN_IF_ERROR(CheckRank(call.in(i), 0, "each hyperparameter"));
+    common.scalars[found++] = *Items<T>(call.in(i));
+  }
+  for (Tensor* variable : variables) HR_RETURN_IF_ERROR(MakeWritable(call.device, *variable));
+  const auto apply = [&, loop = LoopOf<T>(optimizer.rule)](int64_t to, int64_t from,
+                                                           int64_t count) {
+    Update<T> update = common;
+    for (size_t i = 0; i < variables.size(); ++i)
+      update.variables[i] = Items<T>(*variables[i]) + to;
+    update.gradient = Items<T>(gradient) + from;
+    update.count = count;
+    loop(update);
+  };
+  if (!rows) {
+    return InPieces(call.device, Count(gradient), kPieceItemsMin,
+                    [&](int64_t begin, int64_t end) { apply(begin, begin, end - begin); });
+  }
+  const int64_t size = Count(gradient.shape(), 1);
+  for (int64_t i = 0; i < rows->size(); ++i) apply((*rows)[i] * size, i * size, size);
+  return {};
+}
+
+Status Step(const Call& call, const Optimizer& optimizer, std::span<Tensor* const> variables) {
+  const Tensor& weights = *variables[0];
+  const Tensor& gradient = call.in(optimizer.gradient_at);
+  for (const Tensor* slot : variables) {
+    HR_RETURN_IF_ERROR(CheckSameShape(weights.shape(), slot->shape()));
+  }
+  std::optional<Ints> rows;
+  if (optimizer.is_sparse) {
+    const Tensor& indices = call.in(optimizer.gradient_at + 1);
+    HR_RETURN_IF_ERROR(CheckRank(indices, 1, "indices"));
+    HR_RETURN_IF_ERROR(CheckRows(weights, indices, gradient));
+    HR_ASSIGN_OR_RETURN(rows, Ints::Below(indices, weights.shape()[0], "indices"));
+  } else {
+    HR_RETURN_IF_ERROR(CheckSameShape(weights.shape(), gradient.shape()));
+  }
+  return ForReal(gradient.dtype(), [&]<typename T>(T) {
+    return Run<T>(call, optimizer, variables, rows ? &*rows : nullptr);
+  });
+}
+
+Kernel KernelOf(Setup& setup, Optimizer optimizer, bool is_sparse) {
+  optimizer.is_sparse = is_sparse;
+  optimizer.option = optimizer.rule == Rule::kAdagrad ? setup.attrs.Bool("update_slots", true)
+                                                      : setup.attrs.Bool("use_nesterov", false);
+  return Updating(optimizer.variables, [optimizer](Call& call) {
+    return WithVariables(
+        call.device, call.inputs.first(optimizer.variables),
+        call.inputs[optimizer.gradient_at].type(),
+        [&](std::span<Tensor* const> variables) { return Step(call, optimizer, variables); });
+  });
+}
+
+template <const Optimizer& kOptimizer>
+Kernel Dense(Setup& setup) {
+  return KernelOf(setup, kOptimizer, false);
+}
+
+template <const Optimizer& kOptimizer>
+Kernel Sparse(Setup& setup) {
+  return KernelOf(setup, kOptimizer, true);
+}
+
+constexpr Optimizer kDescent = {.rule = Rule::kDescent, .variables = 1, .gradient_at = 2};
+constexpr Optimizer kMomentum = {.rule = Rule::kMomentum, .variables = 2, .gradient_at = 3};
+constexpr Optimizer kAdagrad = {.rule = Rule::kAdagrad, .variables = 2, .gradient_at = 3};
+constexpr Optimizer kAdagradV2 = {.rule = Rule::kAdagrad, .variables = 2, .gradient_at = 4};
+constexpr Optimizer kAdam = {.rule = Rule::kAdam, .variables = 3, .gradient_at = 9};
+
+constexpr OpSpec kOps[] = {
+    {"ResourceApplyGradientDescent(var: resource, alpha: T, delta: T) -> ()", Dense<kDescent>},
+    {"ResourceApplyMomentum(var: resource, accum: resource, lr: T, grad: T, momentum: T) -> ()",
+     Dense<kMomentum>},
+    {"ResourceApplyAdagrad(var: resource, accum: resource, lr: T, grad: T) -> ()", Dense<kAdagrad>},
+    {"ResourceApplyAdagradV2(var: resource, accum: resource, lr: T, epsilon: T, grad: T) -> ()",
+     Dense<kAdagradV2>},
+    {"ResourceApplyAdam(var: resource, m: resource, v: resource, beta1_power: T, beta2_power: T, "
+     "lr: T, beta1: T, beta2: T, epsilon: T, grad: T) -> ()",
+     Dense<kAdam>},
+    {"ResourceSparseApplyMomentum(var: resource, accum: resource, lr: T, grad: T, "
+     "indices: Tindices, momentum: T) -> ()",
+     Sparse<kMomentum>},
+    {"ResourceSparseApplyAdagrad(var: resource, accum: resource, lr: T, grad: T, "
+     "indices: Tindices) -> ()",
+     Sparse<kAdagrad>},
+    {"ResourceSparseApplyAdagradV2(var: resource, accum: resource, lr: T, epsilon: T, grad: T, "
+     "indices: Tindices) -> ()",
+     Sparse<kAdagradV2>},
+    {"ApplyGradientDescent(var: ref T, alpha: T, delta: T) -> (out: ref T)", Dense<kDescent>},
+    {"ApplyMomentum(var: ref T, accum: ref T, lr: T, grad: T, momentum: T) -> (out: ref T)",
+     Dense<kMomentum>},
+    {"ApplyAdagrad(var: ref T, accum: ref T, lr: T, grad: T) -> (out: ref T)", Dense<kAdagrad>},
+    {"ApplyAdagradV2(var: ref T, accum: ref T, lr: T, epsilon: T, grad: T) -> (out: ref T)",
+     Dense<kAdagradV2>},
+    {"ApplyAdam(var: ref T, m: ref T, v: ref T, beta1_power: T, beta2_power: T, lr: T, beta1: T, "
+     "beta2: T, epsilon: T, grad: T) -> (out: ref T)",
+     Dense<kAdam>},
+    {"SparseApplyMomentum(var: ref T, accum: ref T, lr: T, grad: T, indices: Tindices, "
+     "momentum: T) -> (out: ref T)",
+     Sparse<kMomentum>},
+    {"SparseApplyAdagrad(var: ref T, accum: ref T, lr: T, grad: T, indices: Tindices) -> "
+     "(out: ref T)",
+     Sparse<kAdagrad>},
+    {"SparseApplyAdagradV2(var: ref T, accum: ref T, lr: T, epsilon: T, grad: T, "
+     "indices: Tindices) -> (out: ref T)",
+     Sparse<kAdagradV2>},
+};
+
+}  // namespace
+
+std::span<const OpSpec> OptimizerOps() { return kOps; }
+
+}  // namespace headrace::ops

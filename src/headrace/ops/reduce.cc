@@ -1,0 +1,194 @@
+// Ops that fold axes away.
+#include "headrace/ops/reduce.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "headrace/ops/cast.h"
+#include "headrace/ops/elementwise.h"
+#include "headrace/ops/families.h"
+#include "headrace/ops/strided.h"
+#include "headrace/ops/tensors.h"
+#include "headrace/ops/widening.h"
+#include "headrace/ops/wrappers.h"
+
+namespace headrace::ops {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// Joins `count` adjacent items to the one at `total`. It goes by halves, which vectorises, and
+// keeps the rounding error of a long sum small.
+void FoldItems(Loop loop, size_t item_size, const char* from, int64_t count, char* total) {
+  constexpr int64_t kBlockItems = 1024;
+  alignas(Buffer::kAlignment) char block[kBlockItems / 2 * sizeof(double)];
+  if (count > kBlockItems) {
+    const int64_t half = count / 2;
+    std::memcpy(block, from, item_size);
+    FoldItems(loop, item_size, from + item_size, half - 1, block);
+    FoldItems(loop, item_size, from + half * item_size, count - half, block);
+    return loop(total, block, total, 1);
+  }
+  for (; count > 0; count /= 2, from = block) {
+    if (count % 2 == 1) loop(total, from + (count - 1) * item_size, total, 1);
+    loop(from, from + count / 2 * item_size, block, count / 2);
+  }
+}
+
+StatusOr<Tensor> Fold(const Device& device, const Loops& loops, double identity,
+                      const Tensor& given, const Shape& kept) {
+  const DType dtype = WideOf(given.dtype());
+  HR_ASSIGN_OR_RETURN(const Loop loop, loops.For(dtype));
+  if (kept == given.shape()) return given;
+  HR_ASSIGN_OR_RETURN(const Tensor tensor, Convert(device, given, dtype));
+  Tensor start(DType::kFloat64, {}, Buffer({}, reinterpret_cast<char*>(&identity), 8));
+  HR_ASSIGN_OR_RETURN(start, Convert(device, start, given.dtype()));
+  HR_ASSIGN_OR_RETURN(start, Convert(device, start, dtype));
+  HR_ASSIGN_OR_RETURN(Tensor result, NewTensor(device, tensor.dtype(), kept));
+  const size_t item_size = ItemSize(tensor.dtype());
+  Repeat(Items<char>(start), item_size, Count(kept), Items<char>(result));
+  const Strides strides = BroadcastStrides(kept, kept.size());
+  ForEachStretch(tensor.shape(), {&strides}, [&](const Stretch& stretch) {
+    const char* from = Items<char>(tensor) + stretch.first * item_size;
+    char* to = Items<char>(result) + stretch.start[0] * item_size;
+    if (stretch.step[0] == 0) return FoldItems(loop, item_size, from, stretch.count, to);
+    loop(to, from, to, stretch.count);
+  });
+  return Convert(device, result, given.dtype());
+}
+
+using Reducer = StatusOr<Tensor> (*)(const Device&, const Tensor&, const Shape& kept);
+
+template <const Loops& kLoops, const double& kIdentity>
+StatusOr<Tensor> FoldWith(const Device& device, const Tensor& tensor, const Shape& kept) {
+  return Fold(device, kLoops, kIdentity, tensor, kept);
+}
+
+constexpr double kZero = 0;
+constexpr double kOne = 1;
+constexpr double kLowest = -kInfinity;
+
+StatusOr<Tensor> MeanTo(const Device& device, const Tensor& tensor, const Shape& kept) {
+  if (kept == tensor.shape()) return SumTo(device, tensor, kept);  // That is not a new tensor.
+  // The sum may not fit the type, though the mean does.
+  const DType dtype = IsReal(tensor.dtype()) ? WideOf(tensor.dtype()) : DType::kInt64;
+  if (dtype != tensor.dtype()) {
+    HR_ASSIGN_OR_RETURN(Tensor wide, Convert(device, tensor, dtype));
+    HR_ASSIGN_OR_RETURN(wide, MeanTo(device, wide, kept));
+    return Convert(device, wide, tensor.dtype());
+  }
+  HR_ASSIGN_OR_RETURN(Tensor sums, SumTo(device, tensor, kept));
+  const int64_t count = Count(sums);
+  HR_RETURN_IF_ERROR(ForNumber(sums.dtype(), [&]<typename T>(T) {
+    const auto terms = static_cast<T>(count == 0 ? 0 : Count(tensor) / count);
+    if (std::is_integral_v<T> && terms == 0) return Status();
+    for (T& sum : std::span(Items<T>(sums), count)) sum /= terms;
+    return Status();
+  }));
+  return sums;
+}
+
+Status Reduce(Call& call, Reducer reducer, bool keeps_axes) {
+  const Shape& shape = call.in(0).shape();
+  HR_ASSIGN_OR_RETURN(const Shape axes, AxesIn(call.in(1), shape.size()));
+  Shape kept = shape;
+  for (const int64_t axis : axes) kept[axis] = 1;
+  HR_ASSIGN_OR_RETURN(const Tensor result, reducer(call.device, call.in(0), kept));
+  Shape rest;
+  for (int64_t axis = 0; axis < std::ssize(kept); ++axis) {
+    if (keeps_axes || std::ranges::count(axes, axis) == 0) rest.push_back(kept[axis]);
+  }
+  return SetOutput(call, 0, Reshaped(result, std::move(rest)));
+}
+
+Kernel ReductionKernel(Setup& setup, Reducer reducer) {
+  RequireDomain(setup, Domain::kNumbers);
+  return OnTensors([reducer, keeps_axes = setup.attrs.Bool("keep_dims", false)](Call& call) {
+    return Reduce(call, reducer, keeps_axes);
+  });
+}
+
+template <Reducer kReducer>
+Kernel Reduction(Setup& setup) {
+  return ReductionKernel(setup, kReducer);
+}
+
+// The first of equals wins.
+Status FindExtremes(Call& call, bool wants_largest, Type type) {
+  const DType dtype = call.in(0).dtype();
+  HR_ASSIGN_OR_RETURN(
+      const Tensor input,
+      Convert(call.device, call.in(0), dtype == DType::kBool ? DType::kInt32 : WideOf(dtype)));
+  const Shape& shape = input.shape();
+  HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
+  const int64_t size = shape[axis];
+  if (size == 0) return InvalidArgument("the axis ", axis, " of ", Text(shape), " is empty");
+  const Shape rest = Joined(Part(shape, 0, axis), Part(shape, axis + 1));
+  HR_ASSIGN_OR_RETURN(const Tensor result, NewTensor(call.device, DType::kInt64, rest));
+  const std::span found(Items<int64_t>(result), Count(rest));
+  const int64_t inner = Count(shape, axis + 1);
+  HR_RETURN_IF_ERROR(ForNumber(input.dtype(), [&]<typename T>(T) {
+    for (size_t i = 0; i < found.size(); ++i) {
+      const T* items = Items<T>(input) + i / inner * size * inner + i % inner;
+      int64_t best = 0;
+      for (int64_t j = 1; j < size; ++j) {
+        const T item = items[j * inner];
+        if (wants_largest ? item > items[best * inner] : item < items[best * inner]) best = j;
+      }
+      found[i] = best;
+    }
+    return Status();
+  }));
+  return SetInts(call, 0, type, rest, found);
+}
+
+template <bool kWantsLargest>
+Kernel ArgExtreme(Setup& setup) {
+  if (setup.attrs.TypeAt("T") != Type::kBool) RequireDomain(setup, Domain::kNumbers);
+  return OnTensors([type = setup.attrs.TypeAt("output_type", Type::kInt64)](Call& call) {
+    return FindExtremes(call, kWantsLargest, type);
+  });
+}
+
+Status L2Loss(Call& call) {
+  const Tensor& input = call.in(0);
+  return ForReal(input.dtype(), [&]<typename T>(T) {
+    HR_ASSIGN_OR_RETURN(char* loss, NewOutput(call, 0, input.dtype(), {}));
+    const T* items = Items<T>(input);
+    const int64_t count = Count(input);
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < count; ++i) sum += items[i] * items[i];
+    *reinterpret_cast<T*>(loss) = static_cast<T>(sum / 2);
+    return Status();
+  });
+}
+
+constexpr OpSpec kOps[] = {
+    {"Sum(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<SumTo>},
+    {"Mean(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<MeanTo>},
+    {"Prod(input: T, reduction_indices: Tidx=int32) -> (output: T)",
+     Reduction<FoldWith<kProducts, kOne>>},
+    {"Max(input: T, reduction_indices: Tidx=int32) -> (output: T)",
+     Reduction<FoldWith<kMaxima, kLowest>>},
+    {"Min(input: T, reduction_indices: Tidx=int32) -> (output: T)",
+     Reduction<FoldWith<kMinima, kInfinity>>},
+    {"All(input: bool, reduction_indices: Tidx=int32) -> (output: bool)",
+     Reduction<FoldWith<kConjunctions, kOne>>},
+    {"Any(input: bool, reduction_indices: Tidx=int32) -> (output: bool)",
+     Reduction<FoldWith<kDisjunctions, kZero>>},
+    {"ArgMax(input: T, dimension: Tidx=int32) -> (output: output_type=int64)", ArgExtreme<true>},
+    {"ArgMin(input: T, dimension: Tidx=int32) -> (output: output_type=int64)", ArgExtreme<false>},
+    {"L2Loss(t: T) -> (output: T)", Widened<Plain<L2Loss>, Domain::kReals>},
+};
+
+}  // namespace
+
+StatusOr<Tensor> SumTo(const Device& device, const Tensor& tensor, const Shape& kept) {
+  return Fold(device, kSums, 0, tensor, kept);
+}
+
+std::span<const OpSpec> ReductionOps() { return kOps; }
+
+}  // namespace headrace::ops

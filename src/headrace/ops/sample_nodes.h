@@ -1,0 +1,24 @@
+// Sound nodes for the ops whose inputs chance would hardly ever get right. For tests.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/base/random.h"
+#include "headrace/ops/attrs.h"
+
+namespace headrace::ops {
+
+// The entries that the other samples give a table.
+inline constexpr char kSampleFile[] = "1\t0.5\n2\t0.5\n";
+
+struct SampleNode {
+  Attrs attrs;
+  std::vector<Value> inputs;  // A dead one is left to the caller.
+};
+
+// None for other ops. A sample may read the file at `path`, which should hold kSampleFile.
+std::optional<SampleNode> SampleFor(const std::string& op, const std::string& path, Random& random);
+
+}  // namespace headrace::ops

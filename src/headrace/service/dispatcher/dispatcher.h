@@ -1,0 +1,92 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "headrace/service/defaults.h"
+#include "headrace/service/dispatcher/leases.h"
+#include "headrace/service/dispatcher/ledger.h"
+#include "headrace/service/dispatcher/roll_call.h"
+#include "headrace/service/monitor/monitor.h"
+
+namespace headrace::service {
+
+// Knows the pool, leases each job's lanes to workers, and tells readers where to read.
+// A pure state machine: events and the time go in, decisions come out.
+//
+// It holds no progress of an ordered job. That belongs to the readers, so a job that starts again
+// cannot inherit anything from an earlier attempt, and a worker that lost its lease can do no harm.
+// Only the ledger has state that the peers cannot bring back.
+class Dispatcher {
+ public:
+  struct Options {
+    Duration worker_timeout = kDefaultWorkerTimeout;  // For readers too.
+    Duration job_timeout = kDefaultJobTimeout;
+    v1::DeploymentMode mode = v1::HYBRID;
+    bool counts_threads = false;  // See Monitor.
+  };
+
+  explicit Dispatcher(const Options& options)
+      : options_(options), ledger_(options.job_timeout), monitor_(options.counts_threads) {}
+
+  Status Recover(const Records& records, TimePoint now);
+  Records Snapshot() const { return ledger_.Snapshot(); }
+
+  // For an adapter, whose jobs lease lanes from the same pool.
+  Pool& pool() { return pool_; }
+  WorkerId WorkerAt(LinkId link) const {
+    return workers_.contains(link) ? workers_.at(link) : WorkerId::kNone;
+  }
+
+  void SetGuestJobs(uint32_t running, uint64_t started) { monitor_.SetGuestJobs(running, started); }
+  void Describe(v1::PoolStatus& status) const;
+
+  Decision OnPacket(LinkId link, const v1::Header& header, TimePoint now);
+  Decision OnClosed(LinkId link, TimePoint now);
+  // Changes of the pool reach the readers here, so that many at once cost one message each.
+  Decision OnTick(TimePoint now);
+
+ private:
+  struct Job {
+    Job(const v1::Attach& attach, Pool& pool)
+        : needs_python(attach.needs_python()), leases(attach.lanes(), pool) {}
+
+    bool needs_python;
+    Leases leases;
+    std::set<LinkId> readers;
+    std::set<WorkerId> shunned;
+    bool stale = false;  // Its readers' routes may have changed.
+  };
+
+  struct Reader {
+    v1::Attach attach;  // With its target resolved.
+    // What it was last told.
+    std::vector<WorkerId> workers;  // In order.
+    std::vector<WorkerId> owners;
+  };
+
+  Status Handle(LinkId link, const v1::Header& header, TimePoint now, Decision& decision);
+  Status Join(LinkId link, const v1::WorkerInfo& info, TimePoint now, Decision& decision);
+  Status Attach(LinkId link, const v1::Attach& attach, TimePoint now, Decision& decision);
+  void OnHeartbeat(LinkId link, const v1::Heartbeat& heartbeat, Effects& effects);
+  void Welcome(LinkId link, TimePoint now, Effects& effects);
+  void Forget(LinkId link, const std::string& why, TimePoint now, Effects& effects);
+  // Forgets the links that the decision closes.
+  Decision Settle(Decision decision, TimePoint now);
+  void Lease(Job& job);
+  void Route(const Job& job, LinkId link, Effects& effects);
+
+  Options options_;
+  Pool pool_;
+  Ledger ledger_;
+  RollCall roll_call_;
+  Monitor monitor_;
+  std::map<LinkId, TimePoint> last_heard_;
+  std::map<LinkId, WorkerId> workers_;
+  std::map<LinkId, Reader> readers_;
+  std::map<std::string, Job> jobs_;  // By id. A job lives while it has a reader.
+};
+
+}  // namespace headrace::service

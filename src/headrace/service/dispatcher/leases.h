@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "headrace/base/clock.h"
+#include "headrace/service/dispatcher/pool.h"
+
+namespace headrace::service {
+
+// Which worker runs each lane of one job. Keeps the pool's counts of lanes in step.
+class Leases {
+ public:
+  // Borrows `pool`.
+  Leases(uint32_t lanes, Pool& pool) : pool_(pool), owners_(lanes, WorkerId::kNone) {}
+  Leases(const Leases&) = delete;
+  ~Leases();
+
+  // kNone where a lane has no worker.
+  const std::vector<WorkerId>& owners() const { return owners_; }
+
+  // The worker must be in the pool.
+  void Give(uint32_t lane, WorkerId worker) { Assign(owners_[lane], worker); }
+  // To be called before the worker leaves the pool.
+  void Revoke(WorkerId worker);
+  // The worker counts as that much slower for a while.
+  void MarkSlow(WorkerId worker, double factor, TimePoint now);
+  // False if there was nothing to forget.
+  bool ForgetOldMarks(TimePoint now);
+  // Evens out the time that the lanes take on `workers`, with the fewest moves, since a moved lane
+  // reads its window again.
+  void Balance(const std::vector<WorkerId>& workers);
+
+ private:
+  struct Mark {
+    double factor = 1;
+    TimePoint until;
+  };
+
+  void Assign(WorkerId& owner, WorkerId worker);
+
+  Pool& pool_;
+  std::vector<WorkerId> owners_;
+  std::map<WorkerId, Mark> slow_;
+};
+
+}  // namespace headrace::service

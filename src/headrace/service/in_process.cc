@@ -1,0 +1,93 @@
+#include "headrace/service/in_process.h"
+
+#include <future>
+#include <map>
+
+#include "headrace/base/log.h"
+#include "headrace/proto/status.pb.h"
+#include "headrace/service/dispatcher/dispatcher_service.h"
+#include "headrace/service/transport/direct.h"
+#include "headrace/service/worker/worker_service.h"
+
+namespace headrace::service {
+namespace {
+
+// A worker can only fall silent together with the whole process, as under a debugger.
+constexpr Duration kWorkerTimeout = std::chrono::hours(24 * 30);
+
+// A thread that is still in its sample or its read by then may never return.
+constexpr Duration kStopTime = std::chrono::milliseconds(500);
+
+using Workers = std::map<std::string, std::shared_ptr<WorkerService>>;  // By address.
+
+class InProcess final : public InProcessNetwork {
+ public:
+  explicit InProcess(Options options)
+      : options_(std::move(options)),
+        dispatcher_({.worker_timeout = options_.launcher ? kDefaultWorkerTimeout : kWorkerTimeout,
+                     .counts_threads = !options_.launcher && options_.workers == 1}) {
+    dispatcher_.Start({}).IgnoreError();
+    for (int i = 0; i < options_.workers; ++i) {
+      Membership::Options membership{.dial = DialDirect(dispatcher_.Acceptor())};
+      membership.info.set_address(absl::StrCat(options_.launcher ? "local:" : "in-process:", i));
+      auto worker = std::make_shared<WorkerService>(
+          WorkerService::Options{{.threads = options_.threads,
+                                  .memory_bytes = DefaultMemoryBytes() / options_.workers,
+                                  .cache_bytes = 0,
+                                  .host = options_.host.get(),
+                                  .launcher = options_.launcher.get()}});
+      worker->Start(membership);
+      workers_[membership.info.address()] = std::move(worker);
+    }
+    // Otherwise a job's pinned processes would all start on the first.
+    for (const auto& [address, worker] : workers_) {
+      for (v1::ServerStatus status; options_.workers > 1 && !status.worker().joined();) {
+        worker->Describe(status);
+      }
+    }
+  }
+
+  ~InProcess() override {
+    for (const auto& [address, worker] : workers_) worker->Stop();
+    std::promise<void> stopped;
+    const std::future<void> over = stopped.get_future();
+    std::thread joiner([workers = std::move(workers_), host = options_.host,
+                        stopped = std::move(stopped)]() mutable {
+      workers.clear();
+      host = nullptr;
+      stopped.set_value();
+    });
+    if (options_.launcher) options_.launcher->AwaitEnd(kProcessEndTime);
+    over.wait_for(kStopTime) == std::future_status::ready ? joiner.join() : joiner.detach();
+  }
+
+  std::string DispatcherName() const override { return "this process's dispatcher"; }
+  std::string HostId() const override { return ""; }
+  rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) override {
+    return DialDirect(dispatcher_.Acceptor())(std::move(events));
+  }
+  Transport Choose(const v1::WorkerInfo&) const override { return Transport::kDirect; }
+  rpc::StreamPtr DialWorker(const v1::WorkerInfo& info, Transport, rpc::EventsPtr events) override {
+    return DialDirect(workers_.at(info.address())->Acceptor())(std::move(events));
+  }
+  void Warn(const std::string& message) override { Log(LogLevel::kWarning, message); }
+  std::function<bool()> TaskRunner() override {
+    return [weak = std::weak_ptr(workers_.begin()->second), host = options_.host] {
+      const std::shared_ptr<WorkerService> worker = weak.lock();
+      return host && worker && worker->host_tasks().RunQueuedTask();
+    };
+  }
+
+ private:
+  Options options_;
+  DispatcherService dispatcher_;
+  Workers workers_;
+};
+
+}  // namespace
+
+std::unique_ptr<InProcessNetwork> InProcessNetwork::Start(Options options) {
+  return std::make_unique<InProcess>(std::move(options));
+}
+
+}  // namespace headrace::service

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "headrace/service/monitor/job_watch.h"
+
+namespace headrace::v1 {
+class PoolStatus;
+}  // namespace headrace::v1
+
+namespace headrace::service {
+
+// Knows who waits in a pool and why, from the heartbeats of its workers and readers, and so how
+// many workers are wanted. A pure state machine. Nothing else in the dispatcher depends on it.
+class Monitor {
+ public:
+  // With `counts_threads`, a worker counts as many times as it has threads.
+  explicit Monitor(bool counts_threads) : counts_threads_(counts_threads) {}
+
+  // How often a newcomer is to report.
+  Duration ReportInterval() const;
+
+  void OnJoin(const v1::WorkerInfo& info);
+  void OnWorkerLeft(WorkerId worker);
+  void OnWork(WorkerId worker, const v1::Work& work);
+
+  void OnAttach(LinkId link, const v1::Attach& attach, TimePoint now);
+  void OnReaderLeft(LinkId link, const v1::Attach& attach);
+  // Returns the answer.
+  const v1::Findings& OnIntake(LinkId link, const v1::Intake& intake);
+
+  void OnRecovered(size_t jobs) { jobs_started_ += jobs; }
+  // The adapter's jobs, of which it knows no more than this.
+  void SetGuestJobs(uint32_t running, uint64_t started);
+  void OnTick(TimePoint now);
+
+  // `unattended`: the keys of shared streams that wait for their consumers.
+  void Describe(const std::vector<std::string>& unattended, const JobWatch::RepeatCount& repeated,
+                v1::PoolStatus& status) const;
+
+ private:
+  using Watch = std::list<JobWatch>::iterator;
+
+  struct Id {
+    Watch watch;
+    size_t readers = 0;
+  };
+
+  // How many workers are busy with jobs that have not been measured.
+  double OtherWork() const;
+
+  const bool counts_threads_;
+  Crew crew_;
+  std::list<JobWatch> watches_;
+  std::map<std::string, Id> ids_;  // By job id.
+  std::map<LinkId, Watch> readers_;
+  uint32_t guest_jobs_ = 0;
+  uint64_t guest_jobs_started_ = 0;
+  uint64_t jobs_started_ = 0;
+  double batches_ = 0;
+  double bytes_ = 0;
+  double wait_seconds_ = 0;
+  TimePoint next_judgement_;
+  Damper wanted_;
+};
+
+}  // namespace headrace::service

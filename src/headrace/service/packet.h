@@ -1,0 +1,77 @@
+// What readers, workers and the dispatcher say to each other.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "headrace/base/clock.h"
+#include "headrace/pipeline/cursor.h"
+#include "headrace/proto/data.pb.h"
+#include "headrace/tensor/element.h"
+
+namespace headrace::service {
+
+inline constexpr char kDispatcherMethod[] = "/headrace.v1.Dispatcher/Connect";
+inline constexpr char kWorkerMethod[] = "/headrace.v1.Worker/Read";
+
+// One stream, as the process at one end of it knows it. Never reused.
+enum class LinkId : uint64_t { kNone = 0 };
+enum class WorkerId : uint64_t { kNone = 0 };
+
+struct Packet {
+  v1::Header header;
+  std::vector<Element> elements;
+};
+
+// What a state machine wants done.
+struct Effects {
+  // Returns the new packet, to be filled in.
+  Packet& Send(LinkId link) { return send.emplace_back(link, Packet()).second; }
+
+  std::vector<std::pair<LinkId, Packet>> send;
+  std::vector<std::pair<LinkId, Status>> close;
+  std::vector<std::string> log;
+};
+
+v1::Fault ToFault(const Status& status);
+Status FromFault(const v1::Fault& fault);
+
+inline Position ToPosition(const v1::Position& position) {
+  return {position.words().begin(), position.words().end()};
+}
+inline void SetPosition(v1::Position& target, const Position& position) {
+  target.mutable_words()->Assign(position.begin(), position.end());
+}
+
+// A lane as a map's key.
+using LaneKey = std::tuple<uint64_t, uint32_t, uint64_t>;
+inline LaneKey KeyOf(const v1::LaneRef& lane) {
+  return {lane.epoch(), lane.lane(), lane.variant()};
+}
+
+// The error for a lane that gave other samples when it ran again.
+Status ReplayDiffers(uint32_t lane, uint64_t index);
+
+// How often the dispatcher repeats a recall, for as long as it holds.
+inline constexpr Duration kRecallInterval = std::chrono::milliseconds(500);
+// For the logs, when the others get what an absent consumer had claimed.
+std::string DescribeTakeover(const v1::Absence& absence);
+
+// Times on the wire. One that cannot be true is cut, so that sums of them do not overflow.
+inline uint64_t Nanoseconds(Duration time) { return std::chrono::nanoseconds(time).count(); }
+inline uint32_t Milliseconds(Duration time) {
+  return static_cast<uint32_t>(std::min<int64_t>(time / std::chrono::milliseconds(1), UINT32_MAX));
+}
+inline Duration FromNanoseconds(uint64_t count) {
+  return std::chrono::nanoseconds(std::min(count, uint64_t{1} << 61));
+}
+
+// A job's id as people see it, and as logs show it.
+std::string ShortJobId(const std::string& job_id);
+std::string JobLabel(const std::string& job_id);
+
+}  // namespace headrace::service

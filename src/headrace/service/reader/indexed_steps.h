@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "headrace/service/reader/slots.h"
+#include "headrace/service/reader/spread.h"
+
+namespace headrace::service {
+
+// One rank's steps through one epoch of an indexed job. It is all arithmetic.
+class IndexedSteps {
+ public:
+  // Borrows `plan`. The steps begin at `start`, and count from there.
+  IndexedSteps(const Plan& plan, const Share& share, uint64_t seed, const v1::Bookmark& start);
+
+  Slot SlotAt(uint64_t step) const;
+  // What a bookmark counts after `steps`.
+  uint64_t TakenAfter(uint64_t steps) const;
+  const Shift& shift() const { return shift_; }
+
+ private:
+  // Rows of the input of the plan's last batch stage.
+  struct Extent {
+    uint64_t pass = 0;
+    BatchPart rows;
+  };
+
+  uint64_t BatchesIn(uint64_t samples) const;
+  Extent ExtentOf(uint64_t batch) const;
+  void PlanLastSteps();
+  uint64_t BatchesBefore(uint64_t step) const;
+  Slot PartSlot(uint64_t first, uint64_t end) const;
+
+  const Plan& plan_;
+  Share share_;
+  uint64_t seed_;
+  uint64_t epoch_;
+  // A bookmark counts samples in passes of this length, in batches of this size. Where the batch
+  // size cannot change, it counts batches.
+  uint64_t pass_samples_ = kEndless;
+  uint64_t size_ = 1;
+  uint64_t first_batch_ = 0;
+  Shift shift_;
+  bool pads_ = false;
+  // If the last batches are spread, the first batch of the last step.
+  std::optional<uint64_t> last_step_at_;
+};
+
+}  // namespace headrace::service

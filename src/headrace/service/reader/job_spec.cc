@@ -1,0 +1,74 @@
+#include "headrace/service/reader/job_spec.h"
+
+#include <google/protobuf/util/json_util.h>
+#include <xxhash.h>
+
+#include "headrace/tensor/codec.h"
+
+namespace headrace::service {
+namespace {
+
+std::string Digest(const std::string& header, std::span<const Element> elements) {
+  std::string digests;
+  for (const Buffer& part : Encode(header, elements)) {
+    const XXH128_hash_t digest = XXH3_128bits(part.data(), part.size());
+    digests.append(reinterpret_cast<const char*>(&digest), sizeof digest);
+  }
+  const XXH128_hash_t id = XXH3_128bits(digests.data(), digests.size());
+  return {reinterpret_cast<const char*>(&id), sizeof id};
+}
+
+}  // namespace
+
+StatusOr<JobSpec> JobSpec::FromJson(std::string_view json) {
+  JobSpec spec;
+  const auto status = google::protobuf::util::JsonStringToMessage(std::string(json), &spec.job);
+  if (!status.ok()) return InvalidArgument("the pipeline is malformed: ", status.ToString());
+  return spec;
+}
+
+Status JobSpec::AddLarge(const Element& value) {
+  HR_ASSIGN_OR_RETURN(SharedConstant::Ptr constant, SharedConstant::From(value));
+  HR_ASSIGN_OR_RETURN(Element copy, constant->Value());
+  shared[constants.size()] = std::move(constant);
+  constants.push_back(std::move(copy));
+  return {};
+}
+
+void JobSpec::DropCode() {
+  constants.resize(job.pipeline().host_code());
+  shared.erase(shared.lower_bound(constants.size()), shared.end());
+  job.clear_host_imports();
+}
+
+Packet JobSpec::ToLoad() const {
+  Packet packet{.elements = constants};
+  v1::Load& load = *packet.header.mutable_load();
+  *load.mutable_job() = job;
+  for (const auto& [index, constant] : shared) {
+    packet.elements[index] = {};
+    v1::Load::Shared& entry = *load.add_shared();
+    entry.set_index(index);
+    entry.set_digest(constant->digest());
+    entry.set_size(constant->size());
+  }
+  return packet;
+}
+
+std::string JobSpec::Id() const {
+  const Packet load = ToLoad();
+  return Digest(load.header.SerializeAsString(), load.elements);
+}
+
+std::string JobSpec::OutlineId(const std::string& salt) const {
+  v1::Job outline = job;
+  outline.clear_host_imports();
+  return Digest(salt + outline.SerializeAsString(), {});
+}
+
+std::string JobSpec::DataId() const {
+  const size_t count = job.pipeline().has_host_code() ? job.pipeline().host_code() : SIZE_MAX;
+  return Digest("", std::span(constants).first(std::min(count, constants.size())));
+}
+
+}  // namespace headrace::service

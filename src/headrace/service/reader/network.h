@@ -1,0 +1,37 @@
+// How a reader reaches its dispatcher and workers.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "headrace/cluster/locator.h"
+#include "headrace/proto/data.pb.h"
+#include "headrace/rpc/credentials.h"
+#include "headrace/rpc/stream.h"
+
+namespace headrace::service {
+
+enum class Transport { kDirect, kSharedMemory, kTcp };
+
+class Network {
+ public:
+  virtual ~Network() = default;
+
+  // For messages, for example "the dispatcher at 10.0.0.1:5050".
+  virtual std::string DispatcherName() const = 0;
+  // See WorkerInfo.host_id.
+  virtual std::string HostId() const = 0;
+  virtual rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) = 0;
+  // The fastest transport that should reach the worker.
+  virtual Transport Choose(const v1::WorkerInfo& worker) const = 0;
+  virtual rpc::StreamPtr DialWorker(const v1::WorkerInfo& worker, Transport transport,
+                                    rpc::EventsPtr events) = 0;
+  // Tells the user at once, also while the trainer is busy and asks for no warnings.
+  virtual void Warn(const std::string&) {}
+};
+
+// Servers in other processes. HEADRACE_TRANSPORT=tcp forces that way to all workers.
+StatusOr<std::unique_ptr<Network>> RemoteNetwork(const Locator& dispatcher,
+                                                 const rpc::Credentials& credentials);
+
+}  // namespace headrace::service

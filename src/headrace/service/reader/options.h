@@ -1,0 +1,79 @@
+// How one rank reads a job.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "headrace/proto/data.pb.h"
+
+namespace headrace::service {
+
+// What a rank gets in a step whose batches run out before its turn.
+enum class LastStep {
+  // A part of the last batches. Where those cannot be cut, see spread.h.
+  kSpread,
+  kPad,     // The step's first batch again, with no valid rows.
+  kDrop,    // Nothing, and neither does any other rank.
+  kUneven,  // Nothing.
+};
+
+// One rank's share of a stream: in step s, batch s * world_size + rank.
+struct Share {
+  // Which of a step's `batches` is this rank's, if any.
+  std::optional<uint32_t> Pick(uint64_t batches) const {
+    if (batches == 0 || (batches < world_size && last_step == LastStep::kDrop)) return std::nullopt;
+    if (rank < batches) return rank;
+    return last_step == LastStep::kUneven ? std::nullopt : std::optional<uint32_t>(0);
+  }
+  uint64_t Steps(uint64_t batches) const {
+    return batches / world_size + (Pick(batches % world_size) ? 1 : 0);
+  }
+
+  uint32_t rank = 0;
+  uint32_t world_size = 1;
+  LastStep last_step = LastStep::kSpread;
+};
+
+// What the readers of a job know of each other.
+enum class Group {
+  kNone,
+  kCoordinated,  // Each learns when another is gone.
+  kConsumers,    // They split an on-demand plan's pieces between them.
+};
+
+// For a supplied source, as the PyTorch loader has: each sample names one of `count` ids, and each
+// of the job's processes serves one id.
+struct Pinning {
+  enum class Kind {
+    kPreferred,  // Others take over while an id's processes are stuck.
+    kStrict,     // They do not. In both, an id has several processes if there are more workers.
+    kSingle,     // An id has one process, which gets its samples in order.
+  };
+
+  uint32_t count = 0;  // Zero: the job has one process on each worker, for any sample.
+  Kind kind = Kind::kPreferred;
+};
+
+struct ReadOptions {
+  Share share;
+  size_t memory_bytes = size_t{1} << 30;
+  bool ordered = true;  // Otherwise, batches are handed out as they come.
+
+  bool private_workers = false;  // No other rank reads from this network's workers.
+  bool brings_workers = false;
+  v1::Attach::Target target = v1::Attach::AUTO;
+
+  Pinning pinning;
+
+  Group group = Group::kNone;
+  std::string group_key;
+  uint64_t attempt = 0;
+  std::string code;  // Of a consumer: a digest of its functions. See v1::Enrolment.
+
+  // The reader adds its host and its lanes, and the pipeline to the family. The name and the rank
+  // default to those of the job and the share.
+  v1::Badge badge;
+};
+
+}  // namespace headrace::service

@@ -1,0 +1,412 @@
+#include "headrace/service/reader/reader.h"
+
+#include "headrace/base/log.h"
+#include "headrace/cluster/address.h"
+#include "headrace/io/utf8.h"
+
+namespace headrace::service {
+namespace {
+
+// With the time that local workers get to stop, closing takes less than two seconds.
+constexpr Duration kLeaveTime = std::chrono::milliseconds(700);
+// A wait that has lasted this long is reported with what it is for.
+constexpr Duration kLongWait = std::chrono::seconds(1);
+constexpr size_t kNameBytesMax = 200;
+
+Status Closed() { return Error(StatusCode::kCancelled, "the loader is closed"); }
+
+v1::Badge MakeBadge(const JobSpec& spec, const Plan& plan, const ReadOptions& options) {
+  v1::Badge badge = options.badge;
+  badge.set_name(
+      Utf8Prefix(MendUtf8(badge.name().empty() ? spec.job.name() : badge.name()), kNameBytesMax));
+  if (!badge.has_rank()) badge.set_rank(options.share.rank);
+  if (!badge.family().empty()) badge.set_family(spec.OutlineId(badge.family()));
+  badge.set_host(MendUtf8(HostName()));
+  badge.set_lanes(spec.job.division().sharding() == v1::Division::OFF ? 0 : plan.lanes);
+  if (options.pinning.kind == Pinning::Kind::kSingle) badge.set_lanes(options.pinning.count);
+  return badge;
+}
+
+v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& options,
+                      uint64_t id) {
+  v1::Attach attach;
+  // Where there is one job, it is not worth reading all its data to name it.
+  attach.set_job_id(options.private_workers ? "local" : spec.Id());
+  attach.set_lanes(plan.on_demand ? 0 : plan.lanes);
+  attach.set_needs_python(spec.job.pipeline().has_host_code());
+  attach.set_target(options.target);
+  attach.set_rank(options.share.rank);
+  attach.set_world_size(options.share.world_size);
+  attach.set_needs_all_workers(spec.job.share() ||
+                               spec.job.division().sharding() == v1::Division::OFF);
+  attach.set_brings_workers(options.brings_workers);
+  *attach.mutable_badge() = MakeBadge(spec, plan, options);
+  attach.set_group_key(options.group_key);
+  if (options.group == Group::kCoordinated) attach.mutable_coordinated()->set_reader(id);
+  if (options.group == Group::kConsumers) {
+    attach.mutable_enrolment()->set_consumer(id);
+    attach.mutable_enrolment()->set_attempt(options.attempt);
+    attach.mutable_enrolment()->set_pieces(plan.pieces);
+    attach.mutable_enrolment()->set_code(options.code +
+                                         (spec.data ? spec.data->SerializeAsString() : ""));
+  }
+  return attach;
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Reader>> Reader::Start(JobSpec spec, const ReadOptions& options,
+                                                std::unique_ptr<Network> network,
+                                                Environment& environment) {
+  if (options.share.rank >= options.share.world_size) {
+    return InvalidArgument("rank ", options.share.rank, " is not below world_size ",
+                           options.share.world_size);
+  }
+  HR_ASSIGN_OR_RETURN(Plan plan, PlanPipeline(spec.job.pipeline(), spec.job.division()));
+  return std::unique_ptr<Reader>(
+      new Reader(std::move(spec), std::move(plan), options, std::move(network), environment));
+}
+
+Reader::Reader(JobSpec spec, Plan plan, const ReadOptions& options,
+               std::unique_ptr<Network> network, Environment& environment)
+    : plan_(std::move(plan)),
+      environment_(environment),
+      network_(std::move(network)),
+      board_(environment),
+      schedule_(plan_, spec.job, options, environment.NewSeed()),
+      meter_(environment.Now()) {
+  v1::Attach attach = MakeAttach(spec, plan_, options, environment.NewSeed());
+  attach.set_host_id(network_->HostId());
+  if (spec.job.division().lanes() == 0) idle_above_ = attach.lanes();
+  v1::Open open;
+  open.set_job_id(attach.job_id());
+  open.set_rank(options.share.rank);
+  open.set_ranks(options.private_workers || plan_.on_demand ? 1 : options.share.world_size);
+  attachment_.emplace(std::move(attach), *network_, board_, environment.NewSeed());
+  connections_.emplace(std::move(spec), std::move(open),
+                       Connections::Parts{*network_, board_, schedule_, warnings_,
+                                          options.private_workers, options.pinning},
+                       environment.NewSeed());
+  board_.Start(*this);
+}
+
+template <typename Event>
+void Reader::Handle(Event event) {
+  std::unique_lock lock(mutex_);
+  if (!failure_.ok() && !leaving_) return;
+  if (const Status status = event(); !status.ok()) {
+    failure_.Update(status);
+    leaving_ = false;
+  }
+  const Effects effects = failure_.ok() || leaving_ ? AdvanceLocked() : Effects();
+  const bool wake = !ObstacleLocked().ok() || schedule_.Ready() || connecting_ > 0;
+  lock.unlock();
+  board_.Apply(effects);
+  if (wake) changed_.notify_all();
+}
+
+Effects Reader::AdvanceLocked() {
+  Effects effects;
+  const LinkId dispatcher = attachment_->attached() ? attachment_->link() : LinkId::kNone;
+  if (leaving_) {
+    if (dispatcher != left_on_) {
+      *effects.Send(left_on_ = dispatcher).header.mutable_leave() = schedule_.Leave();
+    }
+    return effects;
+  }
+  for (WorkerId worker : connections_->TakeShunned()) {
+    effects.Send(dispatcher).header.set_shun(static_cast<uint64_t>(worker));
+  }
+  for (auto& [worker, header] : schedule_.Advance()) {
+    const LinkId link = worker == WorkerId::kNone ? dispatcher : connections_->LinkOf(worker);
+    effects.Send(link).header = std::move(header);
+  }
+  return effects;
+}
+
+void Reader::OnPacket(LinkId link, Packet packet) {
+  Handle([&] {
+    if (link == attachment_->link()) return OnDispatcherPacketLocked(std::move(packet));
+    return connections_->OnPacket(link, std::move(packet));
+  });
+}
+
+Status Reader::OnDispatcherPacketLocked(Packet packet) {
+  attachment_->OnPacket(packet.header, warnings_);
+  if (packet.header.has_welcome()) {
+    connections_->OnWelcome(attachment_->timeout());
+    report_interval_ = std::chrono::milliseconds(packet.header.welcome().report_ms());
+  }
+  if (packet.header.heartbeat().has_findings()) findings_ = packet.header.heartbeat().findings();
+  if (packet.header.has_routes()) {
+    connections_->OnRoutes(packet.header.routes());
+    if (const size_t workers = connections_->listed(); idle_above_ > 0 && workers > idle_above_) {
+      warnings_.push_back(absl::StrCat("there are ", workers, " workers but this pipeline has ",
+                                       idle_above_, idle_above_ == 1 ? " lane" : " lanes",
+                                       ", so some will be idle; lanes= sets their number"));
+      idle_above_ = 0;
+    }
+  }
+  return schedule_.OnPacket(WorkerId::kNone, std::move(packet));
+}
+
+void Reader::OnClosed(LinkId link, const Status& reason) {
+  Handle([&] {
+    if (link == attachment_->link()) return attachment_->OnClosed(reason);
+    return connections_->OnClosed(link, reason);
+  });
+}
+
+void Reader::OnTick(TimePoint now) {
+  Handle([&] {
+    if (waiting_ > 0) schedule_.OnWanted();
+    schedule_.OnTick(now);
+    connections_->OnTick();
+    ReportLocked(/*is_last=*/false);
+    return attachment_->OnTick();
+  });
+}
+
+void Reader::MeterLocked(WaitMeter::State state) {
+  if (state != meter_.state()) meter_.Enter(state, environment_.Now());
+}
+
+void Reader::ReportLocked(bool is_last) {
+  meter_.Enter(meter_.state(), environment_.Now());
+  if (!attachment_->attached() || report_interval_ == Duration()) return;
+  if (!is_last && meter_.since_report() < report_interval_) return;
+  v1::Header header;
+  header.mutable_heartbeat()->set_last(is_last);
+  v1::Intake& intake = *header.mutable_heartbeat()->mutable_intake() = meter_.Report();
+  intake.set_epoch(schedule_.epoch());
+  intake.set_step(schedule_.step());
+  intake.set_skipped(schedule_.skipped());
+  intake.set_batches_max(schedule_.BatchesMax());
+  if (meter_.present_wait() >= kLongWait) {
+    intake.set_awaited(MendUtf8(Message(StillWaitingLocked(schedule_.Waiting()))));
+  }
+  board_.Send(attachment_->link(), std::move(header));
+}
+
+void Reader::AllowPadding() {
+  std::lock_guard lock(mutex_);
+  schedule_.AllowPadding();
+}
+
+void Reader::Rest() {
+  std::lock_guard lock(mutex_);
+  MeterLocked(WaitMeter::State::kResting);
+}
+
+void Reader::PostAdvanceLocked() {
+  if (std::exchange(advance_posted_, true)) return;
+  board_.Post([this] {
+    Handle([&] {
+      advance_posted_ = false;
+      return Status();
+    });
+  });
+}
+
+Status Reader::StillWaitingLocked(const Feed::Wait& wait) const {
+  // A worker that has its work needs no dispatcher.
+  const bool blame_dispatcher = !attachment_->attached() && !connections_->IsReady(wait.worker);
+  std::string text = blame_dispatcher ? attachment_->Explain() : connections_->Explain(wait);
+  if (wait.crashes >= kCrashesBeforeTrace) {
+    absl::StrAppend(&text, " (", wait.crashes, " workers died while computing ", wait.what, ")");
+  }
+  return Error(StatusCode::kDeadlineExceeded, text);
+}
+
+Status Reader::Connect(size_t workers_min, TimePoint deadline) {
+  std::unique_lock lock(mutex_);
+  ++connecting_;
+  const bool done = changed_.wait_until(lock, deadline, [&] {
+    return !failure_.ok() || (attachment_->attached() && connections_->Settled(workers_min));
+  });
+  --connecting_;
+  return done ? failure_ : StillWaitingLocked({"more workers to join"});
+}
+
+void Reader::SupersedeLocked() {
+  if (pass_) std::exchange(pass_, nullptr)->state_ = Pass::State::kSuperseded;
+  MeterLocked(WaitMeter::State::kResting);
+  PostAdvanceLocked();
+  changed_.notify_all();
+}
+
+std::shared_ptr<Reader::Pass> Reader::BeginPass(std::optional<uint64_t> epoch) {
+  std::lock_guard lock(mutex_);
+  const uint64_t target = epoch.value_or(schedule_.NextPassEpoch());
+  if (!pass_ || target != schedule_.epoch() || !schedule_.fresh()) {
+    SupersedeLocked();
+    if (failure_.ok()) schedule_.Restart(target);
+    pass_ = std::make_shared<Pass>();
+  }
+  if (epoch) schedule_.AllowLook();
+  return pass_;
+}
+
+void Reader::Supply(const Pass& pass, std::vector<Supplied> samples) {
+  std::lock_guard lock(mutex_);
+  if (pass.state_ != Pass::State::kCurrent || !failure_.ok()) return;
+  schedule_.Supply(std::move(samples));
+  if (schedule_.WantsAdvance()) PostAdvanceLocked();
+}
+
+void Reader::Reload(std::optional<JobSpec> spec) {
+  board_.Call([&] {
+    Handle([&] {
+      SupersedeLocked();
+      schedule_.Outdate();
+      connections_->Reload(std::move(spec));
+      return Status();
+    });
+  });
+}
+
+v1::Bookmark Reader::Mark() {
+  std::lock_guard lock(mutex_);
+  return schedule_.Mark();
+}
+
+Status Reader::Resume(const v1::Bookmark& bookmark) {
+  HR_RETURN_IF_ERROR(CheckBookmark(bookmark, plan_));
+  std::lock_guard lock(mutex_);
+  HR_RETURN_IF_ERROR(failure_);
+  SupersedeLocked();
+  schedule_.Resume(bookmark);
+  return {};
+}
+
+Status Reader::ObstacleLocked() const {
+  if (!failure_.ok() || schedule_.AtEnd()) return failure_;
+  return attachment_->CheckRound(schedule_.epoch(), schedule_.step());
+}
+
+bool Reader::ReadyLocked(const Pass& pass) const {
+  return pass.state_ != Pass::State::kCurrent || schedule_.Ready() || !ObstacleLocked().ok();
+}
+
+StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
+  std::unique_lock lock(mutex_);
+  if (pass.state_ == Pass::State::kCurrent && schedule_.OnWanted()) PostAdvanceLocked();
+  if (!ReadyLocked(pass)) {
+    MeterLocked(WaitMeter::State::kWaiting);
+    const TimePoint start = Clock::now();
+    ++waiting_;
+    const bool ready =
+        start < deadline && changed_.wait_until(lock, deadline, [&] { return ReadyLocked(pass); });
+    --waiting_;
+    stats_.waited += Clock::now() - start;
+    if (!ready) return StillWaitingLocked(schedule_.Waiting());
+  }
+  const bool is_current = pass.state_ == Pass::State::kCurrent;
+  const size_t bytes_before = schedule_.buffered_bytes();
+  StatusOr<std::optional<Output>> output = TakeLocked(pass);
+  if (output.ok() && output->has_value()) {
+    MeterLocked(waiting_ > 0 ? WaitMeter::State::kWaiting : WaitMeter::State::kWorking);
+    meter_.OnBatch(bytes_before - schedule_.buffered_bytes());
+  } else if (is_current) {
+    MeterLocked(WaitMeter::State::kResting);
+  }
+  return output;
+}
+
+StatusOr<std::optional<Output>> Reader::TakeLocked(Pass& pass) {
+  HR_RETURN_IF_ERROR(failure_);
+  if (pass.state_ == Pass::State::kFinished) return std::nullopt;
+  if (pass.state_ == Pass::State::kSuperseded) {
+    return Error(StatusCode::kCancelled,
+                 "this pass over the loader was ended by a newer one; threads that read together "
+                 "must share one iterator");
+  }
+  HR_RETURN_IF_ERROR(ObstacleLocked());
+  HR_ASSIGN_OR_RETURN(std::optional<Output> output, schedule_.Take());
+  if (output) {
+    stats_.valid_rows = output->valid_rows;
+    ++stats_.batches;
+  } else {
+    pass.state_ = Pass::State::kFinished;
+    pass_ = nullptr;
+    changed_.notify_all();
+  }
+  if (schedule_.WantsAdvance()) PostAdvanceLocked();
+  return output;
+}
+
+void Reader::BeginClose() {
+  std::lock_guard lock(mutex_);
+  MeterLocked(WaitMeter::State::kResting);
+  if (failure_.ok()) ReportLocked(/*is_last=*/true);
+  if (failure_.ok() && attachment_->in_group() && attachment_->reached()) {
+    leaving_ = true;
+    PostAdvanceLocked();
+  }
+  failure_ = Closed();
+  changed_.notify_all();
+}
+
+bool Reader::IsLeaving() {
+  std::lock_guard lock(mutex_);
+  return leaving_;
+}
+
+void Reader::Close() {
+  std::lock_guard closing(close_mutex_);
+  BeginClose();
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, environment_.Patience(kLeaveTime), [&] { return !leaving_; });
+    if (std::exchange(leaving_, false) && plan_.on_demand) {
+      Log(LogLevel::kWarning,
+          "closing without an answer from " + network_->DispatcherName() +
+              ", so the other consumers may repeat this one's last few batches");
+    }
+    connections_.reset();
+    attachment_.reset();
+    schedule_.Clear();
+  }
+  board_.Stop(Closed());
+  network_ = nullptr;
+}
+
+Reader::Stats Reader::stats() {
+  std::lock_guard lock(mutex_);
+  stats_.epoch = schedule_.epoch();
+  stats_.step = schedule_.step();
+  if (connections_) stats_.crashes = connections_->crashes();
+  stats_.skipped = schedule_.skipped();
+  stats_.others_progress = schedule_.others_progress();
+  stats_.buffered_bytes = schedule_.buffered_bytes();
+  stats_.reached_dispatcher = !attachment_ || attachment_->reached();
+  return stats_;
+}
+
+Reader::Assessment Reader::Assess() {
+  std::lock_guard lock(mutex_);
+  meter_.Enter(meter_.state(), environment_.Now());
+  Assessment assessment{meter_.wait_share(), findings_};
+  if (failure_.ok() && !attachment_->attached()) {
+    assessment.findings.set_advice(MendUtf8("The job's figures stand still while waiting for " +
+                                            attachment_->Explain() + "."));
+  }
+  return assessment;
+}
+
+std::vector<WorkerStats> Reader::workers() {
+  std::lock_guard lock(mutex_);
+  return connections_ ? connections_->Stats() : std::vector<WorkerStats>();
+}
+
+std::vector<std::string> Reader::TakeWarnings() {
+  std::lock_guard lock(mutex_);
+  return std::exchange(warnings_, {});
+}
+
+std::vector<std::string> Reader::TakeNotes() {
+  std::lock_guard lock(mutex_);
+  return schedule_.TakeNotes();
+}
+
+}  // namespace headrace::service

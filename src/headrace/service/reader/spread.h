@@ -1,0 +1,44 @@
+// Shares out a stream's last batches, so that every rank has real samples in every step.
+//
+// Each step takes whole batches, and cuts them into one part for each rank if it has too few. So
+// the place after a step is always between two batches, and any number of ranks can go on from
+// there. With 4 ranks and batches of 8, 8, 8, 8 and 3, one step cuts the first two batches into
+// four parts, and the last step cuts the other three.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "headrace/pipeline/plan.h"
+#include "headrace/pipeline/sample.h"
+#include "headrace/service/reader/options.h"
+
+namespace headrace::service {
+
+// With kSpread replaced where the batch stage's remainder says that all batches are to be of one
+// size, or where one rank has nothing to share.
+Share SettleShare(Share share, const Plan& plan);
+
+// How a rank gets a part of a batch. Where it cannot, it gets padding, if its trainer allows that.
+enum class Cutting {
+  kImpossible,
+  kByReader,  // It slices the whole batch.
+  kByWorker,  // The worker makes a batch of those samples. A lane has to run again for that.
+};
+Cutting CuttingOf(const Plan& plan, const Share& share);
+
+// How many batches the next step takes, given the rows of all that are left. None if there is no
+// way to give each rank a row in each step.
+std::optional<size_t> StepLength(std::span<const uint64_t> rows, uint32_t world_size);
+
+// A rank's part of some runs of rows, which are no more than the ranks and have a row for each.
+struct RankPart {
+  size_t run = 0;
+  BatchPart rows;
+};
+RankPart PartOf(std::span<const uint64_t> runs, const Share& share);
+
+Status UnexpectedPadding(const Share& share);
+
+}  // namespace headrace::service

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "headrace/proto/data.pb.h"
+#include "headrace/service/monitor/recent.h"
+
+namespace headrace::service {
+
+// Divides a trainer's time into waiting for batches and working on them. Time between epochs is
+// neither, and the wait for the very first batch is forgotten once that has come.
+// A pure state machine.
+class WaitMeter {
+ public:
+  enum class State { kResting, kWaiting, kWorking };
+
+  explicit WaitMeter(TimePoint now) : entered_(now), counted_(now), reported_(now) {}
+
+  State state() const { return state_; }
+  // Also brings the figures up to `now`, so it may be given the present state.
+  void Enter(State state, TimePoint now);
+  // It needs no time, so a batch that is ready costs no reading of the clock.
+  void OnBatch(size_t bytes);
+
+  double wait_share() const { return recent_.PerSecond()[1]; }
+  Duration present_wait() const {
+    return state_ == State::kWaiting ? counted_ - entered_ : Duration();
+  }
+  Duration since_report() const { return counted_ - reported_; }
+  // With the counts, the times and the share.
+  v1::Intake Report();
+
+ private:
+  struct Counts {
+    uint64_t batches = 0;
+    uint64_t bytes = 0;
+    Duration waited{};
+  };
+
+  State state_ = State::kResting;
+  TimePoint entered_;
+  TimePoint counted_;
+  TimePoint reported_;
+  Counts total_;
+  Counts told_;
+  uint64_t batches_counted_ = 0;
+  Recent<2> recent_{kRecentStepsMin};  // Batches, and seconds waited.
+};
+
+}  // namespace headrace::service

@@ -1,0 +1,152 @@
+#include "headrace/service/servers.h"
+
+#include <optional>
+
+#include "headrace/base/log.h"
+#include "headrace/proto/status.pb.h"
+#include "headrace/rpc/listener.h"
+#include "headrace/service/dispatcher/dispatcher_service.h"
+#include "headrace/service/transport/local_socket.h"
+#include "headrace/service/transport/shared_memory.h"
+#include "headrace/service/transport/tcp_service.h"
+#include "headrace/service/worker/worker_service.h"
+
+namespace headrace::service {
+namespace {
+
+// The largest message is a consumer's leave, which lists its lanes' pieces. An adapter's may come
+// on top of that.
+constexpr size_t kDispatcherFrameBytesMax = 64 << 20;
+
+constexpr size_t kGuestRequestBytesMin = 4 << 20;
+
+// Takes our streams and, only if there are guests, starts gRPC for them.
+class Port {
+ public:
+  StatusOr<Address> Open(const Address& address, rpc::TcpLoop::Service service, rpc::Accept accept,
+                         const rpc::Accept& admin, rpc::Guests guests) {
+    rpc::TcpLoop::Divert divert;
+    if (guests.service) {
+      guests.request_bytes_max = std::max(guests.request_bytes_max, kGuestRequestBytesMin);
+      guests.pings_callers = true;
+      grpc_ = rpc::UnaryServer::Start(std::move(guests), service.credentials.tls);
+      divert = std::bind_front(&rpc::UnaryServer::Adopt, grpc_.get());
+    }
+    service.other_methods[rpc::kAdminMethod] = admin;
+    HR_ASSIGN_OR_RETURN(loop_, rpc::TcpLoop::Make());
+    return loop_->Listen(address, std::move(service), std::move(accept), std::move(divert));
+  }
+
+  bool answering() const { return grpc_ && grpc_->answering(); }
+
+  void Close() {
+    loop_ = nullptr;
+    grpc_ = nullptr;
+  }
+
+ private:
+  std::unique_ptr<rpc::UnaryServer> grpc_;
+  std::unique_ptr<rpc::TcpLoop> loop_;
+};
+
+class DispatcherServer final : public Server {
+ public:
+  Status Start(const DispatcherOptions& options) {
+    Durability durability{.on_failure = options.on_failure};
+    if (!options.state_dir.empty()) {
+      HR_ASSIGN_OR_RETURN(durability.journal,
+                          OpenJournal(options.state_dir, "dispatcher", kLedgerVersion));
+    }
+    service_.emplace(
+        Dispatcher::Options{options.worker_timeout, options.job_timeout, options.mode});
+    HR_RETURN_IF_ERROR(service_->Start(std::move(durability), options.adapter));
+    const rpc::Guests guests = options.adapter ? options.adapter->guests() : rpc::Guests();
+    rpc::TcpLoop::Service streams = TcpService(options.credentials, kDispatcherMethod);
+    streams.frame_bytes_max = kDispatcherFrameBytesMax + guests.request_bytes_max;
+    HR_ASSIGN_OR_RETURN(address_, port_.Open(options.listen, std::move(streams),
+                                             service_->Acceptor(), options.admin, guests));
+    return {};
+  }
+
+  Address address() const override { return address_; }
+  void Describe(v1::ServerStatus& status) override {
+    if (!service_->Describe(*status.mutable_pool())) status.set_not_ready("it is stopping");
+  }
+  void Dismiss() override { service_->Close(Error(kDismissed, "the pool has been shut down")); }
+  void Stop() override {
+    service_->Stop();
+    port_.Close();
+  }
+
+ private:
+  Address address_;
+  Port port_;
+  std::optional<DispatcherService> service_;
+};
+
+class WorkerServer final : public Server {
+ public:
+  explicit WorkerServer(const WorkerOptions& options)
+      : service_({{options.threads, options.memory_bytes, options.cache_bytes, nullptr,
+                   options.launcher, options.importer},
+                  options.on_stuck,
+                  options.adapter}) {}
+
+  Status Start(const WorkerOptions& options) {
+    const rpc::Guests guests = options.adapter ? options.adapter->guests() : rpc::Guests();
+    HR_ASSIGN_OR_RETURN(address_,
+                        port_.Open(options.listen, TcpService(options.credentials, kWorkerMethod),
+                                   service_.Acceptor(), options.admin, guests));
+    HR_ASSIGN_OR_RETURN(dispatcher_loop_, rpc::TcpLoop::Make());
+    Membership::Options membership{.dispatcher = options.dispatcher.ToString(),
+                                   .on_refused = options.on_refused};
+    membership.dial = DialDispatcher(*dispatcher_loop_, options.dispatcher, options.credentials);
+    membership.info.set_address(rpc::Advertised(options.advertise, address_).ToString());
+    membership.info.set_admits_guests(!guests.trust.empty());
+    membership.info.set_host_id(LocalHostId());
+    membership.info.mutable_tags()->Assign(options.tags.begin(), options.tags.end());
+    if (auto local = SharedMemoryListener::Start(options.credentials.token, service_.Acceptor());
+        local.ok()) {
+      local_ = *std::move(local);
+      membership.info.set_local_socket(local_->name());
+    } else {
+      Log(LogLevel::kWarning, "offering no shared memory: " + Message(local.status()));
+    }
+    service_.Start(std::move(membership));
+    return {};
+  }
+
+  Address address() const override { return address_; }
+  void Describe(v1::ServerStatus& status) override { service_.Describe(status); }
+  void Drain() override { service_.Drain(); }
+  bool drained() const override { return service_.drained() && !port_.answering(); }
+  void Stop() override {
+    service_.Stop();
+    local_ = nullptr;
+    port_.Close();
+  }
+
+ private:
+  Address address_;
+  // Heartbeats must not wait behind batches that the port's thread is encrypting.
+  std::unique_ptr<rpc::TcpLoop> dispatcher_loop_;
+  Port port_;
+  std::unique_ptr<SharedMemoryListener> local_;
+  WorkerService service_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Server>> StartDispatcher(const DispatcherOptions& options) {
+  auto server = std::make_unique<DispatcherServer>();
+  HR_RETURN_IF_ERROR(server->Start(options));
+  return server;
+}
+
+StatusOr<std::unique_ptr<Server>> StartWorker(const WorkerOptions& options) {
+  auto server = std::make_unique<WorkerServer>(options);
+  HR_RETURN_IF_ERROR(server->Start(options));
+  return server;
+}
+
+}  // namespace headrace::service

@@ -1,0 +1,93 @@
+// The real dispatcher, workers and readers in a simulated world. For tests.
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "headrace/pipeline/fakes.h"
+#include "headrace/rpc/simulated_world.h"
+#include "headrace/service/dispatcher/dispatcher_service.h"
+#include "headrace/service/reader/reader.h"
+#include "headrace/service/worker/worker_service.h"
+
+namespace headrace::service {
+
+using rpc::Disk;
+using rpc::World;
+
+struct FakeHost final : Host {
+  StatusOr<Functions> Load(std::span<const Element>) override { return functions; }
+  Functions functions = FakeFunctions();
+};
+
+using Batch = std::vector<int64_t>;  // Empty if it is only padding.
+using Batches = std::vector<Batch>;
+
+class SimulatedCluster {
+ public:
+  struct Options {
+    size_t workers = 2;
+    size_t worker_memory = 1 << 20;
+    bool journal = true;
+    bool disk_lies = false;
+    int faults = 10;  // At most.
+    bool dispatcher_faults_only = false;
+  };
+
+  // A loop over a reader, which goes at a speed of its own.
+  struct Trainer {
+    World::Process& process;
+    std::unique_ptr<Reader> reader;
+    uint64_t sloth = 1;  // It takes a batch in one of this many steps.
+    std::shared_ptr<Reader::Pass> pass;
+    // It stops at either of these.
+    uint64_t end_epoch = 0;
+    uint64_t batches_left = UINT64_MAX;
+    std::map<uint64_t, Batches> taken;  // By epoch.
+  };
+
+  SimulatedCluster(const Options& options, uint64_t seed, FakeHost host = {});
+
+  World& world() { return world_; }
+  World::Process& AddWorker();
+  // Sends the oldest worker SIGTERM.
+  void DrainAWorker();
+  // It takes nothing until `end_epoch` is raised.
+  Trainer& AddTrainer(const v1::Job& job, const ReadOptions& options);
+
+  // Each of these runs the world until it is done, or a trainer fails, or nothing happens for long.
+  Status Connect();
+  Status Train();
+  Status Close(Trainer& trainer);
+  Status RunUntil(const std::function<bool()>& done);
+
+  int faults_left = 0;  // Set by Train.
+
+ private:
+  class SimulatedNetwork;
+
+  struct Worker {
+    World::Process& process;
+    std::unique_ptr<WorkerService> service;
+  };
+
+  void StartDispatcher();
+  void CauseAFault();
+  Status Step(Trainer& trainer);
+  static bool IsDone(Trainer& trainer);
+
+  Options options_;
+  FakeHost host_;
+  World world_;
+  Disk disk_;
+  World::Process* dispatcher_process_ = nullptr;
+  std::unique_ptr<DispatcherService> dispatcher_;
+  TimePoint restart_at_;
+  std::map<std::string, World::Process*> addresses_;
+  std::list<Worker> workers_;
+  std::list<Trainer> trainers_;
+};
+
+}  // namespace headrace::service

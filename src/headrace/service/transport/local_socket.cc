@@ -1,0 +1,102 @@
+#include "headrace/service/transport/local_socket.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "headrace/rpc/local_link.h"
+
+namespace headrace::service {
+namespace {
+
+// Makes a socket and binds or connects it.
+StatusOr<FileDescriptor> OpenLocal(const std::string& name, int flags,
+                                   int (*attach)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  FileDescriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
+  if (!socket.valid() || attach(socket.get(), reinterpret_cast<const sockaddr*>(&address),
+                                offsetof(sockaddr_un, sun_path) + 1 + length) != 0) {
+    return SystemError(errno, "opening the local socket");
+  }
+  return socket;
+}
+
+// A message of one piece, with room for one descriptor.
+struct SocketMessage {
+  SocketMessage(const void* data, size_t size) : piece{const_cast<void*>(data), size} {}
+
+  iovec piece;
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  msghdr header{
+      .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+};
+
+}  // namespace
+
+std::string LocalHostId() {
+  if (const char* chosen = std::getenv("HEADRACE_HOST_ID"); chosen && *chosen) return chosen;
+  return rpc::NetworkNamespaceId();
+}
+
+StatusOr<FileDescriptor> ListenLocal(const std::string& name) {
+  HR_ASSIGN_OR_RETURN(FileDescriptor socket, OpenLocal(name, 0, ::bind));
+  if (::listen(socket.get(), SOMAXCONN) != 0) return SystemError(errno, "listen");
+  return socket;
+}
+
+StatusOr<FileDescriptor> ConnectLocal(const std::string& name) {
+  HR_ASSIGN_OR_RETURN(FileDescriptor socket, OpenLocal(name, SOCK_NONBLOCK, ::connect));
+  ::fcntl(socket.get(), F_SETFL, 0);
+  return socket;
+}
+
+bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> pieces,
+             const FileDescriptor& file, bool wait) {
+  int fd = file.get();
+  for (std::string_view piece : pieces) {
+    while (!piece.empty()) {
+      SocketMessage message(piece.data(), piece.size());
+      if (fd >= 0) {
+        cmsghdr* control = CMSG_FIRSTHDR(&message.header);
+        control->cmsg_level = SOL_SOCKET;
+        control->cmsg_type = SCM_RIGHTS;
+        control->cmsg_len = CMSG_LEN(sizeof fd);
+        std::memcpy(CMSG_DATA(control), &fd, sizeof fd);
+      } else {
+        message.header.msg_controllen = 0;
+      }
+      const ssize_t sent =
+          ::sendmsg(socket.get(), &message.header, MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
+      if (sent < 0 && errno == EINTR) continue;
+      if (sent <= 0) return false;
+      piece.remove_prefix(sent);
+      fd = -1;
+    }
+  }
+  return true;
+}
+
+bool ReceiveAll(const FileDescriptor& socket, void* data, size_t size, FileDescriptor& file) {
+  for (size_t done = 0; done < size;) {
+    SocketMessage message(static_cast<char*>(data) + done, size - done);
+    message.header.msg_controllen = CMSG_LEN(sizeof(int));  // The kernel closes any further ones.
+    const ssize_t count = ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return false;
+    const cmsghdr* control = CMSG_FIRSTHDR(&message.header);
+    if (control && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int))) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(control), sizeof fd);
+      file = FileDescriptor(fd);
+    }
+    done += count;
+  }
+  return true;
+}
+
+}  // namespace headrace::service

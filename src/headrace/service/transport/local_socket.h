@@ -1,0 +1,27 @@
+// Unix sockets in the abstract namespace, which leave no file behind.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include "headrace/base/file_descriptor.h"
+#include "headrace/base/status.h"
+
+namespace headrace::service {
+
+// Equal for processes that share the abstract namespace: those in one boot and network namespace.
+std::string LocalHostId();
+
+StatusOr<FileDescriptor> ListenLocal(const std::string& name);
+// Fails at once if the listener is absent or has a full backlog.
+StatusOr<FileDescriptor> ConnectLocal(const std::string& name);
+
+// Sends all the pieces, and `file` if it is valid. With `wait` false, sends what fits at once.
+bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> pieces,
+             const FileDescriptor& file = FileDescriptor(), bool wait = true);
+// Fills `data`. A descriptor that came with these bytes goes to `file`.
+bool ReceiveAll(const FileDescriptor& socket, void* data, size_t size, FileDescriptor& file);
+
+}  // namespace headrace::service

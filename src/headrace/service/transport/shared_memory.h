@@ -1,0 +1,42 @@
+// Streams between processes of one host. Large parts travel in shared memory, and the rest over a
+// local socket. If shared memory fails, the stream closes with an error that is not a preemption.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "headrace/rpc/private_socket.h"
+#include "headrace/rpc/stream.h"
+#include "headrace/rpc/token.h"
+
+namespace headrace::service {
+
+rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token,
+                                rpc::EventsPtr events);
+
+// Over one end of a socket pair, which needs no handshake. If shared memory fails, it sends large
+// parts over the socket too.
+rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events);
+
+class SharedMemoryListener {
+ public:
+  // A stream carries no frame, either way, until both ends have proved the token. With no `name`,
+  // it picks one.
+  static StatusOr<std::unique_ptr<SharedMemoryListener>> Start(rpc::Token token, rpc::Accept accept,
+                                                               std::string name = "");
+  ~SharedMemoryListener();
+
+  const std::string& name() const { return name_; }
+
+ private:
+  void Serve(const rpc::Token& token, const rpc::Accept& accept);
+
+  std::string name_;
+  rpc::PrivateSocket socket_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace headrace::service

@@ -1,0 +1,140 @@
+#include "headrace/service/worker/fork_server.h"
+
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "headrace/base/thread_pool.h"
+
+namespace headrace::service {
+namespace {
+
+constexpr int kServerSocket = 3;
+// The server reads no more. Modules that are cut off are imported by the job's process.
+constexpr size_t kRequestBytesMax = 32 << 10;
+
+struct Pair {
+  FileDescriptor ours;
+  FileDescriptor theirs;
+};
+
+StatusOr<Pair> SocketPair(int type) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return SystemError(errno, "making a socket for a job's process");
+  }
+  return Pair{FileDescriptor(ends[0]), FileDescriptor(ends[1])};
+}
+
+bool Send(int socket, std::string text, std::array<int, 2> files) {
+  iovec piece{text.data(), std::min(text.size(), kRequestBytesMax)};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof files)] = {};
+  const msghdr message{
+      .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+  cmsghdr* header = CMSG_FIRSTHDR(&message);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  header->cmsg_len = CMSG_LEN(sizeof files);
+  std::memcpy(CMSG_DATA(header), files.data(), sizeof files);
+  return ::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+}
+
+std::vector<char*> Pointers(const std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (size_t i = 0; i < texts.size(); ++i) pointers[i] = const_cast<char*>(texts[i].c_str());
+  return pointers;
+}
+
+}  // namespace
+
+ForkServer::~ForkServer() {
+  if (::getpid() == process_) Close();
+}
+
+void ForkServer::Wake() {
+  std::lock_guard lock(mutex_);
+  if (child_ != 0) ::kill(-child_, SIGCONT);
+}
+
+void ForkServer::Close() {
+  std::lock_guard lock(mutex_);
+  socket_.Exchange(FileDescriptor());
+  ReapLocked();
+}
+
+// It may take a moment to end.
+void ForkServer::ReapLocked() {
+  const pid_t child = std::exchange(child_, 0);
+  if (child == 0 || ::waitpid(child, nullptr, WNOHANG) != 0) return;
+  NamedThread("headrace-reap", [child] { ::waitpid(child, nullptr, 0); }).detach();
+}
+
+Status ForkServer::Fork(const std::string& modules, const FileDescriptor& stream,
+                        const FileDescriptor& receipt) {
+  std::lock_guard lock(mutex_);
+  // An empty message would look like the socket's end.
+  const auto send = [&] {
+    return Send(socket_.get(), modules + "\n", {stream.get(), receipt.get()});
+  };
+  if (send()) return {};
+  if (errno == EAGAIN) return Unavailable("the fork server is busy");
+  if (!command_.arguments.empty()) {
+    HR_RETURN_IF_ERROR(StartLocked());
+    if (send()) return {};
+  }
+  return Error(StatusCode::kFailedPrecondition, "the process that starts the workers has died");
+}
+
+Status ForkServer::StartLocked() {
+  ReapLocked();
+  HR_ASSIGN_OR_RETURN(Pair pair, SocketPair(SOCK_SEQPACKET));
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, pair.theirs.get(), kServerSocket);
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  // Ctrl-C is for the trainer or the worker, which decides what stops.
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  const std::vector<char*> arguments = Pointers(command_.arguments);
+  const int error = ::posix_spawn(&child_, arguments[0], &actions, &attributes, arguments.data(),
+                                  Pointers(command_.environment).data());
+  ::posix_spawn_file_actions_destroy(&actions);
+  ::posix_spawnattr_destroy(&attributes);
+  if (error != 0) return SystemError(error, "cannot start " + command_.arguments[0]);
+  socket_.Exchange(std::move(pair.ours));
+  return {};
+}
+
+void Launcher::Use(std::shared_ptr<ForkServer> server) {
+  std::lock_guard lock(mutex_);
+  server_.swap(server);
+}
+
+StatusOr<FileDescriptor> Launcher::Launch(const std::string& modules) {
+  std::lock_guard lock(mutex_);
+  if (!server_) return Unavailable("there is no fork server");
+  if (!receipt_.valid()) {
+    HR_ASSIGN_OR_RETURN(Pair pair, SocketPair(SOCK_STREAM));
+    receipt_.Exchange(std::move(pair.theirs));
+    all_returned_.Exchange(std::move(pair.ours));
+  }
+  HR_ASSIGN_OR_RETURN(Pair pair, SocketPair(SOCK_STREAM));
+  HR_RETURN_IF_ERROR(server_->Fork(modules, pair.theirs, receipt_.file()));
+  return std::move(pair.ours);
+}
+
+void Launcher::AwaitEnd(Duration longest) {
+  std::lock_guard lock(mutex_);
+  if (!receipt_.Exchange(FileDescriptor()).valid()) return;
+  server_->Wake();
+  pollfd end{.fd = all_returned_.get(), .events = POLLIN};
+  ::poll(&end, 1, static_cast<int>(longest / std::chrono::milliseconds(1)));
+}
+
+}  // namespace headrace::service

@@ -1,0 +1,175 @@
+#include "headrace/service/worker/served_job.h"
+
+#include "headrace/base/log.h"
+
+namespace headrace::service {
+namespace {
+
+v1::JobState StateOf(const Status& loaded) {
+  v1::JobState state;
+  state.set_state(loaded.ok() ? v1::JobState::READY : v1::JobState::FAILED);
+  *state.mutable_fault() = ToFault(loaded);
+  return state;
+}
+
+// A job's process has no `constants` of its own, and finds its worker's by their names.
+Status FillIn(Packet& load, const std::vector<SharedConstant::Ptr>& constants) {
+  for (size_t i = 0; const v1::Load::Shared& shared : load.header.load().shared()) {
+    HR_ASSIGN_OR_RETURN(
+        load.elements[shared.index()],
+        constants.empty() ? SharedConstant::ReadNamed(shared.name()) : constants[i++]->Value());
+  }
+  return {};
+}
+
+}  // namespace
+
+ServedJob::~ServedJob() {
+  if (desks_ && shares_) shop_.cache.Forget(number());
+  Log(LogLevel::kInfo, "freed " + JobLabel(id_));
+}
+
+void ServedJob::AddReader(LinkId link) {
+  readers_.insert(link);
+  const bool is_loading = is_received_ && state_.state() == v1::JobState::NEED_JOB;
+  if (!is_loading || draining_) SendState(link);
+}
+
+void ServedJob::RemoveReader(LinkId link) {
+  readers_.erase(link);
+  if (const auto relay = relays_.extract(link)) process_->Disconnect(relay.mapped());
+  if (!desks_) return;
+  desks_->fetches.Withdraw(link);
+  desks_->lanes.Withdraw(link);
+  desks_->stretches.Withdraw(link);
+}
+
+void ServedJob::SendState(LinkId link) const {
+  v1::Header header;
+  *header.mutable_job_state() = state_;
+  if (draining_) header.mutable_job_state()->set_state(v1::JobState::DRAINING);
+  shop_.board.Send(link, std::move(header));
+}
+
+void ServedJob::OnTick(TimePoint now) {
+  if (download_) Fetch();
+  if (desks_) desks_->lanes.OnTick();
+  if (process_) process_->OnTick(now);
+}
+
+Status ServedJob::Handle(LinkId link, const v1::Open& reader, Packet packet) {
+  if (packet.header.has_load()) return Receive(std::move(packet));
+  if (packet.header.has_piece()) {
+    if (!download_) return {};
+    const Status status = download_->OnPiece(packet, shop_.board.Now());
+    status.ok() ? Fetch() : OnLoaded(StateOf(status));
+    return {};
+  }
+  if (!is_ready()) return InvalidArgument("no job is loaded");
+  if (desks_) return Serve(link, reader, std::move(packet.header));
+  if (!relays_.contains(link)) {
+    relays_[link] = process_->Connect(
+        reader, [&board = shop_.board, link](const Packet& answer) { board.Send(link, answer); });
+  }
+  shop_.board.Send(relays_[link], packet);
+  return {};
+}
+
+Status ServedJob::Serve(LinkId link, const v1::Open& reader, v1::Header header) {
+  if (header.has_fetch()) return desks_->fetches.Fetch(link, std::move(*header.mutable_fetch()));
+  if (header.has_follow()) return desks_->lanes.Follow(link, reader, header.follow());
+  if (header.has_unfollow()) {
+    desks_->lanes.Unfollow(link, KeyOf(header.unfollow()));
+  } else if (header.has_reset()) {
+    desks_->fetches.Withdraw(link);
+    desks_->lanes.Withdraw(link);
+  } else if (header.has_trace_seen()) {
+    shop_.tracer.OnSeen(link, header.trace_seen());
+  } else if (header.has_stretch()) {
+    desks_->stretches.Compute(link, header.stretch());
+  } else if (!header.has_stuck_ms()) {
+    return InvalidArgument("the worker did not expect message ", header.kind_case());
+  }
+  return {};
+}
+
+Status ServedJob::Receive(Packet load) {
+  for (const v1::Load::Shared& shared : load.header.load().shared()) {
+    if (shared.index() >= load.elements.size() || shared.size() == 0) {
+      return InvalidArgument("the job lacks a constant");
+    }
+  }
+  if (std::exchange(is_received_, true)) return {};  // Another rank was quicker.
+  Log(LogLevel::kInfo, "loading " + JobLabel(id_));
+  shares_ = load.header.load().job().share();
+  const auto& shared = load.header.load().shared();
+  if (!shared.empty() && !shared[0].name().empty()) {
+    StartHere(std::move(load));
+    return {};
+  }
+  download_.emplace(load.header.load());
+  load_ = std::move(load);
+  Fetch();
+  return {};
+}
+
+void ServedJob::Fetch() {
+  Effects effects;
+  const Status status = download_->Advance(readers_, shop_.board.Now(), effects);
+  if (!status.ok()) return OnLoaded(StateOf(status));
+  shop_.board.Apply(effects);
+  if (!download_->done()) return;
+  constants_ = download_->constants();
+  download_.reset();
+  for (const auto& constant : constants_) shop_.constants.Add(constant, shop_.board.Now());
+  Packet load = std::exchange(load_, {});
+  shop_.NeedsProcess(load.header.load().job()) ? StartProcess(std::move(load))
+                                               : StartHere(std::move(load));
+}
+
+void ServedJob::StartProcess(Packet load) {
+  for (size_t i = 0; v1::Load::Shared& shared : *load.header.mutable_load()->mutable_shared()) {
+    shared.set_name(constants_[i++]->name());
+  }
+  const auto on_stall = [this](const v1::Header& stall) {
+    for (LinkId link : readers_) shop_.board.Send(link, stall);
+  };
+  // The readers take it for this worker's end, and open the job anew.
+  const auto on_end = [this](const Status& reason) {
+    const std::shared_ptr<ServedJob> self = shared_from_this();
+    shares_ = false;
+    while (!readers_.empty()) dismiss_(*readers_.begin(), reason);
+    process_.reset();
+    state_ = {};
+    is_received_ = false;
+  };
+  process_.emplace(
+      shop_, id_, load,
+      JobProcess::Events{std::bind_front(&ServedJob::OnLoaded, this), on_stall, on_end});
+}
+
+void ServedJob::StartHere(Packet load) {
+  const Bench bench = Bench::For(shop_, load.header.load().job());
+  shop_.meter.SetId(bench.number, id_);
+  desks_.emplace(bench);
+  bench.Run([&shop = shop_, weak = weak_from_this(), runner = bench.runner, constants = constants_,
+             load = std::move(load)]() mutable {
+    if (weak.expired()) return;
+    Status status = FillIn(load, constants);
+    if (status.ok()) {
+      status = runner->Load(load.header.load().job(), load.elements, shop.options.host,
+                            shop.options.importer);
+    }
+    shop.board.Post([weak, status] {
+      if (const std::shared_ptr<ServedJob> job = weak.lock()) job->OnLoaded(StateOf(status));
+    });
+  });
+}
+
+void ServedJob::OnLoaded(v1::JobState state) {
+  download_.reset();
+  state_ = std::move(state);
+  for (LinkId link : readers_) SendState(link);
+}
+
+}  // namespace headrace::service

@@ -1,0 +1,35 @@
+#include "headrace/service/worker/tracer.h"
+
+namespace headrace::service {
+
+void Tracer::Run(std::vector<LinkId> links, v1::Trace request, Task task,
+                 const std::function<void(const Task&)>& work) {
+  if (links.empty() || patience_ == Duration()) return work(task);
+  std::lock_guard turn(one_at_a_time_);
+  v1::Header header;
+  *header.mutable_trace() = std::move(request);
+  task.trace = [&](const std::string& doing) {
+    std::unique_lock lock(mutex_);
+    header.mutable_trace()->set_serial(++serial_);
+    header.mutable_trace()->set_doing(doing);
+    unseen_ = {links.begin(), links.end()};
+    for (LinkId link : links) board_.Send(link, header);
+    seen_.wait_for(lock, task.stop, patience_, [&] { return unseen_.empty(); });
+    // What a reader heard last must not stay to take the blame.
+    header.mutable_trace()->clear_doing();
+    for (LinkId link : unseen_) {
+      board_.Send(link, header);
+      std::erase(links, link);
+    }
+  };
+  work(task);
+  task.trace("");
+}
+
+void Tracer::OnSeen(LinkId link, uint64_t serial) {
+  std::lock_guard lock(mutex_);
+  if (serial == serial_) unseen_.erase(link);
+  seen_.notify_all();
+}
+
+}  // namespace headrace::service

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "headrace/pipeline/stage_times.h"
+#include "headrace/proto/data.pb.h"
+#include "headrace/service/monitor/recent.h"
+
+namespace headrace::v1 {
+class WorkerStatus;
+}  // namespace headrace::v1
+
+namespace headrace::service {
+
+// Adds up what a worker's threads do for its jobs, an adapter's too. Used on the loop.
+class WorkMeter {
+ public:
+  // Borrows `environment`.
+  WorkMeter(int threads, Environment& environment) : threads_(threads), environment_(environment) {}
+
+  // The job is metered for as long as anyone else holds the result. A `hosted` job has one thread
+  // for its tasks, and the others only help.
+  std::shared_ptr<StageTimes> Add(uint64_t job, bool hosted);
+  // Only jobs with an id are reported one by one.
+  void SetId(uint64_t job, const std::string& id) { jobs_.at(job).id = id; }
+
+  // For jobs with processes of their own: as one comes or goes, and with each of its reports.
+  void CountProcess(int change) { processes_ += change; }
+  void Merge(const v1::Work& work);
+
+  // The work since the last reading, if that was at least `interval` ago.
+  std::optional<v1::Work> Read(TimePoint now, Duration interval);
+  void Describe(v1::WorkerStatus& status) const;
+
+ private:
+  struct Job {
+    std::shared_ptr<StageTimes> times;
+    bool hosted = false;
+    std::string id;
+  };
+
+  void Read(const Job& job, v1::Work& work) const;
+
+  const int threads_;
+  Environment& environment_;
+  std::map<uint64_t, Job> jobs_;
+  int processes_ = 0;
+  v1::Work merged_;
+  std::optional<TimePoint> read_at_;
+  uint64_t batches_ = 0;
+  Recent<2> recent_;  // Batches, and busy seconds.
+};
+
+}  // namespace headrace::service

@@ -1,0 +1,233 @@
+#include "headrace/service/worker/worker_service.h"
+
+#include "headrace/base/blocking_read.h"
+#include "headrace/io/url.h"
+#include "headrace/proto/status.pb.h"
+
+namespace headrace::service {
+namespace {
+
+constexpr Duration kStuckAfter = std::chrono::seconds(5);
+// A task that has run for this long is reported to the readers, again and again.
+constexpr Duration kStallInterval = std::chrono::milliseconds(500);
+// How long shared batches wait for another trainer after the last has gone.
+constexpr Duration kLinger = std::chrono::seconds(30);
+// A reader that still needs a draining worker says so at every tick.
+constexpr Duration kDrainSilenceMax = std::chrono::milliseconds(400);
+// Unless a dispatcher says otherwise.
+constexpr Duration kMeterInterval = std::chrono::seconds(1);
+// Far shorter than the dispatcher's, since a worker adds up whatever reports have come.
+constexpr Duration kProcessReportInterval = std::chrono::milliseconds(90);
+
+}  // namespace
+
+void WorkerService::Start(std::optional<Membership::Options> membership) {
+  if (membership) {
+    membership->info.set_id(shop_.environment.NewSeed() | 1);
+    membership->info.set_threads(shop_.options.threads);
+    membership->info.set_runs_python(shop_.options.host || shop_.options.launcher);
+    membership->info.set_reports_work(true);
+    membership->on_lost = [this](bool by_silence) {
+      welcome_.reset();
+      if (options_.adapter) options_.adapter->OnLost(by_silence);
+    };
+    info_ = membership->info;
+    dispatcher_ = membership->dispatcher;
+    membership_.emplace(*std::move(membership), shop_.board);
+  }
+  shop_.board.Start(*this);
+}
+
+void WorkerService::Drain() {
+  shop_.board.Post([this] {
+    draining_ = true;
+    if (options_.adapter) options_.adapter->Drain();
+    CheckDrained();
+    for (auto& [link, reader] : readers_) {
+      reader.last_heard = shop_.board.Now();
+      reader.job->served->SendState(link);
+    }
+  });
+}
+
+// The adapter needs the dispatcher to hand its work back.
+void WorkerService::CheckDrained() {
+  if (!draining_ || (options_.adapter && !options_.adapter->drained())) return;
+  membership_->Resign();
+  welcome_.reset();
+  drained_ = readers_.empty();
+}
+
+void WorkerService::Describe(v1::ServerStatus& status) {
+  v1::WorkerStatus& worker = *status.mutable_worker();
+  const bool serves = shop_.board.Call([&] {
+    worker.set_address(info_.address());
+    worker.set_threads(info_.threads());
+    worker.set_runs_python(info_.runs_python());
+    *worker.mutable_tags() = info_.tags();
+    worker.set_joined(welcome_.has_value());
+    worker.set_draining(draining_);
+    shop_.meter.Describe(worker);
+  });
+  if (!serves || worker.draining()) {
+    status.set_not_ready(serves ? "it is draining" : "it is stopping");
+  } else if (!worker.joined()) {
+    status.set_not_ready("it has not joined the dispatcher at " + dispatcher_);
+  }
+}
+
+void WorkerService::Report(TimePoint now) {
+  Duration interval = std::chrono::milliseconds(welcome_ ? welcome_->report_ms() : 0);
+  if (owner_ != LinkId::kNone) interval = kProcessReportInterval;
+  const bool is_wanted = interval > Duration();
+  std::optional<v1::Work> work = shop_.meter.Read(now, is_wanted ? interval : kMeterInterval);
+  if (!work || !is_wanted) return;
+  v1::Header header;
+  *header.mutable_heartbeat()->mutable_work() = *std::move(work);
+  shop_.board.Send(membership_ ? membership_->link() : owner_, std::move(header));
+}
+
+void WorkerService::Stop() {
+  shop_.board.Stop(Error(StatusCode::kAborted, "the worker is stopping"));
+  if (options_.adapter) options_.adapter->Stop();
+  readers_.clear();
+  jobs_.clear();
+  shop_.EndFrozen(TimePoint::max());
+}
+
+void WorkerService::OnPacket(LinkId link, Packet packet) {
+  if (IsDispatcher(link)) return OnDispatcher(std::move(packet));
+  if (const Status status = Handle(link, std::move(packet)); !status.ok()) Dismiss(link, status);
+}
+
+void WorkerService::Dismiss(LinkId link, const Status& reason) {
+  shop_.board.Close(link, reason);
+  OnClosed(link, reason);
+}
+
+void WorkerService::OnDispatcher(Packet packet) {
+  membership_->OnPacket(packet.header);
+  if (packet.header.has_welcome()) welcome_ = packet.header.welcome();
+  if (!options_.adapter) return;
+  if (packet.header.has_welcome()) options_.adapter->OnJoined(membership_->link());
+  if (packet.header.has_adapter()) options_.adapter->OnPacket(std::move(packet));
+  CheckDrained();
+}
+
+void WorkerService::OnClosed(LinkId link, const Status& reason) {
+  if (IsDispatcher(link)) return membership_->OnClosed(reason);
+  if (const auto node = readers_.extract(link)) {
+    Job& job = *node.mapped().job;
+    job.served->RemoveReader(link);
+    job.free_at = shop_.board.Now() + (job.served->keeps_batches() ? kLinger : Duration());
+  }
+  FreeIdleJobs(shop_.board.Now());
+  CheckDrained();
+}
+
+void WorkerService::OnTick(TimePoint now) {
+  if (membership_) membership_->OnTick();
+  Report(now);
+  TendReaders(now);
+  FreeIdleJobs(now);
+  for (const auto& [id, job] : jobs_) job.served->OnTick(now);
+  shop_.constants.OnTick(now);
+  shop_.EndFrozen(now);
+  if (options_.adapter) options_.adapter->OnTick(now);
+  CheckDrained();
+  WatchTasks(now);
+}
+
+void WorkerService::TendReaders(TimePoint now) {
+  v1::Header heartbeat;
+  heartbeat.mutable_heartbeat();
+  std::vector<LinkId> silent;
+  for (auto& [link, reader] : readers_) {
+    if (draining_ && now - reader.last_heard > kDrainSilenceMax) silent.push_back(link);
+    if (now < reader.next_heartbeat) continue;
+    const std::chrono::milliseconds timeout(reader.open.timeout_ms());
+    reader.next_heartbeat = now + timeout / kHeartbeatsPerTimeout;
+    shop_.board.Send(link, heartbeat);
+  }
+  for (LinkId link : silent) Dismiss(link, Error(StatusCode::kAborted, "the worker is stopping"));
+}
+
+void WorkerService::FreeIdleJobs(TimePoint now) {
+  std::erase_if(jobs_, [&](const auto& entry) {
+    const auto& [served, free_at] = entry.second;
+    return served->readers().empty() && (now >= free_at || !served->keeps_batches());
+  });
+}
+
+void WorkerService::WatchTasks(TimePoint now) {
+  tasks_ = shop_.running.Look(now, [&](uint64_t number) {
+    const auto is_read = [&](const auto& entry) {
+      const ServedJob& job = *entry.second.served;
+      // The worker of a job's process holds the job, but waits for no batch.
+      const size_t idle = job.is_ready() ? job.readers().count(owner_) : 0;
+      return job.number() == number && job.readers().size() > idle;
+    };
+    return std::ranges::any_of(jobs_, is_read) ||
+           (options_.adapter && options_.adapter->HasJob(number));
+  });
+  const auto is_abandoned = [&](const RunningTasks::Task& task) {
+    return now - task.wanted_at > kStuckAfter;
+  };
+  if (std::ranges::any_of(tasks_, is_abandoned) && options_.on_stuck) options_.on_stuck();
+  ReportStall(now);
+}
+
+void WorkerService::ReportStall(TimePoint now) {
+  const Duration longest = tasks_.empty() ? Duration() : now - tasks_[0].seen_at;
+  const bool is_stalled = longest >= kStallInterval;
+  if (is_stalled ? now < next_stall_report_ : next_stall_report_ == TimePoint()) return;
+  next_stall_report_ = is_stalled ? now + kStallInterval : TimePoint();
+  v1::Header header;
+  v1::Stall& stall = *header.mutable_heartbeat()->mutable_stall();
+  if (is_stalled) stall.set_task_ms(Milliseconds(longest));
+  if (const auto read = BlockingRead::Longest();
+      is_stalled && read && read->lasted >= kStallInterval / 2) {
+    stall.set_read(RedactUrl(read->name));
+    stall.set_read_ms(Milliseconds(read->lasted));
+  }
+  for (const auto& [link, reader] : readers_) {
+    if (!reader.job->served->has_process()) shop_.board.Send(link, header);
+  }
+}
+
+void WorkerService::RestartIfStuck(const ServedJob& job, Duration age_min) {
+  const auto is_stuck = [&](const RunningTasks::Task& task) {
+    return task.job == job.number() && shop_.board.Now() - task.seen_at >= age_min;
+  };
+  if (std::ranges::any_of(tasks_, is_stuck) && options_.on_stuck) options_.on_stuck();
+}
+
+Status WorkerService::Handle(LinkId link, Packet packet) {
+  const v1::Header& header = packet.header;
+  const auto found = readers_.find(link);
+  if (found == readers_.end()) {
+    if (!header.has_open()) return InvalidArgument("a reader must open a job first");
+    if (membership_) HR_RETURN_IF_ERROR(membership_->CheckIsMeant(header.open()));
+    Open(link, header.open());
+    return {};
+  }
+  Reader& reader = found->second;
+  ServedJob& job = *reader.job->served;
+  reader.last_heard = shop_.board.Now();
+  if (header.has_heartbeat()) return {};
+  if (header.has_stuck_ms()) RestartIfStuck(job, std::chrono::milliseconds(header.stuck_ms()));
+  return job.Handle(link, reader.open, std::move(packet));
+}
+
+void WorkerService::Open(LinkId link, const v1::Open& open) {
+  Job& job = jobs_[open.job_id() + open.instance()];
+  if (!job.served) {
+    job.served = std::make_shared<ServedJob>(shop_, open.job_id(), draining_,
+                                             std::bind_front(&WorkerService::Dismiss, this));
+  }
+  if (open.wants_work() && !membership_) owner_ = link;
+  readers_[link] = {.open = open, .job = &job, .last_heard = shop_.board.Now()};
+  job.served->AddReader(link);
+}
+
+}  // namespace headrace::service
