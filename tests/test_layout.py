@@ -1,10 +1,13 @@
-"""Includes point down the layout of docs/architecture.md."""
+"""Includes and imports point down the layout of docs/architecture.md."""
 
+import ast
+import graphlib
 import re
 
 from support import ROOT
 
 SOURCE = ROOT / "src" / "headrace"
+PACKAGE = ROOT / "python" / "headrace"
 
 # From the lowest up. Folders on one floor do not know each other.
 FLOORS = [
@@ -41,3 +44,64 @@ def test_includes_point_downward():
         if target != path.parts[0] and FLOOR_OF[target] >= FLOOR_OF[path.parts[0]]
     ]
     assert not wrong
+
+
+# From the lowest up. Parts on one layer do not know each other.
+PYTHON_LAYERS = [
+    {"_base"},
+    {"_storage", "_code", "_coordination", "_graphs"},
+    {"_worker", "_service"},
+    {"_datasets"},
+    {"_formats", "_loader"},
+    {"_check", "_tf_data"},
+    {"__init__", "_command", "torch", "ray"},
+    {"__main__", "_torchrun"},
+]
+PYTHON_LAYER_OF = {part: number for number, layer in enumerate(PYTHON_LAYERS) for part in layer}
+
+
+def python_imports():
+    """For each of our modules, those that it imports anywhere: in functions and for types too."""
+    paths = {}
+    for path in PACKAGE.rglob("*.py*"):
+        if path.suffix != ".pyc":
+            name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+            paths[name.removesuffix(".__init__")] = path
+    imports = {}
+    for module, path in paths.items():
+        found = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                found |= {name if name in paths else node.module for name in names}
+        imports[module] = {name for name in found if name.partition(".")[0] == "headrace"}
+    return imports
+
+
+def part_of(module):
+    part = (*module.split("."), "__init__")[1]
+    return "_base" if part == "_core" else part  # The extension and _base call each other.
+
+
+def test_every_part_of_the_python_package_has_a_layer():
+    assert {*map(part_of, python_imports())} == set(PYTHON_LAYER_OF)
+
+
+def test_python_imports_point_downward():
+    wrong = [
+        f"{module} imports {target}"
+        for module, targets in python_imports().items()
+        for target in targets
+        if part_of(target) != part_of(module)
+        and PYTHON_LAYER_OF[part_of(target)] >= PYTHON_LAYER_OF[part_of(module)]
+    ]
+    assert not wrong
+
+
+def test_python_imports_have_no_cycle():
+    imports = python_imports()
+    # A CycleError lists the modules of the cycle.
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == set(imports)

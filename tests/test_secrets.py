@@ -8,7 +8,7 @@ import urllib.error
 import pytest
 
 import headrace as hr
-from headrace._paths import redact, redact_v1
+from headrace._base.paths import redact, redact_v1
 from headrace._storage import list_files
 from storage_servers import WebServer, s3_options
 from support import picture, read

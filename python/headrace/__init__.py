@@ -1,11 +1,7 @@
 """Headrace feeds training loops from CPU workers, coordinates their processes and runs graphs."""
 
-from headrace._agent import Agent, TaskState, join
-from headrace._binary_formats import tfrecord, webdataset
-from headrace._cluster import ClusterSpec, DeviceName, Task
-from headrace._core import version as __version__
-from headrace._dataset import Dataset
-from headrace._errors import (
+from headrace._base.cluster import ClusterSpec, DeviceName
+from headrace._base.errors import (
     Aborted,
     BarrierTimeout,
     Cancelled,
@@ -24,17 +20,21 @@ from headrace._errors import (
     Unavailable,
     Unimplemented,
 )
-from headrace._graph import Graph
-from headrace._graph_session import Session
-from headrace._image_folder import ImageFolder, image_folder
-from headrace._loader import Loader
-from headrace._mix import mix
-from headrace._nodes import Operation, Output, Variable
-from headrace._parquet import parquet
-from headrace._register import register
-from headrace._sources import from_arrays, from_indexable, from_splits, range
-from headrace._status import status
-from headrace._text_formats import csv, jsonl, text_lines
+from headrace._base.task import Task
+from headrace._coordination.agent import Agent, TaskState, join
+from headrace._core import version as __version__
+from headrace._datasets.dataset import Dataset
+from headrace._datasets.mix import mix
+from headrace._datasets.sources import from_arrays, from_indexable, from_splits, range
+from headrace._formats.binary import tfrecord, webdataset
+from headrace._formats.image_folder import ImageFolder, image_folder
+from headrace._formats.parquet import parquet
+from headrace._formats.text import csv, jsonl, text_lines
+from headrace._graphs.graph import Graph, Operation, Output, Variable
+from headrace._graphs.session import Session
+from headrace._loader.loader import Loader
+from headrace._service.status import status
+from headrace._tf_data.register import register
 
 __all__ = [
     "Aborted",

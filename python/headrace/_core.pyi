@@ -4,8 +4,8 @@ from typing import Any, overload
 
 from numpy.typing import NDArray
 
-from headrace._errors import Error
-from headrace._pickling import Codec
+from headrace._base.errors import Error
+from headrace._base.pickling import Codec
 
 _Name = tuple[str, int]
 _Load = Callable[[list[Any]], list[Any]]

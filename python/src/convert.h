@@ -6,7 +6,7 @@
 
 namespace headrace::python {
 
-// Here and below, `codec` is the job's headrace._pickling.Codec, for values of no native type.
+// Here and below, `codec` is the job's headrace._base.pickling.Codec, for values of no native type.
 // See HostValue::Materialize for `borrow`.
 Element FromPython(nb::handle value, nb::handle codec, Allocator& allocator, bool borrow);
 

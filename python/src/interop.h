@@ -12,17 +12,17 @@ namespace headrace::python {
 
 [[noreturn]] void Raise(nb::handle exception);
 
-// Calls the function `name` of headrace._errors.
+// Calls the function `name` of headrace._base.errors.
 template <typename... Arguments>
 nb::object CallErrors(const char* name, const Arguments&... arguments) {
-  return CallPython(nb::module_::import_("headrace._errors").attr(name), arguments...);
+  return CallPython(nb::module_::import_("headrace._base.errors").attr(name), arguments...);
 }
 
 // The exception for a status that is not OK, and does not come from a user's stage.
 nb::object PlainException(const Status& status);
 
 // Raises the Python exception that stands for `status`, unless it is OK. `codec` is the job's
-// headrace._pickling.Codec, which an exception from a user's stage needs.
+// headrace._base.pickling.Codec, which an exception from a user's stage needs.
 void Check(const Status& status, nb::handle codec = nb::none());
 
 template <typename T>

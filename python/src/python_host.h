@@ -17,7 +17,7 @@ class PythonHost final : public Host {
   Held load_;
 };
 
-// Wraps a headrace._stages.Stage, or anything like one. It needs the GIL.
+// Wraps a headrace._worker.stages.Stage, or anything like one. It needs the GIL.
 std::shared_ptr<const Function> MakeFunction(nb::handle stage);
 
 }  // namespace headrace::python

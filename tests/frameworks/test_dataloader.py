@@ -17,7 +17,7 @@ from dataloader_support import Made, Noisy, Numbers, assert_same, first, seed_al
 from torch.utils import data
 
 import headrace as hr
-from headrace import _pickling
+from headrace._base import pickling
 from headrace.torch import DataLoader, _tensors
 from support import ROOT, await_file, blocks, finish, is_running, plain, run_script
 
@@ -176,7 +176,7 @@ def test_no_tensor_inside_an_object_is_pickled():
     Box = dataclasses.make_dataclass("Box", ["contents"])
     large = torch.rand(300, 300)
     contents = [large, large.T.bfloat16(), large.as_subclass(Marked), large.numpy()[::2]]
-    skeleton, parts = _pickling.Codec([Box, Marked]).dump_apart(
+    skeleton, parts = pickling.Codec([Box, Marked]).dump_apart(
         Box([*contents, large.to_sparse()]), _tensors.reduce_batch
     )
     assert len(skeleton) < 2000

@@ -12,12 +12,13 @@ from typing import Any
 
 import tqdm
 
-from headrace import _arguments as check
-from headrace import _files, _text_formats
+from headrace._base import arguments as check
+from headrace._base.errors import Error, InvalidArgument
 from headrace._check.formats import EXTENSIONS
 from headrace._check.report import Report
 from headrace._check.scan import Scanner, Settings
-from headrace._errors import Error, InvalidArgument
+from headrace._formats import files as _files
+from headrace._formats import text as _text_formats
 from headrace._storage import list_files
 
 _EXIT_BAD_DATA = 1

@@ -4,18 +4,18 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from headrace import _binary_formats, _image_folder, _parquet, _text_formats
-from headrace._errors import DataError
-from headrace._paths import redact, split_query
+from headrace._base.errors import DataError
+from headrace._base.paths import redact, split_query
+from headrace._formats import binary, image_folder, parquet, text
 
 EXTENSIONS: dict[str, tuple[str, ...]] = {
-    "tfrecord": _binary_formats.TFRECORD_EXTENSIONS,
-    "webdataset": _binary_formats.WEBDATASET_EXTENSIONS,
-    "text_lines": _text_formats.TEXT_EXTENSIONS,
-    "jsonl": _text_formats.JSONL_EXTENSIONS,
-    "csv": _text_formats.CSV_EXTENSIONS,
-    "parquet": _parquet.EXTENSIONS,
-    "image": _image_folder.EXTENSIONS,
+    "tfrecord": binary.TFRECORD_EXTENSIONS,
+    "webdataset": binary.WEBDATASET_EXTENSIONS,
+    "text_lines": text.TEXT_EXTENSIONS,
+    "jsonl": text.JSONL_EXTENSIONS,
+    "csv": text.CSV_EXTENSIONS,
+    "parquet": parquet.EXTENSIONS,
+    "image": image_folder.EXTENSIONS,
 }
 HEAD_BYTES = 12
 
@@ -31,7 +31,7 @@ def by_content(path: str, head: bytes, first_as: Callable[[str], list[Any]]) -> 
     """`first_as(format)` reads one record. A table cannot be told from other text."""
     if head.startswith(b"PAR1"):
         return "parquet"
-    if _image_folder.HEAD.match(head):
+    if image_folder.HEAD.match(head):
         return "image"
     for kind in ("tfrecord", "webdataset"):
         try:

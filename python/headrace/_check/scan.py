@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace import _core, _files
+from headrace import _core
+from headrace._base.errors import DataError, Error, InvalidArgument, ModuleError
 from headrace._check import formats
 from headrace._check.report import Report, Tally
-from headrace._errors import DataError, Error, InvalidArgument, ModuleError
+from headrace._formats import files as _files
 from headrace._storage import Fetcher, File, Opener, is_url, redact
 
 _RECORDS_AT_ONCE = 64
@@ -129,8 +130,8 @@ class Scanner:
     def _rows(self, file: File, tally: Tally) -> Iterator[int]:
         """Yields rough offsets in the file."""
         try:
-            from headrace._parquet.plan import plan
-            from headrace._parquet.reader import Reader
+            from headrace._formats.parquet.plan import plan
+            from headrace._formats.parquet.reader import Reader
         except ModuleNotFoundError as error:
             raise ModuleError("to read Parquet, run `pip install pyarrow`") from error
 

@@ -10,10 +10,10 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from headrace._base.pickling import Codec
 from headrace._code import modules
 from headrace._code.pickler import CodePickler
-from headrace._dataset import UserCode
-from headrace._pickling import Codec
+from headrace._code.user_code import UserCode
 
 
 def digest_code(functions: Sequence[UserCode], with_values: bool) -> bytes:

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
+from headrace._base.errors import FailedPrecondition, ModuleError, NotFound
 from headrace._code import modules
-from headrace._errors import FailedPrecondition, ModuleError, NotFound
 
 # Who runs a job: the trainer's own processes, a pool for this trainer, or one for several.
 Reach = Literal["local", "own", "shared"]

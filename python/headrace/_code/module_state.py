@@ -10,16 +10,15 @@ import contextvars
 import dataclasses
 import enum
 import pathlib
-import pkgutil
 import sys
 import threading
 import types
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from headrace._code import caches, modules
+from headrace._base.errors import InvalidType, ModuleError
+from headrace._code import caches, modules, old_pickles
 from headrace._code.pickler import SCALARS, importable_name, try_pickling_global
-from headrace._errors import InvalidType, ModuleError
 
 _ABSENT = object()
 # Those whose parts are sent although the whole cannot be.
@@ -214,7 +213,7 @@ def lay_over(module: Any, key: str, node: Node, is_sent: Callable[[str, str], bo
 
     def merged(ours: Any, node: Node, path: str) -> Any:
         if isinstance(node, Named):
-            return pkgutil.resolve_name(node.name)
+            return old_pickles.resolve(node.name)
         if isinstance(node, Copy):
             are_paths = all(isinstance(each, str | pathlib.PurePath) for each in (ours, node.value))
             return ours if are_paths and is_sent(str(ours), str(node.value)) else node.value

@@ -23,8 +23,8 @@ import cloudpickle
 import numpy as np
 
 from headrace import _core
+from headrace._base.pickling import reduce_storage
 from headrace._code import caches
-from headrace._pickling import reduce_storage
 
 Reduced = tuple[Any, ...] | None
 

@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._base.pickling import Codec
 from headrace._code import module_state, modules
 from headrace._code.environment import Environment, Reach
 from headrace._code.pickler import CodePickler, path_to_culprit, try_pickling_global
 from headrace._code.snapshot import Snapshot
-from headrace._dataset import UserCode
-from headrace._errors import InvalidArgument, InvalidType
-from headrace._job import Code
-from headrace._pickling import Codec
+from headrace._code.user_code import Code, UserCode
 
 VERSION = 2
 

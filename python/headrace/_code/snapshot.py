@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 import pathspec
 
-from headrace import _arguments as check
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument, NotFound
 from headrace._code.modules import OwnModules
-from headrace._errors import InvalidArgument, NotFound
 
 BYTES_MAX = 256 << 20
 FILES_MAX = 20_000

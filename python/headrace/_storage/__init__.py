@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from headrace._errors import Error
-from headrace._paths import Entry, Pin, is_url, redact
+from headrace._base.errors import Error
+from headrace._base.paths import Entry, Pin, is_url, redact
 from headrace._storage.patterns import Matcher, items_of
 from headrace._storage.tree import Trees
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
-from headrace import _arguments as check
-from headrace._errors import DataError, InvalidArgument, NotFound
-from headrace._paths import Entry, is_http, is_in_bucket, is_url, join, redact, split_query
+from headrace._base import arguments as check
+from headrace._base.errors import DataError, InvalidArgument, NotFound
+from headrace._base.paths import Entry, is_http, is_in_bucket, is_url, join, redact, split_query
 from headrace._storage.tree import EXTENSION, Tree, Trees, walk
 
 _BRACE_NAMES_MAX = 1_000_000

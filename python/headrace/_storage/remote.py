@@ -8,8 +8,8 @@ import threading
 from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
-from headrace._errors import DataError, Error, FailedPrecondition, InvalidArgument, ModuleError
-from headrace._paths import is_http, redact
+from headrace._base.errors import DataError, Error, FailedPrecondition, InvalidArgument, ModuleError
+from headrace._base.paths import is_http, redact
 from headrace._storage import remote_failures as failures
 from headrace._storage import versions
 from headrace._storage.remote_buckets import GcsStore, S3Store

@@ -7,8 +7,8 @@ import functools
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from headrace._errors import DataError, InvalidArgument, PermissionDenied
-from headrace._paths import Entry, join, redact
+from headrace._base.errors import DataError, InvalidArgument, PermissionDenied
+from headrace._base.paths import Entry, join, redact
 from headrace._storage import versions
 from headrace._storage.remote_failures import StatusError, classify
 from headrace._storage.remote_objects import FsspecStore

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from typing import Any
 
-from headrace._errors import (
+from headrace._base.errors import (
     DataError,
     Error,
     InvalidArgument,
@@ -17,7 +17,7 @@ from headrace._errors import (
     PermissionDenied,
     Unavailable,
 )
-from headrace._paths import redact
+from headrace._base.paths import redact
 
 # AWS sends these codes with status 400, though they mean another.
 _AWS_STATUSES = {

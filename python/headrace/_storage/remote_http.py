@@ -11,8 +11,8 @@ from urllib.parse import quote, unquote, urlsplit
 import aiohttp
 import yarl
 
-from headrace._errors import DataError, NotFound, PermissionDenied
-from headrace._paths import Entry, join, redact, split_query
+from headrace._base.errors import DataError, NotFound, PermissionDenied
+from headrace._base.paths import Entry, join, redact, split_query
 from headrace._storage import versions
 from headrace._storage.remote_failures import StatusError
 from headrace._storage.remote_index import HEAD_BYTES, IndexPage, is_page_in_place_of

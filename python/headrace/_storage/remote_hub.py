@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from headrace._errors import InvalidArgument, NotFound, Unavailable
-from headrace._paths import Entry, join
+from headrace._base.errors import InvalidArgument, NotFound, Unavailable
+from headrace._base.paths import Entry, join
 from headrace._storage import versions
 from headrace._storage.remote_failures import StatusError
 from headrace._storage.remote_http import HttpStore, next_link

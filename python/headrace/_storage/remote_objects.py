@@ -8,8 +8,8 @@ import threading
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from headrace._errors import DataError, NotFound, PermissionDenied
-from headrace._paths import Entry, join, redact
+from headrace._base.errors import DataError, NotFound, PermissionDenied
+from headrace._base.paths import Entry, join, redact
 from headrace._storage import versions
 from headrace._storage.remote_retries import Policy
 from headrace._storage.remote_store import REQUESTS_MAX, Reply, Store

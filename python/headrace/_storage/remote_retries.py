@@ -10,9 +10,9 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
-from headrace import _arguments as check
-from headrace._errors import Error, PermissionDenied, Unavailable
-from headrace._paths import redact
+from headrace._base import arguments as check
+from headrace._base.errors import Error, PermissionDenied, Unavailable
+from headrace._base.paths import redact
 from headrace._storage import remote_failures as failures
 
 _READ_RETRY_SECONDS = 120.0

@@ -7,8 +7,8 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
-from headrace._errors import DataError, NotFound
-from headrace._paths import Entry
+from headrace._base.errors import DataError, NotFound
+from headrace._base.paths import Entry
 from headrace._storage.remote_retries import Policy, Retries
 
 T = TypeVar("T")

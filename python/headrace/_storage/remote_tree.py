@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace._errors import NotFound, PermissionDenied
-from headrace._paths import Entry, is_http
+from headrace._base.errors import NotFound, PermissionDenied
+from headrace._base.paths import Entry, is_http
 from headrace._storage.remote import RemoteFile, Storage, run_all
 from headrace._storage.remote_store import Store
 

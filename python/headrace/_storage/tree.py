@@ -6,9 +6,9 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from headrace import _arguments as check
-from headrace._errors import DataError, NotFound
-from headrace._paths import Entry, is_url, redact
+from headrace._base import arguments as check
+from headrace._base.errors import DataError, NotFound
+from headrace._base.paths import Entry, is_url, redact
 
 _DEPTH_MAX = 256
 EXTENSION = re.compile(r"\.[a-z]\w*$")

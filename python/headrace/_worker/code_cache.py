@@ -17,8 +17,8 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+from headrace._base.errors import InvalidArgument, PermissionDenied
 from headrace._code.modules import Module
-from headrace._errors import InvalidArgument, PermissionDenied
 
 BYTES_MAX = 1 << 30
 _SNAPSHOTS_MAX = 100

@@ -8,11 +8,12 @@ import sys
 import types
 from typing import Any
 
+from headrace._base.errors import Error, ModuleError, NotFound
+from headrace._base.pickling import Codec
 from headrace._code import environment, module_state
+from headrace._code.old_pickles import Unpickler
 from headrace._code.shipment import VERSION, Header
-from headrace._dataset import UserCode
-from headrace._errors import Error, ModuleError, NotFound
-from headrace._pickling import Codec
+from headrace._code.user_code import UserCode
 from headrace._worker import seeding, stages
 from headrace._worker.code_cache import Mirror
 from headrace._worker.second_import import sparing_files
@@ -34,13 +35,13 @@ def _load(versions: list[int], *constants: Any) -> tuple[list[UserCode], list[ty
         raise ModuleError(f"the job's code has format version {versions[0]}, which is not known")
     _check_python(*versions[1:])
     header_bytes, archive, code, joined, arrays = constants
-    header: Header = pickle.loads(header_bytes)
+    header: Header = Unpickler(io.BytesIO(header_bytes)).load()
     header.environment.enter()
     mirror = _enter_folders(header, archive)
     sys.argv = header.arguments or sys.argv
     apart = iter(arrays)
     buffers = [joined[slice(*span)] if span else next(apart) for span in header.spans]
-    unpickler = pickle.Unpickler(io.BytesIO(code), buffers=buffers)
+    unpickler = Unpickler(io.BytesIO(code), buffers=buffers)
     script = sys.modules["__main__"] = sys.modules["__mp_main__"] = _Script("__main__")
     with sparing_files():
         vars(script).update(all_globals := unpickler.load())
@@ -94,7 +95,7 @@ def _enter_folders(header: Header, archive: Any) -> Mirror | None:
     return mirror
 
 
-def _restore(name: str, keys: list[str], unpickler: pickle.Unpickler, mirror: Mirror) -> None:
+def _restore(name: str, keys: list[str], unpickler: Unpickler, mirror: Mirror) -> None:
     try:
         module = importlib.import_module(name)
     except ImportError:  # If the stages do need it, they raise this again.
@@ -128,19 +129,13 @@ def _restore(name: str, keys: list[str], unpickler: pickle.Unpickler, mirror: Mi
             ) from error
 
 
-class _UnpicklerV1(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        is_record = module in ("headrace._shipment", "headrace._settings")
-        return types.SimpleNamespace if is_record else super().find_class(module, name)
-
-
 def _load_v1(data: bytes) -> tuple[list[UserCode], list[type], list[Any]]:
     """From a journal of registered datasets. Its modules are imported from the worker's path."""
-    shipment = _UnpicklerV1(io.BytesIO(data)).load()
+    shipment = Unpickler(io.BytesIO(data)).load()
     _check_python(*shipment.python)
     if os.access(shipment.folder, os.X_OK):
         os.chdir(shipment.folder)
-    unpickler = _UnpicklerV1(io.BytesIO(shipment.code))
+    unpickler = Unpickler(io.BytesIO(shipment.code))
     functions = [unpickler.load() for _ in range(unpickler.load())]
     unpickler.load()
     return functions, unpickler.load(), []

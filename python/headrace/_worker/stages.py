@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from headrace import _storage
-from headrace._dataset import UserCode
-from headrace._errors import InvalidType
-from headrace._paths import redact
-from headrace._pickling import Codec
+from headrace._base.errors import InvalidType
+from headrace._base.paths import redact
+from headrace._base.pickling import Codec
+from headrace._code.user_code import UserCode
 from headrace._worker import aliases, seeding
 
 

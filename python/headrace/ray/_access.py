@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 
-from headrace import _command
+from headrace._service import launch
 
 
 class TokenFile:
@@ -30,4 +30,4 @@ class Access:
 @functools.cache
 def _in_memory(token: str) -> str:
     # It stays open, since a loader reads it only when it starts. SIGKILL leaves no file.
-    return f"/proc/self/fd/{_command.token_descriptor(token.encode())}"
+    return f"/proc/self/fd/{launch.token_descriptor(token.encode())}"

@@ -8,9 +8,9 @@ from typing import Any
 
 import ray
 
-from headrace import _command
-from headrace._errors import Unavailable
-from headrace._status import status
+from headrace._base.errors import Unavailable
+from headrace._service import launch
+from headrace._service.status import status
 from headrace.ray._access import TokenFile
 
 # One call waits for the process to end, so the others need threads of their own.
@@ -23,7 +23,7 @@ class _Server:
     def _spawn(self, arguments: Sequence[str], port: int, token: str, **pipes: Any) -> None:
         host = ray.util.get_node_ip_address()
         listen = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self._process = _command.start_server([*arguments, f"--listen={listen}"], token, **pipes)
+        self._process = launch.start_server([*arguments, f"--listen={listen}"], token, **pipes)
 
     def wait(self) -> int:
         return self._process.wait()

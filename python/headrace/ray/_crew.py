@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from headrace._errors import DeadlineExceeded, InvalidArgument, Unavailable
+from headrace._base.errors import DeadlineExceeded, InvalidArgument, Unavailable
 from headrace.ray import _actors
 from headrace.ray._sizing import Backoff, Sizer
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import ray
 
-from headrace import _arguments as check
-from headrace._errors import InvalidArgument
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument
 from headrace.ray._access import Access, TokenFile
 from headrace.ray._crew import Crew, Recipe
 from headrace.ray._sizing import Sizer

@@ -16,11 +16,12 @@ import torch
 from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from headrace import _arguments as check
-from headrace import _ranks, _stats
-from headrace._errors import InvalidArgument, InvalidType
-from headrace._loader import Folders
-from headrace._request import memory_budget
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._loader import ranks
+from headrace._loader import stats as _stats
+from headrace._loader.loader import Folders
+from headrace._loader.request import memory_budget
 from headrace.torch import _lane, _loader_state, _passes
 from headrace.torch._generators import States, draw_seed
 from headrace.torch._lane import Lane, Place
@@ -189,7 +190,7 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
         stats = _stats.collect(latest.reader, latest.rank) if latest else _stats.blank()
         if self._is_in_trainer and running.batches:
             stats["wait_share"] = share = running.wait_share
-            stats["rank_wait_shares"] = {_ranks.apparent()[0]: share}
+            stats["rank_wait_shares"] = {ranks.apparent()[0]: share}
             stats["advice"] = _USE_WORKERS if share >= _WAIT_SHARE_MIN else ""
         return stats | {"batches": running.batches, "wait_seconds": running.wait_seconds}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from headrace import _ranks
+from headrace._loader import ranks
 from headrace.torch._store import Store, StoreError
 
 _LOOK_AGAIN = datetime.timedelta(seconds=0.1)
@@ -31,7 +31,7 @@ def _connect(
 ) -> Iterator[tuple[Any, int, int]]:
     parts = urllib.parse.urlparse(url)
     given = {name: int(value) for name, value in urllib.parse.parse_qsl(parts.query)}
-    rank, world_size = _ranks.resolve(given.get("rank", "auto"), given.get("world_size"))
+    rank, world_size = ranks.resolve(given.get("rank", "auto"), given.get("world_size"))
     name = parts.path.strip("/") or os.environ.get("TORCHELASTIC_RUN_ID", "")
     store = Store(parts.netloc, f"init_method/{name}", timeout=timeout)
     deadline = time.monotonic() + timeout.total_seconds()

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from headrace._errors import DataError
-from headrace._pickling import as_array
+from headrace._base.errors import DataError
+from headrace._base.pickling import as_array
 from headrace.torch._recipe import Recipe
 
 _DEPTH_MAX = 6

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from headrace import _arguments as check
-from headrace._dataset import Json
-from headrace._errors import InvalidArgument
-from headrace._state import check_format
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument
+from headrace._datasets.dataset import Json
+from headrace._loader.state import check_format
 from headrace.torch._generators import Generators, States, encode
 from headrace.torch._lane import Lane, has_state
 from headrace.torch._order import Progress

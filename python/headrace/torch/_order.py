@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from headrace._errors import InvalidArgument
+from headrace._base.errors import InvalidArgument
 from headrace.torch._generators import States, global_part
 from headrace.torch._lane import Digest, Lane, Place
 from headrace.torch._sampling import Sampling, describe

@@ -6,7 +6,7 @@ import textwrap
 import time
 from typing import Any, Protocol
 
-from headrace._errors import Cancelled
+from headrace._base.errors import Cancelled
 from headrace.torch._order import Order
 from headrace.torch._recipe import Recipe
 from headrace.torch._sampling import are_integers, describe, mix

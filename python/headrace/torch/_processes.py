@@ -19,8 +19,8 @@ from typing import Any
 import cloudpickle
 
 from headrace import _core
-from headrace._dataset import UserCode
-from headrace._pickling import Codec
+from headrace._base.pickling import Codec
+from headrace._code.user_code import UserCode
 from headrace._worker import fork_server, stages
 
 _GRACE_SECONDS = 5  # To finish a batch, as in PyTorch. A worker that is killed may hold a lock.

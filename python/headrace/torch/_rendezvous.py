@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.distributed.elastic.rendezvous import RendezvousConnectionError, dynamic_rendezvous
 
-from headrace._errors import Error
+from headrace._base.errors import Error
 from headrace.torch._store import Store
 
 _STATE = "state"

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils import data
 
-from headrace import _ranks
+from headrace._loader import ranks as _ranks
 from headrace.torch._generators import Generators
 from headrace.torch._lane import has_state
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import torch.distributed as dist
 
-from headrace import _arguments as check
-from headrace._errors import Error, InvalidArgument, InvalidType
-from headrace._membership import Membership, decode, encode
+from headrace._base import arguments as check
+from headrace._base.errors import Error, InvalidArgument, InvalidType
+from headrace._coordination.membership import Membership, decode, encode
 
 Value = bytes | str
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headrace._pickling import Joined, is_plain
+from headrace._base.pickling import Joined, is_plain
 
 Reduced = tuple[Any, ...] | None
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch.utils.data._utils import collate, worker
 
-from headrace import _errors
-from headrace._pickling import Codec
+from headrace._base import errors
+from headrace._base.pickling import Codec
 from headrace._worker import seeding
 from headrace.torch import _lane, _tensors
 from headrace.torch._generators import GLOBAL, Generators
@@ -21,7 +21,7 @@ from headrace.torch._surroundings import Surroundings, added_collators
 
 # A batch's pickle, and the contents of its tensors and arrays.
 Parcel = tuple[bytes, list[Any]]
-Failure = tuple[bytes, bytes]  # See headrace._errors.pack.
+Failure = tuple[bytes, bytes]  # See headrace._base.errors.pack.
 
 _COLLATED_BY_US = (dict, list, tuple, torch.Tensor, np.ndarray)
 
@@ -105,7 +105,7 @@ class Fetch(Work):
             self._follow_seeds(origin.passes, number)
             return number, self._pack(self.recipe.samples(indices), codec), None
         except BaseException as error:
-            return number, None, _errors.pack(error, codec)
+            return number, None, errors.pack(error, codec)
 
 
 class Start(NamedTuple):
@@ -145,7 +145,7 @@ class Read(Work):
                 self._begin(lane, start)
                 self._reading = reading
         except BaseException as error:
-            failure = _errors.pack(error, codec)
+            failure = errors.pack(error, codec)
             return codec.dumps(Result(lane, reading, start.place, failure, is_fatal=True)), None
         if reading != self._reading:
             return codec.dumps(Result(lane, reading, None)), None
@@ -154,7 +154,7 @@ class Read(Work):
             if (samples := next(self._lane, self)) is not self:
                 parcel = self._pack(samples, codec)
         except BaseException as error:
-            failure, self._lane.taken = _errors.pack(error, codec), taken + 1
+            failure, self._lane.taken = errors.pack(error, codec), taken + 1
         result = Result(lane, reading, self._place(), failure, has_asked=_Info.has_asked)
         return codec.dumps(result), parcel
 

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils import data
 
-from headrace import _core, _errors, _ranks, _sources, _stats
-from headrace._connection import Connection
-from headrace._dataset import UserCode
-from headrace._errors import Cancelled, DataError, DeadlineExceeded, Error, InvalidType
-from headrace._job import Code
-from headrace._request import Request
+from headrace import _core
+from headrace._base import errors
+from headrace._base.errors import Cancelled, DataError, DeadlineExceeded, Error, InvalidType
+from headrace._code.user_code import Code, UserCode
+from headrace._datasets import sources
+from headrace._loader import ranks, stats
+from headrace._loader.connection import Connection
+from headrace._loader.request import Request
 from headrace.torch._processes import InheritedCodec, LockWatch, Processes
 from headrace.torch._recipe import Recipe
 from headrace.torch._surroundings import Surroundings
@@ -65,12 +67,12 @@ class Workers:
     def __init__(self, owner: Any) -> None:
         self.layout = layout = Layout.of(owner)
         self.name = type(owner.dataset).__name__
-        self.rank = _ranks.apparent()[0]
+        self.rank = ranks.apparent()[0]
         self.lock = threading.RLock()
         self.user: object = None
         self.is_started = False
         request = Request(
-            dataset=_sources.supplied().map(Fetch),
+            dataset=sources.supplied().map(Fetch),
             service=layout.service,
             name="",
             workers=None if layout.service else layout.count,
@@ -80,7 +82,7 @@ class Workers:
         )
         # The constant keeps equal loaders apart on a service.
         settings = request.settings(request.policy(1), 0, Code([secrets.token_hex(16)]))
-        options = _stats.badge(settings.options, self.name, _ranks.apparent()[1], self.rank)
+        options = stats.badge(settings.options, self.name, ranks.apparent()[1], self.rank)
         if layout.pinning is not None:
             options = _core.with_pinning(options, layout.count, layout.pinning)
         self._job, self.codec = settings.job, settings.codec
@@ -151,7 +153,7 @@ class Workers:
     def error(self, failure: Failure, place: str) -> Exception:
         summary, payload = failure
         text = f"{self.name} failed on {place}: ".encode(errors="backslashreplace") + summary
-        return _errors.from_status(_DATA_LOSS, text, payload, self.codec)
+        return errors.from_status(_DATA_LOSS, text, payload, self.codec)
 
     def _wait(self, attempt: Any, timeout: float | None) -> Any:
         try:

@@ -1,0 +1,1 @@
+"""Errors, argument checks and the other helpers that every package uses."""

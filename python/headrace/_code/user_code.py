@@ -1,0 +1,37 @@
+"""A user's function in a pipeline, and the packed form in which a job carries such functions."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from headrace import _core
+from headrace._base.pickling import Codec
+
+
+@dataclasses.dataclass(frozen=True)
+class UserCode:
+    """Something of the user's that runs on workers. `kind` is the method that was given it."""
+
+    kind: str
+    target: Any
+    splits: Sequence[Any] = ()
+    may_draw: bool = True  # From the global generators, which take 8 us to seed.
+    is_final: bool = False  # Whether nothing can change its result before that is sent.
+
+    @property
+    def name(self) -> str:
+        target = getattr(self.target, "func", self.target)
+        kind = "map" if self.kind == "fetch" else self.kind  # That is a DataLoader's.
+        return f"{kind}({getattr(target, '__name__', type(target).__name__)})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """A pipeline's Python. By default, workers have it already."""
+
+    constants: list[object] = dataclasses.field(default_factory=lambda: [None])
+    imports: list[str] = dataclasses.field(default_factory=list)
+    codec: Codec = dataclasses.field(default_factory=Codec)
+
+    def put_into(self, job: _core.Job) -> _core.Job:
+        return job.with_code(self.constants, self.imports, self.codec)

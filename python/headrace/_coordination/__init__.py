@@ -1,0 +1,1 @@
+"""The client of a coordinator: barriers, keys and failure reports."""

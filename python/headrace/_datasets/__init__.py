@@ -1,0 +1,1 @@
+"""The Dataset class, its stages, and the sources that need no file format."""

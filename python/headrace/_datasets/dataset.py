@@ -1,0 +1,393 @@
+"""A pipeline's description, and the stages that extend it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+
+from headrace import _core
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._code.user_code import UserCode
+from headrace._datasets import features as _features
+from headrace._datasets import padding
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from headrace._worker.inline import Indexer
+
+Json = dict[str, Any]
+Field = str | int | None
+Remainder = Literal["keep", "drop", "pad"]
+Size = int | tuple[int, int]
+
+_SIDE_MAX = 32768
+_BATCH_SIZE_MAX = 2**24
+
+_indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """A source and its stages. Each method returns a new dataset; a `Loader` runs one."""
+
+    # The first two are the JSON form of the messages in pipeline.proto.
+    _source: Json
+    _constants: tuple[object, ...] = ()
+    _functions: tuple[UserCode, ...] = ()
+    _stages: tuple[Json, ...] = ()
+    _inputs: tuple[Dataset, ...] = dataclasses.field(default=(), kw_only=True)  # Of a mix.
+
+    def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
+        """Reorders the samples, differently in each epoch.
+
+        With random access, the whole dataset is permuted. Otherwise the files or splits are, and
+        then samples are shuffled `window` or `window_bytes` at a time, whichever is less.
+        """
+        return self._then({"shuffle": _window("shuffle", window, window_bytes)})
+
+    def map(self, fn: Callable[[Any], Any]) -> Self:
+        """Replaces each sample with `fn(sample)`."""
+        return self._calling("map", fn, lambda ref: {"map": ref})
+
+    def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:
+        """Replaces each sample with `fn(sample, rng)`. `rng` is the sample's own generator."""
+        return self._calling("random_map", fn, lambda ref: {"map": ref})
+
+    def filter(self, fn: Callable[[Any], object]) -> Self:
+        """Keeps the samples for which `fn(sample)` is true."""
+        return self._calling("filter", fn, lambda ref: {"filter": ref})
+
+    def flat_map(self, fn: Callable[[Any], Iterable[Any]]) -> Self:
+        """Replaces each sample with the samples that `fn(sample)` returns or yields."""
+        return self._calling("flat_map", fn, lambda ref: {"flat_map": ref})
+
+    def take(self, count: int) -> Self:
+        """Keeps the first `count` samples of the whole dataset."""
+        return self._then({"take": check.integer("take: count", count)})
+
+    def skip(self, count: int) -> Self:
+        """Drops the first `count` samples of the whole dataset. After `shuffle`, for one epoch."""
+        return self._then({"skip": check.integer("skip: count", count)})
+
+    def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
+        """Two parts with no sample in common. The second has `fraction` of the samples.
+
+        The parts depend on the data and `seed` alone, so they are the same in every epoch.
+        """
+        split = {
+            "fraction": check.number("split: fraction", fraction),
+            "seed": check.integer("split: seed", seed, 0, 2**64 - 1),
+        }
+        _check_stage({"split": split})
+        first, second = (self._then({"split": split | {"second": part}}) for part in (False, True))
+        return first, second
+
+    def shard(self, count: int | None = None, index: int | None = None) -> Self:
+        """Keeps every `count`th sample of the whole dataset, from `index` on.
+
+        Without arguments it drops nothing, and marks the place at which `sharding="hint"` divides
+        the samples between lanes.
+        """
+        if count is None and index is None:
+            return self._then({"shard": {}})
+        count = check.integer("shard: count", count, 1, 2**32)
+        index = check.integer("shard: index", index, 0, count - 1)
+        return self._then({"shard": {"count": count, "index": index}})
+
+    def repeat(self, count: int | None = None) -> Self:
+        """Makes `count` passes in each epoch, or passes without end. Each has fresh randomness."""
+        passes = {} if count is None else {"count": check.integer("repeat: count", count)}
+        return self._then({"repeat": passes})
+
+    def skip_errors(self, max_fraction: float = 0.5) -> Self:
+        """Drops, counts and logs bad records, and the samples on which an earlier stage fails.
+
+        More than `max_fraction` of the samples is an error, as is a file that cannot be read on.
+        """
+        fraction = check.number("skip_errors: max_fraction", max_fraction)
+        if not 0 <= fraction <= 1:
+            raise InvalidArgument(f"skip_errors: max_fraction must be from 0 to 1, not {fraction}")
+        return self._then({"skip_errors": {"fraction_max": fraction}})
+
+    def batch(
+        self,
+        size: int,
+        remainder: Remainder = "keep",
+        *,
+        collate: Callable[[list[Any]], Any] | None = None,
+    ) -> Self:
+        """Groups `size` samples, for one rank.
+
+        Numbers and arrays are stacked, and anything else becomes a list, unless `collate(samples)`
+        makes the batch. Dicts, tuples and lists are structure, and are batched item by item, so
+        make token ids an array. A short batch is kept, dropped, or padded by repeating its rows.
+        """
+        batch = {"size": _size("batch", size), "remainder": _remainder("batch", remainder)}
+        if collate is None:
+            return self._then({"batch": batch})
+        return self._calling("collate", collate, lambda ref: {"batch": {**batch, "collate": ref}})
+
+    def padded_batch(
+        self,
+        size: int,
+        remainder: Remainder = "keep",
+        *,
+        pad_value: padding.PadValue = 0,
+        pad_to: int | Mapping[padding.Name, int] | None = None,
+    ) -> Self:
+        """Like `batch`, but first pads each array to the largest of its field in the batch.
+
+        Lists of numbers count as arrays here. `pad_to` fixes the length of the first axis. Both
+        options take one value for all fields, or a dict of values by field.
+        """
+        batch = {
+            "size": _size("padded_batch", size),
+            "remainder": _remainder("padded_batch", remainder),
+            "padding": padding.describe("padded_batch", pad_value, pad_to),
+        }
+        return self._then({"batch": batch})
+
+    def bucket_by_length(
+        self,
+        length: Field | Callable[[Any], int],
+        boundaries: Iterable[int],
+        size: int | Iterable[int],
+        remainder: Remainder = "keep",
+        *,
+        pad_value: padding.PadValue = 0,
+        pad_to_boundary: bool | Sequence[padding.Name] = False,
+        window: int = 10_000,
+        window_bytes: int | str = "64MiB",
+    ) -> Self:
+        """Makes padded batches of samples of similar length.
+
+        Args:
+            length: The field whose length counts, None for the sample's own, or a function.
+            boundaries: The greatest length in each bucket. Longer samples go to a further one.
+            size: The batch size, or one for each bucket.
+            remainder: What becomes of the samples that buckets hold when a window ends.
+            pad_value: One for all fields, or a dict of them by field.
+            pad_to_boundary: Whether to pad all arrays, or which fields, to the bucket's boundary.
+            window: The buckets are emptied after this many samples for each coordinated rank,
+            window_bytes: or after this many bytes.
+        """
+        stage = "bucket_by_length"
+        if not isinstance(boundaries, Iterable):
+            raise check.wrong_type(f"{stage}: boundaries", "a list of lengths", boundaries)
+        limits = [
+            check.integer(f"{stage}: a boundary", each, 1, padding.LENGTH_MAX)
+            for each in boundaries
+        ]
+        sizes = size if isinstance(size, Iterable) else [size] * (len(limits) + 1)
+        bucket = {
+            "boundaries": limits,
+            "sizes": [_size(stage, each) for each in sizes],
+            "batch": {
+                "remainder": _remainder(stage, remainder),
+                "padding": padding.describe(stage, pad_value, to_boundary=pad_to_boundary),
+            },
+            "window": _window(stage, window, window_bytes),
+        }
+        _check_stage({"bucket": bucket})
+        if callable(length):
+            return self._calling(stage, length, lambda ref: {"bucket": bucket | {"function": ref}})
+        return self._then({"bucket": bucket | {"field": check.field(f"{stage}: length", length)}})
+
+    def pack(
+        self,
+        fields: padding.Name | Sequence[padding.Name],
+        length: int,
+        *,
+        pad_value: padding.PadValue = 0,
+    ) -> Self:
+        """Lays the samples' `fields` end to end, in step, and cuts them into rows of `length`.
+
+        Each row is a dict of those fields, `segment_ids` and `positions`. No token is lost.
+        """
+        names = list(fields) if isinstance(fields, list | tuple) else [fields]
+        described = [check.field("pack: a field", name) for name in names]
+        if len(set(names)) != len(names):
+            raise InvalidArgument(f"pack: a field is named twice in {names}")
+        pack = {
+            "fields": described,
+            "length": check.integer("pack: length", length, 1, _BATCH_SIZE_MAX),
+            "padding": padding.describe("pack", pad_value),
+        }
+        _check_stage({"pack": pack})
+        return self._then({"pack": pack})
+
+    def parse_example(self, features: Mapping[str, Any] | None = None) -> Self:
+        """Parses `tf.train.Example` records to dicts. It is quicker after `batch`.
+
+        `features` gives each a type, `(type, shape)` or `(type, shape, default)`, or is what
+        TensorFlow takes. Without it, each feature of a record becomes an array or a list of bytes.
+        """
+        stage = {"parse_example": {"features": _features.describe(features)}}
+        _check_stage(stage)
+        return self._then(stage)
+
+    def decode_image(
+        self,
+        field: Field = None,
+        *,
+        channels: Literal[1, 3] = 3,
+        max_pixels: int = 2**28,
+        exif_orientation: bool = False,
+    ) -> Self:
+        """Decodes JPEG, PNG or WebP bytes to uint8 [height, width, channels].
+
+        In all image stages, `field` is a dict's key or a tuple's index, or None if the sample
+        itself is the image. With `exif_orientation`, a photo is turned as its camera recorded.
+        """
+        if channels not in (1, 3):
+            raise InvalidArgument(f"decode_image: channels must be 1 or 3, not {channels!r}")
+        pixels_max = check.integer("decode_image: max_pixels", max_pixels, 1)
+        decode = {"channels": int(channels), "pixels_max": pixels_max}
+        decode["exif_orientation"] = check.flag("decode_image: exif_orientation", exif_orientation)
+        return self._image("decode", field, decode)
+
+    def resize(self, field: Field, size: Size) -> Self:
+        """Resizes to (height, width), or the shorter side to `size`. Bilinear and antialiased."""
+        sides = _sides("resize", size)
+        return self._image("resize", field, sides if _is_pair(size) else {**sides, "width": 0})
+
+    def center_crop(self, field: Field, size: Size) -> Self:
+        """Cuts out the middle. An image that is too small is padded with black."""
+        return self._image("center_crop", field, _sides("center_crop", size))
+
+    def random_resized_crop(
+        self,
+        field: Field,
+        size: Size,
+        *,
+        scale: tuple[float, float] = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+    ) -> Self:
+        """Resizes a random box, with `scale` of the area and a width to height of `ratio`."""
+        crop: Json = {"size": _sides("random_resized_crop", size)}
+        for name, bounds in (("scale", scale), ("ratio", ratio)):
+            label = f"random_resized_crop: {name}"
+            low, high = (check.number(label, bound) for bound in check.pair(label, bounds))
+            crop |= {f"{name}_min": low, f"{name}_max": high}
+        return self._image("random_resized_crop", field, crop)
+
+    def random_flip(self, field: Field = None, p: float = 0.5) -> Self:
+        """Mirrors left and right with probability `p`."""
+        return self._image("random_flip", field, check.number("random_flip: p", p))
+
+    def normalize(
+        self,
+        field: Field = None,
+        mean: float | Sequence[float] = (0.485, 0.456, 0.406),
+        std: float | Sequence[float] = (0.229, 0.224, 0.225),
+        *,
+        channels_first: bool = False,
+    ) -> Self:
+        """Gives float32 `(pixel / 255 - mean) / std`. The defaults are ImageNet's."""
+        values = {
+            "mean": check.numbers_of("normalize: mean", mean),
+            "deviation": check.numbers_of("normalize: std", std),
+            "channels_first": check.flag("normalize: channels_first", channels_first),
+        }
+        return self._image("normalize", field, values)
+
+    def __iter__(self) -> NoReturn:
+        raise InvalidType("a Dataset only describes a pipeline; iterate over headrace.Loader(it)")
+
+    def __len__(self) -> int:
+        """Of an indexed dataset: how many samples it has, or batches after `batch`."""
+        pipeline = {"source": self._source, "stages": self._stages}
+        if (length := _core.count_outputs(json.dumps({"pipeline": pipeline}))) is None:
+            raise InvalidType(
+                "this dataset has no length and no index, as it reads records of files, has "
+                "from_splits or mix, or has filter, flat_map, skip_errors, pack, bucket_by_length "
+                "or an endless repeat; look at it with headrace.Loader(dataset, workers=0)"
+            )
+        return length
+
+    def __getitem__(self, index: int) -> Any:
+        """Of an indexed dataset: what a loader gives at that step of epoch 0, with seed 0.
+
+        It is computed in the caller's thread.
+        """
+        from headrace._worker.inline import Indexer
+
+        if not hasattr(index, "__index__"):
+            raise check.wrong_type("a dataset's index", "an integer (see take and skip)", index)
+        if not -(length := len(self)) <= operator.index(index) < length:
+            raise IndexError(f"the dataset has {length} items, so it has no index {index}")
+        if self not in _indexers:
+            pipeline = {"source": self._source, "stages": self._stages}
+            _indexers[self] = Indexer(pipeline, self._constants, self._marked_functions())
+        return _indexers[self].get(operator.index(index) % length)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        names = [next(iter(stage.get("image", stage))) for stage in self._stages]
+        return f"<headrace.Dataset: {', '.join([self._source_name, *names])}>"
+
+    @property
+    def _source_name(self) -> str:
+        source = self._source
+        return str(next(iter(source["files"]["format"] if "files" in source else source)))
+
+    def _marked_functions(self) -> tuple[UserCode, ...]:
+        if not self._functions:
+            return ()
+        *others, last = self._functions
+        stage = self._stages[-1] if self._stages else self._source
+        is_final = stage.keys() & {"map", "indexable"} or "collate" in stage.get("batch", ())
+        is_plain = type(last.target).__name__ in ("list", "ndarray", "Tensor", "TensorDataset")
+        return *others, dataclasses.replace(last, is_final=bool(is_final) or is_plain)
+
+    def _then(self, stage: Json, *functions: UserCode) -> Self:
+        return dataclasses.replace(
+            self, _stages=(*self._stages, stage), _functions=(*self._functions, *functions)
+        )
+
+    def _calling(self, kind: str, fn: object, make_stage: Callable[[Json], Json]) -> Self:
+        code = UserCode(kind, check.function(f"the function for {kind}", fn))
+        return self._then(make_stage({"index": len(self._functions)}), code)
+
+    def _image(self, op: str, field: Field, parameters: object) -> Self:
+        stage = {"image": {op: parameters} | check.field("an image stage's field", field)}
+        _check_stage(stage)
+        return self._then(stage)
+
+
+def _check_stage(stage: Json) -> None:
+    _core.count_lanes(json.dumps({"pipeline": {"stages": [stage]}}))
+
+
+def _size(stage: str, size: object) -> int:
+    return check.integer(f"{stage}: size", size, 1, _BATCH_SIZE_MAX)
+
+
+def _remainder(stage: str, remainder: object) -> str:
+    return check.choice(f"{stage}: remainder", remainder, ("keep", "drop", "pad")).upper()
+
+
+def _window(stage: str, samples: object, size: object) -> Json:
+    return {
+        "window_samples": check.integer(f"{stage}: window", samples, 1),
+        "window_bytes": check.byte_count(f"{stage}: window_bytes", size),
+    }
+
+
+def _is_pair(size: object) -> bool:
+    return isinstance(size, list | tuple)
+
+
+def _sides(stage: str, size: Size) -> Json:
+    name = f"{stage}: size"
+    sides = check.pair(name, size) if _is_pair(size) else (size, size)
+    height, width = (check.integer(name, side, 1, _SIDE_MAX) for side in sides)
+    return {"height": height, "width": width}

@@ -1,0 +1,46 @@
+"""The padding arguments of `padded_batch` and `bucket_by_length`, as a Padding message."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument
+
+Name = str | int
+PadValue = float | Mapping[Name, float]
+
+LENGTH_MAX = 2**31 - 1
+
+
+def describe(
+    stage: str,
+    value: PadValue,
+    length: int | Mapping[Name, int] | None = None,
+    to_boundary: bool | Sequence[Name] = False,
+) -> dict[str, Any]:
+    """Each setting is for all fields, or is a mapping or list of those that it is for."""
+    boundary: Any = to_boundary
+    if isinstance(to_boundary, list | tuple):
+        boundary = dict.fromkeys(to_boundary, True)
+    settings: tuple[Any, ...] = (value, length, boundary)
+
+    def rule(key: Name | None) -> dict[str, Any]:
+        fill, size, bounded = (s.get(key) if isinstance(s, Mapping) else s for s in settings)
+        return {
+            "field": check.field(f"{stage}: a field", key),
+            "value": _number(f"{stage}: pad_value", 0 if fill is None else fill),
+            "length": 0 if size is None else check.integer(f"{stage}: pad_to", size, 1, LENGTH_MAX),
+            "to_boundary": bounded is not None and check.flag(f"{stage}: pad_to_boundary", bounded),
+        }
+
+    keys = dict.fromkeys(key for s in settings if isinstance(s, Mapping) for key in s)
+    return {"fields": [rule(key) for key in keys], "others": rule(None)}
+
+
+def _number(name: str, value: object) -> float | str:
+    if not isinstance(value, numbers.Real):
+        raise check.wrong_type(name, "a number, or a dict of them by field", value)
+    if isinstance(value, numbers.Integral) and float(value) != int(value):
+        raise InvalidArgument(f"{name} must be a number that a float64 can hold, not {value}")
+    return check.json_number(float(value))

@@ -1,0 +1,71 @@
+"""Parquet files, with a split for each row group."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace import _core
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument, ModuleError
+from headrace._code.user_code import UserCode
+from headrace._datasets import versions
+from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.sources import sized
+from headrace._formats.files import Pattern
+from headrace._storage import is_url, list_files, naming
+
+EXTENSIONS = (".parquet", ".parq", ".pq")
+
+
+def parquet(
+    pattern: Pattern,
+    *,
+    fields: Sequence[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    max_record_bytes: int | str = "1GiB",
+    max_decompressed_bytes: int | str = "1TiB",
+    max_depth: int = 64,
+) -> Dataset:
+    """A dict for each row of some Parquet files, with all columns or those in `fields`.
+
+    Numbers keep their type, lists of numbers are arrays, structs are dicts and nulls are None.
+    """
+    names = None if fields is None else _checked(fields)
+    record_bytes_max = check.byte_count("parquet: max_record_bytes", max_record_bytes)
+    bytes_max = check.byte_count("parquet: max_decompressed_bytes", max_decompressed_bytes)
+    nesting_max = check.integer("parquet: max_depth", max_depth, 1, 64)
+    try:
+        from headrace._formats.parquet.plan import plan
+        from headrace._formats.parquet.reader import Reader
+    except ModuleNotFoundError as error:
+        raise ModuleError("parquet: to read Parquet, run `pip install pyarrow`") from error
+
+    files = list_files("parquet", pattern, EXTENSIONS, storage_options)
+    with naming("parquet"):
+        names, groups = plan(files, names, bytes_max, nesting_max, storage_options)
+    reader = Reader(storage_options, files, names, record_bytes_max)
+    source = {"splits": {"index": 0}} | sized([group.rows for group in groups])
+    source["versions"] = _versions_of(groups)
+    return Dataset(source, _functions=(UserCode("from_splits", reader, groups, may_draw=False),))
+
+
+def _versions_of(groups: Sequence[Any]) -> list[Json]:
+    """Of all URLs and a sample of the local files, each under the number of its first split."""
+    firsts = [n for n, group in enumerate(groups) if n == 0 or group.path != groups[n - 1].path]
+    sampled = {firsts[place] for place in _core.sampled_numbers(len(firsts))}
+    return [
+        versions.entry(n, group.path, tag=group.version, digest=str(group.footer_checksum))
+        for n, group in ((n, groups[n]) for n in firsts)
+        if n in sampled or is_url(group.path)
+    ]
+
+
+def _checked(fields: Sequence[str]) -> list[str]:
+    if not isinstance(fields, list | tuple) or not all(isinstance(name, str) for name in fields):
+        raise check.wrong_type("parquet: fields", "a list of column names", fields)
+    if not fields:
+        raise InvalidArgument("parquet: fields is empty")
+    [(name, count)] = collections.Counter(fields).most_common(1)
+    if count > 1:
+        raise InvalidArgument(f"parquet: fields names {name!r} twice")
+    return list(fields)

@@ -1,0 +1,124 @@
+"""On a worker: the rows of a row group."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from headrace._base.errors import DataError, Error, FailedPrecondition
+from headrace._formats.parquet.file import Footer, open_file, open_parquet, read_footer, unreadable
+from headrace._formats.parquet.plan import RowGroup
+from headrace._formats.parquet.values import rows, values
+from headrace._storage import Client, File, is_url
+
+_BATCH_BYTES = 4 * 2**20
+_FIRST_BATCH_ROWS = 16
+_BATCH_ROWS_MAX = 1024
+_FOOTERS_KEPT = 32
+
+
+class Reader(Client):
+    __name__ = "parquet"
+
+    def __init__(
+        self,
+        storage_options: Mapping[str, Any] | None,
+        files: Iterable[File],
+        names: list[str],
+        record_bytes_max: int,
+    ) -> None:
+        super().__init__(storage_options, files)
+        self._names = names
+        self._record_bytes_max = record_bytes_max
+
+    def __call__(self, group: RowGroup) -> Iterator[dict[str, Any]]:
+        if not group.rows:
+            return
+        done = 0
+        try:
+            for batch in self._batches(group):
+                for row in self._rows(batch):
+                    yield row
+                    done += 1
+        except Error:
+            raise
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"cannot read on from row {done}: {str(error).strip()}") from None
+        if done != group.rows:
+            raise DataError(f"it is damaged: {done} of its rows could be read")
+
+    def _batches(self, group: RowGroup) -> Iterator[Any]:
+        footer = self._footer(group)
+        spans = self._spans(footer.metadata, group.number)
+        row_bytes = footer.metadata.row_group(group.number).total_byte_size // group.rows
+        count_max = min(max(_BATCH_BYTES // max(row_bytes, 1), 1), _BATCH_ROWS_MAX)
+        with open_file(self.storage, group.path, footer, spans) as source:
+            file = open_parquet(source, footer.metadata)
+            # A footer does not tell how large a dictionary's values are once they are repeated.
+            count = min(count_max, _FIRST_BATCH_ROWS)
+            for batch in file.iter_batches(count, [group.number], self._names, use_threads=False):
+                fitting = _BATCH_BYTES * len(batch) // max(batch.nbytes, 1)
+                file.reader.set_batch_size(min(max(fitting, 1), count_max))
+                yield batch
+
+    def _rows(self, batch: Any) -> Iterator[dict[str, Any]]:
+        """Fails at the row that is at fault."""
+        if batch.nbytes <= self._record_bytes_max:
+            try:
+                converted = rows(self._names, [_values(batch, name) for name in self._names])
+            except DataError:
+                if len(batch) == 1:
+                    raise
+            else:
+                yield from converted
+                return
+        if len(batch) == 1:
+            raise DataError(
+                f"the row has {batch.nbytes} bytes; max_record_bytes is {self._record_bytes_max}"
+            )
+        yield from self._rows(batch[: len(batch) // 2])
+        yield from self._rows(batch[len(batch) // 2 :])
+
+    def _spans(self, metadata: Any, number: int) -> Iterator[tuple[int, int]]:
+        """Where the wanted columns of a row group lie.
+
+        column() ends the process if the footer is damaged there. So this runs only once pyarrow's
+        reader, which raises instead, has looked at the same columns.
+        """
+        prefixes = tuple(f"{name}." for name in self._names)
+        for index in range(metadata.num_columns):
+            if f"{metadata.schema.column(index).path}.".startswith(prefixes):
+                chunk = metadata.row_group(number).column(index)
+                start = chunk.data_page_offset
+                if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
+                    start = chunk.dictionary_page_offset
+                yield start, start + chunk.total_compressed_size
+
+    def _footer(self, group: RowGroup) -> Footer:
+        changed = FailedPrecondition("the file has changed since parquet() listed it")
+        try:
+            local = None if is_url(group.path) else os.stat(group.path)
+        except OSError as error:
+            raise unreadable(group.path, error) from None
+        if local and local.st_size != group.size:
+            raise changed
+        file = File(group.path, group.size, group.version)
+        footer = self._footers(file, local.st_mtime_ns if local else None)
+        if (footer.size, footer.checksum) != (group.size, group.footer_checksum):
+            raise changed
+        return footer
+
+    @functools.cached_property
+    def _footers(self) -> Callable[[File, int | None], Footer]:
+        """By file and time of change. A footer is as long as its file has row groups."""
+        storage = self.storage
+        return functools.lru_cache(_FOOTERS_KEPT)(lambda file, _: read_footer(storage, file))
+
+
+def _values(batch: Any, name: str) -> list[Any]:
+    try:
+        return values(batch.column(name))
+    except (pa.ArrowException, ValueError, OverflowError) as error:
+        raise DataError(f"column {name!r} has a bad value: {error}") from None

@@ -1,0 +1,1 @@
+"""Builds dataflow graphs and runs them in sessions."""

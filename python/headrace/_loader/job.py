@@ -1,0 +1,30 @@
+"""From a dataset to the job that workers run."""
+
+import json
+from typing import Any
+
+from headrace import _core
+from headrace._base import arguments as check
+from headrace._code.user_code import Code
+from headrace._datasets.dataset import Dataset
+from headrace._loader.policy import Policy
+
+_LANES_MAX = 4096
+
+
+def make_job(
+    dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy, code: Code
+) -> _core.Job:
+    pipeline: dict[str, Any] = {"source": dataset._source, "stages": dataset._stages}
+    if dataset._functions:
+        pipeline["host_code"] = len(dataset._constants)
+    division = {
+        "lanes": 0 if lanes is None else check.integer("lanes", lanes, 1, _LANES_MAX),
+        "sharding": policy.sharding.upper(),
+        "round_size": policy.world_size if policy.coordinated else 0,
+    }
+    job = {"pipeline": pipeline, "seed": seed, "division": division}
+    job |= {"share": True} if policy.share else {"name": name}
+    division["on_demand"] = policy.on_demand(has_lanes=_core.count_lanes(json.dumps(job)) > 0)
+    made = _core.Job(json.dumps(job), list(dataset._constants), code.codec)
+    return code.put_into(made) if dataset._functions else made

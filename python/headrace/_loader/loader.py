@@ -1,0 +1,486 @@
+"""Runs a dataset and hands its batches to a training loop."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from headrace import _core
+from headrace._base import arguments as check
+from headrace._base.errors import Cancelled, InvalidArgument, InvalidType
+from headrace._code.user_code import Code
+from headrace._datasets.dataset import Dataset
+from headrace._loader import outputs, ranks
+from headrace._loader import policy as _policy
+from headrace._loader import state as _state
+from headrace._loader import stats as _stats
+from headrace._loader.connection import Connection, Settings
+from headrace._loader.request import TARGETS, Request, memory_budget
+from headrace._loader.state import Place
+from headrace._loader.waiting import SLICE_SECONDS, Notices, Wait
+
+if TYPE_CHECKING:
+    from headrace._code.shipment import Packer
+
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+_WORKERS_MAX = 1024
+_ALL_DROPPED = "the epoch is empty: each lane drops its own short batch, so try fewer lanes="
+
+
+class Loader:
+    """Iterates over a dataset; one pass is one epoch. It starts its workers on first use.
+
+    Unless it is unordered, the batches depend on the pipeline, the data and `seed` alone.
+
+    Args:
+        seed: Keys every shuffle and random stage.
+        service: A dispatcher's HOST:PORT, or its --address-file as "file:PATH" or a path object.
+            Without it, workers run on this machine.
+        name: Keeps this job apart from others with the same pipeline and seed. Unordered loaders
+            with one name split one stream between them.
+        rank: This trainer's number, or "auto" to take it and `world_size` from the launcher.
+        world_size: How many trainers share the batches.
+        workers: Local threads, or processes if there are Python stages. Default: by the CPUs.
+            With `service`, this many local processes join its pool. With 0, all runs in the
+            caller's thread, where `breakpoint()` works.
+        lanes: The parallelism of a pipeline without random access. It changes the order.
+        sharding: What lanes divide between them. "dynamic" and "off" are unordered.
+        ordered: If False, batches are handed out as they are ready, and there is no state.
+        coordinated: Gives all ranks of a step batches from one lane and one length bucket.
+        share: Reuses the batches of other jobs with the same pipeline and seed on `service`.
+        target_workers: Which workers of `service` to read from.
+        attempt: Of a named unordered job. A higher one starts afresh and fences the others.
+        last_step: What happens when an epoch's last step has fewer batches than ranks. By default
+            its samples are shared out between all ranks.
+        memory: The most to prefetch, in bytes or as a string such as "512MB". Default: 1 GiB, or
+            less on a small machine.
+        timeout: The longest wait, in seconds. Default: 600, but 20 to first reach `service`.
+        output: The type of the batches' arrays.
+        token_file: Holds the service's token. Default: HEADRACE_TOKEN, or the user's own file.
+        code: Folders or files to send to workers, beside those of your own modules. One that
+            starts with "!" is left out.
+        persistent_workers: If True, workers keep their first copy of the Python stages, and later
+            passes do not look for changes.
+
+    Attributes:
+        sharding, ordered: What those arguments have come to.
+    """
+
+    _job: _core.Job
+    _settings: Settings | None  # None once it is closed.
+    _identification: _core.Identification | None
+    _drops_in_lanes: bool
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        *,
+        seed: int = 0,
+        service: str | os.PathLike[str] | None = None,
+        name: str = "",
+        rank: int | Literal["auto"] | None = None,
+        world_size: int | None = None,
+        workers: int | None = None,
+        lanes: int | None = None,
+        sharding: _policy.Sharding = "file_or_data",
+        ordered: bool | None = None,
+        coordinated: bool = False,
+        share: bool = False,
+        target_workers: Literal["auto", "any", "local"] = "auto",
+        attempt: int = 0,
+        last_step: Literal["spread", "pad", "drop", "uneven"] = "spread",
+        memory: int | str | None = None,
+        timeout: float | None = None,
+        output: Literal["numpy", "torch", "jax"] = "numpy",
+        token_file: str | os.PathLike[str] | None = None,
+        code: Folders = None,
+        persistent_workers: bool = False,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise check.wrong_type("dataset", "a headrace.Dataset (see from_indexable)", dataset)
+        if not isinstance(name, str):
+            raise check.wrong_type("name", "a string", name)
+        if service is not None:
+            service = check.locator("service", service)
+            if workers == 0:
+                raise InvalidArgument("workers=0 runs the pipeline here, so leave out service=")
+        if timeout is not None:
+            timeout = check.seconds("timeout", timeout)
+        self.target_workers = check.choice("target_workers", target_workers, TARGETS)
+        self._request = Request(
+            dataset=dataset,
+            seed=check.integer("seed", seed, 0, 2**64 - 1),
+            service=service,
+            name=name,
+            workers=None if workers is None else check.integer("workers", workers, 0, _WORKERS_MAX),
+            lanes=lanes,
+            sharding=sharding,
+            ordered=ordered,
+            coordinated=coordinated,
+            share=share,
+            target_workers=self.target_workers,
+            attempt=check.integer("attempt", attempt),
+            last_step=last_step,
+            memory=memory_budget(1 if workers == 0 else memory),
+            timeout=timeout,
+            wrap=outputs.converter(output),
+            token_file=None if token_file is None else check.path("token_file", token_file),
+        )
+        self._packer: Packer | None = None
+        if dataset._functions and workers != 0:
+            from headrace._code import shipment
+
+            self._packer = shipment.Packer(code)
+        self._is_persistent = check.flag("persistent_workers", persistent_workers)
+        self._lock = threading.RLock()
+        self._connection: Connection | None = None
+        self._first: Place | None = Place(0)  # Where to begin, until the reader has been told.
+        self._origin = Place(0)  # Where it began.
+        self._reads_num_valid = False
+        is_pending = rank == "auto" and ranks.awaits_framework()
+        self._take_rank(*((0, 1) if is_pending else ranks.resolve(rank, world_size)))
+        # A framework may yet be started, and show that this process is not alone.
+        is_open = self._world_size == 1 and (world_size is None or rank == "auto")
+        self._open_rank = (rank, world_size) if is_open else None
+        if self._job.warning:
+            warnings.warn(self._job.warning, RuntimeWarning, stacklevel=2)
+
+    def connect(self) -> None:
+        """Starts now, and waits until the workers that are there have loaded the pipeline."""
+        self._follow_launcher()
+        connection = self._start()
+        try:
+            connection.wait(functools.partial(connection.reader.connect, connection.workers_min))
+        except KeyboardInterrupt:
+            self.close()
+            raise
+
+    def __iter__(self) -> Iterator[Any]:
+        """Starts an epoch, or goes on from a state that was just loaded.
+
+        A pass that has handed out a batch uses up its epoch, unless it is a first look at a single
+        batch. Threads may share the iterator.
+        """
+        if self._open_rank and ranks.awaits_framework():
+            return self._look()
+        self._follow_launcher()
+        return self._begin_pass()
+
+    def _look(self) -> Iterator[Any]:
+        """One batch can be shown before the rank is known."""
+        batches = self._begin_pass()
+        yield from itertools.islice(batches, 1)
+        self._follow_launcher()
+        yield from batches
+
+    def _begin_pass(self) -> _Pass:
+        self._identify()
+        self._send_changes()
+        if self.sharding == "off" and self._first and self._start().workers_min:
+            self.connect()  # Each local worker is to give a copy, so none may be late.
+        with self._lock:
+            connection = self._start()
+            if self._spent and self.epoch in self._spent:
+                raise InvalidArgument(
+                    f"epoch {self.epoch} of this shared stream is used up; go on to another epoch, "
+                    "or omit name= for a stream of this loader's own"
+                )
+            if self._first:
+                connection.reader.resume(*dataclasses.astuple(self._first))
+                self._origin, self._first = self._first, None
+            current = connection.reader.begin_pass(None)
+        return _Pass(self, connection, current)
+
+    def _send_changes(self) -> None:
+        with self._lock:
+            settings, dataset = self._open_settings(), self._request.dataset
+            if not self._packer or (self._is_persistent and not self._first):
+                return
+            if "indexable" in dataset._source:
+                before, now = dataset._source["length"], len(dataset._functions[0].target)
+                if now != before:
+                    raise InvalidArgument(
+                        f"from_indexable was given {before} samples, and there are now {now}; make "
+                        "the dataset and its loader anew"
+                    )
+            code = self._pack()
+            job = code.put_into(self._job)
+            if job.id() != self._job.id():
+                self._job = job
+                self._settings = dataclasses.replace(settings, job=job, codec=code.codec)
+                if self._connection:
+                    self._connection.reader.reload(job, code.codec)
+
+    def _pack(self) -> Code:
+        assert self._packer
+        request = self._request
+        is_shared = self._world_size > 1 or request.share or (request.name and not self.ordered)
+        reach: Any = "shared" if is_shared else "own"
+        functions = request.dataset._marked_functions()
+        return self._packer.pack(functions, reach if request.service else "local")
+
+    def __len__(self) -> int:
+        """This rank's steps in an epoch."""
+        self._follow_launcher()
+        if self._steps is None:
+            raise InvalidType(
+                "the length is not known for records of files, from_splits or mix; after filter, "
+                "flat_map, skip_errors, pack, bucket_by_length or an endless repeat; or where "
+                "batches are dealt first come first served"
+            )
+        return self._steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass run `epoch` from its start, or from a state just loaded in it."""
+        epoch = check.integer("epoch", epoch)
+        with self._lock:
+            self._open_settings()
+            if not self._first:
+                self._start().reader.begin_pass(epoch)
+                self._origin = self._origin if self._origin.epoch == epoch else Place(epoch)
+            elif self._first.epoch != epoch:
+                self._first = Place(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the batches handed out so far, as JSON values.
+
+        It never waits once the loader has started. Before that, it samples the data's files. After
+        the same step it is the same on every rank, so one rank's will do for all.
+        """
+        self._check_ordered()
+        self._identify()
+        with self._lock:
+            place = self._first
+            if place is None:
+                assert self._connection
+                place = Place(*self._connection.reader.mark())
+            return _state.save(place, self._job, self._request.fingerprint())
+
+    def load_state_dict(self, state: Mapping[str, Any], *, moved: bool = False) -> None:
+        """Makes the next pass go on from `state`, also with another world size or batch size.
+
+        A state of other data, stages or seed is refused. `moved=True` accepts the same files in
+        another folder.
+        """
+        self._check_ordered()
+        if not ranks.awaits_framework():
+            self._follow_launcher()
+        self._identify()
+        with self._lock:
+            settings, request = self._open_settings(), self._request
+            lanes_given = request.lanes is not None
+            place, job = _state.load(
+                state, self._job, request.fingerprint, lanes_given=lanes_given, moved=moved
+            )
+            if job is not self._job:
+                self._job = job
+                self._settings = dataclasses.replace(settings, job=job)
+                request.saved_lanes = job.lanes
+                self._disconnect()
+            self._origin = place
+            self._drops_in_lanes &= place.step == 0
+            self._first = None if self._connection else place
+            if self._connection:
+                self._connection.reader.resume(*dataclasses.astuple(place))
+
+    @property
+    def rank(self) -> int:
+        self._follow_launcher()
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        self._follow_launcher()
+        return self._world_size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the latest pass, or of the next one once that has run to its end."""
+        return self._first.epoch if self._first else self._stat("epoch")
+
+    @property
+    def step(self) -> int:
+        """How many batches of this epoch have been handed out, those before a state included."""
+        return self._first.step if self._first else self._stat("step")
+
+    @property
+    def num_valid(self) -> int:
+        """The real rows of the batch handed out last. They come first; the rest is padding."""
+        if not self._reads_num_valid:
+            self._reads_num_valid = True
+            if connection := self._connection:
+                connection.reader.allow_padding()
+        return self._stat("valid_rows")
+
+    def stats(self) -> dict[str, Any]:
+        """How much the ranks wait, for which stage and worker, and what would end the wait.
+
+        It never waits itself. docs/loader.md lists the keys.
+        """
+        connection = self._connection
+        return _stats.collect(connection.reader, self._rank) if connection else _stats.blank()
+
+    def close(self) -> None:
+        """Cancels all calls and frees the job. Batches that were handed out stay valid."""
+        with self._lock:
+            self._settings = None
+            if self._connection:
+                self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take_rank(self, rank: int, world_size: int) -> None:
+        policy = self._request.policy(world_size)
+        self._rank, self._world_size = rank, world_size
+        self.sharding, self.ordered = policy.sharding, policy.ordered
+        if self._request.workers == 0:
+            from headrace._worker.inline import Inline
+
+            inline = Inline(self._request.dataset._marked_functions())
+            settings = self._request.settings(policy, rank, Code(codec=inline.codec))
+            settings = dataclasses.replace(settings, inline=inline)
+        else:
+            settings = self._request.settings(
+                policy, rank, self._pack() if self._packer else Code()
+            )
+        self._job = settings.job
+        self._identification = None
+        family = world_size, [code.name for code in self._request.dataset._functions]
+        options = _stats.badge(settings.options, self._request.name, family, rank)
+        self._settings = dataclasses.replace(settings, options=options)
+        self._steps = self._job.steps(settings.options)
+        is_consumer = policy.group(self._job.on_demand) == _core.Group.consumers
+        # A consumer's empty epoch may only mean that others were quicker.
+        self._drops_in_lanes = (
+            self._job.lanes > 1 and not is_consumer and _drops_remainders(self._request.dataset)
+        )
+        # The epochs that a consumer has finished. Other loaders may read an epoch again.
+        self._spent: set[int] | None = set() if is_consumer else None
+
+    def _follow_launcher(self) -> None:
+        with self._lock:
+            if not self._open_rank or self._settings is None:
+                return
+            if ranks.awaits_framework():
+                raise InvalidArgument(
+                    "Lightning tells this process its rank only within Trainer.fit, so use the "
+                    "loader there; configure_optimizers can ask for len(loader) or "
+                    "trainer.estimated_stepping_batches"
+                )
+            rank, world_size = ranks.resolve(*self._open_rank)
+            if world_size == 1:
+                return
+            if self._stat("batches") > 1:
+                raise InvalidArgument(
+                    f"this loader has been reading everything, and now is rank {rank} of "
+                    f"{world_size}; make it after the framework has started its processes"
+                )
+            self._take_rank(rank, world_size)
+            self._open_rank = None
+            self._disconnect()
+            self._first = self._first or self._origin
+
+    def _identify(self) -> None:
+        """Storage may never answer, so this waits without the lock, which close() needs."""
+        with self._lock:
+            if self._job.is_identified:
+                return
+            self._identification = pending = self._identification or _core.Identification(self._job)
+            was_open = self._settings is not None
+        wait, notices = Wait(self._request.timeout), Notices()
+        while isinstance(job := pending.result(SLICE_SECONDS), str):
+            if was_open:
+                self._open_settings()
+            wait.go_on(job, True, notices)
+        with self._lock:
+            if self._identification is pending:
+                self._job, self._identification = job, None
+                if self._settings:
+                    self._settings = dataclasses.replace(self._settings, job=job)
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._finalizer()
+            self._connection = None
+
+    def _check_ordered(self) -> None:
+        if not self.ordered:
+            raise InvalidArgument(
+                "an unordered job has no state, because its order depends on timing; use a static "
+                "sharding policy without ordered=False, or resume by epoch with set_epoch()"
+            )
+
+    def _open_settings(self) -> Settings:
+        if self._settings is None:
+            raise Cancelled("the loader is closed")
+        return self._settings
+
+    def _start(self) -> Connection:
+        self._open_settings()
+        self._identify()
+        with self._lock:
+            settings = self._open_settings()
+            if self._connection is None:
+                self._connection = Connection(settings)
+                self._finalizer = weakref.finalize(self, self._connection.close)
+                if self._reads_num_valid:
+                    self._connection.reader.allow_padding()
+            return self._connection
+
+    def _stat(self, name: str) -> int:
+        return getattr(self._connection.reader.stats(), name) if self._connection else 0
+
+
+class _Pass:
+    __slots__ = ("_connection", "_current", "_epoch", "_loader", "_next")
+
+    def __init__(self, loader: Loader, connection: Connection, current: _core.Pass) -> None:
+        self._loader = loader
+        self._connection = connection
+        self._current = current
+        self._epoch = loader.epoch
+        self._next = connection.reader.next
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            result = self._next(self._current, 0)
+            if isinstance(result, str):
+                result = self._connection.wait(functools.partial(self._next, self._current))
+        except KeyboardInterrupt:
+            self._loader.close()
+            raise
+        except Cancelled:
+            if threading.current_thread().daemon and not threading.main_thread().is_alive():
+                raise SystemExit from None  # The program is ending, and has closed its loaders.
+            raise
+        if result:
+            return result[0]
+        if self._loader._spent is not None:
+            self._loader._spent.add(self._epoch)
+        self._connection.warn()
+        if self._loader._drops_in_lanes and not self._loader._stat("batches"):
+            warnings.warn(_ALL_DROPPED, RuntimeWarning, stacklevel=2)
+        raise StopIteration
+
+
+def _drops_remainders(dataset: Dataset) -> bool:
+    batches = [stage.get("bucket", stage).get("batch", {}) for stage in dataset._stages]
+    return any(batch.get("remainder") == "DROP" for batch in batches)

@@ -1,0 +1,109 @@
+"""From a loader's arguments to its job and its reader's options, once its rank is known."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any
+
+from headrace import _core
+from headrace._base import arguments as check
+from headrace._code.user_code import Code
+from headrace._datasets.dataset import Dataset
+from headrace._loader import policy as _policy
+from headrace._loader import ranks, state
+from headrace._loader.connection import Settings
+from headrace._loader.fingerprint import Fingerprint
+from headrace._loader.job import make_job
+
+TARGETS = ("auto", "any", "local")  # In the order of Attach.Target.
+
+
+@dataclasses.dataclass(kw_only=True)
+class Request:
+    dataset: Dataset
+    seed: int = 0
+    service: str | None
+    name: str
+    workers: int | None
+    lanes: int | None = None
+    sharding: object = "file_or_data"
+    ordered: object
+    coordinated: object = False
+    share: object = False
+    target_workers: str = "auto"
+    attempt: int = 0
+    last_step: object = "spread"
+    memory: int
+    timeout: float | None = None
+    wrap: Callable[[Any], Any] | None = None
+    token_file: str | None
+    saved_lanes: int | None = None  # Of a loaded state, if they are not the default.
+    _fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict)
+
+    def fingerprint(self, version: int = state.VERSION) -> Fingerprint:
+        """For a state of that version."""
+        if version not in self._fingerprints:
+            self._fingerprints[version] = Fingerprint(self.dataset, self.seed, version)
+        return self._fingerprints[version]
+
+    def policy(self, world_size: int) -> _policy.Policy:
+        return _policy.resolve(
+            sharding=self.sharding,
+            ordered=self.ordered,
+            coordinated=self.coordinated,
+            share=self.share,
+            last_step=self.last_step,
+            world_size=world_size,
+            has_service=self.service is not None,
+            named=bool(self.name),
+        )
+
+    def settings(self, policy: _policy.Policy, rank: int, code: Code) -> Settings:
+        lanes = self.saved_lanes or self.lanes
+        job = make_job(self.dataset, self.seed, self.name, lanes, policy, code)
+        group = policy.group(job.on_demand)
+        options = _core.ReadOptions(
+            rank=rank,
+            world_size=policy.world_size,
+            last_step=_core.LastStep[policy.last_step],
+            memory=self.memory,
+            ordered=policy.ordered,
+            private_workers=self.service is None,
+            brings_workers=self.service is not None and self.workers is not None,
+            target=TARGETS.index(self.target_workers),
+            group=group,
+            group_key=b"" if group == _core.Group.none else self._group_key(job, policy),
+            attempt=self.attempt,
+            code=self._code(policy) if group == _core.Group.consumers else b"",
+        )
+        return Settings(
+            job=job,
+            options=options,
+            codec=code.codec,
+            needs_workers=bool(self.dataset._functions) or policy.sharding == "off",
+            service=self.service,
+            token_file=self.token_file,
+            workers=self.workers,
+            timeout=self.timeout,
+            wrap=self.wrap,
+        )
+
+    def _code(self, policy: _policy.Policy) -> bytes:
+        """Ranks are known to be one job, and their functions often refer to the rank."""
+        from headrace._code.digest import digest_code
+
+        return digest_code(self.dataset._functions, with_values=policy.world_size == 1)
+
+    def _group_key(self, job: _core.Job, policy: _policy.Policy) -> bytes:
+        """Equal for ranks of one job even if their code pickles differently. Journals hold it."""
+        functions = [code.name for code in self.dataset._functions]
+        identity = [self.name, policy.sharding, policy.ordered, job.mark, functions]
+        described = json.dumps([identity, self.fingerprint().values]).encode()
+        return hashlib.sha256(described + job.data_id()).digest()[:16]
+
+
+def memory_budget(memory: int | str | None) -> int:
+    if memory is None:
+        return _core.default_memory(ranks.ranks_on_this_host())
+    return check.byte_count("memory", memory)

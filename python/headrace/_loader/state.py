@@ -1,0 +1,139 @@
+"""A loader's state: a place in a job, and what job it is in. docs/formats.md has the format."""
+
+import base64
+import dataclasses
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from headrace import _core
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument
+from headrace._base.paths import redact
+from headrace._datasets.dataset import Json
+from headrace._loader.fingerprint import Fingerprint
+
+_FORMAT = "headrace.loader"
+VERSION = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    epoch: int
+    step: int = 0
+    position: bytes = b""  # Empty at the epoch's start.
+
+
+def save(place: Place, job: _core.Job, fingerprint: Fingerprint) -> Json:
+    """Here and below, `job` has been identified."""
+    return {
+        "format": _FORMAT,
+        "version": VERSION,
+        "epoch": place.epoch,
+        "step": place.step,
+        "position": base64.b64encode(place.position).decode(),
+        "checksum": _checksum(place, VERSION),
+        **fingerprint.values,
+        "stages": list(fingerprint.values["stages"]),
+        "data": base64.b64encode(_core.identity_of(job)).decode(),
+        **_layout(job),
+    }
+
+
+def load(
+    state: object,
+    job: _core.Job,
+    fingerprint_for: Callable[[int], Fingerprint],
+    *,
+    lanes_given: bool,
+    moved: bool,
+) -> tuple[Place, _core.Job]:
+    """The place, and `job` with the lanes that the state has. `fingerprint_for` takes a version."""
+    state = check_format(state, "headrace.Loader", _FORMAT, VERSION)
+    version = state["version"]
+    fingerprint = fingerprint_for(version)
+    model = save(Place(0), job, fingerprint)
+    if version == 1:
+        del model["data"]
+    _check_shape(state, model)
+    place = _place(state)
+    differences = fingerprint.differences(state, job.resizable, moved)
+    if not differences and not lanes_given and job.lanes and state["lanes"] != job.lanes:
+        job = job.with_lanes(check.integer("the state's lanes", state["lanes"], 1, 2**31))
+    differences = differences or _layout_differences(state, _layout(job))
+    if differences:
+        raise InvalidArgument(redact(f"the state is of another job: {'; '.join(differences)}"))
+    if version > 1:
+        _core.check_same_data(job, _decoded(state, "data"), moved)
+    job.check(place.epoch, place.step, place.position)
+    return place, job
+
+
+def check_format(state: object, owner: str, name: str, version_max: int) -> Mapping[str, Any]:
+    """`owner` is the class whose states have the format `name`."""
+    if not isinstance(state, Mapping):
+        raise check.wrong_type("state", "a dict from state_dict()", state)
+    if state.get("format") != name:
+        raise InvalidArgument(f"this is not the state of a {owner}")
+    version = check.integer("the state's version", state.get("version"), 1)
+    if version > version_max:
+        raise InvalidArgument(
+            f"the state has format version {version}, and this Headrace reads up to {version_max}; "
+            "use a newer one"
+        )
+    return state
+
+
+def _layout(job: _core.Job) -> Json:
+    """Nothing of it matters to an indexed job."""
+    return {"lanes": job.lanes, "mark": job.mark, "round_size": job.round_size if job.lanes else 0}
+
+
+def _layout_differences(saved: Mapping[str, Any], ours: Json) -> list[str]:
+    def rounds(size: int) -> str:
+        return f"coordinated with world_size={size}" if size else "not coordinated"
+
+    if saved["round_size"] != ours["round_size"]:
+        return [f"it was {rounds(saved['round_size'])} and is now {rounds(ours['round_size'])}"]
+    if saved["lanes"] != ours["lanes"]:
+        return [f"it had {saved['lanes']} lanes and now has {ours['lanes']}; omit lanes="]
+    if saved["mark"] != ours["mark"]:
+        return ["sharding= or lanes= now divides the data at another place"]
+    return []
+
+
+def _check_shape(state: Mapping[str, Any], model: Json) -> None:
+    for key, value in model.items():
+        if key not in state:
+            raise InvalidArgument(f"the state is damaged: it lacks {key!r}")
+        found = state[key]
+        if isinstance(value, list):
+            fits = isinstance(found, list | tuple) and all(isinstance(x, str) for x in found)
+        else:
+            fits = isinstance(found, str) if isinstance(value, str) else hasattr(found, "__index__")
+        if not fits:
+            raise InvalidArgument(f"the state is damaged: {key!r} is a {type(found).__name__}")
+
+
+def _place(state: Mapping[str, Any]) -> Place:
+    epoch, step = (check.integer(f"the state's {key}", state[key]) for key in ("epoch", "step"))
+    place = Place(epoch, step, _decoded(state, "position"))
+    if _checksum(place, state["version"]) != state["checksum"]:
+        raise InvalidArgument(
+            "the state is damaged or has been edited: its epoch, step and position do not match "
+            "its checksum. To pass over batches, take them; to choose an epoch, call set_epoch()"
+        )
+    return place
+
+
+def _checksum(place: Place, version: int) -> str:
+    """At an epoch's start, nothing depends on which it is."""
+    numbers = f"{place.epoch} {place.step} " if version > 1 and place.step else ""
+    return f"{zlib.crc32(numbers.encode() + place.position):08x}"
+
+
+def _decoded(state: Mapping[str, Any], key: str) -> bytes:
+    try:
+        return base64.b64decode(state[key], validate=True)
+    except ValueError:
+        raise InvalidArgument(f"the state is damaged: {key!r} is not in base64") from None

@@ -1,0 +1,1 @@
+"""Starts servers as child processes, and asks servers for their status."""

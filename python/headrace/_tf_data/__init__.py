@@ -1,0 +1,1 @@
+"""Publishes datasets for TensorFlow's own tf.data service clients."""

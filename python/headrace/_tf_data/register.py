@@ -1,0 +1,92 @@
+"""Publishes a dataset for stock TensorFlow clients."""
+
+import os
+from typing import Any
+
+from headrace import _core
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument
+from headrace._code.user_code import Code
+from headrace._datasets.dataset import Dataset
+from headrace._loader import policy as _policy
+from headrace._loader.job import make_job
+from headrace._loader.loader import Folders, Loader
+from headrace._tf_data import element_spec as _element_spec
+
+# Stages that leave the shapes of a batch as they are.
+_KEEP_SHAPES = {"shuffle", "filter", "take", "skip", "repeat", "shard", "split"}
+
+
+def register(
+    dataset: Dataset,
+    *,
+    service: str | os.PathLike[str],
+    name: str,
+    seed: int = 0,
+    lanes: int | None = None,
+    element_spec: Any = None,
+    timeout: float = 20.0,
+    token_file: str | os.PathLike[str] | None = None,
+    code: Folders = None,
+) -> None:
+    """Lets TensorFlow read `dataset` with `from_dataset_id(mode, service, name)`.
+
+    The dispatcher keeps it, so this process may end. Registering a name again replaces its dataset
+    for the jobs that begin afterwards.
+
+    Args:
+        service: A dispatcher's HOST:PORT, or its --address-file as "file:PATH" or a path object.
+        seed: Keys every shuffle and random stage.
+        lanes: The parallelism of a pipeline without random access.
+        element_spec: A `tf.TensorSpec` for each array, in the batches' own dicts and tuples.
+            Default: that of a first batch, which is computed on this machine.
+        timeout: The longest wait for `service`, in seconds.
+        token_file: Holds the service's token. Default: HEADRACE_TOKEN, or the user's own file.
+        code: As for a `Loader`.
+    """
+    from headrace._code.shipment import Packer
+
+    if not isinstance(dataset, Dataset):
+        raise check.wrong_type("dataset", "a headrace.Dataset", dataset)
+    service = check.locator("service", service)
+    if not (name := check.text("name", name)):
+        raise InvalidArgument("name must not be empty; clients use it as the dataset's id")
+    seed = check.integer("seed", seed, 0, 2**64 - 1)
+    timeout = check.seconds("timeout", timeout)
+    credentials = check.credentials(token_file)
+    policy = _policy.Policy(
+        sharding="hint" if {"shard": {}} in dataset._stages else "file_or_data",
+        ordered=True,
+        coordinated=False,
+        share=False,
+        last_step="uneven",
+        world_size=1,
+        has_service=True,
+        named=True,
+    )
+    packed = Packer(code).pack(dataset._marked_functions(), "own") if dataset._functions else Code()
+    job = make_job(dataset, seed, name, lanes, policy, packed)
+    if element_spec is None:
+        described = _element_spec.of_batch(
+            _first(dataset, seed, policy, code), _known_axes(dataset)
+        )
+    else:
+        described = _element_spec.of_specs(element_spec)
+    _core.publish(job, service, credentials, name, described, timeout)
+
+
+def _first(dataset: Dataset, seed: int, policy: _policy.Policy, code: Folders) -> Any:
+    options: dict[str, Any] = {"sharding": policy.sharding, "world_size": 1, "lanes": 1}
+    with Loader(dataset, seed=seed, workers=1, memory=1, code=code, **options) as loader:
+        for batch in loader:
+            return batch
+    raise InvalidArgument("the dataset is empty, so its element_spec= must be given")
+
+
+def _known_axes(dataset: Dataset) -> slice:
+    """Rows that are stacked as they are have one shape. Of all others, only the rank is known."""
+    shaping = [stage for stage in dataset._stages if not stage.keys() <= _KEEP_SHAPES]
+    batch = shaping[-1].get("batch") if shaping else None
+    if batch is None or "padding" in batch or "collate" in batch:
+        return slice(0)
+    return slice(1 if batch.get("remainder", "KEEP") == "KEEP" else 0, None)
