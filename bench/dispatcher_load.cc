@@ -11,14 +11,14 @@
 
 #include "absl/strings/numbers.h"
 #include "headrace/cli/lifetime.h"
-#include "headrace/service/switchboard.h"
-#include "headrace/service/tether.h"
+#include "headrace/service/dispatcher_link.h"
+#include "headrace/service/event_loop.h"
 #include "headrace/service/transport/tcp_service.h"
 
 namespace headrace::service {
 namespace {
 
-class Load final : private Switchboard::Handler {
+class Load final : private EventLoop::Handler {
  public:
   Load(rpc::Dial dial, uint32_t peers, uint64_t splits, uint32_t each, double seconds)
       : dial_(std::move(dial)),
@@ -26,9 +26,9 @@ class Load final : private Switchboard::Handler {
         each_(each),
         granted_(splits),
         interval_(FromSeconds(seconds * peers * each / static_cast<double>(splits))) {
-    board_.Start(*this);
+    loop_.Start(*this);
   }
-  ~Load() override { board_.Stop(Error(StatusCode::kCancelled, "done")); }
+  ~Load() override { loop_.Stop(Error(StatusCode::kCancelled, "done")); }
 
   Status Wait() { return done_.get_future().get(); }
 
@@ -42,8 +42,8 @@ class Load final : private Switchboard::Handler {
   };
 
   void Add(bool is_reader) {
-    const LinkId link = board_.Dial(dial_);
-    links_[link] = {.is_reader = is_reader, .next_heartbeat = board_.Now()};
+    const LinkId link = loop_.Dial(dial_);
+    links_[link] = {.is_reader = is_reader, .next_heartbeat = loop_.Now()};
     const std::string host = absl::StrCat("node-", static_cast<uint64_t>(link), ".example");
     v1::Header hello;
     if (is_reader) {
@@ -52,14 +52,14 @@ class Load final : private Switchboard::Handler {
       attach.set_rank(readers_++);
       attach.set_world_size(peers_);
       attach.set_group_key(std::string(16, 'k'));
-      attach.mutable_enrolment()->set_consumer(Entropy());
-      attach.mutable_enrolment()->set_pieces(granted_.size());
+      attach.mutable_consumer_info()->set_consumer(Entropy());
+      attach.mutable_consumer_info()->set_splits(granted_.size());
     } else {
       hello.mutable_join()->set_id(Entropy() | 1);
       hello.mutable_join()->set_address(host + ":5000");
       hello.mutable_join()->set_host_id(host);
     }
-    board_.Send(link, std::move(hello));
+    loop_.Send(link, std::move(hello));
   }
 
   void OnTick(TimePoint now) override {
@@ -71,7 +71,7 @@ class Load final : private Switchboard::Handler {
       next_replacement_ += std::chrono::seconds(1);
       const auto oldest =
           std::ranges::find_if(links_, [](const auto& entry) { return !entry.second.is_reader; });
-      board_.Close(links_.extract(oldest).key(), Unavailable("preempted"));
+      loop_.Close(links_.extract(oldest).key(), Unavailable("preempted"));
       Add(/*is_reader=*/false);
     }
     for (auto& [link, peer] : links_) {
@@ -80,22 +80,22 @@ class Load final : private Switchboard::Handler {
       peer.next_heartbeat = now + kDefaultWorkerTimeout / kHeartbeatsPerTimeout;
       v1::Header heartbeat;
       heartbeat.mutable_heartbeat();
-      board_.Send(link, std::move(heartbeat));
+      loop_.Send(link, std::move(heartbeat));
     }
   }
 
   void ClaimIfDue(LinkId link, Peer& peer) {
-    if (board_.Now() < peer.next_claim) return;
+    if (loop_.Now() < peer.next_claim) return;
     peer.next_claim = TimePoint::max();
     peer.claimed = Clock::now();
     v1::Header header;
     header.mutable_claim()->set_serial(++peer.serial);
     header.mutable_claim()->add_asks()->set_need(each_);
-    board_.Send(link, std::move(header));
+    loop_.Send(link, std::move(header));
   }
 
   void OnPacket(LinkId link, Packet packet) override {
-    if (packet.header.has_enrolled() && ++enrolled_ == peers_) Begin();
+    if (packet.header.has_admitted() && ++admitted_ == peers_) Begin();
     if (!packet.header.has_grant()) return;
     Peer& peer = links_.at(link);
     const v1::Grant::Range& range = packet.header.grant().ranges(0);
@@ -110,7 +110,7 @@ class Load final : private Switchboard::Handler {
     ClaimIfDue(link, peer);
     if (waits_.size() * each_ < granted_.size()) return;
     std::ranges::sort(waits_);
-    std::printf("%f %f %f\n", Seconds(board_.Now() - start_), waits_[waits_.size() / 2],
+    std::printf("%f %f %f\n", Seconds(loop_.Now() - start_), waits_[waits_.size() / 2],
                 waits_.back());
     std::fflush(stdout);
     Finish({});
@@ -119,7 +119,7 @@ class Load final : private Switchboard::Handler {
   void Begin() {
     std::puts("ready");
     std::fflush(stdout);
-    next_replacement_ = start_ = board_.Now();
+    next_replacement_ = start_ = loop_.Now();
     for (auto& [link, peer] : links_) {
       if (peer.is_reader) peer.next_claim = start_;
     }
@@ -138,13 +138,13 @@ class Load final : private Switchboard::Handler {
   Duration interval_;  // Between one reader's claims.
   std::map<LinkId, Peer> links_;
   uint32_t readers_ = 0;
-  uint32_t enrolled_ = 0;
+  uint32_t admitted_ = 0;
   TimePoint start_;
   TimePoint next_replacement_ = TimePoint::max();
   std::vector<double> waits_;
   bool finished_ = false;
   std::promise<Status> done_;
-  Switchboard board_;
+  EventLoop loop_;
 };
 
 Status Run(std::span<char*> arguments) {

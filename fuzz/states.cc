@@ -83,7 +83,7 @@ class Resumed {
       HR_RETURN_IF_ERROR(schedule_.Take().status());
       --steps;
     }
-    return schedule_.Mark();
+    return schedule_.Save();
   }
 
  private:

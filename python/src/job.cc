@@ -72,17 +72,17 @@ void MakeOptions(service::ReadOptions* options, uint32_t rank, uint32_t world_si
                                      .code = Raw(code)};
 }
 
-service::ReadOptions WithBadge(service::ReadOptions options, const std::string& name,
+service::ReadOptions WithLabel(service::ReadOptions options, const std::string& name,
                                const nb::bytes& family, uint32_t rank) {
-  options.badge.set_name(name);
-  options.badge.set_family(Raw(family));
-  options.badge.set_rank(rank);
+  options.label.set_name(name);
+  options.label.set_family(Raw(family));
+  options.label.set_rank(rank);
   return options;
 }
 
 std::optional<uint64_t> Steps(const Job& job, const service::ReadOptions& options) {
   if (!job.plan.indexed() || job.plan.length == kEndless) return std::nullopt;
-  return service::SettleShare(options.share, job.plan).Steps(job.plan.length);
+  return service::ResolveLastStep(options.share, job.plan).Steps(job.plan.length);
 }
 
 Job WithLanes(const Job& job, uint32_t lanes) {
@@ -163,7 +163,7 @@ void BindJob(nb::module_& module) {
       .def_prop_ro("round_size", [](const Job& job) { return job.plan.round_size; })
       .def_prop_ro("warning", [](const Job& job) { return job.plan.warning; });
 
-  module.def("with_badge", &WithBadge);
+  module.def("with_label", &WithLabel);
   module.def("with_pinning", &WithPinning);
   module.def("count_lanes", [](std::string_view json) {
     return Job(Unwrap(service::JobSpec::FromJson(json))).plan.lanes;

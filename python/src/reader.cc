@@ -197,7 +197,7 @@ void BindReader(nb::module_& module) {
           },
           "epoch"_a.none())
       .def("supply", &Reader::Supply)
-      .def("mark", [](Reader& reader) { return FromBookmark(reader.get()->Mark()); })
+      .def("save", [](Reader& reader) { return FromBookmark(reader.get()->Save()); })
       .def("resume",
            [](Reader& reader, uint64_t epoch, uint64_t step, const nb::bytes& position) {
              Check(reader.get()->Resume(ToBookmark(epoch, step, position)));
@@ -205,7 +205,7 @@ void BindReader(nb::module_& module) {
       .def("stats", [](Reader& reader) { return reader.get()->stats(); })
       .def("assess", &Assess)
       .def("allow_padding", [](Reader& reader) { reader.get()->AllowPadding(); })
-      .def("rest", [](Reader& reader) { reader.get()->Rest(); })
+      .def("pause", [](Reader& reader) { reader.get()->Pause(); })
       .def("workers", &DescribeWorkers)
       .def("take_warnings", [](Reader& reader) { return Texts(reader.get()->TakeWarnings()); })
       .def("take_notes", [](Reader& reader) { return Texts(reader.get()->TakeNotes()); })

@@ -264,7 +264,7 @@ class Loader:
             place = self._first
             if place is None:
                 assert self._connection
-                place = Place(*self._connection.reader.mark())
+                place = Place(*self._connection.reader.save())
             return _state.save(place, self._job, self._request.fingerprint())
 
     def load_state_dict(self, state: Mapping[str, Any], *, moved: bool = False) -> None:
@@ -361,7 +361,7 @@ class Loader:
         self._job = settings.job
         self._identification = None
         family = world_size, [code.name for code in self._request.dataset._functions]
-        options = _stats.badge(settings.options, self._request.name, family, rank)
+        options = _stats.with_label(settings.options, self._request.name, family, rank)
         self._settings = dataclasses.replace(settings, options=options)
         self._steps = self._job.steps(settings.options)
         is_consumer = policy.group(self._job.on_demand) == _core.Group.consumers

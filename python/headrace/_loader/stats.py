@@ -5,13 +5,15 @@ from typing import Any
 from headrace import _core
 
 
-def badge(options: _core.ReadOptions, name: str, family: object, rank: int) -> _core.ReadOptions:
+def with_label(
+    options: _core.ReadOptions, name: str, family: object, rank: int
+) -> _core.ReadOptions:
     """The options of a reader that the dispatcher's statistics show under this name and rank.
 
     Ranks with one pipeline and `family` count as one job, however their code has pickled.
     """
     text = name.encode(errors="backslashreplace").decode()
-    return _core.with_badge(options, text, ascii((name, family)).encode(), rank)
+    return _core.with_label(options, text, ascii((name, family)).encode(), rank)
 
 
 def blank() -> dict[str, Any]:

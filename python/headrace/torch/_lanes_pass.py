@@ -74,7 +74,7 @@ class ByLane:
                 if not parcel:
                     raise self._error(result)
                 return self._workers.codec.load_apart(*parcel)
-            self._workers.reader.rest()
+            self._workers.reader.pause()
         raise StopIteration
 
     def _error(self, result: Result) -> Exception:

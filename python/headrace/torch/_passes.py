@@ -151,7 +151,7 @@ class ByRequest:
             is_new = claim(self._workers, self._name, self._loader)
             self._workers.ask([self._open[n][:2] for n in (self._open if is_new else new)])
         if self._drawn and not self._open:
-            self._workers.reader.rest()
+            self._workers.reader.pause()
 
     def _draw(self, new: list[int]) -> None:
         far = self._far.count

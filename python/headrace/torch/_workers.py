@@ -82,7 +82,7 @@ class Workers:
         )
         # The constant keeps equal loaders apart on a service.
         settings = request.settings(request.policy(1), 0, Code([secrets.token_hex(16)]))
-        options = stats.badge(settings.options, self.name, ranks.apparent()[1], self.rank)
+        options = stats.with_label(settings.options, self.name, ranks.apparent()[1], self.rank)
         if layout.pinning is not None:
             options = _core.with_pinning(options, layout.count, layout.pinning)
         self._job, self.codec = settings.job, settings.codec

@@ -59,7 +59,7 @@ StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   const Status served =
       front.Serve(server->address(), options.credentials, lifetime, describe, [&] {
         if (!front.is_finished()) return;
-        server->Dismiss();
+        server->ShutDownPool();
         WaitAtMost(kDismissalTime, Lifetime::IsUrgent);
       });
   server->Stop();

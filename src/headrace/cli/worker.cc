@@ -98,7 +98,7 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   Front front("worker", flags.server);
   options.admin = front.AdminAcceptor();
   options.on_refused = [&](const Status& reason) {
-    if (reason.code() == service::kDismissed) {
+    if (reason.code() == service::kPoolShutDown) {
       Log(LogLevel::kInfo, "the pool has been shut down; stopping");
       return front.Finish();
     }

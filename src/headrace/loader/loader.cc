@@ -116,7 +116,7 @@ StatusOr<std::optional<Loader::Batch>> Loader::Next(const Wait& wait) {
   return std::nullopt;
 }
 
-std::string Loader::State() { return parts_->states.Save(parts_->reader->Mark()); }
+std::string Loader::State() { return parts_->states.Save(parts_->reader->Save()); }
 
 Status Loader::Resume(const std::string& state, bool moved) {
   HR_ASSIGN_OR_RETURN(const v1::Bookmark bookmark, parts_->states.Load(state, moved));

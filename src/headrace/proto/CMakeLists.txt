@@ -1,6 +1,6 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-foreach(name formats pipeline bookmark checkpoint data ledger coordination coordination_record
+foreach(name formats pipeline bookmark checkpoint data dispatcher_record coordination coordination_record
              stock_coordination graph session summary stock_data data_gateway status)
   set(stem ${generated}/headrace/proto/${name}.pb)
   add_custom_command(

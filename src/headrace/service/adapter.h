@@ -14,9 +14,9 @@ class PoolStatus;
 
 namespace headrace::service {
 
-class Pool;
-class Switchboard;
-struct Workshop;
+class WorkerPool;
+class EventLoop;
+struct WorkerContext;
 
 class Adapter {
  public:
@@ -32,7 +32,7 @@ class Adapter {
 class DispatcherAdapter : public Adapter {
  public:
   // Called before the loop starts. Borrows both until Stop.
-  virtual Status Start(Switchboard& board, Pool& pool) = 0;
+  virtual Status Start(EventLoop& loop, WorkerPool& pool) = 0;
   // `worker` is kNone if the link is no worker's.
   virtual void OnPacket(LinkId link, WorkerId worker, Packet packet) = 0;
 
@@ -49,7 +49,7 @@ class DispatcherAdapter : public Adapter {
 class WorkerAdapter : public Adapter {
  public:
   // Called before the loop starts. Borrows `shop` until Stop.
-  virtual void Start(Workshop& shop) = 0;
+  virtual void Start(WorkerContext& worker) = 0;
   virtual void OnJoined(LinkId dispatcher) = 0;
   // The link to the dispatcher has closed, or a dial has failed.
   virtual void OnLost(bool by_silence) = 0;

@@ -28,16 +28,16 @@ class InProcess final : public InProcessNetwork {
                      .counts_threads = !options_.launcher && options_.workers == 1}) {
     dispatcher_.Start({}).IgnoreError();
     for (int i = 0; i < options_.workers; ++i) {
-      Membership::Options membership{.dial = DialDirect(dispatcher_.Acceptor())};
-      membership.info.set_address(absl::StrCat(options_.launcher ? "local:" : "in-process:", i));
+      WorkerRegistration::Options registration{.dial = DialDirect(dispatcher_.Acceptor())};
+      registration.info.set_address(absl::StrCat(options_.launcher ? "local:" : "in-process:", i));
       auto worker = std::make_shared<WorkerService>(
           WorkerService::Options{{.threads = options_.threads,
                                   .memory_bytes = DefaultMemoryBytes() / options_.workers,
                                   .cache_bytes = 0,
                                   .host = options_.host.get(),
                                   .launcher = options_.launcher.get()}});
-      worker->Start(membership);
-      workers_[membership.info.address()] = std::move(worker);
+      worker->Start(registration);
+      workers_[registration.info.address()] = std::move(worker);
     }
     // Otherwise a job's pinned processes would all start on the first.
     for (const auto& [address, worker] : workers_) {

@@ -55,7 +55,7 @@ class DispatcherServer final : public Server {
     Durability durability{.on_failure = options.on_failure};
     if (!options.state_dir.empty()) {
       HR_ASSIGN_OR_RETURN(durability.journal,
-                          OpenJournal(options.state_dir, "dispatcher", kLedgerVersion));
+                          OpenJournal(options.state_dir, "dispatcher", kDispatcherJournalVersion));
     }
     service_.emplace(
         Dispatcher::Options{options.worker_timeout, options.job_timeout, options.mode});
@@ -72,7 +72,9 @@ class DispatcherServer final : public Server {
   void Describe(v1::ServerStatus& status) override {
     if (!service_->Describe(*status.mutable_pool())) status.set_not_ready("it is stopping");
   }
-  void Dismiss() override { service_->Close(Error(kDismissed, "the pool has been shut down")); }
+  void ShutDownPool() override {
+    service_->Close(Error(kPoolShutDown, "the pool has been shut down"));
+  }
   void Stop() override {
     service_->Stop();
     port_.Close();
@@ -98,21 +100,21 @@ class WorkerServer final : public Server {
                         port_.Open(options.listen, TcpService(options.credentials, kWorkerMethod),
                                    service_.Acceptor(), options.admin, guests));
     HR_ASSIGN_OR_RETURN(dispatcher_loop_, rpc::TcpLoop::Make());
-    Membership::Options membership{.dispatcher = options.dispatcher.ToString(),
-                                   .on_refused = options.on_refused};
-    membership.dial = DialDispatcher(*dispatcher_loop_, options.dispatcher, options.credentials);
-    membership.info.set_address(rpc::Advertised(options.advertise, address_).ToString());
-    membership.info.set_admits_guests(!guests.trust.empty());
-    membership.info.set_host_id(LocalHostId());
-    membership.info.mutable_tags()->Assign(options.tags.begin(), options.tags.end());
+    WorkerRegistration::Options registration{.dispatcher = options.dispatcher.ToString(),
+                                             .on_refused = options.on_refused};
+    registration.dial = DialDispatcher(*dispatcher_loop_, options.dispatcher, options.credentials);
+    registration.info.set_address(rpc::Advertised(options.advertise, address_).ToString());
+    registration.info.set_admits_tokenless(!guests.trust.empty());
+    registration.info.set_host_id(LocalHostId());
+    registration.info.mutable_tags()->Assign(options.tags.begin(), options.tags.end());
     if (auto local = SharedMemoryListener::Start(options.credentials.token, service_.Acceptor());
         local.ok()) {
       local_ = *std::move(local);
-      membership.info.set_local_socket(local_->name());
+      registration.info.set_local_socket(local_->name());
     } else {
       Log(LogLevel::kWarning, "offering no shared memory: " + Message(local.status()));
     }
-    service_.Start(std::move(membership));
+    service_.Start(std::move(registration));
     return {};
   }
 

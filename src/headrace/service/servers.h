@@ -30,7 +30,7 @@ class Server {
   virtual void Describe(v1::ServerStatus& status) = 0;
   // A dispatcher tells all who are there, or come before it stops, that the pool has ended for
   // good.
-  virtual void Dismiss() {}
+  virtual void ShutDownPool() {}
   // Begins to hand its work to others. It can be stopped without a stall once it is drained.
   virtual void Drain() {}
   virtual bool drained() const { return true; }
@@ -39,7 +39,7 @@ class Server {
 };
 
 // What the workers and readers of a dismissed pool are refused with.
-inline constexpr StatusCode kDismissed = StatusCode::kOutOfRange;
+inline constexpr StatusCode kPoolShutDown = StatusCode::kOutOfRange;
 
 struct DispatcherOptions {
   Address listen;

@@ -23,9 +23,9 @@ Element Array(Buffer bytes) {
 
 Element Filled(char value) { return Array(Buffer::CopyOf(std::string(kSize, value))); }
 
-Buffer Joined(const std::vector<Buffer>& pieces) {
+Buffer Joined(const std::vector<Buffer>& buffers) {
   std::string bytes;
-  for (const Buffer& piece : pieces) bytes += piece.view();
+  for (const Buffer& buffer : buffers) bytes += buffer.view();
   return Buffer::CopyOf(bytes);
 }
 

@@ -90,11 +90,11 @@ StatusOr<std::vector<Buffer>> LayOut(const Element& value) {
   contents[0] = Buffer::Adopt(std::string(reinterpret_cast<const char*>(&size), sizeof size) +
                               layout.SerializeAsString());
   const Buffer zeros = Buffer::Adopt(std::string(Buffer::kAlignment, '\0'));
-  std::vector<Buffer> pieces;
+  std::vector<Buffer> buffers;
   for (const Buffer& bytes : contents) {
-    pieces.insert(pieces.end(), {bytes, zeros.Slice(0, PaddingAfter(bytes.size()))});
+    buffers.insert(buffers.end(), {bytes, zeros.Slice(0, PaddingAfter(bytes.size()))});
   }
-  return pieces;
+  return buffers;
 }
 
 StatusOr<Element> ReadLayout(const Buffer& bytes) {

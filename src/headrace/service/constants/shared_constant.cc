@@ -77,14 +77,14 @@ bool IsWhole(const FileDescriptor& file, uint64_t size) {
 }  // namespace
 
 StatusOr<SharedConstant::Ptr> SharedConstant::From(const Element& value) {
-  HR_ASSIGN_OR_RETURN(const std::vector<Buffer> pieces, LayOut(value));
+  HR_ASSIGN_OR_RETURN(const std::vector<Buffer> buffers, LayOut(value));
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
                                                                        XXH3_freeState);
   XXH3_128bits_reset(state.get());
   uint64_t size = 0;
-  for (const Buffer& piece : pieces) {
-    XXH3_128bits_update(state.get(), piece.data(), piece.size());
-    size += piece.size();
+  for (const Buffer& buffer : buffers) {
+    XXH3_128bits_update(state.get(), buffer.data(), buffer.size());
+    size += buffer.size();
   }
   const XXH128_hash_t digest = XXH3_128bits_digest(state.get());
   ConstantSearch search({reinterpret_cast<const char*>(&digest), sizeof digest}, size);
@@ -95,7 +95,7 @@ StatusOr<SharedConstant::Ptr> SharedConstant::From(const Element& value) {
       continue;
     }
     if (constant->is_whole()) return constant;
-    for (const Buffer& piece : pieces) HR_RETURN_IF_ERROR(constant->Append(piece.view()));
+    for (const Buffer& buffer : buffers) HR_RETURN_IF_ERROR(constant->Append(buffer.view()));
     return constant;
   }
 }

@@ -6,8 +6,8 @@
 #include "headrace/cluster/address.h"
 #include "headrace/pipeline/plan.h"
 #include "headrace/proto/status.pb.h"
+#include "headrace/service/dispatcher_link.h"
 #include "headrace/service/placement.h"
-#include "headrace/service/tether.h"
 
 namespace headrace::service {
 namespace {
@@ -18,7 +18,7 @@ constexpr size_t kWorkersPerReaderMin = 32;
 constexpr size_t kReadersPerWorker = 4;
 
 constexpr double kSlowFactorMax = 1e6;
-constexpr size_t kGreetingBytesMax = 16 << 10;
+constexpr size_t kFirstMessageBytesMax = 16 << 10;
 
 // Acknowledges a Leave.
 Status Left() { return Error(StatusCode::kOutOfRange, "it has left"); }
@@ -26,22 +26,23 @@ Status Left() { return Error(StatusCode::kOutOfRange, "it has left"); }
 }  // namespace
 
 Status Dispatcher::Recover(const Records& records, TimePoint now) {
-  HR_RETURN_IF_ERROR(ledger_.Recover(records, now));
-  monitor_.OnRecovered(ledger_.Unattended().size());
+  HR_RETURN_IF_ERROR(assigner_.Recover(records, now));
+  monitor_.OnRecovered(assigner_.DisconnectedJobs().size());
   return {};
 }
 
 void Dispatcher::Describe(v1::PoolStatus& status) const {
-  monitor_.Describe(ledger_.Unattended(), std::bind_front(&Ledger::RepeatedIn, &ledger_), status);
-  status.set_repeated(static_cast<double>(ledger_.repeated()));
+  monitor_.Describe(assigner_.DisconnectedJobs(),
+                    std::bind_front(&SplitAssigner::RepeatedIn, &assigner_), status);
+  status.set_repeated(static_cast<double>(assigner_.repeated()));
 }
 
 Decision Dispatcher::OnPacket(LinkId link, const v1::Header& header, TimePoint now) {
   Decision decision;
   if (const Status status = Handle(link, header, now, decision); !status.ok()) {
-    decision.at_once.close.emplace_back(link, status);
+    decision.immediate.close.emplace_back(link, status);
   }
-  return Settle(std::move(decision), now);
+  return ForgetClosed(std::move(decision), now);
 }
 
 Status Dispatcher::Handle(LinkId link, const v1::Header& header, TimePoint now,
@@ -51,34 +52,36 @@ Status Dispatcher::Handle(LinkId link, const v1::Header& header, TimePoint now,
   };
   const auto heard = last_heard_.find(link);
   if (heard == last_heard_.end()) {
-    if (header.ByteSizeLong() > kGreetingBytesMax) return InvalidArgument("a greeting is too long");
+    if (header.ByteSizeLong() > kFirstMessageBytesMax)
+      return InvalidArgument("a greeting is too long");
     if (header.has_join()) return Join(link, header.join(), now, decision);
     if (header.has_attach()) return Attach(link, header.attach(), now, decision);
     return header.has_heartbeat() ? Status() : unexpected();  // One may follow a Leave.
   }
   heard->second = now;
   if (header.has_heartbeat()) {
-    OnHeartbeat(link, header.heartbeat(), decision.at_once);
+    OnHeartbeat(link, header.heartbeat(), decision.immediate);
     return {};
   }
   const auto reader = readers_.find(link);
   if (reader == readers_.end()) return unexpected();
   if (header.has_claim()) {
-    ledger_.Claim(link, header.claim(), now, decision);
+    assigner_.Claim(link, header.claim(), now, decision);
     return {};
   }
   Job& job = jobs_.at(reader->second.attach.job_id());
   if (header.has_leave()) {
-    ledger_.Leave(link, header.leave(), now, decision);
-    roll_call_.Part(link, &header.leave(), now, decision.at_once);
+    assigner_.Leave(link, header.leave(), now, decision);
+    rank_liveness_.Leave(link, &header.leave(), now, decision.immediate);
     decision.after_sync.close.emplace_back(link, Left());
-  } else if (header.has_shun()) {
-    if (pool_.Find(WorkerId{header.shun()})) job.shunned.insert(WorkerId{header.shun()});
+  } else if (header.has_exclude_worker()) {
+    if (pool_.Find(WorkerId{header.exclude_worker()}))
+      job.excluded.insert(WorkerId{header.exclude_worker()});
     job.stale = true;
-  } else if (header.has_slow() && header.slow().factor() >= 1) {
-    const WorkerId worker{header.slow().worker()};
-    const double factor = std::min<double>(header.slow().factor(), kSlowFactorMax);
-    if (pool_.Find(worker)) job.leases.MarkSlow(worker, factor, now);
+  } else if (header.has_straggler() && header.straggler().factor() >= 1) {
+    const WorkerId worker{header.straggler().worker()};
+    const double factor = std::min<double>(header.straggler().factor(), kSlowFactorMax);
+    if (pool_.Find(worker)) job.leases.Penalize(worker, factor, now);
     job.stale = true;
   } else {
     return unexpected();
@@ -91,15 +94,15 @@ void Dispatcher::OnHeartbeat(LinkId link, const v1::Heartbeat& heartbeat, Effect
     return monitor_.OnWork(workers_.at(link), heartbeat.work());
   }
   v1::Heartbeat answer;
-  if (heartbeat.has_intake() && readers_.contains(link)) {
-    *answer.mutable_findings() = monitor_.OnIntake(link, heartbeat.intake());
+  if (heartbeat.has_report() && readers_.contains(link)) {
+    *answer.mutable_findings() = monitor_.OnReaderReport(link, heartbeat.report());
   }
   if (!heartbeat.last()) *effects.Send(link).header.mutable_heartbeat() = std::move(answer);
 }
 
 Decision Dispatcher::OnClosed(LinkId link, TimePoint now) {
   Decision decision;
-  Forget(link, "its connection closed", now, decision.at_once);
+  Forget(link, "its connection closed", now, decision.immediate);
   return decision;
 }
 
@@ -107,27 +110,27 @@ Decision Dispatcher::OnTick(TimePoint now) {
   Decision decision;
   for (const auto& [link, heard] : last_heard_) {
     if (now - heard <= options_.worker_timeout) continue;
-    decision.at_once.close.emplace_back(link, Silence(options_.worker_timeout));
+    decision.immediate.close.emplace_back(link, Silence(options_.worker_timeout));
   }
-  ledger_.OnTick(now, decision);
-  decision = Settle(std::move(decision), now);
-  roll_call_.OnTick(now, decision.at_once);
+  assigner_.OnTick(now, decision);
+  decision = ForgetClosed(std::move(decision), now);
+  rank_liveness_.OnTick(now, decision.immediate);
   monitor_.OnTick(now);
   for (auto& [id, job] : jobs_) {
-    job.stale |= job.leases.ForgetOldMarks(now);
+    job.stale |= job.leases.ExpirePenalties(now);
     if (!std::exchange(job.stale, false)) continue;
     Lease(job);
-    for (LinkId reader : job.readers) Route(job, reader, decision.at_once);
+    for (LinkId reader : job.readers) Route(job, reader, decision.immediate);
   }
   return decision;
 }
 
-Decision Dispatcher::Settle(Decision decision, TimePoint now) {
-  for (const Effects* effects : {&decision.at_once, &decision.after_sync}) {
+Decision Dispatcher::ForgetClosed(Decision decision, TimePoint now) {
+  for (const Effects* effects : {&decision.immediate, &decision.after_sync}) {
     for (const auto& [link, reason] : effects->close) {
-      Forget(link, Message(reason), now, decision.at_once);
+      Forget(link, Message(reason), now, decision.immediate);
       // The reason gets through only if nothing is in its way.
-      std::erase_if(decision.at_once.send,
+      std::erase_if(decision.immediate.send,
                     [closed = link](const auto& entry) { return entry.first == closed; });
     }
   }
@@ -146,8 +149,8 @@ Status Dispatcher::Join(LinkId link, const v1::WorkerInfo& info, TimePoint now,
   if (info.id() == 0) return InvalidArgument("a worker needs an id");
   HR_RETURN_IF_ERROR(Address::Parse(info.address()).status());
   HR_RETURN_IF_ERROR(CheckWorker(info, options_.mode));
-  Effects& effects = decision.at_once;
-  if (const Pool::Worker* earlier = pool_.Find(WorkerId{info.id()})) {
+  Effects& effects = decision.immediate;
+  if (const WorkerPool::Worker* earlier = pool_.Find(WorkerId{info.id()})) {
     effects.close.emplace_back(earlier->link, Unavailable("it connected again"));
     Forget(earlier->link, "it connected again", now, effects);
   }
@@ -166,7 +169,7 @@ Status Dispatcher::Attach(LinkId link, const v1::Attach& attach, TimePoint now,
                           Decision& decision) {
   if (attach.lanes() > kLanesMax) return InvalidArgument("a job has at most ", kLanesMax, " lanes");
   if (attach.rank() >= attach.world_size()) return InvalidArgument("the rank is out of range");
-  if (roll_call_.HasLeft(attach)) return Left();
+  if (rank_liveness_.HasLeft(attach)) return Left();
   HR_ASSIGN_OR_RETURN(const v1::Attach::Target target, ResolveTarget(attach, options_.mode));
   auto [entry, is_new] = jobs_.try_emplace(attach.job_id(), attach, pool_);
   Job& job = entry->second;
@@ -181,21 +184,21 @@ Status Dispatcher::Attach(LinkId link, const v1::Attach& attach, TimePoint now,
   monitor_.OnAttach(link, attach, now);
   if (is_new) {
     Lease(job);
-    decision.at_once.log.push_back(JobLabel(attach.job_id()) + " started");
+    decision.immediate.log.push_back(JobLabel(attach.job_id()) + " started");
   }
-  Welcome(link, now, decision.at_once);
-  Route(job, link, decision.at_once);
-  if (attach.has_coordinated()) roll_call_.Join(link, attach, decision.at_once);
-  if (attach.has_enrolment()) ledger_.Enrol(link, attach, now, decision);
+  Welcome(link, now, decision.immediate);
+  Route(job, link, decision.immediate);
+  if (attach.has_coordinated()) rank_liveness_.Join(link, attach, decision.immediate);
+  if (attach.has_consumer_info()) assigner_.AddConsumer(link, attach, now, decision);
   return {};
 }
 
 void Dispatcher::Forget(LinkId link, const std::string& why, TimePoint now, Effects& effects) {
   last_heard_.erase(link);
   if (const auto reader = readers_.extract(link)) {
-    ledger_.OnClosed(link, now);
+    assigner_.OnClosed(link, now);
     monitor_.OnReaderLeft(link, reader.mapped().attach);
-    roll_call_.Part(link, nullptr, now, effects);
+    rank_liveness_.Leave(link, nullptr, now, effects);
     const std::string& id = reader.mapped().attach.job_id();
     Job& job = jobs_.at(id);
     job.readers.erase(link);
@@ -219,9 +222,9 @@ void Dispatcher::Forget(LinkId link, const std::string& why, TimePoint now, Effe
 // chooses among its own.
 void Dispatcher::Lease(Job& job) {
   if (job.leases.owners().empty()) return;
-  Pool::Audience all{.host_id = &readers_.at(*job.readers.begin()).attach.host_id(),
-                     .needs_python = job.needs_python,
-                     .shunned = &job.shunned};
+  WorkerPool::Filter all{.host_id = &readers_.at(*job.readers.begin()).attach.host_id(),
+                         .needs_python = job.needs_python,
+                         .excluded = &job.excluded};
   for (LinkId link : job.readers) {
     const v1::Attach& reader = readers_.at(link).attach;
     if (all.host_id && *all.host_id != reader.host_id()) all.host_id = nullptr;
@@ -235,19 +238,20 @@ void Dispatcher::Lease(Job& job) {
 void Dispatcher::Route(const Job& job, LinkId link, Effects& effects) {
   Reader& reader = readers_.at(link);
   const v1::Attach& attach = reader.attach;
-  const Pool::Audience audience{attach.target(), &attach.host_id(), job.needs_python, &job.shunned};
+  const WorkerPool::Filter filter{attach.target(), &attach.host_id(), job.needs_python,
+                                  &job.excluded};
   const size_t ranks =
-      std::max<size_t>(attach.world_size(), attach.has_enrolment() ? job.readers.size() : 1);
+      std::max<size_t>(attach.world_size(), attach.has_consumer_info() ? job.readers.size() : 1);
   const size_t share = std::max(kWorkersPerReaderMin, kReadersPerWorker * pool_.size() / ranks);
   const uint64_t start = attach.world_size() > 1 ? UINT64_MAX / attach.world_size() * attach.rank()
                                                  : Scramble(static_cast<uint64_t>(link));
   std::vector<WorkerId> workers =
-      pool_.Serving(audience, start, attach.needs_all_workers() ? SIZE_MAX : share);
+      pool_.Serving(filter, start, attach.needs_all_workers() ? SIZE_MAX : share);
 
   // Until the next tick, the leases may not suit a reader that has just come.
   std::vector<WorkerId> owners = job.leases.owners();
   for (WorkerId& owner : owners) {
-    const Pool::Worker* worker = pool_.Find(owner);
+    const WorkerPool::Worker* worker = pool_.Find(owner);
     if (worker && (worker->info.host_id() == attach.host_id() ||
                    ServesOtherHosts(worker->info, attach.target()))) {
       workers.push_back(owner);
@@ -268,7 +272,7 @@ void Dispatcher::Route(const Job& job, LinkId link, Effects& effects) {
   }
   for (WorkerId owner : owners) routes.add_lane_owners(static_cast<uint64_t>(owner));
   routes.set_pool_size(pool_.size());
-  routes.set_out_of_reach(pool_.OutOfReach(audience));
+  routes.set_out_of_reach(pool_.OutOfReach(filter));
   reader.workers = std::move(workers);
   reader.owners = std::move(owners);
 }

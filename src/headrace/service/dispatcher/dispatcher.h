@@ -7,8 +7,8 @@
 
 #include "headrace/service/defaults.h"
 #include "headrace/service/dispatcher/leases.h"
-#include "headrace/service/dispatcher/ledger.h"
-#include "headrace/service/dispatcher/roll_call.h"
+#include "headrace/service/dispatcher/rank_liveness.h"
+#include "headrace/service/dispatcher/split_assigner.h"
 #include "headrace/service/monitor/monitor.h"
 
 namespace headrace::service {
@@ -29,18 +29,20 @@ class Dispatcher {
   };
 
   explicit Dispatcher(const Options& options)
-      : options_(options), ledger_(options.job_timeout), monitor_(options.counts_threads) {}
+      : options_(options), assigner_(options.job_timeout), monitor_(options.counts_threads) {}
 
   Status Recover(const Records& records, TimePoint now);
-  Records Snapshot() const { return ledger_.Snapshot(); }
+  Records Snapshot() const { return assigner_.Snapshot(); }
 
   // For an adapter, whose jobs lease lanes from the same pool.
-  Pool& pool() { return pool_; }
+  WorkerPool& pool() { return pool_; }
   WorkerId WorkerAt(LinkId link) const {
     return workers_.contains(link) ? workers_.at(link) : WorkerId::kNone;
   }
 
-  void SetGuestJobs(uint32_t running, uint64_t started) { monitor_.SetGuestJobs(running, started); }
+  void SetAdapterJobs(uint32_t running, uint64_t started) {
+    monitor_.SetAdapterJobs(running, started);
+  }
   void Describe(v1::PoolStatus& status) const;
 
   Decision OnPacket(LinkId link, const v1::Header& header, TimePoint now);
@@ -50,13 +52,13 @@ class Dispatcher {
 
  private:
   struct Job {
-    Job(const v1::Attach& attach, Pool& pool)
+    Job(const v1::Attach& attach, WorkerPool& pool)
         : needs_python(attach.needs_python()), leases(attach.lanes(), pool) {}
 
     bool needs_python;
     Leases leases;
     std::set<LinkId> readers;
-    std::set<WorkerId> shunned;
+    std::set<WorkerId> excluded;
     bool stale = false;  // Its readers' routes may have changed.
   };
 
@@ -74,14 +76,14 @@ class Dispatcher {
   void Welcome(LinkId link, TimePoint now, Effects& effects);
   void Forget(LinkId link, const std::string& why, TimePoint now, Effects& effects);
   // Forgets the links that the decision closes.
-  Decision Settle(Decision decision, TimePoint now);
+  Decision ForgetClosed(Decision decision, TimePoint now);
   void Lease(Job& job);
   void Route(const Job& job, LinkId link, Effects& effects);
 
   Options options_;
-  Pool pool_;
-  Ledger ledger_;
-  RollCall roll_call_;
+  WorkerPool pool_;
+  SplitAssigner assigner_;
+  RankLiveness rank_liveness_;
   Monitor monitor_;
   std::map<LinkId, TimePoint> last_heard_;
   std::map<LinkId, WorkerId> workers_;

@@ -3,23 +3,23 @@
 namespace headrace::service {
 
 void DispatcherService::Stop() {
-  board_.Stop(Error(StatusCode::kAborted, "the dispatcher is stopping"));
+  loop_.Stop(Error(StatusCode::kAborted, "the dispatcher is stopping"));
   if (adapter_) std::exchange(adapter_, nullptr)->Stop();
   committer_.reset();
 }
 
 bool DispatcherService::Describe(v1::PoolStatus& status) {
-  return board_.Call([&] {
-    CountGuests();
+  return loop_.Call([&] {
+    CountAdapterJobs();
     dispatcher_.Describe(status);
     if (adapter_) adapter_->Describe(status);
   });
 }
 
-void DispatcherService::CountGuests() {
+void DispatcherService::CountAdapterJobs() {
   if (!adapter_) return;
   const auto [running, started] = adapter_->CountJobs();
-  dispatcher_.SetGuestJobs(running, started);
+  dispatcher_.SetAdapterJobs(running, started);
 }
 
 Status DispatcherService::Start(Durability durability, DispatcherAdapter* adapter) {
@@ -35,8 +35,8 @@ Status DispatcherService::Start(Durability durability, DispatcherAdapter* adapte
     }));
   }
   adapter_ = adapter;
-  if (adapter_) HR_RETURN_IF_ERROR(adapter_->Start(board_, dispatcher_.pool()));
-  board_.Start(*this);
+  if (adapter_) HR_RETURN_IF_ERROR(adapter_->Start(loop_, dispatcher_.pool()));
+  loop_.Start(*this);
   return {};
 }
 
@@ -44,28 +44,28 @@ void DispatcherService::OnPacket(LinkId link, Packet packet) {
   if (adapter_ && packet.header.has_adapter()) {
     return adapter_->OnPacket(link, dispatcher_.WorkerAt(link), std::move(packet));
   }
-  Carry(dispatcher_.OnPacket(link, packet.header, board_.Now()));
+  Execute(dispatcher_.OnPacket(link, packet.header, loop_.Now()));
 }
 
 void DispatcherService::OnClosed(LinkId link, const Status&) {
-  Carry(dispatcher_.OnClosed(link, board_.Now()));
+  Execute(dispatcher_.OnClosed(link, loop_.Now()));
 }
 
 void DispatcherService::OnTick(TimePoint now) {
-  CountGuests();
-  Carry(dispatcher_.OnTick(now));
+  CountAdapterJobs();
+  Execute(dispatcher_.OnTick(now));
   if (adapter_) adapter_->OnTick(now);
 }
 
-void DispatcherService::Carry(Decision decision) {
-  board_.Apply(decision.at_once);
+void DispatcherService::Execute(Decision decision) {
+  loop_.Apply(decision.immediate);
   Effects& later = decision.after_sync;
-  if (!committer_) return board_.Apply(later);
+  if (!committer_) return loop_.Apply(later);
   if (decision.journal.empty() && later.send.empty() && later.close.empty()) return;
   committer_->Commit(std::move(decision.journal),
                      [this, later = std::move(later)](const Status& status) {
-                       if (status.ok()) return board_.Apply(later);
-                       board_.Post([this, status] {
+                       if (status.ok()) return loop_.Apply(later);
+                       loop_.Post([this, status] {
                          if (on_failure_) std::exchange(on_failure_, nullptr)(status);
                        });
                      });

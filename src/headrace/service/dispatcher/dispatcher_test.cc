@@ -32,7 +32,7 @@ class DispatcherTest : public testing::Test {
 
   void Hear(const Decision& decision) {
     journal.insert(journal.end(), decision.journal.begin(), decision.journal.end());
-    for (const Effects* effects : {&decision.at_once, &decision.after_sync}) {
+    for (const Effects* effects : {&decision.immediate, &decision.after_sync}) {
       for (const auto& [link, reason] : effects->close) At(link).closed = Message(reason);
       for (const auto& [link, packet] : effects->send) {
         const v1::Routes& routes = packet.header.routes();
@@ -70,12 +70,12 @@ class DispatcherTest : public testing::Test {
     return Say(link, absl::StrCat("attach { world_size: ", world_size, " ", more, " }"));
   }
   // A consumer's link has its number too, unless it is enrolling again.
-  Heard& Enrol(uint64_t link, const std::string& more = "", std::optional<int> rank = {}) {
+  Heard& AddConsumer(uint64_t link, const std::string& more = "", std::optional<int> rank = {}) {
     const std::string consumer =
         more.starts_with("consumer") ? "" : absl::StrCat("consumer: ", link);
     return Attach(link,
-                  absl::StrCat("rank: ", rank.value_or(0), " enrolment { pieces: 100 ", consumer,
-                               " ", more, " }"),
+                  absl::StrCat("rank: ", rank.value_or(0), " consumer_info { splits: 100 ",
+                               consumer, " ", more, " }"),
                   rank ? 2 : 1);
   }
   // The first of the three pieces that it gets.
@@ -128,12 +128,13 @@ TEST_F(DispatcherTest, ASilentWorkerLosesItsLanes) {
   EXPECT_THAT(heard[100].owners, ElementsAre(2, 2));
 }
 
-TEST_F(DispatcherTest, ASlowWorkerShedsLanesAndIsTriedAgainLater) {
+TEST_F(DispatcherTest, ASlowWorkerLosesLanesAndIsTriedAgainLater) {
   Join(1);
   Join(2);
   Attach(100, "lanes: 4");
-  EXPECT_THAT(Say(100, "slow { worker: 1 factor: 3 }").owners, UnorderedElementsAre(1, 2, 2, 2));
-  EXPECT_THAT(Say(100, "slow { worker: 1 factor: 9 }").owners, ElementsAre(2, 2, 2, 2));
+  EXPECT_THAT(Say(100, "straggler { worker: 1 factor: 3 }").owners,
+              UnorderedElementsAre(1, 2, 2, 2));
+  EXPECT_THAT(Say(100, "straggler { worker: 1 factor: 9 }").owners, ElementsAre(2, 2, 2, 2));
   Wait(seconds(60));
   EXPECT_THAT(heard[100].owners, UnorderedElementsAre(1, 1, 2, 2));
 }
@@ -209,7 +210,7 @@ TEST_F(DispatcherTest, CoordinatedRanksLearnWhoIsGoneButNotOfABriefBreak) {
 TEST_F(DispatcherTest, ARankThatMissedTheAnswerToItsLeaveIsNotBack) {
   Attach(100, "coordinated { reader: 7 } rank: 0", 2);
   Attach(101, "coordinated { reader: 8 } rank: 1", 2);
-  EXPECT_THAT(Say(100, "heartbeat { intake {} last: true }").others, IsEmpty());
+  EXPECT_THAT(Say(100, "heartbeat { report {} last: true }").others, IsEmpty());
   EXPECT_THAT(Say(100, "leave { step: 3 }").closed, HasSubstr("has left"));
   EXPECT_THAT(Attach(102, "coordinated { reader: 7 } rank: 0", 2).closed, HasSubstr("has left"));
   ASSERT_EQ(heard[101].others.size(), 1);
@@ -218,89 +219,90 @@ TEST_F(DispatcherTest, ARankThatMissedTheAnswerToItsLeaveIsNotBack) {
   EXPECT_TRUE(heard[101].others.at(1).absence().back());
 }
 
-TEST_F(DispatcherTest, AClaimThatIsRepeatedGetsTheSamePiecesAlsoAfterARestart) {
-  Enrol(100);
-  Enrol(101);
+TEST_F(DispatcherTest, AClaimThatIsRepeatedGetsTheSameSplitsAlsoAfterARestart) {
+  AddConsumer(100);
+  AddConsumer(101);
   EXPECT_EQ(Claim(100, 1), 0);
   EXPECT_EQ(Claim(101, 1), 3);
   for (const bool compacted : {false, true}) {
     if (compacted) journal = dispatcher->Snapshot();
     Restart();
-    Enrol(102, "consumer: 100 again: true");
+    AddConsumer(102, "consumer: 100 rejoins: true");
     EXPECT_EQ(Claim(102, 1), 0);
   }
   EXPECT_EQ(Claim(102, 2), 6);
 }
 
-TEST_F(DispatcherTest, ADeadConsumersLanesGoOnFromItsLastReceipt) {
-  Enrol(100);
-  Enrol(101);
+TEST_F(DispatcherTest, ADeadConsumersLanesGoOnFromItsLastAck) {
+  AddConsumer(100);
+  AddConsumer(101);
   Say(100, "claim { serial: 1 asks { need: 3 lane: 7 } asks { need: 2 lane: 8 } }");
   Say(100,
-      "claim { serial: 2 asks { need: 4 lane: 7 } receipt { taken: 9 limit: 13 "
+      "claim { serial: 2 asks { need: 4 lane: 7 } ack { taken: 9 limit: 13 "
       "lanes { id: 7 index: 5 position { words: 42 } } lanes { id: 8 done: true } } }");
   journal = dispatcher->Snapshot();
   Restart();
-  Enrol(102, "consumer: 101 again: true");
-  EXPECT_EQ(Say(102, "claim { serial: 1 sweeps: true }").others.size(), 1);
+  AddConsumer(102, "consumer: 101 rejoins: true");
+  EXPECT_EQ(Say(102, "claim { serial: 1 awaits_end: true }").others.size(), 1);
   Wait(seconds(1));
   EXPECT_EQ(heard[102].others.back().grant().others_taken(), 9);
   Wait(seconds(2));
-  const std::vector<v1::Header> told = Say(102, "claim { serial: 2 sweeps: true }").others;
+  const std::vector<v1::Header> told = Say(102, "claim { serial: 2 awaits_end: true }").others;
   EXPECT_EQ(told.end()[-2].absence().repeated(), 4);
-  EXPECT_EQ(told.back().grant().remnant().ShortDebugString(),
-            "pieces { firsts: 0 firsts: 5 counts: 3 counts: 4 } index: 5 position { words: 42 }");
-  EXPECT_EQ(Enrol(103, "consumer: 100 again: true").others.back().enrolled().revocations(), 1);
+  EXPECT_EQ(told.back().grant().unfinished().ShortDebugString(),
+            "splits { firsts: 0 firsts: 5 counts: 3 counts: 4 } index: 5 position { words: 42 }");
+  EXPECT_EQ(AddConsumer(103, "consumer: 100 rejoins: true").others.back().admitted().revocations(),
+            1);
 }
 
-TEST_F(DispatcherTest, ARankThatComesAgainStartsAfreshAndFencesTheOthers) {
-  Enrol(100, "", 0);
-  Enrol(101, "", 1);
+TEST_F(DispatcherTest, ARankThatComesAgainStartsANewAttemptAndFencesTheOthers) {
+  AddConsumer(100, "", 0);
+  AddConsumer(101, "", 1);
   Claim(100, 1);
-  Enrol(102, "", 1);
-  Enrol(103, "", 0);
+  AddConsumer(102, "", 1);
+  AddConsumer(103, "", 0);
   EXPECT_THAT(heard[100].closed, HasSubstr("fenced"));
   EXPECT_THAT(heard[102].closed, IsEmpty());
   EXPECT_EQ(Claim(103, 1), 0);
   Restart();
-  EXPECT_THAT(Enrol(104, "consumer: 101 again: true", 1).closed, HasSubstr("fenced"));
+  EXPECT_THAT(AddConsumer(104, "consumer: 101 rejoins: true", 1).closed, HasSubstr("fenced"));
 }
 
 TEST_F(DispatcherTest, OneWhoseLeavingWasCutOffLearnsOfItOnlyOnceThatIsSynced) {
-  Enrol(100);
-  Enrol(101);
+  AddConsumer(100);
+  AddConsumer(101);
   Say(101, "leave {}");
-  v1::Header again;
-  again.mutable_attach()->set_world_size(1);
-  again.mutable_attach()->mutable_enrolment()->set_consumer(101);
-  again.mutable_attach()->mutable_enrolment()->set_again(true);
-  const Decision decision = dispatcher->OnPacket(LinkId{102}, again, now);
-  EXPECT_EQ(decision.at_once.close.size() + decision.at_once.send.size(), 0);
+  v1::Header rejoins;
+  rejoins.mutable_attach()->set_world_size(1);
+  rejoins.mutable_attach()->mutable_consumer_info()->set_consumer(101);
+  rejoins.mutable_attach()->mutable_consumer_info()->set_rejoins(true);
+  const Decision decision = dispatcher->OnPacket(LinkId{102}, rejoins, now);
+  EXPECT_EQ(decision.immediate.close.size() + decision.immediate.send.size(), 0);
   EXPECT_EQ(decision.after_sync.close.size(), 1);
 }
 
 TEST_F(DispatcherTest, ANewcomerWaitsToSeeWhetherTheOthersAreDeadOrOnlyAway) {
-  Enrol(100);
+  AddConsumer(100);
   Claim(100, 1);
   Restart();
-  EXPECT_THAT(Enrol(101).others, IsEmpty());
-  Enrol(102, "consumer: 100 again: true");
+  EXPECT_THAT(AddConsumer(101).others, IsEmpty());
+  AddConsumer(102, "consumer: 100 rejoins: true");
   EXPECT_EQ(Claim(101, 1), 3);
   Restart();
-  Enrol(103);
+  AddConsumer(103);
   Wait(seconds(3));
   EXPECT_EQ(Claim(103, 1), 0);
 }
 
 TEST_F(DispatcherTest, AnAbandonedJobIsCollected) {
-  Enrol(100);
+  AddConsumer(100);
   Drop(100);
   Wait(kDefaultJobTimeout - seconds(1));
   EXPECT_THAT(dispatcher->Snapshot(), testing::Not(IsEmpty()));
   Wait(seconds(1));
   Restart();
   EXPECT_THAT(dispatcher->Snapshot(), IsEmpty());
-  EXPECT_THAT(Enrol(101, "consumer: 100 again: true").closed, HasSubstr("--job-timeout"));
+  EXPECT_THAT(AddConsumer(101, "consumer: 100 rejoins: true").closed, HasSubstr("--job-timeout"));
 }
 
 TEST_F(DispatcherTest, ClosesLinksThatBreakTheProtocol) {

@@ -7,7 +7,7 @@ namespace headrace::service {
 namespace {
 
 // A worker that has shed all its lanes is measured no more, so it gets another try after this.
-constexpr Duration kSlowMarkLifetime = std::chrono::seconds(60);
+constexpr Duration kPenaltyTime = std::chrono::seconds(60);
 
 }  // namespace
 
@@ -27,24 +27,25 @@ void Leases::Revoke(WorkerId worker) {
   }
 }
 
-void Leases::MarkSlow(WorkerId worker, double factor, TimePoint now) {
-  slow_[worker] = {factor, now + kSlowMarkLifetime};
+void Leases::Penalize(WorkerId worker, double factor, TimePoint now) {
+  penalties_[worker] = {factor, now + kPenaltyTime};
 }
 
-bool Leases::ForgetOldMarks(TimePoint now) {
-  return std::erase_if(slow_, [&](const auto& entry) { return entry.second.until <= now; }) > 0;
+bool Leases::ExpirePenalties(TimePoint now) {
+  return std::erase_if(penalties_, [&](const auto& entry) { return entry.second.until <= now; }) >
+         0;
 }
 
 void Leases::Balance(const std::vector<WorkerId>& workers) {
   struct Load {
     double lanes = 0;
     double factor = 1;
-    const Pool::Worker* worker = nullptr;
+    const WorkerPool::Worker* worker = nullptr;
   };
   std::map<WorkerId, Load> loads;
   for (WorkerId id : workers) {
-    const auto mark = slow_.find(id);
-    loads[id] = {0, mark == slow_.end() ? 1 : mark->second.factor, pool_.Find(id)};
+    const auto penalty = penalties_.find(id);
+    loads[id] = {0, penalty == penalties_.end() ? 1 : penalty->second.factor, pool_.Find(id)};
   }
   for (WorkerId& owner : owners_) {
     if (const auto load = loads.find(owner); load != loads.end()) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "headrace/base/clock.h"
-#include "headrace/service/dispatcher/pool.h"
+#include "headrace/service/dispatcher/worker_pool.h"
 
 namespace headrace::service {
 
@@ -12,7 +12,7 @@ namespace headrace::service {
 class Leases {
  public:
   // Borrows `pool`.
-  Leases(uint32_t lanes, Pool& pool) : pool_(pool), owners_(lanes, WorkerId::kNone) {}
+  Leases(uint32_t lanes, WorkerPool& pool) : pool_(pool), owners_(lanes, WorkerId::kNone) {}
   Leases(const Leases&) = delete;
   ~Leases();
 
@@ -24,24 +24,24 @@ class Leases {
   // To be called before the worker leaves the pool.
   void Revoke(WorkerId worker);
   // The worker counts as that much slower for a while.
-  void MarkSlow(WorkerId worker, double factor, TimePoint now);
+  void Penalize(WorkerId worker, double factor, TimePoint now);
   // False if there was nothing to forget.
-  bool ForgetOldMarks(TimePoint now);
+  bool ExpirePenalties(TimePoint now);
   // Evens out the time that the lanes take on `workers`, with the fewest moves, since a moved lane
   // reads its window again.
   void Balance(const std::vector<WorkerId>& workers);
 
  private:
-  struct Mark {
+  struct Penalty {
     double factor = 1;
     TimePoint until;
   };
 
   void Assign(WorkerId& owner, WorkerId worker);
 
-  Pool& pool_;
+  WorkerPool& pool_;
   std::vector<WorkerId> owners_;
-  std::map<WorkerId, Mark> slow_;
+  std::map<WorkerId, Penalty> penalties_;
 };
 
 }  // namespace headrace::service

@@ -15,7 +15,7 @@ struct Diagnosis {
   Usage usage;
   Limit limit = Limit::kNone;
   uint32_t pool = 0;
-  std::string awaited;  // See Intake.
+  std::string awaited;  // See ReaderReport.
 };
 
 // Empty if nobody waits. `findings` has all but the advice.

@@ -10,128 +10,128 @@ namespace {
 constexpr Duration kInterval = std::chrono::milliseconds(200);
 // Those who come after this many report less often.
 constexpr size_t kFrequentPeersMax = 64;
-constexpr Duration kIntervalInCrowd = std::chrono::seconds(1);
+constexpr Duration kLongInterval = std::chrono::seconds(1);
 
 }  // namespace
 
 Duration Monitor::ReportInterval() const {
-  return crew_.members.size() + readers_.size() <= kFrequentPeersMax ? kInterval : kIntervalInCrowd;
+  return pool_.workers.size() + readers_.size() <= kFrequentPeersMax ? kInterval : kLongInterval;
 }
 
 void Monitor::OnJoin(const v1::WorkerInfo& info) {
-  crew_.members[WorkerId{info.id()}] = {.info = info, .recent = Recent<2>()};
-  crew_.silent += info.reports_work() ? 0 : 1;
-  if (counts_threads_) crew_.unit = std::max(1U, info.threads());
+  pool_.workers[WorkerId{info.id()}] = {.info = info, .recent = RecentRates<2>()};
+  pool_.unreporting += info.reports_work() ? 0 : 1;
+  if (counts_threads_) pool_.unit = std::max(1U, info.threads());
 }
 
 void Monitor::OnWorkerLeft(WorkerId worker) {
-  crew_.silent -= crew_.members.extract(worker).mapped().info.reports_work() ? 0 : 1;
-  for (JobWatch& watch : watches_) watch.OnWorkerLeft(worker);
+  pool_.unreporting -= pool_.workers.extract(worker).mapped().info.reports_work() ? 0 : 1;
+  for (JobMonitor& monitor : jobs_) monitor.OnWorkerLeft(worker);
 }
 
 void Monitor::OnWork(WorkerId worker, const v1::Work& work) {
-  Crew::Member& member = crew_.members.at(worker);
+  PoolUsage::Worker& usage = pool_.workers.at(worker);
   const Duration span = FromNanoseconds(work.span_ns());
   const double busy = Seconds(std::min(span, FromNanoseconds(work.busy_ns())));
-  member.busy_share = span > Duration() ? busy / Seconds(span) : 0;
-  member.jobs = work.loaded_jobs();
-  member.batches = static_cast<double>(work.total_batches());
-  member.recent.Add(span, {static_cast<double>(work.batches()), busy});
+  usage.busy_share = span > Duration() ? busy / Seconds(span) : 0;
+  usage.jobs = work.loaded_jobs();
+  usage.batches = static_cast<double>(work.total_batches());
+  usage.recent.Add(span, {static_cast<double>(work.batches()), busy});
   for (const v1::Work::Job& job : work.jobs()) {
     if (const auto id = ids_.find(job.id()); id != ids_.end())
-      id->second.watch->OnWork(worker, job);
+      id->second.monitor->OnWork(worker, job);
   }
 }
 
 void Monitor::OnAttach(LinkId link, const v1::Attach& attach, TimePoint now) {
   Id& id = ids_[attach.job_id()];
   if (id.readers++ == 0) {
-    id.watch = std::ranges::find_if(watches_, [&](const auto& job) { return job.Expects(attach); });
-    if (id.watch == watches_.end()) {
-      id.watch = watches_.emplace(watches_.end(), attach, now);
-      jobs_started_ += attach.enrolment().again() ? 0 : 1;
-      next_judgement_ = now;
+    id.monitor = std::ranges::find_if(jobs_, [&](const auto& job) { return job.Expects(attach); });
+    if (id.monitor == jobs_.end()) {
+      id.monitor = jobs_.emplace(jobs_.end(), attach, now);
+      jobs_started_ += attach.consumer_info().rejoins() ? 0 : 1;
+      next_update_ = now;
     }
   }
-  id.watch->Add(link, attach);
-  readers_[link] = id.watch;
+  id.monitor->Add(link, attach);
+  readers_[link] = id.monitor;
 }
 
 void Monitor::OnReaderLeft(LinkId link, const v1::Attach& attach) {
-  const Watch watch = readers_.extract(link).mapped();
+  const JobIterator monitor = readers_.extract(link).mapped();
   if (--ids_.at(attach.job_id()).readers == 0) ids_.erase(attach.job_id());
-  watch->Remove(link);
-  if (watch->empty()) watches_.erase(watch);
+  monitor->Remove(link);
+  if (monitor->empty()) jobs_.erase(monitor);
 }
 
-const v1::Findings& Monitor::OnIntake(LinkId link, const v1::Intake& intake) {
-  batches_ += static_cast<double>(intake.fresh().batches());
-  bytes_ += static_cast<double>(intake.fresh().bytes());
-  wait_seconds_ += Seconds(FromNanoseconds(intake.fresh().wait_ns()));
-  JobWatch& watch = *readers_.at(link);
-  watch.OnIntake(link, intake);
-  return watch.findings();
+const v1::Findings& Monitor::OnReaderReport(LinkId link, const v1::ReaderReport& report) {
+  batches_ += static_cast<double>(report.fresh().batches());
+  bytes_ += static_cast<double>(report.fresh().bytes());
+  wait_seconds_ += Seconds(FromNanoseconds(report.fresh().wait_ns()));
+  JobMonitor& monitor = *readers_.at(link);
+  monitor.OnReaderReport(link, report);
+  return monitor.findings();
 }
 
-void Monitor::SetGuestJobs(uint32_t running, uint64_t started) {
-  guest_jobs_ = running;
-  guest_jobs_started_ = started;
+void Monitor::SetAdapterJobs(uint32_t running, uint64_t started) {
+  adapter_jobs_ = running;
+  adapter_jobs_started_ = started;
 }
 
 double Monitor::OtherWork() const {
   double work = 0;
-  for (const auto& [id, member] : crew_.members) work += member.recent.PerSecond()[1] * crew_.unit;
-  for (const JobWatch& watch : watches_) work -= watch.need() ? watch.work() : 0;
+  for (const auto& [id, usage] : pool_.workers) work += usage.recent.PerSecond()[1] * pool_.unit;
+  for (const JobMonitor& monitor : jobs_) work -= monitor.need() ? monitor.work() : 0;
   return std::max(0.0, work);
 }
 
 void Monitor::OnTick(TimePoint now) {
-  if (now < next_judgement_) return;
-  next_judgement_ = now + kInterval;
-  std::vector<std::optional<Need>> needs(guest_jobs_ > 0 ? 1 : 0);
-  for (JobWatch& watch : watches_) {
-    watch.Judge(crew_, now);
-    needs.push_back(watch.need());
+  if (now < next_update_) return;
+  next_update_ = now + kInterval;
+  std::vector<std::optional<Need>> needs(adapter_jobs_ > 0 ? 1 : 0);
+  for (JobMonitor& monitor : jobs_) {
+    monitor.Update(pool_, now);
+    needs.push_back(monitor.need());
   }
   if (needs.empty()) {
     wanted_ = {};
     return;
   }
   // Only stock jobs stay unmeasured. Any other's first burst of prefetching is no reason to grow.
-  wanted_.Update(Total(needs, guest_jobs_ > 0 && needs.size() > 1 ? OtherWork() : 0, crew_.size()),
-                 now);
+  wanted_.Update(
+      Total(needs, adapter_jobs_ > 0 && needs.size() > 1 ? OtherWork() : 0, pool_.size()), now);
 }
 
-void Monitor::Describe(const std::vector<std::string>& unattended,
-                       const JobWatch::RepeatCount& repeated, v1::PoolStatus& status) const {
-  for (const auto& [id, member] : crew_.members) {
-    const auto [batches_per_second, busy_share] = member.recent.PerSecond();
+void Monitor::Describe(const std::vector<std::string>& disconnected,
+                       const JobMonitor::RepeatCount& repeated, v1::PoolStatus& status) const {
+  for (const auto& [id, usage] : pool_.workers) {
+    const auto [batches_per_second, busy_share] = usage.recent.PerSecond();
     v1::WorkerStatus& row = *status.add_workers();
-    row.set_address(member.info.address());
-    row.set_threads(member.info.threads());
-    row.set_runs_python(member.info.runs_python());
-    *row.mutable_tags() = member.info.tags();
-    row.set_jobs(member.jobs);
+    row.set_address(usage.info.address());
+    row.set_threads(usage.info.threads());
+    row.set_runs_python(usage.info.runs_python());
+    *row.mutable_tags() = usage.info.tags();
+    row.set_jobs(usage.jobs);
     row.set_busy_share(busy_share);
-    row.set_batches(member.batches);
+    row.set_batches(usage.batches);
     row.set_batches_per_second(batches_per_second);
     row.set_joined(true);
   }
   std::sort(status.mutable_workers()->pointer_begin(), status.mutable_workers()->pointer_end(),
             [](const auto* one, const auto* other) { return one->address() < other->address(); });
 
-  for (const JobWatch& watch : watches_) watch.Describe(repeated, *status.add_jobs());
-  for (const std::string& key : unattended) {
+  for (const JobMonitor& monitor : jobs_) monitor.Describe(repeated, *status.add_jobs());
+  for (const std::string& key : disconnected) {
     v1::JobStatus& job = *status.add_jobs();
     job.set_id(ShortJobId(key));
     job.set_wanted_workers(1);
     job.set_advice("Waiting for the consumers of this stream, for up to --job-timeout.");
   }
-  uint32_t wanted = guest_jobs_ > 0 ? std::max(1U, crew_.size()) : 0;
+  uint32_t wanted = adapter_jobs_ > 0 ? std::max(1U, pool_.size()) : 0;
   for (const v1::JobStatus& job : status.jobs()) wanted = std::max(wanted, job.wanted_workers());
   status.set_wanted_workers(wanted == 0 ? 0 : std::max(wanted, wanted_.held()));
-  status.set_tf_data_jobs(guest_jobs_);
-  status.set_jobs_started(static_cast<double>(jobs_started_ + guest_jobs_started_));
+  status.set_tf_data_jobs(adapter_jobs_);
+  status.set_jobs_started(static_cast<double>(jobs_started_ + adapter_jobs_started_));
   status.set_batches(batches_);
   status.set_bytes(bytes_);
   status.set_wait_seconds(wait_seconds_);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "headrace/service/monitor/job_watch.h"
+#include "headrace/service/monitor/job_monitor.h"
 
 namespace headrace::v1 {
 class PoolStatus;
@@ -30,22 +30,22 @@ class Monitor {
   void OnAttach(LinkId link, const v1::Attach& attach, TimePoint now);
   void OnReaderLeft(LinkId link, const v1::Attach& attach);
   // Returns the answer.
-  const v1::Findings& OnIntake(LinkId link, const v1::Intake& intake);
+  const v1::Findings& OnReaderReport(LinkId link, const v1::ReaderReport& report);
 
   void OnRecovered(size_t jobs) { jobs_started_ += jobs; }
   // The adapter's jobs, of which it knows no more than this.
-  void SetGuestJobs(uint32_t running, uint64_t started);
+  void SetAdapterJobs(uint32_t running, uint64_t started);
   void OnTick(TimePoint now);
 
   // `unattended`: the keys of shared streams that wait for their consumers.
-  void Describe(const std::vector<std::string>& unattended, const JobWatch::RepeatCount& repeated,
-                v1::PoolStatus& status) const;
+  void Describe(const std::vector<std::string>& disconnected,
+                const JobMonitor::RepeatCount& repeated, v1::PoolStatus& status) const;
 
  private:
-  using Watch = std::list<JobWatch>::iterator;
+  using JobIterator = std::list<JobMonitor>::iterator;
 
   struct Id {
-    Watch watch;
+    JobIterator monitor;
     size_t readers = 0;
   };
 
@@ -53,18 +53,18 @@ class Monitor {
   double OtherWork() const;
 
   const bool counts_threads_;
-  Crew crew_;
-  std::list<JobWatch> watches_;
+  PoolUsage pool_;
+  std::list<JobMonitor> jobs_;
   std::map<std::string, Id> ids_;  // By job id.
-  std::map<LinkId, Watch> readers_;
-  uint32_t guest_jobs_ = 0;
-  uint64_t guest_jobs_started_ = 0;
+  std::map<LinkId, JobIterator> readers_;
+  uint32_t adapter_jobs_ = 0;
+  uint64_t adapter_jobs_started_ = 0;
   uint64_t jobs_started_ = 0;
   double batches_ = 0;
   double bytes_ = 0;
   double wait_seconds_ = 0;
-  TimePoint next_judgement_;
-  Damper wanted_;
+  TimePoint next_update_;
+  Hysteresis wanted_;
 };
 
 }  // namespace headrace::service

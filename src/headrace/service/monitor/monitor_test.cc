@@ -39,10 +39,10 @@ class MonitorTest : public testing::Test {
     v1::Attach attach;
     attach.set_job_id(id);
     attach.set_lanes(lanes);
-    attach.mutable_badge()->set_name("train");
-    attach.mutable_badge()->set_family("family");
-    attach.mutable_badge()->set_rank(rank);
-    attach.mutable_badge()->set_lanes(lanes);
+    attach.mutable_label()->set_name("train");
+    attach.mutable_label()->set_family("family");
+    attach.mutable_label()->set_rank(rank);
+    attach.mutable_label()->set_lanes(lanes);
     monitor.OnAttach(link, attach, now);
     return attach;
   }
@@ -68,7 +68,7 @@ class MonitorTest : public testing::Test {
     const double width = lanes == 0 ? pool : lanes / std::ceil(1.0 * lanes / pool);
     const double supply =
         std::min({width, 1.0 * batches_max, batch_seconds * deliveries_max}) * time / batch_seconds;
-    const double taken = resting ? 0 : std::min(time / step_seconds, buffered + supply);
+    const double taken = paused ? 0 : std::min(time / step_seconds, buffered + supply);
     const double made = std::min(supply, batches_max - buffered + taken);
     buffered += made - taken;
     for (uint32_t i = 0; i < pool; ++i) {
@@ -76,14 +76,14 @@ class MonitorTest : public testing::Test {
       const double batches = lanes == 0 ? made / pool : made * its_lanes / lanes;
       Work(i + 1, batches, batches * batch_seconds);
     }
-    if (!resting) waits.Add(kTick, {time - taken * step_seconds});
-    v1::Intake intake;
-    intake.set_span_ns(Nanoseconds(kTick));
-    intake.mutable_fresh()->set_batches(std::lround(taken));
-    intake.set_wait_share(static_cast<float>(waits.PerSecond()[0]));
-    intake.set_batches_max(batches_max);
-    intake.set_resting(resting);
-    findings = monitor.OnIntake(kTrainer, intake);
+    if (!paused) waits.Add(kTick, {time - taken * step_seconds});
+    v1::ReaderReport report;
+    report.set_span_ns(Nanoseconds(kTick));
+    report.mutable_fresh()->set_batches(std::lround(taken));
+    report.set_wait_share(static_cast<float>(waits.PerSecond()[0]));
+    report.set_batches_max(batches_max);
+    report.set_paused(paused);
+    findings = monitor.OnReaderReport(kTrainer, report);
     monitor.OnTick(now += kTick);
   }
 
@@ -107,12 +107,12 @@ class MonitorTest : public testing::Test {
     Run(seconds(3));
   }
 
-  v1::PoolStatus Pool() const {
+  v1::PoolStatus WorkerPool() const {
     v1::PoolStatus status;
     monitor.Describe({}, [](const std::string&) { return 0; }, status);
     return status;
   }
-  uint32_t Wanted() const { return Pool().wanted_workers(); }
+  uint32_t Wanted() const { return WorkerPool().wanted_workers(); }
 
   // Three workers just keep up.
   double batch_seconds = 0.03;
@@ -120,24 +120,24 @@ class MonitorTest : public testing::Test {
   uint32_t lanes = 0;
   uint32_t batches_max = 100;
   double deliveries_max = 1e9;  // In a second.
-  bool resting = false;
+  bool paused = false;
 
   Monitor monitor{/*counts_threads=*/false};
   TimePoint now;
   uint32_t pool = 0;
   double buffered = 0;
-  Recent<1> waits;
+  RecentRates<1> waits;
   v1::Findings findings;
 };
 
-TEST_F(MonitorTest, AStarvedJobIsToldWhyAndHowManyWorkersItTakes) {
+TEST_F(MonitorTest, AWaitingJobIsToldWhyAndHowManyWorkersItTakes) {
   step_seconds = 0.015;
   Begin(1);
   EXPECT_EQ(
       findings.advice(),
       "Add workers: it takes 3 to end the wait, and there is 1. 75% of the work is in map(f).");
   EXPECT_EQ(findings.slowest_stage(), "map(f)");
-  const v1::JobStatus job = Pool().jobs(0);
+  const v1::JobStatus job = WorkerPool().jobs(0);
   EXPECT_EQ(job.wanted_workers(), 3);
   EXPECT_NEAR(job.ranks(0).wait_share(), 0.5, 0.01);
   EXPECT_NEAR(job.stages(1).seconds(), 0.75 * 3, 0.01);
@@ -208,7 +208,7 @@ TEST_F(MonitorTest, ASlowNetworkIsNoReasonToGrow) {
 TEST_F(MonitorTest, AJobKeepsItsWorkersBetweenEpochsButNotForEver) {
   Begin(1);
   Scale(minutes(1));
-  resting = true;
+  paused = true;
   EXPECT_THAT(Scale(seconds(55)), ElementsAre());
   Scale(minutes(3));
   EXPECT_EQ(pool, 1);
@@ -223,7 +223,7 @@ TEST_F(MonitorTest, AJobWantsAWorkerInAnEmptyPoolAndNoJobWantsNone) {
 }
 
 TEST_F(MonitorTest, AStockJobKeepsThePoolFromShrinking) {
-  monitor.SetGuestJobs(1, 1);
+  monitor.SetAdapterJobs(1, 1);
   Begin(16);
   EXPECT_THAT(Scale(minutes(1)), ElementsAre());
 }
@@ -233,25 +233,25 @@ TEST_F(MonitorTest, TheSlowestWorkerIsNamedUntilItLeaves) {
   Attach(kTrainer);
   for (const uint64_t worker : {1, 2, 3}) Work(worker, worker == 3 ? 2 : 10, 0.2);
   monitor.OnTick(now += kTick);
-  EXPECT_EQ(Pool().jobs(0).slowest_worker(), "worker:3");
-  EXPECT_NEAR(Pool().jobs(0).slowest_worker_factor(), 5, 0.01);
+  EXPECT_EQ(WorkerPool().jobs(0).slowest_worker(), "worker:3");
+  EXPECT_NEAR(WorkerPool().jobs(0).slowest_worker_factor(), 5, 0.01);
   Resize(2);
   monitor.OnTick(now += kTick);
-  EXPECT_NE(Pool().jobs(0).slowest_worker(), "worker:3");
+  EXPECT_NE(WorkerPool().jobs(0).slowest_worker(), "worker:3");
 }
 
 TEST_F(MonitorTest, RanksOfOneFamilyAreOneJobAndLearnOfEachOthersWaits) {
   Attach(LinkId{1}, "one pickle", 1);
   Attach(LinkId{2}, "another", 0);
   Attach(LinkId{3}, "a second run", 0);
-  v1::Intake waiting;
+  v1::ReaderReport waiting;
   waiting.set_wait_share(0.5);
-  monitor.OnIntake(LinkId{1}, waiting);
-  monitor.OnIntake(LinkId{2}, {});
+  monitor.OnReaderReport(LinkId{1}, waiting);
+  monitor.OnReaderReport(LinkId{2}, {});
   monitor.OnTick(now += kTick);
-  EXPECT_THAT(monitor.OnIntake(LinkId{2}, {}).rank_wait_shares(),
+  EXPECT_THAT(monitor.OnReaderReport(LinkId{2}, {}).rank_wait_shares(),
               UnorderedElementsAre(Pair(0, 0), Pair(1, 0.5)));
-  const v1::PoolStatus status = Pool();
+  const v1::PoolStatus status = WorkerPool();
   ASSERT_EQ(status.jobs_size(), 2);
   EXPECT_EQ(status.jobs(0).name(), "train");
   ASSERT_EQ(status.jobs(0).ranks_size(), 2);
@@ -259,14 +259,14 @@ TEST_F(MonitorTest, RanksOfOneFamilyAreOneJobAndLearnOfEachOthersWaits) {
 }
 
 TEST_F(MonitorTest, ALargeJobLearnsOfTheRanksThatWaitMost) {
-  v1::Intake intake;
+  v1::ReaderReport report;
   for (uint32_t rank = 0; rank < 100; ++rank) {
     Attach(LinkId{rank + 1}, "job", rank);
-    intake.set_wait_share(static_cast<float>(rank) / 100);
-    monitor.OnIntake(LinkId{rank + 1}, intake);
+    report.set_wait_share(static_cast<float>(rank) / 100);
+    monitor.OnReaderReport(LinkId{rank + 1}, report);
   }
   monitor.OnTick(now += kTick);
-  const auto& shares = monitor.OnIntake(LinkId{1}, {}).rank_wait_shares();
+  const auto& shares = monitor.OnReaderReport(LinkId{1}, {}).rank_wait_shares();
   EXPECT_EQ(shares.size(), 64);
   EXPECT_TRUE(shares.contains(36) && shares.contains(99));
 }
@@ -274,18 +274,18 @@ TEST_F(MonitorTest, ALargeJobLearnsOfTheRanksThatWaitMost) {
 TEST_F(MonitorTest, ReportsThatCannotBeTrueGiveFiguresThatCan) {
   Begin(2);
   for (const float share : {NAN, -1.0F, INFINITY}) {
-    v1::Intake intake;
-    intake.set_wait_share(share);
-    intake.set_span_ns(UINT64_MAX);
-    monitor.OnIntake(kTrainer, intake);
+    v1::ReaderReport report;
+    report.set_wait_share(share);
+    report.set_span_ns(UINT64_MAX);
+    monitor.OnReaderReport(kTrainer, report);
     monitor.OnTick(now += kTick);
-    EXPECT_THAT(Pool().jobs(0).ranks(0).wait_share(), testing::AnyOf(0, 1));
+    EXPECT_THAT(WorkerPool().jobs(0).ranks(0).wait_share(), testing::AnyOf(0, 1));
     EXPECT_LE(Wanted(), kGrowthMax * pool);
   }
 }
 
-TEST(Damper, WaitsLongerAfterAFallThatHadToBeUndone) {
-  Damper damper;
+TEST(Hysteresis, WaitsLongerAfterAFallThatHadToBeUndone) {
+  Hysteresis damper;
   TimePoint now;
   const auto time_to_fall = [&] {
     damper.Update(8, now);

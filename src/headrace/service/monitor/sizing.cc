@@ -8,16 +8,16 @@ namespace {
 
 constexpr double kHeadroom = 1.2;
 // More than kHeadroom, so that a pool which has just grown does not shrink again.
-constexpr double kHeadroomWhenFed = 1.4;
+constexpr double kHeadroomWithoutWait = 1.4;
 // Workers that are less busy than this are not why a trainer waits.
 constexpr double kBusyShareMin = 0.7;
 // For such a job the pool shrinks only this far, or it would look busy and grow again.
-constexpr double kBusyShareWhenHeldUp = 0.45;
+constexpr double kBusyShareTarget = 0.45;
 // A lane also waits for its messages, so one that runs this much of the time has no more to give.
 constexpr double kRunningShareMax = 0.5;
 constexpr double kWaitShareMax = 0.999;
-constexpr Duration kRelapseTime = std::chrono::minutes(1);
-constexpr Duration kPatienceMax = std::chrono::minutes(10);
+constexpr Duration kReboundTime = std::chrono::minutes(1);
+constexpr Duration kHoldTimeMax = std::chrono::minutes(10);
 
 // With 16 lanes, 15 workers are no quicker than 8.
 double WithHeadroom(const Usage& usage, double workers, double headroom) {
@@ -37,10 +37,10 @@ Need Estimate(const Usage& usage, uint32_t pool) {
   const double kept_max = std::min<double>(pool, width);
 
   if (usage.wait_share < kWaitShareMin) {
-    return {std::min(kept_max, WithHeadroom(usage, usage.work, kHeadroomWhenFed))};
+    return {std::min(kept_max, WithHeadroom(usage, usage.work, kHeadroomWithoutWait))};
   }
   if (usage.busy_share < kBusyShareMin) {
-    return {std::min(kept_max, usage.work / kBusyShareWhenHeldUp),
+    return {std::min(kept_max, usage.work / kBusyShareTarget),
             usage.threads >= kRunningShareMax * width ? narrow : Limit::kDelivery};
   }
   // A trainer that never waited would take this many times as many batches.
@@ -67,11 +67,11 @@ uint32_t Total(std::span<const std::optional<Need>> needs, double other_work, ui
   return needs.empty() ? 0 : static_cast<uint32_t>(std::max(1.0, std::min(most, std::ceil(sum))));
 }
 
-void Damper::Update(uint32_t figure, TimePoint now) {
+void Hysteresis::Update(uint32_t figure, TimePoint now) {
   peak_ = std::max(peak_, figure);
-  if (figure < held_ && now - since_ < patience_) return;
+  if (figure < held_ && now - since_ < hold_time_) return;
   if (peak_ > held_ && fell_at_) {
-    if (now - *fell_at_ < kRelapseTime) patience_ = std::min(2 * patience_, kPatienceMax);
+    if (now - *fell_at_ < kReboundTime) hold_time_ = std::min(2 * hold_time_, kHoldTimeMax);
     fell_at_.reset();
   }
   if (peak_ < held_) fell_at_ = now;

@@ -49,7 +49,7 @@ uint32_t Total(std::span<const std::optional<Need>> needs, double other_work, ui
 
 // Follows a figure up at once, and down only when it has stayed lower for a while. That takes
 // longer after each fall that had to be undone.
-class Damper {
+class Hysteresis {
  public:
   void Update(uint32_t figure, TimePoint now);
   uint32_t held() const { return held_; }
@@ -59,7 +59,7 @@ class Damper {
   uint32_t peak_ = 0;  // Since `since_`, when the figure was last as high as `held_`.
   TimePoint since_;
   std::optional<TimePoint> fell_at_;
-  Duration patience_ = std::chrono::seconds(10);
+  Duration hold_time_ = std::chrono::seconds(10);
 };
 
 }  // namespace headrace::service

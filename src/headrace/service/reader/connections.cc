@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "headrace/cluster/loopback.h"
-#include "headrace/service/tether.h"
+#include "headrace/service/dispatcher_link.h"
 #include "headrace/service/transport/shared_memory.h"
 
 namespace headrace::service {
@@ -35,14 +35,14 @@ Connections::Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64
 void Connections::Reload(std::optional<JobSpec> spec) {
   for (auto& [worker, peer] : peers_) {
     Disconnect(peer, /*crashed=*/false);
-    peer.listed_at = parts_.board.Now();
+    peer.listed_at = parts_.loop.Now();
   }
   spec_ = std::move(spec);
   if (!spec_) return;
   const bool is_supplied = spec_->job.pipeline().source().has_supplied();
   instance_ = is_supplied ? absl::StrCat(++reloads_, "/") : spec_->Id();
   if (parts_.pinning.count > 0) peers_.clear();
-  for (auto& [worker, peer] : peers_) peer.is_newcomer = false;
+  for (auto& [worker, peer] : peers_) peer.joined_late = false;
   under_way_ = false;
   OnTick();
 }
@@ -58,7 +58,7 @@ void Connections::OnWelcome(Duration timeout) {
   open_.mutable_open()->set_timeout_ms(
       std::chrono::duration_cast<std::chrono::milliseconds>(timeout).count());
   for (auto& [worker, peer] : peers_) {
-    peer.drop_at = std::min(peer.drop_at, parts_.board.Now() + kDropDelay);
+    peer.drop_at = std::min(peer.drop_at, parts_.loop.Now() + kDropDelay);
   }
 }
 
@@ -67,12 +67,12 @@ void Connections::OnRoutes(const v1::Routes& routes) {
     pinned_.Remove(id);
     for (auto& [worker, peer] : peers_) {
       if (peer.info.id() != id) continue;
-      peer.drop_at = std::min(peer.drop_at, parts_.board.Now() + kDropDelay);
+      peer.drop_at = std::min(peer.drop_at, parts_.loop.Now() + kDropDelay);
     }
   }
   for (const v1::WorkerInfo& info : routes.added()) {
-    if (unfit_.contains(WorkerId{info.id()})) {  // The dispatcher has restarted.
-      shunned_.push_back(WorkerId{info.id()});
+    if (excluded_.contains(WorkerId{info.id()})) {  // The dispatcher has restarted.
+      newly_excluded_.push_back(WorkerId{info.id()});
     } else if (parts_.pinning.count == 0) {
       Add(WorkerId{info.id()}, info);
     } else {
@@ -93,7 +93,7 @@ void Connections::Add(WorkerId id, const v1::WorkerInfo& info) {
                   parts_.network.Choose(info),
                   rpc::Backoff(random_.Next()),
                   under_way_,
-                  parts_.board.Now()};
+                  parts_.loop.Now()};
   peers_.try_emplace(id, peer).first->second.drop_at = kListed;
 }
 
@@ -104,7 +104,7 @@ void Connections::PlaceProcesses() {
     processes.push_back({.id = worker,
                          .worker = peer.info.id(),
                          .is_leaving = peer.draining,
-                         .is_unreachable = peer.is_doubted || peer.failed_dials > 1,
+                         .is_unreachable = peer.is_unreachable || peer.failed_dials > 1,
                          .has_served = peer.ready || peer.batches > 0});
   }
   const PinnedProcesses::Changes changes = pinned_.Place(processes);
@@ -115,16 +115,16 @@ void Connections::PlaceProcesses() {
   for (const auto& [worker, info] : changes.added) Add(worker, info);
 }
 
-Status Connections::SendPiece(LinkId link, Packet request) {
-  const v1::Piece& piece = request.header.piece();
+Status Connections::SendConstantRange(LinkId link, Packet request) {
+  const v1::ConstantRange& range = request.header.constant_range();
   for (const auto& [index, constant] : spec_->shared) {
-    if (constant->digest() != piece.digest() || piece.offset() > constant->size() ||
-        piece.size() > constant->size() - piece.offset()) {
+    if (constant->digest() != range.digest() || range.offset() > constant->size() ||
+        range.size() > constant->size() - range.offset()) {
       continue;
     }
     request.elements = {
-        Element(Blob{Blob::Kind::kBytes, constant->bytes().Slice(piece.offset(), piece.size())})};
-    parts_.board.Send(link, request);
+        Element(Blob{Blob::Kind::kBytes, constant->bytes().Slice(range.offset(), range.size())})};
+    parts_.loop.Send(link, request);
     return {};
   }
   return Error(StatusCode::kInternal, "a worker asked for data that the job does not have");
@@ -132,19 +132,19 @@ Status Connections::SendPiece(LinkId link, Packet request) {
 
 Status Connections::OnPacket(LinkId link, Packet packet) {
   Peer& peer = peers_.at(links_.at(link));
-  if (link == peer.link) peer.last_heard = parts_.board.Now();
+  if (link == peer.link) peer.last_heard = parts_.loop.Now();
   peer.has_answered = true;
   peer.failed_dials = 0;
   if (packet.header.heartbeat().has_stall()) OnStall(peer, packet.header.heartbeat().stall());
   if (packet.header.has_heartbeat()) return {};
-  peer.last_useful = parts_.board.Now();
-  if (packet.header.has_piece()) return SendPiece(link, std::move(packet));
+  peer.last_useful = parts_.loop.Now();
+  if (packet.header.has_constant_range()) return SendConstantRange(link, std::move(packet));
   if (packet.header.has_job_state()) return OnJobState(peer, packet.header.job_state());
   if (packet.header.has_trace()) {
     peer.trace = packet.header.trace();
     v1::Header seen;
     seen.set_trace_seen(peer.trace.serial());
-    parts_.board.Send(link, std::move(seen));
+    parts_.loop.Send(link, std::move(seen));
     return {};
   }
   v1::Header& header = packet.header;
@@ -154,7 +154,7 @@ Status Connections::OnPacket(LinkId link, Packet packet) {
        !CheckFault(peer, *header.mutable_progress()->mutable_fault()))) {
     return {};
   }
-  stalls_.OnAnswer(
+  stall_timeout_.OnAnswer(
       FromNanoseconds(std::max(header.batches().compute_ns(), header.progress().compute_ns())));
   under_way_ = true;
   peer.batches += packet.elements.size();
@@ -164,7 +164,7 @@ Status Connections::OnPacket(LinkId link, Packet packet) {
 Status Connections::OnJobState(Peer& peer, const v1::JobState& state) {
   if (state.state() == v1::JobState::NEED_JOB) {
     peer.loading = true;
-    parts_.board.Send(peer.link, spec_->ToLoad());
+    parts_.loop.Send(peer.link, spec_->ToLoad());
     return {};
   }
   if (state.state() == v1::JobState::DRAINING) {
@@ -180,14 +180,14 @@ Status Connections::OnJobState(Peer& peer, const v1::JobState& state) {
     return {};
   }
   peer.loading = true;
-  peer.process_link = parts_.board.Dial([&](rpc::EventsPtr events) {
+  peer.process_link = parts_.loop.Dial([&](rpc::EventsPtr events) {
     return DialSharedMemory(state.process_socket(), rpc::Token(state.process_token()),
                             std::move(events));
   });
   links_[peer.process_link] = peer.id;
   v1::Header open = open_;
   open.mutable_open()->clear_instance();
-  parts_.board.Send(peer.process_link, std::move(open));
+  parts_.loop.Send(peer.process_link, std::move(open));
   return {};
 }
 
@@ -213,10 +213,10 @@ Status Connections::OnLoadFailed(Peer& peer, const Status& fault) {
                               peer.Name() + " cannot load the pipeline");
   const bool others_serve =
       std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.ready; });
-  if (!(peer.is_newcomer && others_serve) && !(IsWorkerFault(fault) && OthersMayServe(peer))) {
+  if (!(peer.joined_late && others_serve) && !(IsWorkerFault(fault) && OthersMayServe(peer))) {
     return status;
   }
-  Shun(peer, status);
+  Exclude(peer, status);
   return {};
 }
 
@@ -226,15 +226,15 @@ bool Connections::OthersMayServe(const Peer& peer) const {
          std::ranges::any_of(peers_, [&](const auto& entry) {
            const Peer& other = entry.second;
            return other.info.id() != peer.info.id() && other.drop_at == kListed &&
-                  !other.draining && !other.is_doubted;
+                  !other.draining && !other.is_unreachable;
          });
 }
 
-void Connections::Shun(Peer& peer, const Status& reason) {
+void Connections::Exclude(Peer& peer, const Status& reason) {
   parts_.warnings.push_back(Message(reason) + ". Going on without it");
   const uint64_t worker = peer.info.id();
-  shunned_.push_back(WorkerId{worker});
-  unfit_.insert(WorkerId{worker});
+  newly_excluded_.push_back(WorkerId{worker});
+  excluded_.insert(WorkerId{worker});
   pinned_.Remove(worker);
   const auto is_there = [&](const auto& entry) { return entry.second.info.id() == worker; };
   for (auto& entry : peers_) {
@@ -251,12 +251,12 @@ bool Connections::CheckFault(Peer& peer, v1::Fault& fault) {
     fault = ToFault(named);
     return true;
   }
-  Shun(peer, named);
+  Exclude(peer, named);
   return false;
 }
 
 void Connections::OnStall(Peer& peer, const v1::Stall& stall) {
-  const TimePoint now = parts_.board.Now();
+  const TimePoint now = parts_.loop.Now();
   const Duration task = std::chrono::milliseconds(stall.task_ms());
   peer.stall = stall;
   Schedule& schedule = parts_.schedule;
@@ -269,7 +269,7 @@ void Connections::OnStall(Peer& peer, const v1::Stall& stall) {
       return &other != &peer && is_fit && other.ready && !other.draining && !other.stalled;
     };
     if (std::ranges::none_of(peers_, is_free) ||
-        !stalls_.GiveUp(task, timeout_, schedule.FirstAwaitedTicket(), now)) {
+        !stall_timeout_.GiveUp(task, timeout_, schedule.FirstAwaitedTicket(), now)) {
       return;
     }
     peer.stalled = {now, schedule.NextTicket()};
@@ -286,7 +286,7 @@ void Connections::OnStall(Peer& peer, const v1::Stall& stall) {
              schedule.FirstAwaitedTicket() >= ticket) {
     v1::Header header;
     header.set_stuck_ms(Milliseconds(now - since + timeout_ / 2));
-    parts_.board.Send(LinkOf(peer.id), std::move(header));
+    parts_.loop.Send(LinkOf(peer.id), std::move(header));
   }
 }
 
@@ -315,18 +315,18 @@ Status Connections::OnClosed(LinkId link, const Status& reason) {
   } else if (rpc::IsPreemption(reason) || !peer.has_answered) {
     // The dispatcher has admitted both ends, so one who refuses is likely some other server.
     peer.failure = reason;
-    peer.backoff.Failed(parts_.board.Now());
+    peer.backoff.Failed(parts_.loop.Now());
   } else {
     return WithContext(reason, "reading from " + peer.Name());
   }
-  if (!Tend(peer)) peers_.erase(peer.id);
+  if (!Maintain(peer)) peers_.erase(peer.id);
   return {};
 }
 
 void Connections::Disconnect(Peer& peer, bool crashed) {
   if (peer.link == LinkId::kNone) return;
   for (LinkId* link : {&peer.process_link, &peer.link}) {
-    parts_.board.Close(*link, Error(StatusCode::kCancelled, "the reader has let go"));
+    parts_.loop.Close(*link, Error(StatusCode::kCancelled, "the reader has let go"));
     links_.erase(std::exchange(*link, LinkId::kNone));
   }
   peer.loading = false;
@@ -343,12 +343,12 @@ void Connections::Disconnect(Peer& peer, bool crashed) {
 void Connections::OnTick() {
   if (spec_ && parts_.pinning.count > 0) PlaceProcesses();
   for (auto entry = peers_.begin(); entry != peers_.end();) {
-    entry = Tend(entry->second) ? std::next(entry) : peers_.erase(entry);
+    entry = Maintain(entry->second) ? std::next(entry) : peers_.erase(entry);
   }
 }
 
-bool Connections::Tend(Peer& peer) {
-  const TimePoint now = parts_.board.Now();
+bool Connections::Maintain(Peer& peer) {
+  const TimePoint now = parts_.loop.Now();
   const bool linked = peer.link != LinkId::kNone;
   const bool stays = peer.draining ? linked && IsWorthDraining(peer)
                                    : peer.drop_at == kListed || (linked && now < peer.drop_at);
@@ -361,9 +361,9 @@ bool Connections::Tend(Peer& peer) {
   } else if (peer.draining) {
     v1::Header heartbeat;
     heartbeat.mutable_heartbeat();
-    parts_.board.Send(peer.link, std::move(heartbeat));
+    parts_.loop.Send(peer.link, std::move(heartbeat));
   } else if (!linked && spec_ && peer.backoff.Due(now)) {
-    peer.link = parts_.board.Dial(
+    peer.link = parts_.loop.Dial(
         std::bind_front(&Network::DialWorker, &parts_.network, peer.info, peer.transport));
     links_[peer.link] = peer.id;
     peer.last_heard = now;
@@ -371,20 +371,20 @@ bool Connections::Tend(Peer& peer) {
     open_.mutable_open()->set_worker(peer.info.id());
     open_.mutable_open()->set_instance(parts_.pinning.count > 0 ? absl::StrCat(instance_, peer.id)
                                                                 : instance_);
-    parts_.board.Send(peer.link, open_);
-    if (peer.failure.ok()) parts_.schedule.OnWorkerComing(peer.id, Parallelism(peer));
+    parts_.loop.Send(peer.link, open_);
+    if (peer.failure.ok()) parts_.schedule.OnWorkerLoading(peer.id, Parallelism(peer));
   }
   if (stays && spec_) CheckAddress(peer);
   return stays;
 }
 
 void Connections::CheckAddress(Peer& peer) {
-  if (peer.has_answered || peer.is_doubted || peer.drop_at != kListed) return;
-  const Duration patience = peer.failure.ok() ? kSilenceTimeMax : kRefusalTimeMax;
-  if (parts_.board.Now() - peer.listed_at < patience) return;
-  peer.is_doubted = true;
+  if (peer.has_answered || peer.is_unreachable || peer.drop_at != kListed) return;
+  const Duration limit = peer.failure.ok() ? kSilenceTimeMax : kRefusalTimeMax;
+  if (parts_.loop.Now() - peer.listed_at < limit) return;
+  peer.is_unreachable = true;
   parts_.schedule.OnWorkerDraining(peer.id);  // No lane is to wait for it any longer.
-  if (++doubted_ > kAddressWarningsMax) return;
+  if (++unreachable_ > kAddressWarningsMax) return;
   parts_.network.Warn("cannot use " + ExplainUnreached(peer));
 }
 
@@ -393,7 +393,7 @@ bool Connections::IsWorthDraining(const Peer& peer) const {
     return (entry.second.ready || entry.second.loading) && !entry.second.draining;
   };
   const bool holds_up =
-      !parts_.schedule.Ready() && parts_.board.Now() - peer.last_useful > kDrainWaitMax;
+      !parts_.schedule.Ready() && parts_.loop.Now() - peer.last_useful > kDrainWaitMax;
   return parts_.schedule.Uses(peer.id) && !holds_up && std::ranges::any_of(peers_, could_take_over);
 }
 
@@ -417,7 +417,7 @@ bool Connections::Settled(size_t workers_min) const {
   return ready >= workers_min && (ready > 0 || peers_.empty());
 }
 
-std::string Connections::Explain(const Feed::Wait& wait) const {
+std::string Connections::Explain(const FetchStrategy::Wait& wait) const {
   if (IsReady(wait.worker)) {
     const Peer& peer = peers_.at(wait.worker);
     return absl::StrCat(wait.what, " from ", peer.Name(), ExplainStall(peer));
@@ -429,7 +429,7 @@ std::string Connections::Explain(const Feed::Wait& wait) const {
     if (found == peers_.end()) return wait.what;
   }
   const Peer& peer = found->second;
-  if (peer.loading || (peer.failure.ok() && !peer.is_doubted))
+  if (peer.loading || (peer.failure.ok() && !peer.is_unreachable))
     return peer.Name() + " to load the pipeline" + ExplainStall(peer);
   return ExplainUnreached(peer);
 }

@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "headrace/rpc/retry.h"
+#include "headrace/service/event_loop.h"
 #include "headrace/service/reader/job_spec.h"
 #include "headrace/service/reader/network.h"
 #include "headrace/service/reader/pinned_processes.h"
 #include "headrace/service/reader/schedule.h"
 #include "headrace/service/reader/stall_watch.h"
-#include "headrace/service/switchboard.h"
 
 namespace headrace::service {
 
@@ -30,7 +30,7 @@ class Connections {
   // All of it is borrowed.
   struct Parts {
     Network& network;
-    Switchboard& board;
+    EventLoop& loop;
     Schedule& schedule;
     std::vector<std::string>& warnings;
     bool private_workers = false;  // They all see what the trainer does.
@@ -51,7 +51,7 @@ class Connections {
   // kNone for a worker that has none.
   LinkId LinkOf(WorkerId worker) const;
   // The workers that could not load the job or see its data, since the last call.
-  std::vector<WorkerId> TakeShunned() { return std::exchange(shunned_, {}); }
+  std::vector<WorkerId> TakeExcluded() { return std::exchange(newly_excluded_, {}); }
 
   size_t listed() const;
   uint64_t crashes() const { return crashes_; }
@@ -59,7 +59,7 @@ class Connections {
   bool Settled(size_t workers_min) const;
   bool IsReady(WorkerId worker) const { return peers_.contains(worker) && peers_.at(worker).ready; }
   // Who or what keeps `wait` from ending, as in "waiting for ...".
-  std::string Explain(const Feed::Wait& wait) const;
+  std::string Explain(const FetchStrategy::Wait& wait) const;
   std::vector<WorkerStats> Stats() const;
 
  private:
@@ -73,10 +73,10 @@ class Connections {
     v1::WorkerInfo info;
     Transport transport;
     rpc::Backoff backoff;
-    bool is_newcomer = false;  // It joined when the job was under way.
+    bool joined_late = false;  // It joined when the job was under way.
     TimePoint listed_at;
-    bool has_answered = false;  // On any link. So its address is right.
-    bool is_doubted = false;    // It has not, for too long.
+    bool has_answered = false;    // On any link. So its address is right.
+    bool is_unreachable = false;  // It has not, for too long.
     TimePoint drop_at = kListed;
     uint64_t batches = 0;
     bool reached_process = false;
@@ -105,16 +105,16 @@ class Connections {
   void PlaceProcesses();
   Status OnJobState(Peer& peer, const v1::JobState& state);
   void OnReady(Peer& peer);
-  Status SendPiece(LinkId link, Packet request);
+  Status SendConstantRange(LinkId link, Packet request);
   Status OnLoadFailed(Peer& peer, const Status& fault);
   // Goes on without a worker that cannot see the data or load the job.
-  void Shun(Peer& peer, const Status& reason);
+  void Exclude(Peer& peer, const Status& reason);
   // False if it has been shunned. Otherwise a fault of its own gets its name.
   bool CheckFault(Peer& peer, v1::Fault& fault);
   bool OthersMayServe(const Peer& peer) const;
   void OnStall(Peer& peer, const v1::Stall& stall);
   // Closes or opens its link, if either is due. False if the peer is to be forgotten.
-  bool Tend(Peer& peer);
+  bool Maintain(Peer& peer);
   bool IsWorthDraining(const Peer& peer) const;
   void Disconnect(Peer& peer, bool crashed);
   // Warns of a worker that the dispatcher hears from and this reader never has.
@@ -137,13 +137,13 @@ class Connections {
   PinnedProcesses pinned_;
   std::map<WorkerId, Peer> peers_;
   std::map<LinkId, WorkerId> links_;
-  std::set<WorkerId> unfit_;
-  std::vector<WorkerId> shunned_;  // Those of them that the dispatcher is yet to be told of.
-  StallWatch stalls_;
+  std::set<WorkerId> excluded_;
+  std::vector<WorkerId> newly_excluded_;  // Those of them that the dispatcher is yet to be told of.
+  StallTimeout stall_timeout_;
   bool under_way_ = false;
   int crashes_while_loading_ = 0;  // In a row.
   uint64_t crashes_ = 0;
-  int doubted_ = 0;
+  int unreachable_ = 0;
   bool warned_of_fallback_ = false;
 };
 

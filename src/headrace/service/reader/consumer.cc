@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "headrace/service/stock.h"
+#include "headrace/service/unassigned_splits.h"
 
 namespace headrace::service {
 namespace {
 
-constexpr uint64_t kWindowMin = 4;
-constexpr Duration kReceiptInterval = std::chrono::milliseconds(200);
+constexpr uint64_t kCreditMin = 4;
+constexpr Duration kAckInterval = std::chrono::milliseconds(200);
 // A lane that has moved replays some of its input. It stays for several times as long as that took.
 constexpr int kIdleTimesPerMove = 4;
 constexpr Duration kIdleTimeMin = std::chrono::milliseconds(100);
@@ -17,21 +17,21 @@ constexpr Duration kIdleTimeMax = std::chrono::seconds(60);
 
 }  // namespace
 
-bool Consumer::OnEnrolled(const v1::Enrolled& enrolled) {
+bool Consumer::OnAdmitted(const v1::Admitted& admitted) {
   if (open_) open_->sent = false;
-  return std::exchange(revocations_, enrolled.revocations()) != enrolled.revocations();
+  return std::exchange(revocations_, admitted.revocations()) != admitted.revocations();
 }
 
 void Consumer::OnTick(TimePoint now) {
   now_ = now;
-  appetite_ /= 2;
+  recent_takes_ /= 2;
 }
 
 void Consumer::OnTaken(uint64_t lane, uint64_t index, const Position& position) {
   Acknowledge();
   ++taken_;
-  ++appetite_;
-  v1::Receipt::Lane& moved = in_hand_.emplace();
+  ++recent_takes_;
+  v1::Ack::Lane& moved = unacked_.emplace();
   moved.set_id(lane);
   moved.set_index(index);
   SetPosition(*moved.mutable_position(), position);
@@ -42,18 +42,18 @@ void Consumer::OnTaken(uint64_t lane, uint64_t index, const Position& position) 
 }
 
 void Consumer::OnDone(uint64_t lane) {
-  const bool is_in_hand = in_hand_ && in_hand_->id() == lane;
-  v1::Receipt::Lane& moved = is_in_hand ? *in_hand_ : moved_[lane];
+  const bool is_unacked = unacked_ && unacked_->id() == lane;
+  v1::Ack::Lane& moved = is_unacked ? *unacked_ : moved_[lane];
   moved.set_id(lane);
   moved.set_done(true);
-  has_finished_lane_ |= !is_in_hand;
+  has_finished_lane_ |= !is_unacked;
 }
 
 bool Consumer::Acknowledge() {
-  if (!in_hand_) return false;
-  has_finished_lane_ |= in_hand_->done();
-  moved_[in_hand_->id()].Swap(&*in_hand_);
-  in_hand_.reset();
+  if (!unacked_) return false;
+  has_finished_lane_ |= unacked_->done();
+  moved_[unacked_->id()].Swap(&*unacked_);
+  unacked_.reset();
   return true;
 }
 
@@ -62,18 +62,18 @@ bool Consumer::OnWanted() {
   return Acknowledge();
 }
 
-v1::Receipt Consumer::LastReceipt() const {
-  v1::Receipt receipt = MakeReceipt(taken_);
-  if (in_hand_) *receipt.add_lanes() = *in_hand_;
-  receipt.set_taken(taken_);
-  return receipt;
+v1::Ack Consumer::LastAck() const {
+  v1::Ack ack = MakeAck(taken_);
+  if (unacked_) *ack.add_lanes() = *unacked_;
+  ack.set_taken(taken_);
+  return ack;
 }
 
 void Consumer::Release() {
   Acknowledge();
   // The open claim may never have arrived.
-  for (const v1::Receipt::Lane& lane :
-       (open_ ? open_->claim : v1::Claim::default_instance()).receipt().lanes()) {
+  for (const v1::Ack::Lane& lane :
+       (open_ ? open_->claim : v1::Claim::default_instance()).ack().lanes()) {
     moved_.try_emplace(lane.id(), lane);
   }
   releases_ = last_serial_ > 0;
@@ -82,31 +82,31 @@ void Consumer::Release() {
   recall_ = {};
 }
 
-uint64_t Consumer::Window() const { return std::max(kWindowMin, 2 * appetite()); }
+uint64_t Consumer::Credit() const { return std::max(kCreditMin, 2 * recent_takes()); }
 
-bool Consumer::OwesReceipt() const {
+bool Consumer::OwesAck() const {
   if (open_) return false;
   const uint64_t left = limit_ - taken_;
   const bool has_news = Received() != told_received_;
-  const bool is_stale = has_news || left > 2 * Window();
-  return releases_ || has_finished_lane_ || (has_news && left <= Window() / 2) ||
-         (is_stale && now_ - told_at_ >= kReceiptInterval);
+  const bool is_stale = has_news || left > 2 * Credit();
+  return releases_ || has_finished_lane_ || (has_news && left <= Credit() / 2) ||
+         (is_stale && now_ - told_at_ >= kAckInterval);
 }
 
-v1::Receipt Consumer::MakeReceipt(uint64_t limit) const {
-  v1::Receipt receipt;
-  if (open_) *receipt.mutable_lanes() = open_->claim.receipt().lanes();
-  for (const auto& [id, lane] : moved_) *receipt.add_lanes() = lane;
-  receipt.set_taken(Received());
-  receipt.set_limit(limit);
-  receipt.set_releases(releases_);
-  return receipt;
+v1::Ack Consumer::MakeAck(uint64_t limit) const {
+  v1::Ack ack;
+  if (open_) *ack.mutable_lanes() = open_->claim.ack().lanes();
+  for (const auto& [id, lane] : moved_) *ack.add_lanes() = lane;
+  ack.set_taken(Received());
+  ack.set_limit(limit);
+  ack.set_releases(releases_);
+  return ack;
 }
 
 void Consumer::Open(v1::Claim claim) {
   claim.set_serial(++last_serial_);
-  *claim.mutable_receipt() = MakeReceipt(Received() + Window());
-  limit_ = std::min(limit_, claim.receipt().limit());
+  *claim.mutable_ack() = MakeAck(Received() + Credit());
+  limit_ = std::min(limit_, claim.ack().limit());
   told_received_ = Received();
   told_at_ = now_;
   moved_.clear();
@@ -121,13 +121,13 @@ std::optional<v1::Claim> Consumer::TakeUnsent() {
 
 std::optional<v1::Claim> Consumer::OnGrant(const v1::Grant& grant) {
   if (!open_ || grant.serial() != open_->claim.serial()) return std::nullopt;
-  limit_ = open_->claim.receipt().limit();
+  limit_ = open_->claim.ack().limit();
   if (grant.has_others_taken() &&
       std::exchange(others_taken_, grant.others_taken()) != grant.others_taken()) {
     ++others_progress_;
   }
-  if (grant.has_remnant()) {
-    adopted_ = {RemnantLane(grant), now_};
+  if (grant.has_unfinished()) {
+    adopted_ = {AdoptedLaneId(grant), now_};
     recall_ = {};
   }
   v1::Claim answered = std::move(open_->claim);
@@ -135,7 +135,7 @@ std::optional<v1::Claim> Consumer::OnGrant(const v1::Grant& grant) {
   return answered;
 }
 
-bool Consumer::ShouldGiveBack(uint64_t epoch) const {
+bool Consumer::ShouldReleaseLanes(uint64_t epoch) const {
   const Duration idle_time = adopted_ ? std::max(idle_time_, kIdleTime) : idle_time_;
   return recall_.first == epoch && now_ < recall_.second && now_ - wanted_at_ >= idle_time;
 }

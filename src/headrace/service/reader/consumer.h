@@ -23,7 +23,7 @@ class Consumer {
   };
 
   // Returns whether its lanes have been taken from it meanwhile.
-  bool OnEnrolled(const v1::Enrolled& enrolled);
+  bool OnAdmitted(const v1::Admitted& admitted);
   void OnTick(TimePoint now);
 
   // A lane has handed out a batch, or has been closed.
@@ -31,38 +31,38 @@ class Consumer {
   void OnDone(uint64_t lane);
   // The trainer is back for more. Returns whether that acknowledges a batch.
   bool OnWanted();
-  bool has_batch_in_hand() const { return in_hand_.has_value(); }
+  bool has_unacked_batch() const { return unacked_.has_value(); }
   // It has dropped all its lanes, and will ignore the answer to the open claim.
   void Release();
   bool MayHandOut() const { return taken_ < limit_; }
   // About as many as were taken in the last two ticks.
-  uint64_t appetite() const { return static_cast<uint64_t>(appetite_); }
+  uint64_t recent_takes() const { return static_cast<uint64_t>(recent_takes_); }
 
   // Null unless one awaits its answer.
   const v1::Claim* open_claim() const { return open_ ? &open_->claim : nullptr; }
-  bool OwesReceipt() const;
+  bool OwesAck() const;
   // Adds a serial and the receipt. There must be no open claim.
   void Open(v1::Claim claim);
   // The open claim, if it has yet to be sent.
   std::optional<v1::Claim> TakeUnsent();
   // The claim that it answers, which is then no longer open.
   std::optional<v1::Claim> OnGrant(const v1::Grant& grant);
-  v1::Receipt LastReceipt() const;
+  v1::Ack LastAck() const;
   // Grows while the others, for whom it waits at an epoch's end, hand out batches.
   uint64_t others_progress() const { return others_progress_; }
 
   // Others that have run out get its lanes if its trainer leaves them idle. So one thread may read
   // several consumers in turn.
   void OnRecall(uint64_t epoch) { recall_ = {epoch, now_ + 3 * kRecallInterval}; }
-  bool ShouldGiveBack(uint64_t epoch) const;
+  bool ShouldReleaseLanes(uint64_t epoch) const;
 
  private:
   static constexpr Duration kIdleTime = std::chrono::milliseconds(500);
 
   bool Acknowledge();
-  uint64_t Received() const { return taken_ - (in_hand_ ? 1 : 0); }
-  uint64_t Window() const;
-  v1::Receipt MakeReceipt(uint64_t limit) const;
+  uint64_t Received() const { return taken_ - (unacked_ ? 1 : 0); }
+  uint64_t Credit() const;
+  v1::Ack MakeAck(uint64_t limit) const;
 
   TimePoint now_;
   uint64_t revocations_ = 0;
@@ -71,11 +71,11 @@ class Consumer {
 
   uint64_t taken_ = 0;
   uint64_t limit_ = 0;
-  double appetite_ = 0;
-  std::optional<v1::Receipt::Lane> in_hand_;  // Where the latest batch leaves its lane.
+  double recent_takes_ = 0;
+  std::optional<v1::Ack::Lane> unacked_;  // Where the latest batch leaves its lane.
   uint64_t told_received_ = 0;
   TimePoint told_at_;
-  std::map<uint64_t, v1::Receipt::Lane> moved_;  // Since the open claim was made.
+  std::map<uint64_t, v1::Ack::Lane> moved_;  // Since the open claim was made.
   bool releases_ = false;
   bool has_finished_lane_ = false;
 

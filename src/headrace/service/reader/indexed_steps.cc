@@ -6,7 +6,7 @@
 
 namespace headrace::service {
 
-IndexedSteps::IndexedSteps(const Plan& plan, const Share& share, uint64_t seed,
+IndexedSteps::IndexedSteps(const Plan& plan, const RankShare& share, uint64_t seed,
                            const v1::Bookmark& start)
     : plan_(plan), share_(share), seed_(seed), epoch_(start.epoch()) {
   if (plan.length == 0) return;
@@ -61,12 +61,12 @@ uint64_t IndexedSteps::BatchesBefore(uint64_t step) const {
   return first_batch_ + std::min(step * share_.world_size, left);
 }
 
-Slot IndexedSteps::SlotAt(uint64_t step) const {
+PendingBatch IndexedSteps::BatchAt(uint64_t step) const {
   const uint64_t first = BatchesBefore(step);
   const std::optional<uint32_t> pick = share_.Pick(plan_.length - first);
   if (!pick) return {.epoch = epoch_, .ends_epoch = true};
   const uint64_t end = BatchesBefore(step + 1);
-  if (last_step_at_ && end - first < share_.world_size) return PartSlot(first, end);
+  if (last_step_at_ && end - first < share_.world_size) return PartOfBatch(first, end);
   return {.epoch = epoch_,
           .index = first + *pick,
           .padding = *pick != share_.rank,
@@ -75,7 +75,7 @@ Slot IndexedSteps::SlotAt(uint64_t step) const {
 }
 
 // Batches that follow each other in their input are one run, so that all parts are about equal.
-Slot IndexedSteps::PartSlot(uint64_t first, uint64_t end) const {
+PendingBatch IndexedSteps::PartOfBatch(uint64_t first, uint64_t end) const {
   std::vector<uint64_t> runs;
   std::vector<uint64_t> starts;  // Each run's first batch.
   Extent last;

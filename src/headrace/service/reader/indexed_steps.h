@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "headrace/service/reader/slots.h"
+#include "headrace/service/reader/batch_queue.h"
 #include "headrace/service/reader/spread.h"
 
 namespace headrace::service {
@@ -12,9 +12,9 @@ namespace headrace::service {
 class IndexedSteps {
  public:
   // Borrows `plan`. The steps begin at `start`, and count from there.
-  IndexedSteps(const Plan& plan, const Share& share, uint64_t seed, const v1::Bookmark& start);
+  IndexedSteps(const Plan& plan, const RankShare& share, uint64_t seed, const v1::Bookmark& start);
 
-  Slot SlotAt(uint64_t step) const;
+  PendingBatch BatchAt(uint64_t step) const;
   // What a bookmark counts after `steps`.
   uint64_t TakenAfter(uint64_t steps) const;
   const Shift& shift() const { return shift_; }
@@ -30,10 +30,10 @@ class IndexedSteps {
   Extent ExtentOf(uint64_t batch) const;
   void PlanLastSteps();
   uint64_t BatchesBefore(uint64_t step) const;
-  Slot PartSlot(uint64_t first, uint64_t end) const;
+  PendingBatch PartOfBatch(uint64_t first, uint64_t end) const;
 
   const Plan& plan_;
-  Share share_;
+  RankShare share_;
   uint64_t seed_;
   uint64_t epoch_;
   // A bookmark counts samples in passes of this length, in batches of this size. Where the batch

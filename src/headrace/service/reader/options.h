@@ -19,7 +19,7 @@ enum class LastStep {
 };
 
 // One rank's share of a stream: in step s, batch s * world_size + rank.
-struct Share {
+struct RankShare {
   // Which of a step's `batches` is this rank's, if any.
   std::optional<uint32_t> Pick(uint64_t batches) const {
     if (batches == 0 || (batches < world_size && last_step == LastStep::kDrop)) return std::nullopt;
@@ -56,7 +56,7 @@ struct Pinning {
 };
 
 struct ReadOptions {
-  Share share;
+  RankShare share;
   size_t memory_bytes = size_t{1} << 30;
   bool ordered = true;  // Otherwise, batches are handed out as they come.
 
@@ -69,11 +69,11 @@ struct ReadOptions {
   Group group = Group::kNone;
   std::string group_key;
   uint64_t attempt = 0;
-  std::string code;  // Of a consumer: a digest of its functions. See v1::Enrolment.
+  std::string code;  // Of a consumer: a digest of its functions. See v1::ConsumerInfo.
 
   // The reader adds its host and its lanes, and the pipeline to the family. The name and the rank
   // default to those of the job and the share.
-  v1::Badge badge;
+  v1::ReaderLabel label;
 };
 
 }  // namespace headrace::service

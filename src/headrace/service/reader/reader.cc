@@ -15,16 +15,16 @@ constexpr size_t kNameBytesMax = 200;
 
 Status Closed() { return Error(StatusCode::kCancelled, "the loader is closed"); }
 
-v1::Badge MakeBadge(const JobSpec& spec, const Plan& plan, const ReadOptions& options) {
-  v1::Badge badge = options.badge;
-  badge.set_name(
-      Utf8Prefix(MendUtf8(badge.name().empty() ? spec.job.name() : badge.name()), kNameBytesMax));
-  if (!badge.has_rank()) badge.set_rank(options.share.rank);
-  if (!badge.family().empty()) badge.set_family(spec.OutlineId(badge.family()));
-  badge.set_host(MendUtf8(HostName()));
-  badge.set_lanes(spec.job.division().sharding() == v1::Division::OFF ? 0 : plan.lanes);
-  if (options.pinning.kind == Pinning::Kind::kSingle) badge.set_lanes(options.pinning.count);
-  return badge;
+v1::ReaderLabel MakeLabel(const JobSpec& spec, const Plan& plan, const ReadOptions& options) {
+  v1::ReaderLabel label = options.label;
+  label.set_name(
+      Utf8Prefix(MendUtf8(label.name().empty() ? spec.job.name() : label.name()), kNameBytesMax));
+  if (!label.has_rank()) label.set_rank(options.share.rank);
+  if (!label.family().empty()) label.set_family(spec.OutlineId(label.family()));
+  label.set_host(MendUtf8(HostName()));
+  label.set_lanes(spec.job.division().sharding() == v1::Division::OFF ? 0 : plan.lanes);
+  if (options.pinning.kind == Pinning::Kind::kSingle) label.set_lanes(options.pinning.count);
+  return label;
 }
 
 v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& options,
@@ -40,15 +40,15 @@ v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& 
   attach.set_needs_all_workers(spec.job.share() ||
                                spec.job.division().sharding() == v1::Division::OFF);
   attach.set_brings_workers(options.brings_workers);
-  *attach.mutable_badge() = MakeBadge(spec, plan, options);
+  *attach.mutable_label() = MakeLabel(spec, plan, options);
   attach.set_group_key(options.group_key);
   if (options.group == Group::kCoordinated) attach.mutable_coordinated()->set_reader(id);
   if (options.group == Group::kConsumers) {
-    attach.mutable_enrolment()->set_consumer(id);
-    attach.mutable_enrolment()->set_attempt(options.attempt);
-    attach.mutable_enrolment()->set_pieces(plan.pieces);
-    attach.mutable_enrolment()->set_code(options.code +
-                                         (spec.data ? spec.data->SerializeAsString() : ""));
+    attach.mutable_consumer_info()->set_consumer(id);
+    attach.mutable_consumer_info()->set_attempt(options.attempt);
+    attach.mutable_consumer_info()->set_splits(plan.pieces);
+    attach.mutable_consumer_info()->set_code(options.code +
+                                             (spec.data ? spec.data->SerializeAsString() : ""));
   }
   return attach;
 }
@@ -72,7 +72,7 @@ Reader::Reader(JobSpec spec, Plan plan, const ReadOptions& options,
     : plan_(std::move(plan)),
       environment_(environment),
       network_(std::move(network)),
-      board_(environment),
+      loop_(environment),
       schedule_(plan_, spec.job, options, environment.NewSeed()),
       meter_(environment.Now()) {
   v1::Attach attach = MakeAttach(spec, plan_, options, environment.NewSeed());
@@ -82,12 +82,12 @@ Reader::Reader(JobSpec spec, Plan plan, const ReadOptions& options,
   open.set_job_id(attach.job_id());
   open.set_rank(options.share.rank);
   open.set_ranks(options.private_workers || plan_.on_demand ? 1 : options.share.world_size);
-  attachment_.emplace(std::move(attach), *network_, board_, environment.NewSeed());
+  registration_.emplace(std::move(attach), *network_, loop_, environment.NewSeed());
   connections_.emplace(std::move(spec), std::move(open),
-                       Connections::Parts{*network_, board_, schedule_, warnings_,
+                       Connections::Parts{*network_, loop_, schedule_, warnings_,
                                           options.private_workers, options.pinning},
                        environment.NewSeed());
-  board_.Start(*this);
+  loop_.Start(*this);
 }
 
 template <typename Event>
@@ -101,21 +101,21 @@ void Reader::Handle(Event event) {
   const Effects effects = failure_.ok() || leaving_ ? AdvanceLocked() : Effects();
   const bool wake = !ObstacleLocked().ok() || schedule_.Ready() || connecting_ > 0;
   lock.unlock();
-  board_.Apply(effects);
+  loop_.Apply(effects);
   if (wake) changed_.notify_all();
 }
 
 Effects Reader::AdvanceLocked() {
   Effects effects;
-  const LinkId dispatcher = attachment_->attached() ? attachment_->link() : LinkId::kNone;
+  const LinkId dispatcher = registration_->attached() ? registration_->link() : LinkId::kNone;
   if (leaving_) {
     if (dispatcher != left_on_) {
       *effects.Send(left_on_ = dispatcher).header.mutable_leave() = schedule_.Leave();
     }
     return effects;
   }
-  for (WorkerId worker : connections_->TakeShunned()) {
-    effects.Send(dispatcher).header.set_shun(static_cast<uint64_t>(worker));
+  for (WorkerId worker : connections_->TakeExcluded()) {
+    effects.Send(dispatcher).header.set_exclude_worker(static_cast<uint64_t>(worker));
   }
   for (auto& [worker, header] : schedule_.Advance()) {
     const LinkId link = worker == WorkerId::kNone ? dispatcher : connections_->LinkOf(worker);
@@ -126,15 +126,15 @@ Effects Reader::AdvanceLocked() {
 
 void Reader::OnPacket(LinkId link, Packet packet) {
   Handle([&] {
-    if (link == attachment_->link()) return OnDispatcherPacketLocked(std::move(packet));
+    if (link == registration_->link()) return OnDispatcherPacketLocked(std::move(packet));
     return connections_->OnPacket(link, std::move(packet));
   });
 }
 
 Status Reader::OnDispatcherPacketLocked(Packet packet) {
-  attachment_->OnPacket(packet.header, warnings_);
+  registration_->OnPacket(packet.header, warnings_);
   if (packet.header.has_welcome()) {
-    connections_->OnWelcome(attachment_->timeout());
+    connections_->OnWelcome(registration_->timeout());
     report_interval_ = std::chrono::milliseconds(packet.header.welcome().report_ms());
   }
   if (packet.header.heartbeat().has_findings()) findings_ = packet.header.heartbeat().findings();
@@ -152,7 +152,7 @@ Status Reader::OnDispatcherPacketLocked(Packet packet) {
 
 void Reader::OnClosed(LinkId link, const Status& reason) {
   Handle([&] {
-    if (link == attachment_->link()) return attachment_->OnClosed(reason);
+    if (link == registration_->link()) return registration_->OnClosed(reason);
     return connections_->OnClosed(link, reason);
   });
 }
@@ -163,7 +163,7 @@ void Reader::OnTick(TimePoint now) {
     schedule_.OnTick(now);
     connections_->OnTick();
     ReportLocked(/*is_last=*/false);
-    return attachment_->OnTick();
+    return registration_->OnTick();
   });
 }
 
@@ -173,19 +173,19 @@ void Reader::MeterLocked(WaitMeter::State state) {
 
 void Reader::ReportLocked(bool is_last) {
   meter_.Enter(meter_.state(), environment_.Now());
-  if (!attachment_->attached() || report_interval_ == Duration()) return;
+  if (!registration_->attached() || report_interval_ == Duration()) return;
   if (!is_last && meter_.since_report() < report_interval_) return;
   v1::Header header;
   header.mutable_heartbeat()->set_last(is_last);
-  v1::Intake& intake = *header.mutable_heartbeat()->mutable_intake() = meter_.Report();
-  intake.set_epoch(schedule_.epoch());
-  intake.set_step(schedule_.step());
-  intake.set_skipped(schedule_.skipped());
-  intake.set_batches_max(schedule_.BatchesMax());
+  v1::ReaderReport& report = *header.mutable_heartbeat()->mutable_report() = meter_.Report();
+  report.set_epoch(schedule_.epoch());
+  report.set_step(schedule_.step());
+  report.set_skipped(schedule_.skipped());
+  report.set_batches_max(schedule_.BatchesMax());
   if (meter_.present_wait() >= kLongWait) {
-    intake.set_awaited(MendUtf8(Message(StillWaitingLocked(schedule_.Waiting()))));
+    report.set_awaited(MendUtf8(Message(StillWaitingLocked(schedule_.Waiting()))));
   }
-  board_.Send(attachment_->link(), std::move(header));
+  loop_.Send(registration_->link(), std::move(header));
 }
 
 void Reader::AllowPadding() {
@@ -193,14 +193,14 @@ void Reader::AllowPadding() {
   schedule_.AllowPadding();
 }
 
-void Reader::Rest() {
+void Reader::Pause() {
   std::lock_guard lock(mutex_);
-  MeterLocked(WaitMeter::State::kResting);
+  MeterLocked(WaitMeter::State::kPaused);
 }
 
 void Reader::PostAdvanceLocked() {
   if (std::exchange(advance_posted_, true)) return;
-  board_.Post([this] {
+  loop_.Post([this] {
     Handle([&] {
       advance_posted_ = false;
       return Status();
@@ -208,10 +208,10 @@ void Reader::PostAdvanceLocked() {
   });
 }
 
-Status Reader::StillWaitingLocked(const Feed::Wait& wait) const {
+Status Reader::StillWaitingLocked(const FetchStrategy::Wait& wait) const {
   // A worker that has its work needs no dispatcher.
-  const bool blame_dispatcher = !attachment_->attached() && !connections_->IsReady(wait.worker);
-  std::string text = blame_dispatcher ? attachment_->Explain() : connections_->Explain(wait);
+  const bool blame_dispatcher = !registration_->attached() && !connections_->IsReady(wait.worker);
+  std::string text = blame_dispatcher ? registration_->Explain() : connections_->Explain(wait);
   if (wait.crashes >= kCrashesBeforeTrace) {
     absl::StrAppend(&text, " (", wait.crashes, " workers died while computing ", wait.what, ")");
   }
@@ -222,7 +222,7 @@ Status Reader::Connect(size_t workers_min, TimePoint deadline) {
   std::unique_lock lock(mutex_);
   ++connecting_;
   const bool done = changed_.wait_until(lock, deadline, [&] {
-    return !failure_.ok() || (attachment_->attached() && connections_->Settled(workers_min));
+    return !failure_.ok() || (registration_->attached() && connections_->Settled(workers_min));
   });
   --connecting_;
   return done ? failure_ : StillWaitingLocked({"more workers to join"});
@@ -230,7 +230,7 @@ Status Reader::Connect(size_t workers_min, TimePoint deadline) {
 
 void Reader::SupersedeLocked() {
   if (pass_) std::exchange(pass_, nullptr)->state_ = Pass::State::kSuperseded;
-  MeterLocked(WaitMeter::State::kResting);
+  MeterLocked(WaitMeter::State::kPaused);
   PostAdvanceLocked();
   changed_.notify_all();
 }
@@ -243,7 +243,7 @@ std::shared_ptr<Reader::Pass> Reader::BeginPass(std::optional<uint64_t> epoch) {
     if (failure_.ok()) schedule_.Restart(target);
     pass_ = std::make_shared<Pass>();
   }
-  if (epoch) schedule_.AllowLook();
+  if (epoch) schedule_.AllowPeek();
   return pass_;
 }
 
@@ -255,7 +255,7 @@ void Reader::Supply(const Pass& pass, std::vector<Supplied> samples) {
 }
 
 void Reader::Reload(std::optional<JobSpec> spec) {
-  board_.Call([&] {
+  loop_.Call([&] {
     Handle([&] {
       SupersedeLocked();
       schedule_.Outdate();
@@ -265,9 +265,9 @@ void Reader::Reload(std::optional<JobSpec> spec) {
   });
 }
 
-v1::Bookmark Reader::Mark() {
+v1::Bookmark Reader::Save() {
   std::lock_guard lock(mutex_);
-  return schedule_.Mark();
+  return schedule_.Save();
 }
 
 Status Reader::Resume(const v1::Bookmark& bookmark) {
@@ -281,7 +281,7 @@ Status Reader::Resume(const v1::Bookmark& bookmark) {
 
 Status Reader::ObstacleLocked() const {
   if (!failure_.ok() || schedule_.AtEnd()) return failure_;
-  return attachment_->CheckRound(schedule_.epoch(), schedule_.step());
+  return registration_->CheckRound(schedule_.epoch(), schedule_.step());
 }
 
 bool Reader::ReadyLocked(const Pass& pass) const {
@@ -308,7 +308,7 @@ StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
     MeterLocked(waiting_ > 0 ? WaitMeter::State::kWaiting : WaitMeter::State::kWorking);
     meter_.OnBatch(bytes_before - schedule_.buffered_bytes());
   } else if (is_current) {
-    MeterLocked(WaitMeter::State::kResting);
+    MeterLocked(WaitMeter::State::kPaused);
   }
   return output;
 }
@@ -337,9 +337,9 @@ StatusOr<std::optional<Output>> Reader::TakeLocked(Pass& pass) {
 
 void Reader::BeginClose() {
   std::lock_guard lock(mutex_);
-  MeterLocked(WaitMeter::State::kResting);
+  MeterLocked(WaitMeter::State::kPaused);
   if (failure_.ok()) ReportLocked(/*is_last=*/true);
-  if (failure_.ok() && attachment_->in_group() && attachment_->reached()) {
+  if (failure_.ok() && registration_->in_group() && registration_->reached()) {
     leaving_ = true;
     PostAdvanceLocked();
   }
@@ -364,10 +364,10 @@ void Reader::Close() {
               ", so the other consumers may repeat this one's last few batches");
     }
     connections_.reset();
-    attachment_.reset();
+    registration_.reset();
     schedule_.Clear();
   }
-  board_.Stop(Closed());
+  loop_.Stop(Closed());
   network_ = nullptr;
 }
 
@@ -379,7 +379,7 @@ Reader::Stats Reader::stats() {
   stats_.skipped = schedule_.skipped();
   stats_.others_progress = schedule_.others_progress();
   stats_.buffered_bytes = schedule_.buffered_bytes();
-  stats_.reached_dispatcher = !attachment_ || attachment_->reached();
+  stats_.reached_dispatcher = !registration_ || registration_->reached();
   return stats_;
 }
 
@@ -387,9 +387,9 @@ Reader::Assessment Reader::Assess() {
   std::lock_guard lock(mutex_);
   meter_.Enter(meter_.state(), environment_.Now());
   Assessment assessment{meter_.wait_share(), findings_};
-  if (failure_.ok() && !attachment_->attached()) {
+  if (failure_.ok() && !registration_->attached()) {
     assessment.findings.set_advice(MendUtf8("The job's figures stand still while waiting for " +
-                                            attachment_->Explain() + "."));
+                                            registration_->Explain() + "."));
   }
   return assessment;
 }

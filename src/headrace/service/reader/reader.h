@@ -5,15 +5,15 @@
 #include <mutex>
 #include <optional>
 
-#include "headrace/service/reader/attachment.h"
 #include "headrace/service/reader/connections.h"
+#include "headrace/service/reader/reader_registration.h"
 #include "headrace/service/reader/wait_meter.h"
 
 namespace headrace::service {
 
 // One rank's end of a job: hands out its batches, and prefetches into the next epoch.
 // Thread-safe; threads that share a pass each get different batches.
-class Reader final : private Switchboard::Handler {
+class Reader final : private EventLoop::Handler {
  public:
   // One walk through an epoch.
   class Pass {
@@ -66,10 +66,10 @@ class Reader final : private Switchboard::Handler {
 
   // For a pass that goes on across the trainer's epochs: the time until the next call of Next is
   // between two of them.
-  void Rest();
+  void Pause();
 
   // For ordered jobs: the place after the batches handed out, also once it is closed.
-  v1::Bookmark Mark();
+  v1::Bookmark Save();
   // Makes the next pass begin at such a place. That supersedes a pass under way.
   Status Resume(const v1::Bookmark& bookmark);
 
@@ -103,7 +103,7 @@ class Reader final : private Switchboard::Handler {
   // What keeps the next batch from being handed out for good, or until a rank is back.
   Status ObstacleLocked() const;
   bool ReadyLocked(const Pass& pass) const;
-  Status StillWaitingLocked(const Feed::Wait& wait) const;
+  Status StillWaitingLocked(const FetchStrategy::Wait& wait) const;
   StatusOr<std::optional<Output>> TakeLocked(Pass& pass);
   void MeterLocked(WaitMeter::State state);
   // Sends the dispatcher an intake, if one is due or the reader is closing.
@@ -113,7 +113,7 @@ class Reader final : private Switchboard::Handler {
   Environment& environment_;
   std::mutex close_mutex_;  // Held through Close.
   std::unique_ptr<Network> network_;
-  Switchboard board_;
+  EventLoop loop_;
 
   std::mutex mutex_;  // Guards all below.
   std::condition_variable changed_;
@@ -121,7 +121,7 @@ class Reader final : private Switchboard::Handler {
   std::vector<std::string> warnings_;
   uint32_t idle_above_ = 0;  // If not zero, more workers than this deserve a warning.
   // These two are empty once it is closed.
-  std::optional<Attachment> attachment_;
+  std::optional<ReaderRegistration> registration_;
   std::optional<Connections> connections_;
   Status failure_;  // Once set, every call returns it.
   bool leaving_ = false;

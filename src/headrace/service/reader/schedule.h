@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "headrace/service/reader/feed.h"
-#include "headrace/service/reader/skip_count.h"
+#include "headrace/service/reader/fetch_strategy.h"
+#include "headrace/service/reader/skip_counter.h"
 
 namespace headrace::service {
 
@@ -22,13 +22,13 @@ class Schedule {
   // `seed` is different for each reader.
   Schedule(const Plan& plan, const v1::Job& job, const ReadOptions& options, uint64_t seed);
 
-  void OnWorkerComing(WorkerId worker, uint32_t threads);
+  void OnWorkerLoading(WorkerId worker, uint32_t threads);
   void OnWorkerReady(WorkerId worker, uint32_t threads);
   // It is asked for nothing new, but finishes what it has.
   void OnWorkerDraining(WorkerId worker);
   // Until it is ready again, its work goes to others too. The first answer counts.
   void OnWorkerStalled(WorkerId worker);
-  void OnWorkerLost(const Loss& loss);
+  void OnWorkerLost(const WorkerLoss& loss);
   // With WorkerId::kNone, from the dispatcher.
   Status OnPacket(WorkerId from, Packet packet);
   void OnTick(TimePoint now);
@@ -38,7 +38,7 @@ class Schedule {
   // batch, which one rank may take and the others not. A consumer of a shared stream goes on.
   uint64_t NextPassEpoch() const;
   // For when the caller has chosen the epoch: the next look counts as the first again.
-  void AllowLook() { has_looked_ = false; }
+  void AllowPeek() { has_peeked_ = false; }
   // Moves to the start of `epoch`. Keeps what was prefetched if that is next anyway, and keeps its
   // place in `epoch` if there has been no more than a look since Resume. A consumer of a shared
   // stream cannot go back, and stays where it is in its present epoch.
@@ -58,7 +58,7 @@ class Schedule {
 
   // Whether Take may be called.
   bool Ready() const { return NextReady().has_value(); }
-  bool AtEnd() const { return !slots_.queue.empty() && slots_.queue.front().ends_epoch; }
+  bool AtEnd() const { return !queue_.entries.empty() && queue_.entries.front().ends_epoch; }
   // The next batch, or none at the end of the epoch, which then advances.
   // An error stays in place until the schedule moves.
   StatusOr<std::optional<Output>> Take();
@@ -66,14 +66,14 @@ class Schedule {
   bool WantsAdvance() const;
   // The trainer asks for a batch, or still waits for one. Returns whether Advance is due.
   bool OnWanted();
-  Feed::Wait Waiting() const;
+  FetchStrategy::Wait Waiting() const;
   bool Uses(WorkerId worker) const;
   // Of the first slot that has no answer yet, or else of the next one. And that of the next one.
   uint64_t FirstAwaitedTicket() const;
-  uint64_t NextTicket() const { return slots_.first_ticket + slots_.queue.size(); }
+  uint64_t NextTicket() const { return queue_.first_ticket + queue_.entries.size(); }
 
   // The place after the batches that were taken, in an ordered job.
-  v1::Bookmark Mark() const;
+  v1::Bookmark Save() const;
   // What to tell the dispatcher on closing.
   v1::Leave Leave() const;
 
@@ -86,7 +86,7 @@ class Schedule {
   size_t buffered_bytes() const { return buffered_bytes_; }
   // See Consumer::others_progress.
   uint64_t others_progress() const {
-    return setting_.consumer ? setting_.consumer->others_progress() : 0;
+    return context_.consumer ? context_.consumer->others_progress() : 0;
   }
   // How many batches its memory holds. Zero until one has come.
   size_t BatchesMax() const;
@@ -99,31 +99,31 @@ class Schedule {
   std::optional<uint64_t> EpochUnderWay() const {
     return taken_ > 0 || failed_ ? std::optional(epoch_) : std::nullopt;
   }
-  bool IsLook() const { return taken_ == 1 && !has_looked_; }
+  bool IsPeek() const { return taken_ == 1 && !has_peeked_; }
   void Begin(v1::Bookmark bookmark);
   // A consumer drops its lanes, and claims nothing until its trainer is back.
-  void GiveBack();
+  void ReleaseLanes();
   void WithdrawRequests();
   Status OnBatches(const v1::Batches& batches, std::vector<Element> elements);
   void Measure(size_t bytes_max, double nanoseconds_each);
   void NoteLarger(size_t bytes);
   bool IsFull() const;
-  size_t Affordable() const;
+  size_t PrefetchLimit() const;
   size_t Chunk() const;
   bool MayResolve() const;
   size_t Room() const;
   std::optional<size_t> NextReady() const;
 
-  Setting setting_;
+  ReadContext context_;
   const bool is_consumer_;
-  std::unique_ptr<Feed> feed_;
-  SkipCount skips_{setting_.plan};
-  Slots slots_;
+  std::unique_ptr<FetchStrategy> strategy_;
+  SkipCounter skips_{context_.plan};
+  BatchQueue queue_;
   size_t held_ = 0;  // The slots that are not taken.
   size_t buffered_bytes_ = 0;
   size_t promised_bytes_ = 0;  // Of awaited slots, as far as they are known.
   Requests due_;
-  int calm_ticks_ = 0;  // Nothing is asked for until they have passed.
+  int backoff_ticks_ = 0;  // Nothing is asked for until they have passed.
 
   // Where reading last began. From there or an epoch's start, the steps handed out and resolved.
   v1::Bookmark start_;
@@ -132,13 +132,13 @@ class Schedule {
   uint64_t resolved_epoch_ = 0;
   uint64_t resolved_ = 0;
   bool started_ = false;
-  bool halted_ = false;   // The last slot is an error.
-  bool failed_ = false;   // Take has given an error.
-  bool resting_ = false;  // A consumer is between epochs, or has given its lanes back.
-  bool gave_back_ = false;
+  bool halted_ = false;  // The last slot is an error.
+  bool failed_ = false;  // Take has given an error.
+  bool paused_ = false;  // A consumer is between epochs, or has given its lanes back.
+  bool released_lanes_ = false;
   bool is_outdated_ = false;
 
-  bool has_looked_ = false;  // An earlier pass has handed out a batch; see AllowLook.
+  bool has_peeked_ = false;  // An earlier pass has handed out a batch; see AllowPeek.
   bool allows_padding_ = false;
   bool pads_ = false;  // It has handed out a batch of an epoch with padding.
 

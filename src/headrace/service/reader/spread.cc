@@ -62,7 +62,7 @@ class StepSearch {
 
 }  // namespace
 
-Share SettleShare(Share share, const Plan& plan) {
+RankShare ResolveLastStep(RankShare share, const Plan& plan) {
   if (share.last_step != LastStep::kSpread) return share;
   const v1::Stage::Batch* batch = LastBatchSettings(plan);
   const auto remainder = batch ? batch->remainder() : v1::Stage::Batch::KEEP;
@@ -71,7 +71,7 @@ Share SettleShare(Share share, const Plan& plan) {
   return share;
 }
 
-Cutting CuttingOf(const Plan& plan, const Share& share) {
+Cutting CuttingOf(const Plan& plan, const RankShare& share) {
   const Stages& stages = plan.indexed() ? plan.indexed_stages : plan.lane_stages;
   const auto last = LastBatch(stages);
   if (share.last_step != LastStep::kSpread || last == stages.rend()) return Cutting::kImpossible;
@@ -93,7 +93,7 @@ std::optional<size_t> StepLength(std::span<const uint64_t> rows, uint32_t world_
   return rows.empty() ? std::nullopt : StepSearch(rows, world_size).LengthAt(0);
 }
 
-RankPart PartOf(std::span<const uint64_t> runs, const Share& share) {
+RankPart PartOf(std::span<const uint64_t> runs, const RankShare& share) {
   // Each further rank goes to the run whose parts are largest, and of those to the first.
   std::vector<uint64_t> parts(runs.size(), 1);
   const auto is_less_crowded = [&](size_t one, size_t other) {
@@ -117,7 +117,7 @@ RankPart PartOf(std::span<const uint64_t> runs, const Share& share) {
   return {run, {place * least + std::min(place, longer), least + (place < longer ? 1 : 0)}};
 }
 
-Status UnexpectedPadding(const Share& share) {
+Status UnexpectedPadding(const RankShare& share) {
   return InvalidArgument(
       "this epoch has a step with too few batches for its ", share.world_size,
       " ranks, and they cannot be cut into enough. Some ranks would get a batch a second time, and "

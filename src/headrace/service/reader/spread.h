@@ -18,7 +18,7 @@ namespace headrace::service {
 
 // With kSpread replaced where the batch stage's remainder says that all batches are to be of one
 // size, or where one rank has nothing to share.
-Share SettleShare(Share share, const Plan& plan);
+RankShare ResolveLastStep(RankShare share, const Plan& plan);
 
 // How a rank gets a part of a batch. Where it cannot, it gets padding, if its trainer allows that.
 enum class Cutting {
@@ -26,7 +26,7 @@ enum class Cutting {
   kByReader,  // It slices the whole batch.
   kByWorker,  // The worker makes a batch of those samples. A lane has to run again for that.
 };
-Cutting CuttingOf(const Plan& plan, const Share& share);
+Cutting CuttingOf(const Plan& plan, const RankShare& share);
 
 // How many batches the next step takes, given the rows of all that are left. None if there is no
 // way to give each rank a row in each step.
@@ -37,8 +37,8 @@ struct RankPart {
   size_t run = 0;
   BatchPart rows;
 };
-RankPart PartOf(std::span<const uint64_t> runs, const Share& share);
+RankPart PartOf(std::span<const uint64_t> runs, const RankShare& share);
 
-Status UnexpectedPadding(const Share& share);
+Status UnexpectedPadding(const RankShare& share);
 
 }  // namespace headrace::service

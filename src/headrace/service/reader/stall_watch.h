@@ -14,7 +14,7 @@ namespace headrace::service {
 // A stuck task cannot be told from a slow one, and the sample may hold up whoever computes it. So
 // the patience is several times the slowest answer so far, and each further worker that is asked
 // for the same batch gets as long as all before it together.
-class StallWatch {
+class StallTimeout {
  public:
   void OnAnswer(Duration computed) { slowest_ = std::max(slowest_, computed); }
 

@@ -10,7 +10,7 @@ void WaitMeter::Enter(State state, TimePoint now) {
   const Duration time = now - std::exchange(counted_, now);
   const Duration waited = state_ == State::kWaiting ? time : Duration();
   total_.waited += waited;
-  if (state_ != State::kResting) {
+  if (state_ != State::kPaused) {
     const uint64_t batches = total_.batches - std::exchange(batches_counted_, total_.batches);
     recent_.Add(time, {static_cast<double>(batches), Seconds(waited)});
   }
@@ -22,19 +22,19 @@ void WaitMeter::OnBatch(size_t bytes) {
   total_.bytes += bytes;
 }
 
-v1::Intake WaitMeter::Report() {
-  const auto count_from = [&](const Counts& start, v1::Intake::Counts& counts) {
+v1::ReaderReport WaitMeter::Report() {
+  const auto count_from = [&](const Counts& start, v1::ReaderReport::Counts& counts) {
     counts.set_batches(total_.batches - start.batches);
     counts.set_bytes(total_.bytes - start.bytes);
     counts.set_wait_ns(Nanoseconds(total_.waited - start.waited));
   };
-  v1::Intake intake;
-  count_from({}, *intake.mutable_total());
-  count_from(std::exchange(told_, total_), *intake.mutable_fresh());
-  intake.set_span_ns(Nanoseconds(counted_ - std::exchange(reported_, counted_)));
-  intake.set_wait_share(static_cast<float>(wait_share()));
-  intake.set_resting(state_ == State::kResting);
-  return intake;
+  v1::ReaderReport report;
+  count_from({}, *report.mutable_total());
+  count_from(std::exchange(told_, total_), *report.mutable_fresh());
+  report.set_span_ns(Nanoseconds(counted_ - std::exchange(reported_, counted_)));
+  report.set_wait_share(static_cast<float>(wait_share()));
+  report.set_paused(state_ == State::kPaused);
+  return report;
 }
 
 }  // namespace headrace::service

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "headrace/proto/data.pb.h"
-#include "headrace/service/monitor/recent.h"
+#include "headrace/service/monitor/recent_rates.h"
 
 namespace headrace::service {
 
@@ -10,7 +10,7 @@ namespace headrace::service {
 // A pure state machine.
 class WaitMeter {
  public:
-  enum class State { kResting, kWaiting, kWorking };
+  enum class State { kPaused, kWaiting, kWorking };
 
   explicit WaitMeter(TimePoint now) : entered_(now), counted_(now), reported_(now) {}
 
@@ -26,7 +26,7 @@ class WaitMeter {
   }
   Duration since_report() const { return counted_ - reported_; }
   // With the counts, the times and the share.
-  v1::Intake Report();
+  v1::ReaderReport Report();
 
  private:
   struct Counts {
@@ -35,14 +35,14 @@ class WaitMeter {
     Duration waited{};
   };
 
-  State state_ = State::kResting;
+  State state_ = State::kPaused;
   TimePoint entered_;
   TimePoint counted_;
   TimePoint reported_;
   Counts total_;
   Counts told_;
   uint64_t batches_counted_ = 0;
-  Recent<2> recent_{kRecentStepsMin};  // Batches, and seconds waited.
+  RecentRates<2> recent_{kRecentStepsMin};  // Batches, and seconds waited.
 };
 
 }  // namespace headrace::service

@@ -24,11 +24,11 @@ class WaitMeterTest : public testing::Test {
   WaitMeter meter{now};
 };
 
-TEST_F(WaitMeterTest, StartingAndRestingAreNotInTheShare) {
+TEST_F(WaitMeterTest, StartingAndPausesAreNotInTheShare) {
   Steps(1, seconds(30), {});
   Steps(10, milliseconds(25), milliseconds(75));
-  meter.Enter(kResting, now);
-  meter.Enter(kResting, now += seconds(30));
+  meter.Enter(kPaused, now);
+  meter.Enter(kPaused, now += seconds(30));
   EXPECT_NEAR(meter.wait_share(), 0.25, 1e-9);
   EXPECT_EQ(meter.Report().total().wait_ns(), 30'250'000'000);
 }
@@ -50,11 +50,11 @@ TEST_F(WaitMeterTest, AReportHasWhatIsNewAndAWaitThatIsUnderWay) {
   Steps(2, {}, seconds(1));
   meter.Enter(kWaiting, now);
   meter.Enter(kWaiting, now += seconds(4));
-  const v1::Intake intake = meter.Report();
-  EXPECT_EQ(intake.total().batches(), 5);
-  EXPECT_EQ(intake.fresh().bytes(), 20);
-  EXPECT_EQ(intake.fresh().wait_ns(), 4'000'000'000);
-  EXPECT_EQ(intake.span_ns(), 6'000'000'000);
+  const v1::ReaderReport report = meter.Report();
+  EXPECT_EQ(report.total().batches(), 5);
+  EXPECT_EQ(report.fresh().bytes(), 20);
+  EXPECT_EQ(report.fresh().wait_ns(), 4'000'000'000);
+  EXPECT_EQ(report.span_ns(), 6'000'000'000);
   EXPECT_EQ(meter.present_wait(), seconds(4));
 }
 

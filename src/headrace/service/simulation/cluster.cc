@@ -62,13 +62,13 @@ World::Process& SimulatedCluster::AddWorker() {
       *workers_.emplace_back(Worker{process, std::make_unique<WorkerService>(options, process)})
            .service;
   process.accept = service.Acceptor();
-  Membership::Options membership;
-  membership.info.set_address(absl::StrCat("worker:", addresses_.size()));
-  membership.dial = [this, &process](rpc::EventsPtr events) {
+  WorkerRegistration::Options registration;
+  registration.info.set_address(absl::StrCat("worker:", addresses_.size()));
+  registration.dial = [this, &process](rpc::EventsPtr events) {
     return world_.Dial(process, dispatcher_process_, std::move(events));
   };
-  addresses_[membership.info.address()] = &process;
-  service.Start(std::move(membership));
+  addresses_[registration.info.address()] = &process;
+  service.Start(std::move(registration));
   return process;
 }
 
@@ -118,7 +118,7 @@ bool SimulatedCluster::IsDone(Trainer& trainer) {
 }
 
 Status SimulatedCluster::Step(Trainer& trainer) {
-  if (IsDone(trainer) || world_.random().Below(trainer.sloth) != 0) return {};
+  if (IsDone(trainer) || world_.random().Below(trainer.slowness) != 0) return {};
   if (!trainer.pass) trainer.pass = trainer.reader->BeginPass();
   Batches& taken = trainer.taken[trainer.reader->stats().epoch];
   const StatusOr<std::optional<Output>> next = trainer.reader->Next(*trainer.pass, TimePoint());

@@ -40,7 +40,7 @@ class SimulatedCluster {
   struct Trainer {
     World::Process& process;
     std::unique_ptr<Reader> reader;
-    uint64_t sloth = 1;  // It takes a batch in one of this many steps.
+    uint64_t slowness = 1;  // It takes a batch in one of this many steps.
     std::shared_ptr<Reader::Pass> pass;
     // It stops at either of these.
     uint64_t end_epoch = 0;

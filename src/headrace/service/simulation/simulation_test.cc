@@ -168,9 +168,9 @@ TEST(Simulation, AJobGoesOnWithOtherRanksAndBatchSizes) {
         rank->batches_left = steps;
       }
       ASSERT_EQ(run.cluster.Train(), Status());
-      place = ranks[0]->reader->Mark();
+      place = ranks[0]->reader->Save();
       for (Trainer* rank : ranks) {
-        ASSERT_EQ(rank->reader->Mark().DebugString(), place.DebugString());
+        ASSERT_EQ(rank->reader->Save().DebugString(), place.DebugString());
         ASSERT_EQ(run.cluster.Close(*rank), Status());
       }
       for (uint64_t epoch = 0; epoch < kEpochs; ++epoch) {
@@ -204,7 +204,7 @@ TEST(Simulation, SpreadStepsHaveEachSampleOnceAndNoPadding) {
         rank->batches_left = steps;
       }
       EXPECT_EQ(run.cluster.Train(), Status());
-      return std::pair(Merged(ranks, 0), ranks[0]->reader->Mark());
+      return std::pair(Merged(ranks, 0), ranks[0]->reader->Save());
     };
     const Batches whole = take({}, UINT64_MAX).first;
     ASSERT_EQ(SamplesOf(whole), expected);

@@ -28,12 +28,14 @@ StatusOr<FileDescriptor> OpenLocal(const std::string& name, int flags,
 
 // A message of one piece, with room for one descriptor.
 struct SocketMessage {
-  SocketMessage(const void* data, size_t size) : piece{const_cast<void*>(data), size} {}
+  SocketMessage(const void* data, size_t size) : buffer{const_cast<void*>(data), size} {}
 
-  iovec piece;
+  iovec buffer;
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
-  msghdr header{
-      .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+  msghdr header{.msg_iov = &buffer,
+                .msg_iovlen = 1,
+                .msg_control = control,
+                .msg_controllen = sizeof control};
 };
 
 }  // namespace
@@ -55,12 +57,12 @@ StatusOr<FileDescriptor> ConnectLocal(const std::string& name) {
   return socket;
 }
 
-bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> pieces,
+bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> buffers,
              const FileDescriptor& file, bool wait) {
   int fd = file.get();
-  for (std::string_view piece : pieces) {
-    while (!piece.empty()) {
-      SocketMessage message(piece.data(), piece.size());
+  for (std::string_view buffer : buffers) {
+    while (!buffer.empty()) {
+      SocketMessage message(buffer.data(), buffer.size());
       if (fd >= 0) {
         cmsghdr* control = CMSG_FIRSTHDR(&message.header);
         control->cmsg_level = SOL_SOCKET;
@@ -74,7 +76,7 @@ bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_vie
           ::sendmsg(socket.get(), &message.header, MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
       if (sent < 0 && errno == EINTR) continue;
       if (sent <= 0) return false;
-      piece.remove_prefix(sent);
+      buffer.remove_prefix(sent);
       fd = -1;
     }
   }

@@ -19,7 +19,7 @@ StatusOr<FileDescriptor> ListenLocal(const std::string& name);
 StatusOr<FileDescriptor> ConnectLocal(const std::string& name);
 
 // Sends all the pieces, and `file` if it is valid. With `wait` false, sends what fits at once.
-bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> pieces,
+bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> buffers,
              const FileDescriptor& file = FileDescriptor(), bool wait = true);
 // Fills `data`. A descriptor that came with these bytes goes to `file`.
 bool ReceiveAll(const FileDescriptor& socket, void* data, size_t size, FileDescriptor& file);

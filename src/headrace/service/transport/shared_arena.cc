@@ -142,21 +142,21 @@ class SharedArena::Segments final : public Allocator,
 SharedArena::SharedArena(std::function<void(uint64_t)> on_retired)
     : files_max_(OpenFileLimit() / 4),
       segments_(std::make_shared<Segments>(std::move(on_retired))),
-      pool_(*segments_, BufferPool::kIdleBytesMax,
-            std::bind_front(&Segments::MayReuse, segments_)) {}
+      buffers_(*segments_, BufferPool::kIdleBytesMax,
+               std::bind_front(&Segments::MayReuse, segments_)) {}
 
 StatusOr<Buffer> SharedArena::Allocate(size_t size) {
   if (size < BufferPool::kPooledBytesMin || open_files >= files_max_) {
     return HeapAllocator().Allocate(size);
   }
-  StatusOr<Buffer> shared = pool_.Allocate(size);
+  StatusOr<Buffer> shared = buffers_.Allocate(size);
   return shared.ok() ? shared : HeapAllocator().Allocate(size);
 }
 
 StatusOr<SharedArena::Loan> SharedArena::Lend(Buffer part) {
   std::optional<Loan> loan = segments_->Locate(part.data());
   if (!loan) {
-    HR_ASSIGN_OR_RETURN(Buffer copy, pool_.Allocate(part.size()));
+    HR_ASSIGN_OR_RETURN(Buffer copy, buffers_.Allocate(part.size()));
     CopyForPeer(part.view(), copy);
     part = std::move(copy);
     loan = segments_->Locate(part.data());

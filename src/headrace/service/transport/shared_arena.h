@@ -41,7 +41,7 @@ class SharedArena final : public Allocator {
 
   const size_t files_max_;
   std::shared_ptr<Segments> segments_;
-  BufferPool pool_;
+  BufferPool buffers_;
   std::mutex mutex_;
   // Guarded by mutex_. These stay when the stream closes, because the peer's user may hold them.
   std::map<uint64_t, Buffer> loans_;

@@ -33,10 +33,12 @@ StatusOr<Pair> SocketPair(int type) {
 }
 
 bool Send(int socket, std::string text, std::array<int, 2> files) {
-  iovec piece{text.data(), std::min(text.size(), kRequestBytesMax)};
+  iovec buffer{text.data(), std::min(text.size(), kRequestBytesMax)};
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof files)] = {};
-  const msghdr message{
-      .msg_iov = &piece, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
+  const msghdr message{.msg_iov = &buffer,
+                       .msg_iovlen = 1,
+                       .msg_control = control,
+                       .msg_controllen = sizeof control};
   cmsghdr* header = CMSG_FIRSTHDR(&message);
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
@@ -76,11 +78,11 @@ void ForkServer::ReapLocked() {
 }
 
 Status ForkServer::Fork(const std::string& modules, const FileDescriptor& stream,
-                        const FileDescriptor& receipt) {
+                        const FileDescriptor& sentinel) {
   std::lock_guard lock(mutex_);
   // An empty message would look like the socket's end.
   const auto send = [&] {
-    return Send(socket_.get(), modules + "\n", {stream.get(), receipt.get()});
+    return Send(socket_.get(), modules + "\n", {stream.get(), sentinel.get()});
   };
   if (send()) return {};
   if (errno == EAGAIN) return Unavailable("the fork server is busy");
@@ -119,21 +121,21 @@ void Launcher::Use(std::shared_ptr<ForkServer> server) {
 StatusOr<FileDescriptor> Launcher::Launch(const std::string& modules) {
   std::lock_guard lock(mutex_);
   if (!server_) return Unavailable("there is no fork server");
-  if (!receipt_.valid()) {
+  if (!sentinel_.valid()) {
     HR_ASSIGN_OR_RETURN(Pair pair, SocketPair(SOCK_STREAM));
-    receipt_.Exchange(std::move(pair.theirs));
-    all_returned_.Exchange(std::move(pair.ours));
+    sentinel_.Exchange(std::move(pair.theirs));
+    sentinel_peer_.Exchange(std::move(pair.ours));
   }
   HR_ASSIGN_OR_RETURN(Pair pair, SocketPair(SOCK_STREAM));
-  HR_RETURN_IF_ERROR(server_->Fork(modules, pair.theirs, receipt_.file()));
+  HR_RETURN_IF_ERROR(server_->Fork(modules, pair.theirs, sentinel_.file()));
   return std::move(pair.ours);
 }
 
 void Launcher::AwaitEnd(Duration longest) {
   std::lock_guard lock(mutex_);
-  if (!receipt_.Exchange(FileDescriptor()).valid()) return;
+  if (!sentinel_.Exchange(FileDescriptor()).valid()) return;
   server_->Wake();
-  pollfd end{.fd = all_returned_.get(), .events = POLLIN};
+  pollfd end{.fd = sentinel_peer_.get(), .events = POLLIN};
   ::poll(&end, 1, static_cast<int>(longest / std::chrono::milliseconds(1)));
 }
 

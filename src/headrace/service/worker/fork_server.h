@@ -34,7 +34,7 @@ class ForkServer {
   // open until that process is gone. It ends the process soon after the other end of `stream`
   // has closed.
   Status Fork(const std::string& modules, const FileDescriptor& stream,
-              const FileDescriptor& receipt);
+              const FileDescriptor& sentinel);
   // Lets a server that a signal has stopped go on, so that it can end its processes.
   void Wake();
   // It forks no more.
@@ -66,8 +66,8 @@ class Launcher {
  private:
   std::mutex mutex_;  // Guards all below.
   std::shared_ptr<ForkServer> server_;
-  rpc::PrivateSocket receipt_;
-  rpc::PrivateSocket all_returned_;  // The other end of the receipt.
+  rpc::PrivateSocket sentinel_;
+  rpc::PrivateSocket sentinel_peer_;  // The other end of the receipt.
 };
 
 }  // namespace headrace::service

@@ -20,12 +20,12 @@ std::string RandomName() {
 
 }  // namespace
 
-JobProcess::JobProcess(Workshop& shop, std::string job_id, const Packet& load, Events events)
-    : shop_(shop), job_id_(std::move(job_id)), events_(std::move(events)) {
-  shop_.meter.CountProcess(1);
-  setup_.set_threads(shop.options.threads);
-  setup_.set_memory_bytes(shop.options.memory_bytes);
-  setup_.set_cache_bytes(shop.options.cache_bytes);
+JobProcess::JobProcess(WorkerContext& worker, std::string job_id, const Packet& load, Events events)
+    : worker_(worker), job_id_(std::move(job_id)), events_(std::move(events)) {
+  worker_.meter.CountProcess(1);
+  setup_.set_threads(worker.options.threads);
+  setup_.set_memory_bytes(worker.options.memory_bytes);
+  setup_.set_cache_bytes(worker.options.cache_bytes);
   setup_.set_socket("headrace-" + RandomName());
   setup_.set_token(RandomName());
   v1::Header open;
@@ -34,9 +34,9 @@ JobProcess::JobProcess(Workshop& shop, std::string job_id, const Packet& load, E
   open.mutable_open()->set_wants_work(true);
 
   const auto& modules = load.header.load().job().host_imports();
-  StatusOr<FileDescriptor> socket = shop.options.launcher->Launch(absl::StrJoin(modules, " "));
+  StatusOr<FileDescriptor> socket = worker.options.launcher->Launch(absl::StrJoin(modules, " "));
   if (!socket.ok()) {
-    links_.insert(shop_.board.Dial(
+    links_.insert(worker_.loop.Dial(
         [&](const rpc::EventsPtr& own) { return rpc::FailDial(*own, socket.status()); }, nullptr,
         events_.on_end));
     return;
@@ -48,19 +48,19 @@ JobProcess::JobProcess(Workshop& shop, std::string job_id, const Packet& load, E
       [&](rpc::EventsPtr own) { return AdoptLocalStream(*std::move(socket), std::move(own)); },
       nullptr, nullptr);
   const LinkId link = Dial([this](const Packet& packet) { OnOwnPacket(packet.header); });
-  shop_.board.Send(link, std::move(open));
-  shop_.board.Send(link, load);
+  worker_.loop.Send(link, std::move(open));
+  worker_.loop.Send(link, load);
 }
 
 JobProcess::~JobProcess() {
   while (!links_.empty()) Disconnect(*links_.begin());
   if (streams_ && !is_frozen_) streams_->Close(Error(StatusCode::kCancelled, "the job is over"));
-  shop_.meter.CountProcess(-1);
+  worker_.meter.CountProcess(-1);
 }
 
 LinkId JobProcess::Dial(OnPacket on_packet) {
   const auto dial = std::bind_front(&rpc::Multiplexer::Dial, streams_);
-  return *links_.insert(shop_.board.Dial(dial, std::move(on_packet), events_.on_end)).first;
+  return *links_.insert(worker_.loop.Dial(dial, std::move(on_packet), events_.on_end)).first;
 }
 
 LinkId JobProcess::Connect(v1::Open open, OnPacket on_packet) {
@@ -72,18 +72,18 @@ LinkId JobProcess::Connect(v1::Open open, OnPacket on_packet) {
   open.clear_worker();
   v1::Header header;
   *header.mutable_open() = std::move(open);
-  shop_.board.Send(link, std::move(header));
+  worker_.loop.Send(link, std::move(header));
   return link;
 }
 
 void JobProcess::Disconnect(LinkId link) {
   links_.erase(link);
-  shop_.board.Close(link, Error(StatusCode::kCancelled, "the reader has gone"));
+  worker_.loop.Close(link, Error(StatusCode::kCancelled, "the reader has gone"));
 }
 
 void JobProcess::OnOwnPacket(const v1::Header& header) {
-  last_heard_ = shop_.board.Now();
-  if (header.heartbeat().has_work()) shop_.meter.Merge(header.heartbeat().work());
+  last_heard_ = worker_.loop.Now();
+  if (header.heartbeat().has_work()) worker_.meter.Merge(header.heartbeat().work());
   if (header.heartbeat().has_stall() && !is_loaded_ && events_.on_stall) events_.on_stall(header);
   if (!header.has_job_state() || header.job_state().state() == v1::JobState::NEED_JOB) return;
   is_loaded_ = true;
@@ -97,9 +97,9 @@ void JobProcess::OnTick(TimePoint now) {
   if (!last_heard_ || now - *last_heard_ < kDefaultWorkerTimeout) return;
   last_heard_.reset();
   Log(LogLevel::kWarning, "the process of " + JobLabel(job_id_) + " is frozen; starting another");
-  shop_.frozen.emplace(now + kFrozenTimeMax, streams_);
+  worker_.frozen.emplace(now + kFrozenTimeMax, streams_);
   is_frozen_ = true;
-  shop_.board.Post([on_end = events_.on_end, alive = std::weak_ptr(alive_)] {
+  worker_.loop.Post([on_end = events_.on_end, alive = std::weak_ptr(alive_)] {
     if (!alive.expired()) on_end(Error(StatusCode::kAborted, "the job's process was frozen"));
   });
 }

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "headrace/rpc/multiplexer.h"
-#include "headrace/service/worker/workshop.h"
+#include "headrace/service/worker/worker_context.h"
 
 namespace headrace::service {
 
@@ -28,7 +28,7 @@ class JobProcess {
   };
 
   // Borrows `shop`. The large constants in `load` have the names under which this worker has them.
-  JobProcess(Workshop& shop, std::string job_id, const Packet& load, Events events);
+  JobProcess(WorkerContext& worker, std::string job_id, const Packet& load, Events events);
   JobProcess(const JobProcess&) = delete;
   ~JobProcess();
 
@@ -42,7 +42,7 @@ class JobProcess {
   LinkId Dial(OnPacket on_packet);
   void OnOwnPacket(const v1::Header& header);
 
-  Workshop& shop_;
+  WorkerContext& worker_;
   const std::string job_id_;
   const Events events_;
   v1::ProcessSetup setup_;

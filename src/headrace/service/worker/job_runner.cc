@@ -5,8 +5,8 @@
 namespace headrace::service {
 namespace {
 
-constexpr Duration kStretchTimeMax = std::chrono::milliseconds(2);
-constexpr size_t kStretchBytesMax = 1 << 20;
+constexpr Duration kLaneWorkTimeMax = std::chrono::milliseconds(2);
+constexpr size_t kLaneWorkBytesMax = 1 << 20;
 // Batches vary, and a request that is declined costs a round trip.
 constexpr uint64_t kOverrunMax = 2;
 constexpr size_t kPausedMax = 8;
@@ -46,10 +46,10 @@ Context JobRunner::MakeContext(uint64_t epoch, const Task& task) {
   return {.seed = seed_,
           .epoch = epoch,
           .threads = task.trace ? no_threads_ : threads_,
-          .scratch = pool_,
-          .output = task.output ? *task.output : pool_,
+          .scratch = buffers_,
+          .output = task.output ? *task.output : buffers_,
           .stop = task.stop,
-          .pieces = task.pieces,
+          .pieces = task.splits,
           .trace = task.trace,
           .give_way = task.trace ? nullptr : task.give_way};
 }
@@ -105,9 +105,9 @@ Packet JobRunner::Answer(const v1::Fetch& fetch, const Task& task) {
   return packet;
 }
 
-LaneResult LaneRunner::Stride(const LaneWork& work, const Task& task) {
+LaneResult LaneRunner::RunIndexed(const LaneWork& work, const Task& task) {
   LaneResult result{.first = work.first};
-  const TimePoint deadline = job_->Now() + kStretchTimeMax;
+  const TimePoint deadline = job_->Now() + kLaneWorkTimeMax;
   size_t bytes = 0;
   do {
     const uint64_t index = (work.first + result.batches.size()) * width_ + lane_.lane();
@@ -133,13 +133,13 @@ LaneResult LaneRunner::Stride(const LaneWork& work, const Task& task) {
 }
 
 LaneResult LaneRunner::Run(const LaneWork& work, const Task& task) {
-  if (job_->program().plan().indexed()) return Stride(work, task);
+  if (job_->program().plan().indexed()) return RunIndexed(work, task);
   const Context context = job_->MakeContext(lane_.epoch(), task);
   const Stopwatch stopwatch(job_->times());
   LaneResult result{.first = work.first};
   const StatusOr<bool> more = CatchingExhaustion([&] { return Fill(work, context, result); });
-  const bool lacks_piece = task.pieces && more.status().code() == StatusCode::kAborted;
-  if (!more.value_or(false) && !lacks_piece) result.end = more.status();
+  const bool lacks_split = task.splits && more.status().code() == StatusCode::kAborted;
+  if (!more.value_or(false) && !lacks_split) result.end = more.status();
   job_->times().CountBatches(result.batches.size());
   return result;
 }
@@ -167,7 +167,7 @@ StatusOr<bool> LaneRunner::Fill(const LaneWork& work, const Context& context, La
   HR_RETURN_IF_ERROR(context.Check());
   HR_ASSIGN_OR_RETURN(std::unique_ptr<Lane> lane, Resume(work, context));
   TimePoint now = job_->Now();
-  const TimePoint deadline = now + kStretchTimeMax;
+  const TimePoint deadline = now + kLaneWorkTimeMax;
   size_t bytes = 0;
   do {
     HR_ASSIGN_OR_RETURN(std::optional<Output> output, lane->Next(context));
@@ -179,7 +179,7 @@ StatusOr<bool> LaneRunner::Fill(const LaneWork& work, const Context& context, La
     const TimePoint start = std::exchange(now, job_->Now());
     result.batches.push_back({*std::move(output), lane->Save(), Nanoseconds(now - start)});
   } while (result.batches.size() < work.count_max &&
-           bytes < std::min(work.bytes_max, kStretchBytesMax) && now < deadline);
+           bytes < std::min(work.bytes_max, kLaneWorkBytesMax) && now < deadline);
   result.skips = lane->TakeSkips();
   paused_.push_front({work.first + result.batches.size(), std::move(lane)});
   if (paused_.size() > kPausedMax) paused_.pop_back();

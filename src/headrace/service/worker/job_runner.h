@@ -17,7 +17,7 @@ namespace headrace::service {
 struct Task {
   std::stop_token stop;
   Allocator* output = nullptr;  // Null: the job's own memory.
-  Pieces* pieces = nullptr;
+  Pieces* splits = nullptr;
   std::function<void(const std::string&)> trace;  // If set, the work uses one thread.
   std::function<void()> give_way;
 };
@@ -49,7 +49,7 @@ class JobRunner {
   Environment& environment_;
   std::shared_ptr<StageTimes> times_;
   ThreadPool no_threads_{"", 0};
-  BufferPool pool_;
+  BufferPool buffers_;
   std::unique_ptr<const Program> program_;
   std::atomic<uint64_t> latest_bytes_ = 0;  // Of a batch that was fetched.
 };
@@ -70,7 +70,7 @@ class LaneRunner {
     std::unique_ptr<Lane> lane;
   };
 
-  LaneResult Stride(const LaneWork& work, const Task& task);
+  LaneResult RunIndexed(const LaneWork& work, const Task& task);
   StatusOr<std::unique_ptr<Lane>> Resume(const LaneWork& work, Context context);
   // Gives false at the lane's end.
   StatusOr<bool> Fill(const LaneWork& work, const Context& context, LaneResult& result);

@@ -109,17 +109,17 @@ void LaneCache::Deliver(LinkId link, Follower& follower, Effects& effects) {
   std::erase_if(follower.wanted, [&](const auto& want) {
     const auto [index, ticket] = want;
     const auto cached = batches_.find(index);
-    const bool at_hand = cached != batches_.end() && index < follower.reported();
-    if (at_hand && cached->second.after == follower.Before(index + 1)) {
+    const bool is_cached = cached != batches_.end() && index < follower.reported();
+    if (is_cached && cached->second.after == follower.Before(index + 1)) {
       packet.elements.push_back(cached->second.output.value);
       reply.add_tickets(ticket);
       reply.add_valid_rows(cached->second.output.valid_rows);
       reply.set_compute_ns(reply.compute_ns() + cached->second.compute_ns);
       return true;
     }
-    if (!at_hand && !(end_ && index >= end_->index)) return false;
+    if (!is_cached && !(end_ && index >= end_->index)) return false;
     if (failed.empty()) {
-      const bool differs = at_hand || end_->status.ok();
+      const bool differs = is_cached || end_->status.ok();
       *reply.mutable_fault() = ToFault(differs ? ReplayDiffers(lane_.lane(), index) : end_->status);
     }
     failed.push_back(ticket);

@@ -31,7 +31,7 @@ class RunningTasks {
   }
 
   // The oldest first. To be called often, since it is what times them.
-  std::vector<Task> Look(TimePoint now, const std::function<bool(uint64_t job)>& is_wanted) {
+  std::vector<Task> Poll(TimePoint now, const std::function<bool(uint64_t job)>& is_wanted) {
     std::lock_guard lock(mutex_);
     for (Task& task : tasks_) {
       task.seen_at = std::min(task.seen_at, now);

@@ -25,7 +25,7 @@ Status FillIn(Packet& load, const std::vector<SharedConstant::Ptr>& constants) {
 }  // namespace
 
 ServedJob::~ServedJob() {
-  if (desks_ && shares_) shop_.cache.Forget(number());
+  if (handlers_ && shares_) worker_.cache.Forget(number());
   Log(LogLevel::kInfo, "freed " + JobLabel(id_));
 }
 
@@ -38,55 +38,55 @@ void ServedJob::AddReader(LinkId link) {
 void ServedJob::RemoveReader(LinkId link) {
   readers_.erase(link);
   if (const auto relay = relays_.extract(link)) process_->Disconnect(relay.mapped());
-  if (!desks_) return;
-  desks_->fetches.Withdraw(link);
-  desks_->lanes.Withdraw(link);
-  desks_->stretches.Withdraw(link);
+  if (!handlers_) return;
+  handlers_->fetches.Withdraw(link);
+  handlers_->lanes.Withdraw(link);
+  handlers_->computes.Withdraw(link);
 }
 
 void ServedJob::SendState(LinkId link) const {
   v1::Header header;
   *header.mutable_job_state() = state_;
   if (draining_) header.mutable_job_state()->set_state(v1::JobState::DRAINING);
-  shop_.board.Send(link, std::move(header));
+  worker_.loop.Send(link, std::move(header));
 }
 
 void ServedJob::OnTick(TimePoint now) {
   if (download_) Fetch();
-  if (desks_) desks_->lanes.OnTick();
+  if (handlers_) handlers_->lanes.OnTick();
   if (process_) process_->OnTick(now);
 }
 
 Status ServedJob::Handle(LinkId link, const v1::Open& reader, Packet packet) {
   if (packet.header.has_load()) return Receive(std::move(packet));
-  if (packet.header.has_piece()) {
+  if (packet.header.has_constant_range()) {
     if (!download_) return {};
-    const Status status = download_->OnPiece(packet, shop_.board.Now());
+    const Status status = download_->OnRange(packet, worker_.loop.Now());
     status.ok() ? Fetch() : OnLoaded(StateOf(status));
     return {};
   }
   if (!is_ready()) return InvalidArgument("no job is loaded");
-  if (desks_) return Serve(link, reader, std::move(packet.header));
+  if (handlers_) return Serve(link, reader, std::move(packet.header));
   if (!relays_.contains(link)) {
     relays_[link] = process_->Connect(
-        reader, [&board = shop_.board, link](const Packet& answer) { board.Send(link, answer); });
+        reader, [&loop = worker_.loop, link](const Packet& answer) { loop.Send(link, answer); });
   }
-  shop_.board.Send(relays_[link], packet);
+  worker_.loop.Send(relays_[link], packet);
   return {};
 }
 
 Status ServedJob::Serve(LinkId link, const v1::Open& reader, v1::Header header) {
-  if (header.has_fetch()) return desks_->fetches.Fetch(link, std::move(*header.mutable_fetch()));
-  if (header.has_follow()) return desks_->lanes.Follow(link, reader, header.follow());
+  if (header.has_fetch()) return handlers_->fetches.Fetch(link, std::move(*header.mutable_fetch()));
+  if (header.has_follow()) return handlers_->lanes.Follow(link, reader, header.follow());
   if (header.has_unfollow()) {
-    desks_->lanes.Unfollow(link, KeyOf(header.unfollow()));
+    handlers_->lanes.Unfollow(link, KeyOf(header.unfollow()));
   } else if (header.has_reset()) {
-    desks_->fetches.Withdraw(link);
-    desks_->lanes.Withdraw(link);
+    handlers_->fetches.Withdraw(link);
+    handlers_->lanes.Withdraw(link);
   } else if (header.has_trace_seen()) {
-    shop_.tracer.OnSeen(link, header.trace_seen());
-  } else if (header.has_stretch()) {
-    desks_->stretches.Compute(link, header.stretch());
+    worker_.tracer.OnSeen(link, header.trace_seen());
+  } else if (header.has_compute_lane()) {
+    handlers_->computes.Compute(link, header.compute_lane());
   } else if (!header.has_stuck_ms()) {
     return InvalidArgument("the worker did not expect message ", header.kind_case());
   }
@@ -115,16 +115,16 @@ Status ServedJob::Receive(Packet load) {
 
 void ServedJob::Fetch() {
   Effects effects;
-  const Status status = download_->Advance(readers_, shop_.board.Now(), effects);
+  const Status status = download_->Advance(readers_, worker_.loop.Now(), effects);
   if (!status.ok()) return OnLoaded(StateOf(status));
-  shop_.board.Apply(effects);
+  worker_.loop.Apply(effects);
   if (!download_->done()) return;
   constants_ = download_->constants();
   download_.reset();
-  for (const auto& constant : constants_) shop_.constants.Add(constant, shop_.board.Now());
+  for (const auto& constant : constants_) worker_.constants.Add(constant, worker_.loop.Now());
   Packet load = std::exchange(load_, {});
-  shop_.NeedsProcess(load.header.load().job()) ? StartProcess(std::move(load))
-                                               : StartHere(std::move(load));
+  worker_.NeedsProcess(load.header.load().job()) ? StartProcess(std::move(load))
+                                                 : StartHere(std::move(load));
 }
 
 void ServedJob::StartProcess(Packet load) {
@@ -132,35 +132,35 @@ void ServedJob::StartProcess(Packet load) {
     shared.set_name(constants_[i++]->name());
   }
   const auto on_stall = [this](const v1::Header& stall) {
-    for (LinkId link : readers_) shop_.board.Send(link, stall);
+    for (LinkId link : readers_) worker_.loop.Send(link, stall);
   };
   // The readers take it for this worker's end, and open the job anew.
   const auto on_end = [this](const Status& reason) {
     const std::shared_ptr<ServedJob> self = shared_from_this();
     shares_ = false;
-    while (!readers_.empty()) dismiss_(*readers_.begin(), reason);
+    while (!readers_.empty()) close_reader_(*readers_.begin(), reason);
     process_.reset();
     state_ = {};
     is_received_ = false;
   };
   process_.emplace(
-      shop_, id_, load,
+      worker_, id_, load,
       JobProcess::Events{std::bind_front(&ServedJob::OnLoaded, this), on_stall, on_end});
 }
 
 void ServedJob::StartHere(Packet load) {
-  const Bench bench = Bench::For(shop_, load.header.load().job());
-  shop_.meter.SetId(bench.number, id_);
-  desks_.emplace(bench);
-  bench.Run([&shop = shop_, weak = weak_from_this(), runner = bench.runner, constants = constants_,
-             load = std::move(load)]() mutable {
+  const JobContext context = JobContext::For(worker_, load.header.load().job());
+  worker_.meter.SetId(context.number, id_);
+  handlers_.emplace(context);
+  context.Run([&worker = worker_, weak = weak_from_this(), runner = context.runner,
+               constants = constants_, load = std::move(load)]() mutable {
     if (weak.expired()) return;
     Status status = FillIn(load, constants);
     if (status.ok()) {
-      status = runner->Load(load.header.load().job(), load.elements, shop.options.host,
-                            shop.options.importer);
+      status = runner->Load(load.header.load().job(), load.elements, worker.options.host,
+                            worker.options.importer);
     }
-    shop.board.Post([weak, status] {
+    worker.loop.Post([weak, status] {
       if (const std::shared_ptr<ServedJob> job = weak.lock()) job->OnLoaded(StateOf(status));
     });
   });

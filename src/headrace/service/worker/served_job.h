@@ -6,11 +6,11 @@
 #include <optional>
 #include <set>
 
-#include "headrace/service/worker/download.h"
-#include "headrace/service/worker/fetch_desk.h"
+#include "headrace/service/worker/compute_lane_handler.h"
+#include "headrace/service/worker/constant_download.h"
+#include "headrace/service/worker/fetch_handler.h"
 #include "headrace/service/worker/job_process.h"
-#include "headrace/service/worker/lane_desk.h"
-#include "headrace/service/worker/stretch_desk.h"
+#include "headrace/service/worker/lane_handler.h"
 
 namespace headrace::service {
 
@@ -18,11 +18,14 @@ namespace headrace::service {
 // in a process of its own. Used on the loop.
 class ServedJob : public std::enable_shared_from_this<ServedJob> {
  public:
-  using Dismiss = std::function<void(LinkId, const Status&)>;
+  using CloseReader = std::function<void(LinkId, const Status&)>;
 
   // Borrows `shop` and `draining`. `dismiss` closes a reader's link, and removes the reader.
-  ServedJob(Workshop& shop, std::string id, const bool& draining, Dismiss dismiss)
-      : shop_(shop), id_(std::move(id)), draining_(draining), dismiss_(std::move(dismiss)) {}
+  ServedJob(WorkerContext& worker, std::string id, const bool& draining, CloseReader close_reader)
+      : worker_(worker),
+        id_(std::move(id)),
+        draining_(draining),
+        close_reader_(std::move(close_reader)) {}
   ServedJob(const ServedJob&) = delete;
   ~ServedJob();
 
@@ -37,17 +40,17 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   bool keeps_batches() const { return is_ready() && shares_; }
   bool has_process() const { return process_.has_value(); }
   // In the workshop. Zero unless it runs here.
-  uint64_t number() const { return desks_ ? desks_->bench.number : 0; }
+  uint64_t number() const { return handlers_ ? handlers_->context.number : 0; }
 
  private:
-  struct Desks {
-    explicit Desks(Bench bench_in)
-        : bench(std::move(bench_in)), fetches(bench), lanes(bench), stretches(bench) {}
+  struct Handlers {
+    explicit Handlers(JobContext context_in)
+        : context(std::move(context_in)), fetches(context), lanes(context), computes(context) {}
 
-    Bench bench;
-    FetchDesk fetches;
-    LaneDesk lanes;
-    StretchDesk stretches;
+    JobContext context;
+    FetchHandler fetches;
+    LaneHandler lanes;
+    ComputeLaneHandler computes;
   };
 
   Status Receive(Packet load);
@@ -57,10 +60,10 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   void OnLoaded(v1::JobState state);
   Status Serve(LinkId link, const v1::Open& reader, v1::Header header);
 
-  Workshop& shop_;
+  WorkerContext& worker_;
   const std::string id_;
   const bool& draining_;
-  const Dismiss dismiss_;
+  const CloseReader close_reader_;
   std::set<LinkId> readers_;
   v1::JobState state_;
   bool is_received_ = false;
@@ -68,10 +71,10 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
 
   // These two until it has its constants.
   Packet load_;
-  std::optional<Download> download_;
+  std::optional<ConstantDownload> download_;
   std::vector<SharedConstant::Ptr> constants_;
 
-  std::optional<Desks> desks_;
+  std::optional<Handlers> handlers_;
   std::optional<JobProcess> process_;
   std::map<LinkId, LinkId> relays_;  // For a reader's link, the one to the process.
 };

@@ -4,7 +4,7 @@ namespace headrace::service {
 
 void Tracer::Run(std::vector<LinkId> links, v1::Trace request, Task task,
                  const std::function<void(const Task&)>& work) {
-  if (links.empty() || patience_ == Duration()) return work(task);
+  if (links.empty() || reader_timeout_ == Duration()) return work(task);
   std::lock_guard turn(one_at_a_time_);
   v1::Header header;
   *header.mutable_trace() = std::move(request);
@@ -13,12 +13,12 @@ void Tracer::Run(std::vector<LinkId> links, v1::Trace request, Task task,
     header.mutable_trace()->set_serial(++serial_);
     header.mutable_trace()->set_doing(doing);
     unseen_ = {links.begin(), links.end()};
-    for (LinkId link : links) board_.Send(link, header);
-    seen_.wait_for(lock, task.stop, patience_, [&] { return unseen_.empty(); });
+    for (LinkId link : links) loop_.Send(link, header);
+    seen_.wait_for(lock, task.stop, reader_timeout_, [&] { return unseen_.empty(); });
     // What a reader heard last must not stay to take the blame.
     header.mutable_trace()->clear_doing();
     for (LinkId link : unseen_) {
-      board_.Send(link, header);
+      loop_.Send(link, header);
       std::erase(links, link);
     }
   };

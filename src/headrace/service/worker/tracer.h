@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "headrace/service/switchboard.h"
+#include "headrace/service/event_loop.h"
 #include "headrace/service/worker/job_runner.h"
 
 namespace headrace::service {
@@ -15,7 +15,7 @@ namespace headrace::service {
 class Tracer {
  public:
   // Borrows `board`. A reader that takes longer than `patience` to answer is told no more.
-  Tracer(Switchboard& board, Duration patience) : board_(board), patience_(patience) {}
+  Tracer(EventLoop& loop, Duration reader_timeout) : loop_(loop), reader_timeout_(reader_timeout) {}
 
   // Calls `work` with `task`, traced for `links` if there are any. `request` says whose work it is.
   void Run(std::vector<LinkId> links, v1::Trace request, Task task,
@@ -23,8 +23,8 @@ class Tracer {
   void OnSeen(LinkId link, uint64_t serial);
 
  private:
-  Switchboard& board_;
-  const Duration patience_;
+  EventLoop& loop_;
+  const Duration reader_timeout_;
   std::mutex one_at_a_time_;  // Held through traced work.
   std::mutex mutex_;          // Guards all below.
   std::condition_variable_any seen_;

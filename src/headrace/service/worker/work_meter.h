@@ -7,7 +7,7 @@
 
 #include "headrace/pipeline/stage_times.h"
 #include "headrace/proto/data.pb.h"
-#include "headrace/service/monitor/recent.h"
+#include "headrace/service/monitor/recent_rates.h"
 
 namespace headrace::v1 {
 class WorkerStatus;
@@ -51,7 +51,7 @@ class WorkMeter {
   v1::Work merged_;
   std::optional<TimePoint> read_at_;
   uint64_t batches_ = 0;
-  Recent<2> recent_;  // Batches, and busy seconds.
+  RecentRates<2> recent_;  // Batches, and busy seconds.
 };
 
 }  // namespace headrace::service

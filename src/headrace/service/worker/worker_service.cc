@@ -21,30 +21,30 @@ constexpr Duration kProcessReportInterval = std::chrono::milliseconds(90);
 
 }  // namespace
 
-void WorkerService::Start(std::optional<Membership::Options> membership) {
-  if (membership) {
-    membership->info.set_id(shop_.environment.NewSeed() | 1);
-    membership->info.set_threads(shop_.options.threads);
-    membership->info.set_runs_python(shop_.options.host || shop_.options.launcher);
-    membership->info.set_reports_work(true);
-    membership->on_lost = [this](bool by_silence) {
+void WorkerService::Start(std::optional<WorkerRegistration::Options> registration) {
+  if (registration) {
+    registration->info.set_id(worker_.environment.NewSeed() | 1);
+    registration->info.set_threads(worker_.options.threads);
+    registration->info.set_runs_python(worker_.options.host || worker_.options.launcher);
+    registration->info.set_reports_work(true);
+    registration->on_lost = [this](bool by_silence) {
       welcome_.reset();
       if (options_.adapter) options_.adapter->OnLost(by_silence);
     };
-    info_ = membership->info;
-    dispatcher_ = membership->dispatcher;
-    membership_.emplace(*std::move(membership), shop_.board);
+    info_ = registration->info;
+    dispatcher_ = registration->dispatcher;
+    registration_.emplace(*std::move(registration), worker_.loop);
   }
-  shop_.board.Start(*this);
+  worker_.loop.Start(*this);
 }
 
 void WorkerService::Drain() {
-  shop_.board.Post([this] {
+  worker_.loop.Post([this] {
     draining_ = true;
     if (options_.adapter) options_.adapter->Drain();
     CheckDrained();
     for (auto& [link, reader] : readers_) {
-      reader.last_heard = shop_.board.Now();
+      reader.last_heard = worker_.loop.Now();
       reader.job->served->SendState(link);
     }
   });
@@ -53,21 +53,21 @@ void WorkerService::Drain() {
 // The adapter needs the dispatcher to hand its work back.
 void WorkerService::CheckDrained() {
   if (!draining_ || (options_.adapter && !options_.adapter->drained())) return;
-  membership_->Resign();
+  registration_->Leave();
   welcome_.reset();
   drained_ = readers_.empty();
 }
 
 void WorkerService::Describe(v1::ServerStatus& status) {
   v1::WorkerStatus& worker = *status.mutable_worker();
-  const bool serves = shop_.board.Call([&] {
+  const bool serves = worker_.loop.Call([&] {
     worker.set_address(info_.address());
     worker.set_threads(info_.threads());
     worker.set_runs_python(info_.runs_python());
     *worker.mutable_tags() = info_.tags();
     worker.set_joined(welcome_.has_value());
     worker.set_draining(draining_);
-    shop_.meter.Describe(worker);
+    worker_.meter.Describe(worker);
   });
   if (!serves || worker.draining()) {
     status.set_not_ready(serves ? "it is draining" : "it is stopping");
@@ -80,65 +80,66 @@ void WorkerService::Report(TimePoint now) {
   Duration interval = std::chrono::milliseconds(welcome_ ? welcome_->report_ms() : 0);
   if (owner_ != LinkId::kNone) interval = kProcessReportInterval;
   const bool is_wanted = interval > Duration();
-  std::optional<v1::Work> work = shop_.meter.Read(now, is_wanted ? interval : kMeterInterval);
+  std::optional<v1::Work> work = worker_.meter.Read(now, is_wanted ? interval : kMeterInterval);
   if (!work || !is_wanted) return;
   v1::Header header;
   *header.mutable_heartbeat()->mutable_work() = *std::move(work);
-  shop_.board.Send(membership_ ? membership_->link() : owner_, std::move(header));
+  worker_.loop.Send(registration_ ? registration_->link() : owner_, std::move(header));
 }
 
 void WorkerService::Stop() {
-  shop_.board.Stop(Error(StatusCode::kAborted, "the worker is stopping"));
+  worker_.loop.Stop(Error(StatusCode::kAborted, "the worker is stopping"));
   if (options_.adapter) options_.adapter->Stop();
   readers_.clear();
   jobs_.clear();
-  shop_.EndFrozen(TimePoint::max());
+  worker_.EndFrozen(TimePoint::max());
 }
 
 void WorkerService::OnPacket(LinkId link, Packet packet) {
   if (IsDispatcher(link)) return OnDispatcher(std::move(packet));
-  if (const Status status = Handle(link, std::move(packet)); !status.ok()) Dismiss(link, status);
+  if (const Status status = Handle(link, std::move(packet)); !status.ok())
+    CloseReader(link, status);
 }
 
-void WorkerService::Dismiss(LinkId link, const Status& reason) {
-  shop_.board.Close(link, reason);
+void WorkerService::CloseReader(LinkId link, const Status& reason) {
+  worker_.loop.Close(link, reason);
   OnClosed(link, reason);
 }
 
 void WorkerService::OnDispatcher(Packet packet) {
-  membership_->OnPacket(packet.header);
+  registration_->OnPacket(packet.header);
   if (packet.header.has_welcome()) welcome_ = packet.header.welcome();
   if (!options_.adapter) return;
-  if (packet.header.has_welcome()) options_.adapter->OnJoined(membership_->link());
+  if (packet.header.has_welcome()) options_.adapter->OnJoined(registration_->link());
   if (packet.header.has_adapter()) options_.adapter->OnPacket(std::move(packet));
   CheckDrained();
 }
 
 void WorkerService::OnClosed(LinkId link, const Status& reason) {
-  if (IsDispatcher(link)) return membership_->OnClosed(reason);
+  if (IsDispatcher(link)) return registration_->OnClosed(reason);
   if (const auto node = readers_.extract(link)) {
     Job& job = *node.mapped().job;
     job.served->RemoveReader(link);
-    job.free_at = shop_.board.Now() + (job.served->keeps_batches() ? kLinger : Duration());
+    job.free_at = worker_.loop.Now() + (job.served->keeps_batches() ? kLinger : Duration());
   }
-  FreeIdleJobs(shop_.board.Now());
+  FreeIdleJobs(worker_.loop.Now());
   CheckDrained();
 }
 
 void WorkerService::OnTick(TimePoint now) {
-  if (membership_) membership_->OnTick();
+  if (registration_) registration_->OnTick();
   Report(now);
-  TendReaders(now);
+  MaintainReaders(now);
   FreeIdleJobs(now);
   for (const auto& [id, job] : jobs_) job.served->OnTick(now);
-  shop_.constants.OnTick(now);
-  shop_.EndFrozen(now);
+  worker_.constants.OnTick(now);
+  worker_.EndFrozen(now);
   if (options_.adapter) options_.adapter->OnTick(now);
   CheckDrained();
-  WatchTasks(now);
+  CheckTasks(now);
 }
 
-void WorkerService::TendReaders(TimePoint now) {
+void WorkerService::MaintainReaders(TimePoint now) {
   v1::Header heartbeat;
   heartbeat.mutable_heartbeat();
   std::vector<LinkId> silent;
@@ -147,9 +148,10 @@ void WorkerService::TendReaders(TimePoint now) {
     if (now < reader.next_heartbeat) continue;
     const std::chrono::milliseconds timeout(reader.open.timeout_ms());
     reader.next_heartbeat = now + timeout / kHeartbeatsPerTimeout;
-    shop_.board.Send(link, heartbeat);
+    worker_.loop.Send(link, heartbeat);
   }
-  for (LinkId link : silent) Dismiss(link, Error(StatusCode::kAborted, "the worker is stopping"));
+  for (LinkId link : silent)
+    CloseReader(link, Error(StatusCode::kAborted, "the worker is stopping"));
 }
 
 void WorkerService::FreeIdleJobs(TimePoint now) {
@@ -159,8 +161,8 @@ void WorkerService::FreeIdleJobs(TimePoint now) {
   });
 }
 
-void WorkerService::WatchTasks(TimePoint now) {
-  tasks_ = shop_.running.Look(now, [&](uint64_t number) {
+void WorkerService::CheckTasks(TimePoint now) {
+  tasks_ = worker_.running.Poll(now, [&](uint64_t number) {
     const auto is_read = [&](const auto& entry) {
       const ServedJob& job = *entry.second.served;
       // The worker of a job's process holds the job, but waits for no batch.
@@ -191,13 +193,13 @@ void WorkerService::ReportStall(TimePoint now) {
     stall.set_read_ms(Milliseconds(read->lasted));
   }
   for (const auto& [link, reader] : readers_) {
-    if (!reader.job->served->has_process()) shop_.board.Send(link, header);
+    if (!reader.job->served->has_process()) worker_.loop.Send(link, header);
   }
 }
 
 void WorkerService::RestartIfStuck(const ServedJob& job, Duration age_min) {
   const auto is_stuck = [&](const RunningTasks::Task& task) {
-    return task.job == job.number() && shop_.board.Now() - task.seen_at >= age_min;
+    return task.job == job.number() && worker_.loop.Now() - task.seen_at >= age_min;
   };
   if (std::ranges::any_of(tasks_, is_stuck) && options_.on_stuck) options_.on_stuck();
 }
@@ -207,13 +209,13 @@ Status WorkerService::Handle(LinkId link, Packet packet) {
   const auto found = readers_.find(link);
   if (found == readers_.end()) {
     if (!header.has_open()) return InvalidArgument("a reader must open a job first");
-    if (membership_) HR_RETURN_IF_ERROR(membership_->CheckIsMeant(header.open()));
+    if (registration_) HR_RETURN_IF_ERROR(registration_->CheckIsMeant(header.open()));
     Open(link, header.open());
     return {};
   }
   Reader& reader = found->second;
   ServedJob& job = *reader.job->served;
-  reader.last_heard = shop_.board.Now();
+  reader.last_heard = worker_.loop.Now();
   if (header.has_heartbeat()) return {};
   if (header.has_stuck_ms()) RestartIfStuck(job, std::chrono::milliseconds(header.stuck_ms()));
   return job.Handle(link, reader.open, std::move(packet));
@@ -222,11 +224,11 @@ Status WorkerService::Handle(LinkId link, Packet packet) {
 void WorkerService::Open(LinkId link, const v1::Open& open) {
   Job& job = jobs_[open.job_id() + open.instance()];
   if (!job.served) {
-    job.served = std::make_shared<ServedJob>(shop_, open.job_id(), draining_,
-                                             std::bind_front(&WorkerService::Dismiss, this));
+    job.served = std::make_shared<ServedJob>(worker_, open.job_id(), draining_,
+                                             std::bind_front(&WorkerService::CloseReader, this));
   }
-  if (open.wants_work() && !membership_) owner_ = link;
-  readers_[link] = {.open = open, .job = &job, .last_heard = shop_.board.Now()};
+  if (open.wants_work() && !registration_) owner_ = link;
+  readers_[link] = {.open = open, .job = &job, .last_heard = worker_.loop.Now()};
   job.served->AddReader(link);
 }
 

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "headrace/service/adapter.h"
-#include "headrace/service/worker/membership.h"
 #include "headrace/service/worker/served_job.h"
+#include "headrace/service/worker/worker_registration.h"
 
 namespace headrace::v1 {
 class ServerStatus;
@@ -18,28 +18,28 @@ namespace headrace::service {
 
 // Loads the jobs that readers bring and computes the batches that they name. A job is freed when
 // its last reader goes, or a while later if it shares its batches.
-class WorkerService final : private Switchboard::Handler {
+class WorkerService final : private EventLoop::Handler {
  public:
   struct Options {
-    Workshop::Options workshop;
+    WorkerContext::Options context;
     // Called, on the loop, while a thread is stuck in work that nobody waits for any longer.
     std::function<void()> on_stuck;
     WorkerAdapter* adapter = nullptr;  // Borrowed. May be null.
   };
 
   explicit WorkerService(const Options& options, Environment& environment = Environment::Real())
-      : options_(options), shop_(options.workshop, environment) {
-    if (options_.adapter) options_.adapter->Start(shop_);
+      : options_(options), worker_(options.context, environment) {
+    if (options_.adapter) options_.adapter->Start(worker_);
   }
   // Stops, and waits for the samples that are being computed.
   ~WorkerService() override { Stop(); }
 
-  rpc::Accept Acceptor() { return shop_.board.Acceptor(); }
+  rpc::Accept Acceptor() { return worker_.loop.Acceptor(); }
   // Joins a pool and starts serving. Fills in the worker's id and abilities. A job's process has no
   // pool.
-  void Start(std::optional<Membership::Options> membership);
+  void Start(std::optional<WorkerRegistration::Options> registration);
   // Of a worker with a host: what its owner is to run.
-  ThreadPool& host_tasks() { return *shop_.host_tasks; }
+  ThreadPool& host_tasks() { return *worker_.host_tasks; }
   // Leaves the pool, and serves on only until the readers have moved their work elsewhere.
   void Drain();
   bool drained() const { return drained_; }
@@ -70,19 +70,19 @@ class WorkerService final : private Switchboard::Handler {
   void Report(TimePoint now);
   void OnDispatcher(Packet packet);
   void CheckDrained();
-  void Dismiss(LinkId link, const Status& reason);
-  void TendReaders(TimePoint now);
+  void CloseReader(LinkId link, const Status& reason);
+  void MaintainReaders(TimePoint now);
   void FreeIdleJobs(TimePoint now);
-  void WatchTasks(TimePoint now);
+  void CheckTasks(TimePoint now);
   void ReportStall(TimePoint now);
   void RestartIfStuck(const ServedJob& job, Duration age_min);
-  bool IsDispatcher(LinkId link) const { return membership_ && link == membership_->link(); }
+  bool IsDispatcher(LinkId link) const { return registration_ && link == registration_->link(); }
 
   const Options options_;
-  Workshop shop_;
+  WorkerContext worker_;
   std::atomic<bool> drained_ = false;
   // The rest is the loop's.
-  std::optional<Membership> membership_;
+  std::optional<WorkerRegistration> registration_;
   v1::WorkerInfo info_;
   std::string dispatcher_;
   std::optional<v1::Welcome> welcome_;  // While it is in the pool.

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "headrace/base/environment.h"
-#include "headrace/compat/tf_data/gateway/grounds.h"
+#include "headrace/compat/tf_data/gateway/gateway_context.h"
 #include "headrace/io/data_root.h"
 #include "headrace/rpc/token.h"
 #include "headrace/service/adapter.h"

@@ -11,9 +11,9 @@ namespace headrace::compat::tf_data {
 //
 // Each is asked to stop before a round, and says at its next heartbeat whether it was in time. It
 // stays stopped for as long as it is asked to stop anywhere, so the round may be raised meanwhile.
-class Admission {
+class RoundBarrier {
  public:
-  explicit Admission(int64_t round) : round_(round) {}
+  explicit RoundBarrier(int64_t round) : round_(round) {}
 
   int64_t round() const { return round_; }
 

@@ -38,7 +38,7 @@ StatusOr<std::string> Catalog::Register(Dataset dataset, TimePoint now) {
                            Quoted(dataset.record.name()), " already; choose another id");
   }
   while (dataset.record.name().empty()) {
-    const std::string name = absl::StrCat(grounds_.NewId());
+    const std::string name = absl::StrCat(context_.NewId());
     if (!ids_.contains(name)) dataset.record.set_name(name);
   }
   std::string name = dataset.record.name();
@@ -50,8 +50,8 @@ Status Catalog::Replace(Dataset dataset, TimePoint now) {
   HR_RETURN_IF_ERROR(MakeRoom(dataset.ByteSize(), now));
   const auto named = ids_.find(dataset.record.name());
   const int64_t earlier = named == ids_.end() ? 0 : named->second;
-  dataset.record.set_id(grounds_.NewId());
-  if (grounds_.options.journals) grounds_.changes.journal.push_back(RecordOf(dataset));
+  dataset.record.set_id(context_.NewId());
+  if (context_.options.journals) context_.changes.journal.push_back(RecordOf(dataset));
   Restore(std::move(dataset), now);
   if (earlier != 0) DropIfUnreachable(earlier);
   return {};
@@ -61,7 +61,7 @@ StatusOr<const Dataset*> Catalog::Find(const std::string& name, TimePoint now) {
   const auto found = ids_.find(name);
   if (found == ids_.end()) {
     return Error(StatusCode::kNotFound, "no dataset has the id ", Quoted(name), "; register it",
-                 grounds_.options.journals
+                 context_.options.journals
                      ? ""
                      : " (a dispatcher without --state-dir forgets them when it restarts)");
   }
@@ -102,7 +102,7 @@ Status Catalog::MakeRoom(size_t bytes, TimePoint now) {
   };
   for (auto next = entries_.begin(); next != entries_.end() && is_full();) {
     const auto& [id, entry] = *next++;
-    const bool is_idle = entry.holds == 0 && now - entry.used > grounds_.options.job_timeout;
+    const bool is_idle = entry.holds == 0 && now - entry.used > context_.options.job_timeout;
     if (is_idle && !entry.dataset.record.pinned()) Drop(id);
   }
   if (!is_full()) return {};
@@ -121,7 +121,7 @@ void Catalog::Drop(int64_t id) {
   bytes_ -= node.mapped().bytes;
   const auto named = ids_.find(node.mapped().dataset.record.name());
   if (named->second == id) ids_.erase(named);
-  grounds_.changes.journal.push_back(Dropped(id));
+  context_.changes.journal.push_back(Dropped(id));
 }
 
 }  // namespace headrace::compat::tf_data

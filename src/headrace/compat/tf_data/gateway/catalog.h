@@ -4,7 +4,7 @@
 #include <string>
 
 #include "headrace/compat/tf_data/gateway/dataset.h"
-#include "headrace/compat/tf_data/gateway/grounds.h"
+#include "headrace/compat/tf_data/gateway/gateway_context.h"
 
 namespace headrace::compat::tf_data {
 
@@ -18,7 +18,7 @@ class Catalog {
   static constexpr size_t kBytesMax = size_t{1} << 30;
 
   // Borrows `grounds`.
-  explicit Catalog(Grounds& grounds) : grounds_(grounds) {}
+  explicit Catalog(GatewayContext& context) : context_(context) {}
 
   // Returns its name. If that is taken, the earlier dataset stays, and must be alike.
   StatusOr<std::string> Register(Dataset dataset, TimePoint now);
@@ -46,7 +46,7 @@ class Catalog {
   void DropIfUnreachable(int64_t id);
   void Drop(int64_t id);
 
-  Grounds& grounds_;
+  GatewayContext& context_;
   std::map<int64_t, Entry> entries_;
   std::map<std::string, int64_t> ids_;  // By name.
   size_t bytes_ = 0;

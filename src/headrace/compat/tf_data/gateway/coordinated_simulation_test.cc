@@ -1,8 +1,8 @@
 // Coordinated reads from the real dispatcher and workers, in a simulated world.
 #include <gtest/gtest.h>
 
+#include "headrace/compat/tf_data/gateway/coordinated_reads.h"
 #include "headrace/compat/tf_data/gateway/stock_consumer.h"
-#include "headrace/compat/tf_data/gateway/tally.h"
 
 namespace headrace::compat::tf_data {
 namespace {

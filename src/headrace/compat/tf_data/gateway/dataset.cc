@@ -23,7 +23,7 @@ constexpr uint64_t kLanesPerWorker = 2;
 constexpr uint64_t kDynamicLanesMin = 4;
 constexpr uint64_t kElementsPerSpareLaneMin = 64;
 // The lanes of an indexed plan cost nothing, and do not change its batches.
-constexpr uint64_t kStridesMin = 16;
+constexpr uint64_t kIndexedLanesMin = 16;
 
 Status Check(const Dataset& dataset) {
   if (dataset.record.name().size() > kNameBytesMax) {
@@ -109,7 +109,7 @@ StatusOr<uint32_t> Dataset::CountLanes(const stock_data::JobRequest& request, si
     const v1::Job job = ToJob(request, 0, 0);
     HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(job.pipeline(), job.division()));
     if (!plan.indexed()) return plan.lanes;
-    lanes = std::max(kStridesMin, kLanesPerWorker * workers);
+    lanes = std::max(kIndexedLanesMin, kLanesPerWorker * workers);
     most = plan.length;
   } else {
     const gateway::Dataset::Parts& parts = record.parts(policy);

@@ -25,26 +25,26 @@ void Deliveries::Return(Key key) {
   Close(key);
 }
 
-void Deliveries::AddChanges(gateway::Report::Acks& acks) {
-  acks.set_afresh(std::exchange(afresh_, false));
+void Deliveries::AddChanges(gateway::Report::DeliveryChanges& changes) {
+  changes.set_replaces_all(std::exchange(replaces_all_, false));
   for (const Key key : std::exchange(changed_, {})) {
     Entry& entry = open_.at(key);
     entry.reported = true;
-    (*acks.mutable_open())[key] = entry.delivery;
+    (*changes.mutable_open())[key] = entry.delivery;
   }
-  acks.mutable_closed()->Assign(closed_.begin(), closed_.end());
+  changes.mutable_closed()->Assign(closed_.begin(), closed_.end());
   closed_.clear();
-  acks.mutable_returned()->Assign(returned_.begin(), returned_.end());
+  changes.mutable_returned()->Assign(returned_.begin(), returned_.end());
   returns_reported_ = returned_.size();
 }
 
-void Deliveries::OnReceipt() {
+void Deliveries::OnReportAck() {
   const auto count = static_cast<ptrdiff_t>(std::exchange(returns_reported_, 0));
   returned_.erase(returned_.begin(), returned_.begin() + count);
 }
 
-void Deliveries::ReportAfresh() {
-  afresh_ = true;
+void Deliveries::ReportAll() {
+  replaces_all_ = true;
   returns_reported_ = 0;
   for (const auto& [key, entry] : open_) changed_.insert(key);
 }

@@ -22,12 +22,14 @@ class Deliveries {
   // It is for the gateway to deal out again.
   void Return(Key key);
 
-  bool changed() const { return afresh_ || !changed_.empty() || !closed_.empty() || has_returns(); }
+  bool changed() const {
+    return replaces_all_ || !changed_.empty() || !closed_.empty() || has_returns();
+  }
   bool has_returns() const { return returned_.size() > returns_reported_; }
-  void AddChanges(gateway::Report::Acks& acks);
-  void OnReceipt();
+  void AddChanges(gateway::Report::DeliveryChanges& changes);
+  void OnReportAck();
   // Earlier reports may not have arrived, or have been forgotten.
-  void ReportAfresh();
+  void ReportAll();
 
  private:
   struct Entry {
@@ -41,7 +43,7 @@ class Deliveries {
   std::vector<Key> closed_;
   std::vector<gateway::Delivery> returned_;  // Until a receipt has answered their report.
   size_t returns_reported_ = 0;
-  bool afresh_ = false;
+  bool replaces_all_ = false;
 };
 
 }  // namespace headrace::compat::tf_data

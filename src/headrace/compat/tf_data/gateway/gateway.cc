@@ -10,7 +10,7 @@ namespace {
 using service::WorkerId;
 
 // Progress reaches the journal this often, and what is unused is looked for.
-constexpr Duration kSweepInterval = std::chrono::seconds(1);
+constexpr Duration kMaintenanceInterval = std::chrono::seconds(1);
 // A client sends its first heartbeat only when its first element is asked for.
 constexpr Duration kFirstHeartbeatWait = std::chrono::hours(24);
 constexpr int kFinishedMax = 1 << 10;
@@ -46,13 +46,13 @@ int64_t IdOf(const gateway::Record& record) {
 
 }  // namespace
 
-Gateway::Gateway(const GatewayOptions& options, service::Pool& pool, uint64_t seed)
-    : grounds_{options, pool}, random_(seed) {
-  saved_last_id_ = grounds_.last_id = static_cast<int64_t>(random_.Below(kFirstIdMax));
-  pool.Watch([this](WorkerId worker) { OnLost(worker); });
+Gateway::Gateway(const GatewayOptions& options, service::WorkerPool& pool, uint64_t seed)
+    : context_{options, pool}, random_(seed) {
+  saved_last_id_ = context_.last_id = static_cast<int64_t>(random_.Below(kFirstIdMax));
+  pool.SetOnLeaving([this](WorkerId worker) { OnLost(worker); });
 }
 
-Gateway::~Gateway() { grounds_.pool.Watch(nullptr); }
+Gateway::~Gateway() { context_.pool.SetOnLeaving(nullptr); }
 
 Status Gateway::Recover(const Records& records, TimePoint now) {
   std::map<int64_t, gateway::Record> latest;  // Whatever a record refers to has a lower id.
@@ -60,7 +60,7 @@ Status Gateway::Recover(const Records& records, TimePoint now) {
     gateway::Record record;
     if (!record.ParseFromString(bytes)) return DataError("a record cannot be read");
     if (record.has_last_id()) {
-      saved_last_id_ = grounds_.last_id = record.last_id();
+      saved_last_id_ = context_.last_id = record.last_id();
     } else if (record.has_dropped()) {
       latest.erase(record.dropped());
     } else {
@@ -69,7 +69,7 @@ Status Gateway::Recover(const Records& records, TimePoint now) {
     }
   }
   for (auto& [id, record] : latest) HR_RETURN_IF_ERROR(Restore(std::move(record), now));
-  workers_due_ = now + grounds_.options.worker_timeout;
+  workers_due_ = now + context_.options.worker_timeout;
   return {};
 }
 
@@ -92,22 +92,22 @@ Status Gateway::Restore(gateway::Record record, TimePoint now) {
       return DataError("a client has no number");
     }
     job->second.iterations[iteration.repetition()] = id;
-    const Duration wait = iteration.listed() ? grounds_.options.job_timeout : kFirstHeartbeatWait;
+    const Duration wait = iteration.listed() ? context_.options.job_timeout : kFirstHeartbeatWait;
     for (const int64_t client : iteration.clients()) clients_[client] = {id, now + wait};
     if (!iteration.clients().empty()) ++jobs_started_;
-    passes_.try_emplace(id, now, iteration, job->second.record.request(), *job->second.dataset,
-                        grounds_);
+    iterations_.try_emplace(id, now, iteration, job->second.record.request(), *job->second.dataset,
+                            context_);
   }
   return {};
 }
 
 Records Gateway::Snapshot() const {
-  Records records = {RecordOfLastId(grounds_.last_id)};
+  Records records = {RecordOfLastId(context_.last_id)};
   catalog_.Snapshot(records);
   for (const auto& [id, job] : jobs_) records.push_back(RecordOf(job.record));
-  for (const auto& [id, pass] : passes_) {
+  for (const auto& [id, entry] : iterations_) {
     gateway::Record record;
-    *record.mutable_iteration() = pass.iteration.record();
+    *record.mutable_iteration() = entry.iteration.record();
     records.push_back(record.SerializeAsString());
   }
   return records;
@@ -122,7 +122,7 @@ Status Gateway::Check(const stock_data::JobRequest& request, const Dataset& data
         "no worker runs inside a TensorFlow process, so target_workers cannot "
         "be LOCAL; use AUTO or ANY");
   }
-  if (request.target() != stock_data::ANY && grounds_.options.mode == v1::COLOCATED) {
+  if (request.target() != stock_data::ANY && context_.options.mode == v1::COLOCATED) {
     return InvalidArgument(
         "a TensorFlow client cannot tell which workers are on its host, so "
         "--deployment-mode colocated needs target_workers=\"ANY\"");
@@ -155,7 +155,7 @@ StatusOr<int64_t> Gateway::OpenJob(stock_data::JobRequest request, TimePoint now
     return named->second;
   }
   if (jobs_.size() >= kJobsMax) return TooMany(kJobsMax, "jobs");
-  const int64_t id = grounds_.NewId();
+  const int64_t id = context_.NewId();
   gateway::Record record;
   record.mutable_job()->set_id(id);
   record.mutable_job()->set_dataset(dataset->record.id());
@@ -171,24 +171,24 @@ StatusOr<int64_t> Gateway::Join(const stock_data::IterationRequest& request, Tim
   if (clients_.size() >= kClientsMax) return TooMany(kClientsMax, "clients");
   Job& job = found->second;
   if (!job.iterations.contains(request.repetition())) {
-    if (passes_.size() >= kIterationsMax && !DropAbandoned(now)) {
+    if (iterations_.size() >= kIterationsMax && !DropAbandoned(now)) {
       return TooMany(kIterationsMax, "iterations");
     }
     gateway::Record record;
     gateway::Iteration& iteration = *record.mutable_iteration();
-    iteration.set_id(grounds_.NewId());
+    iteration.set_id(context_.NewId());
     iteration.set_job(request.job());
     iteration.set_repetition(request.repetition());
     iteration.set_seed(random_.Next());
     iteration.set_finished(std::ranges::count(job.record.finished(), request.repetition()) > 0);
     HR_RETURN_IF_ERROR(Restore(std::move(record), now));
   }
-  if (passes_.at(job.iterations.at(request.repetition())).iteration.record().next_number() >=
+  if (iterations_.at(job.iterations.at(request.repetition())).iteration.record().next_number() >=
       kClientNumbers) {
     return Error(StatusCode::kResourceExhausted, "the epoch has had ", kClientNumbers,
                  " clients, which is the limit; use another job_name");
   }
-  const int64_t client = grounds_.NewId();
+  const int64_t client = context_.NewId();
   clients_[client] = {job.iterations.at(request.repetition()), now + kFirstHeartbeatWait};
   Iteration& iteration = Touch(clients_[client].iteration);
   if (iteration.record().clients().empty()) ++jobs_started_;
@@ -200,13 +200,13 @@ StatusOr<stock_data::HeartbeatResponse> Gateway::OnHeartbeat(
     const stock_data::HeartbeatRequest& request, TimePoint now) {
   const auto client = clients_.find(request.client());
   if (client == clients_.end()) return Forgotten("iterator");
-  client->second.due = now + grounds_.options.job_timeout;
+  client->second.due = now + context_.options.job_timeout;
   return Touch(client->second.iteration).OnHeartbeat(request, now);
 }
 
 bool Gateway::OnRemoval(const stock_data::RemovalRequest& request) {
-  for (auto& [id, pass] : passes_) {
-    if (const std::optional<bool> removed = pass.iteration.OnRemoval(request)) {
+  for (auto& [id, entry] : iterations_) {
+    if (const std::optional<bool> removed = entry.iteration.OnRemoval(request)) {
       touched_.insert(id);
       return *removed;
     }
@@ -220,7 +220,7 @@ void Gateway::Release(int64_t client, TimePoint now) {
   const int64_t id = node.mapped().iteration;
   Iteration& iteration = Touch(id);
   iteration.RemoveClient(client);
-  passes_.at(id).used = now;
+  iterations_.at(id).used = now;
   const gateway::Iteration& record = iteration.record();
   if (!record.clients().empty()) return;
   const bool is_named = jobs_.at(record.job()).record.request().has_name();
@@ -228,16 +228,16 @@ void Gateway::Release(int64_t client, TimePoint now) {
 }
 
 service::DispatcherAdapter::Jobs Gateway::CountJobs() const {
-  const auto running = std::ranges::count_if(passes_, [](const auto& entry) {
+  const auto running = std::ranges::count_if(iterations_, [](const auto& entry) {
     return !entry.second.iteration.record().clients().empty();
   });
   return {.running = static_cast<uint32_t>(running), .started = jobs_started_};
 }
 
 void Gateway::Describe(v1::PoolStatus& status) const {
-  status.set_repeated(status.repeated() + static_cast<double>(grounds_.repeated));
-  for (const auto& [id, pass] : passes_) {
-    const gateway::Iteration& record = pass.iteration.record();
+  status.set_repeated(status.repeated() + static_cast<double>(context_.repeated));
+  for (const auto& [id, entry] : iterations_) {
+    const gateway::Iteration& record = entry.iteration.record();
     if (record.clients().empty()) continue;
     v1::JobStatus& job = *status.add_tf_data();
     job.set_id(absl::StrCat(id));
@@ -246,63 +246,64 @@ void Gateway::Describe(v1::PoolStatus& status) const {
   }
 }
 
-gateway::Receipt Gateway::OnReport(WorkerId worker, const gateway::Report& report) {
-  gateway::Receipt receipt;
+gateway::ReportAck Gateway::OnReport(WorkerId worker, const gateway::Report& report) {
+  gateway::ReportAck ack;
   if (report.first()) {
-    grounds_.present.insert(worker);
-    std::set<int64_t> posts(report.posts().begin(), report.posts().end());
-    for (auto& [id, pass] : passes_) Touch(id).OnFirstReport(worker, posts);
-    receipt.mutable_unknown_posts()->Assign(posts.begin(), posts.end());
+    context_.present.insert(worker);
+    std::set<int64_t> groups(report.groups().begin(), report.groups().end());
+    for (auto& [id, entry] : iterations_) Touch(id).OnFirstReport(worker, groups);
+    ack.mutable_unknown_groups()->Assign(groups.begin(), groups.end());
   }
-  if (report.leaving() && grounds_.leaving.insert(worker).second) {
-    for (auto& [id, pass] : passes_) pass.iteration.OnPoolChanged();
+  if (report.leaving() && context_.leaving.insert(worker).second) {
+    for (auto& [id, entry] : iterations_) entry.iteration.OnPoolChanged();
   }
-  for (const gateway::Skip& proposal : report.proposals()) {
-    for (auto& [id, pass] : passes_) {
-      if (std::optional<gateway::Skip> skip = pass.iteration.OnProposal(proposal)) {
+  for (const gateway::RoundSkip& proposal : report.proposals()) {
+    for (auto& [id, entry] : iterations_) {
+      if (std::optional<gateway::RoundSkip> skip = entry.iteration.OnProposal(proposal)) {
         touched_.insert(id);
-        *receipt.add_skips() = *std::move(skip);
+        *ack.add_skips() = *std::move(skip);
       }
     }
   }
-  for (const gateway::Report::Acks& acks : report.acks()) {
-    if (passes_.contains(acks.iteration())) Touch(acks.iteration()).OnAcks(acks);
+  for (const gateway::Report::DeliveryChanges& changes : report.changes()) {
+    if (iterations_.contains(changes.iteration()))
+      Touch(changes.iteration()).OnDeliveryChanges(changes);
   }
-  for (const gateway::Report::Mark& mark : report.marks()) {
-    if (passes_.contains(mark.iteration())) Touch(mark.iteration()).OnMark(mark);
+  for (const gateway::Report::LaneUpdate& update : report.updates()) {
+    if (iterations_.contains(update.iteration())) Touch(update.iteration()).OnLaneUpdate(update);
   }
-  return receipt;
+  return ack;
 }
 
 void Gateway::OnLost(WorkerId worker) {
-  grounds_.present.erase(worker);
-  grounds_.leaving.erase(worker);
-  for (auto& [id, pass] : passes_) Touch(id).OnLost(worker);
+  context_.present.erase(worker);
+  context_.leaving.erase(worker);
+  for (auto& [id, entry] : iterations_) Touch(id).OnLost(worker);
 }
 
 void Gateway::OnTick(TimePoint now) {
   if (workers_due_ && now > *workers_due_) {
     workers_due_.reset();
-    for (auto& [id, pass] : passes_) pass.iteration.LoseAbsent();
+    for (auto& [id, entry] : iterations_) entry.iteration.LoseAbsent();
   }
-  const bool sweeps = now >= next_sweep_;
-  if (sweeps) {
-    next_sweep_ = now + kSweepInterval;
+  const bool is_due = now >= next_maintenance_;
+  if (is_due) {
+    next_maintenance_ = now + kMaintenanceInterval;
     Collect(now);
   }
-  for (auto& [id, pass] : passes_) Touch(id).Tend(/*saves=*/sweeps);
+  for (auto& [id, entry] : iterations_) Touch(id).Maintain(/*saves=*/is_due);
 }
 
 void Gateway::Collect(TimePoint now) {
-  const Duration timeout = grounds_.options.job_timeout;
+  const Duration timeout = context_.options.job_timeout;
   for (auto next = clients_.begin(); next != clients_.end();) {
     const auto [id, client] = *next++;
     if (now > client.due) Release(id, now);
   }
-  for (auto next = passes_.begin(); next != passes_.end();) {
-    const auto& [id, pass] = *next++;
-    if (pass.iteration.record().clients().empty() && now - pass.used > timeout) {
-      DropIteration(id, pass.used);
+  for (auto next = iterations_.begin(); next != iterations_.end();) {
+    const auto& [id, entry] = *next++;
+    if (entry.iteration.record().clients().empty() && now - entry.used > timeout) {
+      DropIteration(id, entry.used);
     }
   }
   for (auto next = jobs_.begin(); next != jobs_.end();) {
@@ -312,18 +313,18 @@ void Gateway::Collect(TimePoint now) {
 }
 
 bool Gateway::DropAbandoned(TimePoint now) {
-  const auto by_last_use = [](const auto& entry) {
-    const Pass& pass = entry.second;
-    return pass.iteration.record().clients().empty() ? pass.used : TimePoint::max();
+  const auto by_last_use = [](const auto& item) {
+    const IterationEntry& entry = item.second;
+    return entry.iteration.record().clients().empty() ? entry.used : TimePoint::max();
   };
-  const auto oldest = std::ranges::min_element(passes_, {}, by_last_use);
+  const auto oldest = std::ranges::min_element(iterations_, {}, by_last_use);
   if (by_last_use(*oldest) == TimePoint::max()) return false;
   DropIteration(oldest->first, now);
   return true;
 }
 
 void Gateway::DropIteration(int64_t id, TimePoint now) {
-  Iteration& iteration = passes_.at(id).iteration;
+  Iteration& iteration = iterations_.at(id).iteration;
   Job& job = jobs_.at(iteration.record().job());
   const int64_t repetition = iteration.record().repetition();
   auto& finished = *job.record.mutable_finished();
@@ -332,10 +333,10 @@ void Gateway::DropIteration(int64_t id, TimePoint now) {
     finished.Add(repetition);
     Save(job);
   }
-  iteration.ClosePosts();
-  passes_.erase(id);
+  iteration.CloseGroups();
+  iterations_.erase(id);
   touched_.erase(id);
-  grounds_.changes.journal.push_back(Dropped(id));
+  context_.changes.journal.push_back(Dropped(id));
   job.iterations.erase(repetition);
   job.used = std::max(job.used, now);
   if (job.iterations.empty() && !job.record.request().has_name()) DropJob(job.record.id(), now);
@@ -345,8 +346,8 @@ void Gateway::DropJob(int64_t id, TimePoint now) {
   const auto node = jobs_.extract(id);
   const gateway::Job& job = node.mapped().record;
   named_jobs_.erase(job.request().name());
-  grounds_.changes.journal.push_back(Dropped(id));
-  grounds_.changes.log.push_back(
+  context_.changes.journal.push_back(Dropped(id));
+  context_.changes.log.push_back(
       absl::StrCat("forgot tf.data job ",
                    job.request().has_name() ? Quoted(job.request().name()) : absl::StrCat(id)));
   catalog_.Release(job.dataset(), now);
@@ -356,22 +357,22 @@ Status Gateway::Forgotten(const char* what) const {
   return Error(
       StatusCode::kNotFound, "the dispatcher does not know this ", what,
       ": it was silent for longer than --job-timeout",
-      grounds_.options.journals ? "" : ", or the dispatcher restarted without --state-dir");
+      context_.options.journals ? "" : ", or the dispatcher restarted without --state-dir");
 }
 
 Iteration& Gateway::Touch(int64_t iteration) {
   touched_.insert(iteration);
-  return passes_.at(iteration).iteration;
+  return iterations_.at(iteration).iteration;
 }
 
-void Gateway::Save(const Job& job) { grounds_.changes.journal.push_back(RecordOf(job.record)); }
+void Gateway::Save(const Job& job) { context_.changes.journal.push_back(RecordOf(job.record)); }
 
 Changes Gateway::TakeChanges() {
-  for (const int64_t id : std::exchange(touched_, {})) passes_.at(id).iteration.Flush();
-  if (std::exchange(saved_last_id_, grounds_.last_id) != grounds_.last_id) {
-    grounds_.changes.journal.push_back(RecordOfLastId(grounds_.last_id));
+  for (const int64_t id : std::exchange(touched_, {})) iterations_.at(id).iteration.Flush();
+  if (std::exchange(saved_last_id_, context_.last_id) != context_.last_id) {
+    context_.changes.journal.push_back(RecordOfLastId(context_.last_id));
   }
-  return std::exchange(grounds_.changes, {});
+  return std::exchange(context_.changes, {});
 }
 
 }  // namespace headrace::compat::tf_data

@@ -31,7 +31,7 @@ class Gateway {
   static constexpr int64_t kConsumersMax = 1 << 12;
 
   // Borrows `pool`, and watches it. `seed` must differ in each run, since ids come from it.
-  Gateway(const GatewayOptions& options, service::Pool& pool, uint64_t seed);
+  Gateway(const GatewayOptions& options, service::WorkerPool& pool, uint64_t seed);
   Gateway(const Gateway&) = delete;
   ~Gateway();
 
@@ -52,7 +52,7 @@ class Gateway {
   void Describe(v1::PoolStatus& status) const;
 
   // The receipt may be sent at once, unless the report returns deliveries.
-  gateway::Receipt OnReport(service::WorkerId worker, const gateway::Report& report);
+  gateway::ReportAck OnReport(service::WorkerId worker, const gateway::Report& report);
   void OnTick(TimePoint now);
 
   Changes TakeChanges();
@@ -65,9 +65,9 @@ class Gateway {
     TimePoint used;
   };
 
-  struct Pass {
+  struct IterationEntry {
     template <typename... Arguments>
-    explicit Pass(TimePoint now, Arguments&&... arguments)
+    explicit IterationEntry(TimePoint now, Arguments&&... arguments)
         : iteration(std::forward<Arguments>(arguments)...), used(now) {}
 
     Iteration iteration;
@@ -92,18 +92,18 @@ class Gateway {
   void DropIteration(int64_t id, TimePoint now);
   void DropJob(int64_t id, TimePoint now);
 
-  Grounds grounds_;
+  GatewayContext context_;
   Random random_;
   int64_t saved_last_id_ = 0;
   uint64_t jobs_started_ = 0;
-  Catalog catalog_{grounds_};
+  Catalog catalog_{context_};
   std::map<int64_t, Job> jobs_;
   std::map<std::string, int64_t> named_jobs_;
-  std::map<int64_t, Pass> passes_;
+  std::map<int64_t, IterationEntry> iterations_;
   std::map<int64_t, Client> clients_;
   std::set<int64_t> touched_;             // The iterations that may have changes.
   std::optional<TimePoint> workers_due_;  // After a restart.
-  TimePoint next_sweep_;
+  TimePoint next_maintenance_;
 };
 
 }  // namespace headrace::compat::tf_data

@@ -4,7 +4,7 @@
 #include "headrace/compat/tf_data/gateway/gateway.h"
 #include "headrace/journal/committer.h"
 #include "headrace/journal/encrypted_journal.h"
-#include "headrace/service/switchboard.h"
+#include "headrace/service/event_loop.h"
 
 namespace headrace::compat::tf_data {
 namespace {
@@ -45,10 +45,10 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
     return {this, kMethodPrefix, access_.trust, access_.trust.empty() ? 0 : kDatasetBytesMax};
   }
 
-  Status Start(service::Switchboard& board, service::Pool& pool) override {
-    board_ = &board;
+  Status Start(service::EventLoop& loop, service::WorkerPool& pool) override {
+    loop_ = &loop;
     pool_ = &pool;
-    post_ = board.Poster();
+    to_loop_ = loop.Poster();
     gateway_.emplace(options_, pool, environment_.NewSeed());
     if (!access_.trust.empty()) inspector_.emplace("headrace-import", 1, environment_);
     if (!options_.journals) return {};
@@ -69,34 +69,35 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
 
   void OnTick(TimePoint now) override {
     gateway_->OnTick(now);
-    Carry();
+    Execute();
   }
 
   Jobs CountJobs() const override { return gateway_->CountJobs(); }
   void Describe(v1::PoolStatus& status) const override { gateway_->Describe(status); }
 
   void OnPacket(service::LinkId link, service::WorkerId worker, service::Packet packet) override {
-    gateway::Note note;
-    gateway::Note reply;
-    const bool parsed = note.ParseFromString(packet.header.adapter());
-    if (parsed && note.has_report() && worker != service::WorkerId::kNone) {
-      *reply.mutable_receipt() = gateway_->OnReport(worker, note.report());
-      const auto returns = [](const auto& acks) { return !acks.returned().empty(); };
-      if (std::ranges::any_of(note.report().acks(), returns)) {
-        return Carry([this, link, answer = ToPacket(reply)] { board_->Send(link, answer); });
+    gateway::AdapterMessage message;
+    gateway::AdapterMessage reply;
+    const bool parsed = message.ParseFromString(packet.header.adapter());
+    if (parsed && message.has_report() && worker != service::WorkerId::kNone) {
+      *reply.mutable_ack() = gateway_->OnReport(worker, message.report());
+      const auto returns = [](const auto& changes) { return !changes.returned().empty(); };
+      if (std::ranges::any_of(message.report().changes(), returns)) {
+        return Execute([this, link, answer = ToPacket(reply)] { loop_->Send(link, answer); });
       }
-      board_->Send(link, ToPacket(reply));
-      return Carry();
+      loop_->Send(link, ToPacket(reply));
+      return Execute();
     }
     Status status = InvalidArgument("the dispatcher did not expect this message");
-    if (parsed && note.has_publish()) status = Publish(note.publish(), std::move(packet.elements));
+    if (parsed && message.has_publish())
+      status = Publish(message.publish(), std::move(packet.elements));
     *reply.mutable_published() = service::ToFault(status);
-    Carry([this, link, answer = ToPacket(reply)] { board_->Send(link, answer); });
+    Execute([this, link, answer = ToPacket(reply)] { loop_->Send(link, answer); });
   }
 
  private:
   void OnCall(rpc::UnaryCallPtr call) override {
-    post_([this, call = std::move(call)] {
+    to_loop_([this, call = std::move(call)] {
       if (!call->method().starts_with(kDispatcherPrefix)) {
         return Reply(call, Error(StatusCode::kUnimplemented, "this is a dispatcher, not a worker"));
       }
@@ -106,7 +107,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
   }
 
   Response Handle(const std::string& method, const rpc::UnaryCall& call) {
-    const TimePoint now = board_->Now();
+    const TimePoint now = loop_->Now();
     if (method == "ClientHeartbeat") {
       HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::HeartbeatRequest>(call));
       HR_ASSIGN_OR_RETURN(const auto response, gateway_->OnHeartbeat(request, now));
@@ -160,7 +161,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
     }
     queued_bytes_ += bytes;
     inspector_->Post([this, call, bytes] {
-      post_([this, call, bytes, dataset = Import(*call)]() mutable {
+      to_loop_([this, call, bytes, dataset = Import(*call)]() mutable {
         queued_bytes_ -= bytes;
         Reply(call, dataset.ok() ? Add(*std::move(dataset)) : dataset.status());
       });
@@ -181,7 +182,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
   Response Add(Dataset dataset) {
     stock_data::DatasetName response;
     HR_ASSIGN_OR_RETURN(*response.mutable_name(),
-                        gateway_->catalog().Register(std::move(dataset), board_->Now()));
+                        gateway_->catalog().Register(std::move(dataset), loop_->Now()));
     return response.SerializeAsString();
   }
 
@@ -192,31 +193,31 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
           "--trust and the clients' network");
     }
     HR_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Publish(record, std::move(constants)));
-    return gateway_->catalog().Replace(std::move(dataset), board_->Now());
+    return gateway_->catalog().Replace(std::move(dataset), loop_->Now());
   }
 
   void Reply(const rpc::UnaryCallPtr& call, Response response) {
-    Carry([call, response = std::move(response)] {
-      if (!response.ok()) return call->Fail(Final(response.status()), {});
+    Execute([call, response = std::move(response)] {
+      if (!response.ok()) return call->Fail(NonRetryable(response.status()), {});
       call->Answer(rpc::OnePiece(*response));
     });
   }
 
   // Sends the orders, and then calls `answer`, once all changes so far are durable.
-  void Carry(std::function<void()> answer = nullptr) {
+  void Execute(std::function<void()> answer = nullptr) {
     Changes changes = gateway_->TakeChanges();
     for (const std::string& line : changes.log) Log(LogLevel::kInfo, line);
-    if (changes.journal.empty() && changes.orders.empty() && !answer) return;
+    if (changes.journal.empty() && changes.assignment.empty() && !answer) return;
     service::Effects effects;
-    for (auto& [id, packet] : changes.orders) {
-      if (const service::Pool::Worker* worker = pool_->Find(id)) {
+    for (auto& [id, packet] : changes.assignment) {
+      if (const service::WorkerPool::Worker* worker = pool_->Find(id)) {
         effects.Send(worker->link) = std::move(packet);
       }
     }
     auto finish = [this, effects = std::move(effects),
                    answer = std::move(answer)](const Status& status) {
-      if (!status.ok()) return post_([this, status] { Fail(status); });
-      board_->Apply(effects);
+      if (!status.ok()) return to_loop_([this, status] { Fail(status); });
+      loop_->Apply(effects);
       if (answer) answer();
     };
     committer_ ? committer_->Commit(std::move(changes.journal), std::move(finish)) : finish({});
@@ -229,10 +230,10 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
   GatewayOptions options_;
   DispatcherAccess access_;
   Environment& environment_;
-  service::Switchboard* board_ = nullptr;
-  std::function<void(std::function<void()>)> post_;
+  service::EventLoop* loop_ = nullptr;
+  std::function<void(std::function<void()>)> to_loop_;
   // The rest is the loop's.
-  service::Pool* pool_ = nullptr;
+  service::WorkerPool* pool_ = nullptr;
   std::optional<Gateway> gateway_;
   std::optional<Committer> committer_;
   std::optional<ThreadPool> inspector_;

@@ -11,7 +11,7 @@ using service::WorkerId;
 using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::SizeIs;
-using Mark = gateway::Report::Mark;
+using LaneUpdate = gateway::Report::LaneUpdate;
 using Heartbeat = stock_data::HeartbeatResponse;
 
 constexpr WorkerId kA{1};
@@ -49,25 +49,25 @@ class GatewayTest : public testing::Test {
     gateway->OnTick(now += time);
     Changes changes = gateway->TakeChanges();
     journal.insert(journal.end(), changes.journal.begin(), changes.journal.end());
-    for (const auto& [worker, packet] : changes.orders) {
-      gateway::Note note;
-      note.ParseFromString(packet.header.adapter());
-      if (note.orders().has_opening()) iteration = note.orders().opening().iteration();
-      orders[worker] = note.orders();
+    for (const auto& [worker, packet] : changes.assignment) {
+      gateway::AdapterMessage message;
+      message.ParseFromString(packet.header.adapter());
+      if (message.assignment().has_setup()) iteration = message.assignment().setup().iteration();
+      assignment[worker] = message.assignment();
     }
   }
 
-  gateway::Receipt Join(WorkerId worker, const std::vector<int64_t>& posts = {}) {
+  gateway::ReportAck Join(WorkerId worker, const std::vector<int64_t>& groups = {}) {
     v1::WorkerInfo info;
     info.set_id(static_cast<uint64_t>(worker));
-    info.set_admits_guests(true);
+    info.set_admits_tokenless(true);
     pool.Add(info, {});
     gateway::Report report;
     report.set_first(true);
-    report.mutable_posts()->Assign(posts.begin(), posts.end());
-    gateway::Receipt receipt = gateway->OnReport(worker, report);
+    report.mutable_groups()->Assign(groups.begin(), groups.end());
+    gateway::ReportAck ack = gateway->OnReport(worker, report);
     Pass();
-    return receipt;
+    return ack;
   }
 
   void Kill(WorkerId worker) {
@@ -75,23 +75,23 @@ class GatewayTest : public testing::Test {
     Pass();
   }
 
-  void Tell(WorkerId worker, const gateway::Orders::Lane& lane, Mark::Kind kind, uint64_t place,
-            bool rested = false) {
+  void Tell(WorkerId worker, const gateway::Assignment::Lane& lane, LaneUpdate::Kind kind,
+            uint64_t place, bool prefetched = false) {
     gateway::Report report;
-    Mark& mark = *report.add_marks();
-    mark.set_iteration(iteration);
-    mark.set_lane(lane.number());
-    mark.set_tenure(lane.tenure());
-    mark.set_kind(kind);
-    mark.set_rested(rested);
-    mark.mutable_position()->add_words(place);
+    LaneUpdate& update = *report.add_updates();
+    update.set_iteration(iteration);
+    update.set_lane(lane.number());
+    update.set_lease(lane.lease());
+    update.set_kind(kind);
+    update.set_prefetched(prefetched);
+    update.mutable_position()->add_words(place);
     gateway->OnReport(worker, report);
     Pass();
   }
 
   std::vector<uint64_t> Places(WorkerId worker) {
     std::vector<uint64_t> places;
-    for (const auto& lane : orders[worker].lanes()) {
+    for (const auto& lane : assignment[worker].lanes()) {
       places.push_back(lane.position().words().empty() ? 0 : lane.position().words(0));
     }
     return places;
@@ -131,20 +131,20 @@ class GatewayTest : public testing::Test {
   // Who is to sit the round out.
   std::vector<uint32_t> Propose(WorkerId worker, int64_t round, bool all = false) {
     gateway::Report report;
-    gateway::Skip& proposal = *report.add_proposals();
-    proposal.set_post(orders[worker].post());
+    gateway::RoundSkip& proposal = *report.add_proposals();
+    proposal.set_group(assignment[worker].group());
     proposal.set_round(round);
     proposal.set_all(all);
-    const gateway::Skip skip = gateway->OnReport(worker, report).skips().at(0);
+    const gateway::RoundSkip skip = gateway->OnReport(worker, report).skips().at(0);
     Pass();
     return {skip.consumers().begin(), skip.consumers().end()};
   }
 
   TimePoint now;
-  service::Pool pool;
+  service::WorkerPool pool;
   Records journal;
   std::optional<Gateway> gateway;
-  std::map<WorkerId, gateway::Orders> orders;
+  std::map<WorkerId, gateway::Assignment> assignment;
   int64_t iteration = 0;
 };
 
@@ -153,30 +153,30 @@ TEST_F(GatewayTest, ALaneMovesOnlyOnceItIsReturned) {
   const int64_t client = Open("").value();
   EXPECT_THAT(Beat(client)->tasks(), SizeIs(kDefaultTasksPerWorker));
   Join(kB);
-  const gateway::Orders::Lane lane = orders[kA].lanes(0);
+  const gateway::Assignment::Lane lane = assignment[kA].lanes(0);
   EXPECT_TRUE(lane.recalled());
-  Tell(kA, lane, Mark::RESERVED, 8);
+  Tell(kA, lane, LaneUpdate::RESERVED, 8);
   EXPECT_THAT(Places(kB), IsEmpty());
-  Tell(kA, lane, Mark::RETURNED, 5);
+  Tell(kA, lane, LaneUpdate::RETURNED, 5);
   EXPECT_THAT(Places(kB), ElementsAre(5));
   EXPECT_THAT(Beat(client)->tasks(), SizeIs(2 * kDefaultTasksPerWorker));
 
-  Tell(kA, lane, Mark::ENDED, 9);  // It is no longer A's.
-  Tell(kA, orders[kA].lanes(0), Mark::ENDED, 9);
-  EXPECT_TRUE(orders[kA].has_closed());
+  Tell(kA, lane, LaneUpdate::ENDED, 9);  // It is no longer A's.
+  Tell(kA, assignment[kA].lanes(0), LaneUpdate::ENDED, 9);
+  EXPECT_TRUE(assignment[kA].has_closed());
   EXPECT_FALSE(Beat(client)->finished());
-  Tell(kB, orders[kB].lanes(0), Mark::ENDED, 9);
+  Tell(kB, assignment[kB].lanes(0), LaneUpdate::ENDED, 9);
   EXPECT_TRUE(Beat(client)->finished());
 }
 
 TEST_F(GatewayTest, ALostWorkersLanesGoOnFromTheirLastReport) {
   Join(kA);
   const int64_t task = Beat(Open("").value())->tasks(0).id();
-  Tell(kA, orders[kA].lanes(1), Mark::RESERVED, 8);
+  Tell(kA, assignment[kA].lanes(1), LaneUpdate::RESERVED, 8);
   Kill(kA);
-  EXPECT_THAT(Join(kA, {task}).unknown_posts(), ElementsAre(task));
+  EXPECT_THAT(Join(kA, {task}).unknown_groups(), ElementsAre(task));
   EXPECT_THAT(Places(kA), ElementsAre(0, 8));
-  EXPECT_NE(orders[kA].post(), task);
+  EXPECT_NE(assignment[kA].group(), task);
 }
 
 TEST_F(GatewayTest, AnElementThatKillsEveryWorkerFailsTheJob) {
@@ -194,9 +194,9 @@ TEST_F(GatewayTest, WorkersThatDieUnderAnIdleClientDoNotFailTheJob) {
   for (int deaths = 0; deaths < 10; ++deaths) {
     EXPECT_TRUE(Beat(client).ok());
     Join(kA);
-    const gateway::Orders given = orders[kA];
+    const gateway::Assignment given = assignment[kA];
     for (const auto& lane : given.lanes()) {
-      Tell(kA, lane, Mark::RESERVED, 0, /*rested=*/true);
+      Tell(kA, lane, LaneUpdate::RESERVED, 0, /*prefetched=*/true);
     }
     Kill(kA);
   }
@@ -208,15 +208,15 @@ TEST_F(GatewayTest, AfterARestartLanesWaitForTheirWorkersUntilTheTimeout) {
   Join(kB);
   const int64_t client = Open("").value();
   const std::string tasks = Beat(client)->SerializeAsString();
-  Tell(kA, orders[kA].lanes(0), Mark::RESERVED, 8);
-  Tell(kB, orders[kB].lanes(0), Mark::RESERVED, 8);
+  Tell(kA, assignment[kA].lanes(0), LaneUpdate::RESERVED, 8);
+  Tell(kB, assignment[kB].lanes(0), LaneUpdate::RESERVED, 8);
   Pass(1s);
   for (const Records& records : {Records(journal), gateway->Snapshot()}) {
     journal = records;
     Restart();
     EXPECT_EQ(Beat(client)->SerializeAsString(), tasks);
   }
-  EXPECT_THAT(Join(kB, {orders[kB].post()}).unknown_posts(), IsEmpty());
+  EXPECT_THAT(Join(kB, {assignment[kB].group()}).unknown_groups(), IsEmpty());
   EXPECT_THAT(Places(kB), ElementsAre(8));
   Pass(service::kDefaultWorkerTimeout);
   EXPECT_THAT(Places(kB), ElementsAre(8, 8));
@@ -228,7 +228,7 @@ TEST_F(GatewayTest, ATaskIsListedOnlyWhenAllConsumersHaveStoppedBeforeItsRound) 
   const int64_t second = Open("rounds", 2).value();
   EXPECT_THAT(Beat(first)->tasks(), SizeIs(1));
   Join(kB);
-  Tell(kA, orders[kA].lanes(0), Mark::RETURNED, 0);
+  Tell(kA, assignment[kA].lanes(0), LaneUpdate::RETURNED, 0);
 
   const int64_t early = Beat(first, 10)->block_round();
   EXPECT_GT(early, 10);
@@ -241,39 +241,39 @@ TEST_F(GatewayTest, ATaskIsListedOnlyWhenAllConsumersHaveStoppedBeforeItsRound) 
   EXPECT_EQ(agreed.tasks(1).first_round(), late);
 }
 
-TEST_F(GatewayTest, AConsumerThatADyingWorkerAnsweredAloneSitsOutOneRound) {
+TEST_F(GatewayTest, AConsumerThatADyingWorkerAnsweredAloneSkipsOneRound) {
   Join(kA);
   Join(kB);
   const int64_t client = Open("rounds", 2).value();
   ASSERT_THAT(Beat(client)->tasks(), SizeIs(2));
-  const int64_t task = orders[kA].post();
+  const int64_t task = assignment[kA].group();
   EXPECT_FALSE(PassOver(task, 0, 7));
   Kill(kA);
-  EXPECT_TRUE(orders[kB].uneven());
+  EXPECT_TRUE(assignment[kB].uneven());
   EXPECT_TRUE(PassOver(task, 0, 7));
   EXPECT_THAT(Beat(client)->tasks(), SizeIs(2));
   EXPECT_TRUE(PassOver(task, 1, 8));
   EXPECT_THAT(Beat(client)->tasks(), SizeIs(1));
 
   Restart();
-  Join(kB, {orders[kB].post()});
+  Join(kB, {assignment[kB].group()});
   EXPECT_THAT(Propose(kB, 8, /*all=*/true), IsEmpty());
   EXPECT_THAT(Propose(kB, 9), ElementsAre(1));
   EXPECT_THAT(Propose(kB, 9), ElementsAre(1));
   EXPECT_THAT(Propose(kB, 10), IsEmpty());
-  EXPECT_TRUE(Beat(client, 9).ok() && orders[kB].uneven());
-  EXPECT_TRUE(Beat(client, 10).ok() && !orders[kB].uneven());
+  EXPECT_TRUE(Beat(client, 9).ok() && assignment[kB].uneven());
+  EXPECT_TRUE(Beat(client, 10).ok() && !assignment[kB].uneven());
 }
 
 TEST_F(GatewayTest, ASkipThatADyingWorkerGaveOneConsumerPutsNobodyAhead) {
   Join(kA);
   Join(kB);
   ASSERT_THAT(Beat(Open("rounds", 2).value())->tasks(), SizeIs(2));
-  const int64_t task = orders[kA].post();
+  const int64_t task = assignment[kA].group();
   EXPECT_THAT(Propose(kA, 7, /*all=*/true), IsEmpty());
   Kill(kA);
   EXPECT_TRUE(PassOver(task, 0, 7) && PassOver(task, 1, 8));
-  EXPECT_FALSE(orders[kB].uneven());
+  EXPECT_FALSE(assignment[kB].uneven());
   EXPECT_THAT(Propose(kB, 8), IsEmpty());
 }
 
@@ -292,7 +292,7 @@ TEST_F(GatewayTest, ConsumersWithoutAWorkerKeepOneTaskAndAreHeldAtARound) {
   const Heartbeat resumed = Beat(client, held, held).value();
   EXPECT_FALSE(resumed.has_block_round());
   ASSERT_THAT(resumed.tasks(), SizeIs(1));
-  EXPECT_EQ(resumed.tasks(0).id(), orders[kB].post());
+  EXPECT_EQ(resumed.tasks(0).id(), assignment[kB].group());
   EXPECT_EQ(resumed.tasks(0).first_round(), held);
 }
 
@@ -302,7 +302,7 @@ TEST_F(GatewayTest, ASilentClientIsReleasedButNotBeforeItHasBegun) {
   const int64_t silent = Open("").value();
   EXPECT_TRUE(Beat(silent).ok());
   Pass(service::kDefaultJobTimeout + 1s);
-  EXPECT_TRUE(orders[kA].has_closed());
+  EXPECT_TRUE(assignment[kA].has_closed());
   EXPECT_EQ(Beat(silent).status().code(), StatusCode::kNotFound);
   EXPECT_TRUE(Beat(unstarted).ok());
 }
@@ -337,8 +337,8 @@ TEST_F(GatewayTest, AtTheLimitTheEpochThatHasHadNoClientForLongestIsDropped) {
   const auto begin = [&](const std::string& name, uint64_t place) {
     const int64_t client = Open(name).value();
     EXPECT_TRUE(Beat(client).ok());
-    Tell(kA, orders[kA].lanes(0), Mark::RESERVED, place);
-    return std::pair(client, orders[kA]);
+    Tell(kA, assignment[kA].lanes(0), LaneUpdate::RESERVED, place);
+    return std::pair(client, assignment[kA]);
   };
   const auto [recent, recent_orders] = begin("recent", 5);
   const auto [stale, stale_orders] = begin("stale", 6);
@@ -348,15 +348,15 @@ TEST_F(GatewayTest, AtTheLimitTheEpochThatHasHadNoClientForLongestIsDropped) {
   Pass();
   std::vector<int64_t> others;
   while (others.size() + 2 < Gateway::kIterationsMax) others.push_back(Open("").value());
-  EXPECT_FALSE(orders[kA].has_closed());
+  EXPECT_FALSE(assignment[kA].has_closed());
 
   others.push_back(Open("").value());
   Pass();
-  EXPECT_TRUE(orders[kA].has_closed());
-  EXPECT_EQ(orders[kA].post(), stale_orders.post());
+  EXPECT_TRUE(assignment[kA].has_closed());
+  EXPECT_EQ(assignment[kA].group(), stale_orders.group());
   Restart();
-  EXPECT_THAT(Join(kA, {recent_orders.post(), stale_orders.post()}).unknown_posts(),
-              ElementsAre(stale_orders.post()));
+  EXPECT_THAT(Join(kA, {recent_orders.group(), stale_orders.group()}).unknown_groups(),
+              ElementsAre(stale_orders.group()));
   EXPECT_THAT(Places(kA), ElementsAre(5, 0));
 
   // Joining an epoch needs no room, and one with a client is never dropped.

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "headrace/compat/tf_data/gateway/admission.h"
+#include "headrace/compat/tf_data/gateway/coordinated_reads.h"
 #include "headrace/compat/tf_data/gateway/dataset.h"
-#include "headrace/compat/tf_data/gateway/grounds.h"
-#include "headrace/compat/tf_data/gateway/tally.h"
+#include "headrace/compat/tf_data/gateway/gateway_context.h"
 #include "headrace/service/dispatcher/leases.h"
 
 namespace headrace::compat::tf_data {
@@ -20,7 +20,7 @@ class Iteration {
  public:
   // Borrows `dataset` and `grounds`.
   Iteration(gateway::Iteration record, stock_data::JobRequest request, const Dataset& dataset,
-            Grounds& grounds);
+            GatewayContext& context);
   Iteration(const Iteration&) = delete;
 
   const gateway::Iteration& record() const { return record_; }
@@ -34,31 +34,31 @@ class Iteration {
   std::optional<bool> OnRemoval(const stock_data::RemovalRequest& request);
 
   // Takes the posts that it knows out of `posts`, which is all that the worker has.
-  void OnFirstReport(service::WorkerId worker, std::set<int64_t>& posts);
+  void OnFirstReport(service::WorkerId worker, std::set<int64_t>& groups);
   // None if the post is not this iteration's.
-  std::optional<gateway::Skip> OnProposal(const gateway::Skip& proposal);
+  std::optional<gateway::RoundSkip> OnProposal(const gateway::RoundSkip& proposal);
   // Of one report, the acks must come first.
-  void OnAcks(const gateway::Report::Acks& acks);
-  void OnMark(const gateway::Report::Mark& mark);
+  void OnDeliveryChanges(const gateway::Report::DeliveryChanges& changes);
+  void OnLaneUpdate(const gateway::Report::LaneUpdate& update);
   // To be called before the worker leaves the pool.
   void OnLost(service::WorkerId worker);
   // Gives up on the workers that have not come back since a restart.
   void LoseAbsent();
   void OnPoolChanged() { stale_ = true; }
   // Follows the changes of the pool. Mere progress is journaled only if `saves`.
-  void Tend(bool saves);
-  void ClosePosts();
+  void Maintain(bool saves);
+  void CloseGroups();
 
   // Adds what has changed to the grounds' changes.
   void Flush();
 
  private:
-  using Post = gateway::Iteration::Post;
+  using TaskGroup = gateway::Iteration::TaskGroup;
   using Lane = gateway::Iteration::Lane;
 
   bool coordinated() const { return request_.has_consumers(); }
   // Without clients it keeps only its lanes' positions, unless its posts have rounds or a cache.
-  bool resting() const { return record_.clients().empty() && !coordinated() && !request_.cached(); }
+  bool idle() const { return record_.clients().empty() && !coordinated() && !request_.cached(); }
   bool over() const { return record_.finished() || record_.has_failure(); }
   // Whether all lanes have ended, so that only acknowledgements are left to wait for.
   bool served() const;
@@ -68,31 +68,31 @@ class Iteration {
   StatusOr<std::vector<service::WorkerId>> Workers() const;
   Status Lease();
   void FollowLeases();
-  Post& PostAt(service::WorkerId worker);
-  std::vector<int64_t> OpenPosts(std::optional<service::WorkerId> worker = {}) const;
-  Post* Find(int64_t post);
-  void Close(int64_t post);
+  TaskGroup& GroupAt(service::WorkerId worker);
+  std::vector<int64_t> OpenGroups(std::optional<service::WorkerId> worker = {}) const;
+  TaskGroup* Find(int64_t group);
+  void Close(int64_t group);
   void Lose(int64_t id);
-  void DealAgain(const gateway::Delivery& delivery, bool may_have_arrived);
-  void CountRepeats(const Post& lost);
-  void SettleRounds(Post& post);
+  void Redeliver(const gateway::Delivery& delivery, bool may_have_arrived);
+  void CountRepeats(const TaskGroup& lost);
+  void RedeliverMissedRounds(TaskGroup& group);
   void TellAll();
-  void Remove(int64_t post);
-  void RemovePassed();
+  void Remove(int64_t group);
+  void DropRemoved();
   void EndIfDone();
   void End(const Status& status);
   void Admit(const stock_data::HeartbeatRequest& request, stock_data::HeartbeatResponse& response);
-  void SendOrders(const Post& post, bool opens);
+  void SendAssignment(const TaskGroup& group, bool opens);
 
   gateway::Iteration record_;
   const stock_data::JobRequest request_;
   const Dataset& dataset_;
-  Grounds& grounds_;
+  GatewayContext& context_;
 
   std::optional<service::Leases> leases_;  // Of the lanes in `leased_`.
   std::vector<int> leased_;
-  std::optional<Admission> admission_;
-  Tally tally_{record_, request_.consumers()};
+  std::optional<RoundBarrier> barrier_;
+  SkewTracker skew_{record_, request_.consumers()};
   // The posts whose orders have changed, and whether each is new.
   std::map<int64_t, bool> to_tell_;
   // While it is served(): since when a client has waited for the end, and who has been heard since.

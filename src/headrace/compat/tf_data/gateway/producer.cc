@@ -3,13 +3,13 @@
 namespace headrace::compat::tf_data {
 namespace {
 
-constexpr size_t kStretchBytesMax = 1 << 20;
+constexpr size_t kChunkBytesMax = 1 << 20;
 
 }  // namespace
 
 std::optional<service::LaneWork> WorkFrom(const Plan& plan, const Position& from,
                                           uint64_t count_max) {
-  service::LaneWork work{.bytes_max = kStretchBytesMax};
+  service::LaneWork work{.bytes_max = kChunkBytesMax};
   if (!from.empty()) {
     work.first = from[0];
     work.position.assign(from.begin() + 1, from.end());
@@ -21,21 +21,21 @@ std::optional<service::LaneWork> WorkFrom(const Plan& plan, const Position& from
   return work;
 }
 
-Stretch ToStretch(const Position& from, const service::LaneResult& result, uint64_t skip) {
-  Stretch stretch{.next = from, .end = result.end};
+EncodedChunk EncodeChunk(const Position& from, const service::LaneResult& result, uint64_t skip) {
+  EncodedChunk chunk{.next = from, .end = result.end};
   uint64_t count = CountBefore(from);
   for (const service::LaneResult::Batch& batch : result.batches) {
-    Position before = std::exchange(stretch.next, batch.after);
-    stretch.next.insert(stretch.next.begin(), ++count);
+    Position before = std::exchange(chunk.next, batch.after);
+    chunk.next.insert(chunk.next.begin(), ++count);
     if (count <= skip) continue;
     StatusOr<rpc::Pieces> response = ElementResponse(batch.output.value);
     if (!response.ok()) {
-      stretch.end = response.status();
+      chunk.end = response.status();
       break;
     }
-    stretch.items.push_back({*std::move(response), std::move(before), stretch.next});
+    chunk.items.push_back({*std::move(response), std::move(before), chunk.next});
   }
-  return stretch;
+  return chunk;
 }
 
 }  // namespace headrace::compat::tf_data

@@ -24,7 +24,7 @@ inline uint64_t CountBefore(const v1::Position& position) {
 //
 // A position is the count of the lane's outputs, and then the position of the plan's lane, if it
 // has one.
-struct Stretch {
+struct EncodedChunk {
   std::vector<Item> items;
   Position next;
   std::optional<Status> end;  // Set if nothing follows. OK unless an error is why.
@@ -34,6 +34,6 @@ struct Stretch {
 std::optional<service::LaneWork> WorkFrom(const Plan& plan, const Position& from,
                                           uint64_t count_max);
 // Encodes what it has computed, of which the first `skip` outputs of the lane are left out.
-Stretch ToStretch(const Position& from, const service::LaneResult& result, uint64_t skip);
+EncodedChunk EncodeChunk(const Position& from, const service::LaneResult& result, uint64_t skip);
 
 }  // namespace headrace::compat::tf_data

@@ -4,45 +4,45 @@
 
 #include "headrace/compat/tf_data/gateway/dataset.h"
 #include "headrace/rpc/retry.h"
-#include "headrace/service/switchboard.h"
+#include "headrace/service/event_loop.h"
 #include "headrace/service/transport/tcp_service.h"
 
 namespace headrace::compat::tf_data {
 namespace {
 
-class Publisher final : private service::Switchboard::Handler {
+class Publisher final : private service::EventLoop::Handler {
  public:
   Publisher(rpc::Dial dial, service::Packet request)
       : dial_(std::move(dial)), request_(std::move(request)) {
-    board_.Start(*this);
+    loop_.Start(*this);
   }
-  ~Publisher() override { board_.Stop(Error(StatusCode::kCancelled, "done")); }
+  ~Publisher() override { loop_.Stop(Error(StatusCode::kCancelled, "done")); }
 
   std::future<Status> outcome() { return std::move(future_); }
   // Stops, and says why the last link closed, if one has.
   Status GiveUp() {
-    board_.Stop(Error(StatusCode::kCancelled, "given up"));
+    loop_.Stop(Error(StatusCode::kCancelled, "given up"));
     return link_failure_;
   }
 
  private:
   void OnTick(TimePoint now) override {
     if (done_ || link_ != service::LinkId::kNone || !backoff_.Due(now)) return;
-    link_ = board_.Dial(dial_);
-    board_.Send(link_, request_);
+    link_ = loop_.Dial(dial_);
+    loop_.Send(link_, request_);
   }
 
   void OnPacket(service::LinkId, service::Packet packet) override {
-    gateway::Note note;
-    if (note.ParseFromString(packet.header.adapter()) && note.has_published()) {
-      Finish(service::FromFault(note.published()));
+    gateway::AdapterMessage message;
+    if (message.ParseFromString(packet.header.adapter()) && message.has_published()) {
+      Finish(service::FromFault(message.published()));
     }
   }
 
   void OnClosed(service::LinkId, const Status& reason) override {
     link_ = service::LinkId::kNone;
     link_failure_ = reason;
-    backoff_.Failed(board_.Now());
+    backoff_.Failed(loop_.Now());
     if (!rpc::IsPreemption(reason)) Finish(reason);
   }
 
@@ -58,7 +58,7 @@ class Publisher final : private service::Switchboard::Handler {
   service::LinkId link_ = service::LinkId::kNone;
   Status link_failure_;
   bool done_ = false;
-  service::Switchboard board_;
+  service::EventLoop loop_;
 };
 
 }  // namespace
@@ -66,8 +66,8 @@ class Publisher final : private service::Switchboard::Handler {
 Status Publish(const Locator& dispatcher, const rpc::Credentials& credentials,
                const std::string& name, const service::JobSpec& spec,
                const std::string& element_spec, const Wait& wait) {
-  gateway::Note note;
-  gateway::Dataset& record = *note.mutable_publish();
+  gateway::AdapterMessage message;
+  gateway::Dataset& record = *message.mutable_publish();
   record.set_name(name);
   *record.mutable_job() = spec.job;
   record.mutable_metadata()->set_element_spec(element_spec);
@@ -76,10 +76,10 @@ Status Publish(const Locator& dispatcher, const rpc::Credentials& credentials,
 
   HR_ASSIGN_OR_RETURN(const auto loop, rpc::TcpLoop::Make());
   Publisher publisher(service::DialDispatcher(*loop, dispatcher, credentials),
-                      ToPacket(note, spec.constants));
+                      ToPacket(message, spec.constants));
   std::future<Status> outcome = publisher.outcome();
   const TimePoint start = Clock::now();
-  while (outcome.wait_for(service::Switchboard::kTick) != std::future_status::ready) {
+  while (outcome.wait_for(service::EventLoop::kTick) != std::future_status::ready) {
     if (wait.go_on && !wait.go_on()) return Error(StatusCode::kCancelled, "interrupted");
     if (wait.timeout && Clock::now() - start > *wait.timeout) {
       const Status failure = publisher.GiveUp();

@@ -86,14 +86,14 @@ class SimulatedPool {
   SimulatedPool(uint64_t seed, int64_t length) : world_(seed) {
     SetLogLevel(LogLevel::kNone);
     StartDispatcher();
-    gateway::Note note;
-    note.mutable_publish()->set_name("numbers");
-    v1::Pipeline& pipeline = *note.mutable_publish()->mutable_job()->mutable_pipeline();
+    gateway::AdapterMessage message;
+    message.mutable_publish()->set_name("numbers");
+    v1::Pipeline& pipeline = *message.mutable_publish()->mutable_job()->mutable_pipeline();
     pipeline.mutable_source()->mutable_range()->set_step(1);
     pipeline.mutable_source()->set_length(length);
     if (length == kEndless) pipeline.add_stages()->mutable_repeat();
     dispatcher_->gateway->OnPacket(service::LinkId::kNone, service::WorkerId::kNone,
-                                   ToPacket(note));
+                                   ToPacket(message));
     AddWorker();
   }
 
@@ -142,14 +142,14 @@ class SimulatedPool {
 
   void AddWorker() {
     Worker& worker = workers_.emplace_back(world_.Spawn(), absl::StrCat("worker:", ++started_));
-    service::Membership::Options membership;
-    membership.info.set_address(worker.address);
-    membership.info.set_admits_guests(true);
-    membership.dial = [this, &worker](rpc::EventsPtr events) {
+    service::WorkerRegistration::Options registration;
+    registration.info.set_address(worker.address);
+    registration.info.set_admits_tokenless(true);
+    registration.dial = [this, &worker](rpc::EventsPtr events) {
       return world_.Dial(worker.process, dispatcher_ ? &dispatcher_->process : nullptr,
                          std::move(events));
     };
-    worker.service.Start(std::move(membership));
+    worker.service.Start(std::move(registration));
   }
 
   void DrainAWorker() {
@@ -208,8 +208,8 @@ class SimulatedPool {
 
     rpc::World::Process& process;
     std::string address;
-    std::unique_ptr<service::WorkerAdapter> desk = MakeWorkerAdapter(Anyone(), size_t{1} << 30);
-    service::WorkerService service{{.adapter = desk.get()}, process};
+    std::unique_ptr<service::WorkerAdapter> handler = MakeWorkerAdapter(Anyone(), size_t{1} << 30);
+    service::WorkerService service{{.adapter = handler.get()}, process};
     std::vector<SimulatedCallPtr> calls;  // Under way.
     int connection = 0;
     bool draining = false;
@@ -225,7 +225,7 @@ class SimulatedPool {
     if (address.empty() && dispatcher_) {
       dispatcher_->gateway->guests().service->OnCall(dispatcher_->calls.emplace_back(call));
     } else if (worker != workers_.end()) {
-      worker->desk->guests().service->OnCall(worker->calls.emplace_back(call));
+      worker->handler->guests().service->OnCall(worker->calls.emplace_back(call));
     } else {
       call->Fail(Unavailable("connection refused"), {});
     }

@@ -13,12 +13,12 @@ void Upgrade(gateway::Iteration& iteration, bool coordinated, bool restarts) {
   for (gateway::Iteration::Lane& lane : *iteration.mutable_lanes()) {
     if (restarts) lane.clear_position();
     if (coordinated) continue;
-    lane.clear_post();
+    lane.clear_group();
     lane.clear_recalled();
   }
   // Their workers are of an earlier release, and cannot join. Coordinated consumers must still pass
   // their tasks over.
-  if (!coordinated) iteration.clear_posts();
+  if (!coordinated) iteration.clear_groups();
 }
 
 }  // namespace

@@ -71,9 +71,9 @@ Status Flatten(const Element& element, std::vector<Tensor>& tensors) {
 
 }  // namespace
 
-service::Packet ToPacket(const gateway::Note& note, std::vector<Element> elements) {
+service::Packet ToPacket(const gateway::AdapterMessage& message, std::vector<Element> elements) {
   service::Packet packet{.elements = std::move(elements)};
-  packet.header.set_adapter(note.SerializeAsString());
+  packet.header.set_adapter(message.SerializeAsString());
   return packet;
 }
 
@@ -85,7 +85,7 @@ Status Parse(const rpc::UnaryCall& call, google::protobuf::MessageLite& request,
   return InvalidArgument("the request is malformed");
 }
 
-Status Final(const Status& status) {
+Status NonRetryable(const Status& status) {
   if (status.code() == StatusCode::kOutOfRange) return InvalidArgument(status.message());
   return rpc::IsPreemption(status) ? Error(StatusCode::kInternal, status.message()) : status;
 }

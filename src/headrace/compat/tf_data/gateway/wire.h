@@ -32,14 +32,15 @@ inline uint32_t CountTaskIds(uint32_t tasks, bool coordinated) {
   return coordinated ? tasks : tasks * kClientNumbers;
 }
 
-service::Packet ToPacket(const gateway::Note& note, std::vector<Element> elements = {});
+service::Packet ToPacket(const gateway::AdapterMessage& message,
+                         std::vector<Element> elements = {});
 
 Status Parse(const rpc::UnaryCall& call, google::protobuf::MessageLite& request,
              size_t bytes_max = kRequestBytesMax);
 
 // A client repeats a call for ever after some codes, and rewrites others. Gives those a code that
 // reaches its user.
-Status Final(const Status& status);
+Status NonRetryable(const Status& status);
 
 // Responses to GetElement.
 rpc::Pieces EndResponse();

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <stop_token>
+
+#include "headrace/compat/tf_data/gateway/producer.h"
+#include "headrace/service/worker/job_process.h"
+
+namespace headrace::compat::tf_data {
+
+// Runs a post's job: on the worker's threads, or in a process of its own if it has Python stages.
+// A process that dies is replaced. Used on the worker's loop.
+class TaskGroupJob {
+ public:
+  // Computes one stretch at a time. Destroying it cancels that. It must not outlive its job.
+  class Lane {
+   public:
+    Lane(TaskGroupJob& job, v1::LaneRef ref, uint32_t width);
+    Lane(const Lane&) = delete;
+    ~Lane();
+
+    // The job must be loaded. `done` is called later, on the loop.
+    void Compute(Position from, uint64_t count_max, std::function<void(EncodedChunk)> done);
+
+   private:
+    friend class TaskGroupJob;
+
+    void Ask();
+    // Calls `make` on one of the worker's threads.
+    void Finish(std::function<service::LaneResult()> make);
+
+    TaskGroupJob& job_;
+    const v1::LaneRef ref_;
+    const uint32_t width_;
+    std::stop_source stop_;
+    std::shared_ptr<service::LaneRunner> runner_;
+    Position from_;
+    std::function<void(EncodedChunk)> done_;
+    service::LinkId link_ = service::LinkId::kNone;  // To the process.
+    std::optional<service::LaneWork> asked_;         // Of it.
+    int crashes_ = 0;                                // Under that work.
+  };
+
+  // Borrows `shop`. `on_loaded` is called on the loop.
+  TaskGroupJob(service::WorkerContext& worker, const v1::Job& job, std::vector<Element> constants,
+               std::function<void()> on_loaded);
+  TaskGroupJob(const TaskGroupJob&) = delete;
+  ~TaskGroupJob() { stop_.request_stop(); }
+
+  std::unique_ptr<Lane> OpenLane(const v1::LaneRef& ref, uint32_t width) {
+    return std::make_unique<Lane>(*this, ref, width);
+  }
+  void OnTick(TimePoint now);
+
+  const std::optional<Status>& loaded() const { return loaded_; }
+  uint64_t number() const { return context_ ? context_->number : 0; }
+
+ private:
+  void StartProcess();
+  void OnLoaded(const Status& status);
+  void OnProcessEnd(const Status& reason);
+
+  service::WorkerContext& worker_;
+  const std::function<void()> on_loaded_;
+  std::stop_source stop_;
+  std::optional<Status> loaded_;
+  Plan plan_;
+  std::set<Lane*> lanes_;
+  std::optional<service::JobContext> context_;
+  // The rest is for a job with a process.
+  service::Packet load_;
+  std::optional<service::JobProcess> process_;
+  bool is_ready_ = false;
+  int crashes_while_loading_ = 0;
+};
+
+}  // namespace headrace::compat::tf_data

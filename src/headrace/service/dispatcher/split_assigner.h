@@ -1,0 +1,100 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "headrace/base/clock.h"
+#include "headrace/service/dispatcher/assignment_state.h"
+#include "headrace/service/packet.h"
+
+namespace headrace::service {
+
+// What the dispatcher wants done.
+struct Decision {
+  Effects immediate;
+  Records journal;
+  Effects after_sync;  // Once `journal`, and every earlier record, is durable.
+};
+
+// Splits the streams of unordered jobs between their consumers, first come first served.
+// A pure state machine.
+//
+// Each piece is granted once. A grant is in the journal before its consumer hears of it, and a
+// claim that is repeated gets the same answer, so losing the dispatcher or a link changes nothing.
+//
+// A consumer holds its pieces until its receipts say that it has handed them out. No consumer's
+// epoch ends while another holds some of it, so there is always someone to take over from one that
+// dies.
+class SplitAssigner {
+ public:
+  explicit SplitAssigner(Duration job_timeout) : job_timeout_(job_timeout) {}
+
+  // Called first, if at all.
+  Status Recover(const Records& records, TimePoint now);
+  Records Snapshot() const { return state_.Snapshot(); }
+  // The keys of the jobs that it keeps, although none of their consumers is there.
+  std::vector<std::string> DisconnectedJobs() const;
+
+  // At most this many batches have been dealt out again since the start: of all jobs, or of one.
+  uint64_t repeated() const { return repeated_; }
+  uint64_t RepeatedIn(const std::string& key) const;
+
+  // Each of these may close any consumer's link. The caller then calls OnClosed.
+  void AddConsumer(LinkId link, const v1::Attach& attach, TimePoint now, Decision& decision);
+  void Claim(LinkId link, const v1::Claim& claim, TimePoint now, Decision& decision);
+  void Leave(LinkId link, const v1::Leave& leave, TimePoint now, Decision& decision);
+  void OnTick(TimePoint now, Decision& decision);
+  // Does nothing for an unknown link.
+  void OnClosed(LinkId link, TimePoint now);
+
+ private:
+  using Job = AssignmentState::Job;
+
+  // What is not worth a record, because a restart loses every link anyway.
+  struct ConsumerLink {
+    LinkId link = LinkId::kNone;
+    TimePoint lost_at;  // If it has no link.
+    TimePoint next_recall;
+  };
+  // One that waits until others have handed out what they hold, or have given it up.
+  struct EndWait {
+    v1::Claim claim;
+    TimePoint answer_at;
+  };
+  struct JobLinks {
+    std::map<uint64_t, ConsumerLink> consumers;
+    TimePoint last_seen;                    // When a link last closed.
+    std::map<uint64_t, EndWait> end_waits;  // By consumer.
+    uint64_t repeated = 0;
+  };
+  struct ConsumerRef {
+    std::string job;
+    uint64_t consumer = 0;
+  };
+
+  enum class JoinAction { kJoin, kNewAttempt, kWait };
+
+  StatusOr<JoinAction> ChooseJoinAction(const v1::Attach& attach, TimePoint now) const;
+  void StartAttempt(const v1::Attach& attach, Decision& decision);
+  void Admit(LinkId link, const v1::Attach& attach, Decision& decision);
+  void Grant(const std::string& key, uint64_t consumer, const v1::Claim& claim, Decision& decision);
+  void AnswerEndWaits(const std::string& key, TimePoint now, Decision& decision);
+  // Calls for what is held of an epoch. Returns its holders' batches so far, or none if it has
+  // none.
+  std::optional<uint64_t> Recall(const std::string& key, uint64_t epoch, TimePoint now,
+                                 Decision& decision);
+  void Revoke(const std::string& key, uint64_t consumer, Decision& decision);
+  void RemoveConsumer(const std::string& key, uint64_t consumer, const v1::Leave& leave,
+                      Decision& decision);
+  void End(const std::string& key, Decision& decision);
+  void Write(const std::string& key, v1::DispatcherRecord record, Decision& decision);
+
+  Duration job_timeout_;
+  AssignmentState state_;
+  std::map<std::string, JobLinks> links_;  // For each job in the state.
+  std::map<LinkId, ConsumerRef> by_link_;
+  std::map<LinkId, v1::Attach> waiting_;
+  uint64_t repeated_ = 0;
+};
+
+}  // namespace headrace::service

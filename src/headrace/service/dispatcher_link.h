@@ -1,0 +1,45 @@
+#pragma once
+
+#include "headrace/rpc/retry.h"
+#include "headrace/service/defaults.h"
+#include "headrace/service/event_loop.h"
+
+namespace headrace::service {
+
+inline constexpr int kHeartbeatsPerTimeout = 4;
+
+inline Status Silence(Duration timeout) {
+  return Unavailable("it was silent for ", Seconds(timeout), " s");
+}
+
+// A worker's or a reader's link to the dispatcher. Dials until it answers, and again whenever the
+// link closes or falls silent. Used on the switchboard's loop.
+class DispatcherLink {
+ public:
+  // Borrows `board`.
+  DispatcherLink(rpc::Dial dial, EventLoop& loop, uint64_t seed)
+      : dial_(std::move(dial)), loop_(loop), backoff_(seed) {}
+
+  LinkId id() const { return id_; }
+  bool welcomed() const { return welcomed_; }
+  // How long any peer in this cluster may be silent.
+  Duration timeout() const { return timeout_; }
+
+  void OnPacket(const v1::Header& header);
+  void OnClosed();
+  // Sends a heartbeat, or dials and says `hello`, if either is due. Gives an error when the
+  // dispatcher has fallen silent; the link is then closed, and OnClosed is to be called.
+  Status Poll(const v1::Header& hello);
+
+ private:
+  rpc::Dial dial_;
+  EventLoop& loop_;
+  rpc::Backoff backoff_;
+  LinkId id_ = LinkId::kNone;
+  bool welcomed_ = false;
+  Duration timeout_ = kDefaultWorkerTimeout;
+  TimePoint last_heard_;
+  TimePoint next_heartbeat_;
+};
+
+}  // namespace headrace::service

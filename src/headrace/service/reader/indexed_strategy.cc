@@ -1,0 +1,189 @@
+// Any worker can compute any batch of an indexed job, so each request goes to the one that will be
+// done with it first. If workers keep batches for other readers, it goes to the one that all of
+// those ask.
+#include <algorithm>
+#include <cmath>
+
+#include "headrace/service/reader/fetch_strategy.h"
+#include "headrace/service/reader/indexed_steps.h"
+#include "headrace/service/reader/pinned_processes.h"
+
+namespace headrace::service {
+namespace {
+
+// Requests that wait at a worker beyond those being computed. They hide the round trip.
+constexpr size_t kQueuedRequests = 2;
+
+class IndexedStrategy final : public FetchStrategy {
+ public:
+  explicit IndexedStrategy(ReadContext& context)
+      : context_(context), workers_(context.workers.ready) {}
+
+  size_t Width() const override { return workers_.size(); }
+
+  size_t Depth(size_t chunk) const override {
+    size_t requests = 0;
+    for (const auto& [worker, threads] : workers_) requests += threads + kQueuedRequests;
+    // The other half holds batches that are ready, or that overtook a slow one.
+    return 2 * requests * chunk;
+  }
+
+  void Restart(const v1::Bookmark& start) override {
+    epochs_.clear();
+    Begin(start);
+  }
+
+  std::optional<PendingBatch> Resolve(uint64_t epoch, uint64_t step) override {
+    if (!epochs_.contains(epoch)) {
+      v1::Bookmark start;
+      start.set_epoch(epoch);
+      Begin(start);
+    }
+    if (context_.supplied) return NextSupplied(*context_.supplied, epoch, step);
+    return epochs_.at(epoch).BatchAt(step);
+  }
+
+  void OnTaken(PendingBatch& pending) override {
+    if (pending.ends_epoch) epochs_.erase(pending.epoch);
+  }
+
+  void Save(uint64_t steps, v1::Bookmark& bookmark) const override {
+    bookmark.set_taken(epochs_.at(bookmark.epoch()).TakenAfter(steps));
+  }
+
+  void Request(BatchQueue& queue, const FetchLimits& limits, Requests& requests) override {
+    if (workers_.empty()) return;
+    std::map<WorkerId, size_t> loads;
+    for (const PendingBatch& pending : queue.entries) {
+      if (pending.awaited()) ++loads[pending.worker];
+    }
+    if (!loads.contains(WorkerId::kNone)) return;
+    std::map<WorkerId, size_t> open;  // The request to which each worker's next slot may be added.
+    WorkerId worker = WorkerId::kNone;
+    std::map<uint32_t, WorkerId> latest;  // For each pin: who got its last slot.
+    std::set<uint32_t> full;              // The pins whose processes can take no more.
+    for (size_t i = 0, held = 0; i < queue.entries.size() && held < limits.batches_max; ++i) {
+      PendingBatch& pending = queue.entries[i];
+      held += pending.taken ? 0 : 1;
+      if (!pending.awaited() || pending.worker != WorkerId::kNone) continue;
+      const std::optional<uint32_t> pin = PinOf(pending);
+      if (pin && full.contains(*pin)) continue;
+      if (pin) worker = latest[*pin];
+      const bool goes_alone = pending.crashes >= kCrashesBeforeTrace || pending.part;
+      const auto fits = [&] {
+        if (goes_alone || !open.contains(worker)) return false;
+        const v1::Fetch& fetch = requests[open[worker]].second.fetch();
+        return !fetch.trace() && !fetch.has_part() && fetch.epoch() == pending.epoch &&
+               static_cast<size_t>(fetch.wanted().indices_size()) < limits.chunk;
+      };
+      if (context_.shared_batches) {
+        worker = CachingWorker(pending);
+      } else if (!fits()) {
+        worker = Quickest(loads, limits.chunk, pin);
+        if (worker == WorkerId::kNone) {
+          if (!pin) return;
+          full.insert(*pin);
+          continue;
+        }
+        if (pin) latest[*pin] = worker;
+        open.erase(worker);
+      }
+      if (!fits()) {
+        open[worker] = requests.size();
+        requests.emplace_back(worker, FetchFor(pending, limits));
+      }
+      v1::Fetch& fetch = *requests[open[worker]].second.mutable_fetch();
+      if (context_.supplied) fetch.add_supplied(pending.supplied.bytes);
+      v1::Wanted& wanted = *fetch.mutable_wanted();
+      wanted.add_indices(pending.index);
+      wanted.add_tickets(queue.first_ticket + i);
+      pending.worker = worker;
+      ++loads[worker];
+    }
+  }
+
+  Status OnMessage(WorkerId from, const v1::Header& header) override {
+    const v1::Batches& batches = header.batches();
+    context_.stragglers.Add(from, batches.valid_rows_size(), batches.compute_ns());
+    return {};
+  }
+
+  Wait Waiting(uint64_t, const PendingBatch* pending) const override {
+    if (!pending) return {"the first batch"};
+    return {absl::StrCat("batch ", pending->index), pending->worker, pending->crashes};
+  }
+
+ private:
+  static std::optional<PendingBatch> NextSupplied(SuppliedQueue& supplied, uint64_t epoch,
+                                                  uint64_t step) {
+    if (supplied.epoch != epoch || supplied.samples.empty()) return std::nullopt;
+    PendingBatch pending{.epoch = epoch,
+                         .index = step,
+                         .is_fetched = true,
+                         .supplied = std::move(supplied.samples.front())};
+    supplied.samples.pop_front();
+    return pending;
+  }
+
+  void Begin(const v1::Bookmark& start) {
+    epochs_.try_emplace(start.epoch(), context_.plan, context_.options.share, context_.job_seed,
+                        start);
+  }
+
+  v1::Header FetchFor(const PendingBatch& pending, const FetchLimits& limits) const {
+    v1::Header header = NewFetch(pending);
+    const Shift& shift = epochs_.at(pending.epoch).shift();
+    header.mutable_fetch()->set_shift_pass(shift.pass);
+    header.mutable_fetch()->set_shift_samples(shift.samples);
+    // A sample that is declined would come after later ones.
+    if (context_.options.pinning.kind != Pinning::Kind::kSingle) {
+      header.mutable_fetch()->set_batch_bytes(limits.batch_bytes);
+    }
+    return header;
+  }
+
+  // None if any worker may compute the slot.
+  std::optional<uint32_t> PinOf(const PendingBatch& pending) const {
+    const Pinning& pinning = context_.options.pinning;
+    const auto is_its = [&](WorkerId worker) { return PinIn(worker) == pending.supplied.pin; };
+    const bool is_freed = pinning.kind == Pinning::Kind::kPreferred &&
+                          std::ranges::any_of(context_.workers.stalled, is_its);
+    return pinning.count == 0 || is_freed ? std::nullopt : std::optional(pending.supplied.pin);
+  }
+
+  // None if that worker has enough to do. So one that is very slow gets nothing.
+  WorkerId Quickest(std::map<WorkerId, size_t>& loads, size_t chunk,
+                    std::optional<uint32_t> pin) const {
+    const auto is_fit = [&](WorkerId worker) { return !pin || PinIn(worker) == *pin; };
+    const auto [worker, threads] = *std::ranges::min_element(workers_, {}, [&](const auto& entry) {
+      if (!is_fit(entry.first)) return HUGE_VAL;
+      return static_cast<double>(loads[entry.first] + chunk) *
+             context_.stragglers.Factor(entry.first) / (entry.second + kQueuedRequests);
+    });
+    const bool has_room = loads[worker] < (threads + kQueuedRequests) * chunk;
+    return is_fit(worker) && has_room ? worker : WorkerId::kNone;
+  }
+
+  // Rendezvous hashing, by the workers' threads: a change of the pool moves few batches.
+  WorkerId CachingWorker(const PendingBatch& pending) const {
+    return std::ranges::max_element(
+               workers_, {},
+               [&](const auto& entry) {
+                 Random random(MixKey(pending.epoch, pending.index, entry.first));
+                 return std::log(random.Uniform()) / entry.second;
+               })
+        ->first;
+  }
+
+  ReadContext& context_;
+  const std::map<WorkerId, uint32_t>& workers_;
+  std::map<uint64_t, IndexedSteps> epochs_;
+};
+
+}  // namespace
+
+std::unique_ptr<FetchStrategy> MakeIndexedStrategy(ReadContext& context) {
+  return std::make_unique<IndexedStrategy>(context);
+}
+
+}  // namespace headrace::service

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "headrace/service/reader/batch_queue.h"
+#include "headrace/service/reader/lane_log.h"
+
+namespace headrace::service {
+
+// Follows one lane at a worker, and asks there for the lane's slots.
+//
+// When the lane is to move while its worker lives, both run it until the new one has caught up, so
+// the reader does not wait while that reads a window again.
+class LaneFollower {
+ public:
+  // See v1::Follow.
+  struct Bounds {
+    bool operator==(const Bounds&) const = default;
+
+    uint64_t floor = 0;
+    uint64_t need = 0;
+    uint64_t through = 0;
+  };
+
+  // The lane's awaited slots.
+  struct Awaited {
+    BatchQueue& queue;
+    std::span<const uint64_t> tickets;  // In order.
+  };
+
+  LaneFollower(v1::LaneRef ref, LaneLog log) : ref_(std::move(ref)), log_(std::move(log)) {}
+
+  const v1::LaneRef& ref() const { return ref_; }
+  LaneLog& log() { return log_; }
+  const LaneLog& log() const { return log_; }
+  // For a lane on demand. Ranges may only be added.
+  v1::SplitList& splits() { return splits_; }
+  const v1::SplitList& splits() const { return splits_; }
+
+  WorkerId worker() const { return current_.worker; }
+  bool Follows(WorkerId worker) const {
+    return worker == current_.worker || worker == next_.worker;
+  }
+  int crashes() const { return crashes_; }
+  std::string Name(uint64_t index) const;
+
+  // Moves towards `target`, or stays where it is if that is kNone, and states the interest there.
+  // Leaves the workers once the lane has nothing more to give. Returns the lowest batch whose
+  // position it may still need.
+  uint64_t Update(WorkerId target, Bounds bounds, const Awaited& awaited, Requests& requests);
+  void Leave(Requests& requests);
+
+  Status OnProgress(WorkerId worker, const v1::Progress& progress);
+  // See FetchStrategy::OnWorkerLost. A verdict ends the lane, or else fails its slots.
+  int OnWorkerLost(const WorkerLoss& loss, const Awaited& awaited);
+
+ private:
+  // What a worker was last told.
+  struct Following {
+    bool operator==(const Following&) const = default;
+
+    WorkerId worker = WorkerId::kNone;
+    Bounds bounds;
+    int ranges = 0;
+    bool closed = false;
+    bool traced = false;
+  };
+
+  void Tell(Following& following, WorkerId worker, uint64_t start, const Bounds& bounds,
+            v1::Wanted wanted, Requests& requests);
+  void Stop(Following& following, Requests& requests);
+
+  v1::LaneRef ref_;
+  LaneLog log_;
+  v1::SplitList splits_;
+  Following current_;
+  Following next_;
+  uint64_t next_reported_ = 0;
+  int crashes_ = 0;
+  uint64_t suspect_below_ = 0;  // The crashes count until the reader has come this far.
+};
+
+// The tickets of one epoch's slots that are awaited from their lanes.
+class AwaitedByLane {
+ public:
+  AwaitedByLane(BatchQueue& queue, uint64_t epoch);
+
+  bool empty() const { return tickets_.empty(); }
+  LaneFollower::Awaited Of(uint32_t lane) const;
+
+ private:
+  BatchQueue& queue_;
+  std::map<uint32_t, std::vector<uint64_t>> tickets_;
+};
+
+}  // namespace headrace::service

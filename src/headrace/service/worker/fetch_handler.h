@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <stop_token>
+#include <vector>
+
+#include "headrace/service/worker/worker_context.h"
+
+namespace headrace::service {
+
+// Answers the readers of one indexed job. Used on the loop.
+class FetchHandler {
+ public:
+  // Borrows `bench`.
+  explicit FetchHandler(const JobContext& context) : context_(context) {}
+  FetchHandler(const FetchHandler&) = delete;
+  ~FetchHandler();
+
+  Status Fetch(LinkId link, v1::Fetch fetch);
+  // Cancels the work that was for this reader alone.
+  void Withdraw(LinkId link);
+
+ private:
+  struct Waiter {
+    LinkId link = LinkId::kNone;
+    uint64_t ticket = 0;
+  };
+
+  BatchCache::Key KeyOf(const v1::Fetch& fetch, uint64_t index) const;
+  // Computes only what is neither in the cache nor under way.
+  void FetchShared(LinkId link, v1::Fetch fetch);
+  void OnShared(const v1::Fetch& fetch, Packet answer);
+
+  const JobContext& context_;
+  std::map<LinkId, std::stop_source> readers_;
+  std::map<BatchCache::Key, std::vector<Waiter>> under_way_;
+  std::stop_source stop_shared_;
+};
+
+}  // namespace headrace::service
