@@ -18,7 +18,7 @@ import zstandard
 
 from storage_servers import WebServer
 from support import COMMAND, NATIVE_COMMAND, picture
-from test_tfrecord import example, framed, sequences
+from tfrecord_support import example, framed, sequences
 
 
 def check(*arguments, program=COMMAND):

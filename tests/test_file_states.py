@@ -7,8 +7,8 @@ import pytest
 
 import headrace as hr
 from support import ROOT, plain
-from test_tfrecord import example, framed
 from test_webdataset import archived
+from tfrecord_support import example, framed
 
 NUMBERS = range(40)
 

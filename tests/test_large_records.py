@@ -9,7 +9,7 @@ import pytest
 
 import headrace as hr
 from support import plain, read, run_script
-from test_tfrecord import framed, part
+from tfrecord_support import framed, part
 
 pytestmark = pytest.mark.filterwarnings("ignore:there are 2 workers")
 

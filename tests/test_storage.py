@@ -27,7 +27,7 @@ import headrace as hr
 from headrace._storage import Fetcher, File, Opener, list_files, remote_stream
 from storage_servers import WebServer, s3_options, s3_server
 from support import free_address, picture, plain, read, run_script, wait_until
-from test_tfrecord import framed
+from tfrecord_support import framed
 
 DATA = np.random.default_rng(0).bytes(1_500_000)
 SOON = {"retry_seconds": 0.2}

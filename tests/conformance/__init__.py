@@ -1,0 +1,1 @@
+"""One suite over every registered stage, source and format. To add a case, see cases.py."""

@@ -1,0 +1,253 @@
+"""A case for every registered stage, source and format.
+
+After adding one, record the digests of its batches:
+
+    PYTHONPATH=tests .venv/bin/python -m conformance.record
+"""
+
+import functools
+
+import numpy as np
+
+import headrace as hr
+from conformance import data
+from conformance.case_types import CoveredElsewhere, Damage, Format, Source, Stage
+from conformance.data import ENCODED_IMAGES, EXAMPLES, IMAGES, NUMBERS, SEQUENCES
+
+BLIND = "it never looks into a sample"
+
+
+def not_a_number(stage):
+    return Damage(None, rf"{stage}\(<lambda>\)", TypeError)
+
+
+def not_an_image(stage):
+    return Damage({"image": np.zeros(3, np.float64)}, rf"{stage} failed on sample .*uint8 image")
+
+
+def replacing(old, new):
+    return lambda content: content.replace(old, new, 1)
+
+
+STAGES = [
+    Stage("shuffle", lambda d: d.shuffle(window=4), NUMBERS, BLIND),
+    Stage("take", lambda d: d.take(9), NUMBERS, BLIND),
+    Stage("skip", lambda d: d.skip(4), NUMBERS, BLIND),
+    Stage("repeat", lambda d: d.repeat(2), NUMBERS[:8], BLIND),
+    Stage("shard", lambda d: d.shard(3, 1), NUMBERS, BLIND),
+    Stage("split", lambda d: d.split(0.3, seed=2)[0], NUMBERS, BLIND),
+    Stage("map", lambda d: d.map(lambda n: int(n) * 3), NUMBERS, not_a_number("map")),
+    Stage(
+        "map/random",
+        lambda d: d.random_map(
+            lambda n, rng: int(n) + 100 * int(rng.bit_generator.random_raw() % 99)
+        ),
+        NUMBERS,
+        not_a_number("random_map"),
+    ),
+    Stage(
+        "filter",
+        lambda d: d.filter(lambda n: n % 3).map(int),
+        NUMBERS,
+        not_a_number("filter"),
+        indexed=False,
+    ),
+    Stage(
+        "flat_map",
+        lambda d: d.flat_map(lambda n: [int(n), -int(n)][: (n + 2) % 3]),
+        NUMBERS,
+        not_a_number("flat_map"),
+        indexed=False,
+    ),
+    Stage(
+        "skip_errors",
+        lambda d: d.map(lambda n: 60 // int(n % 4)).skip_errors(0.35),
+        [1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 10, 11, 12, 13, 0],
+        Damage(None, r"6 of 15 samples were bad.*max_fraction", skippable=False),
+        indexed=False,
+    ),
+    Stage("batch", lambda d: d.batch(3), NUMBERS, Damage({}, "batch", skippable=False)),
+    Stage(
+        "batch/padded",
+        lambda d: d.padded_batch(3, "pad", pad_value=-1),
+        SEQUENCES,
+        Damage({"ids": np.zeros((2, 2), np.int32)}, "batch.*ids", skippable=False),
+    ),
+    Stage(
+        "batch/collated",
+        lambda d: d.batch(2, "drop", collate=lambda numbers: sum(numbers)),
+        NUMBERS,
+        Damage(None, r"collate\(<lambda>\)", TypeError, skippable=False),
+    ),
+    Stage(
+        "bucket_by_length",
+        lambda d: d.bucket_by_length("ids", [2, 5], 2, window=6),
+        SEQUENCES,
+        Damage({"text": "a"}, "bucket_by_length.*'ids'", skippable=False),
+        indexed=False,
+    ),
+    Stage(
+        "pack",
+        lambda d: d.pack("ids", 4),
+        SEQUENCES,
+        Damage({"ids": "text"}, "pack.*'ids'", skippable=False),
+        indexed=False,
+    ),
+    Stage(
+        "parse_example",
+        lambda d: d.parse_example({"id": int, "pair": (float, [2]), "name": bytes}),
+        EXAMPLES,
+        Damage(EXAMPLES[0][:-3], "parse_example"),
+    ),
+    Stage(
+        "decode_image",
+        lambda d: d.decode_image("image"),
+        ENCODED_IMAGES,
+        Damage({"image": ENCODED_IMAGES[0]["image"][:900]}, "decode_image.*JPEG"),
+    ),
+    Stage("resize", lambda d: d.resize("image", 9), IMAGES, not_an_image("resize")),
+    Stage("center_crop", lambda d: d.center_crop("image", 24), IMAGES, not_an_image("center_crop")),
+    Stage(
+        "random_resized_crop",
+        lambda d: d.random_resized_crop("image", 8),
+        IMAGES,
+        not_an_image("random_resized_crop"),
+    ),
+    Stage("random_flip", lambda d: d.random_flip("image"), IMAGES, not_an_image("random_flip")),
+    Stage("normalize", lambda d: d.normalize("image"), IMAGES, not_an_image("normalize")),
+]
+
+
+class Reciprocals:
+    def __init__(self, pole):
+        self._pole = pole
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return index if index != self._pole else 1 // 0
+
+
+def lines(folder, middle=b"b1\nb2\nb3\n"):
+    for name, content in (("a", b"a1\na2\n"), ("b", middle), ("c", b"c1\n")):
+        (folder / f"{name}.txt").write_bytes(content)
+    return hr.text_lines(folder)
+
+
+def images_with_one_removed(folder):
+    dataset = hr.image_folder(root := data.copy_images(folder))
+    (root / "dog" / "5.png").unlink()
+    return dataset
+
+
+def mixed(second):
+    return hr.mix([hr.range(100, 106).shuffle(), second], [1, 2], stop="all")
+
+
+SOURCES = [
+    Source("range", lambda _: hr.range(30, -5, -3), "it has no input"),
+    Source(
+        "arrays",
+        lambda _: hr.from_arrays({"x": np.arange(24.0).reshape(12, 2), "y": [*"abcdefghijkl"]}),
+        "its arrays are checked and copied before the job starts",
+    ),
+    Source(
+        "indexable",
+        lambda _: hr.from_indexable(Reciprocals(None)),
+        Damage(
+            lambda _: hr.from_indexable(Reciprocals(5)),
+            r"from_indexable\(Reciprocals\).*5",
+            ZeroDivisionError,
+        ),
+    ),
+    Source(
+        "splits",
+        lambda _: hr.from_splits([4, 0, 7, 2], range),
+        Damage(
+            lambda _: hr.from_splits([4, "oops"], range),
+            r"from_splits\(range\).*oops",
+            TypeError,
+            skippable=False,
+        ),
+        indexed=False,
+    ),
+    Source(
+        "image_files",
+        lambda _: hr.image_folder(data.IMAGE_FOLDER),
+        Damage(images_with_one_removed, r"dog/5\.png", skippable=False),
+    ),
+    Source(
+        "files",
+        lines,
+        Damage(lambda folder: lines(folder, b"b1\n\xff\nb3\n"), r"b\.txt, line 2"),
+        indexed=False,
+    ),
+    Source(
+        "mix",
+        lambda _: mixed(hr.from_indexable(Reciprocals(None))),
+        Damage(
+            lambda _: mixed(hr.from_indexable(Reciprocals(5))),
+            r"from_indexable\(Reciprocals\).*5",
+            ZeroDivisionError,
+        ),
+        indexed=False,
+    ),
+    CoveredElsewhere(
+        "supplied",
+        same_batches="frameworks/test_dataloader.py::"
+        "test_augmentations_follow_the_seed_and_not_the_workers",
+        resume="frameworks/test_dataloader_state.py::"
+        "test_a_resumed_run_is_the_run_that_was_not_interrupted",
+        damage="frameworks/test_dataloader.py::"
+        "test_an_exception_keeps_its_type_and_the_pass_can_go_on",
+    ),
+    CoveredElsewhere(
+        "imported",
+        same_batches="frameworks/test_tf_data_pipelines.py::"
+        "test_a_pipeline_gives_what_it_does_in_plain_tf_data",
+        resume="frameworks/test_tf_data_service_faults.py::"
+        "test_a_replacement_goes_on_with_the_copy_of_a_killed_worker",
+        damage="frameworks/test_tf_data_pipelines.py::"
+        "test_errors_have_tensorflows_codes_and_name_their_cause",
+    ),
+]
+
+FORMATS = [
+    Format(
+        "text_lines",
+        hr.text_lines,
+        data.text_file,
+        Damage(replacing(b"line 5", b"line \xff"), "part1, line 3"),
+    ),
+    Format(
+        "jsonl", hr.jsonl, data.jsonl_file, Damage(replacing(b": 5", b": ?"), "part1, line .*JSON")
+    ),
+    Format(
+        "csv",
+        functools.partial(hr.csv, types={"id": int}),
+        data.csv_file,
+        Damage(replacing(b"\n5,", b"\nx,"), "part1, .*'id'"),
+    ),
+    Format(
+        "tfrecord",
+        hr.tfrecord,
+        data.tfrecord_file,
+        Damage(replacing(b"name 5", b"name ?"), "part1, record .*checksum"),
+    ),
+    Format(
+        "webdataset",
+        hr.webdataset,
+        data.webdataset_file,
+        Damage(replacing(b"00005.txt", b"00005.tx?"), "part1, sample 3", skippable=False),
+    ),
+    Format(
+        "parquet",
+        hr.parquet,
+        data.parquet_file,
+        Damage(lambda content: content[:-20], "part1", skippable=False),
+        variants=("whole",),
+    ),
+]
+
+CASES = [case for case in (*STAGES, *SOURCES, *FORMATS) if not isinstance(case, CoveredElsewhere)]
