@@ -2,7 +2,15 @@ set(HEADRACE_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these falsely inside std::string and std::variant.
   list(APPEND HEADRACE_WARNINGS -Wno-restrict -Wno-maybe-uninitialized)
+  # In a unity build it takes every source for a header, which must not use an anonymous namespace.
+  list(APPEND HEADRACE_WARNINGS -Wno-subobject-linkage)
 endif()
+
+# The sources of a target are compiled as one unit, so that their headers are parsed and their
+# templates are instantiated once. Two of them must not define the same name, even in an anonymous
+# namespace. With -DCMAKE_UNITY_BUILD=OFF, the first build is slower and an edit compiles one file.
+option(CMAKE_UNITY_BUILD "Compile the sources of each target as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # Parsing these takes longer than compiling most files. A precompiled header fits only the options
 # that it was made with, -pthread among them. `make lint` does without, and so finds missing includes.
@@ -32,26 +40,69 @@ if(HEADRACE_TESTS)
     ${HEADRACE_COMMON_HEADERS} ${protobuf_headers} <future> <gmock/gmock.h> <gtest/gtest.h>)
 endif()
 
-# headrace_library(NAME SOURCES ... DEPENDS ... [OPTIONS ...] [TESTS ...] [TEST_DEPENDS ...])
-# Defines headrace_NAME. Its tests link only it and what it depends on, so a call that points up
-# the layout fails to link.
+# Sets `result` to the files that `patterns` name and that no earlier call in this folder took.
+function(headrace_take result patterns)
+  set(files "")
+  foreach(pattern IN LISTS patterns)
+    set(matches ${pattern})
+    if(pattern MATCHES "[*]")
+      file(GLOB matches RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${pattern})
+    endif()
+    list(APPEND files ${matches})
+  endforeach()
+  get_property(taken DIRECTORY PROPERTY HEADRACE_TAKEN)
+  list(REMOVE_ITEM files "" ${taken})
+  set_property(DIRECTORY APPEND PROPERTY HEADRACE_TAKEN ${files})
+  set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# headrace_library(NAME DEPENDS ... [keywords]) defines headrace_NAME, and the suite NAME_test.
+#
+#   SOURCES           Files or patterns, by default *.cc. What an earlier library of the folder has
+#                     is left out. Files named *_test.cc or *testing.cc go to the suite.
+#   SEPARATE          Sources that must stay out of the library's unity build.
+#   OPTIONS           More options for the compiler.
+#   SELF_REGISTERING  Every user links all of the library, so that its static initialisers run.
+#   TESTS             More files for the suite.
+#   TEST_DEPENDS      More libraries for the suite. It links only these, the library and DEPENDS, so
+#                     a call that points up the layout fails to link.
 function(headrace_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;DEPENDS;OPTIONS;TESTS;TEST_DEPENDS" ${ARGN})
-  add_library(headrace_${name} STATIC ${ARG_SOURCES})
-  target_include_directories(headrace_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
-  target_compile_options(headrace_${name} PRIVATE ${HEADRACE_WARNINGS} ${ARG_OPTIONS})
-  target_link_libraries(headrace_${name} PUBLIC ${ARG_DEPENDS})
-  if(ARG_OPTIONS)
-    target_precompile_headers(headrace_${name} PRIVATE ${HEADRACE_COMMON_HEADERS})
-  else()
-    target_precompile_headers(headrace_${name} REUSE_FROM headrace_headers)
+  cmake_parse_arguments(ARG "SELF_REGISTERING" ""
+    "SOURCES;SEPARATE;DEPENDS;OPTIONS;TESTS;TEST_DEPENDS" ${ARGN})
+  if(NOT ARG_SOURCES)
+    set(ARG_SOURCES *.cc)
   endif()
-  if(HEADRACE_TESTS AND ARG_TESTS)
-    add_executable(${name}_test EXCLUDE_FROM_ALL ${ARG_TESTS})
+  headrace_take(tests "${ARG_TESTS}")
+  headrace_take(sources "${ARG_SOURCES}")
+  foreach(file IN LISTS sources)
+    if(file MATCHES "(_test|testing)[.]cc$")
+      list(APPEND tests ${file})
+      list(REMOVE_ITEM sources ${file})
+    endif()
+  endforeach()
+
+  set(target headrace_${name})
+  add_library(${target} STATIC ${sources})
+  set_property(SOURCE ${ARG_SEPARATE} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+  target_compile_options(${target} PRIVATE ${HEADRACE_WARNINGS} ${ARG_OPTIONS})
+  target_link_libraries(${target} PUBLIC ${ARG_DEPENDS})
+  if(ARG_OPTIONS)
+    target_precompile_headers(${target} PRIVATE ${HEADRACE_COMMON_HEADERS})
+  else()
+    target_precompile_headers(${target} REUSE_FROM headrace_headers)
+  endif()
+  if(ARG_SELF_REGISTERING)
+    target_link_options(${target} INTERFACE
+      "LINKER:--whole-archive,$<TARGET_FILE:$<TARGET_NAME:${target}>>,--no-whole-archive")
+  endif()
+
+  if(HEADRACE_TESTS AND tests)
+    add_executable(${name}_test EXCLUDE_FROM_ALL ${tests})
     target_compile_options(${name}_test PRIVATE ${HEADRACE_WARNINGS} -O0)
     target_precompile_headers(${name}_test REUSE_FROM headrace_test_headers)
     target_link_libraries(${name}_test
-      PRIVATE headrace_${name} ${ARG_TEST_DEPENDS} GTest::gmock GTest::gtest_main)
+      PRIVATE ${target} ${ARG_TEST_DEPENDS} GTest::gmock GTest::gtest_main)
     add_dependencies(headrace_tests ${name}_test)
     add_test(NAME ${name} COMMAND ${name}_test)
     set_tests_properties(${name} PROPERTIES TIMEOUT ${HEADRACE_TEST_SECONDS})

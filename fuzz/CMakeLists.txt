@@ -1,6 +1,7 @@
 # Any compiler builds the targets, and a test runs their seeds. Only `make fuzz` links the fuzzer.
-add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL
-  frames.cc graphs.cc handshake.cc names.cc records.cc samples.cc states.cc tensors.cc
+headrace_take(programs "main.cc;seeds_test.cc")
+headrace_take(targets *.cc)
+add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${targets}
   ${PROJECT_SOURCE_DIR}/src/headrace/media/image_testing.cc)
 target_link_libraries(fuzz_targets
   PUBLIC headrace_service_client headrace_importer headrace_session GTest::gtest z)

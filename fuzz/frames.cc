@@ -43,14 +43,14 @@ bool CheckStream(std::string_view bytes, size_t piece_bytes) {
 // Large enough to be a part of its own.
 const Buffer kLarge = Buffer::Adopt(std::string(64 << 10, 'a'));
 
-bool Run(uint8_t choice, std::string_view bytes) {
+bool RunFrame(uint8_t choice, std::string_view bytes) {
   if (choice > 1) return CheckStream(bytes, choice - 1);
   rpc::Frame frame = rpc::OnePiece(std::string(bytes));
   if (choice == 1) frame.push_back(kLarge);
   return CheckPacket(frame);
 }
 
-std::vector<Input> Seeds() {
+std::vector<Input> FrameSeeds() {
   const Nest list{.kind = Nest::Kind::kList,
                   .items = {Element(), Element(true), Element(int64_t{-3}), Element(0.5)}};
   const std::vector small = {
@@ -68,6 +68,6 @@ std::vector<Input> Seeds() {
 
 }  // namespace
 
-const Target kFrames = {"frames", Run, Seeds};
+const Target kFrames = {"frames", RunFrame, FrameSeeds};
 
 }  // namespace headrace::fuzz

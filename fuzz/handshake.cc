@@ -12,7 +12,7 @@ rpc::Handshake MakeEnd(bool is_caller) {
                    : rpc::Handshake::OfServer(kCredentials, "link");
 }
 
-bool Run(uint8_t choice, std::string_view bytes) {
+bool RunHandshake(uint8_t choice, std::string_view bytes) {
   rpc::Handshake end = MakeEnd(/*is_caller=*/choice % 2 == 1);
   const size_t piece_bytes = 1 + choice / 2;
   while (!bytes.empty()) {
@@ -26,7 +26,7 @@ bool Run(uint8_t choice, std::string_view bytes) {
   return true;
 }
 
-std::vector<Input> Seeds() {
+std::vector<Input> HandshakeSeeds() {
   const std::string hello = MakeEnd(/*is_caller=*/true).TakeOutput();
   rpc::Handshake server = MakeEnd(/*is_caller=*/false);
   std::string_view unread = hello;
@@ -36,6 +36,6 @@ std::vector<Input> Seeds() {
 
 }  // namespace
 
-const Target kHandshake = {"handshake", Run, Seeds};
+const Target kHandshake = {"handshake", RunHandshake, HandshakeSeeds};
 
 }  // namespace headrace::fuzz

@@ -53,7 +53,7 @@ bool CheckLaunch(const std::string& text) {
   return launch.world_size.value_or(0) > 1000 || launch.cluster(65'000).ok();
 }
 
-bool Run(uint8_t choice, std::string_view bytes) {
+bool RunName(uint8_t choice, std::string_view bytes) {
   constexpr bool (*kChecks[])(const std::string&) = {CheckName<DeviceName>,
                                                      CheckName<TaskName>,
                                                      CheckName<Address>,
@@ -63,7 +63,7 @@ bool Run(uint8_t choice, std::string_view bytes) {
   return kChecks[choice % std::size(kChecks)](std::string(bytes));
 }
 
-std::vector<Input> Seeds() {
+std::vector<Input> NameSeeds() {
   return {
       {0, "/job:worker/replica:0/task:*/device:CPU:1"},
       {0, "/gpu:0"},
@@ -80,6 +80,6 @@ std::vector<Input> Seeds() {
 
 }  // namespace
 
-const Target kNames = {"names", Run, Seeds};
+const Target kNames = {"names", RunName, NameSeeds};
 
 }  // namespace headrace::fuzz

@@ -150,7 +150,7 @@ class Resumed {
   std::map<service::LaneKey, Followed> lanes_;
 };
 
-bool Run(uint8_t choice, std::string_view bytes) {
+bool RunState(uint8_t choice, std::string_view bytes) {
   const Job& job = Jobs()[choice % 128 % Jobs().size()];
   v1::Bookmark bookmark;
   return bookmark.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) &&
@@ -158,7 +158,7 @@ bool Run(uint8_t choice, std::string_view bytes) {
          Resumed(job, choice < 128 ? 1 : 3, bookmark).Take(3).ok();
 }
 
-std::vector<Input> Seeds() {
+std::vector<Input> StateSeeds() {
   std::vector<Input> seeds;
   for (size_t choice = 0; choice < Jobs().size(); ++choice) {
     for (const int steps : {1, 4}) {
@@ -171,6 +171,6 @@ std::vector<Input> Seeds() {
 
 }  // namespace
 
-const Target kState = {"state", Run, Seeds, /*takes_protobuf=*/true};
+const Target kState = {"state", RunState, StateSeeds, /*takes_protobuf=*/true};
 
 }  // namespace headrace::fuzz

@@ -6,11 +6,8 @@ if(NOT Python_NumPy_FOUND OR NOT nanobind_FOUND)
     "  pip install -r ${PROJECT_SOURCE_DIR}/requirements/build.txt\n")
 endif()
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
-  src/agent.cc src/arrays.cc src/cluster.cc src/convert.cc src/credentials.cc src/files.cc
-  src/graph.cc src/identity.cc src/indexed_outputs.cc src/inspect.cc src/interop.cc src/job.cc
-  src/module.cc src/processes.cc src/publish.cc src/python_host.cc src/reader.cc src/servers.cc
-  src/session.cc)
+headrace_take(sources src/*.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP ${sources})
 target_compile_options(_core PRIVATE ${HEADRACE_WARNINGS})
 target_precompile_headers(_core PRIVATE ${HEADRACE_COMMON_HEADERS} <nanobind/nanobind.h>)
 target_compile_definitions(_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")

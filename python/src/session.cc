@@ -16,7 +16,7 @@ namespace {
 
 using namespace nb::literals;
 using Names = std::vector<std::string>;
-using Native = session::Session;
+using NativeSession = session::Session;
 
 // No address means this process, where a graph may use whatever files its author may.
 StatusOr<session::Target> Reach(const std::string& address, const rpc::Credentials& credentials) {
@@ -37,7 +37,7 @@ class Session {
 
   nb::list Run(const nb::dict& arrays, const Names& fetches, const Names& targets,
                Timeout seconds) {
-    Native::Feeds feeds;
+    NativeSession::Feeds feeds;
     for (const auto& [name, array] : arrays) {
       feeds.emplace_back(nb::cast<std::string>(name), GraphTensor(array));
     }
@@ -46,7 +46,7 @@ class Session {
     const auto unsent = builder_.graph().nodes().subspan(first);
     const std::vector<graph::Node> nodes(unsent.begin(), unsent.end());
     const auto results =
-        Call(seconds, [&](Native& native, Wait wait) -> StatusOr<std::vector<Tensor>> {
+        Call(seconds, [&](NativeSession& native, Wait wait) -> StatusOr<std::vector<Tensor>> {
           if (!nodes.empty()) {
             const TimePoint start = Clock::now();
             HR_RETURN_IF_ERROR(native.Extend(nodes, wait, first));
@@ -61,11 +61,12 @@ class Session {
   }
 
   Names Devices(Timeout seconds) {
-    return *Call(seconds, [](Native& native, const Wait& wait) { return native.Devices(wait); });
+    return *Call(seconds,
+                 [](NativeSession& native, const Wait& wait) { return native.Devices(wait); });
   }
 
   void Close() {
-    std::shared_ptr<Native> native = std::move(open_->native);
+    std::shared_ptr<NativeSession> native = std::move(open_->native);
     WithoutGil([&] {
       if (native) native->Close();
       callers_.AwaitNone();
@@ -76,22 +77,22 @@ class Session {
  private:
   // Closing lets go of the session, and so of its connection or its server's threads.
   struct Slot {
-    std::shared_ptr<Native> native;
+    std::shared_ptr<NativeSession> native;
   };
 
   static std::unique_ptr<Slot> Open(const std::string& address, const rpc::Credentials& credentials,
-                                    const Native::Options& options, Timeout seconds) {
-    const auto open = [&](const Wait& wait) -> StatusOr<std::unique_ptr<Native>> {
+                                    const NativeSession::Options& options, Timeout seconds) {
+    const auto open = [&](const Wait& wait) -> StatusOr<std::unique_ptr<NativeSession>> {
       HR_ASSIGN_OR_RETURN(session::Target target, Reach(address, credentials));
-      return Native::Open(std::move(target), options, wait);
+      return NativeSession::Open(std::move(target), options, wait);
     };
     return std::make_unique<Slot>(Slot{*Block(seconds, GraphException, open)});
   }
 
   template <typename Body>
-  std::invoke_result_t<Body, Native&, Wait> Call(Timeout seconds, Body body) {
+  std::invoke_result_t<Body, NativeSession&, Wait> Call(Timeout seconds, Body body) {
     const Callers::Inside inside(callers_);
-    const std::shared_ptr<Native> native = open_->native;
+    const std::shared_ptr<NativeSession> native = open_->native;
     if (!native) Check(Error(StatusCode::kCancelled, "the session is closed"));
     return Block(seconds, GraphException, [&](const Wait& wait) { return body(*native, wait); });
   }
@@ -106,7 +107,7 @@ class Session {
 void Reset(const std::string& address, const rpc::Credentials& credentials, Timeout seconds) {
   Block(seconds, GraphException, [&](const Wait& wait) -> Status {
     HR_ASSIGN_OR_RETURN(const session::Target target, session::Connect(address, credentials));
-    return Native::Reset(target, {}, wait);
+    return NativeSession::Reset(target, {}, wait);
   }).IgnoreError();
 }
 

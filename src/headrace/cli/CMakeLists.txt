@@ -1,6 +1,5 @@
+headrace_take(main main.cc)
 headrace_library(cli
-  SOURCES command.cc coordinator.cc dispatcher.cc front.cc graph_server.cc inquiry.cc lifetime.cc
-          membership.cc server_flags.cc supervisor.cc token_handover.cc worker.cc
   DEPENDS headrace_agent headrace_compat headrace_tf_data headrace_http
           headrace_session_server headrace_status CLI11::CLI11)
 # Reading flags needs no speed, and CLI11 is slow to optimise.
@@ -9,6 +8,6 @@ set_source_files_properties(command.cc PROPERTIES
   COMPILE_OPTIONS -O0
   SKIP_PRECOMPILE_HEADERS ON)
 
-add_executable(headrace main.cc)
+add_executable(headrace ${main})
 target_link_libraries(headrace PRIVATE headrace_cli)
 set_target_properties(headrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

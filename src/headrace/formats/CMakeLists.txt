@@ -4,5 +4,4 @@ add_subdirectory(binary)
 add_subdirectory(text)
 
 headrace_library(records
-  SOURCES record_file.cc
   DEPENDS headrace_binary_formats headrace_text_formats)

@@ -18,7 +18,7 @@ struct Typed {
 using Values = std::vector<Typed>;
 
 // What an expanded function or statement gives.
-struct Outcome {
+struct Expanded {
   Values values;
   Names effects;
 };
@@ -56,18 +56,18 @@ class Expansion {
   Expansion(Graph& graph, Node call, Budget& budget)
       : graph_(graph), call_(std::move(call)), budget_(budget), attrs_(call_.attrs) {}
 
-  StatusOr<Outcome> Run() {
+  StatusOr<Expanded> Run() {
     HR_ASSIGN_OR_RETURN(const auto inputs, graph_.InputsOf(call_));
     HR_ASSIGN_OR_RETURN(const auto outputs, graph_.OutputsOf(call_));
-    StatusOr<Outcome> outcome = Expand(inputs, outputs);
+    StatusOr<Expanded> outcome = Expand(inputs, outputs);
     HR_RETURN_IF_ERROR(AtNode(call_, attrs_.status()));
     HR_RETURN_IF_ERROR(AtNode(call_, outcome.status()));
     return outcome;
   }
 
  private:
-  StatusOr<Outcome> Expand(const std::vector<ops::Slot>& inputs,
-                           const std::vector<ops::Slot>& outputs) {
+  StatusOr<Expanded> Expand(const std::vector<ops::Slot>& inputs,
+                            const std::vector<ops::Slot>& outputs) {
     if (inputs.size() != call_.inputs.size()) {
       return InvalidArgument("it takes ", inputs.size(), " inputs, but has ", call_.inputs.size());
     }
@@ -120,20 +120,20 @@ class Expansion {
     return found == values.end() ? values.front() : *found;
   }
 
-  StatusOr<Outcome> Call(const std::string& function, Values values, size_t output_count) {
+  StatusOr<Expanded> Call(const std::string& function, Values values, size_t output_count) {
     for (Typed& value : values) {
       value = Pass("input", "Identity", value, call_.controls);
       HR_RETURN_IF_ERROR(attrs_.status());
     }
     const Names before = values.empty() ? call_.controls : Names{Nearest(values).source.node};
     const std::string start = Add("start", "NoOp", {}, before);
-    HR_ASSIGN_OR_RETURN(Outcome outcome, Inline(function, "", values, start, output_count));
+    HR_ASSIGN_OR_RETURN(Expanded outcome, Inline(function, "", values, start, output_count));
     outcome.effects.push_back(start);
     for (const Typed& value : outcome.values) outcome.effects.push_back(value.source.node);
     return outcome;
   }
 
-  StatusOr<Outcome> If(const Values& values, size_t output_count) {
+  StatusOr<Expanded> If(const Values& values, size_t output_count) {
     const Endpoint test = Pass("test", "ToBool", values[0], call_.controls).source;
     const auto [if_false, if_true] = Switch({test, Type::kBool}, test);
     std::array<Values, 2> inputs;
@@ -144,13 +144,13 @@ class Expansion {
     for (const int side : {0, 1}) {
       const std::string label = side == 1 ? "then" : "else";
       const Typed taken = Pass(label, "Identity", side == 1 ? if_true : if_false);
-      HR_ASSIGN_OR_RETURN(Outcome branch, Inline(attrs_.Function(label + "_branch"), label + "/",
-                                                 inputs[side], taken.source.node, output_count));
+      HR_ASSIGN_OR_RETURN(Expanded branch, Inline(attrs_.Function(label + "_branch"), label + "/",
+                                                  inputs[side], taken.source.node, output_count));
       for (const Typed& value : branch.values) branch.effects.push_back(value.source.node);
       results[side] = std::move(branch.values);
       results[side].push_back(Pass(label + "_done", "Identity", taken, branch.effects));
     }
-    Outcome outcome;
+    Expanded outcome;
     for (size_t i = 0; i <= output_count; ++i)
       outcome.values.push_back(Merge(results[0][i], results[1][i]));
     outcome.effects = {outcome.values.back().source.node};
@@ -158,7 +158,7 @@ class Expansion {
     return outcome;
   }
 
-  StatusOr<Outcome> While(const Values& values) {
+  StatusOr<Expanded> While(const Values& values) {
     if (values.empty()) return InvalidArgument("a loop needs at least one variable");
     const Attrs frame = {{"frame_name", Attr::String(call_.name)},
                          {"parallel_iterations", Attr::Int(attrs_.Int("parallel_iterations", 10))}};
@@ -168,11 +168,11 @@ class Expansion {
       HR_RETURN_IF_ERROR(attrs_.status());
       current.push_back(Merge(entered, entered));  // The second input is set below.
     }
-    HR_ASSIGN_OR_RETURN(const Outcome test, Inline(attrs_.Function("cond"), "cond/", current,
-                                                   Nearest(current).source.node, 1));
+    HR_ASSIGN_OR_RETURN(const Expanded test, Inline(attrs_.Function("cond"), "cond/", current,
+                                                    Nearest(current).source.node, 1));
     const Endpoint go_on = {
         Add("go_on", "LoopCond", {Pass("test", "ToBool", test.values[0]).source}, {})};
-    Outcome outcome;
+    Expanded outcome;
     Values inputs;
     for (const Typed& value : current) {
       const auto [ended, goes_on] = Switch(value, go_on);
@@ -181,7 +181,7 @@ class Expansion {
       inputs.push_back(goes_on);
     }
     const std::string start = Pass("body", "Identity", Nearest(inputs)).source.node;
-    HR_ASSIGN_OR_RETURN(const Outcome body,
+    HR_ASSIGN_OR_RETURN(const Expanded body,
                         Inline(attrs_.Function("body"), "body/", inputs, start, values.size()));
     for (size_t i = 0; i < values.size(); ++i) {
       const Endpoint next = Pass("next", "NextIteration", body.values[i]).source;
@@ -193,8 +193,8 @@ class Expansion {
 
   // Nodes without inputs wait for `start`, which puts them in the caller's loop and branch. The
   // values wait for the effects.
-  StatusOr<Outcome> Inline(const std::string& name, const std::string& label, const Values& inputs,
-                           const std::string& start, size_t output_count) {
+  StatusOr<Expanded> Inline(const std::string& name, const std::string& label, const Values& inputs,
+                            const std::string& start, size_t output_count) {
     HR_RETURN_IF_ERROR(attrs_.status());
     const auto found = graph_.library().find(name);
     if (found == graph_.library().end())
@@ -220,7 +220,7 @@ class Expansion {
     for (int i = first; i < std::ssize(graph_.nodes()); ++i) {
       HR_RETURN_IF_ERROR(AtNode(graph_.node(i), Rename(graph_.node(i), start)));
     }
-    Outcome outcome{.effects = function.effects};
+    Expanded outcome{.effects = function.effects};
     for (std::string& effect : outcome.effects) HR_RETURN_IF_ERROR(Rename(effect));
     if (outcome.effects.size() > 1)
       outcome.effects = {Add(label + "effects", "NoOp", {}, outcome.effects)};
@@ -325,7 +325,7 @@ Status ExpandCalls(Graph& graph) {
       return AtNode(graph.node(i), InvalidArgument("calls may be nested ", kNestingMax,
                                                    " deep, and a function cannot call itself"));
     }
-    HR_ASSIGN_OR_RETURN(Outcome outcome, Expansion(graph, graph.node(i), budget).Run());
+    HR_ASSIGN_OR_RETURN(Expanded outcome, Expansion(graph, graph.node(i), budget).Run());
     depths.resize(graph.nodes().size(), depths[i] + 1);
     replaced[graph.node(i).name] = std::move(outcome.values);
     // Function bodies that are still to be expanded look only at their own nodes' ops.

@@ -1,4 +1,2 @@
 headrace_library(loader
-  SOURCES dataset.cc loader.cc state.cc
-  DEPENDS headrace_service_in_process
-  TESTS loader_test.cc service_test.cc)
+  DEPENDS headrace_service_in_process)

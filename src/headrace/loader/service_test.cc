@@ -14,7 +14,7 @@ namespace headrace {
 namespace {
 
 constexpr char kToken[] = "token";
-const Wait kMinute{std::chrono::minutes(1)};
+const Wait kBatchWait{std::chrono::minutes(1)};
 
 using Batches = std::vector<std::string>;
 
@@ -22,7 +22,7 @@ using Batches = std::vector<std::string>;
 Batches Take(Loader& loader, size_t count) {
   Batches batches;
   while (batches.size() < count) {
-    const std::optional<Loader::Batch> batch = loader.Next(kMinute).value();
+    const std::optional<Loader::Batch> batch = loader.Next(kBatchWait).value();
     std::string& bytes = batches.emplace_back();
     if (!batch) continue;
     bytes = (batch->Find() ? batch->Find()->data() : batch->value.As<Blob>()->data).view();

@@ -1,25 +1,19 @@
 # Integers wrap around, and the loops marked `omp simd` are vectorised.
 set(numerics -fwrapv -fopenmp-simd -fno-math-errno -fno-trapping-math)
 
+headrace_take(loops *_loops.cc)
 headrace_library(ops
-  SOURCES
-    arithmetic.cc attrs.cc boxes.cc cast.cc checkpoints.cc colors.cc containers.cc elementwise.cc
-    examples.cc fills.cc flow.cc image_files.cc indexing.cc layers.cc layout.cc lists.cc logic.cc
-    matmul.cc op.cc optimizers.cc parsing.cc philox.cc ragged.cc random.cc random_scope.cc reduce.cc
-    resizing.cc shapes.cc slices.cc softmax.cc stashes.cc strided.cc strings.cc summaries.cc
-    tables.cc tallies.cc tensor_proto.cc tensors.cc text.cc trial.cc value.cc variable_access.cc
-    variable_ops.cc variables.cc widening.cc wrappers.cc
   DEPENDS headrace_bundle headrace_example headrace_media headrace_proto headrace_text_formats
           absl::flat_hash_map absl::str_format FarmHash PkgConfig::RE2
   OPTIONS ${numerics}
-  TESTS ../media/image_testing.cc random_nodes_test.cc random_scope_test.cc sample_nodes.cc)
+  TESTS ../media/image_testing.cc sample_nodes.cc)
 target_link_libraries(headrace_ops PRIVATE Eigen3::Eigen)
 
 # The vector loops for one kind of CPU. Each copy has Eigen in a namespace of its own, and is
 # optimised in every type of build, so that no function with newer instructions is shared with other
 # code.
 function(simd_loops target)
-  add_library(headrace_simd_${target} OBJECT pixel_loops.cc simd_loops.cc)
+  add_library(headrace_simd_${target} OBJECT ${loops})
   target_include_directories(headrace_simd_${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(headrace_simd_${target}
     PRIVATE HEADRACE_SIMD_TARGET=${target} Eigen=Eigen_${target} EIGEN_NO_DEBUG)

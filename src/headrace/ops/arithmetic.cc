@@ -183,7 +183,7 @@ Kernel Composition(Setup& setup) {
   };
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kArithmeticOps[] = {
     {"Add(x: T, y: T) -> (z: T)", Add},
     {"AddV2(x: T, y: T) -> (z: T)", Binary<kSums>},
     {"AddN(inputs: N * T) -> (sum: T)", AddN},
@@ -232,6 +232,6 @@ constinit const Loops kProducts = kOnNumbers<kMultiply>;
 constinit const Loops kMaxima = kOnNumbers<kMaximum>;
 constinit const Loops kMinima = kOnNumbers<kMinimum>;
 
-std::span<const OpSpec> ArithmeticOps() { return kOps; }
+std::span<const OpSpec> ArithmeticOps() { return kArithmeticOps; }
 
 }  // namespace headrace::ops

@@ -167,24 +167,24 @@ Kernel Stateful(Setup& setup) {
   });
 }
 
-Kernel Stateless(Setup& setup) {
+Kernel StatelessBox(Setup& setup) {
   return OnTensors([sampler = Sampler(setup.attrs)](Call& call) {
     HR_ASSIGN_OR_RETURN(const Philox source, SourceForSeed(call.in(3)));
     return sampler.Run(call, source);
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kBoxOps[] = {
     {"SampleDistortedBoundingBoxV2(image_size: T, bounding_boxes: float32, "
      "min_object_covered: float32) -> (begin: T, size: T, bboxes: float32)",
      Stateful, true},
     {"StatelessSampleDistortedBoundingBox(image_size: T, bounding_boxes: float32, "
      "min_object_covered: float32, seed: Tseed) -> (begin: T, size: T, bboxes: float32)",
-     Stateless},
+     StatelessBox},
 };
 
 }  // namespace
 
-std::span<const OpSpec> BoxOps() { return kOps; }
+std::span<const OpSpec> BoxOps() { return kBoxOps; }
 
 }  // namespace headrace::ops

@@ -208,7 +208,7 @@ Kernel Merge(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kCheckpointOps[] = {
     {"SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: list dtypes) "
      "-> ()",
      Plain<Save>},
@@ -220,6 +220,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> CheckpointOps() { return kOps; }
+std::span<const OpSpec> CheckpointOps() { return kCheckpointOps; }
 
 }  // namespace headrace::ops

@@ -110,7 +110,7 @@ Status AdjustHue(Call& call) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kColorOps[] = {
     {"AdjustContrastv2(images: T=float32, contrast_factor: float32) -> (output: T)",
      Plain<AdjustContrast>},
     {"AdjustSaturation(images: T=float32, scale: float32) -> (output: T)", Plain<AdjustSaturation>},
@@ -119,6 +119,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> ColorOps() { return kOps; }
+std::span<const OpSpec> ColorOps() { return kColorOps; }
 
 }  // namespace headrace::ops

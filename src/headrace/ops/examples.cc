@@ -257,7 +257,7 @@ Status Parser::operator()(Call& call) const {
 
 Kernel ParseExample(Setup& setup) { return OnTensors(Parser(setup.attrs)); }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kExampleOps[] = {
     {"ParseExampleV2(serialized: string, names: string, sparse_keys: string, dense_keys: string, "
      "ragged_keys: string, dense_defaults: list Tdense) -> (sparse_indices: num_sparse * int64, "
      "sparse_values: list sparse_types, sparse_shapes: num_sparse * int64, "
@@ -268,6 +268,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> ExampleOps() { return kOps; }
+std::span<const OpSpec> ExampleOps() { return kExampleOps; }
 
 }  // namespace headrace::ops

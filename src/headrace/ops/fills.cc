@@ -98,7 +98,7 @@ Kernel OneHot(Setup& setup) {
   return Moving([axis = setup.attrs.Int("axis", -1)](Call& call) { return SetOneHot(call, axis); });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kFillOps[] = {
     {"Fill(dims: index_type=int32, value: T) -> (output: T)", Mover<Fill>},
     {"ZerosLike(x: T) -> (y: T)", Unchecked<ZerosLike>},
     {"OnesLike(x: T) -> (y: T)", Plain<OnesLike>},
@@ -108,6 +108,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> FillOps() { return kOps; }
+std::span<const OpSpec> FillOps() { return kFillOps; }
 
 }  // namespace headrace::ops

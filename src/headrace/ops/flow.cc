@@ -30,7 +30,7 @@ Kernel Unfed(Setup& setup) {
              Call&) { return InvalidArgument("this placeholder must be fed a value of ", wanted); };
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kFlowOps[] = {
     {"Const() -> (output: dtype)", Constant},
     {"HostConst() -> (output: dtype)", Constant},
     {"Placeholder() -> (output: dtype)", Unfed},
@@ -67,6 +67,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> FlowOps() { return kOps; }
+std::span<const OpSpec> FlowOps() { return kFlowOps; }
 
 }  // namespace headrace::ops

@@ -178,7 +178,7 @@ Kernel JpegShape(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kImageFileOps[] = {
     {"DecodeJpeg(contents: string) -> (image: uint8)", DecodeJpeg},
     {"DecodeAndCropJpeg(contents: string, crop_window: int32) -> (image: uint8)", DecodeJpeg},
     {"DecodePng(contents: string) -> (image: dtype=uint8)", DecodePng},
@@ -188,6 +188,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> ImageFileOps() { return kOps; }
+std::span<const OpSpec> ImageFileOps() { return kImageFileOps; }
 
 }  // namespace headrace::ops

@@ -171,7 +171,7 @@ Status SumSegments(Call& call) {
   return {};
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kIndexingOps[] = {
     {"Gather(params: Tparams, indices: Tindices) -> (output: Tparams)", Plain<GatherRows>},
     {"GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams)",
      GatherOnAxis},
@@ -219,6 +219,6 @@ StatusOr<Tensor> Gather(const Device& device, const Tensor& params, const Tensor
   return result;
 }
 
-std::span<const OpSpec> IndexingOps() { return kOps; }
+std::span<const OpSpec> IndexingOps() { return kIndexingOps; }
 
 }  // namespace headrace::ops

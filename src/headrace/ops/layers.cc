@@ -148,7 +148,7 @@ Kernel FusedMatMul(Setup& setup) {
       });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kLayerOps[] = {
     {"BiasAdd(value: T, bias: T) -> (output: T)", Widened<BiasAdd>},
     {"BiasAddGrad(out_backprop: T) -> (output: T)", BiasAddGrad},
     {"_FusedMatMul(a: T, b: T, args: num_args * T) -> (product: T)", FusedMatMul},
@@ -170,6 +170,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> LayerOps() { return kOps; }
+std::span<const OpSpec> LayerOps() { return kLayerOps; }
 
 }  // namespace headrace::ops

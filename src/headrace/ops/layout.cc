@@ -222,7 +222,7 @@ Kernel MirrorPad(Setup& setup) {
   return Moving([gap = mode == "REFLECT" ? 1 : 0](Call& call) { return Mirror(call, gap); });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kLayoutOps[] = {
     {"ConcatV2(values: N * T, axis: Tidx=int32) -> (output: T)", Mover<Concat>},
     {"Pack(values: N * T) -> (output: T)", Pack},
     {"Unpack(value: T) -> (output: num * T)", Unpack},
@@ -240,6 +240,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> LayoutOps() { return kOps; }
+std::span<const OpSpec> LayoutOps() { return kLayoutOps; }
 
 }  // namespace headrace::ops

@@ -148,7 +148,7 @@ Kernel SetItem(Setup& setup) {
   });
 }
 
-Kernel Length(Setup& /*setup*/) {
+Kernel ListLength(Setup& /*setup*/) {
   return OnList({}, [](Call& call, const Container& list) {
     return SetInts(call, 0, Type::kInt32, {}, Shape{list.size});
   });
@@ -202,7 +202,7 @@ Status FromTensor(Call& call) {
   return {};
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kListOps[] = {
     {"EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant)",
      NewList<false>},
     {"TensorListReserve(element_shape: shape_type, num_elements: int32) -> (handle: variant)",
@@ -218,7 +218,7 @@ constexpr OpSpec kOps[] = {
     {"TensorListSetItem(input_handle: variant, index: int32, item: element_dtype) -> "
      "(output_handle: variant)",
      SetItem},
-    {"TensorListLength(input_handle: variant) -> (length: int32)", Length},
+    {"TensorListLength(input_handle: variant) -> (length: int32)", ListLength},
     {"TensorListElementShape(input_handle: variant) -> (element_shape: shape_type)",
      TellElementShape},
     {"TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype)",
@@ -230,6 +230,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> ListOps() { return kOps; }
+std::span<const OpSpec> ListOps() { return kListOps; }
 
 }  // namespace headrace::ops

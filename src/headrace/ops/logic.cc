@@ -194,7 +194,7 @@ Kernel Bucketize(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kLogicOps[] = {
     {"Bucketize(input: T) -> (output: int32)", Bucketize},
     {"Less(x: T, y: T) -> (z: bool)", Binary<kOnNumbers<kLess>>},
     {"LessEqual(x: T, y: T) -> (z: bool)", Binary<kOnNumbers<kLessEqual>>},
@@ -221,6 +221,6 @@ constexpr OpSpec kOps[] = {
 constinit const Loops kConjunctions = kOnBools<kAnd>;
 constinit const Loops kDisjunctions = kOnBools<kOr>;
 
-std::span<const OpSpec> LogicOps() { return kOps; }
+std::span<const OpSpec> LogicOps() { return kLogicOps; }
 
 }  // namespace headrace::ops

@@ -116,7 +116,7 @@ Kernel Batched(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kMatrixOps[] = {
     {"MatMul(a: T, b: T) -> (product: T)", Widened<Single>},
     {"BatchMatMulV2(x: T, y: T) -> (output: T)", Widened<Batched>},
 };
@@ -134,6 +134,6 @@ StatusOr<Tensor> MatMul(const Device& device, const Tensor& a, const Tensor& b,
   return BatchMatMul(device, a, b, transposes);
 }
 
-std::span<const OpSpec> MatrixOps() { return kOps; }
+std::span<const OpSpec> MatrixOps() { return kMatrixOps; }
 
 }  // namespace headrace::ops

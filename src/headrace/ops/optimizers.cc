@@ -106,7 +106,7 @@ constexpr Optimizer kAdagrad = {.rule = Rule::kAdagrad, .variables = 2, .gradien
 constexpr Optimizer kAdagradV2 = {.rule = Rule::kAdagrad, .variables = 2, .gradient_at = 4};
 constexpr Optimizer kAdam = {.rule = Rule::kAdam, .variables = 3, .gradient_at = 9};
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kOptimizerOps[] = {
     {"ResourceApplyGradientDescent(var: resource, alpha: T, delta: T) -> ()", Dense<kDescent>},
     {"ResourceApplyMomentum(var: resource, accum: resource, lr: T, grad: T, momentum: T) -> ()",
      Dense<kMomentum>},
@@ -147,6 +147,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> OptimizerOps() { return kOps; }
+std::span<const OpSpec> OptimizerOps() { return kOptimizerOps; }
 
 }  // namespace headrace::ops

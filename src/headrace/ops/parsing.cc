@@ -191,7 +191,7 @@ class CsvDecoder {
 
 Kernel DecodeCsv(Setup& setup) { return OnTensors(CsvDecoder(setup.attrs)); }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kParsingOps[] = {
     {"ReadFile(filename: string) -> (contents: string)", Plain<ReadWholeFile>},
     {"DecodeRaw(bytes: string) -> (output: out_type)", DecodeRaw},
     {"ParseTensor(serialized: string) -> (output: out_type)", ParseTensor},
@@ -202,6 +202,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> ParsingOps() { return kOps; }
+std::span<const OpSpec> ParsingOps() { return kParsingOps; }
 
 }  // namespace headrace::ops

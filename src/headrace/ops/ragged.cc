@@ -235,7 +235,7 @@ Kernel RaggedRange(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kRaggedOps[] = {
     {"SparseToDense(sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, "
      "default_value: T) -> (dense: T)",
      SparseToDense},
@@ -252,6 +252,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> RaggedOps() { return kOps; }
+std::span<const OpSpec> RaggedOps() { return kRaggedOps; }
 
 }  // namespace headrace::ops

@@ -182,7 +182,7 @@ Kernel Multinomial(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kRandomOps[] = {
     {"RandomUniform(shape: T) -> (output: dtype)", Drawing<DrawUniform>, true},
     {"RandomStandardNormal(shape: T) -> (output: dtype)", Drawing<DrawNormal>, true},
     {"TruncatedNormal(shape: T) -> (output: dtype)", Drawing<DrawTruncated>, true},
@@ -213,6 +213,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> RandomOps() { return kOps; }
+std::span<const OpSpec> RandomOps() { return kRandomOps; }
 
 }  // namespace headrace::ops

@@ -165,7 +165,7 @@ Status L2Loss(Call& call) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kReductionOps[] = {
     {"Sum(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<SumTo>},
     {"Mean(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<MeanTo>},
     {"Prod(input: T, reduction_indices: Tidx=int32) -> (output: T)",
@@ -189,6 +189,6 @@ StatusOr<Tensor> SumTo(const Device& device, const Tensor& tensor, const Shape& 
   return Fold(device, kSums, 0, tensor, kept);
 }
 
-std::span<const OpSpec> ReductionOps() { return kOps; }
+std::span<const OpSpec> ReductionOps() { return kReductionOps; }
 
 }  // namespace headrace::ops

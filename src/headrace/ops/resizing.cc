@@ -136,7 +136,7 @@ Kernel Resizing(Setup& setup) {
   return OnTensors([grid = Grid(setup.attrs)](Call& call) { return kResize(call, grid); });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kResizingOps[] = {
     {"ResizeBilinear(images: T, size: int32) -> (resized_images: float32)",
      Resizing<ResizeBilinear>},
     {"ResizeNearestNeighbor(images: T, size: int32) -> (resized_images: T)",
@@ -145,6 +145,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> ResizingOps() { return kOps; }
+std::span<const OpSpec> ResizingOps() { return kResizingOps; }
 
 }  // namespace headrace::ops

@@ -153,7 +153,7 @@ Status InvertPermutation(Call& call) {
   return SetInts(call, 0, call.inputs[0].type(), {order.size()}, inverse);
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kShapeOps[] = {
     {"Shape(input: T) -> (output: out_type=int32)", Shapes},
     {"ShapeN(input: N * T) -> (output: N * out_type=int32)", Shapes},
     {"Size(input: T) -> (output: out_type=int32)", Size},
@@ -171,6 +171,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> ShapeOps() { return kOps; }
+std::span<const OpSpec> ShapeOps() { return kShapeOps; }
 
 }  // namespace headrace::ops

@@ -146,7 +146,7 @@ Kernel StridedSliceGrad(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kSliceOps[] = {
     {"Slice(input: T, begin: Index, size: Index) -> (output: T)", Mover<Slice>},
     {"StridedSlice(input: T, begin: Index, end: Index, strides: Index) -> (output: T)",
      StridedSlice},
@@ -157,6 +157,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> SliceOps() { return kOps; }
+std::span<const OpSpec> SliceOps() { return kSliceOps; }
 
 }  // namespace headrace::ops

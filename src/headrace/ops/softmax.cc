@@ -103,7 +103,7 @@ Status SparseCrossEntropy(Call& call) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kSoftmaxOps[] = {
     {"Softmax(logits: T) -> (softmax: T)", Widened<Plain<Softmax<false>>, Domain::kReals>},
     {"LogSoftmax(logits: T) -> (logsoftmax: T)", Widened<Plain<Softmax<true>>, Domain::kReals>},
     {"SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> (loss: T, backprop: T)",
@@ -115,6 +115,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> SoftmaxOps() { return kOps; }
+std::span<const OpSpec> SoftmaxOps() { return kSoftmaxOps; }
 
 }  // namespace headrace::ops

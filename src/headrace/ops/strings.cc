@@ -129,7 +129,7 @@ Status ShardedFilename(Call& call) {
                    NewStrings(call.device, {}, name.size(), [&](int64_t) { return name; }));
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kStringOps[] = {
     {"StringJoin(inputs: N * string) -> (output: string)", Join},
     {"ReduceJoin(inputs: string, reduction_indices: int32) -> (output: string)", ReduceJoin},
     {"AsString(input: T) -> (output: string)", AsString},
@@ -140,6 +140,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> StringOps() { return kOps; }
+std::span<const OpSpec> StringOps() { return kStringOps; }
 
 }  // namespace headrace::ops

@@ -95,7 +95,7 @@ Status Merge(Call& call) {
   return SetSummary(call, all);
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kSummaryOps[] = {
     {"ScalarSummary(tags: string, values: T) -> (summary: string)", Plain<Scalars>},
     {"HistogramSummary(tag: string, values: T=float32) -> (summary: string)", Plain<Histogram>},
     {"MergeSummary(inputs: N * string) -> (summary: string)", Plain<Merge>},
@@ -103,6 +103,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> SummaryOps() { return kOps; }
+std::span<const OpSpec> SummaryOps() { return kSummaryOps; }
 
 }  // namespace headrace::ops

@@ -109,7 +109,7 @@ Status FillWith(Table& table, const Tensor& keys, const Tensor& values) {
 Status Import(Call& call, Table& table) { return FillWith(table, call.in(1), call.in(2)); }
 
 // Which part of each line of a vocabulary file is read.
-struct Column {
+struct TableColumn {
   static constexpr int64_t kWholeLine = -2;
   static constexpr int64_t kLineNumber = -1;
 
@@ -119,13 +119,13 @@ struct Column {
 };
 
 StatusOr<Tensor> ReadColumn(const Device& device, std::span<const absl::string_view> lines,
-                            const Column& column, Type type) {
+                            const TableColumn& column, Type type) {
   const Shape shape = {std::ssize(lines)};
-  std::vector<std::string> numbers(column.index == Column::kLineNumber ? lines.size() : 0);
+  std::vector<std::string> numbers(column.index == TableColumn::kLineNumber ? lines.size() : 0);
   std::vector<std::string_view> cells;
   for (absl::string_view cell : lines) {
     const size_t line = cells.size();
-    if (column.index == Column::kLineNumber) {
+    if (column.index == TableColumn::kLineNumber) {
       cell = numbers[line] = absl::StrCat(column.first_number + static_cast<int64_t>(line));
     } else if (column.index >= 0) {
       const std::vector<absl::string_view> parts = absl::StrSplit(cell, column.delimiter[0]);
@@ -154,7 +154,7 @@ StatusOr<Tensor> ReadColumn(const Device& device, std::span<const absl::string_v
 
 // With a `count` of -1, all lines count.
 Status FillFromText(const Device& device, Table& table, absl::string_view text, int64_t count,
-                    const Column& key, const Column& value) {
+                    const TableColumn& key, const TableColumn& value) {
   std::vector<absl::string_view> lines;
   while (!text.empty() && std::ssize(lines) != count) {
     const absl::string_view line = text.substr(0, text.find('\n'));
@@ -172,10 +172,10 @@ Status FillFromText(const Device& device, Table& table, absl::string_view text, 
 
 Kernel FromTextFile(Setup& setup) {
   AttrReader& attrs = setup.attrs;
-  Column key{attrs.Int("key_index"), attrs.Int("offset", 0), attrs.String("delimiter", "\t")};
-  Column value{attrs.Int("value_index"), key.first_number, key.delimiter};
-  attrs.Require(key.index >= Column::kWholeLine, "key_index", "at least -2");
-  attrs.Require(value.index >= Column::kWholeLine, "value_index", "at least -2");
+  TableColumn key{attrs.Int("key_index"), attrs.Int("offset", 0), attrs.String("delimiter", "\t")};
+  TableColumn value{attrs.Int("value_index"), key.first_number, key.delimiter};
+  attrs.Require(key.index >= TableColumn::kWholeLine, "key_index", "at least -2");
+  attrs.Require(value.index >= TableColumn::kWholeLine, "value_index", "at least -2");
   attrs.Require(key.first_number < INT64_MAX / 2, "offset", "below 2^62");
   attrs.Require(key.delimiter.size() == 1, "delimiter", "one byte");
   const auto run = [key, value, count = attrs.Int("vocab_size", -1)](Call& call) -> Status {
@@ -229,7 +229,7 @@ Kernel OnTable(Setup& /*setup*/) {
   return OnTensors(run, 1);
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kTableOps[] = {
     {"HashTableV2() -> (table_handle: resource)", MakeTable, true},
     {"LookupTableImportV2(table_handle: resource, keys: Tin, values: Tout) -> ()", OnTable<Import>},
     {"InitializeTableV2(table_handle: resource, keys: Tkey, values: Tval) -> ()", OnTable<Import>},
@@ -241,6 +241,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> TableOps() { return kOps; }
+std::span<const OpSpec> TableOps() { return kTableOps; }
 
 }  // namespace headrace::ops

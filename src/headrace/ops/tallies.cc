@@ -67,7 +67,7 @@ Kernel DenseBincount(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kTallyOps[] = {
     {"Cumsum(x: T, axis: Tidx=int32) -> (out: T)", Widened<Cumsum>},
     {"Bincount(arr: int32, size: int32, weights: T) -> (bins: T)", Plain<Bincount>},
     {"DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T)", DenseBincount},
@@ -75,6 +75,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> TallyOps() { return kOps; }
+std::span<const OpSpec> TallyOps() { return kTallyOps; }
 
 }  // namespace headrace::ops

@@ -202,7 +202,7 @@ Kernel HashBucket(Setup& setup) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kTextOps[] = {
     {"StringSplitV2(input: string, sep: string) -> (indices: int64, values: string, shape: int64)",
      Split},
     {"StringSplit(input: string, delimiter: string) -> "
@@ -219,6 +219,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> TextOps() { return kOps; }
+std::span<const OpSpec> TextOps() { return kTextOps; }
 
 }  // namespace headrace::ops

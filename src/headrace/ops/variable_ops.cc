@@ -176,7 +176,7 @@ Kernel ScatterWith(Setup& /*setup*/) {
   });
 }
 
-constexpr OpSpec kOps[] = {
+constexpr OpSpec kVariableOps[] = {
     {"VarHandleOp() -> (resource: resource)", MakeHandle},
     {"VarIsInitializedOp(resource: resource) -> (is_initialized: bool)", Unchecked<IsInitialized>},
     {"ReadVariableOp(resource: resource) -> (value: dtype)", Read},
@@ -208,6 +208,6 @@ constexpr OpSpec kOps[] = {
 
 }  // namespace
 
-std::span<const OpSpec> VariableOps() { return kOps; }
+std::span<const OpSpec> VariableOps() { return kVariableOps; }
 
 }  // namespace headrace::ops

@@ -10,21 +10,21 @@
 namespace headrace::rpc {
 namespace {
 
-std::shared_mutex mutex;
-bool is_exiting = false;  // Guarded by mutex.
+std::shared_mutex exit_mutex;
+bool is_exiting = false;  // Guarded by exit_mutex.
 
 // Only the thread that has locked it may unlock it, and the child's is another.
 [[maybe_unused]] const int kForkHandlers = ::pthread_atfork(
-    [] { mutex.lock(); }, [] { mutex.unlock(); }, [] { std::construct_at(&mutex); });
+    [] { exit_mutex.lock(); }, [] { exit_mutex.unlock(); }, [] { std::construct_at(&exit_mutex); });
 
 void OnExit() {
-  std::lock_guard lock(mutex);
+  std::lock_guard lock(exit_mutex);
   is_exiting = true;
 }
 
 }  // namespace
 
-OpenSslUse::OpenSslUse() : lock_(mutex) {
+OpenSslUse::OpenSslUse() : lock_(exit_mutex) {
   // Exit handlers run from the last to the first, and OpenSSL adds its own when it starts.
   [[maybe_unused]] static const bool started =
       OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, nullptr) == 1 && std::atexit(OnExit) == 0;

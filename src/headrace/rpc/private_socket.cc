@@ -8,9 +8,9 @@
 namespace headrace::rpc {
 namespace {
 
-std::mutex mutex;
+std::mutex sockets_mutex;
 
-// Guarded by mutex.
+// Guarded by sockets_mutex.
 std::set<FileDescriptor*>& Sockets() {
   static auto* const sockets = new std::set<FileDescriptor*>();
   return *sockets;
@@ -19,16 +19,16 @@ std::set<FileDescriptor*>& Sockets() {
 void CloseInChild() {
   for (FileDescriptor* socket : Sockets()) *socket = FileDescriptor();
   Sockets().clear();
-  mutex.unlock();
+  sockets_mutex.unlock();
 }
 
-[[maybe_unused]] const int kForkHandlers =
-    ::pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, CloseInChild);
+[[maybe_unused]] const int kSocketForkHandlers =
+    ::pthread_atfork([] { sockets_mutex.lock(); }, [] { sockets_mutex.unlock(); }, CloseInChild);
 
 }  // namespace
 
 FileDescriptor PrivateSocket::Exchange(FileDescriptor socket) {
-  std::lock_guard lock(mutex);
+  std::lock_guard lock(sockets_mutex);
   Sockets().erase(&socket_);
   if (socket.valid()) Sockets().insert(&socket_);
   std::swap(socket_, socket);

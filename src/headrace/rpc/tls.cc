@@ -5,11 +5,11 @@
 #include <openssl/ssl.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "headrace/cluster/launch.h"
 #include "headrace/io/file.h"
 #include "headrace/rpc/openssl_use.h"
 #include "headrace/rpc/tls_session.h"
@@ -27,15 +27,10 @@ constexpr size_t kFileBytesMax = 16 << 20;
 
 using Certificates = std::vector<std::shared_ptr<X509>>;
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 template <typename... Parts>
 Status BadFile(const char* variable, const Parts&... parts) {
   ERR_clear_error();
-  return InvalidArgument(variable, ": ", Variable(variable), " ", parts...);
+  return InvalidArgument(variable, ": ", ProcessVariable(variable).value_or(""), " ", parts...);
 }
 
 Status Unusable(const char* variable) {
@@ -44,7 +39,7 @@ Status Unusable(const char* variable) {
 }
 
 StatusOr<std::string> ReadPem(const char* variable) {
-  const std::string path = Variable(variable);
+  const std::string path = ProcessVariable(variable).value_or("");
   if (path.empty()) return std::string();
   // The value would be a secret, so it must not be shown as a path that is missing.
   if (path.find("-----BEGIN") != std::string::npos) {
@@ -91,7 +86,7 @@ Status InstallIdentity(SSL_CTX& context, const Tls::Settings& settings) {
   if (!key) return BadFile(kKey, "has no private key in PEM form");
   if (X509_check_private_key(chain[0].get(), key.get()) != 1) {
     return BadFile(kKey, "is not the key of the first certificate in ", kCertificate, ", ",
-                   Variable(kCertificate));
+                   ProcessVariable(kCertificate).value_or(""));
   }
   if (SSL_CTX_use_certificate(&context, chain[0].get()) != 1) return Unusable(kCertificate);
   for (size_t i = 1; i < chain.size(); ++i) {
@@ -110,12 +105,12 @@ bool IsHost(const std::string& name) {
 }
 
 StatusOr<Tls::Settings> ReadSettings() {
-  Tls::Settings settings{.name = Variable(kName)};
+  Tls::Settings settings{.name = ProcessVariable(kName).value_or("")};
   if (!settings.name.empty() && !IsHost(settings.name)) {
     return InvalidArgument(kName, " must be a host's name or address, without a port, not ",
                            Quoted(settings.name));
   }
-  const std::string mutual = Variable(kMutual);
+  const std::string mutual = ProcessVariable(kMutual).value_or("");
   if (!mutual.empty() && !absl::SimpleAtob(mutual, &settings.mutual)) {
     return InvalidArgument(kMutual, " must be 1 or 0, not ", Quoted(mutual));
   }

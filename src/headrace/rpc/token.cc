@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "headrace/base/file_descriptor.h"
 #include "headrace/base/random.h"
+#include "headrace/cluster/launch.h"
 #include "headrace/io/file.h"
 #include "headrace/rpc/openssl_use.h"
 
@@ -22,11 +23,6 @@ namespace {
 constexpr int kKeyBytes = 32;
 constexpr size_t kMadeTokenBytes = 32;
 constexpr int kShortTokenRounds = 100'000;
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
 
 StatusOr<std::string> Checked(std::string_view text, const std::string& origin) {
   std::string token(absl::StripAsciiWhitespace(Piece(text)));
@@ -44,9 +40,9 @@ StatusOr<std::string> ReadToken(const std::string& path) {
 }
 
 std::filesystem::path DefaultFolder() {
-  std::filesystem::path config = Variable("XDG_CONFIG_HOME");
+  std::filesystem::path config = ProcessVariable("XDG_CONFIG_HOME").value_or("");
   if (config.empty()) {
-    config = Variable("HOME");
+    config = ProcessVariable("HOME").value_or("");
     if (const passwd* user = config.empty() ? ::getpwuid(::getuid()) : nullptr) {
       config = user->pw_dir;
     }
@@ -126,7 +122,7 @@ StatusOr<std::string> Token::Sign(std::initializer_list<std::string_view> parts)
 
 StatusOr<std::string> LoadToken(const std::string& file) {
   if (!file.empty()) return ReadToken(file);
-  if (const std::string token = Variable("HEADRACE_TOKEN"); !token.empty()) {
+  if (const std::string token = ProcessVariable("HEADRACE_TOKEN").value_or(""); !token.empty()) {
     return Checked(token, "HEADRACE_TOKEN");
   }
   const std::filesystem::path path = DefaultFolder() / "token";

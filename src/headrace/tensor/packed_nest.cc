@@ -13,7 +13,7 @@
 namespace headrace {
 namespace {
 
-enum class Tag : uint8_t { kNone, kFalse, kTrue, kInt, kFloat, kBlob, kTensor, kNest };
+enum class NodeTag : uint8_t { kNone, kFalse, kTrue, kInt, kFloat, kBlob, kTensor, kNest };
 constexpr int kTagMask = 7;
 
 static_assert(std::endian::native == std::endian::little);
@@ -29,7 +29,7 @@ struct ItemWriter {
     out += static_cast<char>(value);
   }
   // Unlike a varint, it takes no branch on its length, which in a list of tokens is random.
-  void Number(uint64_t value, Tag tag = Tag::kInt) const {
+  void Number(uint64_t value, NodeTag tag = NodeTag::kInt) const {
     const size_t count = (std::bit_width(value) + 7) / 8;
     std::array<char, 1 + sizeof value> bytes = {
         static_cast<char>(count << 3 | static_cast<uint8_t>(tag))};
@@ -41,27 +41,27 @@ struct ItemWriter {
     out += bytes;
   }
 
-  void operator()(std::monostate) const { Byte(Tag::kNone); }
-  void operator()(bool value) const { Byte(value ? Tag::kTrue : Tag::kFalse); }
+  void operator()(std::monostate) const { Byte(NodeTag::kNone); }
+  void operator()(bool value) const { Byte(value ? NodeTag::kTrue : NodeTag::kFalse); }
   void operator()(int64_t value) const {
     Number((static_cast<uint64_t>(value) << 1) ^ static_cast<uint64_t>(value >> 63));
   }
-  void operator()(double value) const { Number(std::bit_cast<uint64_t>(value), Tag::kFloat); }
+  void operator()(double value) const { Number(std::bit_cast<uint64_t>(value), NodeTag::kFloat); }
   void operator()(const Blob& blob) const {
-    Byte(Tag::kBlob);
+    Byte(NodeTag::kBlob);
     Byte(blob.kind);
     Bytes(blob.data.view());
   }
   void operator()(const Tensor& tensor) const {
     if (IsString(tensor.dtype())) std::abort();
-    Byte(Tag::kTensor);
+    Byte(NodeTag::kTensor);
     Byte(tensor.dtype());
     Byte(tensor.shape().size());
     for (const int64_t size : tensor.shape()) Number(size);
     Bytes(tensor.data().view());
   }
   void operator()(const Element::Packed& nest) const {
-    Byte(Tag::kNest);
+    Byte(NodeTag::kNest);
     Byte(nest->kind());
     Number(nest->size());
     Number(nest->ByteSize());
@@ -86,23 +86,23 @@ class ItemReader {
   Element Item() {
     const auto [tag, number] = ReadHead();
     switch (tag) {
-      case Tag::kNone:
+      case NodeTag::kNone:
         return {};
-      case Tag::kFalse:
+      case NodeTag::kFalse:
         return Element(false);
-      case Tag::kTrue:
+      case NodeTag::kTrue:
         return Element(true);
-      case Tag::kInt:
+      case NodeTag::kInt:
         return Element(ToValue<int64_t>(number));
-      case Tag::kFloat:
+      case NodeTag::kFloat:
         return Element(ToValue<double>(number));
-      case Tag::kBlob: {
+      case NodeTag::kBlob: {
         const auto kind = static_cast<Blob::Kind>(Byte(3));
         return Element(Blob{kind, Slice()});
       }
-      case Tag::kTensor:
+      case NodeTag::kTensor:
         return ReadTensor();
-      case Tag::kNest: {
+      case NodeTag::kNest: {
         const auto kind = static_cast<Nest::Kind>(Byte(3));
         const size_t size = Number();
         const size_t byte_size = Number();
@@ -114,7 +114,7 @@ class ItemReader {
 
   // Reads the rest, unless an item has another tag.
   template <typename T>
-  bool ReadAll(Tag tag, std::span<T> values) {
+  bool ReadAll(NodeTag tag, std::span<T> values) {
     for (T& value : values) {
       const Head head = ReadHead();
       if (head.tag != tag) return false;
@@ -125,7 +125,7 @@ class ItemReader {
 
  private:
   struct Head {
-    Tag tag;
+    NodeTag tag;
     uint64_t number;
   };
 
@@ -160,7 +160,7 @@ class ItemReader {
     } else {
       CopyBytes(Take(count), reinterpret_cast<char*>(&number));
     }
-    return {static_cast<Tag>(first & kTagMask), number};
+    return {static_cast<NodeTag>(first & kTagMask), number};
   }
 
   uint64_t Number() { return ReadHead().number; }
@@ -215,11 +215,11 @@ void PackedNest::ForEach(absl::FunctionRef<void(std::string_view, Element&&)> vi
 
 std::optional<Tensor> PackedNest::ToArray() const {
   if (kind_ != Nest::Kind::kList || size_ == 0) return std::nullopt;
-  const auto tag = static_cast<Tag>(items_.view()[0] & kTagMask);
-  if (tag != Tag::kInt && tag != Tag::kFloat) return std::nullopt;
+  const auto tag = static_cast<NodeTag>(items_.view()[0] & kTagMask);
+  if (tag != NodeTag::kInt && tag != NodeTag::kFloat) return std::nullopt;
   const Buffer data = Buffer::Allocate(size_ * sizeof(int64_t));
   ItemReader reader(items_);
-  const bool is_int = tag == Tag::kInt;
+  const bool is_int = tag == NodeTag::kInt;
   if (is_int ? reader.ReadAll(tag, std::span(reinterpret_cast<int64_t*>(data.data()), size_))
              : reader.ReadAll(tag, std::span(reinterpret_cast<double*>(data.data()), size_))) {
     return Tensor(is_int ? DType::kInt64 : DType::kFloat64, {static_cast<int64_t>(size_)}, data);

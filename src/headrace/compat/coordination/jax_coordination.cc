@@ -7,7 +7,7 @@ namespace {
 using stock::Jax;
 
 // JAX's default. Its first heartbeat, which tells the real one, comes only after half of that.
-constexpr Duration kUsualTimeout = std::chrono::seconds(100);
+constexpr Duration kJaxTimeout = std::chrono::seconds(100);
 
 struct Dialect {
   v1::Task TaskOf(int32_t index) const {
@@ -42,8 +42,7 @@ struct Dialect {
     *caller.mutable_task() = TaskOf(request.task());
     caller.set_incarnation(request.incarnation());
     Script script = WaitForAll(caller, call, {});
-    script.steps.insert(script.steps.begin(),
-                        Register(caller, call, false, kUsualTimeout).steps[0]);
+    script.steps.insert(script.steps.begin(), Register(caller, call, false, kJaxTimeout).steps[0]);
     return script;
   }
 

@@ -11,7 +11,7 @@ namespace {
 
 using Tf = stock::Tensorflow;
 
-constexpr Duration kUsualTimeout = std::chrono::seconds(10);
+constexpr Duration kTensorFlowTimeout = std::chrono::seconds(10);
 
 v1::Task TaskOf(const Tf::Task& task) {
   return coordination::ToTask({task.job(), static_cast<uint32_t>(task.index())});
@@ -85,7 +85,7 @@ StatusOr<Script> TranslateTensorflow(const std::string& method, const rpc::Unary
     HR_ASSIGN_OR_RETURN(const auto request, Parse<Tf::Register>(call));
     const Caller caller = CallerOf(request.task(), request.incarnation());
     if (method == "WaitForAllTasks") return WaitForAll(caller, call, request.devices());
-    return Register(caller, call, request.task().recoverable(), kUsualTimeout);
+    return Register(caller, call, request.task().recoverable(), kTensorFlowTimeout);
   }
   if (method == "Heartbeat") {
     HR_ASSIGN_OR_RETURN(const auto request, Parse<Tf::Heartbeat>(call));

@@ -7,7 +7,7 @@ namespace headrace::coordination {
 namespace {
 
 // These keep a report small and quick, since requests wait while it is made.
-constexpr size_t kBarriersMax = 64;
+constexpr size_t kReportedBarriersMax = 64;
 constexpr size_t kMissingMax = 1024;
 constexpr size_t kTextBytesMax = 1024;
 
@@ -33,7 +33,7 @@ void Report(const Hall& hall, const Barriers& barriers, TimePoint now, v1::RunSt
   const State& state = hall.state();
   for (uint32_t task = 0; task < hall.roster().size(); ++task)
     ReportTask(hall, task, now, *run.add_tasks());
-  for (const Barriers::Waiting& open : barriers.Oldest(kBarriersMax)) {
+  for (const Barriers::Waiting& open : barriers.Oldest(kReportedBarriersMax)) {
     v1::RunStatus::Barrier& barrier = *run.add_barriers();
     const bool is_named = open.key.first == v1::Request::Barrier::STRICT;
     barrier.set_name(is_named ? Cut(open.key.second) : Describe(open.key));

@@ -7,5 +7,5 @@ add_custom_command(OUTPUT assets.cc
   VERBATIM)
 
 headrace_library(http
-  SOURCES assets.cc connection.cc message.cc metrics.cc server.cc site.cc
+  SOURCES *.cc assets.cc
   DEPENDS headrace_status PkgConfig::HTTPLIB PkgConfig::PROMETHEUS PkgConfig::SSL)
