@@ -24,7 +24,6 @@ include(${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake)
 # Programs that use the installed package need none of these.
 headrace_need(Protobuf_PROTOC_EXECUTABLE protobuf-compiler)
 headrace_need_package(CLI11 libcli11-dev)
-headrace_need_module(HTTPLIB cpp-httplib libcpp-httplib-dev)
 headrace_need_module(PROMETHEUS prometheus-cpp-core prometheus-cpp-dev)
 if(SKBUILD)
   headrace_need_package(Python python3-dev 3.11 COMPONENTS Interpreter Development.Module)

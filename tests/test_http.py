@@ -68,6 +68,7 @@ def test_the_page_has_all_its_parts_and_may_load_no_others(server):
         assert "unsafe" not in policy
         assert answer.headers["X-Content-Type-Options"] == "nosniff"
         assert "Access-Control-Allow-Origin" not in answer.headers
+    assert ask(server, "/%68ealthz").text == "ok\n"
     for path in ("/nothing", "/../CMakeLists.txt", "/%2e%2e/page.js", "//page.js", "/page.js%00"):
         assert ask(server, path).status == 404
 
@@ -165,8 +166,7 @@ def test_callers_cannot_choose_what_an_answer_costs(server):
     page = ask(server, "/").text
     headers = {"Range": "bytes=" + ",".join(["0-"] * 2500), "Accept-Encoding": "br, gzip"}
     answer = ask(server, "/", headers=headers)
-    assert answer.status in (200, 416)  # Later versions of httplib count the ranges.
-    assert answer.text in (page, "")
+    assert (answer.status, answer.text) == (200, page)
     head = exchange(server, b"HEAD / HTTP/1.0\r\n\r\n")
     assert head.endswith(b"\r\n\r\n")
     assert f"Content-Length: {len(page.encode())}\r\n".encode() in head
@@ -177,6 +177,10 @@ BAD_REQUESTS = {
     "no such method": (b"FETCH / HTTP/1.1\r\n\r\n", 400),
     "bare line feeds": (b"GET / HTTP/1.1\n\n", 400),
     "TLS": (b"\x16\x03\x01\x02\x00\x01", 400),
+    "no such version": (b"GET / HTTP/2\r\n\r\n", 400),
+    "a long header": (b"GET / HTTP/1.1\r\nA: " + b"b" * 10_000 + b"\r\n\r\n", 400),
+    "a cut escape": (b"GET /healthz%2 HTTP/1.1\r\n\r\n", 404),
+    "another host": (b"GET / HTTP/1.1\r\nhOST:\texample.test \r\n\r\n", 403),
     "no path": (b"GET ? HTTP/1.1\r\n\r\n", 404),
     "a long path": (b"GET /" + b"a" * 10_000 + b" HTTP/1.1\r\n\r\n", 414),
     "an endless line": (b"GET /" + b"a" * 4_000_000, 431),

@@ -6,7 +6,7 @@
 #include "blocking.h"
 #include "headrace/cli/command.h"
 #include "headrace/status/admin.h"
-#include "headrace/status/json.h"
+#include "headrace/status/report.h"
 
 namespace headrace::python {
 namespace {

@@ -172,7 +172,7 @@ def test_errors_have_tensorflows_codes_and_name_their_cause(one_worker, root):
         (
             records.take(1).map(lambda record: tf.io.parse_single_example(record, wanted)),
             tf.errors.InvalidArgumentError,
-            "record 1 of .*damaged.*'absent' of the record",
+            "record 1 of .*damaged.*the record: feature 'absent'",
         ),
         (records, tf.errors.DataLossError, "damaged, record 3"),
         (tf.data.TextLineDataset(str(root / "missing")), tf.errors.NotFoundError, "missing"),

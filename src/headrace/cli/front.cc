@@ -7,7 +7,7 @@
 #include "headrace/cli/command.h"
 #include "headrace/rpc/listener.h"
 #include "headrace/status/idle.h"
-#include "headrace/status/json.h"
+#include "headrace/status/report.h"
 
 namespace headrace::cli {
 namespace {
@@ -66,7 +66,7 @@ void Front::AwaitEnd(const Lifetime& lifetime) {
     if (limit == Duration() || Clock::now() < next_look) continue;
     next_look = Clock::now() + std::min(kIdlePollMax, limit / 4);
     const v1::ServerStatus status = Report();
-    if (!status.not_ready().empty() || idle.Look(status, Clock::now()) < limit) continue;
+    if (!status.not_ready().empty() || idle.Observe(status, Clock::now()) < limit) continue;
     Log(LogLevel::kInfo,
         "idle for " + absl::FormatDuration(absl::FromChrono(limit)) + "; stopping");
     Finish();

@@ -54,7 +54,7 @@ class Front {
   Address address_;
   Describe describe_;
   std::string not_ready_ = "it is starting";
-  status::AdminDoor door_{[this] { return Report(); }, [this] { Finish(); }};
+  status::AdminService door_{[this] { return Report(); }, [this] { Finish(); }};
   std::unique_ptr<status::HttpServer> http_;
 };
 

@@ -8,8 +8,7 @@
 #include "headrace/cli/lifetime.h"
 #include "headrace/rpc/retry.h"
 #include "headrace/status/admin.h"
-#include "headrace/status/json.h"
-#include "headrace/status/table.h"
+#include "headrace/status/report.h"
 
 namespace headrace::cli {
 namespace {

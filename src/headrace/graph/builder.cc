@@ -5,8 +5,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "headrace/graph/wiring.h"
+#include "headrace/ops/op.h"
 #include "headrace/ops/tensor_proto.h"
-#include "headrace/ops/trial.h"
 
 namespace headrace::graph {
 namespace {
@@ -89,7 +89,7 @@ Status CheckAttrs(const ops::Op& op, const Node& node) {
   }
   if (!op.spec.make || RoleOf(node) != Role::kCompute) return {};
   std::set<std::string> known;
-  HR_RETURN_IF_ERROR(ops::TryKernel(op, node.name, ops::AttrReader(node.attrs, &known)));
+  HR_RETURN_IF_ERROR(ops::CheckAttrs(op, node.name, ops::AttrReader(node.attrs, &known)));
   for (const std::vector<ops::Arg>* args : {&op.inputs, &op.outputs}) {
     for (const ops::Arg& arg : *args) known.insert({arg.type_attr, arg.count_attr});
   }

@@ -1,4 +1,32 @@
-# Highway includes each separate file again for each kind of CPU.
+# Highway includes image_normalize.cc and image_resample.cc again for each kind of CPU.
 headrace_library(media
-  SEPARATE image_normalize.cc image_resample.cc
+  SEPARATE image_normalize.cc image_resample.cc jpeg_decoder.cc
   DEPENDS headrace_base PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::HWY)
+
+# JpegScan replaces libjpeg's Huffman decoder through a private header, which Debian installs and
+# upstream does not. Without it, libjpeg decodes alone: the same pixels, more slowly.
+include(CheckCXXSourceCompiles)
+block()
+  set(CMAKE_REQUIRED_INCLUDES ${JPEG_INCLUDE_DIRS})
+  check_cxx_source_compiles("#include <cstdio>\n#include <jpeglib.h>\n#include <jpegint.h>
+    int main() { return jpeg_entropy_decoder{}.decode_mcu != nullptr; }" HEADRACE_HAS_JPEGINT)
+endblock()
+if(NOT HEADRACE_HAS_JPEGINT)
+  set_property(SOURCE jpeg_decoder.cc PROPERTY COMPILE_DEFINITIONS HEADRACE_WITHOUT_JPEGINT)
+endif()
+
+# The decoder's tests again, on a jpeg_decoder.cc that cannot use the header. The linker takes this
+# copy in place of the library's, which is SEPARATE for that reason.
+if(HEADRACE_TESTS)
+  file(CONFIGURE OUTPUT hidden/jpegint.h CONTENT "#error This build must not need jpegint.h\n")
+  set(suite media_without_jpegint_test)
+  add_executable(${suite} EXCLUDE_FROM_ALL image_decoder_test.cc image_testing.cc jpeg_decoder.cc)
+  target_compile_definitions(${suite} PRIVATE HEADRACE_WITHOUT_JPEGINT)
+  target_compile_options(${suite} PRIVATE ${HEADRACE_WARNINGS} -O0)
+  target_include_directories(${suite} BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/hidden)
+  target_precompile_headers(${suite} REUSE_FROM headrace_test_headers)
+  target_link_libraries(${suite} PRIVATE headrace_media GTest::gmock GTest::gtest_main)
+  add_dependencies(headrace_tests ${suite})
+  add_test(NAME media_without_jpegint COMMAND ${suite})
+  set_tests_properties(media_without_jpegint PROPERTIES TIMEOUT ${HEADRACE_TEST_SECONDS})
+endif()

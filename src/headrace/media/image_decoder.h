@@ -21,13 +21,20 @@ class ImageDecoder {
   ImageDecoder& operator=(const ImageDecoder&) = delete;
   virtual ~ImageDecoder() = default;
 
-  // Allocates nothing that grows with the size claimed. The result has the `channels` asked for.
+  // `channels` is what the pixels should have: 1 (gray), 3 (RGB), 4 (RGBA), or 0 for what suits
+  // the file, which may also be 2 (gray and alpha). Only a PNG keeps its alpha; other formats give
+  // 3 for 4. Allocates nothing that grows with the size that the header claims.
   virtual StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) = 0;
   // Returns the pixels of `box`, equal to those of a whole decode. They live in `scratch`.
   virtual StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) = 0;
+
+  // What the file stores, after ReadHeader. The pixels always have 8 bits a channel.
+  virtual int stored_bits() const { return 8; }
+  virtual bool stores_cmyk() const { return false; }
 };
 
-// The argument changes only the speed: for a shorter scan, JpegScan's tables do not pay.
+// A scan of at least that many bytes is read by JpegScan, where the build has <jpegint.h>. For a
+// shorter one, building its tables would cost more than they save. The pixels are the same.
 std::unique_ptr<ImageDecoder> NewJpegDecoder(size_t own_scan_bytes_min = 4096);
 std::unique_ptr<ImageDecoder> NewPngDecoder();
 std::unique_ptr<ImageDecoder> NewWebpDecoder();

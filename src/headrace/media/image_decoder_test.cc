@@ -93,6 +93,25 @@ TEST(ImageDecoder, PngOfEveryLayoutIsScaledToEightBits) {
   }
 }
 
+TEST(ImageDecoder, ZeroChannelsMeansThoseOfTheFile) {
+  const auto decode = [](const std::string& file, int channels) {
+    const auto decoder = NewDecoderFor(file).value();
+    const ImageSize size = decoder->ReadHeader(file, channels).value();
+    Scratch scratch;
+    const ImageView view = decoder->ReadPixels(WholeBox(size), scratch).value();
+    return TestImage{size, {view.data, view.data + RowBytes(size)}};
+  };
+  const TestImage gray_alpha{{1, 2, 2}, {10, 20, 30, 40}};
+  const std::string png =
+      EncodePng(1, 2, SPNG_COLOR_TYPE_GRAYSCALE_ALPHA, 8, false, gray_alpha.bytes);
+  EXPECT_EQ(decode(png, 0), gray_alpha);
+  EXPECT_EQ(decode(png, 4), (TestImage{{1, 2, 4}, {10, 10, 10, 20, 30, 30, 30, 40}}));
+  Random random(8);
+  for (const auto& [stored, given] : {std::pair{1, 1}, {3, 3}, {4, 3}}) {
+    EXPECT_EQ(decode(EncodeJpeg(Noise({1, 2, stored}, random)), 0).size.channels, given);
+  }
+}
+
 TEST(ImageDecoder, WebpDropsAlpha) {
   const TestImage rgba{{1, 2, 4}, {10, 20, 30, 40, 200, 210, 220, 255}};
   EXPECT_EQ(Decode(EncodeWebp(rgba, true)).value(),

@@ -16,9 +16,6 @@
 namespace headrace {
 namespace {
 
-// A thread keeps each buffer up to this size, about 5 million RGB pixels, for its next image.
-constexpr size_t kScratchKeptBytesMax = size_t{16} << 20;
-
 // A pass reads one buffer and writes the other. A decoded image starts in the first.
 using ScratchPair = std::array<Scratch, 2>;
 

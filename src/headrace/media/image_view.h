@@ -56,6 +56,9 @@ struct ImageView {
   }
 };
 
+// A thread keeps a Scratch of up to this size, about 5 million RGB pixels, for its next image.
+inline constexpr size_t kScratchKeptBytesMax = size_t{16} << 20;
+
 // Memory that is used for one image after another.
 class Scratch {
  public:

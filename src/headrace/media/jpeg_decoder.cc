@@ -7,7 +7,9 @@
 #include <jpeglib.h>
 
 #include <jerror.h>
+#ifndef HEADRACE_WITHOUT_JPEGINT
 #include <jpegint.h>
+#endif
 
 #include "headrace/media/image_decoder.h"
 #include "headrace/media/jpeg_scan.h"
@@ -71,6 +73,7 @@ class JpegDecoder final : public ImageDecoder {
     if (info_.num_components == 2 || info_.num_components > 4) {
       return DataError("a JPEG with ", info_.num_components, " components is not supported");
     }
+    channels = channels == 1 || (channels == 0 && info_.num_components == 1) ? 1 : 3;
     // Colour goes to gray by way of RGB: the file's own luma differs where a channel is clipped.
     if (info_.num_components == 4) {
       info_.out_color_space = JCS_CMYK;
@@ -86,11 +89,13 @@ class JpegDecoder final : public ImageDecoder {
   StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) override {
     StatusOr<ImageView> pixels = Decode(box, scratch);
     if (pixels.ok() || !scan_) return pixels;
-    // libjpeg alone decides what is damaged, and says how.
+    // JpegScan gave up. libjpeg decodes the file again, and decides whether it is damaged.
     JpegDecoder plain(SIZE_MAX);
     HR_RETURN_IF_ERROR(plain.ReadHeader(bytes_, channels_).status());
     return plain.Decode(box, scratch);
   }
+
+  bool stores_cmyk() const override { return info_.num_components == 4; }
 
  private:
   StatusOr<ImageView> Decode(const Box& box, Scratch& scratch) {
@@ -125,10 +130,11 @@ class JpegDecoder final : public ImageDecoder {
     return ImageView{pixels, {box.rows.length, box.columns.length, channels_}, stride_bytes};
   }
 
-  // If the file has one Huffman scan. libjpeg has checked its tables, and has read none of it yet.
+  // Lets a JpegScan read the file, if that has a single Huffman-coded scan. By now libjpeg has
+  // checked the scan's tables, and has read none of its data.
   void TakeOverScan(JDIMENSION left) {
     if (jpeg_has_multiple_scans(&info_) || info_.arith_code ||
-        info_.src->bytes_in_buffer < own_scan_bytes_min_) {
+        info_.src->bytes_in_buffer < own_scan_bytes_min_ || !ReplaceHuffmanDecoder()) {
       return;
     }
     std::vector<JpegScan::Block> blocks;
@@ -142,12 +148,21 @@ class JpegDecoder final : public ImageDecoder {
     const JDIMENSION mcu_width = DCTSIZE * (info_.comps_in_scan == 1 ? 1 : info_.max_h_samp_factor);
     first_mcu_ = left / mcu_width;
     last_mcu_ = (left + info_.output_width - 1) / mcu_width;
-    info_.entropy->decode_mcu = OnMcu;
   }
 
-  // Called for each MCU in turn: without `blocks` in rows that are skipped, but with them beside
-  // the crop, where libjpeg then drops them.
-  static boolean OnMcu(j_decompress_ptr info, JBLOCKROW* blocks) {
+  // False in a build without libjpeg's private header, where libjpeg reads every scan itself.
+  bool ReplaceHuffmanDecoder() {
+#ifdef HEADRACE_WITHOUT_JPEGINT
+    return false;
+#else
+    info_.entropy->decode_mcu = OnMcu;
+    return true;
+#endif
+  }
+
+  // libjpeg calls it for each MCU in turn. `blocks` is null in the rows above the crop. Left and
+  // right of the crop it is not, but libjpeg ignores what is put there.
+  [[maybe_unused]] static boolean OnMcu(j_decompress_ptr info, JBLOCKROW* blocks) {
     JpegDecoder& self = Owner(reinterpret_cast<j_common_ptr>(info));
     const JDIMENSION column = self.next_mcu_;
     self.next_mcu_ = column + 1 == info->MCUs_per_row ? 0 : column + 1;

@@ -20,8 +20,8 @@ struct JpegCodes {
   std::span<const uint8_t, 256> symbols;
 };
 
-// It vouches only for regular data. After a call has returned false, it is of no further use, and
-// the caller has libjpeg judge the file.
+// A call returns false at any irregularity in the data. The object is then of no further use, and
+// the caller decodes the file with libjpeg alone.
 class JpegScan {
  public:
   // A block of the MCU, the unit in which the components take turns.

@@ -8,7 +8,7 @@ namespace {
 // libspng keeps text and colour profiles, and inflates those that are compressed.
 constexpr size_t kMetadataBytesMax = size_t{64} << 20;
 
-Status Check(int error) {
+Status PngStatus(int error) {
   if (error == SPNG_OK) return {};
   if (error == SPNG_EMEM) return Error(StatusCode::kResourceExhausted, "out of memory for a PNG");
   if (error == SPNG_IO_EOF) return DataError("truncated PNG: the file ends before the image");
@@ -21,11 +21,14 @@ class PngDecoder final : public ImageDecoder {
   ~PngDecoder() override { spng_ctx_free(context_); }
 
   StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
-    if (context_ == nullptr) return Check(SPNG_EMEM);
+    if (context_ == nullptr) return PngStatus(SPNG_EMEM);
     HR_RETURN_IF_ERROR(
-        Check(spng_set_chunk_limits(context_, kMetadataBytesMax, kMetadataBytesMax)));
-    HR_RETURN_IF_ERROR(Check(spng_set_png_buffer(context_, bytes.data(), bytes.size())));
-    HR_RETURN_IF_ERROR(Check(spng_get_ihdr(context_, &header_)));
+        PngStatus(spng_set_chunk_limits(context_, kMetadataBytesMax, kMetadataBytesMax)));
+    HR_RETURN_IF_ERROR(PngStatus(spng_set_png_buffer(context_, bytes.data(), bytes.size())));
+    HR_RETURN_IF_ERROR(PngStatus(spng_get_ihdr(context_, &header_)));
+    if (channels == 0) {
+      HR_ASSIGN_OR_RETURN(channels, StoredChannels());
+    }
     // libspng has checked that the sides are below 2^31.
     size_ = {static_cast<int>(header_.height), static_cast<int>(header_.width), channels};
     return size_;
@@ -34,14 +37,36 @@ class PngDecoder final : public ImageDecoder {
   StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) override {
     const bool gray = size_.channels == 1 && header_.color_type == SPNG_COLOR_TYPE_GRAYSCALE &&
                       header_.bit_depth == 8;
-    const size_t bytes = PackedBytes({size_.height, size_.width, gray ? 1 : 3});
-    uint8_t* pixels = scratch.Reserve(bytes);
-    const int format = gray ? SPNG_FMT_G8 : SPNG_FMT_RGB8;
-    HR_RETURN_IF_ERROR(Check(spng_decode_image(context_, pixels, bytes, format, 0)));
-    return gray ? ImageView::Packed(pixels, size_).Crop(box) : CropDecodedRgb(pixels, size_, box);
+    const int channels = gray ? 1 : size_.channels % 2 == 0 ? 4 : 3;
+    const ImageSize decoded{size_.height, size_.width, channels};
+    uint8_t* pixels = scratch.Reserve(PackedBytes(decoded));
+    const int format = gray ? SPNG_FMT_G8 : channels == 4 ? SPNG_FMT_RGBA8 : SPNG_FMT_RGB8;
+    HR_RETURN_IF_ERROR(PngStatus(spng_decode_image(context_, pixels, PackedBytes(decoded), format,
+                                                   channels == 4 ? SPNG_DECODE_TRNS : 0)));
+    if (channels == 3) return CropDecodedRgb(pixels, size_, box);
+    // Red, green and blue are equal in a gray image, so blue and alpha are kept.
+    for (size_t i = 0; size_.channels == 2 && i < PackedBytes(size_); ++i) {
+      pixels[i] = pixels[i / 2 * 4 + 2 + i % 2];
+    }
+    return ImageView::Packed(pixels, size_).Crop(box);
   }
 
+  int stored_bits() const override { return header_.bit_depth; }
+
  private:
+  // A palette counts as RGB, or as RGBA if it has transparent entries.
+  StatusOr<int> StoredChannels() {
+    if (header_.color_type == SPNG_COLOR_TYPE_GRAYSCALE) return 1;
+    if (header_.color_type == SPNG_COLOR_TYPE_GRAYSCALE_ALPHA) return 2;
+    if (header_.color_type == SPNG_COLOR_TYPE_TRUECOLOR) return 3;
+    if (header_.color_type == SPNG_COLOR_TYPE_TRUECOLOR_ALPHA) return 4;
+    spng_trns transparency{};
+    const int error = spng_get_trns(context_, &transparency);
+    if (error == SPNG_ECHUNKAVAIL) return 3;
+    HR_RETURN_IF_ERROR(PngStatus(error));
+    return 4;
+  }
+
   spng_ctx* context_ = spng_ctx_new(0);
   spng_ihdr header_{};
   ImageSize size_;

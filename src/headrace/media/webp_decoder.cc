@@ -5,7 +5,7 @@
 namespace headrace {
 namespace {
 
-Status Check(VP8StatusCode code) {
+Status WebpStatus(VP8StatusCode code) {
   switch (code) {
     case VP8_STATUS_OK:
       return {};
@@ -29,9 +29,9 @@ class WebpDecoder final : public ImageDecoder {
       return Error(StatusCode::kInternal, "libwebp does not match the headers of this build");
     }
     file_ = {reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
-    HR_RETURN_IF_ERROR(Check(WebPGetFeatures(file_.data(), file_.size(), &config_.input)));
+    HR_RETURN_IF_ERROR(WebpStatus(WebPGetFeatures(file_.data(), file_.size(), &config_.input)));
     if (config_.input.has_animation != 0) return DataError("animated WebP is not supported");
-    size_ = {config_.input.height, config_.input.width, channels};
+    size_ = {config_.input.height, config_.input.width, channels == 1 ? 1 : 3};
     return size_;
   }
 
@@ -41,7 +41,7 @@ class WebpDecoder final : public ImageDecoder {
     config_.output.colorspace = MODE_RGB;
     config_.output.is_external_memory = 1;
     config_.output.u.RGBA = {pixels, static_cast<int>(RowBytes(rgb)), PackedBytes(rgb)};
-    HR_RETURN_IF_ERROR(Check(WebPDecode(file_.data(), file_.size(), &config_)));
+    HR_RETURN_IF_ERROR(WebpStatus(WebPDecode(file_.data(), file_.size(), &config_)));
     return CropDecodedRgb(pixels, size_, box);
   }
 

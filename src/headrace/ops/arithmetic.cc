@@ -183,7 +183,15 @@ Kernel Composition(Setup& setup) {
   };
 }
 
-constexpr OpSpec kArithmeticOps[] = {
+}  // namespace
+
+constinit const Loops kSums = kOnNumbers<kAdd>;
+constinit const Loops kDifferences = kOnNumbers<kSubtract>;
+constinit const Loops kProducts = kOnNumbers<kMultiply>;
+constinit const Loops kMaxima = kOnNumbers<kMaximum>;
+constinit const Loops kMinima = kOnNumbers<kMinimum>;
+
+constinit const OpTable kArithmeticOps = {
     {"Add(x: T, y: T) -> (z: T)", Add},
     {"AddV2(x: T, y: T) -> (z: T)", Binary<kSums>},
     {"AddN(inputs: N * T) -> (sum: T)", AddN},
@@ -223,15 +231,5 @@ constexpr OpSpec kArithmeticOps[] = {
     {"Cast(x: SrcT) -> (y: DstT)", Cast},
     {"_UnaryOpsComposition(x: T) -> (y: T)", Composition},
 };
-
-}  // namespace
-
-constinit const Loops kSums = kOnNumbers<kAdd>;
-constinit const Loops kDifferences = kOnNumbers<kSubtract>;
-constinit const Loops kProducts = kOnNumbers<kMultiply>;
-constinit const Loops kMaxima = kOnNumbers<kMaximum>;
-constinit const Loops kMinima = kOnNumbers<kMinimum>;
-
-std::span<const OpSpec> ArithmeticOps() { return kArithmeticOps; }
 
 }  // namespace headrace::ops

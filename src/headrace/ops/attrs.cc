@@ -6,12 +6,10 @@
 namespace headrace::ops {
 namespace {
 
-using Kind = Attr::Kind;
-
 constexpr std::array kKindNames = {"nothing", "int",      "bool",  "type",  "float",
                                    "string",  "function", "shape", "tensor"};
 
-std::string KindName(Kind kind, bool is_list) {
+std::string KindName(Attr::Kind kind, bool is_list) {
   return absl::StrCat(is_list ? "list of " : "", kKindNames[static_cast<size_t>(kind)]);
 }
 
@@ -47,7 +45,7 @@ bool AttrReader::Has(std::string_view name) const {
   return attrs_.contains(name);
 }
 
-const Attr* AttrReader::Find(std::string_view name, Kind kind, bool is_list, bool is_needed) {
+const Attr* AttrReader::Find(std::string_view name, Attr::Kind kind, bool is_list, bool is_needed) {
   if (asked_) asked_->emplace(name);
   const auto found = attrs_.find(name);
   if (found == attrs_.end()) {
@@ -57,7 +55,8 @@ const Attr* AttrReader::Find(std::string_view name, Kind kind, bool is_list, boo
   const Attr& attr = found->second;
   Refuse(attr.unreadable);
   if (!attr.unreadable.ok()) return nullptr;
-  if (attr.is_list == is_list && (attr.kind == kind || (is_list && attr.kind == Kind::kNone))) {
+  if (attr.is_list == is_list &&
+      (attr.kind == kind || (is_list && attr.kind == Attr::Kind::kNone))) {
     return &attr;
   }
   Refuse(InvalidArgument("the attr '", Piece(name), "' must be ", KindName(kind, is_list), ", not ",
@@ -65,71 +64,71 @@ const Attr* AttrReader::Find(std::string_view name, Kind kind, bool is_list, boo
   return nullptr;
 }
 
-int64_t AttrReader::Int(std::string_view name, std::optional<int64_t> usual) {
-  const Attr* attr = Find(name, Kind::kInt, false, !usual);
-  return attr ? attr->ints[0] : usual.value_or(0);
+int64_t AttrReader::Int(std::string_view name, std::optional<int64_t> fallback) {
+  const Attr* attr = Find(name, Attr::Kind::kInt, false, !fallback);
+  return attr ? attr->ints[0] : fallback.value_or(0);
 }
 
-bool AttrReader::Bool(std::string_view name, std::optional<bool> usual) {
-  const Attr* attr = Find(name, Kind::kBool, false, !usual);
-  return attr ? attr->ints[0] != 0 : usual.value_or(false);
+bool AttrReader::Bool(std::string_view name, std::optional<bool> fallback) {
+  const Attr* attr = Find(name, Attr::Kind::kBool, false, !fallback);
+  return attr ? attr->ints[0] != 0 : fallback.value_or(false);
 }
 
-Type AttrReader::TypeAt(std::string_view name, std::optional<Type> usual) {
-  const Attr* attr = Find(name, Kind::kType, false, !usual);
-  return attr ? static_cast<Type>(attr->ints[0]) : usual.value_or(Type::kFloat32);
+Type AttrReader::TypeAt(std::string_view name, std::optional<Type> fallback) {
+  const Attr* attr = Find(name, Attr::Kind::kType, false, !fallback);
+  return attr ? static_cast<Type>(attr->ints[0]) : fallback.value_or(Type::kFloat32);
 }
 
-float AttrReader::Float(std::string_view name, std::optional<float> usual) {
-  const Attr* attr = Find(name, Kind::kFloat, false, !usual);
-  return attr ? attr->floats[0] : usual.value_or(0);
+float AttrReader::Float(std::string_view name, std::optional<float> fallback) {
+  const Attr* attr = Find(name, Attr::Kind::kFloat, false, !fallback);
+  return attr ? attr->floats[0] : fallback.value_or(0);
 }
 
-std::string AttrReader::String(std::string_view name, std::optional<std::string_view> usual) {
-  const Attr* attr = Find(name, Kind::kString, false, !usual);
-  return attr ? attr->strings[0] : std::string(usual.value_or(""));
+std::string AttrReader::String(std::string_view name, std::optional<std::string_view> fallback) {
+  const Attr* attr = Find(name, Attr::Kind::kString, false, !fallback);
+  return attr ? attr->strings[0] : std::string(fallback.value_or(""));
 }
 
 std::string AttrReader::Function(std::string_view name) {
-  const Attr* attr = Find(name, Kind::kFunction, false, true);
+  const Attr* attr = Find(name, Attr::Kind::kFunction, false, true);
   return attr ? attr->strings[0] : "";
 }
 
 PartialShape AttrReader::ShapeAt(std::string_view name) {
-  const Attr* attr = Find(name, Kind::kShape, false, false);
+  const Attr* attr = Find(name, Attr::Kind::kShape, false, false);
   return attr ? attr->shapes[0] : std::nullopt;
 }
 
 std::optional<Tensor> AttrReader::TensorAt(std::string_view name) {
-  const Attr* attr = Find(name, Kind::kTensor, false, true);
+  const Attr* attr = Find(name, Attr::Kind::kTensor, false, true);
   return attr ? std::optional(attr->tensors[0]) : std::nullopt;
 }
 
 std::vector<int64_t> AttrReader::Ints(std::string_view name) {
-  const Attr* attr = Find(name, Kind::kInt, true, false);
+  const Attr* attr = Find(name, Attr::Kind::kInt, true, false);
   return attr ? attr->ints : std::vector<int64_t>();
 }
 
 std::vector<Type> AttrReader::Types(std::string_view name) {
   std::vector<Type> types;
-  if (const Attr* attr = Find(name, Kind::kType, true, false)) {
+  if (const Attr* attr = Find(name, Attr::Kind::kType, true, false)) {
     for (const int64_t number : attr->ints) types.push_back(static_cast<Type>(number));
   }
   return types;
 }
 
 std::vector<float> AttrReader::Floats(std::string_view name) {
-  const Attr* attr = Find(name, Kind::kFloat, true, false);
+  const Attr* attr = Find(name, Attr::Kind::kFloat, true, false);
   return attr ? attr->floats : std::vector<float>();
 }
 
 std::vector<std::string> AttrReader::Strings(std::string_view name) {
-  const Attr* attr = Find(name, Kind::kString, true, false);
+  const Attr* attr = Find(name, Attr::Kind::kString, true, false);
   return attr ? attr->strings : std::vector<std::string>();
 }
 
 std::vector<PartialShape> AttrReader::Shapes(std::string_view name) {
-  const Attr* attr = Find(name, Kind::kShape, true, false);
+  const Attr* attr = Find(name, Attr::Kind::kShape, true, false);
   return attr ? attr->shapes : std::vector<PartialShape>();
 }
 

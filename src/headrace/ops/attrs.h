@@ -12,7 +12,7 @@
 
 namespace headrace::ops {
 
-// A size of -1 is unknown. None: so is the rank.
+// A size of -1 is unknown. None means that the rank is unknown too.
 using PartialShape = std::optional<Shape>;
 
 bool Fits(const Shape& shape, const PartialShape& pattern);
@@ -43,22 +43,22 @@ struct Attr {
 
 using Attrs = std::map<std::string, Attr, std::less<>>;
 
-// Reads attrs, and keeps the first fault: one is missing and has no default, or is of another
+// Reads attrs, and keeps the first error: an attr is missing and has no default, or is of another
 // kind. A read that fails gives zero or an empty value. Graphs leave out attrs that have their
 // default, so every default must be given here.
 class AttrReader {
  public:
-  // Adds the name of each attr that it is asked for to `asked`, if there is that.
+  // Adds the name of each attr that it is asked for to `asked`, unless that is null.
   explicit AttrReader(const Attrs& attrs, std::set<std::string>* asked = nullptr)
       : attrs_(attrs), asked_(asked) {}
 
   bool Has(std::string_view name) const;
 
-  int64_t Int(std::string_view name, std::optional<int64_t> usual = {});
-  bool Bool(std::string_view name, std::optional<bool> usual = {});
-  Type TypeAt(std::string_view name, std::optional<Type> usual = {});
-  float Float(std::string_view name, std::optional<float> usual = {});
-  std::string String(std::string_view name, std::optional<std::string_view> usual = {});
+  int64_t Int(std::string_view name, std::optional<int64_t> fallback = {});
+  bool Bool(std::string_view name, std::optional<bool> fallback = {});
+  Type TypeAt(std::string_view name, std::optional<Type> fallback = {});
+  float Float(std::string_view name, std::optional<float> fallback = {});
+  std::string String(std::string_view name, std::optional<std::string_view> fallback = {});
   std::string Function(std::string_view name);
   // The rank is unknown if it is missing.
   PartialShape ShapeAt(std::string_view name);
@@ -71,8 +71,8 @@ class AttrReader {
   std::vector<std::string> Strings(std::string_view name);
   std::vector<PartialShape> Shapes(std::string_view name);
 
-  // Records a fault that the caller has found.
-  void Refuse(const Status& fault) { status_.Update(fault); }
+  // Records an error that the caller has found.
+  void Refuse(const Status& error) { status_.Update(error); }
   // Unless `is_met`, records that the attr is only supported with the `values` described.
   void Require(bool is_met, const char* name, const char* values);
   const Status& status() const { return status_; }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "headrace/ops/families.h"
-#include "headrace/ops/philox.h"
+#include "headrace/ops/random_stream.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/wrappers.h"
 
@@ -30,18 +30,18 @@ struct Rectangle {
   int64_t width = 0;
 };
 
-struct Range {
+struct Bounds {
   float low;
   float high;
 };
 
-Range RangeIn(AttrReader& attrs, const char* name, Range usual, float limit) {
-  if (!attrs.Has(name)) return usual;
+Bounds BoundsIn(AttrReader& attrs, const char* name, Bounds fallback, float limit) {
+  if (!attrs.Has(name)) return fallback;
   const std::vector<float> ends = attrs.Floats(name);
   const auto fits = [&](float end) { return end > 0 && end <= limit; };
   if (ends.size() == 2 && std::ranges::all_of(ends, fits)) return {ends[0], ends[1]};
   attrs.Refuse(InvalidArgument("the attr '", name, "' must be two numbers in (0, ", limit, "]"));
-  return usual;
+  return fallback;
 }
 
 int64_t Rounded(float length) { return std::lrint(std::min(length, 2.0F * kSideMax)); }
@@ -49,8 +49,8 @@ int64_t Rounded(float length) { return std::lrint(std::min(length, 2.0F * kSideM
 class Sampler {
  public:
   explicit Sampler(AttrReader& attrs)
-      : ratios_(RangeIn(attrs, "aspect_ratio_range", {0.75F, 1.33F}, kSideMax)),
-        areas_(RangeIn(attrs, "area_range", {0.05F, 1}, 1)),
+      : ratios_(BoundsIn(attrs, "aspect_ratio_range", {0.75F, 1.33F}, kSideMax)),
+        areas_(BoundsIn(attrs, "area_range", {0.05F, 1}, 1)),
         attempts_(attrs.Int("max_attempts", 100)),
         allows_no_boxes_(attrs.Bool("use_image_if_no_bounding_boxes", false)) {
     if (attempts_ < 1 || attempts_ > kAttemptsMax) {
@@ -65,8 +65,8 @@ class Sampler {
   StatusOr<std::vector<Rectangle>> Objects(const Tensor& boxes, const Rectangle& image) const;
   std::optional<Rectangle> Propose(const Rectangle& image, Philox& source) const;
 
-  Range ratios_;  // Of width to height.
-  Range areas_;   // As shares of the image's.
+  Bounds ratios_;  // Of width to height.
+  Bounds areas_;   // As shares of the image's.
   int64_t attempts_;
   bool allows_no_boxes_;
 };
@@ -74,7 +74,8 @@ class Sampler {
 StatusOr<std::vector<Rectangle>> Sampler::Objects(const Tensor& boxes,
                                                   const Rectangle& image) const {
   if (boxes.shape().size() != 3 || boxes.shape()[2] != 4) {
-    return InvalidArgument("bounding_boxes must be [batch, count, 4], not ", Text(boxes.shape()));
+    return InvalidArgument("bounding_boxes must be [batch, count, 4], not ",
+                           ShapeText(boxes.shape()));
   }
   const std::span ends(Items<float>(boxes), Count(boxes));
   if (ends.empty() && allows_no_boxes_) return std::vector{image};
@@ -105,7 +106,7 @@ std::optional<Rectangle> Sampler::Propose(const Rectangle& image, Philox& source
   const auto sized = [&](int64_t height) {
     return Rectangle{.height = height, .width = Rounded(static_cast<float>(height) * ratio)};
   };
-  const Range area = {area_of(areas_.low), area_of(areas_.high)};
+  const Bounds area = {area_of(areas_.low), area_of(areas_.high)};
   int64_t tallest = Rounded(std::sqrt(area.high / ratio));
   if (sized(tallest).width > image.width) {
     tallest = static_cast<int64_t>((static_cast<double>(image.width) + 0.5 - 1e-7F) / ratio);
@@ -144,7 +145,7 @@ Status SetCrop(Call& call, const Rectangle& crop, const Rectangle& image) {
 Status Sampler::Run(Call& call, Philox source) const {
   HR_ASSIGN_OR_RETURN(const Shape size, FewInts(call.in(0), "image_size"));
   if (size.size() != 3 || std::min(size[0], size[1]) < 0 || std::max(size[0], size[1]) > kSideMax) {
-    return InvalidArgument(Text(size), " is not an image's height, width and channels");
+    return InvalidArgument(ShapeText(size), " is not an image's height, width and channels");
   }
   const Rectangle image{.height = size[0], .width = size[1]};
   HR_ASSIGN_OR_RETURN(const std::vector<Rectangle> objects, Objects(call.in(1), image));
@@ -161,30 +162,28 @@ Status Sampler::Run(Call& call, Philox source) const {
   return SetCrop(call, image, image);
 }
 
-Kernel Stateful(Setup& setup) {
+Kernel StatefulSampler(Setup& setup) {
   return OnTensors([sampler = Sampler(setup.attrs), stream = RandomStream(setup)](Call& call) {
     return sampler.Run(call, stream.Take(sampler.attempts()));
   });
 }
 
-Kernel StatelessBox(Setup& setup) {
+Kernel StatelessSampler(Setup& setup) {
   return OnTensors([sampler = Sampler(setup.attrs)](Call& call) {
-    HR_ASSIGN_OR_RETURN(const Philox source, SourceForSeed(call.in(3)));
+    HR_ASSIGN_OR_RETURN(const Philox source, GeneratorForSeed(call.in(3)));
     return sampler.Run(call, source);
   });
 }
 
-constexpr OpSpec kBoxOps[] = {
-    {"SampleDistortedBoundingBoxV2(image_size: T, bounding_boxes: float32, "
-     "min_object_covered: float32) -> (begin: T, size: T, bboxes: float32)",
-     Stateful, true},
-    {"StatelessSampleDistortedBoundingBox(image_size: T, bounding_boxes: float32, "
-     "min_object_covered: float32, seed: Tseed) -> (begin: T, size: T, bboxes: float32)",
-     StatelessBox},
-};
-
 }  // namespace
 
-std::span<const OpSpec> BoxOps() { return kBoxOps; }
+constinit const OpTable kBoxOps = {
+    {"SampleDistortedBoundingBoxV2(image_size: T, bounding_boxes: float32, "
+     "min_object_covered: float32) -> (begin: T, size: T, bboxes: float32)",
+     StatefulSampler, true},
+    {"StatelessSampleDistortedBoundingBox(image_size: T, bounding_boxes: float32, "
+     "min_object_covered: float32, seed: Tseed) -> (begin: T, size: T, bboxes: float32)",
+     StatelessSampler},
+};
 
 }  // namespace headrace::ops

@@ -180,8 +180,8 @@ StatusOr<Tensor> RestoreOne(const Device& device, const bundle::Reader& reader, 
   HR_RETURN_IF_ERROR(CheckShape(whole));
   const Portion wanted = portion.value_or(Portion{whole, Slice::All(whole.size()), whole});
   if (wanted.whole != whole) {
-    return InvalidArgument("it was saved with the shape ", Text(whole), ", not ",
-                           Text(wanted.whole));
+    return InvalidArgument("it was saved with the shape ", ShapeText(whole), ", not ",
+                           ShapeText(wanted.whole));
   }
   HR_ASSIGN_OR_RETURN(const auto overlaps, FindOverlaps(reader, name, *entry, wanted));
   return Assemble(device, reader, dtype, overlaps, wanted.shape);
@@ -208,7 +208,9 @@ Kernel Merge(Setup& setup) {
   });
 }
 
-constexpr OpSpec kCheckpointOps[] = {
+}  // namespace
+
+constinit const OpTable kCheckpointOps = {
     {"SaveV2(prefix: string, tensor_names: string, shape_and_slices: string, tensors: list dtypes) "
      "-> ()",
      Plain<Save>},
@@ -217,9 +219,5 @@ constexpr OpSpec kCheckpointOps[] = {
      Restore},
     {"MergeV2Checkpoints(checkpoint_prefixes: string, destination_prefix: string) -> ()", Merge},
 };
-
-}  // namespace
-
-std::span<const OpSpec> CheckpointOps() { return kCheckpointOps; }
 
 }  // namespace headrace::ops

@@ -14,7 +14,7 @@ StatusOr<float> Prepare(Call& call, bool needs_rgb) {
   const Shape& shape = call.in(0).shape();
   if (call.in(0).dtype() != DType::kFloat32) return Unsupported(call.in(0).dtype());
   if (shape.size() < 3 || (needs_rgb && shape.back() != 3)) {
-    return InvalidArgument("the shape ", Text(shape), " does not end in [height, width, ",
+    return InvalidArgument("the shape ", ShapeText(shape), " does not end in [height, width, ",
                            needs_rgb ? "3]" : "channels]");
   }
   HR_RETURN_IF_ERROR(CheckRank(call.in(1), 0, "the amount"));
@@ -110,15 +110,13 @@ Status AdjustHue(Call& call) {
   });
 }
 
-constexpr OpSpec kColorOps[] = {
+}  // namespace
+
+constinit const OpTable kColorOps = {
     {"AdjustContrastv2(images: T=float32, contrast_factor: float32) -> (output: T)",
      Plain<AdjustContrast>},
     {"AdjustSaturation(images: T=float32, scale: float32) -> (output: T)", Plain<AdjustSaturation>},
     {"AdjustHue(images: T=float32, delta: float32) -> (output: T)", Plain<AdjustHue>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> ColorOps() { return kColorOps; }
 
 }  // namespace headrace::ops

@@ -51,19 +51,19 @@ void RunBroadcast(Loop loop, const Tensor& x, const Tensor& y, const Tensor& z) 
   const size_t out_size = ItemSize(z.dtype());
   const Strides x_strides = BroadcastStrides(x.shape(), z.shape().size());
   const Strides y_strides = BroadcastStrides(y.shape(), z.shape().size());
-  ForEachStretch(z.shape(), {&x_strides, &y_strides}, [&](const Stretch& stretch) {
-    const char* from[] = {Items<char>(x) + stretch.start[0] * in_size,
-                          Items<char>(y) + stretch.start[1] * in_size};
-    char* to = Items<char>(z) + stretch.first * out_size;
-    if (stretch.step[0] == stretch.step[1]) return loop(from[0], from[1], to, stretch.count);
+  ForEachRun(z.shape(), {&x_strides, &y_strides}, [&](const StridedRun& run) {
+    const char* from[] = {Items<char>(x) + run.start[0] * in_size,
+                          Items<char>(y) + run.start[1] * in_size};
+    char* to = Items<char>(z) + run.first * out_size;
+    if (run.step[0] == run.step[1]) return loop(from[0], from[1], to, run.count);
     // One operand stays put. Repeating it in a block spares each function two more loops per type.
     alignas(Buffer::kAlignment) char block[kBlockItems * sizeof(double)];
-    const size_t fixed = stretch.step[0] == 0 ? 0 : 1;
-    Repeat(from[fixed], in_size, std::min(kBlockItems, stretch.count), block);
+    const size_t fixed = run.step[0] == 0 ? 0 : 1;
+    Repeat(from[fixed], in_size, std::min(kBlockItems, run.count), block);
     from[fixed] = block;
-    for (int64_t done = 0; done < stretch.count; done += kBlockItems) {
+    for (int64_t done = 0; done < run.count; done += kBlockItems) {
       if (done > 0) from[1 - fixed] += kBlockItems * in_size;
-      loop(from[0], from[1], to + done * out_size, std::min(kBlockItems, stretch.count - done));
+      loop(from[0], from[1], to + done * out_size, std::min(kBlockItems, run.count - done));
     }
   });
 }

@@ -1,206 +1,152 @@
 // The op that parses tf.train.Example records.
 #include <algorithm>
 
-#include "absl/container/flat_hash_map.h"
-#include "headrace/formats/example/wire.h"
+#include "headrace/formats/example/columns.h"
 #include "headrace/ops/families.h"
-#include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/wrappers.h"
+#include "headrace/tensor/pad.h"
 
 namespace headrace::ops {
 namespace {
 
+using example::Column;
 using example::ListKind;
 
 constexpr size_t kFirstKeys = 2;     // The inputs with the sparse, dense and ragged keys.
 constexpr size_t kFirstDefault = 5;  // The input with the first dense feature's default.
 
-Type TypeOfList(ListKind kind) {
-  if (kind == ListKind::kBytes) return Type::kString;
-  return kind == ListKind::kFloat ? Type::kFloat32 : Type::kInt64;
+ListKind ListKindOf(Type type) {
+  if (type == Type::kString) return ListKind::kBytes;
+  if (type == Type::kFloat32) return ListKind::kFloat;
+  return type == Type::kInt64 ? ListKind::kInt64 : ListKind::kNone;
 }
 
-// A dense feature's shape in one record.
-struct Dense {
-  Shape shape;
-  bool any_length;  // Whether a first axis comes before `shape`, which is padded to the longest.
-};
-
-// One feature's values in all of a call's records.
-struct Column {
-  int64_t rows() const { return std::ssize(starts) - 1; }
-  int64_t Length(int64_t row) const { return starts[row + 1] - starts[row]; }
-  int64_t Longest() const {
-    int64_t longest = 0;
-    for (int64_t row = 0; row < rows(); ++row) longest = std::max(longest, Length(row));
-    return longest;
-  }
-  const char* Numbers() const {
-    return type == Type::kFloat32 ? reinterpret_cast<const char*>(values.floats.data())
-                                  : reinterpret_cast<const char*>(values.integers.data());
-  }
-
-  std::string_view name;
-  Type type;
-  const Dense* dense = nullptr;
-  const Tensor* fill = nullptr;  // For a dense one.
-  example::Values values;
-  std::vector<int64_t> starts = {0};  // Of each record's values, and their end.
-  std::string_view feature;           // In the record that is being read. Empty if it has none.
-};
-
-Status CheckFill(const Column& column) {
-  const Tensor& fill = *column.fill;
-  if (column.dense->any_length ? Count(fill) == 1
-                               : Count(fill) == 0 || fill.shape() == column.dense->shape) {
-    return {};
-  }
-  return InvalidArgument("the default of ", Quoted(column.name), " has the shape ",
-                         Text(fill.shape()), ", not ",
-                         column.dense->any_length ? "[]" : Text(column.dense->shape));
+void AppendItems(const Tensor& tensor, example::Values& values) {
+  const auto append = [&](auto& list, const auto* items) {
+    list.insert(list.end(), items, items + Count(tensor));
+  };
+  if (tensor.dtype() == DType::kFloat32) return append(values.floats, Items<float>(tensor));
+  if (tensor.dtype() == DType::kInt64) return append(values.integers, Items<int64_t>(tensor));
+  append(values.strings, tensor.strings().data());
 }
 
-Status AppendFeature(Column& column) {
-  HR_ASSIGN_OR_RETURN(const ListKind kind,
-                      example::AppendValues(std::exchange(column.feature, {}), column.values));
-  const bool is_missing = kind == ListKind::kNone;
-  if (!is_missing && TypeOfList(kind) != column.type) {
-    return DataError("it is of ", TypeName(TypeOfList(kind)), ", not ", TypeName(column.type));
+// With a fixed shape, `fill` is the default, or is empty if the feature is required. With any
+// length, it is the one value that pads the shorter records.
+Status MakeDense(const Call& call, const Shape& shape, const Tensor& fill, Column& column) {
+  column.shape = shape;
+  const bool any_length = column.any_length();
+  if (any_length ? Count(fill) != 1 : Count(fill) > 0 && fill.shape() != shape) {
+    return InvalidArgument("the default of ", Quoted(column.name), " has the shape ",
+                           ShapeText(fill.shape()), ", not ", any_length ? "[]" : ShapeText(shape));
   }
-  column.starts.push_back(is_missing ? column.starts.back()
-                                     : static_cast<int64_t>(column.values.Count(kind)));
-  if (!column.dense) return {};
-  const int64_t count = column.Length(column.rows() - 1);
-  const int64_t unit = Count(column.dense->shape);
-  if (column.dense->any_length) {
-    if (unit == 0 ? count == 0 : count % unit == 0) return {};
-    return DataError("it has ", count, " values, which is not a multiple of ", unit);
-  }
-  if (count == unit || (is_missing && Count(*column.fill) > 0)) return {};
-  if (is_missing) return DataError("it is missing, and has no default");
-  return DataError("it has ", count, " values, not ", unit);
+  if (any_length || Count(shape) == 0) return {};
+  column.append_default = nullptr;
+  if (Count(fill) == 0) return {};
+  column.append_default = [&fill](example::Values& values) { AppendItems(fill, values); };
+  // Every record may take the default, so a small input can stand for a huge result.
+  const Shape all = Joined(call.in(0).shape(), shape);
+  const size_t item_bytes = IsString(fill.dtype()) ? sizeof(std::string) : ItemSize(fill.dtype());
+  HR_RETURN_IF_ERROR(CheckShape(all));
+  return CheckBytes(call.device, fill.dtype(), all, Count(all) * item_bytes);
 }
 
-Status ReadRecords(const Call& call, std::span<Column> columns) {
+Status AddRecords(const Call& call, example::Columns& columns) {
   const std::span<const std::string> records = call.in(0).strings();
-  const Shape table = {std::ssize(records), std::ssize(columns)};
+  const std::span<const std::string> names = call.in(1).strings();
+  const Shape table = {std::ssize(records), std::ssize(columns.columns())};
   HR_RETURN_IF_ERROR(CheckBytes(call.device, DType::kInt64, table, Count(table) * sizeof(int64_t)));
-  absl::flat_hash_map<absl::string_view, Column*> by_name(2 * columns.size());
-  for (Column& column : columns) {
-    if (!by_name.emplace(Piece(column.name), &column).second) {
-      return InvalidArgument("the feature ", Quoted(column.name), " is asked for twice");
-    }
-  }
-  std::vector<example::Entry> entries;
   for (size_t row = 0; row < records.size(); ++row) {
-    const auto record = [&]() -> std::string {
-      const std::span<const std::string> names = call.in(1).strings();
-      if (row < names.size()) return "record " + Quoted(names[row]);
-      return call.in(0).shape().empty() ? "the record" : absl::StrCat("record ", row);
-    };
-    if (const Status status = example::ListEntries(records[row], entries); !status.ok()) {
-      return WithContext(status, record());
-    }
-    for (const example::Entry& entry : entries) {
-      const auto found = by_name.find(Piece(entry.name));
-      if (found != by_name.end() && !entry.in_sequence) found->second->feature = entry.value;
-    }
-    for (Column& column : columns) {
-      if (const Status status = AppendFeature(column); !status.ok()) {
-        return WithContext(status, "the feature " + Quoted(column.name) + " of " + record());
-      }
-    }
+    const Status status = columns.Add(records[row]);
+    if (status.ok()) continue;
+    if (row < names.size()) return WithContext(status, "record " + Quoted(names[row]));
+    return WithContext(status,
+                       call.in(0).shape().empty() ? "the record" : absl::StrCat("record ", row));
   }
   return {};
 }
 
-StatusOr<Tensor> FlatValues(const Device& device, const Column& column) {
-  const Shape shape = {column.starts.back()};
-  if (column.type == Type::kString) return StringsOf(device, shape, column.values.strings);
-  HR_ASSIGN_OR_RETURN(Tensor flat, NewTensor(device, *DTypeOf(column.type), shape));
-  CopyBytes({column.Numbers(), flat.data().size()}, Items<char>(flat));
-  return flat;
+int64_t LongestRecord(const Column& column) {
+  size_t longest = 0;
+  for (size_t i = 0; i < column.ends.size(); ++i) longest = std::max(longest, column.Length(i));
+  return static_cast<int64_t>(longest);
 }
 
-// `width` is the number of items for each record.
-StatusOr<Tensor> DenseStrings(const Device& device, const Column& column, Shape shape,
-                              int64_t width) {
-  const int64_t count = Count(shape);
-  HR_RETURN_IF_ERROR(CheckBytes(device, DType::kBytes, shape, count * sizeof(std::string)));
-  std::vector<std::string_view> items(count);
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = i / width;
-    const int64_t place = i % width;
-    items[i] = place < column.Length(row)
-                   ? column.values.strings[column.starts[row] + place]
-                   : column.fill->strings()[column.dense->any_length ? 0 : place];
-  }
-  return StringsOf(device, std::move(shape), items);
+// All of the column's values. Without a `shape`, as a vector.
+StatusOr<Tensor> ValuesOf(const Device& device, const Column& column, PartialShape shape = {}) {
+  if (!shape) shape = Shape{static_cast<int64_t>(column.values.Count(column.kind))};
+  if (column.kind == ListKind::kBytes) return StringsOf(device, *shape, column.values.strings);
+  HR_ASSIGN_OR_RETURN(Tensor all, NewTensor(device, example::DTypeOf(column.kind), *shape));
+  CopyBytes(column.values.NumberBytes(column.kind), Items<char>(all));
+  return all;
 }
 
-StatusOr<Tensor> DenseValues(const Device& device, const Column& column, const Shape& batch) {
-  const Dense& dense = *column.dense;
-  Shape shape = batch;
-  if (dense.any_length)
-    shape.push_back(column.Longest() / std::max<int64_t>(Count(dense.shape), 1));
-  shape = Joined(std::move(shape), dense.shape);
-  HR_RETURN_IF_ERROR(CheckShape(shape));
-  const int64_t width = Count(shape, batch.size());
-  if (column.type == Type::kString) return DenseStrings(device, column, std::move(shape), width);
-  HR_ASSIGN_OR_RETURN(Tensor result, NewTensor(device, column.fill->dtype(), std::move(shape)));
-  const size_t item_size = ItemSize(result.dtype());
-  for (int64_t row = 0; row < column.rows(); ++row) {
-    const int64_t length = column.Length(row);
-    char* to = Items<char>(result) + row * width * item_size;
-    CopyBytes({column.Numbers() + column.starts[row] * item_size, length * item_size}, to);
-    if (dense.any_length) {
-      Repeat(Items<char>(*column.fill), item_size, width - length, to + length * item_size);
-    } else if (length < width) {
-      CopyBytes(column.fill->data().view(), to);
+StatusOr<Tensor> DenseValues(const Call& call, const Column& column, const Tensor& fill) {
+  const Shape& batch = call.in(0).shape();
+  Shape shape = Joined(batch, column.shape);
+  if (!column.any_length()) return ValuesOf(call.device, column, shape);
+  const int64_t width = LongestRecord(column);
+  shape[batch.size()] = width / std::max<int64_t>(static_cast<int64_t>(column.unit), 1);
+  if (column.kind == ListKind::kBytes) {
+    HR_RETURN_IF_ERROR(CheckShape(shape));
+    HR_RETURN_IF_ERROR(
+        CheckBytes(call.device, DType::kBytes, shape, Count(shape) * sizeof(std::string)));
+    std::vector<std::string_view> items(Count(shape), fill.strings()[0]);
+    for (size_t row = 0; row < column.ends.size(); ++row) {
+      std::copy_n(column.values.strings.data() + column.Start(row), column.Length(row),
+                  items.data() + row * width);
     }
+    return StringsOf(call.device, std::move(shape), items);
   }
-  return result;
+  HR_ASSIGN_OR_RETURN(Tensor padded, NewTensor(call.device, fill.dtype(), std::move(shape)));
+  FillWith(padded.data(), fill.data().view());
+  const std::string_view numbers = column.values.NumberBytes(column.kind);
+  const size_t size = ItemSize(fill.dtype());
+  for (size_t row = 0; row < column.ends.size(); ++row) {
+    CopyBytes(numbers.substr(column.Start(row) * size, column.Length(row) * size),
+              Items<char>(padded) + row * width * size);
+  }
+  return padded;
 }
 
-class Parser {
+class ExampleParser {
  public:
-  explicit Parser(AttrReader& attrs);
+  explicit ExampleParser(AttrReader& attrs);
   Status operator()(Call& call) const;
 
  private:
-  StatusOr<std::vector<Column>> ColumnsFor(const Call& call) const;
+  StatusOr<example::Columns> ColumnsFor(const Call& call) const;
   Status SetSparse(Call& call, size_t index, const Column& column) const;
 
   std::vector<Type> types_[3];  // Of the sparse, dense and ragged features.
   std::vector<Type> split_types_;
-  std::vector<Dense> dense_;
+  std::vector<Shape> dense_shapes_;
 };
 
-Parser::Parser(AttrReader& attrs)
+ExampleParser::ExampleParser(AttrReader& attrs)
     : types_{attrs.Types("sparse_types"), attrs.Types("Tdense"), attrs.Types("ragged_value_types")},
       split_types_(attrs.Types("ragged_split_types")) {
   for (const PartialShape& shape : attrs.Shapes("dense_shapes")) {
-    const bool any_length = shape && !shape->empty() && shape->front() == -1;
-    dense_.push_back({shape ? Part(*shape, any_length ? 1 : 0) : Shape{-1}, any_length});
-    if (!CheckShape(dense_.back().shape).ok()) {
+    const Shape& sizes = dense_shapes_.emplace_back(shape.value_or(Shape()));
+    const bool any_length = !sizes.empty() && sizes[0] == -1;
+    if (!shape || !CheckShape(Part(sizes, any_length ? 1 : 0)).ok()) {
       attrs.Refuse(InvalidArgument("a feature cannot have the shape ", Describe(shape)));
     }
   }
-  if (attrs.Int("num_sparse") != std::ssize(types_[0]) || dense_.size() != types_[1].size() ||
-      split_types_.size() != types_[2].size()) {
+  if (attrs.Int("num_sparse") != std::ssize(types_[0]) ||
+      dense_shapes_.size() != types_[1].size() || split_types_.size() != types_[2].size()) {
     attrs.Refuse(InvalidArgument("the attrs disagree on the number of features"));
   }
   for (const std::vector<Type>& types : types_) {
     for (const Type type : types) {
-      if (type == Type::kString || type == Type::kFloat32 || type == Type::kInt64) continue;
+      if (ListKindOf(type) != ListKind::kNone) continue;
       attrs.Refuse(InvalidArgument("a feature is string, float32 or int64, not ", TypeName(type)));
     }
   }
 }
 
-StatusOr<std::vector<Column>> Parser::ColumnsFor(const Call& call) const {
-  std::vector<Column> columns;
+StatusOr<example::Columns> ExampleParser::ColumnsFor(const Call& call) const {
+  example::Columns columns;
   for (size_t group = 0; group < std::size(types_); ++group) {
     const std::span<const std::string> keys = call.in(kFirstKeys + group).strings();
     if (keys.size() != types_[group].size()) {
@@ -208,56 +154,64 @@ StatusOr<std::vector<Column>> Parser::ColumnsFor(const Call& call) const {
                              " features");
     }
     for (size_t i = 0; i < keys.size(); ++i) {
-      Column& column = columns.emplace_back(Column{.name = keys[i], .type = types_[group][i]});
-      if (group != 1) continue;
-      column.dense = &dense_[i];
-      column.fill = &call.in(kFirstDefault + i);
-      HR_RETURN_IF_ERROR(CheckFill(column));
+      Column column{.name = keys[i],
+                    .kind = ListKindOf(types_[group][i]),
+                    .shape = {-1},
+                    .append_default = [](example::Values&) {}};  // A missing list is empty.
+      if (group == 1) {
+        HR_RETURN_IF_ERROR(MakeDense(call, dense_shapes_[i], call.in(kFirstDefault + i), column));
+      }
+      HR_RETURN_IF_ERROR(columns.AddColumn(std::move(column)));
     }
   }
   return columns;
 }
 
-Status Parser::SetSparse(Call& call, size_t index, const Column& column) const {
+Status ExampleParser::SetSparse(Call& call, size_t index, const Column& column) const {
   const size_t count = types_[0].size();
-  const Shape shape = Joined(call.in(0).shape(), {column.Longest()});
+  const Shape shape = Joined(call.in(0).shape(), {LongestRecord(column)});
   const int64_t rank = std::ssize(shape);
-  HR_RETURN_IF_ERROR(NewOutput(call, index, DType::kInt64, {column.starts.back(), rank}).status());
-  int64_t* to = Items<int64_t>(call.outputs[index].tensor());
-  for (int64_t row = 0; row < column.rows(); ++row) {
-    for (int64_t place = 0; place < column.Length(row); ++place) {
+  HR_ASSIGN_OR_RETURN(const Tensor values, ValuesOf(call.device, column));
+  call.outputs[count + index] = values;
+  HR_RETURN_IF_ERROR(NewOutput(call, index, DType::kInt64, {Count(values), rank}).status());
+  uint64_t* to = Items<uint64_t>(call.outputs[index].tensor());
+  for (size_t row = 0; row < column.ends.size(); ++row) {
+    for (size_t place = 0; place < column.Length(row); ++place) {
       if (rank == 2) *to++ = row;
       *to++ = place;
     }
   }
-  HR_RETURN_IF_ERROR(SetOutput(call, count + index, FlatValues(call.device, column)));
   return SetInts(call, 2 * count + index, Type::kInt64, {rank}, shape);
 }
 
-Status Parser::operator()(Call& call) const {
-  const Shape& batch = call.in(0).shape();
-  if (batch.size() > 1) {
-    return InvalidArgument("the records must be a scalar or a vector, not ", Text(batch));
+Status ExampleParser::operator()(Call& call) const {
+  if (const Shape& batch = call.in(0).shape(); batch.size() > 1) {
+    return InvalidArgument("the records must be a scalar or a vector, not ", ShapeText(batch));
   }
-  HR_ASSIGN_OR_RETURN(std::vector<Column> columns, ColumnsFor(call));
-  HR_RETURN_IF_ERROR(AsBadArgument(ReadRecords(call, columns)));
-  const Column* column = columns.data();
+  HR_ASSIGN_OR_RETURN(example::Columns columns, ColumnsFor(call));
+  HR_RETURN_IF_ERROR(AsBadArgument(AddRecords(call, columns)));
+  const Column* column = columns.columns().data();
   for (size_t i = 0; i < types_[0].size(); ++i) HR_RETURN_IF_ERROR(SetSparse(call, i, *column++));
   size_t output = 3 * types_[0].size();
-  for (size_t i = 0; i < dense_.size(); ++i) {
-    HR_RETURN_IF_ERROR(SetOutput(call, output++, DenseValues(call.device, *column++, batch)));
+  for (size_t i = 0; i < dense_shapes_.size(); ++i) {
+    HR_RETURN_IF_ERROR(
+        SetOutput(call, output++, DenseValues(call, *column++, call.in(kFirstDefault + i))));
   }
   for (const Type type : split_types_) {
+    std::vector<int64_t> splits = {0};
+    splits.insert(splits.end(), column->ends.begin(), column->ends.end());
     HR_RETURN_IF_ERROR(
-        SetInts(call, output + split_types_.size(), type, {column->rows() + 1}, column->starts));
-    HR_RETURN_IF_ERROR(SetOutput(call, output++, FlatValues(call.device, *column++)));
+        SetInts(call, output + split_types_.size(), type, {std::ssize(splits)}, splits));
+    HR_RETURN_IF_ERROR(SetOutput(call, output++, ValuesOf(call.device, *column++)));
   }
   return {};
 }
 
-Kernel ParseExample(Setup& setup) { return OnTensors(Parser(setup.attrs)); }
+Kernel ParseExample(Setup& setup) { return OnTensors(ExampleParser(setup.attrs)); }
 
-constexpr OpSpec kExampleOps[] = {
+}  // namespace
+
+constinit const OpTable kExampleOps = {
     {"ParseExampleV2(serialized: string, names: string, sparse_keys: string, dense_keys: string, "
      "ragged_keys: string, dense_defaults: list Tdense) -> (sparse_indices: num_sparse * int64, "
      "sparse_values: list sparse_types, sparse_shapes: num_sparse * int64, "
@@ -265,9 +219,5 @@ constexpr OpSpec kExampleOps[] = {
      "ragged_row_splits: list ragged_split_types)",
      ParseExample},
 };
-
-}  // namespace
-
-std::span<const OpSpec> ExampleOps() { return kExampleOps; }
 
 }  // namespace headrace::ops

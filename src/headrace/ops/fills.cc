@@ -32,7 +32,7 @@ Status OnesLike(Call& call) {
   return SetOutput(call, 0, Expand(call.device, one, call.in(0).shape()));
 }
 
-// None if it is absurd.
+// None if it is negative or too large.
 template <typename T>
 std::optional<int64_t> StepsBetween(T start, T limit, T delta) {
   using Wide = std::conditional_t<std::is_integral_v<T>, __int128, T>;
@@ -98,16 +98,14 @@ Kernel OneHot(Setup& setup) {
   return Moving([axis = setup.attrs.Int("axis", -1)](Call& call) { return SetOneHot(call, axis); });
 }
 
-constexpr OpSpec kFillOps[] = {
+}  // namespace
+
+constinit const OpTable kFillOps = {
     {"Fill(dims: index_type=int32, value: T) -> (output: T)", Mover<Fill>},
     {"ZerosLike(x: T) -> (y: T)", Unchecked<ZerosLike>},
     {"OnesLike(x: T) -> (y: T)", Plain<OnesLike>},
     {"Range(start: Tidx=int32, limit: Tidx, delta: Tidx) -> (output: Tidx)", RangeKernel},
     {"OneHot(indices: TI=int64, depth: int32, on_value: T, off_value: T) -> (output: T)", OneHot},
 };
-
-}  // namespace
-
-std::span<const OpSpec> FillOps() { return kFillOps; }
 
 }  // namespace headrace::ops

@@ -30,7 +30,9 @@ Kernel Unfed(Setup& setup) {
              Call&) { return InvalidArgument("this placeholder must be fed a value of ", wanted); };
 }
 
-constexpr OpSpec kFlowOps[] = {
+}  // namespace
+
+constinit const OpTable kFlowOps = {
     {"Const() -> (output: dtype)", Constant},
     {"HostConst() -> (output: dtype)", Constant},
     {"Placeholder() -> (output: dtype)", Unfed},
@@ -64,9 +66,5 @@ constexpr OpSpec kFlowOps[] = {
     {"_Recv() -> (tensor: tensor_type)"},
     {"_HostRecv() -> (tensor: tensor_type)"},
 };
-
-}  // namespace
-
-std::span<const OpSpec> FlowOps() { return kFlowOps; }
 
 }  // namespace headrace::ops

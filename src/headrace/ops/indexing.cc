@@ -1,5 +1,4 @@
 // Ops that move rows by a tensor of indices.
-#include "headrace/ops/indexing.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "headrace/ops/elementwise.h"
 #include "headrace/ops/families.h"
+#include "headrace/ops/shared.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
@@ -24,8 +24,8 @@ void CopyRow(const Tensor& from, int64_t from_row, const Tensor& to, int64_t to_
 StatusOr<Shape> RowShape(const Tensor& data, const Tensor& indices) {
   const size_t rank = indices.shape().size();
   if (Part(data.shape(), 0, rank) == indices.shape()) return Part(data.shape(), rank);
-  return InvalidArgument("data of ", Text(data.shape()), " do not start with the indices' shape ",
-                         Text(indices.shape()));
+  return InvalidArgument("data of ", ShapeText(data.shape()),
+                         " do not start with the indices' shape ", ShapeText(indices.shape()));
 }
 
 Status GatherRows(Call& call) {
@@ -44,7 +44,7 @@ Status GatherPlaces(Call& call) {
   const Shape& old = call.in(0).shape();
   const Shape& given = call.in(1).shape();
   if (old.empty() || given.empty() || given.back() > std::ssize(old)) {
-    return InvalidArgument("indices of ", Text(given), " do not fit ", Text(old));
+    return InvalidArgument("indices of ", ShapeText(given), " do not fit ", ShapeText(old));
   }
   HR_ASSIGN_OR_RETURN(const Ints indices, Ints::Of(call.in(1), "indices"));
   const int64_t depth = given.back();
@@ -171,21 +171,6 @@ Status SumSegments(Call& call) {
   return {};
 }
 
-constexpr OpSpec kIndexingOps[] = {
-    {"Gather(params: Tparams, indices: Tindices) -> (output: Tparams)", Plain<GatherRows>},
-    {"GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams)",
-     GatherOnAxis},
-    {"GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams)", GatherNd},
-    {"DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions * T)",
-     Mover<Partition>},
-    {"DynamicStitch(indices: N * int32, data: N * T) -> (merged: T)", Mover<Stitch>},
-    {"ParallelDynamicStitch(indices: N * int32, data: N * T) -> (merged: T)", Mover<Stitch>},
-    {"Unique(x: T) -> (y: T, idx: out_idx=int32)", Unique},
-    {"UnsortedSegmentSum(data: T, segment_ids: Tindices, num_segments: Tnumsegments=int32) -> "
-     "(output: T)",
-     Widened<Plain<SumSegments>>},
-};
-
 }  // namespace
 
 StatusOr<Tensor> Gather(const Device& device, const Tensor& params, const Tensor& indices,
@@ -199,8 +184,8 @@ StatusOr<Tensor> Gather(const Device& device, const Tensor& params, const Tensor
   const int64_t batch = batch_axes < 0 ? batch_axes + std::ssize(indices.shape()) : batch_axes;
   HR_ASSIGN_OR_RETURN(const int64_t at, Axis(axis == 0 && batch > 0 ? batch : axis, old.size()));
   if (batch < 0 || batch > at || Part(old, 0, batch) != Part(indices.shape(), 0, batch)) {
-    return InvalidArgument("cannot gather ", Text(indices.shape()), " on the axis ", at, " of ",
-                           Text(old), " with batch_dims ", batch_axes);
+    return InvalidArgument("cannot gather ", ShapeText(indices.shape()), " on the axis ", at,
+                           " of ", ShapeText(old), " with batch_dims ", batch_axes);
   }
   HR_ASSIGN_OR_RETURN(const Ints rows, Ints::Below(indices, old[at], "indices"));
   const Shape shape =
@@ -219,6 +204,19 @@ StatusOr<Tensor> Gather(const Device& device, const Tensor& params, const Tensor
   return result;
 }
 
-std::span<const OpSpec> IndexingOps() { return kIndexingOps; }
+constinit const OpTable kIndexingOps = {
+    {"Gather(params: Tparams, indices: Tindices) -> (output: Tparams)", Plain<GatherRows>},
+    {"GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams)",
+     GatherOnAxis},
+    {"GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams)", GatherNd},
+    {"DynamicPartition(data: T, partitions: int32) -> (outputs: num_partitions * T)",
+     Mover<Partition>},
+    {"DynamicStitch(indices: N * int32, data: N * T) -> (merged: T)", Mover<Stitch>},
+    {"ParallelDynamicStitch(indices: N * int32, data: N * T) -> (merged: T)", Mover<Stitch>},
+    {"Unique(x: T) -> (y: T, idx: out_idx=int32)", Unique},
+    {"UnsortedSegmentSum(data: T, segment_ids: Tindices, num_segments: Tnumsegments=int32) -> "
+     "(output: T)",
+     Widened<Plain<SumSegments>>},
+};
 
 }  // namespace headrace::ops

@@ -42,7 +42,7 @@ struct Call {
 // Several steps may call it at once.
 using Kernel = std::function<Status(Call&)>;
 
-// What a kernel is made from. A fault recorded in `attrs` discards the kernel.
+// What a kernel is made from. An error recorded in `attrs` discards the kernel.
 struct Setup {
   AttrReader& attrs;
   const std::string& node_name;

@@ -5,8 +5,7 @@
 #include "headrace/ops/cast.h"
 #include "headrace/ops/elementwise.h"
 #include "headrace/ops/families.h"
-#include "headrace/ops/matmul.h"
-#include "headrace/ops/reduce.h"
+#include "headrace/ops/shared.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
@@ -32,7 +31,7 @@ constexpr auto kLeakySlope = [](auto x, auto alpha) { return x > 0 ? 1 : alpha; 
 constexpr auto kTanhGrad = [](auto y, auto dy) { return dy * (1 - y * y); };
 constexpr auto kSigmoidGrad = [](auto y, auto dy) { return dy * y * (1 - y); };
 
-constexpr float kUsualAlpha = 0.2F;
+constexpr float kDefaultAlpha = 0.2F;
 
 StatusOr<Tensor> WithAlpha(const Device& device, const Loops& loops, Tensor x, float alpha) {
   HR_ASSIGN_OR_RETURN(Tensor scalar, NewTensor(device, DType::kFloat32, {}));
@@ -42,13 +41,13 @@ StatusOr<Tensor> WithAlpha(const Device& device, const Loops& loops, Tensor x, f
 }
 
 Kernel LeakyRelu(Setup& setup) {
-  return OnTensors([alpha = setup.attrs.Float("alpha", kUsualAlpha)](Call& call) {
+  return OnTensors([alpha = setup.attrs.Float("alpha", kDefaultAlpha)](Call& call) {
     return SetOutput(call, 0, WithAlpha(call.device, kOnReals<kLeakyRelu>, Take(call, 0), alpha));
   });
 }
 
 Kernel LeakyReluGrad(Setup& setup) {
-  return OnTensors([alpha = setup.attrs.Float("alpha", kUsualAlpha)](Call& call) {
+  return OnTensors([alpha = setup.attrs.Float("alpha", kDefaultAlpha)](Call& call) {
     HR_RETURN_IF_ERROR(CheckSameShape(call.in(0).shape(), call.in(1).shape()));
     HR_ASSIGN_OR_RETURN(call.inputs[1],
                         WithAlpha(call.device, kOnReals<kLeakySlope>, Take(call, 1), alpha));
@@ -66,7 +65,7 @@ bool HasChannelsFirst(AttrReader& attrs) {
 
 // `shape` with 1 on all axes but that of the channels.
 StatusOr<Shape> ChannelsOf(const Shape& shape, bool channels_first) {
-  if (shape.size() < 2) return InvalidArgument("the shape ", Text(shape), " has no channels");
+  if (shape.size() < 2) return InvalidArgument("the shape ", ShapeText(shape), " has no channels");
   const size_t axis = channels_first ? 1 : shape.size() - 1;
   Shape channels(shape.size(), 1);
   channels[axis] = shape[axis];
@@ -76,7 +75,8 @@ StatusOr<Shape> ChannelsOf(const Shape& shape, bool channels_first) {
 StatusOr<Tensor> AddBias(const Device& device, Tensor x, const Tensor& bias, bool channels_first) {
   HR_ASSIGN_OR_RETURN(Shape channels, ChannelsOf(x.shape(), channels_first));
   if (bias.shape() != Shape{Count(channels)}) {
-    return InvalidArgument("a bias of ", Text(bias.shape()), " does not fit ", Text(x.shape()));
+    return InvalidArgument("a bias of ", ShapeText(bias.shape()), " does not fit ",
+                           ShapeText(x.shape()));
   }
   return Combine(device, kSums, std::move(x), Reshaped(bias, std::move(channels)));
 }
@@ -104,7 +104,7 @@ struct Fusion {
   float alpha;
 };
 
-Fusion::Fusion(AttrReader& attrs) : alpha(attrs.Float("leakyrelu_alpha", kUsualAlpha)) {
+Fusion::Fusion(AttrReader& attrs) : alpha(attrs.Float("leakyrelu_alpha", kDefaultAlpha)) {
   constexpr std::pair<std::string_view, const Loops*> kActivations[] = {
       {"Relu", &kOnNumbers<kRelu>}, {"Relu6", &kOnReals<kRelu6>},
       {"Elu", &kOnReals<kElu>},     {"Tanh", &kTanhs},
@@ -148,7 +148,9 @@ Kernel FusedMatMul(Setup& setup) {
       });
 }
 
-constexpr OpSpec kLayerOps[] = {
+}  // namespace
+
+constinit const OpTable kLayerOps = {
     {"BiasAdd(value: T, bias: T) -> (output: T)", Widened<BiasAdd>},
     {"BiasAddGrad(out_backprop: T) -> (output: T)", BiasAddGrad},
     {"_FusedMatMul(a: T, b: T, args: num_args * T) -> (product: T)", FusedMatMul},
@@ -167,9 +169,5 @@ constexpr OpSpec kLayerOps[] = {
     {"TanhGrad(y: T, dy: T) -> (z: T)", Paired<kOnReals<kTanhGrad>>},
     {"SigmoidGrad(y: T, dy: T) -> (z: T)", Paired<kOnReals<kSigmoidGrad>>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> LayerOps() { return kLayerOps; }
 
 }  // namespace headrace::ops

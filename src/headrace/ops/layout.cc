@@ -58,7 +58,7 @@ Kernel Unpack(Setup& setup) {
     const Shape& shape = call.in(0).shape();
     HR_ASSIGN_OR_RETURN(const size_t axis, Axis(number, shape.size()));
     if (shape[axis] != std::ssize(call.outputs)) {
-      return InvalidArgument("the axis ", axis, " of ", Text(shape), " does not unpack into ",
+      return InvalidArgument("the axis ", axis, " of ", ShapeText(shape), " does not unpack into ",
                              call.outputs.size());
     }
     const Shape each = Joined(Part(shape, 0, axis), Part(shape, axis + 1));
@@ -84,7 +84,8 @@ Status Split(Call& call) {
   HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(0), shape.size()));
   const int64_t count = std::ssize(call.outputs);
   if (count == 0 || shape[axis] % count != 0) {
-    return InvalidArgument("the axis ", axis, " of ", Text(shape), " does not split into ", count);
+    return InvalidArgument("the axis ", axis, " of ", ShapeText(shape), " does not split into ",
+                           count);
   }
   return SplitInto(call, call.in(1), axis, Shape(count, shape[axis] / count));
 }
@@ -116,7 +117,7 @@ Status Tile(Call& call) {
   const Shape& old = call.in(0).shape();
   HR_ASSIGN_OR_RETURN(const Shape multiples, ShapeIn(call.in(1), "multiples"));
   const auto misfit = [&] {
-    return InvalidArgument("cannot tile ", Text(old), " by ", Text(multiples));
+    return InvalidArgument("cannot tile ", ShapeText(old), " by ", ShapeText(multiples));
   };
   if (multiples.size() != old.size()) return misfit();
   const Strides strides = DenseStrides(old);
@@ -133,7 +134,8 @@ Status Tile(Call& call) {
 Status BroadcastTo(Call& call) {
   HR_ASSIGN_OR_RETURN(const Shape shape, ShapeIn(call.in(1), "the shape"));
   if (Broadcast(call.in(0).shape(), shape) != StatusOr<Shape>(shape)) {
-    return InvalidArgument("cannot broadcast ", Text(call.in(0).shape()), " to ", Text(shape));
+    return InvalidArgument("cannot broadcast ", ShapeText(call.in(0).shape()), " to ",
+                           ShapeText(shape));
   }
   return SetOutput(call, 0, Expand(call.device, call.in(0), shape));
 }
@@ -151,7 +153,7 @@ Status Transpose(Call& call) {
     window.strides.push_back(strides[axis]);
   }
   if (order.size() != old.size() || window.sizes.size() != old.size()) {
-    return InvalidArgument(Text(order), " is not an order of the axes of ", Text(old));
+    return InvalidArgument(ShapeText(order), " is not an order of the axes of ", ShapeText(old));
   }
   return SetOutput(call, 0, window.Read(call.device, call.in(0), window.sizes));
 }
@@ -172,13 +174,14 @@ Status Pad(Call& call) {
   const Shape& old = call.in(0).shape();
   HR_ASSIGN_OR_RETURN(const Ints paddings, Ints::Of(call.in(1), "paddings"));
   if (call.in(1).shape() != Shape{std::ssize(old), 2}) {
-    return InvalidArgument("paddings of ", Text(call.in(1).shape()), " do not fit ", Text(old));
+    return InvalidArgument("paddings of ", ShapeText(call.in(1).shape()), " do not fit ",
+                           ShapeText(old));
   }
   Shape corner(old.size());
   Shape shape = old;
   for (int64_t i = 0; i < paddings.size(); ++i) {
     if (paddings[i] < 0 || __builtin_add_overflow(shape[i / 2], paddings[i], &shape[i / 2])) {
-      return InvalidArgument("cannot pad ", Text(old), " by ", paddings[i]);
+      return InvalidArgument("cannot pad ", ShapeText(old), " by ", paddings[i]);
     }
     if (i % 2 == 0) corner[i / 2] = paddings[i];
   }
@@ -203,7 +206,7 @@ Status Mirror(Call& call, int64_t gap) {
     const int64_t width = paddings[i];
     if (width == 0) continue;
     if (width > size - gap) {
-      return InvalidArgument("cannot mirror ", Text(call.in(0).shape()), " by ", width);
+      return InvalidArgument("cannot mirror ", ShapeText(call.in(0).shape()), " by ", width);
     }
     const bool is_before = i % 2 == 0;
     const int64_t edge = is_before ? width : paddings[i - 1] + size;
@@ -222,7 +225,9 @@ Kernel MirrorPad(Setup& setup) {
   return Moving([gap = mode == "REFLECT" ? 1 : 0](Call& call) { return Mirror(call, gap); });
 }
 
-constexpr OpSpec kLayoutOps[] = {
+}  // namespace
+
+constinit const OpTable kLayoutOps = {
     {"ConcatV2(values: N * T, axis: Tidx=int32) -> (output: T)", Mover<Concat>},
     {"Pack(values: N * T) -> (output: T)", Pack},
     {"Unpack(value: T) -> (output: num * T)", Unpack},
@@ -237,9 +242,5 @@ constexpr OpSpec kLayoutOps[] = {
     {"MirrorPad(input: T, paddings: Tpaddings=int32) -> (output: T)", MirrorPad},
     {"ReverseV2(tensor: T, axis: Tidx=int32) -> (output: T)", Mover<Reverse>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> LayoutOps() { return kLayoutOps; }
 
 }  // namespace headrace::ops

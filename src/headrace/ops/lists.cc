@@ -18,7 +18,7 @@ StatusOr<PartialShape> PatternIn(const Value& value) {
   const bool is_scalar = value.tensor().shape().empty();
   if (std::ranges::any_of(sizes,
                           [&](int64_t size) { return is_scalar ? size != -1 : size < -1; })) {
-    return InvalidArgument(Text(sizes), " is not the shape of an element");
+    return InvalidArgument(ShapeText(sizes), " is not the shape of an element");
   }
   return is_scalar ? PartialShape() : PartialShape(std::move(sizes));
 }
@@ -69,7 +69,7 @@ Status GetElement(Call& call, const Container& list, int64_t index, size_t outpu
 Status SetElement(Call& call, Container list, int64_t index) {
   Value& item = call.inputs.back();
   if (item.is_tensor() && !Fits(item.tensor().shape(), list.item_shape)) {
-    return InvalidArgument("an element of ", Text(item.tensor().shape()),
+    return InvalidArgument("an element of ", ShapeText(item.tensor().shape()),
                            " does not fit a list of ", Describe(list.item_shape));
   }
   list.size = std::max(list.size, index + 1);
@@ -148,13 +148,13 @@ Kernel SetItem(Setup& setup) {
   });
 }
 
-Kernel ListLength(Setup& /*setup*/) {
+Kernel ListSize(Setup& /*setup*/) {
   return OnList({}, [](Call& call, const Container& list) {
     return SetInts(call, 0, Type::kInt32, {}, Shape{list.size});
   });
 }
 
-Kernel TellElementShape(Setup& setup) {
+Kernel GetElementShape(Setup& setup) {
   return OnList({}, [type = setup.attrs.TypeAt("shape_type")](Call& call, const Container& list) {
     if (!list.item_shape) return SetInts(call, 0, type, {}, Shape{-1});
     return SetInts(call, 0, type, {std::ssize(*list.item_shape)}, *list.item_shape);
@@ -177,7 +177,7 @@ Status StackElements(Call& call, const Container& list) {
   return SetOutput(call, 0, has_strings ? StringsAt(call.device, all) : all);
 }
 
-Kernel Stack(Setup& setup) {
+Kernel StackList(Setup& setup) {
   const int64_t size = setup.attrs.Int("num_elements", -1);
   return OnList(ElementType(setup), [size](Call& call, const Container& list) {
     if (size == -1 || size == list.size) return StackElements(call, list);
@@ -192,7 +192,7 @@ Status FromTensor(Call& call) {
   HR_ASSIGN_OR_RETURN(list.item_shape, PatternIn(call.inputs[1]));
   const Shape each = Part(all.shape(), 1);
   if (list.size > kSizeMax || !Fits(each, list.item_shape)) {
-    return InvalidArgument(Text(all.shape()), " is not a list of ", Describe(list.item_shape));
+    return InvalidArgument(ShapeText(all.shape()), " is not a list of ", Describe(list.item_shape));
   }
   if (Count(each) == 0) list.item_shape = each;  // Empty elements need no places.
   for (int64_t i = 0; i < list.size && Count(each) > 0; ++i) {
@@ -202,7 +202,9 @@ Status FromTensor(Call& call) {
   return {};
 }
 
-constexpr OpSpec kListOps[] = {
+}  // namespace
+
+constinit const OpTable kListOps = {
     {"EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant)",
      NewList<false>},
     {"TensorListReserve(element_shape: shape_type, num_elements: int32) -> (handle: variant)",
@@ -218,18 +220,14 @@ constexpr OpSpec kListOps[] = {
     {"TensorListSetItem(input_handle: variant, index: int32, item: element_dtype) -> "
      "(output_handle: variant)",
      SetItem},
-    {"TensorListLength(input_handle: variant) -> (length: int32)", ListLength},
+    {"TensorListLength(input_handle: variant) -> (length: int32)", ListSize},
     {"TensorListElementShape(input_handle: variant) -> (element_shape: shape_type)",
-     TellElementShape},
+     GetElementShape},
     {"TensorListStack(input_handle: variant, element_shape: int32) -> (tensor: element_dtype)",
-     Stack},
+     StackList},
     {"TensorListFromTensor(tensor: element_dtype, element_shape: shape_type) -> (output_handle: "
      "variant)",
      Plain<FromTensor>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> ListOps() { return kListOps; }
 
 }  // namespace headrace::ops

@@ -30,14 +30,11 @@ constexpr auto kIsFinite = [](auto x) { return std::isfinite(x); };
 StatusOr<Tensor> EqualStrings(const Device& device, const Tensor& x, const Tensor& y) {
   HR_ASSIGN_OR_RETURN(const Shape shape, Broadcast(x.shape(), y.shape()));
   HR_ASSIGN_OR_RETURN(Tensor z, NewTensor(device, DType::kBool, shape));
-  const Strides x_strides = BroadcastStrides(x.shape(), shape.size());
-  const Strides y_strides = BroadcastStrides(y.shape(), shape.size());
-  ForEachStretch(shape, {&x_strides, &y_strides}, [&](const Stretch& at) {
-    for (int64_t i = 0; i < at.count; ++i) {
-      Items<bool>(z)[at.first + i] =
-          x.strings()[at.start[0] + i * at.step[0]] == y.strings()[at.start[1] + i * at.step[1]];
-    }
-  });
+  const auto compare = [&](int64_t index, int64_t in_x, int64_t in_y) {
+    Items<bool>(z)[index] = x.strings()[in_x] == y.strings()[in_y];
+    return Status();
+  };
+  HR_RETURN_IF_ERROR(ForEachBroadcast(shape, x.shape(), y.shape(), compare));
   return z;
 }
 
@@ -70,7 +67,7 @@ Status SelectBroadcast(Call& call) {
   HR_ASSIGN_OR_RETURN(char* result, NewOutput(call, 0, call.in(1).dtype(), shape));
   Strides strides[3];
   for (size_t i = 0; i < 3; ++i) strides[i] = BroadcastStrides(call.in(i).shape(), shape.size());
-  ForEachStretch(shape, {&strides[0], &strides[1], &strides[2]}, [&](const Stretch& at) {
+  ForEachRun(shape, {&strides[0], &strides[1], &strides[2]}, [&](const StridedRun& at) {
     ForItemSize(ItemSize(call.in(1).dtype()), [&]<typename T>(T) {
       const char* condition = Items<char>(call.in(0)) + at.start[0];
       const T* sides[] = {Items<T>(call.in(2)) + at.start[2], Items<T>(call.in(1)) + at.start[1]};
@@ -194,7 +191,12 @@ Kernel Bucketize(Setup& setup) {
   });
 }
 
-constexpr OpSpec kLogicOps[] = {
+}  // namespace
+
+constinit const Loops kConjunctions = kOnBools<kAnd>;
+constinit const Loops kDisjunctions = kOnBools<kOr>;
+
+constinit const OpTable kLogicOps = {
     {"Bucketize(input: T) -> (output: int32)", Bucketize},
     {"Less(x: T, y: T) -> (z: bool)", Binary<kOnNumbers<kLess>>},
     {"LessEqual(x: T, y: T) -> (z: bool)", Binary<kOnNumbers<kLessEqual>>},
@@ -215,12 +217,5 @@ constexpr OpSpec kLogicOps[] = {
     {"Assert(condition: bool, data: list T) -> ()", Assert},
     {"CheckNumerics(tensor: T) -> (output: T)", Widened<CheckNumerics, Domain::kReals>},
 };
-
-}  // namespace
-
-constinit const Loops kConjunctions = kOnBools<kAnd>;
-constinit const Loops kDisjunctions = kOnBools<kOr>;
-
-std::span<const OpSpec> LogicOps() { return kLogicOps; }
 
 }  // namespace headrace::ops

@@ -1,9 +1,9 @@
 // Products of matrices.
-#include "headrace/ops/matmul.h"
 
 #include <algorithm>
 
 #include "headrace/ops/families.h"
+#include "headrace/ops/shared.h"
 #include "headrace/ops/simd.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
@@ -43,25 +43,26 @@ template <typename T>
 Status Multiply(const Device& device, const Product<T>& whole) {
   const bool by_rows = whole.rows >= whole.columns;
   const int64_t work_each = whole.depth * std::min(whole.rows, whole.columns);
-  return InPieces(device, std::max(whole.rows, whole.columns),
-                  std::max<int64_t>(32, kPieceWorkMin / work_each),
-                  [&](int64_t begin, int64_t end) {
-                    const int64_t row = by_rows ? begin : 0;
-                    const int64_t column = by_rows ? 0 : begin;
-                    Product<T> piece = whole;
-                    (by_rows ? piece.rows : piece.columns) = end - begin;
-                    piece.a.items += OffsetOf(whole.a, row, 0);
-                    piece.b.items += OffsetOf(whole.b, 0, column);
-                    piece.product.items += OffsetOf(whole.product, row, column);
-                    MultiplyPiece(piece);
-                  });
+  return ParallelRanges(device, std::max(whole.rows, whole.columns),
+                        std::max<int64_t>(32, kPieceWorkMin / work_each),
+                        [&](int64_t begin, int64_t end) {
+                          const int64_t row = by_rows ? begin : 0;
+                          const int64_t column = by_rows ? 0 : begin;
+                          Product<T> piece = whole;
+                          (by_rows ? piece.rows : piece.columns) = end - begin;
+                          piece.a.items += OffsetOf(whole.a, row, 0);
+                          piece.b.items += OffsetOf(whole.b, 0, column);
+                          piece.product.items += OffsetOf(whole.product, row, column);
+                          MultiplyPiece(piece);
+                        });
 }
 
 // The last two axes hold the matrices, and the others are broadcast.
 StatusOr<Tensor> BatchMatMul(const Device& device, const Tensor& a, const Tensor& b,
                              Transposes transposes) {
   if (a.shape().size() < 2 || b.shape().size() < 2) {
-    return InvalidArgument("these are not matrices, ", Text(a.shape()), " x ", Text(b.shape()));
+    return InvalidArgument("these are not matrices, ", ShapeText(a.shape()), " x ",
+                           ShapeText(b.shape()));
   }
   const Shape a_batch = Part(a.shape(), 0, a.shape().size() - 2);
   const Shape b_batch = Part(b.shape(), 0, b.shape().size() - 2);
@@ -71,8 +72,8 @@ StatusOr<Tensor> BatchMatMul(const Device& device, const Tensor& a, const Tensor
   const int64_t depth = a_sizes[transposes.a ? 0 : 1];
   const int64_t columns = b_sizes[transposes.b ? 0 : 1];
   if (depth != b_sizes[transposes.b ? 1 : 0]) {
-    return InvalidArgument("inner sizes differ, ", Text(a.shape()),
-                           transposes.a ? " transposed" : "", " x ", Text(b.shape()),
+    return InvalidArgument("inner sizes differ, ", ShapeText(a.shape()),
+                           transposes.a ? " transposed" : "", " x ", ShapeText(b.shape()),
                            transposes.b ? " transposed" : "");
   }
   HR_ASSIGN_OR_RETURN(const Shape batch, Broadcast(a_batch, b_batch));
@@ -80,7 +81,7 @@ StatusOr<Tensor> BatchMatMul(const Device& device, const Tensor& a, const Tensor
   if (depth == 0) return Zeros(device, a.dtype(), shape);
   HR_ASSIGN_OR_RETURN(Tensor result, NewTensor(device, a.dtype(), shape));
   if (Count(result) == 0) return result;
-  const auto multiply = [&](int64_t a_index, int64_t b_index, int64_t index) {
+  const auto multiply = [&](int64_t index, int64_t a_index, int64_t b_index) {
     return ForNumber(a.dtype(), [&]<typename T>(T) {
       return Multiply<T>(device,
                          {.rows = rows,
@@ -91,15 +92,7 @@ StatusOr<Tensor> BatchMatMul(const Device& device, const Tensor& a, const Tensor
                           .product = {Items<T>(result) + index * rows * columns, columns, false}});
     });
   };
-  const Strides a_strides = BroadcastStrides(a_batch, batch.size());
-  const Strides b_strides = BroadcastStrides(b_batch, batch.size());
-  Status status;
-  ForEachStretch(batch, {&a_strides, &b_strides}, [&](const Stretch& at) {
-    for (int64_t i = 0; i < at.count && status.ok(); ++i) {
-      status = multiply(at.start[0] + i * at.step[0], at.start[1] + i * at.step[1], at.first + i);
-    }
-  });
-  HR_RETURN_IF_ERROR(status);
+  HR_RETURN_IF_ERROR(ForEachBroadcast(batch, a_batch, b_batch, multiply));
   return result;
 }
 
@@ -116,11 +109,6 @@ Kernel Batched(Setup& setup) {
   });
 }
 
-constexpr OpSpec kMatrixOps[] = {
-    {"MatMul(a: T, b: T) -> (product: T)", Widened<Single>},
-    {"BatchMatMulV2(x: T, y: T) -> (output: T)", Widened<Batched>},
-};
-
 }  // namespace
 
 Transposes Transposes::Of(AttrReader& attrs) {
@@ -134,6 +122,9 @@ StatusOr<Tensor> MatMul(const Device& device, const Tensor& a, const Tensor& b,
   return BatchMatMul(device, a, b, transposes);
 }
 
-std::span<const OpSpec> MatrixOps() { return kMatrixOps; }
+constinit const OpTable kMatrixOps = {
+    {"MatMul(a: T, b: T) -> (product: T)", Widened<Single>},
+    {"BatchMatMulV2(x: T, y: T) -> (output: T)", Widened<Batched>},
+};
 
 }  // namespace headrace::ops

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "headrace/ops/families.h"
+#include "headrace/ops/variables.h"
 
 namespace headrace::ops {
 namespace {
@@ -34,7 +35,7 @@ std::vector<Arg> TakeArgs(absl::string_view& text) {
   return args;
 }
 
-Op Parse(const OpSpec& spec, const char* family) {
+Op ParseSpec(const OpSpec& spec, const char* family) {
   absl::string_view text = spec.signature;
   Op op{.name = std::string(text.substr(0, text.find('('))), .family = family, .spec = spec};
   op.inputs = TakeArgs(text);
@@ -55,7 +56,7 @@ Op Parse(const OpSpec& spec, const char* family) {
 struct Registry {
   Registry() {
     for (const Family& family : Families()) {
-      for (const OpSpec& spec : family.ops) ops.push_back(Parse(spec, family.name));
+      for (const OpSpec& spec : family.ops) ops.push_back(ParseSpec(spec, family.name));
     }
     for (const Op& op : ops) by_name[op.name] = &op;
   }
@@ -90,6 +91,14 @@ StatusOr<std::vector<Slot>> SlotsOf(const std::vector<Arg>& args, const Attrs& a
   }
   HR_RETURN_IF_ERROR(reader.status());
   return slots;
+}
+
+Status CheckAttrs(const Op& op, const std::string& node_name, AttrReader attrs) {
+  Variables variables("");
+  const Device device{.variables = &variables};
+  Setup setup{attrs, node_name, device};
+  op.spec.make(setup);
+  return attrs.status();
 }
 
 const Op* FindOp(std::string_view name) {

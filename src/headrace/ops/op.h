@@ -1,6 +1,7 @@
 // What is known of an op, and the registry of all.
 #pragma once
 
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,9 @@ struct OpSpec {
   // Its kernel keeps something between runs, so all of a session's graphs share one for a node.
   bool keeps_state = false;
 };
+
+// The ops of one family, which is one file.
+using OpTable = std::initializer_list<OpSpec>;
 
 struct Arg {
   std::string name;
@@ -52,6 +56,9 @@ inline constexpr int64_t kSlotsMax = 1 << 16;  // Of a node's inputs, and of its
 
 // The slots that `args` stand for in a node with these attrs.
 StatusOr<std::vector<Slot>> SlotsOf(const std::vector<Arg>& args, const Attrs& attrs);
+
+// Checks a node's attrs by making its kernel, for no real device. The op must have a kernel.
+Status CheckAttrs(const Op& op, const std::string& node_name, AttrReader attrs);
 
 // Null if it is not supported.
 const Op* FindOp(std::string_view name);

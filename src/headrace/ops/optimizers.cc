@@ -22,7 +22,7 @@ struct Optimizer {
 };
 
 template <typename T>
-auto LoopOf(Rule rule) {
+auto RuleLoop(Rule rule) {
   const SimdLoops<T>& loops = Simd<T>();
   if (rule == Rule::kDescent) return loops.descent;
   if (rule == Rule::kMomentum) return loops.momentum;
@@ -30,8 +30,8 @@ auto LoopOf(Rule rule) {
 }
 
 template <typename T>
-Status Run(const Call& call, const Optimizer& optimizer, std::span<Tensor* const> variables,
-           const Ints* rows) {
+Status ApplyRule(const Call& call, const Optimizer& optimizer, std::span<Tensor* const> variables,
+                 const Ints* rows) {
   const Tensor& gradient = call.in(optimizer.gradient_at);
   Update<T> common{.option = optimizer.option};
   for (size_t i = variables.size(), found = 0; i < call.inputs.size(); ++i) {
@@ -40,8 +40,8 @@ Status Run(const Call& call, const Optimizer& optimizer, std::span<Tensor* const
     common.scalars[found++] = *Items<T>(call.in(i));
   }
   for (Tensor* variable : variables) HR_RETURN_IF_ERROR(MakeWritable(call.device, *variable));
-  const auto apply = [&, loop = LoopOf<T>(optimizer.rule)](int64_t to, int64_t from,
-                                                           int64_t count) {
+  const auto apply = [&, loop = RuleLoop<T>(optimizer.rule)](int64_t to, int64_t from,
+                                                             int64_t count) {
     Update<T> update = common;
     for (size_t i = 0; i < variables.size(); ++i)
       update.variables[i] = Items<T>(*variables[i]) + to;
@@ -50,8 +50,8 @@ Status Run(const Call& call, const Optimizer& optimizer, std::span<Tensor* const
     loop(update);
   };
   if (!rows) {
-    return InPieces(call.device, Count(gradient), kPieceItemsMin,
-                    [&](int64_t begin, int64_t end) { apply(begin, begin, end - begin); });
+    return ParallelRanges(call.device, Count(gradient), kPieceItemsMin,
+                          [&](int64_t begin, int64_t end) { apply(begin, begin, end - begin); });
   }
   const int64_t size = Count(gradient.shape(), 1);
   for (int64_t i = 0; i < rows->size(); ++i) apply((*rows)[i] * size, i * size, size);
@@ -74,11 +74,11 @@ Status Step(const Call& call, const Optimizer& optimizer, std::span<Tensor* cons
     HR_RETURN_IF_ERROR(CheckSameShape(weights.shape(), gradient.shape()));
   }
   return ForReal(gradient.dtype(), [&]<typename T>(T) {
-    return Run<T>(call, optimizer, variables, rows ? &*rows : nullptr);
+    return ApplyRule<T>(call, optimizer, variables, rows ? &*rows : nullptr);
   });
 }
 
-Kernel KernelOf(Setup& setup, Optimizer optimizer, bool is_sparse) {
+Kernel OptimizerKernel(Setup& setup, Optimizer optimizer, bool is_sparse) {
   optimizer.is_sparse = is_sparse;
   optimizer.option = optimizer.rule == Rule::kAdagrad ? setup.attrs.Bool("update_slots", true)
                                                       : setup.attrs.Bool("use_nesterov", false);
@@ -92,12 +92,12 @@ Kernel KernelOf(Setup& setup, Optimizer optimizer, bool is_sparse) {
 
 template <const Optimizer& kOptimizer>
 Kernel Dense(Setup& setup) {
-  return KernelOf(setup, kOptimizer, false);
+  return OptimizerKernel(setup, kOptimizer, false);
 }
 
 template <const Optimizer& kOptimizer>
 Kernel Sparse(Setup& setup) {
-  return KernelOf(setup, kOptimizer, true);
+  return OptimizerKernel(setup, kOptimizer, true);
 }
 
 constexpr Optimizer kDescent = {.rule = Rule::kDescent, .variables = 1, .gradient_at = 2};
@@ -106,7 +106,9 @@ constexpr Optimizer kAdagrad = {.rule = Rule::kAdagrad, .variables = 2, .gradien
 constexpr Optimizer kAdagradV2 = {.rule = Rule::kAdagrad, .variables = 2, .gradient_at = 4};
 constexpr Optimizer kAdam = {.rule = Rule::kAdam, .variables = 3, .gradient_at = 9};
 
-constexpr OpSpec kOptimizerOps[] = {
+}  // namespace
+
+constinit const OpTable kOptimizerOps = {
     {"ResourceApplyGradientDescent(var: resource, alpha: T, delta: T) -> ()", Dense<kDescent>},
     {"ResourceApplyMomentum(var: resource, accum: resource, lr: T, grad: T, momentum: T) -> ()",
      Dense<kMomentum>},
@@ -144,9 +146,5 @@ constexpr OpSpec kOptimizerOps[] = {
      "indices: Tindices) -> (out: ref T)",
      Sparse<kAdagradV2>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> OptimizerOps() { return kOptimizerOps; }
 
 }  // namespace headrace::ops

@@ -127,10 +127,10 @@ class CsvDecoder {
     const Shape& shape = call.in(0).shape();
     Texts texts{std::vector<std::vector<std::string>>(call.outputs.size())};
     for (size_t i = 0; i < call.outputs.size(); ++i) {
-      const Tensor& usual = call.in(1 + i);
-      if (Count(usual) > 1) return InvalidArgument("column ", i, " has more than one default");
-      if (!IsString(usual.dtype())) {
-        HR_RETURN_IF_ERROR(NewOutput(call, i, usual.dtype(), shape).status());
+      const Tensor& fallback = call.in(1 + i);
+      if (Count(fallback) > 1) return InvalidArgument("column ", i, " has more than one default");
+      if (!IsString(fallback.dtype())) {
+        HR_RETURN_IF_ERROR(NewOutput(call, i, fallback.dtype(), shape).status());
       }
     }
     csv::Cells cells;
@@ -164,18 +164,19 @@ class CsvDecoder {
     }
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       const std::string_view cell = cells[chosen_.empty() ? i : chosen_[i]];
-      const Tensor& usual = call.in(1 + i);
+      const Tensor& fallback = call.in(1 + i);
       const bool is_absent = cell.empty() || cell == absent_;
-      if (is_absent && Count(usual) == 0) {
+      if (is_absent && Count(fallback) == 0) {
         return InvalidArgument("column ", i, " is empty, and has no default");
       }
-      if (IsString(usual.dtype())) {
-        texts.bytes += sizeof(std::string) +
-                       texts.columns[i].emplace_back(is_absent ? usual.strings()[0] : cell).size();
+      if (IsString(fallback.dtype())) {
+        texts.bytes +=
+            sizeof(std::string) +
+            texts.columns[i].emplace_back(is_absent ? fallback.strings()[0] : cell).size();
         HR_RETURN_IF_ERROR(CheckBytes(call.device, DType::kBytes, call.in(0).shape(), texts.bytes));
       } else if (is_absent) {
-        CopyBytes(usual.data().view(),
-                  Items<char>(call.outputs[i].tensor()) + row * usual.data().size());
+        CopyBytes(fallback.data().view(),
+                  Items<char>(call.outputs[i].tensor()) + row * fallback.data().size());
       } else if (const Status status = ParseItem(cell, call.outputs[i].tensor(), row);
                  !status.ok()) {
         return WithContext(status, absl::StrCat("column ", i));
@@ -191,7 +192,9 @@ class CsvDecoder {
 
 Kernel DecodeCsv(Setup& setup) { return OnTensors(CsvDecoder(setup.attrs)); }
 
-constexpr OpSpec kParsingOps[] = {
+}  // namespace
+
+constinit const OpTable kParsingOps = {
     {"ReadFile(filename: string) -> (contents: string)", Plain<ReadWholeFile>},
     {"DecodeRaw(bytes: string) -> (output: out_type)", DecodeRaw},
     {"ParseTensor(serialized: string) -> (output: out_type)", ParseTensor},
@@ -199,9 +202,5 @@ constexpr OpSpec kParsingOps[] = {
     {"DecodeCSV(records: string, record_defaults: list OUT_TYPE) -> (output: list OUT_TYPE)",
      DecodeCsv},
 };
-
-}  // namespace
-
-std::span<const OpSpec> ParsingOps() { return kParsingOps; }
 
 }  // namespace headrace::ops

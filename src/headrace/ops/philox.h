@@ -4,13 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cmath>
-#include <memory>
+#include <cstdint>
 #include <numbers>
-
-#include "headrace/ops/kernel.h"
 
 namespace headrace::ops {
 
@@ -87,24 +84,5 @@ class Philox {
   std::array<uint32_t, 4> block_{};
   size_t used_ = 4;
 };
-
-// A stateful node's place in its stream. Thread-safe. Copies share the place.
-class RandomStream {
- public:
-  // Reads the attrs `seed` and `seed2`. Without either, the stream is unpredictable.
-  explicit RandomStream(Setup& setup);
-
-  // The source for one run, which sets aside that many blocks. It obeys a RandomScope.
-  Philox Take(uint64_t blocks) const;
-
- private:
-  uint64_t key_;
-  uint64_t stream_;
-  uint64_t digest_;  // Of the seeds as they were given, and the node's name.
-  std::shared_ptr<std::atomic<uint64_t>> taken_ = std::make_shared<std::atomic<uint64_t>>();
-};
-
-// The source for a stateless op's two seeds. They are stirred, so that near ones are unrelated.
-StatusOr<Philox> SourceForSeed(const Tensor& seed);
 
 }  // namespace headrace::ops

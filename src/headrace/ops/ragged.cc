@@ -10,13 +10,14 @@
 namespace headrace::ops {
 namespace {
 
-Status Scatter(Call& call, bool needs_order) {
+Status ScatterSparse(Call& call, bool needs_order) {
   const Shape& listed = call.in(0).shape();
   HR_ASSIGN_OR_RETURN(const Ints indices, Ints::Of(call.in(0), "sparse_indices"));
   HR_ASSIGN_OR_RETURN(const Shape shape, ShapeIn(call.in(1), "output_shape"));
   const int64_t rank = std::ssize(shape);
   if (listed.size() > 2 || Count(listed, 1) != rank || rank == 0) {
-    return InvalidArgument("indices of ", Text(listed), " do not fit the shape ", Text(shape));
+    return InvalidArgument("indices of ", ShapeText(listed), " do not fit the shape ",
+                           ShapeText(shape));
   }
   const int64_t count = Count(listed, 0, 1);
   const Tensor& values = call.in(2);
@@ -30,7 +31,7 @@ Status Scatter(Call& call, bool needs_order) {
     for (int64_t axis = 0; axis < rank; ++axis) {
       const int64_t index = indices[i * rank + axis];
       if (index < 0 || index >= shape[axis]) {
-        return InvalidArgument("indices[", i, "] is outside the shape ", Text(shape));
+        return InvalidArgument("indices[", i, "] is outside the shape ", ShapeText(shape));
       }
       place = place * shape[axis] + index;
     }
@@ -45,7 +46,7 @@ Status Scatter(Call& call, bool needs_order) {
 
 Kernel SparseToDense(Setup& setup) {
   return Moving([needs_order = setup.attrs.Bool("validate_indices", true)](Call& call) {
-    return Scatter(call, needs_order);
+    return ScatterSparse(call, needs_order);
   });
 }
 
@@ -145,13 +146,14 @@ Status PadRows(Call& call, const std::vector<std::string>& kinds) {
   if (call.in(0).shape().empty() && wanted[0] == -1) wanted.assign(shape.size(), -1);
   const Shape item = Part(values.shape(), 1);
   if (wanted.size() != shape.size() || !Fits(item, Part(wanted, levels.size() + 1))) {
-    return InvalidArgument("cannot pad a ragged ", Text(shape), " to ", Text(wanted));
+    return InvalidArgument("cannot pad a ragged ", ShapeText(shape), " to ", ShapeText(wanted));
   }
   for (size_t axis = 0; axis <= levels.size(); ++axis) {
     if (wanted[axis] != -1) shape[axis] = wanted[axis];
   }
   if (Broadcast(call.in(2).shape(), item) != StatusOr<Shape>(item)) {
-    return InvalidArgument("a default of ", Text(call.in(2).shape()), " does not fit ", Text(item));
+    return InvalidArgument("a default of ", ShapeText(call.in(2).shape()), " does not fit ",
+                           ShapeText(item));
   }
   HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, values.dtype(), shape));
   const size_t size = ItemSize(values.dtype());
@@ -235,7 +237,9 @@ Kernel RaggedRange(Setup& setup) {
   });
 }
 
-constexpr OpSpec kRaggedOps[] = {
+}  // namespace
+
+constinit const OpTable kRaggedOps = {
     {"SparseToDense(sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, "
      "default_value: T) -> (dense: T)",
      SparseToDense},
@@ -249,9 +253,5 @@ constexpr OpSpec kRaggedOps[] = {
      "(rt_nested_splits: Tsplits=int64, rt_dense_values: T)",
      RaggedRange},
 };
-
-}  // namespace
-
-std::span<const OpSpec> RaggedOps() { return kRaggedOps; }
 
 }  // namespace headrace::ops

@@ -6,8 +6,8 @@
 
 #include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
-#include "headrace/ops/indexing.h"
-#include "headrace/ops/philox.h"
+#include "headrace/ops/random_stream.h"
+#include "headrace/ops/shared.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
@@ -123,7 +123,7 @@ Kernel Shuffle(Setup& setup) {
 }
 
 Status KeyAndCounter(Call& call) {
-  HR_ASSIGN_OR_RETURN(const Philox source, SourceForSeed(call.in(0)));
+  HR_ASSIGN_OR_RETURN(const Philox source, GeneratorForSeed(call.in(0)));
   HR_RETURN_IF_ERROR(NewOutput(call, 0, DType::kUint64, {1}).status());
   HR_ASSIGN_OR_RETURN(char* counter, NewOutput(call, 1, DType::kUint64, {2}));
   *Items<uint64_t>(call.outputs[0].tensor()) = source.key();
@@ -132,10 +132,10 @@ Status KeyAndCounter(Call& call) {
   return {};
 }
 
-template <Draw kDraw, Type kUsual = Type::kFloat32>
+template <Draw kDraw, Type kDefaultType = Type::kFloat32>
 Kernel Stateless(Setup& setup) {
   if (kDraw != DrawBits) RequireWide(setup, "dtype");
-  return OnTensors([type = setup.attrs.TypeAt("dtype", kUsual)](Call& call) {
+  return OnTensors([type = setup.attrs.TypeAt("dtype", kDefaultType)](Call& call) {
     constexpr int64_t kPhilox = 1;
     constexpr int64_t kAnyAlgorithm = 3;
     HR_ASSIGN_OR_RETURN(const int64_t algorithm, OneInt(call.in(3), "alg"));
@@ -165,11 +165,12 @@ Kernel Multinomial(Setup& setup) {
   return OnTensors([type = setup.attrs.TypeAt("output_dtype", Type::kInt64)](Call& call) {
     HR_RETURN_IF_ERROR(CheckRank(call.in(0), 2, "logits"));
     HR_ASSIGN_OR_RETURN(const int64_t draws, OneInt(call.in(1), "num_samples"));
-    HR_ASSIGN_OR_RETURN(Philox source, SourceForSeed(call.in(2)));
+    HR_ASSIGN_OR_RETURN(Philox source, GeneratorForSeed(call.in(2)));
     HR_ASSIGN_OR_RETURN(Tensor sums, Convert(call.device, call.in(0), DType::kFloat64));
     HR_ASSIGN_OR_RETURN(sums, CopyOf(call.device, sums));
     const int64_t classes = sums.shape()[1];
-    if (classes == 0) return InvalidArgument("logits of ", Text(sums.shape()), " have no class");
+    if (classes == 0)
+      return InvalidArgument("logits of ", ShapeText(sums.shape()), " have no class");
     const Shape shape = {sums.shape()[0], draws};
     HR_ASSIGN_OR_RETURN(const Tensor picks, NewTensor(call.device, DType::kInt64, shape));
     for (int64_t i = 0; i < Count(shape); ++i) {
@@ -182,7 +183,9 @@ Kernel Multinomial(Setup& setup) {
   });
 }
 
-constexpr OpSpec kRandomOps[] = {
+}  // namespace
+
+constinit const OpTable kRandomOps = {
     {"RandomUniform(shape: T) -> (output: dtype)", Drawing<DrawUniform>, true},
     {"RandomStandardNormal(shape: T) -> (output: dtype)", Drawing<DrawNormal>, true},
     {"TruncatedNormal(shape: T) -> (output: dtype)", Drawing<DrawTruncated>, true},
@@ -210,9 +213,5 @@ constexpr OpSpec kRandomOps[] = {
      "(output: output_dtype=int64)",
      Multinomial},
 };
-
-}  // namespace
-
-std::span<const OpSpec> RandomOps() { return kRandomOps; }
 
 }  // namespace headrace::ops

@@ -1,5 +1,4 @@
-// Ops that fold axes away.
-#include "headrace/ops/reduce.h"
+// Reductions along axes, running sums, and counts.
 
 #include <algorithm>
 #include <cstring>
@@ -8,6 +7,7 @@
 #include "headrace/ops/cast.h"
 #include "headrace/ops/elementwise.h"
 #include "headrace/ops/families.h"
+#include "headrace/ops/shared.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/widening.h"
@@ -49,11 +49,11 @@ StatusOr<Tensor> Fold(const Device& device, const Loops& loops, double identity,
   const size_t item_size = ItemSize(tensor.dtype());
   Repeat(Items<char>(start), item_size, Count(kept), Items<char>(result));
   const Strides strides = BroadcastStrides(kept, kept.size());
-  ForEachStretch(tensor.shape(), {&strides}, [&](const Stretch& stretch) {
-    const char* from = Items<char>(tensor) + stretch.first * item_size;
-    char* to = Items<char>(result) + stretch.start[0] * item_size;
-    if (stretch.step[0] == 0) return FoldItems(loop, item_size, from, stretch.count, to);
-    loop(to, from, to, stretch.count);
+  ForEachRun(tensor.shape(), {&strides}, [&](const StridedRun& run) {
+    const char* from = Items<char>(tensor) + run.first * item_size;
+    char* to = Items<char>(result) + run.start[0] * item_size;
+    if (run.step[0] == 0) return FoldItems(loop, item_size, from, run.count, to);
+    loop(to, from, to, run.count);
   });
   return Convert(device, result, given.dtype());
 }
@@ -123,7 +123,7 @@ Status FindExtremes(Call& call, bool wants_largest, Type type) {
   const Shape& shape = input.shape();
   HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
   const int64_t size = shape[axis];
-  if (size == 0) return InvalidArgument("the axis ", axis, " of ", Text(shape), " is empty");
+  if (size == 0) return InvalidArgument("the axis ", axis, " of ", ShapeText(shape), " is empty");
   const Shape rest = Joined(Part(shape, 0, axis), Part(shape, axis + 1));
   HR_ASSIGN_OR_RETURN(const Tensor result, NewTensor(call.device, DType::kInt64, rest));
   const std::span found(Items<int64_t>(result), Count(rest));
@@ -165,7 +165,73 @@ Status L2Loss(Call& call) {
   });
 }
 
-constexpr OpSpec kReductionOps[] = {
+Status RunningSums(Call& call, bool is_exclusive, bool is_reversed) {
+  const Tensor& input = call.in(0);
+  const Shape& shape = input.shape();
+  HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
+  HR_RETURN_IF_ERROR(NewOutput(call, 0, input.dtype(), shape).status());
+  const int64_t size = shape[axis];
+  const int64_t inner = Count(shape, axis + 1);
+  const int64_t lines = size == 0 ? 0 : Count(shape) / size;
+  return ForNumber(input.dtype(), [&]<typename T>(T) {
+    const T* from = Items<T>(input);
+    T* to = Items<T>(call.outputs[0].tensor());
+    for (int64_t line = 0; line < lines; ++line) {
+      const int64_t start = line / inner * size * inner + line % inner;
+      T sum = 0;
+      for (int64_t i = 0; i < size; ++i) {
+        const int64_t at = start + (is_reversed ? size - 1 - i : i) * inner;
+        to[at] = is_exclusive ? sum : sum + from[at];
+        sum += from[at];
+      }
+    }
+    return Status();
+  });
+}
+
+Kernel Cumsum(Setup& setup) {
+  return OnTensors([is_exclusive = setup.attrs.Bool("exclusive", false),
+                    is_reversed = setup.attrs.Bool("reverse", false)](Call& call) {
+    return RunningSums(call, is_exclusive, is_reversed);
+  });
+}
+
+// Counts each of the `rows` by itself. Numbers past the last bin are passed over.
+Status CountInBins(Call& call, const Shape& rows, bool is_binary) {
+  HR_ASSIGN_OR_RETURN(const Ints numbers, Ints::Below(call.in(0), INT64_MAX, "the input"));
+  HR_ASSIGN_OR_RETURN(const int64_t bins, OneInt(call.in(1), "the size"));
+  const Tensor& weights = call.in(2);
+  const bool has_weights = Count(weights) > 0;
+  if (has_weights) HR_RETURN_IF_ERROR(CheckSameShape(call.in(0).shape(), weights.shape()));
+  HR_RETURN_IF_ERROR(SetOutput(call, 0, Zeros(call.device, weights.dtype(), Joined(rows, {bins}))));
+  const int64_t width = Count(call.in(0).shape(), rows.size());
+  return ForNumber(weights.dtype(), [&]<typename T>(T) {
+    for (int64_t i = 0; i < numbers.size(); ++i) {
+      if (numbers[i] >= bins) continue;
+      T& bin = Items<T>(call.outputs[0].tensor())[i / width * bins + numbers[i]];
+      bin = is_binary ? 1 : bin + (has_weights ? Items<T>(weights)[i] : 1);
+    }
+    return Status();
+  });
+}
+
+Status Bincount(Call& call) { return CountInBins(call, {}, false); }
+
+Kernel DenseBincount(Setup& setup) {
+  return OnTensors([is_binary = setup.attrs.Bool("binary_output", false)](Call& call) {
+    const Shape& shape = call.in(0).shape();
+    if (shape.size() > 2) return InvalidArgument("the input has over two axes, ", ShapeText(shape));
+    return CountInBins(call, Part(shape, 0, shape.size() == 2 ? 1 : 0), is_binary);
+  });
+}
+
+}  // namespace
+
+StatusOr<Tensor> SumTo(const Device& device, const Tensor& tensor, const Shape& kept) {
+  return Fold(device, kSums, 0, tensor, kept);
+}
+
+constinit const OpTable kReductionOps = {
     {"Sum(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<SumTo>},
     {"Mean(input: T, reduction_indices: Tidx=int32) -> (output: T)", Reduction<MeanTo>},
     {"Prod(input: T, reduction_indices: Tidx=int32) -> (output: T)",
@@ -181,14 +247,9 @@ constexpr OpSpec kReductionOps[] = {
     {"ArgMax(input: T, dimension: Tidx=int32) -> (output: output_type=int64)", ArgExtreme<true>},
     {"ArgMin(input: T, dimension: Tidx=int32) -> (output: output_type=int64)", ArgExtreme<false>},
     {"L2Loss(t: T) -> (output: T)", Widened<Plain<L2Loss>, Domain::kReals>},
+    {"Cumsum(x: T, axis: Tidx=int32) -> (out: T)", Widened<Cumsum>},
+    {"Bincount(arr: int32, size: int32, weights: T) -> (bins: T)", Plain<Bincount>},
+    {"DenseBincount(input: Tidx, size: Tidx, weights: T) -> (output: T)", DenseBincount},
 };
-
-}  // namespace
-
-StatusOr<Tensor> SumTo(const Device& device, const Tensor& tensor, const Shape& kept) {
-  return Fold(device, kSums, 0, tensor, kept);
-}
-
-std::span<const OpSpec> ReductionOps() { return kReductionOps; }
 
 }  // namespace headrace::ops

@@ -4,8 +4,8 @@
 
 #include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
-#include "headrace/ops/indexing.h"
 #include "headrace/ops/pixel_loops.h"
+#include "headrace/ops/shared.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/wrappers.h"
 
@@ -62,7 +62,7 @@ StatusOr<Shape> ResizedShape(const Call& call) {
   HR_ASSIGN_OR_RETURN(const Shape size, FewInts(call.in(1), "the size"));
   const Shape& old = call.in(0).shape();
   if (size.size() != 2 || size[0] <= 0 || size[1] <= 0 || Count(old, 1) == 0) {
-    return InvalidArgument("cannot resize images of ", Text(old), " to ", Text(size));
+    return InvalidArgument("cannot resize images of ", ShapeText(old), " to ", ShapeText(size));
   }
   return Shape{old[0], size[0], size[1], old[3]};
 }
@@ -136,15 +136,13 @@ Kernel Resizing(Setup& setup) {
   return OnTensors([grid = Grid(setup.attrs)](Call& call) { return kResize(call, grid); });
 }
 
-constexpr OpSpec kResizingOps[] = {
+}  // namespace
+
+constinit const OpTable kResizingOps = {
     {"ResizeBilinear(images: T, size: int32) -> (resized_images: float32)",
      Resizing<ResizeBilinear>},
     {"ResizeNearestNeighbor(images: T, size: int32) -> (resized_images: T)",
      Resizing<ResizeNearest>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> ResizingOps() { return kResizingOps; }
 
 }  // namespace headrace::ops

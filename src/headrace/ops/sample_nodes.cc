@@ -29,7 +29,7 @@ Tensor Texts(const std::vector<std::string>& items) {
   return {DType::kBytes, {std::ssize(items)}, items};
 }
 
-Tensor Text(const std::string& item) { return Texts({item}).Row(0); }
+Tensor ShapeText(const std::string& item) { return Texts({item}).Row(0); }
 
 Attr Types(const std::vector<Type>& types) {
   Attr attr{.kind = Attr::Kind::kType, .is_list = true};
@@ -49,7 +49,7 @@ SampleNode ImageFile(const std::string& op, Random& random) {
                                ? EncodeJpeg(image)
                                : EncodePng(5, 6, kColorTypes[kind], 8, false,
                                            Noise({5, 6, kChannels[kind]}, random).bytes);
-  SampleNode node{{{"channels", Attr::Int(Between(random, 0, 4))}}, {Text(file)}};
+  SampleNode node{{{"channels", Attr::Int(Between(random, 0, 4))}}, {ShapeText(file)}};
   if (op == "DecodeAndCropJpeg") node.inputs.emplace_back(Ints({1, 2, 4, 3}));
   return node;
 }
@@ -62,7 +62,7 @@ SampleNode Examples(Random& random) {
       "b\x12\x05\x0a\x03\x0a\x01x"s;
   const bool is_swapped = random.Below(2) == 0;
   const Type dense = is_swapped ? Type::kString : Type::kInt64;
-  const Tensor fill = is_swapped ? Text("?") : Numbers<int64_t>(DType::kInt64, {}, {1});
+  const Tensor fill = is_swapped ? ShapeText("?") : Numbers<int64_t>(DType::kInt64, {}, {1});
   const Shape shape =
       is_swapped && random.Below(2) == 0 ? Shape{} : Shape{-1, Between(random, 0, 2)};
   return {{{"num_sparse", Attr::Int(1)},
@@ -98,10 +98,11 @@ std::optional<SampleNode> SampleFor(const std::string& op, const std::string& pa
   }
   if (op == "ParseExampleV2") return Examples(random);
   if (op == "RaggedTensorToTensor") return RaggedToDense(random);
-  if (op == "ReadFile") return SampleNode{{}, {Text(path)}};
+  if (op == "ReadFile") return SampleNode{{}, {ShapeText(path)}};
   if (op == "ParseTensor") {
     // It lists one int32 for the shape [2].
-    return SampleNode{{{"out_type", kInt32}}, {Text("\x08\x03\x12\x04\x12\x02\x08\x02\x38\x07")}};
+    return SampleNode{{{"out_type", kInt32}},
+                      {ShapeText("\x08\x03\x12\x04\x12\x02\x08\x02\x38\x07")}};
   }
   if (op == "MirrorPad") {
     const Attr mode = Attr::String(random.Below(2) == 0 ? "REFLECT" : "SYMMETRIC");
@@ -147,7 +148,7 @@ std::optional<SampleNode> SampleFor(const std::string& op, const std::string& pa
     return SampleNode{{{"key_dtype", kInt32}, {"value_dtype", kFloat32}}, {}};
   if (op == "InitializeTableFromTextFileV2") {
     return SampleNode{{{"key_index", Attr::Int(0)}, {"value_index", Attr::Int(1)}},
-                      {{}, Text(path)}};
+                      {{}, ShapeText(path)}};
   }
   if (op.find("Table") != std::string::npos && op != "LookupTableSizeV2") {
     return SampleNode{{{"Tin", kInt32}, {"Tkey", kInt32}, {"Tout", kFloat32}, {"Tval", kFloat32}},

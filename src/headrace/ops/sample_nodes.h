@@ -1,4 +1,4 @@
-// Sound nodes for the ops whose inputs chance would hardly ever get right. For tests.
+// For tests: valid nodes of the ops for which random inputs would almost never be valid.
 #pragma once
 
 #include <optional>

@@ -61,7 +61,7 @@ Status Reshape(Call& call) {
     *open = product(old) / product(shape);
   }
   if (Count(shape) != Count(old)) {
-    return InvalidArgument("cannot reshape ", Text(old), " to ", Text(wanted));
+    return InvalidArgument("cannot reshape ", ShapeText(old), " to ", ShapeText(wanted));
   }
   return SetShape(call, std::move(shape));
 }
@@ -79,7 +79,7 @@ Kernel Squeeze(Setup& setup) {
     for (const int64_t number : axes) {
       HR_ASSIGN_OR_RETURN(const size_t axis, Axis(number, old.size()));
       if (old[axis] != 1)
-        return InvalidArgument("cannot squeeze the axis ", axis, " of ", Text(old));
+        return InvalidArgument("cannot squeeze the axis ", axis, " of ", ShapeText(old));
       is_named[axis] = true;
     }
     Shape shape;
@@ -94,7 +94,7 @@ Kernel EnsureShape(Setup& setup) {
   return [wanted = setup.attrs.ShapeAt("shape")](Call& call) {
     const Shape& shape = ShapeOf(call.inputs[0]);
     if (!Fits(shape, wanted)) {
-      return InvalidArgument("the shape ", Text(shape), " does not fit ", Describe(wanted));
+      return InvalidArgument("the shape ", ShapeText(shape), " does not fit ", Describe(wanted));
     }
     call.outputs[0] = std::move(call.inputs[0]);
     return Status();
@@ -153,7 +153,9 @@ Status InvertPermutation(Call& call) {
   return SetInts(call, 0, call.inputs[0].type(), {order.size()}, inverse);
 }
 
-constexpr OpSpec kShapeOps[] = {
+}  // namespace
+
+constinit const OpTable kShapeOps = {
     {"Shape(input: T) -> (output: out_type=int32)", Shapes},
     {"ShapeN(input: N * T) -> (output: N * out_type=int32)", Shapes},
     {"Size(input: T) -> (output: out_type=int32)", Size},
@@ -168,9 +170,5 @@ constexpr OpSpec kShapeOps[] = {
      Plain<ConcatOffset>},
     {"InvertPermutation(x: T=int32) -> (y: T)", Plain<InvertPermutation>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> ShapeOps() { return kShapeOps; }
 
 }  // namespace headrace::ops

@@ -1,5 +1,5 @@
 // The loops that gain most from wide vectors. simd_loops.cc is compiled once for each kind of CPU.
-// It includes nothing else of ours, lest the linker pick its copy of a shared inline function.
+// It includes nothing else of ours, or the linker might pick its copy of a shared inline function.
 #pragma once
 
 #include <cstdint>

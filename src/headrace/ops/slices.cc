@@ -11,7 +11,7 @@ namespace headrace::ops {
 namespace {
 
 // A size of -1 stands for the rest.
-Status Slice(Call& call) {
+Status SliceBox(Call& call) {
   const Shape& shape = call.in(0).shape();
   HR_ASSIGN_OR_RETURN(const Shape begin, FewInts(call.in(1), "begin"));
   HR_ASSIGN_OR_RETURN(const Shape wanted, FewInts(call.in(2), "size"));
@@ -23,8 +23,8 @@ Status Slice(Call& call) {
     fits = sizes[axis] >= 0 && sizes[axis] <= rest;
   }
   if (!fits) {
-    return InvalidArgument("cannot slice ", Text(wanted), " at ", Text(begin), " from ",
-                           Text(shape));
+    return InvalidArgument("cannot slice ", ShapeText(wanted), " at ", ShapeText(begin), " from ",
+                           ShapeText(shape));
   }
   return SetOutput(call, 0, Window::Box(shape, begin, sizes).Read(call.device, call.in(0), sizes));
 }
@@ -104,8 +104,8 @@ StatusOr<Cut> Cut::Of(const Call& call, const Masks& masks, const Shape& whole) 
   const uint64_t terms = (uint64_t{1} << steps.size()) - 1;
   const size_t named = std::popcount(terms & ~uint64_t{masks.ellipsis | masks.new_axis});
   if (begins.size() != steps.size() || ends.size() != steps.size() || named > whole.size()) {
-    return InvalidArgument("cannot slice ", Text(whole), " from ", Text(begins), " to ", Text(ends),
-                           " by ", Text(steps));
+    return InvalidArgument("cannot slice ", ShapeText(whole), " from ", ShapeText(begins), " to ",
+                           ShapeText(ends), " by ", ShapeText(steps));
   }
   Cut cut;
   cut.window_ = {whole, DenseStrides(whole)};
@@ -146,17 +146,15 @@ Kernel StridedSliceGrad(Setup& setup) {
   });
 }
 
-constexpr OpSpec kSliceOps[] = {
-    {"Slice(input: T, begin: Index, size: Index) -> (output: T)", Mover<Slice>},
+}  // namespace
+
+constinit const OpTable kSliceOps = {
+    {"Slice(input: T, begin: Index, size: Index) -> (output: T)", Mover<SliceBox>},
     {"StridedSlice(input: T, begin: Index, end: Index, strides: Index) -> (output: T)",
      StridedSlice},
     {"StridedSliceGrad(shape: Index, begin: Index, end: Index, strides: Index, dy: T) -> "
      "(output: T)",
      StridedSliceGrad},
 };
-
-}  // namespace
-
-std::span<const OpSpec> SliceOps() { return kSliceOps; }
 
 }  // namespace headrace::ops

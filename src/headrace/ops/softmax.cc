@@ -93,8 +93,8 @@ Status SparseCrossEntropy(Call& call) {
   const Tensor& logits = call.in(0);
   HR_RETURN_IF_ERROR(CheckRank(logits, 2, "the logits"));
   if (call.in(1).shape() != Part(logits.shape(), 0, 1)) {
-    return InvalidArgument("labels of ", Text(call.in(1).shape()), " do not fit logits of ",
-                           Text(logits.shape()));
+    return InvalidArgument("labels of ", ShapeText(call.in(1).shape()), " do not fit logits of ",
+                           ShapeText(logits.shape()));
   }
   HR_ASSIGN_OR_RETURN(const Ints labels, Ints::Below(call.in(1), logits.shape()[1], "labels"));
   return CrossEntropy(call, logits, [&]<typename T>(int64_t index, const Row<T>& row, T* gradient) {
@@ -103,7 +103,9 @@ Status SparseCrossEntropy(Call& call) {
   });
 }
 
-constexpr OpSpec kSoftmaxOps[] = {
+}  // namespace
+
+constinit const OpTable kSoftmaxOps = {
     {"Softmax(logits: T) -> (softmax: T)", Widened<Plain<Softmax<false>>, Domain::kReals>},
     {"LogSoftmax(logits: T) -> (logsoftmax: T)", Widened<Plain<Softmax<true>>, Domain::kReals>},
     {"SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> (loss: T, backprop: T)",
@@ -112,9 +114,5 @@ constexpr OpSpec kSoftmaxOps[] = {
      "backprop: T)",
      Widened<Plain<SparseCrossEntropy>, Domain::kReals>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> SoftmaxOps() { return kSoftmaxOps; }
 
 }  // namespace headrace::ops

@@ -39,18 +39,18 @@ size_t JoinAxes(const Shape& shape, std::initializer_list<const Strides*> operan
   return depth;
 }
 
-// CopyStrided for a last axis that is dense and has kPixelBytes. A stretch for each pixel of a
+// CopyStrided for a last axis that is dense and has kPixelBytes. A run for each pixel of a
 // mirrored image would be slow.
 template <int64_t kPixelBytes>
 void CopyPixels(const Shape& shape, int64_t item_size, const char* from,
                 const Strides& from_strides, char* to, const Strides& to_strides) {
   const Shape pixels = Part(shape, 0, shape.size() - 1);
-  ForEachStretch(pixels, {&from_strides, &to_strides}, [&](const Stretch& stretch) {
-    const char* source = from + stretch.start[0] * item_size;
-    char* target = to + stretch.start[1] * item_size;
-    const int64_t source_step = stretch.step[0] * item_size;
-    const int64_t target_step = stretch.step[1] * item_size;
-    const int64_t count = stretch.count;
+  ForEachRun(pixels, {&from_strides, &to_strides}, [&](const StridedRun& run) {
+    const char* source = from + run.start[0] * item_size;
+    char* target = to + run.start[1] * item_size;
+    const int64_t source_step = run.step[0] * item_size;
+    const int64_t target_step = run.step[1] * item_size;
+    const int64_t count = run.count;
     if (source_step == kPixelBytes && target_step == kPixelBytes) {
       return CopyBytes({source, static_cast<size_t>(count * kPixelBytes)}, target);
     }
@@ -78,7 +78,7 @@ StatusOr<Shape> Broadcast(const Shape& first, const Shape& second) {
   for (const int64_t other_size : other) {
     if (*size == 1) *size = other_size;
     if (*size++ != other_size && other_size != 1) {
-      return InvalidArgument("incompatible shapes, ", Text(first), " and ", Text(second));
+      return InvalidArgument("incompatible shapes, ", ShapeText(first), " and ", ShapeText(second));
     }
   }
   return shape;
@@ -98,24 +98,37 @@ StatusOr<Tensor> Expand(const Device& device, const Tensor& tensor, const Shape&
   return Window{shape, BroadcastStrides(tensor.shape(), shape.size())}.Read(device, tensor, shape);
 }
 
-void ForEachStretch(const Shape& shape, std::initializer_list<const Strides*> operands,
-                    absl::FunctionRef<void(const Stretch&)> body) {
+void ForEachRun(const Shape& shape, std::initializer_list<const Strides*> operands,
+                absl::FunctionRef<void(const StridedRun&)> body) {
   const int64_t count = Count(shape);
   if (count == 0) return;
   Levels levels;
   const size_t depth = JoinAxes(shape, operands, levels);
-  Stretch stretch{.count = levels[0].size, .step = levels[0].step};
-  for (; stretch.first < count; stretch.first += stretch.count) {
-    body(stretch);
+  StridedRun run{.count = levels[0].size, .step = levels[0].step};
+  for (; run.first < count; run.first += run.count) {
+    body(run);
     for (size_t outer = 1; outer < depth; ++outer) {
       Level& level = levels[outer];
       const bool is_done = ++level.index == level.size;
       const int64_t steps = is_done ? 1 - level.size : 1;
-      for (size_t i = 0; i < 3; ++i) stretch.start[i] += steps * level.step[i];
+      for (size_t i = 0; i < 3; ++i) run.start[i] += steps * level.step[i];
       if (!is_done) break;
       level.index = 0;
     }
   }
+}
+
+Status ForEachBroadcast(const Shape& shape, const Shape& first, const Shape& second,
+                        absl::FunctionRef<Status(int64_t, int64_t, int64_t)> body) {
+  const Strides strides[] = {BroadcastStrides(first, shape.size()),
+                             BroadcastStrides(second, shape.size())};
+  Status status;
+  ForEachRun(shape, {&strides[0], &strides[1]}, [&](const StridedRun& at) {
+    for (int64_t i = 0; i < at.count && status.ok(); ++i) {
+      status = body(at.first + i, at.start[0] + i * at.step[0], at.start[1] + i * at.step[1]);
+    }
+  });
+  return status;
 }
 
 void Repeat(const char* item, size_t item_size, int64_t count, char* to) {
@@ -133,13 +146,13 @@ void CopyStrided(const Shape& shape, size_t item_size, const char* from,
     if (item_size == 1) return CopyPixels<3>(shape, 1, from, from_strides, to, to_strides);
     if (item_size == 4) return CopyPixels<12>(shape, 4, from, from_strides, to, to_strides);
   }
-  ForEachStretch(shape, {&from_strides, &to_strides}, [&](const Stretch& stretch) {
+  ForEachRun(shape, {&from_strides, &to_strides}, [&](const StridedRun& run) {
     const auto bytes = static_cast<int64_t>(item_size);
-    const char* source = from + stretch.start[0] * bytes;
-    char* target = to + stretch.start[1] * bytes;
-    const int64_t source_step = stretch.step[0] * bytes;
-    const int64_t target_step = stretch.step[1] * bytes;
-    const int64_t count = stretch.count;
+    const char* source = from + run.start[0] * bytes;
+    char* target = to + run.start[1] * bytes;
+    const int64_t source_step = run.step[0] * bytes;
+    const int64_t target_step = run.step[1] * bytes;
+    const int64_t count = run.count;
     if (target_step == bytes && source_step == 0) return Repeat(source, item_size, count, target);
     if (target_step == bytes && source_step == bytes) {
       return CopyBytes({source, count * item_size}, target);

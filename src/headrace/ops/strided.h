@@ -9,29 +9,35 @@
 
 namespace headrace::ops {
 
-// For each axis, how many items apart its neighbours lie.
+// For each axis, the distance in items between one index and the next.
 using Strides = Shape;
 
 Strides DenseStrides(const Shape& shape);
 
 // The shape of an op on both, by NumPy's rule.
 StatusOr<Shape> Broadcast(const Shape& first, const Shape& second);
-// Those that make a tensor of `shape` look like a broadcast one with `rank` axes.
+// The strides that broadcast a tensor of `shape` to `rank` axes: zero on each axis that repeats.
 Strides BroadcastStrides(const Shape& shape, size_t rank);
 // `shape` must be a broadcast of the tensor's. Not for strings.
 StatusOr<Tensor> Expand(const Device& device, const Tensor& tensor, const Shape& shape);
 
-// A stretch of items that lie evenly in each operand.
-struct Stretch {
+// Consecutive items of the result, which are evenly spaced in each operand.
+struct StridedRun {
   int64_t first = 0;  // In row-major order.
   int64_t count = 1;
   std::array<int64_t, 3> start{};  // By operand.
   std::array<int64_t, 3> step{};
 };
 
-// Covers `shape` in row-major order, in stretches that are as long as the operands allow.
-void ForEachStretch(const Shape& shape, std::initializer_list<const Strides*> operands,
-                    absl::FunctionRef<void(const Stretch&)> body);
+// Covers `shape` in row-major order, in runs that are as long as the operands allow.
+void ForEachRun(const Shape& shape, std::initializer_list<const Strides*> operands,
+                absl::FunctionRef<void(const StridedRun&)> body);
+
+// Visits each item of `shape`, which is the broadcast of `first` and `second`, until one fails. The
+// body gets the item's index in all three. It is for work that costs more than a call.
+Status ForEachBroadcast(
+    const Shape& shape, const Shape& first, const Shape& second,
+    absl::FunctionRef<Status(int64_t index, int64_t in_first, int64_t in_second)> body);
 
 void CopyStrided(const Shape& shape, size_t item_size, const char* from,
                  const Strides& from_strides, char* to, const Strides& to_strides);

@@ -129,7 +129,9 @@ Status ShardedFilename(Call& call) {
                    NewStrings(call.device, {}, name.size(), [&](int64_t) { return name; }));
 }
 
-constexpr OpSpec kStringOps[] = {
+}  // namespace
+
+constinit const OpTable kStringOps = {
     {"StringJoin(inputs: N * string) -> (output: string)", Join},
     {"ReduceJoin(inputs: string, reduction_indices: int32) -> (output: string)", ReduceJoin},
     {"AsString(input: T) -> (output: string)", AsString},
@@ -137,9 +139,5 @@ constexpr OpSpec kStringOps[] = {
     {"ShardedFilename(basename: string, shard: int32, num_shards: int32) -> (filename: string)",
      Plain<ShardedFilename>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> StringOps() { return kStringOps; }
 
 }  // namespace headrace::ops

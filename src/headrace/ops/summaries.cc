@@ -77,7 +77,7 @@ Status Histogram(Call& call) {
 }
 
 // Entries of kinds that are not declared pass through.
-Status Merge(Call& call) {
+Status MergeSummaries(Call& call) {
   tf::Summary all;
   std::set<std::string> tags;
   for (const Value& input : call.inputs) {
@@ -95,14 +95,12 @@ Status Merge(Call& call) {
   return SetSummary(call, all);
 }
 
-constexpr OpSpec kSummaryOps[] = {
-    {"ScalarSummary(tags: string, values: T) -> (summary: string)", Plain<Scalars>},
-    {"HistogramSummary(tag: string, values: T=float32) -> (summary: string)", Plain<Histogram>},
-    {"MergeSummary(inputs: N * string) -> (summary: string)", Plain<Merge>},
-};
-
 }  // namespace
 
-std::span<const OpSpec> SummaryOps() { return kSummaryOps; }
+constinit const OpTable kSummaryOps = {
+    {"ScalarSummary(tags: string, values: T) -> (summary: string)", Plain<Scalars>},
+    {"HistogramSummary(tag: string, values: T=float32) -> (summary: string)", Plain<Histogram>},
+    {"MergeSummary(inputs: N * string) -> (summary: string)", Plain<MergeSummaries>},
+};
 
 }  // namespace headrace::ops

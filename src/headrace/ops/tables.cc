@@ -90,7 +90,7 @@ Kernel MakeTable(Setup& setup) {
       };
 }
 
-Status FillWith(Table& table, const Tensor& keys, const Tensor& values) {
+Status FillTable(Table& table, const Tensor& keys, const Tensor& values) {
   HR_RETURN_IF_ERROR(table.CheckTypes(keys, values));
   HR_RETURN_IF_ERROR(CheckSameShape(keys.shape(), values.shape()));
   auto entries = std::make_unique<Entries>(Entries{keys, values});
@@ -106,10 +106,10 @@ Status FillWith(Table& table, const Tensor& keys, const Tensor& values) {
   return table.Fill(std::move(entries));
 }
 
-Status Import(Call& call, Table& table) { return FillWith(table, call.in(1), call.in(2)); }
+Status Import(Call& call, Table& table) { return FillTable(table, call.in(1), call.in(2)); }
 
 // Which part of each line of a vocabulary file is read.
-struct TableColumn {
+struct FileColumn {
   static constexpr int64_t kWholeLine = -2;
   static constexpr int64_t kLineNumber = -1;
 
@@ -119,13 +119,13 @@ struct TableColumn {
 };
 
 StatusOr<Tensor> ReadColumn(const Device& device, std::span<const absl::string_view> lines,
-                            const TableColumn& column, Type type) {
+                            const FileColumn& column, Type type) {
   const Shape shape = {std::ssize(lines)};
-  std::vector<std::string> numbers(column.index == TableColumn::kLineNumber ? lines.size() : 0);
+  std::vector<std::string> numbers(column.index == FileColumn::kLineNumber ? lines.size() : 0);
   std::vector<std::string_view> cells;
   for (absl::string_view cell : lines) {
     const size_t line = cells.size();
-    if (column.index == TableColumn::kLineNumber) {
+    if (column.index == FileColumn::kLineNumber) {
       cell = numbers[line] = absl::StrCat(column.first_number + static_cast<int64_t>(line));
     } else if (column.index >= 0) {
       const std::vector<absl::string_view> parts = absl::StrSplit(cell, column.delimiter[0]);
@@ -154,7 +154,7 @@ StatusOr<Tensor> ReadColumn(const Device& device, std::span<const absl::string_v
 
 // With a `count` of -1, all lines count.
 Status FillFromText(const Device& device, Table& table, absl::string_view text, int64_t count,
-                    const TableColumn& key, const TableColumn& value) {
+                    const FileColumn& key, const FileColumn& value) {
   std::vector<absl::string_view> lines;
   while (!text.empty() && std::ssize(lines) != count) {
     const absl::string_view line = text.substr(0, text.find('\n'));
@@ -167,15 +167,15 @@ Status FillFromText(const Device& device, Table& table, absl::string_view text, 
   }
   HR_ASSIGN_OR_RETURN(const Tensor keys, ReadColumn(device, lines, key, table.key_type()));
   HR_ASSIGN_OR_RETURN(const Tensor values, ReadColumn(device, lines, value, table.value_type()));
-  return FillWith(table, keys, values);
+  return FillTable(table, keys, values);
 }
 
 Kernel FromTextFile(Setup& setup) {
   AttrReader& attrs = setup.attrs;
-  TableColumn key{attrs.Int("key_index"), attrs.Int("offset", 0), attrs.String("delimiter", "\t")};
-  TableColumn value{attrs.Int("value_index"), key.first_number, key.delimiter};
-  attrs.Require(key.index >= TableColumn::kWholeLine, "key_index", "at least -2");
-  attrs.Require(value.index >= TableColumn::kWholeLine, "value_index", "at least -2");
+  FileColumn key{attrs.Int("key_index"), attrs.Int("offset", 0), attrs.String("delimiter", "\t")};
+  FileColumn value{attrs.Int("value_index"), key.first_number, key.delimiter};
+  attrs.Require(key.index >= FileColumn::kWholeLine, "key_index", "at least -2");
+  attrs.Require(value.index >= FileColumn::kWholeLine, "value_index", "at least -2");
   attrs.Require(key.first_number < INT64_MAX / 2, "offset", "below 2^62");
   attrs.Require(key.delimiter.size() == 1, "delimiter", "one byte");
   const auto run = [key, value, count = attrs.Int("vocab_size", -1)](Call& call) -> Status {
@@ -190,7 +190,7 @@ Kernel FromTextFile(Setup& setup) {
   return OnTensors(run, 1);
 }
 
-Status Find(Call& call, Table& table) {
+Status LookUp(Call& call, Table& table) {
   HR_RETURN_IF_ERROR(table.CheckTypes(call.inputs[1], call.inputs[2]));
   HR_RETURN_IF_ERROR(CheckRank(call.in(2), 0, "default_value"));
   const Entries* entries = table.entries();
@@ -215,7 +215,7 @@ Status Find(Call& call, Table& table) {
   return {};
 }
 
-Status Size(Call& call, Table& table) {
+Status TableSize(Call& call, Table& table) {
   const Entries* entries = table.entries();
   return SetInts(call, 0, Type::kInt64, {}, Shape{entries ? std::ssize(entries->places) : 0});
 }
@@ -229,18 +229,16 @@ Kernel OnTable(Setup& /*setup*/) {
   return OnTensors(run, 1);
 }
 
-constexpr OpSpec kTableOps[] = {
+}  // namespace
+
+constinit const OpTable kTableOps = {
     {"HashTableV2() -> (table_handle: resource)", MakeTable, true},
     {"LookupTableImportV2(table_handle: resource, keys: Tin, values: Tout) -> ()", OnTable<Import>},
     {"InitializeTableV2(table_handle: resource, keys: Tkey, values: Tval) -> ()", OnTable<Import>},
     {"InitializeTableFromTextFileV2(table_handle: resource, filename: string) -> ()", FromTextFile},
     {"LookupTableFindV2(table_handle: resource, keys: Tin, default_value: Tout) -> (values: Tout)",
-     OnTable<Find>},
-    {"LookupTableSizeV2(table_handle: resource) -> (size: int64)", OnTable<Size>},
+     OnTable<LookUp>},
+    {"LookupTableSizeV2(table_handle: resource) -> (size: int64)", OnTable<TableSize>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> TableOps() { return kTableOps; }
 
 }  // namespace headrace::ops

@@ -1,20 +1,17 @@
 #include "headrace/ops/tensor_proto.h"
 
-#include <google/protobuf/io/coded_stream.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "headrace/ops/variables.h"
+#include "headrace/tensor/pad.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace::ops {
 namespace {
 
-using google::protobuf::io::CodedInputStream;
-using google::protobuf::io::CodedOutputStream;
-
-Status Take(size_t& room, size_t count, size_t item_bytes) {
+Status TakeRoom(size_t& room, size_t count, size_t item_bytes) {
   if (item_bytes > 0 && count > room / item_bytes) {
     return InvalidArgument("a tensor of ", count,
                            " items is too large: those of one message may have ", kMessageBytesMax,
@@ -27,51 +24,33 @@ Status Take(size_t& room, size_t count, size_t item_bytes) {
 // All sizes as varints, and then all bytes.
 Buffer JoinStrings(std::span<const std::string> strings) {
   std::string bytes;
-  for (const std::string& text : strings) {
-    std::array<uint8_t, 10> size;
-    bytes.append(size.data(), CodedOutputStream::WriteVarint64ToArray(text.size(), size.data()));
-  }
+  for (const std::string& text : strings) AppendVarint(text.size(), bytes);
   for (const std::string& text : strings) bytes += text;
   return Buffer::Adopt(std::move(bytes));
 }
 
 StatusOr<std::vector<std::string>> SplitStrings(std::string_view bytes, size_t count) {
-  const auto mismatch = [&, size = bytes.size()] {
-    return InvalidArgument("a tensor's ", size, " bytes are not ", count, " strings");
-  };
-  if (count > bytes.size() || bytes.size() > kMessageBytesMax) return mismatch();
-  CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
-                         static_cast<int>(bytes.size()));
-  std::vector<uint64_t> sizes(count);
-  for (uint64_t& size : sizes) {
-    if (!input.ReadVarint64(&size)) return mismatch();
-  }
-  bytes.remove_prefix(input.CurrentPosition());
-  std::vector<std::string> strings;
-  strings.reserve(count);
-  for (const uint64_t size : sizes) {
-    if (size > bytes.size()) return mismatch();
-    strings.emplace_back(bytes.substr(0, size));
-    bytes.remove_prefix(size);
-  }
-  if (!bytes.empty()) return mismatch();
-  return strings;
+  std::string_view rest = bytes;
+  const auto lengths = bytes.size() <= kMessageBytesMax ? TakeLengths(rest, count) : std::nullopt;
+  auto strings = lengths ? SplitByLengths(rest, *lengths) : std::nullopt;
+  if (strings) return *std::move(strings);
+  return InvalidArgument("a tensor's ", bytes.size(), " bytes are not ", count, " strings");
 }
 
-Status TooMany(size_t listed, size_t count) {
+Status CheckListedCount(size_t listed, size_t count) {
   if (listed <= count) return {};
   return InvalidArgument("a tensor of ", count, " items lists ", listed);
 }
 
-StatusOr<std::vector<std::string>> Strings(
+StatusOr<std::vector<std::string>> DecodeStrings(
     const google::protobuf::RepeatedPtrField<std::string>& list, std::string_view content,
     size_t count, size_t& room) {
-  HR_RETURN_IF_ERROR(Take(room, count, sizeof(std::string)));
+  HR_RETURN_IF_ERROR(TakeRoom(room, count, sizeof(std::string)));
   if (!content.empty()) return SplitStrings(content, count);
-  HR_RETURN_IF_ERROR(TooMany(list.size(), count));
+  HR_RETURN_IF_ERROR(CheckListedCount(list.size(), count));
   std::vector<std::string> strings(list.begin(), list.end());
   const std::string last = strings.empty() ? "" : strings.back();
-  HR_RETURN_IF_ERROR(Take(room, count - strings.size(), last.size()));
+  HR_RETURN_IF_ERROR(TakeRoom(room, count - strings.size(), last.size()));
   strings.resize(count, last);
   return strings;
 }
@@ -115,26 +94,23 @@ std::string ListedBytes(const tf::Tensor& message, DType dtype) {
   }
 }
 
-StatusOr<Buffer> Expand(const std::string& listed, size_t count, size_t item_bytes) {
+// The last item that is listed stands for all that follow.
+StatusOr<Buffer> ExpandListed(const std::string& listed, size_t count, size_t item_bytes) {
   if (listed.size() % item_bytes != 0) return InvalidArgument("a tensor lists half of an item");
-  HR_RETURN_IF_ERROR(TooMany(listed.size() / item_bytes, count));
+  HR_RETURN_IF_ERROR(CheckListedCount(listed.size() / item_bytes, count));
   HR_ASSIGN_OR_RETURN(Buffer data, HeapAllocator().Allocate(count * item_bytes));
   if (listed.empty()) {
     std::fill_n(data.data(), data.size(), 0);
     return data;
   }
-  CopyBytes(listed, data.data());
   const size_t last = listed.size() - item_bytes;
-  for (size_t filled = listed.size(); filled < data.size();) {
-    const size_t more = std::min(filled - last, data.size() - filled);
-    std::memcpy(data.data() + filled, data.data() + last, more);
-    filled += more;
-  }
+  CopyBytes(listed, data.data());
+  FillWith(data.Slice(last, data.size() - last), std::string_view(listed).substr(last));
   return data;
 }
 
 StatusOr<Value> DecodeHandle(const tf::Tensor& message, std::string_view content, size_t& room) {
-  HR_ASSIGN_OR_RETURN(const auto strings, Strings(message.handles(), content, 1, room));
+  HR_ASSIGN_OR_RETURN(const auto strings, DecodeStrings(message.handles(), content, 1, room));
   tf::Handle fields;
   if (!fields.ParseFromString(strings[0])) return InvalidArgument("a resource's handle is damaged");
   auto handle = std::make_shared<Handle>();
@@ -173,7 +149,7 @@ StatusOr<Value> DecodeValue(const tf::Tensor& message, size_t& room,
   if (type == Type::kResource && shape->empty()) return DecodeHandle(message, bytes, room);
   HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(type));
   if (IsString(dtype)) {
-    HR_ASSIGN_OR_RETURN(auto strings, Strings(message.strings(), bytes, *count, room));
+    HR_ASSIGN_OR_RETURN(auto strings, DecodeStrings(message.strings(), bytes, *count, room));
     return Value(Tensor(dtype, *shape, std::move(strings)));
   }
   const size_t item_bytes = ItemSize(dtype);
@@ -181,9 +157,9 @@ StatusOr<Value> DecodeValue(const tf::Tensor& message, size_t& room,
     return InvalidArgument("a tensor of ", DTypeName(dtype), Describe(shape), " needs ",
                            *count * item_bytes, " bytes, but has ", bytes.size());
   }
-  HR_RETURN_IF_ERROR(Take(room, *count, item_bytes));
+  HR_RETURN_IF_ERROR(TakeRoom(room, *count, item_bytes));
   if (bytes.empty()) {
-    HR_ASSIGN_OR_RETURN(content, Expand(ListedBytes(message, dtype), *count, item_bytes));
+    HR_ASSIGN_OR_RETURN(content, ExpandListed(ListedBytes(message, dtype), *count, item_bytes));
   } else if (!content) {
     content = Buffer::CopyOf(bytes);
   }

@@ -8,8 +8,8 @@
 
 namespace headrace::ops {
 
-// A few bytes can stand for a huge tensor. Those of one message may come to what it could spell
-// out.
+// A few bytes can stand for a huge tensor, so the tensors of one message are limited to the size
+// that the message could have if it listed every item.
 inline constexpr size_t kMessageBytesMax = INT32_MAX;
 // For the constants of one message, which leaves room for their nodes.
 inline constexpr size_t kConstantBytesMax = kMessageBytesMax - (size_t{256} << 20) + 1;

@@ -10,8 +10,9 @@ namespace headrace::ops {
 
 Status CheckBytes(const Device& device, DType dtype, const Shape& shape, size_t bytes) {
   if (bytes <= device.tensor_bytes_max) return {};
-  return Error(StatusCode::kResourceExhausted, "a tensor of ", TypeName(TypeOf(dtype)), Text(shape),
-               " would take ", bytes, " bytes, and the limit is ", device.tensor_bytes_max);
+  return Error(StatusCode::kResourceExhausted, "a tensor of ", TypeName(TypeOf(dtype)),
+               ShapeText(shape), " would take ", bytes, " bytes, and the limit is ",
+               device.tensor_bytes_max);
 }
 
 int64_t Count(const Shape& shape, size_t from, size_t to) {
@@ -29,12 +30,6 @@ Shape Joined(Shape first, const Shape& second) {
   return first;
 }
 
-std::string Text(const Shape& shape) {
-  std::string text;
-  for (const int64_t size : shape) absl::StrAppend(&text, text.empty() ? "" : ", ", size);
-  return "[" + text + "]";
-}
-
 Status CheckShape(const Shape& shape) {
   constexpr int64_t kItemsMax = int64_t{1} << 56;
   if (shape.size() > kRankMax) {
@@ -42,9 +37,9 @@ Status CheckShape(const Shape& shape) {
   }
   int64_t count = 1;
   for (const int64_t size : shape) {
-    if (size < 0) return InvalidArgument("the shape ", Text(shape), " has a negative size");
+    if (size < 0) return InvalidArgument("the shape ", ShapeText(shape), " has a negative size");
     if (size > 0 && (__builtin_mul_overflow(count, size, &count) || count > kItemsMax)) {
-      return InvalidArgument("the shape ", Text(shape), " is too large");
+      return InvalidArgument("the shape ", ShapeText(shape), " is too large");
     }
   }
   return {};
@@ -52,20 +47,21 @@ Status CheckShape(const Shape& shape) {
 
 Status CheckSameShape(const Shape& first, const Shape& second) {
   if (first == second) return {};
-  return InvalidArgument("shapes differ, ", Text(first), " and ", Text(second));
+  return InvalidArgument("shapes differ, ", ShapeText(first), " and ", ShapeText(second));
 }
 
 Status CheckSameBeside(size_t axis, const Shape& first, const Shape& second) {
   bool is_same = first.size() == second.size();
   for (size_t i = 0; is_same && i < first.size(); ++i) is_same = i == axis || first[i] == second[i];
   if (is_same) return {};
-  return InvalidArgument("shapes differ beside the axis ", axis, ", ", Text(first), " and ",
-                         Text(second));
+  return InvalidArgument("shapes differ beside the axis ", axis, ", ", ShapeText(first), " and ",
+                         ShapeText(second));
 }
 
 Status CheckRank(const Tensor& tensor, size_t rank, const char* name) {
   if (tensor.shape().size() == rank) return {};
-  return InvalidArgument(name, " must have rank ", rank, ", not the shape ", Text(tensor.shape()));
+  return InvalidArgument(name, " must have rank ", rank, ", not the shape ",
+                         ShapeText(tensor.shape()));
 }
 
 Status Unsupported(Type type) {
@@ -202,19 +198,19 @@ StatusOr<Ints> Ints::Below(const Tensor& tensor, int64_t limit, const char* name
 StatusOr<int64_t> OneInt(const Tensor& tensor, const char* name) {
   HR_ASSIGN_OR_RETURN(const Ints ints, Ints::Of(tensor, name));
   if (ints.size() == 1) return ints[0];
-  return InvalidArgument(name, " must be one number, not of the shape ", Text(tensor.shape()));
+  return InvalidArgument(name, " must be one number, not of the shape ", ShapeText(tensor.shape()));
 }
 
 StatusOr<std::string_view> OneString(const Tensor& tensor, const char* name) {
   if (tensor.strings().size() == 1) return tensor.strings()[0];
-  return InvalidArgument(name, " must be one string, not of the shape ", Text(tensor.shape()));
+  return InvalidArgument(name, " must be one string, not of the shape ", ShapeText(tensor.shape()));
 }
 
 StatusOr<Shape> FewInts(const Tensor& tensor, const char* name) {
   HR_ASSIGN_OR_RETURN(const Ints ints, Ints::Of(tensor, name));
   if (tensor.shape().size() > 1 || std::cmp_greater(ints.size(), kRankMax)) {
     return InvalidArgument(name, " must be a vector of at most ", kRankMax,
-                           " numbers, not of the shape ", Text(tensor.shape()));
+                           " numbers, not of the shape ", ShapeText(tensor.shape()));
   }
   Shape values(ints.size());
   for (int64_t i = 0; i < ints.size(); ++i) values[i] = ints[i];
@@ -244,15 +240,15 @@ StatusOr<Shape> AxesIn(const Tensor& tensor, size_t rank) {
   for (const int64_t number : numbers) {
     HR_ASSIGN_OR_RETURN(const int64_t axis, Axis(number, rank));
     if (std::ranges::count(axes, axis) > 0) {
-      return InvalidArgument("the axes ", Text(numbers), " name one twice");
+      return InvalidArgument("the axes ", ShapeText(numbers), " name one twice");
     }
     axes.push_back(axis);
   }
   return axes;
 }
 
-Status InPieces(const Device& device, int64_t count, int64_t piece_min,
-                absl::FunctionRef<void(int64_t, int64_t)> body) {
+Status ParallelRanges(const Device& device, int64_t count, int64_t piece_min,
+                      absl::FunctionRef<void(int64_t, int64_t)> body) {
   const int64_t pieces =
       std::min<int64_t>(count / piece_min, device.pool ? device.pool->threads() : 1);
   if (pieces <= 1) {

@@ -17,11 +17,9 @@ inline int64_t Count(const Tensor& tensor) { return Count(tensor.shape()); }
 // The sizes on the axes [from, to).
 Shape Part(const Shape& shape, size_t from, size_t to = SIZE_MAX);
 Shape Joined(Shape first, const Shape& second);
-// For example "[8, 3]".
-std::string Text(const Shape& shape);
 
-// Refuses too many axes, a negative size, and sizes whose product is absurd even if another size is
-// zero. So no product of some of its sizes overflows, in items or in bytes.
+// Refuses too many axes, a negative size, and a product of the nonzero sizes over 2^56. So no
+// product of any of its sizes overflows, in items or in bytes.
 Status CheckShape(const Shape& shape);
 Status CheckSameShape(const Shape& first, const Shape& second);
 // They may differ on `axis`, which the first has.
@@ -125,7 +123,7 @@ Status ForNumber(DType dtype, const Body& body) {
 
 // Calls body(begin, end) for pieces of [0, count), on several threads if that leaves each at least
 // `piece_min`.
-Status InPieces(const Device& device, int64_t count, int64_t piece_min,
-                absl::FunctionRef<void(int64_t, int64_t)> body);
+Status ParallelRanges(const Device& device, int64_t count, int64_t piece_min,
+                      absl::FunctionRef<void(int64_t, int64_t)> body);
 
 }  // namespace headrace::ops

@@ -62,7 +62,7 @@ void SplitAt(std::string_view text, std::string_view separator, int64_t cuts, Pi
   pieces.push_back(text);
 }
 
-Kernel Split(Setup& setup) {
+Kernel SplitStringsAt(Setup& setup) {
   return OnTensors([cuts = setup.attrs.Int("maxsplit", -1)](Call& call) {
     return SplitAll(call, [&](std::string_view text, std::string_view separator, Pieces& pieces) {
       separator.empty() ? SplitAtSpaces(text, cuts, pieces)
@@ -136,23 +136,17 @@ Status CutAll(Call& call) {
   HR_RETURN_IF_ERROR(CheckShape(shape));
   HR_RETURN_IF_ERROR(
       CheckBytes(call.device, DType::kBytes, shape, Count(shape) * sizeof(std::string)));
-  const Strides text_strides = BroadcastStrides(call.in(0).shape(), shape.size());
-  const Strides cut_strides = BroadcastStrides(call.in(1).shape(), shape.size());
   Pieces pieces;
-  Status status;
-  ForEachStretch(shape, {&text_strides, &cut_strides}, [&](const Stretch& at) {
-    for (int64_t i = 0; i < at.count && status.ok(); ++i) {
-      const std::string_view text = call.in(0).strings()[at.start[0] + i * at.step[0]];
-      const int64_t cut = at.start[1] + i * at.step[1];
-      const int64_t start = positions[cut] + (positions[cut] < 0 ? std::ssize(text) : 0);
-      if (start >= 0 && start <= std::ssize(text)) {
-        pieces.push_back(text.substr(start, lengths[cut]));
-      } else {
-        status = InvalidArgument("the position ", positions[cut], " is outside ", Quoted(text));
-      }
+  const auto add_piece = [&](int64_t /*index*/, int64_t in_texts, int64_t cut) {
+    const std::string_view text = call.in(0).strings()[in_texts];
+    const int64_t start = positions[cut] + (positions[cut] < 0 ? std::ssize(text) : 0);
+    if (start < 0 || start > std::ssize(text)) {
+      return InvalidArgument("the position ", positions[cut], " is outside ", Quoted(text));
     }
-  });
-  HR_RETURN_IF_ERROR(status);
+    pieces.push_back(text.substr(start, lengths[cut]));
+    return Status();
+  };
+  HR_RETURN_IF_ERROR(ForEachBroadcast(shape, call.in(0).shape(), call.in(1).shape(), add_piece));
   return SetOutput(call, 0, StringsOf(call.device, shape, pieces));
 }
 
@@ -202,9 +196,11 @@ Kernel HashBucket(Setup& setup) {
   });
 }
 
-constexpr OpSpec kTextOps[] = {
+}  // namespace
+
+constinit const OpTable kTextOps = {
     {"StringSplitV2(input: string, sep: string) -> (indices: int64, values: string, shape: int64)",
-     Split},
+     SplitStringsAt},
     {"StringSplit(input: string, delimiter: string) -> "
      "(indices: int64, values: string, shape: int64)",
      SplitByBytes},
@@ -216,9 +212,5 @@ constexpr OpSpec kTextOps[] = {
     {"StaticRegexReplace(input: string) -> (output: string)", Replace},
     {"StringToHashBucketFast(input: string) -> (output: int64)", HashBucket},
 };
-
-}  // namespace
-
-std::span<const OpSpec> TextOps() { return kTextOps; }
 
 }  // namespace headrace::ops

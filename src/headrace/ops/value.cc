@@ -13,7 +13,7 @@ constexpr std::array<Type, kDTypeCount> kTypes = {
     Type::kFloat32, Type::kFloat64, Type::kComplex64, Type::kComplex128, Type::kBfloat16,
     Type::kString,  Type::kString};
 
-std::optional<DType> Find(Type type) {
+std::optional<DType> FindDType(Type type) {
   if (type == Type::kString) return DType::kBytes;
   const auto* found = std::ranges::find(kTypes, type);
   if (found == kTypes.end()) return std::nullopt;
@@ -25,7 +25,7 @@ std::optional<DType> Find(Type type) {
 Type TypeOf(DType dtype) { return kTypes[static_cast<size_t>(dtype)]; }
 
 StatusOr<DType> DTypeOf(Type type) {
-  if (const std::optional<DType> dtype = Find(type)) return *dtype;
+  if (const std::optional<DType> dtype = FindDType(type)) return *dtype;
   return Error(StatusCode::kUnimplemented, "tensors of ", TypeName(type), " are not supported");
 }
 
@@ -33,7 +33,7 @@ std::string TypeName(Type type) {
   if (type == Type::kString) return "string";
   if (type == Type::kResource) return "resource";
   if (type == Type::kVariant) return "variant";
-  const std::optional<DType> dtype = Find(type);
+  const std::optional<DType> dtype = FindDType(type);
   return dtype ? DTypeName(*dtype) : absl::StrCat("type ", static_cast<int>(type));
 }
 

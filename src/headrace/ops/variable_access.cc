@@ -83,8 +83,8 @@ Status CheckRows(const Tensor& target, const Tensor& indices, const Tensor& upda
       updates.shape() == Joined(indices.shape(), Part(target.shape(), 1))) {
     return {};
   }
-  return InvalidArgument("updates of ", Text(updates.shape()), " do not fit indices of ",
-                         Text(indices.shape()), " into ", Text(target.shape()));
+  return InvalidArgument("updates of ", ShapeText(updates.shape()), " do not fit indices of ",
+                         ShapeText(indices.shape()), " into ", ShapeText(target.shape()));
 }
 
 }  // namespace headrace::ops

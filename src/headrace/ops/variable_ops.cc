@@ -1,7 +1,7 @@
 // Ops that name, read and write variables. Every update takes the variable's lock.
 #include "headrace/ops/elementwise.h"
 #include "headrace/ops/families.h"
-#include "headrace/ops/indexing.h"
+#include "headrace/ops/shared.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/variable_access.h"
@@ -58,7 +58,7 @@ Kernel Read(Setup& setup) {
   };
 }
 
-Kernel TellShape(Setup& setup) {
+Kernel VariableShape(Setup& setup) {
   return [type = setup.attrs.TypeAt("out_type", Type::kInt32)](Call& call) {
     return WithVariable(call, {}, [&](const Tensor& held) {
       return SetInts(call, 0, type, {std::ssize(held.shape())}, held.shape());
@@ -67,7 +67,7 @@ Kernel TellShape(Setup& setup) {
 }
 
 // It gathers under the lock: holding the table any longer would make an update copy all of it.
-Kernel GatherRows(Setup& setup) {
+Kernel GatherFromVariable(Setup& setup) {
   const auto gather = [type = setup.attrs.TypeAt("dtype"),
                        batch_axes = setup.attrs.Int("batch_dims", 0)](Call& call) {
     return WithVariable(call, type, [&](const Tensor& held) {
@@ -100,16 +100,16 @@ Status Store(Call& call, bool keeps_shape) {
     shape = variable->tensor->shape();
   }
   if (keeps_shape && !Fits(call.in(1).shape(), shape)) {
-    return InvalidArgument("cannot assign ", Text(call.in(1).shape()), " to a variable of ",
+    return InvalidArgument("cannot assign ", ShapeText(call.in(1).shape()), " to a variable of ",
                            Describe(shape));
   }
   variable->tensor = Take(call, 1);
   return {};
 }
 
-template <bool kUsuallyKeepsShape>
+template <bool kKeepsShapeByDefault>
 Kernel Assign(Setup& setup) {
-  const bool keeps_shape = setup.attrs.Bool("validate_shape", kUsuallyKeepsShape);
+  const bool keeps_shape = setup.attrs.Bool("validate_shape", kKeepsShapeByDefault);
   return Updating(1, [keeps_shape](Call& call) { return Store(call, keeps_shape); });
 }
 
@@ -176,15 +176,18 @@ Kernel ScatterWith(Setup& /*setup*/) {
   });
 }
 
-constexpr OpSpec kVariableOps[] = {
+}  // namespace
+
+constinit const OpTable kVariableOps = {
     {"VarHandleOp() -> (resource: resource)", MakeHandle},
     {"VarIsInitializedOp(resource: resource) -> (is_initialized: bool)", Unchecked<IsInitialized>},
     {"ReadVariableOp(resource: resource) -> (value: dtype)", Read},
-    {"VariableShape(input: resource) -> (output: out_type=int32)", TellShape},
+    {"VariableShape(input: resource) -> (output: out_type=int32)", VariableShape},
     {"AssignVariableOp(resource: resource, value: dtype) -> ()", Assign<false>},
     {"AssignAddVariableOp(resource: resource, value: dtype) -> ()", AssignWith<kSums>},
     {"AssignSubVariableOp(resource: resource, value: dtype) -> ()", AssignWith<kDifferences>},
-    {"ResourceGather(resource: resource, indices: Tindices) -> (output: dtype)", GatherRows},
+    {"ResourceGather(resource: resource, indices: Tindices) -> (output: dtype)",
+     GatherFromVariable},
     {"ResourceScatterUpdate(resource: resource, indices: Tindices, updates: dtype) -> ()",
      ScatterUpdate},
     {"ResourceScatterAdd(resource: resource, indices: Tindices, updates: dtype) -> ()",
@@ -205,9 +208,5 @@ constexpr OpSpec kVariableOps[] = {
     {"ScatterSub(ref: ref T, indices: Tindices, updates: T) -> (output_ref: ref T)",
      ScatterWith<kDifferences>},
 };
-
-}  // namespace
-
-std::span<const OpSpec> VariableOps() { return kVariableOps; }
 
 }  // namespace headrace::ops

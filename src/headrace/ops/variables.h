@@ -19,7 +19,7 @@ struct Variable {
   std::optional<Tensor> tensor;  // None until it is initialised. Guarded by mutex.
 };
 
-// How each use of a variable words its faults.
+// The errors that all uses of a variable share.
 Status Uninitialized(const std::string& name);
 Status CheckHeldType(const std::string& name, const Tensor& held, Type wanted);
 

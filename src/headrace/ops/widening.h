@@ -1,4 +1,5 @@
-// Kernels have loops for four types of number. The narrower types pass through one of those.
+// Kernels have loops for the four wide types: float32, float64, int32 and int64. Inputs of a
+// narrower type are converted to one of those, and the results are converted back.
 #pragma once
 
 #include "headrace/ops/kernel.h"

@@ -13,8 +13,8 @@ Status PrepareTensor(const Device& device, Value& value);
 // Prepares the inputs from `first` on as tensors: a signature's T may also stand for an object.
 Kernel OnTensors(Kernel kernel, size_t first = 0);
 
-// OnTensors for a kernel that moves items without looking at them. It is given each tensor of
-// strings as their Addresses, so it needs no code for strings.
+// OnTensors for a kernel that moves items without looking at them. A tensor of strings reaches it
+// as a tensor of their addresses, so it needs no code for strings.
 Kernel Moving(Kernel kernel);
 
 // A tensor of uint64 that points into `strings`, which must outlive it.

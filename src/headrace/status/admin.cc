@@ -16,19 +16,19 @@ constexpr char kStopCall[] = "Stop";
 constexpr std::chrono::milliseconds kPoll(50);
 constexpr std::chrono::milliseconds kHangUpPoll(5);
 
-// One visit to a server.
-class Visit {
+// The caller's end, for one `status` or `stop` command.
+class AdminClient {
  public:
-  Visit(const Locator& server, const rpc::Credentials& credentials, const Wait& wait)
+  AdminClient(const Locator& server, const rpc::Credentials& credentials, const Wait& wait)
       : server_(server), credentials_(credentials), wait_(wait) {}
-  ~Visit() { channel_->Close(rpc::CallerGone()); }
+  ~AdminClient() { channel_->Close(rpc::CallerGone()); }
 
   StatusOr<v1::ServerStatus> Ask(bool awaits_server) {
     HR_ASSIGN_OR_RETURN(loop_, rpc::TcpLoop::Make());
-    StatusOr<rpc::Pieces> answer = Attempt();
-    while (awaits_server && rpc::IsPreemption(answer.status()) && MayGoOn().ok()) {
+    StatusOr<rpc::Pieces> answer = CallStatus();
+    while (awaits_server && rpc::IsPreemption(answer.status()) && CheckDeadline().ok()) {
       std::this_thread::sleep_for(kPoll);
-      if (MayGoOn().ok()) answer = Attempt();
+      if (CheckDeadline().ok()) answer = CallStatus();
     }
     HR_RETURN_IF_ERROR(answer.status());
     v1::ServerStatus status;
@@ -38,21 +38,23 @@ class Visit {
 
   // After Ask.
   Status Stop() {
-    const auto is_heard = std::make_shared<std::atomic<bool>>(false);
-    channel_->Call(kStopCall, {}, {},
-                   [is_heard](const StatusOr<rpc::Pieces>& answer) { *is_heard = answer.ok(); });
+    const auto is_acknowledged = std::make_shared<std::atomic<bool>>(false);
+    channel_->Call(kStopCall, {}, {}, [is_acknowledged](const StatusOr<rpc::Pieces>& answer) {
+      *is_acknowledged = answer.ok();
+    });
     while (channel_->end().ok()) {
-      HR_RETURN_IF_ERROR(WithContext(MayGoOn(), "it has been told to stop, but is still there"));
+      HR_RETURN_IF_ERROR(
+          WithContext(CheckDeadline(), "it has been told to stop, but is still there"));
       std::this_thread::sleep_for(kHangUpPoll);
     }
-    if (*is_heard) return {};
-    // Either the server went before its answer was out, or only the connection did.
-    if (Attempt().ok()) return Unavailable("the connection broke, and it is still there");
-    return MayGoOn();
+    if (*is_acknowledged) return {};
+    // Either the server exited before it could answer, or only the connection broke.
+    if (CallStatus().ok()) return Unavailable("the connection broke, and it is still there");
+    return CheckDeadline();
   }
 
  private:
-  StatusOr<rpc::Pieces> Attempt() {
+  StatusOr<rpc::Pieces> CallStatus() {
     const StatusOr<Address> address = server_.Resolve();
     HR_RETURN_IF_ERROR(address.status());
     channel_ = std::make_shared<rpc::StreamChannel>();
@@ -67,11 +69,11 @@ class Visit {
           std::move(events));
     });
     auto answer = promise->get_future();
-    while (answer.wait_for(kPoll) != std::future_status::ready) HR_RETURN_IF_ERROR(MayGoOn());
+    while (answer.wait_for(kPoll) != std::future_status::ready) HR_RETURN_IF_ERROR(CheckDeadline());
     return answer.get();
   }
 
-  Status MayGoOn() const {
+  Status CheckDeadline() const {
     if (wait_.go_on && !wait_.go_on()) return rpc::CallerGone();
     if (!wait_.timeout || Clock::now() - start_ < *wait_.timeout) return {};
     return Error(StatusCode::kDeadlineExceeded, "no answer in ", Seconds(*wait_.timeout), " s");
@@ -85,15 +87,15 @@ class Visit {
   std::shared_ptr<rpc::StreamChannel> channel_ = std::make_shared<rpc::StreamChannel>();
 };
 
-Status About(const Locator& server, const Status& status) {
+Status AtServer(const Locator& server, const Status& status) {
   return WithContext(status, "the server at " + server.ToString());
 }
 
 }  // namespace
 
-rpc::Accept AdminDoor::Acceptor() { return rpc::ServeCalls(*this); }
+rpc::Accept AdminService::Acceptor() { return rpc::ServeCalls(*this); }
 
-void AdminDoor::OnCall(rpc::UnaryCallPtr call) {
+void AdminService::OnCall(rpc::UnaryCallPtr call) {
   if (call->method() == kStatusCall) {
     thread_.Post([this, call] { call->Answer(rpc::OnePiece(report_().SerializeAsString())); });
   } else if (call->method() == kStopCall) {
@@ -106,16 +108,16 @@ void AdminDoor::OnCall(rpc::UnaryCallPtr call) {
 
 StatusOr<v1::ServerStatus> Ask(const Locator& server, const rpc::Credentials& credentials,
                                const Wait& wait) {
-  StatusOr<v1::ServerStatus> status = Visit(server, credentials, wait).Ask(server.is_file());
-  HR_RETURN_IF_ERROR(About(server, status.status()));
+  StatusOr<v1::ServerStatus> status = AdminClient(server, credentials, wait).Ask(server.is_file());
+  HR_RETURN_IF_ERROR(AtServer(server, status.status()));
   return status;
 }
 
 StatusOr<v1::ServerStatus> Stop(const Locator& server, const rpc::Credentials& credentials,
                                 const Wait& wait) {
-  Visit visit(server, credentials, wait);
-  StatusOr<v1::ServerStatus> status = visit.Ask(false);
-  HR_RETURN_IF_ERROR(About(server, status.ok() ? visit.Stop() : status.status()));
+  AdminClient client(server, credentials, wait);
+  StatusOr<v1::ServerStatus> status = client.Ask(false);
+  HR_RETURN_IF_ERROR(AtServer(server, status.ok() ? client.Stop() : status.status()));
   return status;
 }
 

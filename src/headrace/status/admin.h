@@ -9,15 +9,15 @@
 #include "headrace/cluster/locator.h"
 #include "headrace/rpc/credentials.h"
 #include "headrace/rpc/unary.h"
-#include "headrace/status/reporter.h"
+#include "headrace/status/report.h"
 
 namespace headrace::status {
 
 // The server's end. It must outlive the listener that is given its acceptor.
-class AdminDoor final : private rpc::UnaryService {
+class AdminService final : private rpc::UnaryService {
  public:
   // `stop` must not block.
-  AdminDoor(Reporter report, std::function<void()> stop)
+  AdminService(Reporter report, std::function<void()> stop)
       : report_(std::move(report)), stop_(std::move(stop)) {}
 
   rpc::Accept Acceptor();
@@ -34,8 +34,8 @@ class AdminDoor final : private rpc::UnaryService {
 // waited for, since the file may be of an earlier run.
 StatusOr<v1::ServerStatus> Ask(const Locator& server, const rpc::Credentials& credentials,
                                const Wait& wait);
-// Returns once the server has drained and has hung up, with its status from before. It waits for
-// none to come, which would be the next run's.
+// Returns once the server has drained and has hung up, with its status from before. Unlike Ask, it
+// does not wait for a server to appear, since that one would belong to the next run.
 StatusOr<v1::ServerStatus> Stop(const Locator& server, const rpc::Credentials& credentials,
                                 const Wait& wait);
 

@@ -4,7 +4,7 @@
 
 namespace headrace::status {
 
-std::optional<Duration> IdleClock::Look(const v1::ServerStatus& status, TimePoint now) {
+std::optional<Duration> IdleClock::Observe(const v1::ServerStatus& status, TimePoint now) {
   const v1::PoolStatus& pool = status.pool();
   const bool is_busy =
       !pool.jobs().empty() || pool.tf_data_jobs() > 0 || status.run().clients() > 0;

@@ -7,12 +7,12 @@
 
 namespace headrace::status {
 
-// Says for how long a dispatcher or a coordinator has had nothing to do, from looks at its status.
+// Says for how long a dispatcher or a coordinator has had nothing to do, from polls of its status.
 class IdleClock {
  public:
-  // None while it has work, and until it has had some. Work that came and went since the last look
+  // None while it has work, and until it has had some. Work that came and went since the last call
   // counts too.
-  std::optional<Duration> Look(const v1::ServerStatus& status, TimePoint now);
+  std::optional<Duration> Observe(const v1::ServerStatus& status, TimePoint now);
 
  private:
   double arrivals_ = 0;

@@ -1,4 +1,4 @@
-#include "headrace/status/json.h"
+#include "headrace/status/report.h"
 
 #include <google/protobuf/util/json_util.h>
 

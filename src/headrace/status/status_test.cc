@@ -2,8 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "headrace/status/idle.h"
-#include "headrace/status/json.h"
-#include "headrace/status/table.h"
+#include "headrace/status/report.h"
 
 namespace headrace::status {
 namespace {
@@ -16,13 +15,13 @@ TEST(IdleClock, StartsOnlyAfterTheFirstJob) {
   IdleClock clock;
   v1::ServerStatus status;
   const TimePoint start;
-  EXPECT_EQ(clock.Look(status, start + seconds(100)), std::nullopt);
+  EXPECT_EQ(clock.Observe(status, start + seconds(100)), std::nullopt);
   status.mutable_pool()->set_jobs_started(1);
   status.mutable_pool()->add_jobs();
-  EXPECT_EQ(clock.Look(status, start + seconds(101)), std::nullopt);
-  EXPECT_EQ(clock.Look(status, start + seconds(200)), std::nullopt);
+  EXPECT_EQ(clock.Observe(status, start + seconds(101)), std::nullopt);
+  EXPECT_EQ(clock.Observe(status, start + seconds(200)), std::nullopt);
   status.mutable_pool()->clear_jobs();
-  EXPECT_EQ(clock.Look(status, start + seconds(203)), seconds(3));
+  EXPECT_EQ(clock.Observe(status, start + seconds(203)), seconds(3));
 }
 
 TEST(IdleClock, CountsAJobThatCameAndWentBetweenTwoLooks) {
@@ -31,11 +30,11 @@ TEST(IdleClock, CountsAJobThatCameAndWentBetweenTwoLooks) {
   const TimePoint start;
   for (int job = 1; job <= 2; ++job) {
     status.mutable_pool()->set_jobs_started(job);
-    EXPECT_EQ(clock.Look(status, start + seconds(10 * job)), seconds(0));
-    EXPECT_EQ(clock.Look(status, start + seconds(10 * job + 9)), seconds(9));
+    EXPECT_EQ(clock.Observe(status, start + seconds(10 * job)), seconds(0));
+    EXPECT_EQ(clock.Observe(status, start + seconds(10 * job + 9)), seconds(9));
   }
   status.mutable_pool()->set_tf_data_jobs(1);
-  EXPECT_EQ(clock.Look(status, start + seconds(100)), std::nullopt);
+  EXPECT_EQ(clock.Observe(status, start + seconds(100)), std::nullopt);
 }
 
 TEST(Tables, OfManyRanksShowThoseThatWait) {

@@ -1,4 +1,4 @@
-#include "headrace/status/table.h"
+#include "headrace/status/report.h"
 
 #include <algorithm>
 #include <array>

@@ -6,6 +6,7 @@
 
 #include "headrace/base/buffer_pool.h"
 #include "headrace/tensor/packed_nest.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace {
 namespace {
@@ -35,10 +36,7 @@ class Encoder {
     head_ += static_cast<char>(value);
   }
 
-  void Number(uint64_t value) {
-    for (; value >= 0x80; value >>= 7) Byte(value | 0x80);
-    Byte(value);
-  }
+  void Number(uint64_t value) { AppendVarint(value, head_); }
 
   void Text(std::string_view text) {
     Number(text.size());
@@ -111,15 +109,16 @@ class Encoder {
   std::vector<Buffer> parts_ = std::vector<Buffer>(1);
 };
 
-// After a fault every read gives zeros, so only loops and the caller need to look at `ok_`.
+// After an error every read gives zeros, so only loops and the caller need to look at `ok_`.
 class Decoder {
  public:
-  explicit Decoder(std::span<const Buffer> parts) : head_(parts[0]), parts_(parts.subspan(1)) {}
+  explicit Decoder(std::span<const Buffer> parts)
+      : head_(parts[0]), rest_(head_.view()), parts_(parts.subspan(1)) {}
 
   StatusOr<Decoded> Run() && {
     Decoded decoded{.header = Slice(Number())};
     for (uint64_t left = Count(); left > 0 && ok_; --left) decoded.elements.push_back(Read(0));
-    if (!ok_ || offset_ != head_.size() || !parts_.empty()) {
+    if (!ok_ || !rest_.empty() || !parts_.empty()) {
       return InvalidArgument("malformed message");
     }
     return decoded;
@@ -129,12 +128,12 @@ class Decoder {
   bool Require(bool condition) { return ok_ = ok_ && condition; }
 
   std::string_view View(size_t size) {
-    if (!Require(size <= head_.size() - offset_)) return {};
-    return head_.view().substr(std::exchange(offset_, offset_ + size), size);
+    if (!Require(size <= rest_.size())) return {};
+    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
   }
 
   Buffer Slice(size_t size) {
-    const size_t start = offset_;
+    const size_t start = head_.size() - rest_.size();
     return head_.Slice(start, View(size).size());
   }
 
@@ -145,18 +144,13 @@ class Decoder {
 
   uint64_t Number() {
     uint64_t value = 0;
-    for (int shift = 0; Require(shift < 64); shift += 7) {
-      const uint8_t byte = Byte();
-      value |= static_cast<uint64_t>(byte & 0x7f) << shift;
-      if (byte < 0x80) return value;
-    }
-    return 0;
+    return Require(TakeVarint(rest_, value)) ? value : 0;
   }
 
   // A number of things that each take at least a byte.
   uint64_t Count() {
     const uint64_t count = Number();
-    return Require(count <= head_.size() - offset_) ? count : 0;
+    return Require(count <= rest_.size()) ? count : 0;
   }
 
   std::string Text() { return std::string(View(Number())); }
@@ -232,8 +226,8 @@ class Decoder {
   }
 
   const Buffer& head_;
+  std::string_view rest_;  // Of head_.
   std::span<const Buffer> parts_;
-  size_t offset_ = 0;
   bool ok_ = true;
 };
 

@@ -1,4 +1,5 @@
-// Elements as bytes, for the transports. The format is part of the wire protocol.
+// Elements as bytes, for the transports. The format is stored too: a dispatcher's journal holds the
+// constants of registered pipelines in it.
 #pragma once
 
 #include <span>

@@ -1,4 +1,4 @@
-// The same item of nests that are the rows of a batch.
+// Finds one field in every row of a batch.
 #pragma once
 
 #include <span>

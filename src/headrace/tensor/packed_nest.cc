@@ -1,6 +1,6 @@
-// An item starts with a byte that has its tag and a count, and with a number of that many bytes. In
-// a dict, its key comes before it. A nest tells the length of its items, so they can be passed
-// over.
+// An item starts with one byte: its tag in the low 3 bits, and a count n in the others. A number of
+// n bytes follows. In a dict, each item is preceded by its key. A nested list or dict stores the
+// length of its items in bytes, so that a reader can skip them.
 #include "headrace/tensor/packed_nest.h"
 
 #include <array>
@@ -13,7 +13,7 @@
 namespace headrace {
 namespace {
 
-enum class NodeTag : uint8_t { kNone, kFalse, kTrue, kInt, kFloat, kBlob, kTensor, kNest };
+enum class ItemTag : uint8_t { kNone, kFalse, kTrue, kInt, kFloat, kBlob, kTensor, kNest };
 constexpr int kTagMask = 7;
 
 static_assert(std::endian::native == std::endian::little);
@@ -29,7 +29,7 @@ struct ItemWriter {
     out += static_cast<char>(value);
   }
   // Unlike a varint, it takes no branch on its length, which in a list of tokens is random.
-  void Number(uint64_t value, NodeTag tag = NodeTag::kInt) const {
+  void Number(uint64_t value, ItemTag tag = ItemTag::kInt) const {
     const size_t count = (std::bit_width(value) + 7) / 8;
     std::array<char, 1 + sizeof value> bytes = {
         static_cast<char>(count << 3 | static_cast<uint8_t>(tag))};
@@ -41,27 +41,27 @@ struct ItemWriter {
     out += bytes;
   }
 
-  void operator()(std::monostate) const { Byte(NodeTag::kNone); }
-  void operator()(bool value) const { Byte(value ? NodeTag::kTrue : NodeTag::kFalse); }
+  void operator()(std::monostate) const { Byte(ItemTag::kNone); }
+  void operator()(bool value) const { Byte(value ? ItemTag::kTrue : ItemTag::kFalse); }
   void operator()(int64_t value) const {
     Number((static_cast<uint64_t>(value) << 1) ^ static_cast<uint64_t>(value >> 63));
   }
-  void operator()(double value) const { Number(std::bit_cast<uint64_t>(value), NodeTag::kFloat); }
+  void operator()(double value) const { Number(std::bit_cast<uint64_t>(value), ItemTag::kFloat); }
   void operator()(const Blob& blob) const {
-    Byte(NodeTag::kBlob);
+    Byte(ItemTag::kBlob);
     Byte(blob.kind);
     Bytes(blob.data.view());
   }
   void operator()(const Tensor& tensor) const {
     if (IsString(tensor.dtype())) std::abort();
-    Byte(NodeTag::kTensor);
+    Byte(ItemTag::kTensor);
     Byte(tensor.dtype());
     Byte(tensor.shape().size());
     for (const int64_t size : tensor.shape()) Number(size);
     Bytes(tensor.data().view());
   }
   void operator()(const Element::Packed& nest) const {
-    Byte(NodeTag::kNest);
+    Byte(ItemTag::kNest);
     Byte(nest->kind());
     Number(nest->size());
     Number(nest->ByteSize());
@@ -73,7 +73,7 @@ struct ItemWriter {
   std::string& out;
 };
 
-// After a fault every read gives zeros.
+// After an error every read gives zeros.
 class ItemReader {
  public:
   explicit ItemReader(const Buffer& items) : items_(items), rest_(items.view()) {}
@@ -86,23 +86,23 @@ class ItemReader {
   Element Item() {
     const auto [tag, number] = ReadHead();
     switch (tag) {
-      case NodeTag::kNone:
+      case ItemTag::kNone:
         return {};
-      case NodeTag::kFalse:
+      case ItemTag::kFalse:
         return Element(false);
-      case NodeTag::kTrue:
+      case ItemTag::kTrue:
         return Element(true);
-      case NodeTag::kInt:
+      case ItemTag::kInt:
         return Element(ToValue<int64_t>(number));
-      case NodeTag::kFloat:
+      case ItemTag::kFloat:
         return Element(ToValue<double>(number));
-      case NodeTag::kBlob: {
+      case ItemTag::kBlob: {
         const auto kind = static_cast<Blob::Kind>(Byte(3));
         return Element(Blob{kind, Slice()});
       }
-      case NodeTag::kTensor:
+      case ItemTag::kTensor:
         return ReadTensor();
-      case NodeTag::kNest: {
+      case ItemTag::kNest: {
         const auto kind = static_cast<Nest::Kind>(Byte(3));
         const size_t size = Number();
         const size_t byte_size = Number();
@@ -114,7 +114,7 @@ class ItemReader {
 
   // Reads the rest, unless an item has another tag.
   template <typename T>
-  bool ReadAll(NodeTag tag, std::span<T> values) {
+  bool ReadAll(ItemTag tag, std::span<T> values) {
     for (T& value : values) {
       const Head head = ReadHead();
       if (head.tag != tag) return false;
@@ -125,7 +125,7 @@ class ItemReader {
 
  private:
   struct Head {
-    NodeTag tag;
+    ItemTag tag;
     uint64_t number;
   };
 
@@ -160,7 +160,7 @@ class ItemReader {
     } else {
       CopyBytes(Take(count), reinterpret_cast<char*>(&number));
     }
-    return {static_cast<NodeTag>(first & kTagMask), number};
+    return {static_cast<ItemTag>(first & kTagMask), number};
   }
 
   uint64_t Number() { return ReadHead().number; }
@@ -177,7 +177,7 @@ class ItemReader {
     const std::string_view data = Bytes();
     const std::optional<size_t> count = ItemCount(shape);
     if (!Require(count && !IsString(dtype) && *count * ItemSize(dtype) == data.size())) return {};
-    return Element(Tensor(dtype, std::move(shape), Buffer::CopyOf(data)));  // Which aligns it.
+    return Element(Tensor(dtype, std::move(shape), Buffer::CopyOf(data)));  // To align it.
   }
 
   const Buffer& items_;
@@ -196,11 +196,12 @@ std::optional<Element> PackedNest::Parse(Nest::Kind kind, Buffer items, int dept
     if (kind == Nest::Kind::kDict) reader.Bytes();
     const Element item = reader.Item();
     byte_size += item.ByteSize();
-    const auto* told = item.As<Element::Packed>();
-    if (!told) continue;
-    const std::optional<Element> found = Parse((*told)->kind_, (*told)->items_, depth_max - 1);
+    const auto* claimed = item.As<Element::Packed>();
+    if (!claimed) continue;
+    const std::optional<Element> found =
+        Parse((*claimed)->kind_, (*claimed)->items_, depth_max - 1);
     if (!found || found->ByteSize() != item.ByteSize()) return std::nullopt;
-    if ((*found->As<Element::Packed>())->size_ != (*told)->size_) return std::nullopt;
+    if ((*found->As<Element::Packed>())->size_ != (*claimed)->size_) return std::nullopt;
   }
   if (!reader.ok()) return std::nullopt;
   return MakePacked(kind, size, byte_size, std::move(items));
@@ -215,11 +216,11 @@ void PackedNest::ForEach(absl::FunctionRef<void(std::string_view, Element&&)> vi
 
 std::optional<Tensor> PackedNest::ToArray() const {
   if (kind_ != Nest::Kind::kList || size_ == 0) return std::nullopt;
-  const auto tag = static_cast<NodeTag>(items_.view()[0] & kTagMask);
-  if (tag != NodeTag::kInt && tag != NodeTag::kFloat) return std::nullopt;
+  const auto tag = static_cast<ItemTag>(items_.view()[0] & kTagMask);
+  if (tag != ItemTag::kInt && tag != ItemTag::kFloat) return std::nullopt;
   const Buffer data = Buffer::Allocate(size_ * sizeof(int64_t));
   ItemReader reader(items_);
-  const bool is_int = tag == NodeTag::kInt;
+  const bool is_int = tag == ItemTag::kInt;
   if (is_int ? reader.ReadAll(tag, std::span(reinterpret_cast<int64_t*>(data.data()), size_))
              : reader.ReadAll(tag, std::span(reinterpret_cast<double*>(data.data()), size_))) {
     return Tensor(is_int ? DType::kInt64 : DType::kFloat64, {static_cast<int64_t>(size_)}, data);

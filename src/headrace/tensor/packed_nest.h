@@ -1,8 +1,7 @@
-// A list or a dict whose items take a few bytes each, where an Element takes over a hundred.
-// Parsers make one of a record's many small values, so that the record costs little more than its
-// text.
+// A compact list or dict: an item takes a few bytes, where an Element takes over a hundred. Parsers
+// use it for a record with many small values, which then takes little more memory than its text.
 //
-// Element::As<Nest>() unpacks it, so code that does not know it is right, and only less frugal.
+// Element::As<Nest>() unpacks it, so code that knows only Nest still works, with more memory.
 #pragma once
 
 #include <mutex>
@@ -15,7 +14,7 @@
 
 namespace headrace {
 
-// The values of one record that a parser leaves unpacked.
+// A parser packs a record that has more values than this.
 inline constexpr size_t kUnpackedValuesMax = 1 << 14;
 
 // Immutable and thread-safe.
@@ -25,13 +24,13 @@ class PackedNest {
   PackedNest(Nest::Kind kind, size_t size, size_t byte_size, Buffer items)
       : kind_(kind), size_(size), byte_size_(byte_size), items_(std::move(items)) {}
 
-  // From another's kind() and items(). None if they are malformed, or nested deeper.
+  // Rebuilds one from its kind() and items(). None if they are malformed or nested too deeply.
   static std::optional<Element> Parse(Nest::Kind kind, Buffer items, int depth_max);
 
   Nest::Kind kind() const { return kind_; }
   size_t size() const { return size_; }
   const Buffer& items() const { return items_; }
-  // That of its unpacked form. Windows close by it, so loader states depend on it.
+  // The size of the unpacked form. It decides where shuffle windows end, so states depend on it.
   size_t ByteSize() const { return byte_size_; }
 
   // The key is empty in a list. An item that is a nest comes packed.

@@ -1,6 +1,7 @@
 #include "headrace/tensor/pad.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -10,6 +11,7 @@
 #include "headrace/tensor/nest_columns.h"
 #include "headrace/tensor/packed_nest.h"
 #include "headrace/tensor/stack.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace {
 namespace {
@@ -18,7 +20,7 @@ using Rows = std::span<Element* const>;
 
 template <typename T>
 std::string BytesOf(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
+  return std::string(RawBytes(value));
 }
 
 template <typename T>
@@ -31,7 +33,7 @@ std::optional<std::string> WholeNumber(double value) {
 
 uint16_t HalfBits(double value) {
   if (std::isnan(value)) return 0x7e00;
-  const double size = std::min(std::abs(value), 65536.0);  // Which comes out as infinity.
+  const double size = std::min(std::abs(value), 65536.0);  // 65536 becomes infinity.
   const int exponent = size < 0x1p-14 ? -14 : std::ilogb(size);
   const auto bits = ((exponent + 14) << 10) + std::lrint(std::ldexp(size, 10 - exponent));
   return static_cast<uint16_t>(bits | (std::signbit(value) ? 0x8000 : 0));
@@ -40,25 +42,13 @@ uint16_t HalfBits(double value) {
 // One item of `dtype`, if that can hold `value`.
 std::optional<std::string> Item(DType dtype, double value) {
   const auto single = static_cast<float>(value);
+  // By DType.
+  constexpr std::array kIntegerTypes = {
+      WholeNumber<bool>,     WholeNumber<int8_t>,   WholeNumber<int16_t>,
+      WholeNumber<int32_t>,  WholeNumber<int64_t>,  WholeNumber<uint8_t>,
+      WholeNumber<uint16_t>, WholeNumber<uint32_t>, WholeNumber<uint64_t>};
+  if (dtype <= DType::kUint64) return kIntegerTypes[static_cast<size_t>(dtype)](value);
   switch (dtype) {
-    case DType::kBool:
-      return WholeNumber<bool>(value);
-    case DType::kInt8:
-      return WholeNumber<int8_t>(value);
-    case DType::kInt16:
-      return WholeNumber<int16_t>(value);
-    case DType::kInt32:
-      return WholeNumber<int32_t>(value);
-    case DType::kInt64:
-      return WholeNumber<int64_t>(value);
-    case DType::kUint8:
-      return WholeNumber<uint8_t>(value);
-    case DType::kUint16:
-      return WholeNumber<uint16_t>(value);
-    case DType::kUint32:
-      return WholeNumber<uint32_t>(value);
-    case DType::kUint64:
-      return WholeNumber<uint64_t>(value);
     case DType::kFloat16:
       return BytesOf(HalfBits(value));
     case DType::kBfloat16:
@@ -121,17 +111,20 @@ Status CheckExactAsFloats(const Element& list) {
   return status;
 }
 
-// Copies an array into the start of each axis of a larger one.
-void CopyInto(std::string_view from, std::span<const int64_t> from_shape, std::span<char> to,
+// Copies an array into the start of each axis of a larger one. T is a string, or a byte of a
+// number.
+template <typename T>
+void CopyInto(std::span<const T> from, std::span<const int64_t> from_shape, std::span<T> to,
               std::span<const int64_t> to_shape) {
   if (from.empty()) return;
-  if (std::ranges::equal(from_shape.subspan(1), to_shape.subspan(1))) {
-    return CopyBytes(from, to.data());
+  if (from_shape.empty() || std::ranges::equal(from_shape.subspan(1), to_shape.subspan(1))) {
+    std::ranges::copy(from, to.begin());
+    return;
   }
   const size_t from_step = from.size() / from_shape[0];
   const size_t to_step = to.size() / to_shape[0];
   for (int64_t i = 0; i < from_shape[0]; ++i) {
-    CopyInto(from.substr(i * from_step, from_step), from_shape.subspan(1),
+    CopyInto(from.subspan(i * from_step, from_step), from_shape.subspan(1),
              to.subspan(i * to_step, to_step), to_shape.subspan(1));
   }
 }
@@ -162,19 +155,19 @@ struct Padder {
     if (!first || first->shape().empty() || IsString(first->dtype())) return {};
     const std::string field = path.empty() ? "the sample" : "field " + path;
     const DType dtype = first->dtype();
-    Shape shape = first->shape();
-    shape[0] = std::max(shape[0], rule.length);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      const Tensor* array = rows[i]->As<Tensor>();
+    std::vector<const Tensor*> arrays;
+    arrays.reserve(rows.size());
+    for (const Element* row : rows) arrays.push_back(row->As<Tensor>());
+    Shape wanted(first->shape().size(), -1);
+    if (rule.length > 0) wanted[0] = rule.length;
+    const auto [shape, misfit] = FindPaddedShape(arrays, dtype, wanted);
+    if (misfit) {
+      const Tensor* array = arrays[*misfit];
       if (!array || array->dtype() != dtype || array->shape().size() != shape.size()) return {};
-      if (rule.length > 0 && array->shape()[0] > rule.length) {
-        return DataError("padding: ", field, " is ", array->Describe(), " in ", describe_row(i),
-                         ", which is longer than ", rule.length);
-      }
-      std::ranges::transform(shape, array->shape(), shape.begin(), std::ranges::max);
+      return DataError("padding: ", field, " is ", array->Describe(), " in ", describe_row(*misfit),
+                       ", which is longer than ", rule.length);
     }
-    const auto is_full = [&](const Element* row) { return row->As<Tensor>()->shape() == shape; };
-    if (std::ranges::all_of(rows, is_full)) return {};
+    if (std::ranges::count(arrays, shape, &Tensor::shape) == std::ssize(arrays)) return {};
 
     const StatusOr<std::string> item = PadItem(dtype, rule.value, field);
     if (!item.ok()) return WithContext(item.status(), "padding");
@@ -183,15 +176,9 @@ struct Padder {
     const std::optional<size_t> count = ItemCount(whole);
     if (!count) return DataError("padding: ", field, " would be too large");
     HR_RETURN_IF_ERROR(CheckBatchBytes(rows.size(), *count / rows.size() * item->size()));
-    HR_ASSIGN_OR_RETURN(const Buffer data, allocator.Allocate(*count * item->size()));
-    FillWith(data, *item);
-    const size_t row_bytes = data.size() / rows.size();
-    for (size_t i = 0; i < rows.size(); ++i) {
-      const Tensor& array = *rows[i]->As<Tensor>();
-      const Buffer row = data.Slice(i * row_bytes, row_bytes);
-      CopyInto(array.data().view(), array.shape(), {row.data(), row.size()}, shape);
-      *rows[i] = Element(Tensor(dtype, shape, row));
-    }
+    const Tensor filler(dtype, {}, Buffer::CopyOf(*item));
+    HR_ASSIGN_OR_RETURN(const Tensor batch, StackPadded(arrays, shape, filler, allocator));
+    for (int64_t i = 0; i < std::ssize(rows); ++i) *rows[i] = Element(batch.Row(i));
     return {};
   }
 
@@ -232,6 +219,42 @@ void FillWith(const Buffer& data, std::string_view item) {
   for (size_t done = item.size(); done < data.size(); done *= 2) {
     CopyBytes(data.view().substr(0, std::min(done, data.size() - done)), data.data() + done);
   }
+}
+
+PaddedShape FindPaddedShape(std::span<const Tensor* const> rows, DType dtype, const Shape& wanted) {
+  Shape shape = wanted;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    bool fits = rows[i] && rows[i]->dtype() == dtype && rows[i]->shape().size() == shape.size();
+    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+      if (wanted[axis] < 0) shape[axis] = std::max(shape[axis], rows[i]->shape()[axis]);
+      fits = rows[i]->shape()[axis] <= shape[axis];
+    }
+    if (!fits) return {shape, i};
+  }
+  return {shape};
+}
+
+StatusOr<Tensor> StackPadded(std::span<const Tensor* const> rows, const Shape& row_shape,
+                             const Tensor& filler, Allocator& allocator) {
+  Shape shape = row_shape;
+  shape.insert(shape.begin(), std::ssize(rows));
+  const size_t row_items = ItemCount(row_shape).value_or(0);
+  if (IsString(filler.dtype())) {
+    std::vector<std::string> strings(rows.size() * row_items, filler.strings()[0]);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      CopyInto<std::string>(rows[i]->strings(), rows[i]->shape(),
+                            {strings.data() + i * row_items, row_items}, row_shape);
+    }
+    return Tensor(filler.dtype(), std::move(shape), std::move(strings));
+  }
+  const size_t row_bytes = row_items * ItemSize(filler.dtype());
+  HR_ASSIGN_OR_RETURN(Buffer data, allocator.Allocate(rows.size() * row_bytes));
+  FillWith(data, filler.data().view());
+  for (size_t i = 0; i < rows.size(); ++i) {
+    CopyInto<char>(rows[i]->data().view(), rows[i]->shape(),
+                   {data.data() + i * row_bytes, row_bytes}, row_shape);
+  }
+  return Tensor(filler.dtype(), std::move(shape), std::move(data));
 }
 
 Status PadAlike(Rows rows, const Padding& padding, Allocator& allocator,

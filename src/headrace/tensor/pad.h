@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,7 +19,7 @@ struct PadRule {
 };
 
 struct Padding {
-  std::map<Key, PadRule> fields;  // For items of the rows themselves, and all that is in those.
+  std::map<Key, PadRule> fields;  // By top-level field. A rule covers all that is nested in it.
   PadRule others;
 };
 
@@ -29,8 +30,23 @@ Status ListsToArrays(std::span<Element* const> rows);
 // The bytes of `value` as an item of `dtype`. If it does not fit, a DataError about `field`.
 StatusOr<std::string> PadItem(DType dtype, double value, const std::string& field);
 
-// `data` has room for a whole number of items.
+// Repeats `item` through `data`, which has room for a whole number of them.
 void FillWith(const Buffer& data, std::string_view item);
+
+struct PaddedShape {
+  Shape shape;
+  std::optional<size_t>
+      misfit;  // The first row that is null, too large, or of another type or rank.
+};
+
+// Replaces each -1 in `wanted` with the largest size that a row has on that axis. For example, rows
+// of [2, 5] and [3, 4] turn [8, -1] into [8, 5].
+PaddedShape FindPaddedShape(std::span<const Tensor* const> rows, DType dtype, const Shape& wanted);
+
+// Stacks rows that fit `row_shape`, each extended with the scalar `filler` at the end of every
+// axis. The caller has checked the result's size.
+StatusOr<Tensor> StackPadded(std::span<const Tensor* const> rows, const Shape& row_shape,
+                             const Tensor& filler, Allocator& allocator);
 
 // Extends each array of the native `rows`, at the end of every axis, to the largest of its field.
 // A list of plain numbers becomes an array first. The padded arrays lie side by side, so Stack does

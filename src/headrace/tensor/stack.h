@@ -1,4 +1,4 @@
-// Between rows and batches.
+// Stacks rows into a batch, and slices a batch into rows.
 #pragma once
 
 #include <cstdint>

@@ -50,6 +50,8 @@ std::optional<size_t> ItemCount(const Shape& shape) {
   return count;
 }
 
+std::string ShapeText(const Shape& shape) { return "[" + absl::StrJoin(shape, ", ") + "]"; }
+
 Tensor::Tensor(DType dtype, Shape shape, Buffer data)
     : dtype_(dtype), shape_(std::move(shape)), data_(std::move(data)) {}
 
@@ -75,8 +77,6 @@ Tensor Tensor::Row(int64_t index) const {
   return row;
 }
 
-std::string Tensor::Describe() const {
-  return absl::StrCat(DTypeName(dtype_), "[", absl::StrJoin(shape_, ", "), "]");
-}
+std::string Tensor::Describe() const { return DTypeName(dtype_) + ShapeText(shape_); }
 
 }  // namespace headrace

@@ -44,8 +44,10 @@ inline bool IsString(DType dtype) { return dtype == DType::kText || dtype == DTy
 using Shape = absl::InlinedVector<int64_t, 4>;
 inline constexpr size_t kRankMax = 32;
 
-// Empty if a size is negative or the product is absurd.
+// None if a size is negative or the product is over 2^56.
 std::optional<size_t> ItemCount(const Shape& shape);
+// For example "[8, 3]".
+std::string ShapeText(const Shape& shape);
 
 // A dense row-major array. Copies share their values.
 class Tensor {

@@ -86,7 +86,8 @@ Status Writer::Finish() {
   return Install(*root_, prefix_, std::move(index_), {&data_file_.draft_path(), 1});
 }
 
-// The data files of an index are not touched while it has its name.
+// A writer replaces the index before it touches the old data files. So if the index is still there
+// after they are opened, they belong to it.
 StatusOr<Reader> Reader::Open(const DataRoot& root, const std::string& prefix) {
   HR_ASSIGN_OR_RETURN(const std::string path, IndexPath(root, prefix));
   for (int opening = 0; opening < kOpeningsMax; ++opening) {
@@ -151,7 +152,7 @@ Status Merge(const DataRoot& root, std::span<const std::string> parts, const std
   }
   if (all.index_paths.empty()) return InvalidArgument("there is no checkpoint to merge");
   HR_RETURN_IF_ERROR(Install(root, prefix, std::move(all.index), all.data_paths));
-  // The checkpoint is complete, so what cannot be removed is only litter.
+  // The checkpoint is complete, so a failure to remove the parts is harmless.
   all.index_paths.erase(index_path);
   for (const std::string& path : all.index_paths) {
     ::unlink(path.c_str());

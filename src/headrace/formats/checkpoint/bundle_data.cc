@@ -1,61 +1,27 @@
 #include "headrace/formats/checkpoint/bundle_data.h"
 
 #include "headrace/io/checksum.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace::bundle {
 namespace {
 
-template <typename T>
-std::string_view BytesOf(const T& number) {
-  return {reinterpret_cast<const char*>(&number), sizeof(number)};
-}
-
 struct Checksum : MaskedCrc {
   // A string's length counts as four bytes if it fits in them, though it is stored as a varint.
-  void AddLength(uint64_t length) { Add(BytesOf(length).substr(0, length > UINT32_MAX ? 8 : 4)); }
+  void AddLength(uint64_t length) { Add(RawBytes(length).substr(0, length > UINT32_MAX ? 8 : 4)); }
 };
-
-void AppendVarint(uint64_t number, std::string& bytes) {
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  bytes += static_cast<char>(number);
-}
-
-// Protobuf's reader stops at 2 GiB, and a tensor may be larger.
-std::optional<uint64_t> TakeVarint(std::string_view& bytes) {
-  uint64_t number = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<uint8_t>(bytes.front());
-    bytes.remove_prefix(1);
-    number |= uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) return number;
-  }
-  return std::nullopt;
-}
 
 // None if they are damaged.
 std::optional<std::vector<std::string>> DecodeStrings(std::string_view bytes, size_t count,
                                                       uint32_t wanted) {
-  if (count > bytes.size()) return std::nullopt;
+  const auto lengths = TakeLengths(bytes, count);
+  if (!lengths) return std::nullopt;
   Checksum checksum;
-  std::vector<uint64_t> lengths(count);
-  for (uint64_t& length : lengths) {
-    const std::optional<uint64_t> number = TakeVarint(bytes);
-    if (!number) return std::nullopt;
-    checksum.AddLength(length = *number);
-  }
-  if (!bytes.starts_with(BytesOf(checksum.value()))) return std::nullopt;
+  for (const uint64_t length : *lengths) checksum.AddLength(length);
+  if (!bytes.starts_with(RawBytes(checksum.value()))) return std::nullopt;
   checksum.Add(bytes);
   if (checksum.value() != wanted) return std::nullopt;
-  bytes.remove_prefix(sizeof(uint32_t));
-  std::vector<std::string> strings;
-  strings.reserve(count);
-  for (const uint64_t length : lengths) {
-    if (length > bytes.size()) return std::nullopt;
-    strings.emplace_back(bytes.substr(0, length));
-    bytes.remove_prefix(length);
-  }
-  if (!bytes.empty()) return std::nullopt;
-  return strings;
+  return SplitByLengths(bytes.substr(sizeof(uint32_t)), *lengths);
 }
 
 }  // namespace
@@ -75,8 +41,8 @@ StatusOr<uint32_t> EncodeTensor(const Tensor& tensor,
     checksum.AddLength(text.size());
   }
   const uint32_t of_lengths = checksum.value();
-  checksum.Add(BytesOf(of_lengths));
-  pending += BytesOf(of_lengths);
+  checksum.Add(RawBytes(of_lengths));
+  pending += RawBytes(of_lengths);
   for (const std::string& text : tensor.strings()) {
     checksum.Add(text);
     pending += text;

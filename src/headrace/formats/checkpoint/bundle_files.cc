@@ -113,10 +113,10 @@ Status Install(const DataRoot& root, const std::string& prefix, Index index,
     HR_ASSIGN_OR_RETURN(const Paths earlier, DataPaths(root, prefix, present->shards));
     return Switch(index_path, index, earlier, usual, data);
   }
-  // The usual names are taken, so it first has those of one more shard.
+  // The old checkpoint has the names "-of-N", so first switch to "-of-N+1", with an empty shard.
   HR_ASSIGN_OR_RETURN(const Paths interim, DataPaths(root, prefix, shards + 1));
   HR_RETURN_IF_ERROR(Switch(index_path, index, usual, interim, data));
-  // The checkpoint is saved, under whichever names this leaves it.
+  // The checkpoint is already saved, so a failure to switch back to "-of-N" is harmless.
   Switch(index_path, index, interim, usual, std::span(interim).first(shards)).IgnoreError();
   return {};
 }

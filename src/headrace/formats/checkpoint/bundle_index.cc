@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/str_join.h"
 #include "headrace/formats/checkpoint/sorted_table.h"
 #include "headrace/proto/checkpoint.pb.h"
 
@@ -45,7 +44,7 @@ std::string EncodeEntry(const Entry& entry) {
   return message.SerializeAsString();
 }
 
-// None if it is unsound.
+// None if it is malformed.
 std::optional<Entry> DecodeEntry(const std::string& bytes, int32_t shards) {
   checkpoint::Entry message;
   if (!message.ParseFromString(bytes)) return std::nullopt;
@@ -81,9 +80,8 @@ StatusOr<Shape> Slice::ShapeIn(const Shape& whole) const {
            starts[axis] <= whole[axis] - shape[axis];
   }
   if (fits) return shape;
-  return InvalidArgument("a slice of [", absl::StrJoin(sizes, ", "), "] at [",
-                         absl::StrJoin(starts, ", "), "] is not within [",
-                         absl::StrJoin(whole, ", "), "]");
+  return InvalidArgument("a slice of ", ShapeText(sizes), " at ", ShapeText(starts),
+                         " is not within ", ShapeText(whole));
 }
 
 std::string SliceKey(const std::string& name, const Slice& slice) {

@@ -39,7 +39,7 @@ struct Entry {
 std::string SliceKey(const std::string& name, const Slice& slice);
 
 struct Index {
-  // DataLoss if it is damaged. The entries' shapes, slices and shards are then known to be sound.
+  // DataLoss if it is damaged. The entries' shapes, slices and shards are then known to be valid.
   static StatusOr<Index> Decode(std::string_view bytes);
   // InvalidArgument if it is too large to be decoded again.
   StatusOr<std::string> Encode() const;

@@ -2,7 +2,6 @@
 // checksum is right, and so allocates any amount, or reads past the block's end.
 #include "headrace/formats/checkpoint/sorted_table.h"
 
-#include <google/protobuf/io/coded_stream.h>
 #include <leveldb/env.h>
 #include <leveldb/table_builder.h>
 
@@ -10,11 +9,10 @@
 
 #include "absl/functional/function_ref.h"
 #include "headrace/io/checksum.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace {
 namespace {
-
-using google::protobuf::io::CodedInputStream;
 
 constexpr size_t kFooterBytes = 48;
 constexpr std::string_view kMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
@@ -33,23 +31,18 @@ struct Sink final : leveldb::WritableFile {
   std::string bytes;
 };
 
-CodedInputStream NumbersIn(std::string_view bytes) {
-  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()),
-                          static_cast<int>(std::min<size_t>(bytes.size(), INT32_MAX)));
-}
-
 uint32_t WordAt(std::string_view bytes, size_t offset) {
   uint32_t word = 0;
-  NumbersIn(bytes.substr(offset)).ReadLittleEndian32(&word);
+  bytes.copy(reinterpret_cast<char*>(&word), sizeof word, offset);
   return word;
 }
 
 // Reads a block's offset and size from `place`, and gives the block.
-StatusOr<std::string_view> FindBlock(std::string_view table, CodedInputStream& place) {
+StatusOr<std::string_view> FindBlock(std::string_view table, std::string_view place) {
   uint64_t offset = 0;
   uint64_t size = 0;
   const size_t room = table.size() - kBlockTrailerBytes;
-  if (!place.ReadVarint64(&offset) || !place.ReadVarint64(&size) || size > room ||
+  if (!TakeVarint(place, offset) || !TakeVarint(place, size) || size > room ||
       offset > room - size) {
     return DataError("a block of the table is out of place");
   }
@@ -70,18 +63,16 @@ Status ForEachEntry(
   if (list_bytes > block.size()) return damaged();
   block.remove_suffix(list_bytes);
   for (std::string key; !block.empty();) {
-    CodedInputStream sizes = NumbersIn(block);
-    uint32_t shared = 0;  // With the key before.
-    uint32_t own = 0;
-    uint32_t value = 0;
-    if (!sizes.ReadVarint32(&shared) || !sizes.ReadVarint32(&own) || !sizes.ReadVarint32(&value)) {
+    uint64_t shared = 0;  // With the key before.
+    uint64_t own = 0;
+    uint64_t value = 0;
+    if (!TakeVarint(block, shared) || !TakeVarint(block, own) || !TakeVarint(block, value)) {
       return damaged();
     }
-    block.remove_prefix(sizes.CurrentPosition());
-    if (shared > key.size() || size_t{own} + value > block.size()) return damaged();
+    if (shared > key.size() || own > block.size() || value > block.size() - own) return damaged();
     key.erase(shared).append(block.substr(0, own));
     HR_RETURN_IF_ERROR(take(key, block.substr(own, value)));
-    block.remove_prefix(size_t{own} + value);
+    block.remove_prefix(own + value);
   }
   return {};
 }
@@ -102,10 +93,10 @@ StatusOr<SortedTable> DecodeTable(std::string_view bytes, size_t bytes_max) {
   if (bytes.size() < kFooterBytes || !bytes.ends_with(kMagic)) {
     return DataError("the table is cut short or its footer is damaged");
   }
-  CodedInputStream footer = NumbersIn(bytes.substr(bytes.size() - kFooterBytes));
+  std::string_view footer = bytes.substr(bytes.size() - kFooterBytes);
   uint64_t unused = 0;  // The place of the list of filters.
-  footer.ReadVarint64(&unused);
-  footer.ReadVarint64(&unused);
+  TakeVarint(footer, unused);
+  TakeVarint(footer, unused);
   HR_ASSIGN_OR_RETURN(const std::string_view index, FindBlock(bytes, footer));
 
   SortedTable table;
@@ -121,8 +112,7 @@ StatusOr<SortedTable> DecodeTable(std::string_view bytes, size_t bytes_max) {
   };
   size_t read = 0;
   HR_RETURN_IF_ERROR(ForEachEntry(index, [&](const std::string&, std::string_view value) {
-    CodedInputStream place = NumbersIn(value);
-    HR_ASSIGN_OR_RETURN(const std::string_view block, FindBlock(bytes, place));
+    HR_ASSIGN_OR_RETURN(const std::string_view block, FindBlock(bytes, value));
     read += block.size();
     return read > bytes.size() ? DataError("the table's blocks overlap") : ForEachEntry(block, add);
   }));

@@ -1,2 +1,2 @@
 headrace_library(example
-  DEPENDS headrace_proto headrace_tensor headrace_utf8)
+  DEPENDS headrace_proto headrace_tensor headrace_utf8 absl::flat_hash_map)

@@ -1,11 +1,9 @@
 #include "headrace/formats/example/columns.h"
 
-#include <algorithm>
 #include <set>
 
 #include "absl/strings/str_join.h"
 #include "headrace/io/utf8.h"
-#include "headrace/tensor/tensor.h"
 
 namespace headrace::example {
 namespace {
@@ -14,77 +12,75 @@ using Feature = v1::ExampleFeature;
 
 constexpr size_t kNamesShown = 20;
 
-ListKind KindOf(const Feature& feature) {
+ListKind ListKindOf(const Feature& feature) {
   if (feature.type() == Feature::INT64) return ListKind::kInt64;
   return feature.type() == Feature::FLOAT32 ? ListKind::kFloat : ListKind::kBytes;
 }
 
-const char* KindName(ListKind kind) {
-  if (kind == ListKind::kInt64) return "int64";
-  return kind == ListKind::kFloat ? "float32" : "bytes";
+void AppendFill(const Feature& feature, Values& values) {
+  const auto append = [](auto& to, const auto& from) {
+    to.insert(to.end(), from.begin(), from.end());
+  };
+  const ListKind kind = ListKindOf(feature);
+  if (kind == ListKind::kInt64) append(values.integers, feature.fill().integers());
+  if (kind == ListKind::kFloat) append(values.floats, feature.fill().floats());
+  if (kind == ListKind::kBytes) append(values.strings, feature.fill().strings());
 }
 
-// Its unit is zero if the shape makes no sense.
-Column MakeColumn(const Feature& feature) {
-  const auto& shape = feature.shape();
-  const bool any_length = !shape.empty() && shape[0] == -1;
-  const size_t unit = ItemCount(Shape(shape.begin() + any_length, shape.end())).value_or(0);
-  return {feature, KindOf(feature), any_length, unit};
+Column ColumnFor(const Feature& feature) {
+  using enum Column::Lookup;
+  Column column{.name = feature.name(),
+                .kind = ListKindOf(feature),
+                .shape = {feature.shape().begin(), feature.shape().end()},
+                .is_text = feature.type() == Feature::TEXT,
+                .lookup = feature.in_sequence() ? kFeatureListsFirst : kContextFirst};
+  if (feature.has_fill()) column.append_default = std::bind_front(AppendFill, std::cref(feature));
+  return column;
 }
 
-std::string ShapeText(const Feature& feature) {
-  return absl::StrCat("[", absl::StrJoin(feature.shape(), ", "), "]");
-}
-
-void AppendFill(Column& column) {
-  const Feature::Values& fill = column.feature.fill();
-  auto& [strings, floats, integers] = column.values;
-  if (column.kind == ListKind::kInt64) {
-    integers.insert(integers.end(), fill.integers().begin(), fill.integers().end());
-  } else if (column.kind == ListKind::kFloat) {
-    floats.insert(floats.end(), fill.floats().begin(), fill.floats().end());
-  } else {
-    strings.insert(strings.end(), fill.strings().begin(), fill.strings().end());
-  }
+// Zero if a size is zero or invalid.
+size_t UnitOf(const Column& column) {
+  return ItemCount({column.shape.begin() + column.any_length(), column.shape.end()}).value_or(0);
 }
 
 // False if the Feature has no list at all.
 StatusOr<bool> AppendFeature(Column& column, std::string_view feature) {
   HR_ASSIGN_OR_RETURN(const ListKind kind, AppendValues(feature, column.values));
   if (kind == column.kind || kind == ListKind::kNone) return kind == column.kind;
-  return DataError("it holds ", KindName(kind), " values, not ", KindName(column.kind));
+  return DataError("it holds ", DTypeName(DTypeOf(kind)), " values, not ",
+                   DTypeName(DTypeOf(column.kind)));
 }
 
 Status AppendSteps(Column& column, std::string_view feature_list) {
-  const auto& shape = column.feature.shape();
+  const Shape& shape = column.shape;
   if (shape.empty()) return DataError("it is a feature list; give it a shape such as [None]");
-  const size_t wanted = column.any_length ? column.unit : column.unit / shape[0];
+  const size_t wanted = column.any_length() ? column.unit : column.unit / shape[0];
   HR_ASSIGN_OR_RETURN(const std::vector<std::string_view> steps, ListSteps(feature_list));
   for (size_t step = 0; step < steps.size(); ++step) {
     const size_t before = column.values.Count(column.kind);
     HR_RETURN_IF_ERROR(AppendFeature(column, steps[step]).status());
     const size_t count = column.values.Count(column.kind) - before;
     if (count == wanted) continue;
-    return DataError("step ", step, " has ", count, " values, but shape ",
-                     ShapeText(column.feature), " has ", wanted,
-                     " for each step; without features=, steps may differ");
+    return DataError("step ", step, " has ", count, " values, but shape ", ShapeText(shape),
+                     " has ", wanted, " for each step; without features=, steps may differ");
   }
   return {};
 }
 
-// Checks the values that were appended last, and makes them a record's.
+// Checks the values that were appended last, and ends their record.
 Status EndRecord(Column& column) {
-  const size_t start = column.ends.empty() ? 0 : column.ends.back();
+  const size_t start = column.Start(column.ends.size());
   const size_t end = column.ends.emplace_back(column.values.Count(column.kind));
   const size_t count = end - start;
-  if (column.any_length ? count % column.unit != 0 : count != column.unit) {
-    return DataError("it has ", count, " values, which do not fit shape ",
-                     ShapeText(column.feature),
-                     column.any_length ? "" : "; a shape of [None] takes any number");
+  if (column.any_length() && column.unit > 0 ? count % column.unit != 0 : count != column.unit) {
+    const char* hint = column.lookup == Column::Lookup::kContextOnly
+                           ? "; a VarLenFeature takes any number"
+                           : "; a shape of [None] takes any number";
+    return DataError("it has ", count, " values, which do not fit shape ", ShapeText(column.shape),
+                     column.any_length() ? "" : hint);
   }
-  for (size_t i = start; column.feature.type() == Feature::TEXT && i < end; ++i) {
-    if (IsUtf8(column.values.strings[i])) continue;
-    return DataError("it is not UTF-8 text; ask for bytes");
+  for (size_t i = start; column.is_text && i < end; ++i) {
+    if (!IsUtf8(column.values.strings[i])) return DataError("it is not UTF-8 text; ask for bytes");
   }
   return {};
 }
@@ -103,54 +99,62 @@ Status Missing(std::span<const Entry> entries) {
 
 Status ValidateOne(const Feature& feature) {
   if (!Feature::Type_IsValid(feature.type())) return InvalidArgument("its type is unknown");
-  Column column = MakeColumn(feature);
+  Column column = ColumnFor(feature);
+  column.unit = UnitOf(column);
   // One axis is left for a batch.
-  if (column.unit == 0 || static_cast<size_t>(feature.shape_size()) >= kRankMax) {
-    return InvalidArgument("its shape cannot be ", ShapeText(feature));
+  if (column.unit == 0 || column.shape.size() >= kRankMax) {
+    return InvalidArgument("its shape cannot be ", ShapeText(column.shape));
   }
-  if (!feature.has_fill()) return {};
-  AppendFill(column);
+  if (!column.append_default) return {};
+  column.append_default(column.values);
   const Status status = EndRecord(column);
   return status.ok() ? status : InvalidArgument("its default is wrong: ", status.message());
 }
 
-Status Blame(const Status& status, const Feature& feature) {
-  return WithContext(status, "feature " + Quoted(feature.name()));
+Status InFeature(std::string_view name, const Status& status) {
+  return WithContext(status, "feature " + Quoted(name));
 }
 
 }  // namespace
 
 Status Validate(std::span<const Feature> features) {
-  std::set<std::string_view> names;
+  Columns columns;
   for (const Feature& feature : features) {
-    const bool is_new = names.insert(feature.name()).second;
-    const Status status = is_new ? ValidateOne(feature) : InvalidArgument("it is given twice");
-    if (!status.ok()) return Blame(status, feature);
+    HR_RETURN_IF_ERROR(columns.AddColumn(ColumnFor(feature)));
+    HR_RETURN_IF_ERROR(InFeature(feature.name(), ValidateOne(feature)));
   }
   return {};
 }
 
 Columns::Columns(std::span<const Feature> features) {
   columns_.reserve(features.size());
-  for (const Feature& feature : features) {
-    places_.emplace(feature.name(), columns_.size());
-    columns_.push_back(MakeColumn(feature));
+  for (const Feature& feature : features) AddColumn(ColumnFor(feature)).IgnoreError();
+}
+
+Status Columns::AddColumn(Column column) {
+  if (!indices_.emplace(Piece(column.name), columns_.size()).second) {
+    return InFeature(column.name, InvalidArgument("it is given twice"));
   }
+  column.unit = UnitOf(column);
+  columns_.push_back(std::move(column));
+  return {};
 }
 
 Status Columns::Add(std::string_view record) {
   HR_RETURN_IF_ERROR(ListEntries(record, entries_));
   found_.assign(columns_.size(), nullptr);
   for (const Entry& entry : entries_) {
-    const auto place = places_.find(entry.name);
-    if (place == places_.end()) continue;
-    const bool preferred = columns_[place->second].feature.in_sequence();
-    const Entry*& found = found_[place->second];
+    const auto index = indices_.find(Piece(entry.name));
+    if (index == indices_.end()) continue;
+    const Column::Lookup lookup = columns_[index->second].lookup;
+    if (entry.in_sequence && lookup == Column::Lookup::kContextOnly) continue;
+    const bool preferred = lookup == Column::Lookup::kFeatureListsFirst;
+    const Entry*& found = found_[index->second];
     if (!found || entry.in_sequence == preferred || found->in_sequence != preferred) found = &entry;
   }
   for (size_t i = 0; i < columns_.size(); ++i) {
     const Status status = Append(columns_[i], found_[i]);
-    if (!status.ok()) return Blame(status, columns_[i].feature);
+    if (!status.ok()) return InFeature(columns_[i].name, status);
   }
   return {};
 }
@@ -162,8 +166,8 @@ Status Columns::Append(Column& column, const Entry* entry) const {
   } else if (entry) {
     HR_ASSIGN_OR_RETURN(present, AppendFeature(column, entry->value));
   }
-  if (!present && column.feature.has_fill()) AppendFill(column);
-  if (!entry && !column.feature.has_fill()) return Missing(entries_);
+  if (!present && column.append_default) column.append_default(column.values);
+  if (!entry && !column.append_default) return Missing(entries_);
   return EndRecord(column);
 }
 

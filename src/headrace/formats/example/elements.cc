@@ -12,7 +12,7 @@ using Records = std::span<const Buffer* const>;
 
 // A small value is copied, so that it does not keep a large record in memory.
 Blob MakeBlob(Blob::Kind kind, std::string_view value, const Buffer& record) {
-  // A fill lies outside the record, and so has an offset beyond its size.
+  // A default lies outside the record, and so has an offset beyond its size.
   const size_t offset =
       reinterpret_cast<uintptr_t>(value.data()) - reinterpret_cast<uintptr_t>(record.data());
   const bool shares = offset < record.size() && value.size() >= record.size() / 2;
@@ -21,20 +21,17 @@ Blob MakeBlob(Blob::Kind kind, std::string_view value, const Buffer& record) {
 
 StatusOr<Element> MakeNumbers(ListKind kind, const Values& values, Shape shape,
                               Allocator& allocator) {
-  const bool is_float = kind == ListKind::kFloat;
-  const auto bytes = is_float ? std::as_bytes(std::span(values.floats))
-                              : std::as_bytes(std::span(values.integers));
+  const std::string_view bytes = values.NumberBytes(kind);
   HR_ASSIGN_OR_RETURN(Buffer data, allocator.Allocate(bytes.size()));
-  CopyBytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, data.data());
-  return Element(
-      Tensor(is_float ? DType::kFloat32 : DType::kInt64, std::move(shape), std::move(data)));
+  CopyBytes(bytes, data.data());
+  return Element(Tensor(DTypeOf(kind), std::move(shape), std::move(data)));
 }
 
 Status CheckLengths(const Column& column) {
   for (size_t row = 1; row < column.ends.size(); ++row) {
-    const size_t count = column.ends[row] - column.ends[row - 1];
+    const size_t count = column.Length(row);
     if (count == column.ends[0]) continue;
-    return DataError("feature ", Quoted(column.feature.name()), " has ", column.ends[0],
+    return DataError("feature ", Quoted(column.name), " has ", column.ends[0],
                      " values in row 0 but ", count, " in row ", row,
                      "; call parse_example() first, and then padded_batch()");
   }
@@ -43,10 +40,9 @@ Status CheckLengths(const Column& column) {
 
 StatusOr<Element> MakeItem(const Column& column, Records records, bool is_batch,
                            Allocator& allocator) {
-  const bool is_text = column.feature.type() == v1::ExampleFeature::TEXT;
   const std::vector<std::string_view>& strings = column.values.strings;
-  if (column.kind == ListKind::kBytes && column.feature.shape().empty()) {
-    const Blob::Kind kind = is_text ? Blob::Kind::kText : Blob::Kind::kBytes;
+  if (column.kind == ListKind::kBytes && column.shape.empty()) {
+    const Blob::Kind kind = column.is_text ? Blob::Kind::kText : Blob::Kind::kBytes;
     if (!is_batch) return Element(MakeBlob(kind, strings[0], *records[0]));
     Nest list{.kind = Nest::Kind::kList};
     list.items.reserve(records.size());
@@ -56,8 +52,8 @@ StatusOr<Element> MakeItem(const Column& column, Records records, bool is_batch,
     return Element(std::move(list));
   }
 
-  Shape shape(column.feature.shape().begin(), column.feature.shape().end());
-  if (column.any_length) {
+  Shape shape = column.shape;
+  if (column.any_length()) {
     HR_RETURN_IF_ERROR(CheckLengths(column));
     shape[0] = static_cast<int64_t>(column.ends[0] / column.unit);
   }
@@ -65,7 +61,7 @@ StatusOr<Element> MakeItem(const Column& column, Records records, bool is_batch,
   if (column.kind != ListKind::kBytes) {
     return MakeNumbers(column.kind, column.values, std::move(shape), allocator);
   }
-  return Element(Tensor(is_text ? DType::kText : DType::kBytes, std::move(shape),
+  return Element(Tensor(column.is_text ? DType::kText : DType::kBytes, std::move(shape),
                         std::vector<std::string>(strings.begin(), strings.end())));
 }
 
@@ -75,7 +71,7 @@ StatusOr<Element> MakeDict(const Columns& columns, Records records, bool is_batc
   dict.keys.reserve(columns.columns().size());
   dict.items.reserve(columns.columns().size());
   for (const Column& column : columns.columns()) {
-    dict.keys.emplace_back(column.feature.name());
+    dict.keys.emplace_back(std::string(column.name));
     HR_ASSIGN_OR_RETURN(dict.items.emplace_back(), MakeItem(column, records, is_batch, allocator));
   }
   return Element(std::move(dict));

@@ -1,7 +1,8 @@
 #include "headrace/formats/example/wire.h"
 
-#include <algorithm>
 #include <bit>
+
+#include "headrace/tensor/varint.h"
 
 namespace headrace::example {
 namespace {
@@ -18,25 +19,8 @@ struct Field {
 
 Status Malformed() { return DataError("it is not a well-formed tf.train.Example"); }
 
-inline bool TakeVarint(std::string_view& bytes, uint64_t& number) {
-  constexpr size_t kBytesMax = 10;
-  if (!bytes.empty() && static_cast<uint8_t>(bytes[0]) < 0x80) {  // As most tags and lengths are.
-    number = static_cast<uint8_t>(bytes[0]);
-    bytes.remove_prefix(1);
-    return true;
-  }
-  number = 0;
-  for (size_t i = 0; i < std::min(bytes.size(), kBytesMax); ++i) {
-    const auto byte = static_cast<uint8_t>(bytes[i]);
-    number |= uint64_t{byte & 0x7fU} << (7 * i);
-    if (byte >= 0x80) continue;
-    bytes.remove_prefix(i + 1);
-    return true;
-  }
-  return false;
-}
-
-// Takes one of up to four bytes without a branch on its length, which in a list of ids is random.
+// Takes a varint of up to four bytes without a branch on its length, which in a list of ids is
+// random.
 inline bool TakeShortVarint(std::string_view& bytes, uint64_t& number) {
   uint32_t word = 0;
   if (bytes.size() < sizeof word) return false;
@@ -113,6 +97,12 @@ size_t Values::Count(ListKind kind) const {
   return kind == ListKind::kInt64 ? integers.size() : 0;
 }
 
+std::string_view Values::NumberBytes(ListKind kind) const {
+  const auto bytes = kind == ListKind::kFloat ? std::as_bytes(std::span(floats))
+                                              : std::as_bytes(std::span(integers));
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 void Values::Shrink(ListKind kind, size_t count) {
   if (kind == ListKind::kBytes) strings.resize(count);
   if (kind == ListKind::kFloat) floats.resize(count);
@@ -122,7 +112,7 @@ void Values::Shrink(ListKind kind, size_t count) {
 Status ListEntries(std::string_view record, std::vector<Entry>& entries) {
   entries.clear();
   bool known = record.empty();  // Another kind of message may have nothing but unknown fields.
-  const bool sound = ForParts(record, 2, [&](const Field& map) {
+  const bool is_valid = ForParts(record, 2, [&](const Field& map) {
     known = true;
     return ForParts(map.bytes, 1, [&](const Field& pair) {
       if (entries.size() > kEntriesMax) return false;
@@ -134,23 +124,23 @@ Status ListEntries(std::string_view record, std::vector<Entry>& entries) {
     });
   });
   if (entries.size() > kEntriesMax) return DataError("it has more than ", kEntriesMax, " features");
-  return sound && known ? Status() : Malformed();
+  return is_valid && known ? Status() : Malformed();
 }
 
 StatusOr<std::vector<std::string_view>> ListSteps(std::string_view feature_list) {
   std::vector<std::string_view> steps;
-  const bool sound = ForParts(feature_list, 1, [&](const Field& step) {
+  const bool is_valid = ForParts(feature_list, 1, [&](const Field& step) {
     steps.push_back(step.bytes);
     return true;
   });
-  if (!sound) return Malformed();
+  if (!is_valid) return Malformed();
   return steps;
 }
 
 StatusOr<ListKind> AppendValues(std::string_view feature, Values& values) {
   ListKind kind = ListKind::kNone;
   size_t before = 0;
-  const bool sound = ForParts(feature, 3, [&](const Field& list) {
+  const bool is_valid = ForParts(feature, 3, [&](const Field& list) {
     // As in any oneof, lists of one kind are joined, and one of another kind replaces them.
     if (const auto next = static_cast<ListKind>(list.number); next != kind) {
       values.Shrink(kind, before);
@@ -164,7 +154,7 @@ StatusOr<ListKind> AppendValues(std::string_view feature, Values& values) {
       return field.type == kDelimited;
     });
   });
-  if (!sound) return Malformed();
+  if (!is_valid) return Malformed();
   return kind;
 }
 

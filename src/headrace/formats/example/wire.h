@@ -7,11 +7,17 @@
 #include <vector>
 
 #include "headrace/base/status.h"
+#include "headrace/tensor/tensor.h"
 
 namespace headrace::example {
 
 // The numbers are those of the fields of tf.train.Feature.
 enum class ListKind : uint8_t { kNone = 0, kBytes = 1, kFloat = 2, kInt64 = 3 };
+
+inline DType DTypeOf(ListKind kind) {
+  if (kind == ListKind::kInt64) return DType::kInt64;
+  return kind == ListKind::kFloat ? DType::kFloat32 : DType::kBytes;
+}
 
 struct Entry {
   std::string_view name;
@@ -21,6 +27,8 @@ struct Entry {
 
 struct Values {
   size_t Count(ListKind kind) const;
+  // The memory of the floats or of the integers.
+  std::string_view NumberBytes(ListKind kind) const;
   // Keeps the memory.
   void Shrink(ListKind kind, size_t count);
 

@@ -8,4 +8,4 @@ add_custom_command(OUTPUT assets.cc
 
 headrace_library(http
   SOURCES *.cc assets.cc
-  DEPENDS headrace_status PkgConfig::HTTPLIB PkgConfig::PROMETHEUS PkgConfig::SSL)
+  DEPENDS headrace_status PkgConfig::PROMETHEUS PkgConfig::SSL)

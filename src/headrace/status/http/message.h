@@ -1,14 +1,11 @@
 // Reading a request and writing its answer. No socket is touched here.
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <string>
 #include <string_view>
 
 namespace headrace::status {
-
-inline constexpr size_t kHeadBytesMax = 32 << 10;
 
 struct HttpRequest {
   std::string method;
@@ -17,7 +14,7 @@ struct HttpRequest {
 };
 
 struct HttpAnswer {
-  int code = 200;
+  const char* status;  // Such as "200 OK".
   std::string body;
   std::string type = "text/plain; charset=utf-8";
 };

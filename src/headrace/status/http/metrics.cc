@@ -26,7 +26,7 @@ Labels With(Labels labels, const char* name, const std::string& value) {
   return labels;
 }
 
-class Sheet {
+class Metrics {
  public:
   // A name that ends in _total is a counter's. Any other is a gauge's.
   void Add(std::string_view name, double value, const char* help, const Labels& labels = {}) {
@@ -50,12 +50,12 @@ Labels LabelsOf(const v1::JobStatus& job) {
   return With(With({}, "job_id", job.id()), "job_name", job.name());
 }
 
-void AddRepeats(const v1::JobStatus& job, Sheet& sheet) {
-  sheet.Add("job_repeated_total", job.repeated(),
-            "Batches or elements dealt out again, which may have come twice.", LabelsOf(job));
+void AddRepeats(const v1::JobStatus& job, Metrics& metrics) {
+  metrics.Add("job_repeated_total", job.repeated(),
+              "Batches or elements dealt out again, which may have come twice.", LabelsOf(job));
 }
 
-void AddJob(const v1::JobStatus& job, Sheet& sheet) {
+void AddJob(const v1::JobStatus& job, Metrics& metrics) {
   const Labels labels = LabelsOf(job);
   double batches_per_second = 0;
   double wait_share = 0;
@@ -65,63 +65,66 @@ void AddJob(const v1::JobStatus& job, Sheet& sheet) {
     wait_share = std::max(wait_share, rank.wait_share());
     if (rank.rank() >= kRanksMax || !listed.insert(rank.rank()).second) continue;
     const Labels own = With(labels, "rank", absl::StrCat(rank.rank()));
-    sheet.Add("rank_batches_total", rank.batches(), "Batches that the rank has taken.", own);
-    sheet.Add("rank_wait_seconds_total", rank.wait_seconds(), "Time that it has waited.", own);
+    metrics.Add("rank_batches_total", rank.batches(), "Batches that the rank has taken.", own);
+    metrics.Add("rank_wait_seconds_total", rank.wait_seconds(), "Time that it has waited.", own);
   }
-  sheet.Add("job_ranks", job.ranks_size(), "Trainers that read the job.", labels);
-  sheet.Add("job_batches_per_second", batches_per_second, "Of all its ranks, lately.", labels);
-  sheet.Add("job_wait_ratio", wait_share,
-            "The largest share of a rank's time spent waiting, lately.", labels);
-  sheet.Add("job_wanted_workers", job.wanted_workers(), "Workers that would end its wait.", labels);
-  sheet.Add("job_skipped_samples_total", job.skipped(), "Samples left out for errors.", labels);
-  AddRepeats(job, sheet);
+  metrics.Add("job_ranks", job.ranks_size(), "Trainers that read the job.", labels);
+  metrics.Add("job_batches_per_second", batches_per_second, "Of all its ranks, lately.", labels);
+  metrics.Add("job_wait_ratio", wait_share,
+              "The largest share of a rank's time spent waiting, lately.", labels);
+  metrics.Add("job_wanted_workers", job.wanted_workers(), "Workers that would end its wait.",
+              labels);
+  metrics.Add("job_skipped_samples_total", job.skipped(), "Samples left out for errors.", labels);
+  AddRepeats(job, metrics);
   for (int i = 0; i < std::min(job.stages_size(), kStagesMax); ++i) {
-    sheet.Add("stage_seconds_total", job.stages(i).seconds(), "Workers' thread time in the stage.",
-              With(With(labels, "position", absl::StrCat(i)), "stage", job.stages(i).name()));
+    metrics.Add("stage_seconds_total", job.stages(i).seconds(),
+                "Workers' thread time in the stage.",
+                With(With(labels, "position", absl::StrCat(i)), "stage", job.stages(i).name()));
   }
 }
 
-void AddPool(const v1::PoolStatus& pool, Sheet& sheet) {
+void AddPool(const v1::PoolStatus& pool, Metrics& metrics) {
   double threads = 0;
   double busy_threads = 0;
   for (const v1::WorkerStatus& worker : pool.workers()) {
     threads += worker.threads();
     busy_threads += worker.threads() * worker.busy_share();
   }
-  sheet.Add("workers", pool.workers_size(), "Worker processes in the pool.");
-  sheet.Add("wanted_workers", pool.wanted_workers(),
-            "Worker processes with which no trainer would wait.");
-  sheet.Add("pool_busy_ratio", threads > 0 ? busy_threads / threads : 0,
-            "The share of all workers' thread time spent working, lately.");
-  sheet.Add("jobs", pool.jobs_size(), "Jobs that loaders read now.");
-  sheet.Add("tf_data_jobs", pool.tf_data_jobs(), "Iterations of stock tf.data clients.");
-  sheet.Add("jobs_started_total", pool.jobs_started(), "Jobs of both kinds.");
-  sheet.Add("batches_total", pool.batches(), "Batches that trainers have taken.");
-  sheet.Add("bytes_total", pool.bytes(), "Bytes that trainers have taken.");
-  sheet.Add("wait_seconds_total", pool.wait_seconds(), "Time that trainers have waited.");
-  sheet.Add("repeated_total", pool.repeated(), "Batches or elements dealt out again, in all jobs.");
+  metrics.Add("workers", pool.workers_size(), "Worker processes in the pool.");
+  metrics.Add("wanted_workers", pool.wanted_workers(),
+              "Worker processes with which no trainer would wait.");
+  metrics.Add("pool_busy_ratio", threads > 0 ? busy_threads / threads : 0,
+              "The share of all workers' thread time spent working, lately.");
+  metrics.Add("jobs", pool.jobs_size(), "Jobs that loaders read now.");
+  metrics.Add("tf_data_jobs", pool.tf_data_jobs(), "Iterations of stock tf.data clients.");
+  metrics.Add("jobs_started_total", pool.jobs_started(), "Jobs of both kinds.");
+  metrics.Add("batches_total", pool.batches(), "Batches that trainers have taken.");
+  metrics.Add("bytes_total", pool.bytes(), "Bytes that trainers have taken.");
+  metrics.Add("wait_seconds_total", pool.wait_seconds(), "Time that trainers have waited.");
+  metrics.Add("repeated_total", pool.repeated(),
+              "Batches or elements dealt out again, in all jobs.");
   std::set<std::string> listed;
   for (const v1::JobStatus& job : pool.jobs()) {
-    if (listed.size() < kJobsMax && listed.insert(job.id()).second) AddJob(job, sheet);
+    if (listed.size() < kJobsMax && listed.insert(job.id()).second) AddJob(job, metrics);
   }
   for (const v1::JobStatus& job : pool.tf_data()) {
-    if (listed.size() < kJobsMax && listed.insert(job.id()).second) AddRepeats(job, sheet);
+    if (listed.size() < kJobsMax && listed.insert(job.id()).second) AddRepeats(job, metrics);
   }
 }
 
-void AddWorker(const v1::WorkerStatus& worker, Sheet& sheet) {
-  sheet.Add("worker_threads", worker.threads(), "Threads that run stages.");
-  sheet.Add("worker_jobs", worker.jobs(), "Jobs that the worker has loaded.");
-  sheet.Add("worker_busy_ratio", worker.busy_share(),
-            "The share of its threads' time spent working, lately.");
-  sheet.Add("worker_batches_total", worker.batches(), "Batches that it has computed.");
+void AddWorker(const v1::WorkerStatus& worker, Metrics& metrics) {
+  metrics.Add("worker_threads", worker.threads(), "Threads that run stages.");
+  metrics.Add("worker_jobs", worker.jobs(), "Jobs that the worker has loaded.");
+  metrics.Add("worker_busy_ratio", worker.busy_share(),
+              "The share of its threads' time spent working, lately.");
+  metrics.Add("worker_batches_total", worker.batches(), "Batches that it has computed.");
 }
 
-void AddRun(const v1::RunStatus& run, Sheet& sheet) {
+void AddRun(const v1::RunStatus& run, Metrics& metrics) {
   using Task = v1::RunStatus::Task;
   for (const char* state : {"absent", "alive", "left", "failed"}) {
     const auto count = std::ranges::count(run.tasks(), state, &Task::state);
-    sheet.Add("tasks", static_cast<double>(count), "Tasks in each state.", {{"state", state}});
+    metrics.Add("tasks", static_cast<double>(count), "Tasks in each state.", {{"state", state}});
   }
   double silence = 0;
   double step_age = 0;
@@ -133,28 +136,28 @@ void AddRun(const v1::RunStatus& run, Sheet& sheet) {
   double barrier_age = 0;
   for (const v1::RunStatus::Barrier& barrier : run.barriers())
     barrier_age = std::max(barrier_age, barrier.open_seconds());
-  sheet.Add("task_silence_seconds", silence, "The longest that a live task has been silent.");
-  sheet.Add("task_step_age_seconds", step_age,
-            "The longest that a live task has been at its step.");
-  sheet.Add("open_barriers", run.barriers_size(), "Barriers at which tasks wait.");
-  sheet.Add("barrier_age_seconds", barrier_age, "How long the oldest of them has been open.");
-  sheet.Add("keys", run.keys(), "Keys in the store.");
-  sheet.Add("store_bytes", run.store_bytes(), "The size of the store.");
-  sheet.Add("run_failed", run.error().empty() ? 0 : 1, "1 if the run has failed.");
+  metrics.Add("task_silence_seconds", silence, "The longest that a live task has been silent.");
+  metrics.Add("task_step_age_seconds", step_age,
+              "The longest that a live task has been at its step.");
+  metrics.Add("open_barriers", run.barriers_size(), "Barriers at which tasks wait.");
+  metrics.Add("barrier_age_seconds", barrier_age, "How long the oldest of them has been open.");
+  metrics.Add("keys", run.keys(), "Keys in the store.");
+  metrics.Add("store_bytes", run.store_bytes(), "The size of the store.");
+  metrics.Add("run_failed", run.error().empty() ? 0 : 1, "1 if the run has failed.");
 }
 
 }  // namespace
 
 std::string ToMetrics(const v1::ServerStatus& status) {
-  Sheet sheet;
-  sheet.Add("info", 1, "The server's kind and version.",
-            {{"kind", status.kind()}, {"version", status.version()}});
-  sheet.Add("uptime_seconds", status.uptime_seconds(), "Time since the server started.");
-  sheet.Add("ready", status.not_ready().empty() ? 1 : 0, "1 if the server is ready for work.");
-  if (status.has_pool()) AddPool(status.pool(), sheet);
-  if (status.has_worker()) AddWorker(status.worker(), sheet);
-  if (status.has_run()) AddRun(status.run(), sheet);
-  return sheet.Text();
+  Metrics metrics;
+  metrics.Add("info", 1, "The server's kind and version.",
+              {{"kind", status.kind()}, {"version", status.version()}});
+  metrics.Add("uptime_seconds", status.uptime_seconds(), "Time since the server started.");
+  metrics.Add("ready", status.not_ready().empty() ? 1 : 0, "1 if the server is ready for work.");
+  if (status.has_pool()) AddPool(status.pool(), metrics);
+  if (status.has_worker()) AddWorker(status.worker(), metrics);
+  if (status.has_run()) AddRun(status.run(), metrics);
+  return metrics.Text();
 }
 
 }  // namespace headrace::status

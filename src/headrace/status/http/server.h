@@ -6,7 +6,7 @@
 #include "headrace/base/status.h"
 #include "headrace/cluster/address.h"
 #include "headrace/rpc/credentials.h"
-#include "headrace/status/reporter.h"
+#include "headrace/status/report.h"
 
 namespace headrace::status {
 

@@ -4,8 +4,8 @@
 #include "headrace/compat/tf_data/importer/builders.h"
 #include "headrace/compat/tf_data/importer/elements.h"
 #include "headrace/compat/tf_data/importer/replayer.h"
-#include "headrace/ops/strided.h"
 #include "headrace/pipeline/lane_stages.h"
+#include "headrace/tensor/pad.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace::compat::importer {
@@ -19,57 +19,22 @@ struct Pad {
 
 using Column = std::vector<const Tensor*>;
 
-// What the rows of a padded batch grow to.
-StatusOr<Shape> PaddedShape(const Column& rows, const Pad& pad) {
-  Shape shape = pad.shape;
-  for (const Tensor* row : rows) {
-    bool fits = row->dtype() == pad.item.dtype() && row->shape().size() == shape.size();
-    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
-      if (pad.shape[axis] < 0) shape[axis] = std::max(shape[axis], row->shape()[axis]);
-      fits = row->shape()[axis] <= shape[axis];
-    }
-    if (fits) continue;
-    const bool is_larger = row->shape().size() == shape.size();
-    return Error(is_larger ? StatusCode::kDataLoss : StatusCode::kInvalidArgument, row->Describe(),
-                 " cannot be padded to ", DTypeName(pad.item.dtype()), ops::Describe(pad.shape));
+StatusOr<Tensor> PadAndStack(const Column& rows, const Pad& pad, const ops::Device& device) {
+  const DType dtype = pad.item.dtype();
+  const auto [row_shape, misfit] = FindPaddedShape(rows, dtype, pad.shape);
+  if (misfit) {
+    const Tensor& row = *rows[*misfit];
+    const bool is_larger = row.shape().size() == row_shape.size();
+    return Error(is_larger ? StatusCode::kDataLoss : StatusCode::kInvalidArgument, row.Describe(),
+                 " cannot be padded to ", DTypeName(dtype), ops::Describe(pad.shape));
   }
-  return shape;
-}
-
-StatusOr<Tensor> StackPadded(const Column& rows, const Pad& pad, const ops::Device& device) {
-  HR_ASSIGN_OR_RETURN(const Shape row_shape, PaddedShape(rows, pad));
   const Shape shape = ops::Joined({std::ssize(rows)}, row_shape);
   HR_RETURN_IF_ERROR(ops::CheckShape(shape));
-  const ops::Strides strides = ops::DenseStrides(row_shape);
-  const int64_t row_items = ops::Count(row_shape);
-  if (!IsString(pad.item.dtype())) {
-    HR_ASSIGN_OR_RETURN(Tensor batch, ops::NewTensor(device, pad.item.dtype(), shape));
-    const size_t item_size = ItemSize(batch.dtype());
-    char* next = batch.data().data();
-    ops::Repeat(pad.item.data().data(), item_size, ops::Count(shape), next);
-    for (const Tensor* row : rows) {
-      ops::CopyStrided(row->shape(), item_size, row->data().data(), ops::DenseStrides(row->shape()),
-                       next, strides);
-      next += row_items * item_size;
-    }
-    return batch;
+  const size_t item_bytes = pad.item.ByteSize() + pad.item.strings().size_bytes();
+  if (static_cast<uint64_t>(ops::Count(shape)) > kHeldBytesMax / item_bytes) {
+    return Error(StatusCode::kResourceExhausted, "a batch of ", ShapeText(shape), " is too large");
   }
-  const std::string& filler = pad.item.strings()[0];
-  if (static_cast<uint64_t>(ops::Count(shape)) >
-      kHeldBytesMax / (sizeof(std::string) + filler.size())) {
-    return Error(StatusCode::kResourceExhausted, "a batch of ", ops::Text(shape), " is too large");
-  }
-  std::vector<std::string> strings(ops::Count(shape), filler);
-  std::string* next = strings.data();
-  for (const Tensor* row : rows) {
-    ops::ForEachStretch(row->shape(), {&strides}, [&](const ops::Stretch& stretch) {
-      for (int64_t i = 0; i < stretch.count; ++i) {
-        next[stretch.start[0] + i * stretch.step[0]] = row->strings()[stretch.first + i];
-      }
-    });
-    next += row_items;
-  }
-  return Tensor(DType::kBytes, shape, std::move(strings));
+  return StackPadded(rows, row_shape, pad.item, *device.allocator);
 }
 
 // Stacks by TensorFlow's rules, and refuses with its codes.
@@ -109,7 +74,7 @@ class Collate final : public Function {
     column.reserve(rows.size());
     for (const Element& row : rows) column.push_back(Components(row)[index].As<Tensor>());
     if (!pads_.empty()) {
-      HR_ASSIGN_OR_RETURN(Tensor batch, StackPadded(column, pads_[index], device_));
+      HR_ASSIGN_OR_RETURN(Tensor batch, PadAndStack(column, pads_[index], device_));
       return Element(std::move(batch));
     }
     std::vector<Element> copies;

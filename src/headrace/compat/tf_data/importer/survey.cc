@@ -11,7 +11,7 @@
 #include "headrace/graph/expand.h"
 #include "headrace/graph/graph_proto.h"
 #include "headrace/io/url.h"
-#include "headrace/ops/trial.h"
+#include "headrace/ops/op.h"
 
 namespace headrace::compat::importer {
 namespace {
@@ -45,7 +45,7 @@ std::optional<size_t> FilesInput(const Node& node, const Kind* kind) {
 Status TryAttrs(const Node& node) {
   const ops::Op* op = ops::FindOp(node.op);
   if (!op || !op->spec.make) return {};
-  return ops::TryKernel(*op, node.name, ops::AttrReader(node.attrs));
+  return ops::CheckAttrs(*op, node.name, ops::AttrReader(node.attrs));
 }
 
 class Surveyor {

@@ -1,6 +1,6 @@
 #include "headrace/compat/tf_data/importer/tensor_function.h"
 
-#include "headrace/ops/random_scope.h"
+#include "headrace/ops/random_stream.h"
 
 namespace headrace::compat::importer {
 

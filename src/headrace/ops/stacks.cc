@@ -1,4 +1,4 @@
-// Where conditionals and old-style loops keep values for their gradients.
+// Optionals and stacks, in which conditionals and old-style loops keep values for their gradients.
 #include <algorithm>
 #include <mutex>
 
@@ -10,10 +10,10 @@
 namespace headrace::ops {
 namespace {
 
-using ContainerKind = Container::Kind;
+using Kind = Container::Kind;
 
 Status MakeOptional(Call& call) {
-  Container optional(ContainerKind::kOptional);
+  Container optional(Kind::kOptional);
   for (Value& input : call.inputs) {
     HR_ASSIGN_OR_RETURN(optional.items,
                         optional.items.With(call.device, optional.size++, std::move(input)));
@@ -23,19 +23,19 @@ Status MakeOptional(Call& call) {
 }
 
 Status MakeNothing(Call& call) {
-  call.outputs[0] = ValueOf(Container(ContainerKind::kNothing));
+  call.outputs[0] = ValueOf(Container(Kind::kNothing));
   return {};
 }
 
 StatusOr<const Container*> OptionalIn(const Call& call) {
   const auto* optional = call.inputs[0].As<Container>();
-  if (optional && optional->kind != ContainerKind::kList) return optional;
+  if (optional && optional->kind != Kind::kList) return optional;
   return InvalidArgument("the input is not an optional");
 }
 
 Status HasValue(Call& call) {
   HR_ASSIGN_OR_RETURN(const Container* optional, OptionalIn(call));
-  return SetBool(call, optional->kind == ContainerKind::kOptional);
+  return SetBool(call, optional->kind == Kind::kOptional);
 }
 
 Status CheckType(const Value& value, Type type) {
@@ -46,7 +46,7 @@ Status CheckType(const Value& value, Type type) {
 Kernel GetValue(Setup& setup) {
   return [types = setup.attrs.Types("output_types")](Call& call) {
     HR_ASSIGN_OR_RETURN(const Container* optional, OptionalIn(call));
-    if (optional->kind == ContainerKind::kNothing || optional->size != std::ssize(types)) {
+    if (optional->kind == Kind::kNothing || optional->size != std::ssize(types)) {
       return InvalidArgument("the optional has ", optional->size, " values, not ", types.size());
     }
     for (int64_t i = 0; i < optional->size; ++i) {
@@ -58,7 +58,7 @@ Kernel GetValue(Setup& setup) {
 }
 
 // It lasts as long as its handle, so no longer than the step.
-struct ValueStack final : Object {
+struct Stack final : Object {
   Type type() const override { return Type::kResource; }
 
   size_t size_max = 0;
@@ -68,15 +68,15 @@ struct ValueStack final : Object {
 
 Status NewStack(Call& call) {
   HR_ASSIGN_OR_RETURN(const int64_t size_max, OneInt(call.in(0), "max_size"));
-  auto stack = std::make_shared<ValueStack>();
+  auto stack = std::make_shared<Stack>();
   stack->size_max = call.device.tensor_bytes_max / sizeof(Value);
   if (size_max >= 0) stack->size_max = std::min<size_t>(stack->size_max, size_max);
   call.outputs[0] = Value(std::move(stack));
   return {};
 }
 
-Status WithStack(Call& call, absl::FunctionRef<Status(ValueStack&)> body) {
-  auto* stack = call.inputs[0].As<ValueStack>();
+Status WithStack(Call& call, absl::FunctionRef<Status(Stack&)> body) {
+  auto* stack = call.inputs[0].As<Stack>();
   if (!stack) return InvalidArgument("the handle is not a stack's");
   std::lock_guard lock(stack->mutex);
   return body(*stack);
@@ -84,7 +84,7 @@ Status WithStack(Call& call, absl::FunctionRef<Status(ValueStack&)> body) {
 
 Status Push(Call& call) {
   HR_RETURN_IF_ERROR(CheckStorable(call.inputs[1]));
-  return WithStack(call, [&](ValueStack& stack) {
+  return WithStack(call, [&](Stack& stack) {
     if (stack.values.size() >= stack.size_max) {
       return InvalidArgument("the stack is full, with ", stack.size_max, " values");
     }
@@ -95,7 +95,7 @@ Status Push(Call& call) {
 
 Kernel Pop(Setup& setup) {
   return [type = setup.attrs.TypeAt("elem_type")](Call& call) {
-    return WithStack(call, [&](ValueStack& stack) {
+    return WithStack(call, [&](Stack& stack) {
       if (stack.values.empty()) return InvalidArgument("cannot pop from an empty stack");
       call.outputs[0] = std::move(stack.values.back());
       stack.values.pop_back();
@@ -104,7 +104,9 @@ Kernel Pop(Setup& setup) {
   };
 }
 
-constexpr OpSpec kStashOps[] = {
+}  // namespace
+
+constinit const OpTable kStackOps = {
     {"OptionalFromValue(components: list Toutput_types) -> (optional: variant)",
      Unchecked<MakeOptional>},
     {"OptionalNone() -> (optional: variant)", Unchecked<MakeNothing>},
@@ -114,9 +116,5 @@ constexpr OpSpec kStashOps[] = {
     {"StackPushV2(handle: resource, elem: T) -> (output: T)", Unchecked<Push>},
     {"StackPopV2(handle: resource) -> (elem: elem_type)", Pop},
 };
-
-}  // namespace
-
-std::span<const OpSpec> StashOps() { return kStashOps; }
 
 }  // namespace headrace::ops

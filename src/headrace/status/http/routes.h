@@ -5,16 +5,16 @@
 
 #include "headrace/base/clock.h"
 #include "headrace/status/http/message.h"
-#include "headrace/status/reporter.h"
+#include "headrace/status/report.h"
 
 namespace headrace::status {
 
 // What is at each path, and who may see it. Not thread-safe.
-class Site {
+class Routes {
  public:
-  // With `loopback_name`, requests must be for that name, for localhost or for an IP address. Any
-  // other is some web site's, whose owner has pointed it at loopback to read us through a browser.
-  Site(Reporter report, std::optional<std::string> loopback_name)
+  // With `loopback_name`, requests must be for that name, for localhost or for an IP address. This
+  // stops DNS rebinding, in which a web site points its name at loopback to read us in a browser.
+  Routes(Reporter report, std::optional<std::string> loopback_name)
       : report_(std::move(report)), loopback_name_(std::move(loopback_name)) {}
 
   // A caller that `lacks_certificate` gets only the probes.
@@ -28,8 +28,8 @@ class Site {
     TimePoint expires;
   };
 
-  bool IsOurs(const std::string& host) const;
-  Snapshot& Recent();
+  bool IsAllowedHost(const std::string& host) const;
+  Snapshot& RecentSnapshot();
   const std::string& Rendered(std::string Snapshot::* text,
                               std::string (*render)(const v1::ServerStatus&));
 

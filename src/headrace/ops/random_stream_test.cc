@@ -1,4 +1,4 @@
-#include "headrace/ops/random_scope.h"
+#include "headrace/ops/random_stream.h"
 
 #include <gtest/gtest.h>
 
