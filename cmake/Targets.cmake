@@ -12,6 +12,15 @@ endif()
 option(CMAKE_UNITY_BUILD "Compile the sources of each target as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
+# ccache makes a second build quick, as after `make clean` or a change of branch. It needs this
+# sloppiness for precompiled headers, and the depend mode spares it a run of the preprocessor.
+find_program(HEADRACE_CCACHE ccache)
+if(HEADRACE_CCACHE AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"
+   AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    env CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros ${HEADRACE_CCACHE})
+endif()
+
 # Parsing these takes longer than compiling most files. A precompiled header fits only the options
 # that it was made with, -pthread among them. `make lint` does without, and so finds missing includes.
 set(HEADRACE_COMMON_HEADERS
@@ -33,6 +42,11 @@ if(HEADRACE_TESTS)
     set(HEADRACE_TEST_SECONDS 1800)
   endif()
   add_custom_target(headrace_tests)
+  # Gold links the suites in less time than the default linker.
+  find_program(HEADRACE_GOLD ld.gold)
+  if(HEADRACE_GOLD AND NOT CMAKE_EXE_LINKER_FLAGS MATCHES -fuse-ld)
+    set(HEADRACE_TEST_LINK_OPTIONS -fuse-ld=gold)
+  endif()
   add_executable(headrace_test_headers EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cc)
   target_compile_options(headrace_test_headers PRIVATE -O0)
   target_link_libraries(headrace_test_headers PRIVATE GTest::gmock GTest::gtest_main)
@@ -62,12 +76,13 @@ endfunction()
 #                     is left out. Files named *_test.cc or *testing.cc go to the suite.
 #   SEPARATE          Sources that must stay out of the library's unity build.
 #   OPTIONS           More options for the compiler.
+#   COLD              The library is on no hot path, so a release compiles it with -O1.
 #   SELF_REGISTERING  Every user links all of the library, so that its static initialisers run.
 #   TESTS             More files for the suite.
 #   TEST_DEPENDS      More libraries for the suite. It links only these, the library and DEPENDS, so
 #                     a call that points up the layout fails to link.
 function(headrace_library name)
-  cmake_parse_arguments(ARG "SELF_REGISTERING" ""
+  cmake_parse_arguments(ARG "COLD;SELF_REGISTERING" ""
     "SOURCES;SEPARATE;DEPENDS;OPTIONS;TESTS;TEST_DEPENDS" ${ARGN})
   if(NOT ARG_SOURCES)
     set(ARG_SOURCES *.cc)
@@ -92,6 +107,9 @@ function(headrace_library name)
   else()
     target_precompile_headers(${target} REUSE_FROM headrace_headers)
   endif()
+  if(ARG_COLD)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
   if(ARG_SELF_REGISTERING)
     target_link_options(${target} INTERFACE
       "LINKER:--whole-archive,$<TARGET_FILE:$<TARGET_NAME:${target}>>,--no-whole-archive")
@@ -103,6 +121,7 @@ function(headrace_library name)
     target_precompile_headers(${name}_test REUSE_FROM headrace_test_headers)
     target_link_libraries(${name}_test
       PRIVATE ${target} ${ARG_TEST_DEPENDS} GTest::gmock GTest::gtest_main)
+    target_link_options(${name}_test PRIVATE ${HEADRACE_TEST_LINK_OPTIONS})
     add_dependencies(headrace_tests ${name}_test)
     add_test(NAME ${name} COMMAND ${name}_test)
     set_tests_properties(${name} PROPERTIES TIMEOUT ${HEADRACE_TEST_SECONDS})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # These are in the build's list, but leave no code in the wheel.
-TOOLS = {"g++", "libgmock-dev", "libgtest-dev", "pkgconf", "protobuf-compiler"}
+TOOLS = {"ccache", "g++", "libgmock-dev", "libgtest-dev", "pkgconf", "protobuf-compiler"}
 # Their headers or sources are compiled into the module.
 PYTHON_PACKAGES = ("nanobind", "numpy")
 COMMON_LICENCES = Path("/usr/share/common-licenses")

@@ -96,4 +96,5 @@ def test_with_only_a_compiler_every_other_package_is_named(tmp_path):
     hidden += ["-DCMAKE_DISABLE_FIND_PACKAGE_PkgConfig=ON"]
     status, printed = attempt("cmake", "-S", ROOT, "-B", tmp_path, "-DHEADRACE_TESTS=ON", *hidden)
     assert status != 0
-    assert sorted(["g++", *advised(printed)]) == sorted(LISTED)
+    # The build does without ccache, so it does not ask for it.
+    assert sorted(["ccache", "g++", *advised(printed)]) == sorted(LISTED)

@@ -1,5 +1,5 @@
 headrace_take(main main.cc)
-headrace_library(cli
+headrace_library(cli COLD
   DEPENDS headrace_agent headrace_compat headrace_tf_data headrace_http
           headrace_session_server headrace_status CLI11::CLI11)
 # Reading flags needs no speed, and CLI11 is slow to optimise.

@@ -1,4 +1,4 @@
-headrace_library(status
+headrace_library(status COLD
   DEPENDS headrace_proto headrace_rpc headrace_text_formats)
 
 add_subdirectory(http)

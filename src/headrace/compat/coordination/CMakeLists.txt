@@ -1,2 +1,2 @@
-headrace_library(compat
+headrace_library(compat COLD
   DEPENDS headrace_coordinator headrace_rpc)

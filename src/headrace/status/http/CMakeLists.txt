@@ -6,6 +6,6 @@ add_custom_command(OUTPUT assets.cc
   DEPENDS ${page} ${embed}
   VERBATIM)
 
-headrace_library(http
+headrace_library(http COLD
   SOURCES *.cc assets.cc
   DEPENDS headrace_status PkgConfig::PROMETHEUS PkgConfig::SSL)
