@@ -3,11 +3,17 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-SOURCES := CMakeLists.txt pyproject.toml \
+# The folders count too, because CMake finds sources by pattern.
+SOURCES := CMakeLists.txt pyproject.toml $(shell find src python/src -type d) \
   $(shell find cmake src python -type f -not -name '*.pyc' -not -name '*_test.cc')
 CXX_FILES = $(shell find bench examples fuzz src python -name '*.cc' -o -name '*.h')
 
-.PHONY: run setup wheel packages test test-frameworks test-deploy sanitize fuzz soak lint style tidy format bench clean
+# How many tests run side by side. The tests of one Python file stay in one process, in their order.
+JOBS ?= $(shell nproc)
+PYTEST = pytest --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
+
+.PHONY: run setup wheel packages test test-python suites test-cpp test-frameworks test-deploy \
+  sanitize fuzz soak lint style tidy format bench clean
 
 # Trains on generated JPEG files, or on those in DATA=folder.
 run: setup .venv/.example
@@ -19,26 +25,33 @@ setup: build/.installed
 wheel: setup .venv/.wheel
 	@python scripts/build_wheel.py
 
-test: setup .venv/.test
-	cmake --build build --target agent_example session_example
-	scripts/beside.sh 'cmake --build build --target headrace_tests' \
-	  pytest --ignore tests/frameworks --ignore tests/deploy
-	ctest --test-dir build --output-on-failure
+test: build/.examples
+	@scripts/beside.sh 'make suites' make test-python
+	@make test-cpp
+
+test-python: build/.examples .venv/.test
+	$(PYTEST) --ignore tests/frameworks --ignore tests/deploy
+
+suites: setup
+	cmake --build build --target headrace_tests
+
+test-cpp: suites
+	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 
 test-frameworks: setup .venv/.test .venv/.frameworks
-	pytest tests/frameworks
+	$(PYTEST) tests/frameworks
 
 test-deploy: wheel .venv/.test .venv/.frameworks .venv/.deploy
 	@scripts/install_packages.sh deploy
 	@scripts/install_promtool.sh
 	@scripts/install_deploy_tools.sh
-	pytest tests/deploy
+	$(PYTEST) tests/deploy
 
 # The suites whose code runs on several threads. The simulations in them have only one.
 THREADED := base journal graph tcp rpc service loader coordinator session_server
 sanitize: build-asan/build.ninja build-tsan/build.ninja
 	cmake --build build-asan --target headrace_tests
-	ctest --test-dir build-asan --output-on-failure
+	ctest --test-dir build-asan --output-on-failure --parallel $(JOBS)
 	cmake --build build-tsan --target $(THREADED:%=%_test)
 	TSAN_OPTIONS=suppressions=$(CURDIR)/scripts/tsan_suppressions.txt \
 	  GTEST_FILTER='-*Simulation*' ctest --test-dir build-tsan --output-on-failure \
@@ -64,10 +77,7 @@ style: setup .venv/.test .venv/.lint
 	@clang-format --dry-run --Werror $(CXX_FILES)
 
 tidy: setup .venv/.lint
-	@mkdir -p build/lint
-	@sed -E 's/-Winvalid-pch -include [^ ]+//' build/compile_commands.json >build/lint/compile_commands.json
-	@printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/lint \
-	  --extra-arg=-Wno-unknown-warning-option --extra-arg=-Wno-unknown-argument
+	@python scripts/tidy.py $(filter %.cc,$(CXX_FILES))
 
 format: .venv/.lint
 	ruff format .
@@ -106,9 +116,16 @@ build-asan/build.ninja build-tsan/build.ninja: | .venv/.build
 	CXX=clang++-19 cmake -G Ninja -B $(@D) -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=$(SANITIZERS) \
 	  -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld
 
+# pip compiles no bytecode for an editable install, and with PYTHONDONTWRITEBYTECODE nor does Python.
 build/.installed: .venv/.build $(SOURCES) | packages
 	@echo "Building Headrace. The first build takes a few minutes."
 	@mkdir -p build
 	@$(BIN)/pip install --verbose --no-build-isolation --editable . -C build-dir=build \
 	  -C cmake.define.HEADRACE_TESTS=ON >build/setup.log 2>&1 || { tail -n 60 build/setup.log; exit 1; }
+	@$(BIN)/python -m compileall -q python/headrace
+	@touch $@
+
+# Python tests run these two.
+build/.examples: build/.installed $(wildcard examples/*.cc)
+	cmake --build build --target agent_example session_example
 	@touch $@

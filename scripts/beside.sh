@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # beside.sh 'BACKGROUND COMMAND' COMMAND...
-# Tests leave a core idle much of the time. This gives that time to the first command, prints its
+# Tests and downloads often leave a core idle. This gives that time to the first command, prints its
 # output afterwards, and fails if either fails.
 set -uo pipefail
 

@@ -24,7 +24,7 @@ MAIN_FILE_CHECKS = "--checks=-*,misc-unused-using-decls"
 # The headers that go in the module. Each must compile alone. Any other is parsed where it is used.
 MODULE_HEADERS = re.compile(
     r"/c\+\+/\d+/\w+$"
-    r"|/(absl|google/protobuf|headrace|python/src)/[\w/.]+\.h$"
+    r"|/(absl|google/protobuf|(src|generated)/headrace|python/src)/[\w/.]+\.h$"
     r"|/(gtest/gtest|gmock/gmock|nanobind/nanobind|grpcpp/grpcpp|simdjson)\.h$"
 )
 
