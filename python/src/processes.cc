@@ -4,7 +4,7 @@
 
 #include "bindings.h"
 #include "headrace/service/worker/fork_server.h"
-#include "headrace/service/worker/job_main.h"
+#include "headrace/service/worker/job_process.h"
 #include "python_host.h"
 
 namespace headrace::python {

@@ -33,7 +33,7 @@ def test_a_killed_worker_loses_nothing_and_its_repeats_are_counted(pool, policy)
     iterator = iter(pool.distribute(dataset, policy, job_name="job"))
     got = take(iterator, 700)
     pool.workers[0].kill()
-    (logged,) = pool.dispatcher.wait_for("job .job. deals out again .* at most ([0-9]+) elements")
+    (logged,) = pool.dispatcher.wait_for("job .job. redelivers .* at most ([0-9]+) elements")
     (job,) = hr.status(pool.address)["pool"]["tf_data"]
     found = metrics(pool.dispatcher)
     series = f'job_repeated_total{{job_id="{job["id"]}",job_name="job"}}'

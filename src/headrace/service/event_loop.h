@@ -48,10 +48,9 @@ class EventLoop {
   // May outlive the switchboard, and then closes what it is given.
   rpc::Accept Acceptor();
   // To be called from the loop.
-  LinkId Dial(const rpc::Dial& dial);
-  // The same, for a link whose events go to these two and not to the handler.
-  LinkId Dial(const rpc::Dial& dial, std::function<void(Packet)> on_packet,
-              std::function<void(const Status&)> on_closed);
+  // With `on_closed`, the link's events go to these two callbacks and not to the handler.
+  LinkId Dial(const rpc::Dial& dial, std::function<void(Packet)> on_packet = nullptr,
+              std::function<void(const Status&)> on_closed = nullptr);
 
   void Send(LinkId link, const Packet& packet);
   void Send(LinkId link, v1::Header header) { Send(link, Packet{std::move(header)}); }

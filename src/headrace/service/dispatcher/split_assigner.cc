@@ -65,10 +65,9 @@ Status SplitAssigner::Recover(const Records& records, TimePoint now) {
 }
 
 std::vector<std::string> SplitAssigner::DisconnectedJobs() const {
-  const auto is_linked = [](const auto& entry) { return entry.second.link != LinkId::kNone; };
   std::vector<std::string> keys;
   for (const auto& [key, links] : links_) {
-    if (std::ranges::none_of(links.consumers, is_linked)) keys.push_back(key);
+    if (!links.connected()) keys.push_back(key);
   }
   return keys;
 }
@@ -96,8 +95,7 @@ StatusOr<SplitAssigner::JoinAction> SplitAssigner::ChooseJoinAction(const v1::At
   if (is_current && ranked && job->ranks_seen.contains(attach.rank()))
     return JoinAction::kNewAttempt;
   const JobLinks& links = links_.at(attach.group_key());
-  const auto is_linked = [](const auto& entry) { return entry.second.link != LinkId::kNone; };
-  const bool alive = std::ranges::any_of(links.consumers, is_linked);
+  const bool alive = links.connected();
   const bool alike =
       attach.world_size() == job->world_size && consumer_info.splits() == job->splits;
   if (alive && !is_current) return Fenced();
@@ -107,12 +105,12 @@ StatusOr<SplitAssigner::JoinAction> SplitAssigner::ChooseJoinAction(const v1::At
         " or another lanes=; a new attempt can fence them with attempt=", job->attempt + 1);
   }
   const bool has_its_code = job->code.empty() || job->code == consumer_info.code();
-  if (alive) return has_its_code ? StatusOr<JoinAction>(JoinAction::kJoin) : OtherCode(ranked);
   // Ranks that have left in good order leave the rest of the stream to those still to come.
-  if (job->consumers.empty()) {
-    if (!is_current || !alike) return JoinAction::kNewAttempt;
-    return has_its_code ? StatusOr<JoinAction>(JoinAction::kJoin) : OtherCode(ranked);
+  if (alive || (job->consumers.empty() && is_current && alike)) {
+    if (!has_its_code) return OtherCode(ranked);
+    return JoinAction::kJoin;
   }
+  if (job->consumers.empty()) return JoinAction::kNewAttempt;
   return now - links.last_seen < kReconnectTime ? JoinAction::kWait : JoinAction::kNewAttempt;
 }
 

@@ -62,6 +62,11 @@ class SplitAssigner {
     TimePoint answer_at;
   };
   struct JobLinks {
+    bool connected() const {
+      const auto is_linked = [](const auto& entry) { return entry.second.link != LinkId::kNone; };
+      return std::ranges::any_of(consumers, is_linked);
+    }
+
     std::map<uint64_t, ConsumerLink> consumers;
     TimePoint last_seen;                    // When a link last closed.
     std::map<uint64_t, EndWait> end_waits;  // By consumer.

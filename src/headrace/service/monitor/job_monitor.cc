@@ -4,7 +4,7 @@
 #include <set>
 
 #include "headrace/proto/status.pb.h"
-#include "headrace/service/monitor/advice.h"
+#include "headrace/service/monitor/sizing.h"
 
 namespace headrace::service {
 namespace {
@@ -122,7 +122,7 @@ void JobMonitor::Update(const PoolUsage& pool, TimePoint now) {
   usage_.wait_share = worst && !is_dormant ? worst->wait_share() : 0;
 
   need_.reset();
-  if (recent_.span() >= kMeasuredMin && pool.unreporting == 0 && pool.size() > 0) {
+  if (recent_.span() >= kMeasuredMin && pool.size() > 0) {
     need_ = Estimate(usage_, pool.size());
   }
   wanted_.Update(Total({&need_, 1}, 0, pool.size()), now);

@@ -28,8 +28,7 @@ struct PoolUsage {
   uint32_t size() const { return workers.size() * unit; }
 
   std::map<WorkerId, Worker> workers;
-  uint32_t unreporting = 0;  // Those that do not report their work.
-  uint32_t unit = 1;         // How many each member counts as.
+  uint32_t unit = 1;  // How many each member counts as.
 };
 
 // Puts together what the ranks of one job and its workers report. A pure state machine.

@@ -20,12 +20,11 @@ Duration Monitor::ReportInterval() const {
 
 void Monitor::OnJoin(const v1::WorkerInfo& info) {
   pool_.workers[WorkerId{info.id()}] = {.info = info, .recent = RecentRates<2>()};
-  pool_.unreporting += info.reports_work() ? 0 : 1;
   if (counts_threads_) pool_.unit = std::max(1U, info.threads());
 }
 
 void Monitor::OnWorkerLeft(WorkerId worker) {
-  pool_.unreporting -= pool_.workers.extract(worker).mapped().info.reports_work() ? 0 : 1;
+  pool_.workers.erase(worker);
   for (JobMonitor& monitor : jobs_) monitor.OnWorkerLeft(worker);
 }
 

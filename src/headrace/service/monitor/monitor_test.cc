@@ -30,7 +30,6 @@ class MonitorTest : public testing::Test {
       v1::WorkerInfo info;
       info.set_id(++pool);
       info.set_address(absl::StrCat("worker:", pool));
-      info.set_reports_work(true);
       monitor.OnJoin(info);
     }
   }

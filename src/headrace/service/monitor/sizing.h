@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "headrace/base/clock.h"
+#include "headrace/proto/data.pb.h"
 
 namespace headrace::service {
 
@@ -61,5 +63,15 @@ class Hysteresis {
   std::optional<TimePoint> fell_at_;
   Duration hold_time_ = std::chrono::seconds(10);
 };
+
+struct Diagnosis {
+  Usage usage;
+  Limit limit = Limit::kNone;
+  uint32_t pool = 0;
+  std::string awaited;  // See ReaderReport.
+};
+
+// Empty if nobody waits. `findings` has all but the advice.
+std::string Advise(const Diagnosis& diagnosis, const v1::Findings& findings);
 
 }  // namespace headrace::service

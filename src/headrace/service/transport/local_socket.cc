@@ -31,7 +31,7 @@ struct SocketMessage {
   SocketMessage(const void* data, size_t size) : buffer{const_cast<void*>(data), size} {}
 
   iovec buffer;
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+  alignas(cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = {};
   msghdr header{.msg_iov = &buffer,
                 .msg_iovlen = 1,
                 .msg_control = control,
@@ -57,23 +57,23 @@ StatusOr<FileDescriptor> ConnectLocal(const std::string& name) {
   return socket;
 }
 
+ssize_t SendOnce(int socket, std::string_view bytes, std::span<const int> files, bool wait) {
+  SocketMessage message(bytes.data(), bytes.size());
+  cmsghdr* control = CMSG_FIRSTHDR(&message.header);
+  control->cmsg_level = SOL_SOCKET;
+  control->cmsg_type = SCM_RIGHTS;
+  control->cmsg_len = CMSG_LEN(files.size_bytes());
+  std::memcpy(CMSG_DATA(control), files.data(), files.size_bytes());
+  message.header.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
+  return ::sendmsg(socket, &message.header, MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
+}
+
 bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> buffers,
              const FileDescriptor& file, bool wait) {
   int fd = file.get();
   for (std::string_view buffer : buffers) {
     while (!buffer.empty()) {
-      SocketMessage message(buffer.data(), buffer.size());
-      if (fd >= 0) {
-        cmsghdr* control = CMSG_FIRSTHDR(&message.header);
-        control->cmsg_level = SOL_SOCKET;
-        control->cmsg_type = SCM_RIGHTS;
-        control->cmsg_len = CMSG_LEN(sizeof fd);
-        std::memcpy(CMSG_DATA(control), &fd, sizeof fd);
-      } else {
-        message.header.msg_controllen = 0;
-      }
-      const ssize_t sent =
-          ::sendmsg(socket.get(), &message.header, MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
+      const ssize_t sent = SendOnce(socket.get(), buffer, {&fd, fd >= 0 ? 1U : 0U}, wait);
       if (sent < 0 && errno == EINTR) continue;
       if (sent <= 0) return false;
       buffer.remove_prefix(sent);

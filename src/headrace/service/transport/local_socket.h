@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,8 @@ StatusOr<FileDescriptor> ListenLocal(const std::string& name);
 // Fails at once if the listener is absent or has a full backlog.
 StatusOr<FileDescriptor> ConnectLocal(const std::string& name);
 
+// One sendmsg of `bytes` and up to two descriptors. Returns what sendmsg does.
+ssize_t SendOnce(int socket, std::string_view bytes, std::span<const int> files, bool wait);
 // Sends all the pieces, and `file` if it is valid. With `wait` false, sends what fits at once.
 bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> buffers,
              const FileDescriptor& file = FileDescriptor(), bool wait = true);

@@ -1,17 +1,6 @@
 #include "headrace/service/worker/fetch_handler.h"
 
 namespace headrace::service {
-namespace {
-
-void Append(Packet& packet, uint64_t ticket, const LaneResult::Batch& batch) {
-  v1::Batches& reply = *packet.header.mutable_batches();
-  packet.elements.push_back(batch.output.value);
-  reply.add_tickets(ticket);
-  reply.add_valid_rows(batch.output.valid_rows);
-  reply.set_compute_ns(reply.compute_ns() + batch.compute_ns);
-}
-
-}  // namespace
 
 FetchHandler::~FetchHandler() {
   while (!readers_.empty()) Withdraw(readers_.begin()->first);
@@ -62,7 +51,7 @@ void FetchHandler::FetchShared(LinkId link, v1::Fetch fetch) {
   for (int i = 0; i < wanted.indices_size(); ++i) {
     const BatchCache::Key key = KeyOf(fetch, wanted.indices(i));
     if (const BatchCache::Entry* entry = context_.worker.cache.Find(key); entry && *entry) {
-      Append(is_cached, wanted.tickets(i), **entry);
+      AddBatch(is_cached, wanted.tickets(i), **entry);
       continue;
     }
     std::vector<Waiter>& waiters = under_way_[key];
@@ -98,7 +87,7 @@ void FetchHandler::OnShared(const v1::Fetch& fetch, Packet answer) {
     }
     LaneResult::Batch batch{.output = {std::move(answer.elements[i]), batches.valid_rows(i)},
                             .compute_ns = batches.compute_ns() / count};
-    for (const auto& [link, ticket] : waiters) Append(replies[link], ticket, batch);
+    for (const auto& [link, ticket] : waiters) AddBatch(replies[link], ticket, batch);
     context_.worker.cache.Add(key, std::move(batch));
   }
   for (uint64_t index : batches.declined()) {

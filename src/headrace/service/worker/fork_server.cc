@@ -8,9 +8,9 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 
 #include "headrace/base/thread_pool.h"
+#include "headrace/service/transport/local_socket.h"
 
 namespace headrace::service {
 namespace {
@@ -30,21 +30,6 @@ StatusOr<Pair> SocketPair(int type) {
     return SystemError(errno, "making a socket for a job's process");
   }
   return Pair{FileDescriptor(ends[0]), FileDescriptor(ends[1])};
-}
-
-bool Send(int socket, std::string text, std::array<int, 2> files) {
-  iovec buffer{text.data(), std::min(text.size(), kRequestBytesMax)};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof files)] = {};
-  const msghdr message{.msg_iov = &buffer,
-                       .msg_iovlen = 1,
-                       .msg_control = control,
-                       .msg_controllen = sizeof control};
-  cmsghdr* header = CMSG_FIRSTHDR(&message);
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  header->cmsg_len = CMSG_LEN(sizeof files);
-  std::memcpy(CMSG_DATA(header), files.data(), sizeof files);
-  return ::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
 }
 
 std::vector<char*> Pointers(const std::vector<std::string>& texts) {
@@ -81,9 +66,9 @@ Status ForkServer::Fork(const std::string& modules, const FileDescriptor& stream
                         const FileDescriptor& sentinel) {
   std::lock_guard lock(mutex_);
   // An empty message would look like the socket's end.
-  const auto send = [&] {
-    return Send(socket_.get(), modules + "\n", {stream.get(), sentinel.get()});
-  };
+  const std::string request = (modules + "\n").substr(0, kRequestBytesMax);
+  const std::array files = {stream.get(), sentinel.get()};
+  const auto send = [&] { return SendOnce(socket_.get(), request, files, /*wait=*/false) > 0; };
   if (send()) return {};
   if (errno == EAGAIN) return Unavailable("the fork server is busy");
   if (!command_.arguments.empty()) {

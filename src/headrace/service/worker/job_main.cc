@@ -1,4 +1,4 @@
-#include "headrace/service/worker/job_main.h"
+#include "headrace/service/worker/job_process.h"
 
 #include <unistd.h>
 

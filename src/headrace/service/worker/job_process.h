@@ -5,6 +5,8 @@
 #include <optional>
 #include <set>
 
+#include "headrace/base/file_descriptor.h"
+#include "headrace/pipeline/host.h"
 #include "headrace/rpc/multiplexer.h"
 #include "headrace/service/worker/worker_context.h"
 
@@ -53,5 +55,10 @@ class JobProcess {
   bool is_frozen_ = false;                                        // The workshop then ends it.
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // Tasks hold it weakly.
 };
+
+// Serves one job, with all of its host functions on the calling thread, until the worker at the
+// other end of `socket` lets go. The process must then end, since other threads run on. If a
+// function does not return, this ends it.
+Status ServeJob(FileDescriptor socket, Host& host);
 
 }  // namespace headrace::service

@@ -96,9 +96,7 @@ Packet JobRunner::Answer(const v1::Fetch& fetch, const Task& task) {
       break;
     }
     bytes += latest_bytes_ = output->value.ByteSize();
-    packet.elements.push_back(std::move(output->value));
-    reply.add_tickets(tickets[i]);
-    reply.add_valid_rows(output->valid_rows);
+    AddBatch(packet, tickets[i], {*std::move(output)});
   }
   reply.set_compute_ns(Nanoseconds(Now() - start));
   times_->CountBatches(packet.elements.size());

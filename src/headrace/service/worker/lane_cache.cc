@@ -4,6 +4,14 @@
 
 namespace headrace::service {
 
+void AddBatch(Packet& packet, uint64_t ticket, const LaneResult::Batch& batch) {
+  v1::Batches& reply = *packet.header.mutable_batches();
+  packet.elements.push_back(batch.output.value);
+  reply.add_tickets(ticket);
+  reply.add_valid_rows(batch.output.valid_rows);
+  reply.set_compute_ns(reply.compute_ns() + batch.compute_ns);
+}
+
 Status LaneCache::Follow(LinkId link, const v1::Open& reader, const v1::Follow& follow) {
   auto [entry, is_new] = followers_.try_emplace(link);
   Follower& follower = entry->second;
@@ -111,10 +119,7 @@ void LaneCache::Deliver(LinkId link, Follower& follower, Effects& effects) {
     const auto cached = batches_.find(index);
     const bool is_cached = cached != batches_.end() && index < follower.reported();
     if (is_cached && cached->second.after == follower.Before(index + 1)) {
-      packet.elements.push_back(cached->second.output.value);
-      reply.add_tickets(ticket);
-      reply.add_valid_rows(cached->second.output.valid_rows);
-      reply.set_compute_ns(reply.compute_ns() + cached->second.compute_ns);
+      AddBatch(packet, ticket, cached->second);
       return true;
     }
     if (!is_cached && !(end_ && index >= end_->index)) return false;

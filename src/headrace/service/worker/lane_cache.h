@@ -39,6 +39,9 @@ struct LaneResult {
   Skips skips;
 };
 
+// Appends the batch to a v1::Batches reply.
+void AddBatch(Packet& packet, uint64_t ticket, const LaneResult::Batch& batch);
+
 // Serves one lane of one epoch to the readers that follow it. A pure state machine.
 //
 // Each batch is computed once and kept until every rank has passed it. When the budget is spent,

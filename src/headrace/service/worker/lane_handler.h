@@ -5,10 +5,11 @@
 #include <set>
 #include <stop_token>
 
-#include "headrace/service/worker/split_queue.h"
 #include "headrace/service/worker/worker_context.h"
 
 namespace headrace::service {
+
+class SplitQueue;
 
 // Runs the lanes of one job that readers follow here. Used on the loop.
 class LaneHandler {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "headrace/service/worker/compute_lane_handler.h"
-#include "headrace/service/worker/constant_download.h"
 #include "headrace/service/worker/fetch_handler.h"
+#include "headrace/service/worker/job_constants.h"
 #include "headrace/service/worker/job_process.h"
 #include "headrace/service/worker/lane_handler.h"
 

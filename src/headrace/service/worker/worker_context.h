@@ -1,20 +1,60 @@
 // What all of a worker's jobs work with.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <list>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <vector>
 
+#include "headrace/base/clock.h"
 #include "headrace/rpc/multiplexer.h"
 #include "headrace/service/defaults.h"
 #include "headrace/service/worker/batch_cache.h"
-#include "headrace/service/worker/constant_cache.h"
 #include "headrace/service/worker/fork_server.h"
-#include "headrace/service/worker/running_tasks.h"
+#include "headrace/service/worker/job_constants.h"
 #include "headrace/service/worker/tracer.h"
 #include "headrace/service/worker/work_meter.h"
 
 namespace headrace::service {
+
+// The tasks that a worker's threads are in. Thread-safe.
+class RunningTasks {
+ public:
+  struct Task {
+    uint64_t job = 0;  // Its number in the workshop.
+    // These are set by Look: when it first saw the task, and last saw it wanted.
+    TimePoint seen_at = TimePoint::max();
+    TimePoint wanted_at;
+  };
+
+  void Run(uint64_t job, const std::function<void()>& work) {
+    std::unique_lock lock(mutex_);
+    const auto task = tasks_.insert(tasks_.end(), {job});
+    lock.unlock();
+    work();
+    lock.lock();
+    tasks_.erase(task);
+  }
+
+  // The oldest first. To be called often, since it is what times them.
+  std::vector<Task> Poll(TimePoint now, const std::function<bool(uint64_t job)>& is_wanted) {
+    std::lock_guard lock(mutex_);
+    for (Task& task : tasks_) {
+      task.seen_at = std::min(task.seen_at, now);
+      if (task.seen_at == now || is_wanted(task.job)) task.wanted_at = now;
+    }
+    return {tasks_.begin(), tasks_.end()};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::list<Task> tasks_;
+};
 
 // Native jobs run on a pool of threads. A worker with a launcher gives each job with host functions
 // a process of its own. A worker with a host is in such a process, or in the trainer's: its owner's

@@ -26,7 +26,6 @@ void WorkerService::Start(std::optional<WorkerRegistration::Options> registratio
     registration->info.set_id(worker_.environment.NewSeed() | 1);
     registration->info.set_threads(worker_.options.threads);
     registration->info.set_runs_python(worker_.options.host || worker_.options.launcher);
-    registration->info.set_reports_work(true);
     registration->on_lost = [this](bool by_silence) {
       welcome_.reset();
       if (options_.adapter) options_.adapter->OnLost(by_silence);

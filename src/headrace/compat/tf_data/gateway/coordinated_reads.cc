@@ -8,10 +8,13 @@ namespace {
 
 // Consumers pass a post over at most this many rounds apart, unless one has restarted.
 constexpr int kSpreadMax = kRoundsKeptMax + 1;
+// A consumer whose tasks have all closed advances only a round or so in each heartbeat.
+constexpr int64_t kMarginMax = 64;
+constexpr int64_t kRoundMax = INT64_MAX / 2;
 
 }  // namespace
 
-bool SkewTracker::uneven() const {
+bool CoordinatedReads::uneven() const {
   const auto is_uncounted = [&](const TaskGroup& group) {
     return group.closed() && group.partial() && !RemovedByAll(group);
   };
@@ -19,11 +22,12 @@ bool SkewTracker::uneven() const {
          std::ranges::any_of(record_.groups(), is_uncounted);
 }
 
-bool SkewTracker::RemovedByAll(const TaskGroup& group) const {
+bool CoordinatedReads::RemovedByAll(const TaskGroup& group) const {
   return group.closed() && std::cmp_greater_equal(group.removed_in().size(), consumers_);
 }
 
-gateway::RoundSkip SkewTracker::OnProposal(TaskGroup& group, const gateway::RoundSkip& proposal) {
+gateway::RoundSkip CoordinatedReads::OnProposal(TaskGroup& group,
+                                                const gateway::RoundSkip& proposal) {
   auto& skips = *group.mutable_skips();
   if (!skips.empty() && skips.rbegin()->round() == proposal.round()) return *skips.rbegin();
   if (proposal.partial()) group.set_partial(true);
@@ -34,7 +38,7 @@ gateway::RoundSkip SkewTracker::OnProposal(TaskGroup& group, const gateway::Roun
     skip.add_consumers(consumer);
   }
   if (!skip.consumers().empty()) {
-    Normalize();
+    NormalizeLeads();
     last_skipped_ = std::max(last_skipped_, skip.round());
     settling_.insert(record_.clients().begin(), record_.clients().end());
   } else if (!skip.all()) {
@@ -45,7 +49,7 @@ gateway::RoundSkip SkewTracker::OnProposal(TaskGroup& group, const gateway::Roun
   return skip;
 }
 
-void SkewTracker::OnRemovedByAll(const TaskGroup& group) {
+void CoordinatedReads::CountLeads(const TaskGroup& group) {
   int64_t first = INT64_MAX;
   for (const auto& [consumer, round] : group.removed_in()) first = std::min(first, round);
   record_.mutable_leads()->Resize(static_cast<int>(consumers_), 0);
@@ -58,14 +62,86 @@ void SkewTracker::OnRemovedByAll(const TaskGroup& group) {
       if (named && skip.round() >= round) ++lead;
     }
   }
-  Normalize();
+  NormalizeLeads();
 }
 
-void SkewTracker::OnHeartbeat(const stock_data::HeartbeatRequest& request) {
+// New groups go to the end of the list, so all consumers see the same order. With no open group,
+// consumers are blocked too, or each would count through empty rounds at its own rate.
+void CoordinatedReads::OnHeartbeat(const stock_data::HeartbeatRequest& request,
+                                   stock_data::HeartbeatResponse& response) {
   if (request.round() > last_skipped_) settling_.erase(request.client());
+  auto& groups = *record_.mutable_groups();
+  const bool has_new = !std::ranges::all_of(groups, &TaskGroup::has_first_round);
+  if (!has_new && !std::ranges::all_of(groups, &TaskGroup::closed)) return barrier_.reset();
+  if (record_.listed() && (!AllBlocked(request) || !has_new)) {
+    return response.set_block_round(record_.block_round());
+  }
+  for (TaskGroup& group : groups) {
+    if (!group.has_first_round()) group.set_first_round(record_.block_round());
+  }
+  DropRemoved();
+  barrier_.reset();
+  dirty_ |= has_new;
 }
 
-void SkewTracker::Normalize() {
+// A consumer says in its next heartbeat whether it blocked in time. If not, the round is raised.
+// That is safe, because the others stay blocked as long as they are asked to block at any round.
+bool CoordinatedReads::AllBlocked(const stock_data::HeartbeatRequest& request) {
+  if (!barrier_) barrier_ = Barrier();
+  const auto [client, is_new] = barrier_->blocked.try_emplace(request.client());
+  client->second = request.has_blocked_round() && request.blocked_round() <= record_.block_round();
+  if (!client->second) {
+    if (!is_new) barrier_->margin = std::min(2 * barrier_->margin, kMarginMax);
+    const int64_t round = std::min(request.round(), kRoundMax) + barrier_->margin;
+    dirty_ |= round > record_.block_round();
+    record_.set_block_round(std::max(round, record_.block_round()));
+  }
+  const auto is_blocked = [](const auto& entry) { return entry.second; };
+  return std::ranges::count_if(barrier_->blocked, is_blocked) >= consumers_;
+}
+
+// The dispatcher decides which workers are lost, so consumers need not agree on a removal.
+bool CoordinatedReads::OnRemoval(TaskGroup& group, const stock_data::RemovalRequest& request,
+                                 const Redeliver& redeliver) {
+  if (!group.closed() || request.consumer() < 0 || request.consumer() >= consumers_ ||
+      request.round() < 0) {
+    return false;
+  }
+  if (RemovedByAll(group)) return true;
+  (*group.mutable_removed_in())[request.consumer()] = request.round();
+  dirty_ = true;
+  if (!RemovedByAll(group)) return true;
+  CountLeads(group);
+  for (const auto& [key, delivery] : group.deliveries()) {
+    // A consumer that removes a task in round 7 has received its rounds up to 6.
+    const int64_t round = delivery.round();
+    const auto lacks_it = [&](const auto& removal) { return removal.second <= round; };
+    const auto skipped_it = [&](const gateway::RoundSkip& skip) { return skip.round() == round; };
+    if (std::ranges::any_of(group.removed_in(), lacks_it) ||
+        std::ranges::any_of(group.skips(), skipped_it)) {
+      redeliver(delivery);
+    }
+  }
+  group.clear_deliveries();
+  DropRemoved();
+  return true;
+}
+
+// The last task stays listed until there is another. A client sizes its buffer by its task list,
+// and a coordinated one may never grow that buffer again, so an empty list would stop it for good.
+void CoordinatedReads::DropRemoved() {
+  auto& groups = *record_.mutable_groups();
+  auto listed = std::ranges::count_if(groups, &TaskGroup::has_first_round);
+  const auto may_go = [&](const TaskGroup& group) { return RemovedByAll(group) && --listed > 0; };
+  groups.erase(std::remove_if(groups.begin(), groups.end(), may_go), groups.end());
+}
+
+void CoordinatedReads::Forget(int64_t client) {
+  if (barrier_) barrier_->blocked.erase(client);
+  settling_.erase(client);
+}
+
+void CoordinatedReads::NormalizeLeads() {
   const auto [least, most] = std::ranges::minmax(record_.leads());
   for (uint32_t& lead : *record_.mutable_leads()) lead -= least;
   if (least == most) record_.clear_leads();

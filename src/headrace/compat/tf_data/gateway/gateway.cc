@@ -105,11 +105,7 @@ Records Gateway::Snapshot() const {
   Records records = {RecordOfLastId(context_.last_id)};
   catalog_.Snapshot(records);
   for (const auto& [id, job] : jobs_) records.push_back(RecordOf(job.record));
-  for (const auto& [id, entry] : iterations_) {
-    gateway::Record record;
-    *record.mutable_iteration() = entry.iteration.record();
-    records.push_back(record.SerializeAsString());
-  }
+  for (const auto& [id, entry] : iterations_) records.push_back(entry.iteration.Serialize());
   return records;
 }
 

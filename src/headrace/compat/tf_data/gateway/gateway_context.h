@@ -25,8 +25,7 @@ struct GatewayOptions {
 // What the gateway wants done.
 struct Changes {
   Records journal;
-  std::vector<std::pair<service::WorkerId, service::Packet>>
-      assignment;  // Sent once `journal` is durable.
+  std::vector<std::pair<service::WorkerId, service::Packet>> send;  // Once `journal` is durable.
   std::vector<std::string> log;
 };
 

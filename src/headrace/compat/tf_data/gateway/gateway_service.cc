@@ -207,9 +207,9 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
   void Execute(std::function<void()> answer = nullptr) {
     Changes changes = gateway_->TakeChanges();
     for (const std::string& line : changes.log) Log(LogLevel::kInfo, line);
-    if (changes.journal.empty() && changes.assignment.empty() && !answer) return;
+    if (changes.journal.empty() && changes.send.empty() && !answer) return;
     service::Effects effects;
-    for (auto& [id, packet] : changes.assignment) {
+    for (auto& [id, packet] : changes.send) {
       if (const service::WorkerPool::Worker* worker = pool_->Find(id)) {
         effects.Send(worker->link) = std::move(packet);
       }

@@ -49,7 +49,7 @@ class GatewayTest : public testing::Test {
     gateway->OnTick(now += time);
     Changes changes = gateway->TakeChanges();
     journal.insert(journal.end(), changes.journal.begin(), changes.journal.end());
-    for (const auto& [worker, packet] : changes.assignment) {
+    for (const auto& [worker, packet] : changes.send) {
       gateway::AdapterMessage message;
       message.ParseFromString(packet.header.adapter());
       if (message.assignment().has_setup()) iteration = message.assignment().setup().iteration();

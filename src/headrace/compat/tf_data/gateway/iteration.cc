@@ -52,8 +52,7 @@ void Iteration::RemoveClient(int64_t client) {
   record_.mutable_trainers()->erase(number);
   silent_.erase(number);
   if (!coordinated()) TellAll();
-  if (barrier_) barrier_->Forget(client);
-  skew_.Forget(client);
+  rounds_.Forget(client);
   if (idle() && leases_) FollowLeases();
   dirty_ = true;
 }
@@ -67,10 +66,7 @@ StatusOr<stock_data::HeartbeatResponse> Iteration::OnHeartbeat(
   HR_RETURN_IF_ERROR(service::FromFault(record_.failure()));
   stock_data::HeartbeatResponse response;
   response.set_finished(record_.finished() || IsFinishedFor(number, now));
-  if (coordinated()) {
-    skew_.OnHeartbeat(request);
-    Admit(request, response);
-  }
+  if (coordinated()) rounds_.OnHeartbeat(request, response);
   for (const TaskGroup& group : record_.groups()) {
     if (coordinated() && !group.has_first_round()) continue;
     for (uint32_t i = 0; i < group.tasks(); ++i) {
@@ -113,64 +109,18 @@ bool Iteration::IsFinishedFor(uint32_t client, TimePoint now) {
   return finished;
 }
 
-// New posts are always the last, so all consumers come to list them in the same order. While
-// there is no post the consumers are held too, or each would count empty rounds at its own rate.
-void Iteration::Admit(const stock_data::HeartbeatRequest& request,
-                      stock_data::HeartbeatResponse& response) {
-  const bool has_new = !std::ranges::all_of(record_.groups(), &TaskGroup::has_first_round);
-  if (!has_new && !std::ranges::all_of(record_.groups(), &TaskGroup::closed))
-    return barrier_.reset();
-  if (record_.listed()) {
-    if (!barrier_) barrier_.emplace(record_.block_round());
-    const bool agreed = barrier_->OnHeartbeat(request, request_.consumers());
-    dirty_ |= barrier_->round() != record_.block_round();
-    record_.set_block_round(barrier_->round());
-    if (!agreed || !has_new) return response.set_block_round(barrier_->round());
-  }
-  for (TaskGroup& group : *record_.mutable_groups()) {
-    if (!group.has_first_round()) group.set_first_round(record_.block_round());
-  }
-  DropRemoved();
-  barrier_.reset();
-  dirty_ |= has_new;
-}
-
-// The pool says who is lost, so consumers need not wait for each other.
 std::optional<bool> Iteration::OnRemoval(const stock_data::RemovalRequest& request) {
   TaskGroup* group = Find(request.task());
   if (!group) return std::nullopt;
-  if (!group->closed() || request.consumer() < 0 || request.consumer() >= request_.consumers() ||
-      request.round() < 0) {
-    return false;
-  }
-  if (skew_.RemovedByAll(*group)) return true;
-  (*group->mutable_removed_in())[request.consumer()] = request.round();
-  dirty_ = true;
-  if (!skew_.RemovedByAll(*group)) return true;
-  skew_.OnRemovedByAll(*group);
-  RedeliverMissedRounds(*group);
-  DropRemoved();
-  return true;
-}
-
-// A consumer that passes a task over has had all its earlier rounds.
-void Iteration::RedeliverMissedRounds(TaskGroup& group) {
-  for (const auto& [key, delivery] : group.deliveries()) {
-    const int64_t round = delivery.round();
-    const auto lacks_it = [&](const auto& removal) { return removal.second <= round; };
-    const auto skipped_it = [&](const gateway::RoundSkip& skip) { return skip.round() == round; };
-    if (std::ranges::any_of(group.removed_in(), lacks_it) ||
-        std::ranges::any_of(group.skips(), skipped_it)) {
-      Redeliver(delivery, /*may_have_arrived=*/true);
-    }
-  }
-  group.clear_deliveries();
+  return rounds_.OnRemoval(*group, request, [this](const gateway::Delivery& missed) {
+    Redeliver(missed, /*may_have_arrived=*/true);
+  });
 }
 
 std::optional<gateway::RoundSkip> Iteration::OnProposal(const gateway::RoundSkip& proposal) {
   TaskGroup* group = Find(proposal.group());
   if (!group) return std::nullopt;
-  gateway::RoundSkip skip = skew_.OnProposal(*group, proposal);
+  gateway::RoundSkip skip = rounds_.OnProposal(*group, proposal);
   moved_ |= skip.all();
   dirty_ |= skip.partial() || !skip.consumers().empty();
   return skip;
@@ -368,9 +318,9 @@ void Iteration::FollowLeases() {
   if (repeats > 0) {
     record_.set_repeated(record_.repeated() + repeats);
     context_.repeated += repeats;
-    context_.changes.log.push_back(
-        absl::StrCat(Label(), " deals out again what was not acknowledged: at most ", repeats,
-                     " elements come twice"));
+    context_.changes.log.push_back(absl::StrCat(Label(),
+                                                " redelivers what was not acknowledged: at most ",
+                                                repeats, " elements come twice"));
   }
   // A client that waits at an idle post may have no call left for the others. Coordinated consumers
   // acknowledge their last rounds here, when they pass the task over.
@@ -417,16 +367,17 @@ Iteration::TaskGroup* Iteration::Find(int64_t group) {
   return found != groups.end() && found->id() == group ? &*found : nullptr;
 }
 
-void Iteration::Close(int64_t group) {
-  TaskGroup& closed = *Find(group);
+void Iteration::Close(int64_t id) {
+  TaskGroup& group = *Find(id);
   gateway::AdapterMessage message;
-  message.mutable_assignment()->set_group(group);
+  message.mutable_assignment()->set_group(id);
   *message.mutable_assignment()->mutable_closed() = record_.failure();
-  context_.changes.assignment.emplace_back(WorkerId{closed.worker()}, ToPacket(message));
-  to_tell_.erase(group);
-  closed.set_closed(true);
-  if (!closed.has_first_round()) Remove(group);
+  context_.changes.send.emplace_back(WorkerId{group.worker()}, ToPacket(message));
+  to_tell_.erase(id);
+  group.set_closed(true);
   dirty_ = true;
+  if (group.has_first_round()) return;  // Coordinated consumers must first remove its task.
+  EraseIf(*record_.mutable_groups(), [&](const TaskGroup& each) { return each.id() == id; });
 }
 
 // It may have served all that it had reserved. With a cache each trainer may have been given that,
@@ -478,18 +429,6 @@ void Iteration::Lose(int64_t id) {
   Close(id);
   if (deaths < kDeathsMax) return;
   End(DataError(deaths, " workers in a row died while they computed the same element"));
-}
-
-void Iteration::Remove(int64_t group) {
-  EraseIf(*record_.mutable_groups(), [&](const TaskGroup& each) { return each.id() == group; });
-}
-
-// One task stays listed until there is another. A client sizes its buffer by its list, and a
-// coordinated one misjudges its memory and may never grow it again. At zero it would stop.
-void Iteration::DropRemoved() {
-  auto listed = std::ranges::count_if(record_.groups(), &TaskGroup::has_first_round);
-  EraseIf(*record_.mutable_groups(),
-          [&](const TaskGroup& group) { return skew_.RemovedByAll(group) && --listed > 0; });
 }
 
 void Iteration::TellAll() {
@@ -545,13 +484,13 @@ void Iteration::SendAssignment(const TaskGroup& group, bool opens) {
   }
   assignment.set_retired(group.retired());
   assignment.set_uneven(uneven_);
-  context_.changes.assignment.emplace_back(
+  context_.changes.send.emplace_back(
       WorkerId{group.worker()},
       ToPacket(message, opens ? dataset_.constants : std::vector<Element>()));
 }
 
 void Iteration::Flush() {
-  if (coordinated() && uneven_ != skew_.uneven()) {
+  if (coordinated() && uneven_ != rounds_.uneven()) {
     uneven_ = !uneven_;
     TellAll();
   }
@@ -559,10 +498,13 @@ void Iteration::Flush() {
     SendAssignment(*Find(group), opens);
   if (!std::exchange(dirty_, false)) return;
   moved_ = false;
-  if (!context_.options.journals) return;
+  if (context_.options.journals) context_.changes.journal.push_back(Serialize());
+}
+
+std::string Iteration::Serialize() const {
   gateway::Record record;
   *record.mutable_iteration() = record_;
-  context_.changes.journal.push_back(record.SerializeAsString());
+  return record.SerializeAsString();
 }
 
 }  // namespace headrace::compat::tf_data

@@ -3,7 +3,6 @@
 #include <optional>
 #include <set>
 
-#include "headrace/compat/tf_data/gateway/admission.h"
 #include "headrace/compat/tf_data/gateway/coordinated_reads.h"
 #include "headrace/compat/tf_data/gateway/dataset.h"
 #include "headrace/compat/tf_data/gateway/gateway_context.h"
@@ -24,6 +23,7 @@ class Iteration {
   Iteration(const Iteration&) = delete;
 
   const gateway::Iteration& record() const { return record_; }
+  std::string Serialize() const;  // As a record of the journal.
 
   void AddClient(int64_t client);
   void RemoveClient(int64_t client);
@@ -71,17 +71,13 @@ class Iteration {
   TaskGroup& GroupAt(service::WorkerId worker);
   std::vector<int64_t> OpenGroups(std::optional<service::WorkerId> worker = {}) const;
   TaskGroup* Find(int64_t group);
-  void Close(int64_t group);
+  void Close(int64_t id);
   void Lose(int64_t id);
   void Redeliver(const gateway::Delivery& delivery, bool may_have_arrived);
   void CountRepeats(const TaskGroup& lost);
-  void RedeliverMissedRounds(TaskGroup& group);
   void TellAll();
-  void Remove(int64_t group);
-  void DropRemoved();
   void EndIfDone();
   void End(const Status& status);
-  void Admit(const stock_data::HeartbeatRequest& request, stock_data::HeartbeatResponse& response);
   void SendAssignment(const TaskGroup& group, bool opens);
 
   gateway::Iteration record_;
@@ -91,8 +87,6 @@ class Iteration {
 
   std::optional<service::Leases> leases_;  // Of the lanes in `leased_`.
   std::vector<int> leased_;
-  std::optional<RoundBarrier> barrier_;
-  SkewTracker skew_{record_, request_.consumers()};
   // The posts whose orders have changed, and whether each is new.
   std::map<int64_t, bool> to_tell_;
   // While it is served(): since when a client has waited for the end, and who has been heard since.
@@ -105,6 +99,7 @@ class Iteration {
   bool moved_ = false;  // Only positions and deliveries differ from the journal.
   bool warned_ = false;
   bool uneven_ = false;  // As the posts were last told.
+  CoordinatedReads rounds_{record_, request_.consumers(), dirty_};
 };
 
 }  // namespace headrace::compat::tf_data

@@ -80,7 +80,7 @@ void PrefetchBuffer::OnAssignment(const gateway::Assignment& assignment) {
       v1::LaneRef ref;
       ref.set_epoch(assigned.epoch());
       ref.set_lane(assigned.number() % width_);
-      lane->runner = job_.OpenLane(ref, width_);
+      lane->runner = std::make_unique<TaskGroupJob::Lane>(job_, ref, width_);
     }
     if (assigned.recalled() && lane->state == LaneUpdate::RESERVED)
       lane->Stop(LaneUpdate::RETURNED);

@@ -6,10 +6,34 @@
 #include <set>
 #include <stop_token>
 
-#include "headrace/compat/tf_data/gateway/producer.h"
+#include "headrace/compat/tf_data/gateway/wire.h"
 #include "headrace/service/worker/job_process.h"
+#include "headrace/service/worker/job_runner.h"
 
 namespace headrace::compat::tf_data {
+
+// An element, ready to be sent.
+struct Item {
+  rpc::Pieces response;
+  Position before;
+  Position after;
+};
+
+// How many of a lane's outputs lie before a position.
+inline uint64_t CountBefore(const Position& position) { return position.empty() ? 0 : position[0]; }
+inline uint64_t CountBefore(const v1::Position& position) {
+  return position.words().empty() ? 0 : position.words(0);
+}
+
+// One lane's next responses.
+//
+// A position is the count of the lane's outputs, and then the position of the plan's lane, if it
+// has one.
+struct EncodedChunk {
+  std::vector<Item> items;
+  Position next;
+  std::optional<Status> end;  // Set if nothing follows. OK unless an error is why.
+};
 
 // Runs a post's job: on the worker's threads, or in a process of its own if it has Python stages.
 // A process that dies is replaced. Used on the worker's loop.
@@ -50,9 +74,6 @@ class TaskGroupJob {
   TaskGroupJob(const TaskGroupJob&) = delete;
   ~TaskGroupJob() { stop_.request_stop(); }
 
-  std::unique_ptr<Lane> OpenLane(const v1::LaneRef& ref, uint32_t width) {
-    return std::make_unique<Lane>(*this, ref, width);
-  }
   void OnTick(TimePoint now);
 
   const std::optional<Status>& loaded() const { return loaded_; }

@@ -1,4 +1,6 @@
-#include "headrace/service/worker/constant_download.h"
+#include "headrace/service/worker/job_constants.h"
+
+#include <algorithm>
 
 #include "headrace/service/defaults.h"
 
@@ -7,6 +9,12 @@ namespace {
 
 constexpr uint64_t kRangeBytes = 2 << 20;
 constexpr uint64_t kAskedBytesMax = 4 * kRangeBytes;
+
+// One of any size outlasts the usual gap between two epochs.
+constexpr Duration kGrace = std::chrono::seconds(5);
+constexpr Duration kIdleTimeMax = std::chrono::minutes(10);
+// Each holds two descriptors and a thread.
+constexpr size_t kIdleCountMax = 32;
 
 }  // namespace
 
@@ -49,13 +57,37 @@ Status ConstantDownload::Advance(const std::set<LinkId>& readers, TimePoint now,
 Status ConstantDownload::OnRange(const Packet& packet, TimePoint now) {
   const v1::ConstantRange& range = packet.header.constant_range();
   const Blob* bytes = packet.elements.empty() ? nullptr : packet.elements[0].As<Blob>();
-  if (!bytes) return InvalidArgument("a piece of a constant has no bytes");
+  if (!bytes) return InvalidArgument("a range of a constant has no bytes");
   // Two readers may have been asked for it.
   if (!filling_ || range.digest() != filling_->digest() || range.offset() != filling_->filled()) {
     return {};
   }
   heard_at_ = now;
   return filling_->Append(bytes->data.view());
+}
+
+void ConstantCache::Add(const SharedConstant::Ptr& constant, TimePoint now) {
+  if (bytes_max_ > 0) entries_[constant->digest()] = {constant, now};
+}
+
+void ConstantCache::OnTick(TimePoint now) {
+  std::vector<Entry*> idle;
+  for (auto& [digest, entry] : entries_) {
+    if (entry.constant.use_count() > 1) entry.used_at = now;
+    if (now - entry.used_at > kGrace) idle.push_back(&entry);
+  }
+  std::ranges::sort(idle, std::greater(), &Entry::used_at);
+  size_t room = bytes_max_;
+  size_t count = 0;
+  for (Entry* entry : idle) {
+    const size_t size = entry->constant->size();
+    if (size > room || ++count > kIdleCountMax || now - entry->used_at > kIdleTimeMax) {
+      entry->constant = nullptr;
+    } else {
+      room -= size;
+    }
+  }
+  std::erase_if(entries_, [](const auto& entry) { return !entry.second.constant; });
 }
 
 }  // namespace headrace::service
