@@ -27,7 +27,7 @@ nb::list Texts(const std::vector<std::string>& texts) {
   return list;
 }
 
-// Where a reader finds its workers. The reader that starts with it takes it over.
+// Where a reader finds its workers. The Reader that is made with it takes ownership of `owned`.
 struct Network {
   std::unique_ptr<service::Network> owned;
   std::function<bool()> run_task;
@@ -65,7 +65,7 @@ class Reader {
     codec_ = std::move(codec);
   }
 
-  // For a network with a host.
+  // For an in-process network with a host: runs one of its tasks on this thread, if it has any.
   bool RunTask() const {
     get();
     return run_task_ && WithoutGil([this] { return run_task_(); });
@@ -89,7 +89,7 @@ class Reader {
     return nb::none();
   }
 
-  // Gives a tuple of the batch, or an empty one at the end.
+  // Returns a tuple that holds the batch, or an empty tuple at the end of the pass.
   nb::object Next(service::Reader::Pass& pass, double seconds) {
     const Callers::Inside inside(callers_);
     service::Reader* reader = get();

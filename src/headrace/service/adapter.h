@@ -1,7 +1,6 @@
-// How another system's protocol is served by a dispatcher and its workers. Filled in from above.
-//
-// The two halves run on their servers' loops, and talk through Header.adapter on the link by which
-// the worker has joined. So they share the pool's idea of who is alive.
+// The interface through which a dispatcher and its workers serve another system's protocol. compat/
+// implements it. Each half runs on its server's event loop, and the two exchange Header.adapter
+// packets over the worker's link to the dispatcher, so they agree with the pool on who is alive.
 #pragma once
 
 #include "headrace/base/clock.h"
@@ -22,10 +21,10 @@ class Adapter {
  public:
   virtual ~Adapter() = default;
 
-  // The calls that it wants from the server's port. They may still come after Stop.
+  // The gRPC calls that the server's port should pass to it. They may still arrive after Stop.
   virtual rpc::Guests guests() = 0;
   virtual void OnTick(TimePoint now) = 0;
-  // Called once the loop has ended. It must let go of its calls and of what it has borrowed.
+  // Called after the loop has ended. It must release its open calls and all that it has borrowed.
   virtual void Stop() = 0;
 };
 
@@ -33,7 +32,7 @@ class DispatcherAdapter : public Adapter {
  public:
   // Called before the loop starts. Borrows both until Stop.
   virtual Status Start(EventLoop& loop, WorkerPool& pool) = 0;
-  // `worker` is kNone if the link is no worker's.
+  // `worker` is kNone if the peer is not a worker.
   virtual void OnPacket(LinkId link, WorkerId worker, Packet packet) = 0;
 
   struct Jobs {
@@ -42,13 +41,13 @@ class DispatcherAdapter : public Adapter {
   };
   // Called at every tick.
   virtual Jobs CountJobs() const { return {}; }
-  // Adds to what the dispatcher has told of itself.
+  // Adds the adapter's jobs to the dispatcher's status.
   virtual void Describe(v1::PoolStatus& /*status*/) const {}
 };
 
 class WorkerAdapter : public Adapter {
  public:
-  // Called before the loop starts. Borrows `shop` until Stop.
+  // Called before the loop starts. Borrows `worker` until Stop.
   virtual void Start(WorkerContext& worker) = 0;
   virtual void OnJoined(LinkId dispatcher) = 0;
   // The link to the dispatcher has closed, or a dial has failed.
@@ -57,7 +56,7 @@ class WorkerAdapter : public Adapter {
   // The worker stays in the pool until the adapter is drained.
   virtual void Drain() = 0;
   virtual bool drained() const = 0;
-  // Whether it still needs the bench with this number.
+  // Whether it still needs the job with this JobContext::number.
   virtual bool HasJob(uint64_t number) const = 0;
 };
 

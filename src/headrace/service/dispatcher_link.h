@@ -12,11 +12,11 @@ inline Status Silence(Duration timeout) {
   return Unavailable("it was silent for ", Seconds(timeout), " s");
 }
 
-// A worker's or a reader's link to the dispatcher. Dials until it answers, and again whenever the
-// link closes or falls silent. Used on the switchboard's loop.
+// A worker's or a reader's link to the dispatcher. Dials until the dispatcher answers, sends
+// heartbeats, and dials again when the link closes or falls silent. Used on the event loop.
 class DispatcherLink {
  public:
-  // Borrows `board`.
+  // Borrows `loop`.
   DispatcherLink(rpc::Dial dial, EventLoop& loop, uint64_t seed)
       : dial_(std::move(dial)), loop_(loop), backoff_(seed) {}
 
@@ -27,8 +27,8 @@ class DispatcherLink {
 
   void OnPacket(const v1::Header& header);
   void OnClosed();
-  // Sends a heartbeat, or dials and says `hello`, if either is due. Gives an error when the
-  // dispatcher has fallen silent; the link is then closed, and OnClosed is to be called.
+  // Call it at each tick. Sends a heartbeat, or dials and sends `hello`, if either is due. If the
+  // dispatcher has fallen silent, it closes the link and fails; the caller must then call OnClosed.
   Status Poll(const v1::Header& hello);
 
  private:

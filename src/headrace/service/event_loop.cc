@@ -29,7 +29,7 @@ StatusOr<Packet> ToPacket(const rpc::Frame& frame) {
 
 }  // namespace
 
-// What streams refer to, since they may report after the switchboard is gone.
+// The loop's state. Streams share it, since they may deliver events after the loop is destroyed.
 class EventLoop::Core : public std::enable_shared_from_this<Core> {
  public:
   void Begin(Handler& handler, TimePoint now) {
@@ -150,10 +150,10 @@ class EventLoop::Core : public std::enable_shared_from_this<Core> {
    private:
     std::shared_ptr<Core> core_;
     LinkId link_;
-    std::shared_ptr<const Listener> own_;  // Null: the handler hears of the link.
+    std::shared_ptr<const Listener> own_;  // Null if the link's events go to the handler.
   };
 
-  // These three are the loop's.
+  // Only the loop's thread uses these three.
   Handler* handler_ = nullptr;
   TimePoint next_tick_;
   AwakeClock clock_{{}, kGapMax};

@@ -10,8 +10,8 @@
 
 namespace headrace::service {
 
-// The event loop of a reader, a worker or a dispatcher. It owns their streams, whatever the
-// transport, and turns frames into packets. Thread-safe.
+// The one thread that drives a reader, a worker or a dispatcher. It owns their streams, whatever
+// the transport, decodes frames into packets for a Handler, and runs posted tasks. Thread-safe.
 class EventLoop {
  public:
   // Called on the loop's thread only.
@@ -32,23 +32,20 @@ class EventLoop {
 
   // Borrows `handler` until Stop.
   void Start(Handler& handler);
-  // Joins the loop and closes every link. Later calls of any kind do nothing.
-  // Not to be called from the loop.
+  // Joins the thread and closes every link. Later calls do nothing. Never call it from the loop.
   void Stop(const Status& reason);
 
   void Post(std::function<void()> task);
-  // Post, and waits until it has run. False if the loop has stopped. Not to be called from the
-  // loop.
+  // Posts `task` and waits for it. False if the loop has stopped. Never call it from the loop.
   bool Call(const std::function<void()>& task);
-  // Post, for those who may outlive the switchboard.
+  // Returns a Post function that stays safe to call after the loop is destroyed.
   std::function<void(std::function<void()>)> Poster();
-  // By an AwakeClock. To be called from the loop.
+  // The loop's time, which leaves out pauses of the process (AwakeClock). Call it from the loop.
   TimePoint Now() const;
 
-  // May outlive the switchboard, and then closes what it is given.
+  // Adds incoming streams. The result may outlive the loop, and then closes each new stream.
   rpc::Accept Acceptor();
-  // To be called from the loop.
-  // With `on_closed`, the link's events go to these two callbacks and not to the handler.
+  // Call it from the loop. With `on_closed`, the link's events go to the two callbacks instead.
   LinkId Dial(const rpc::Dial& dial, std::function<void(Packet)> on_packet = nullptr,
               std::function<void(const Status&)> on_closed = nullptr);
 
@@ -65,7 +62,7 @@ class EventLoop {
   Environment& environment_;
   std::shared_ptr<Core> core_;
   std::thread thread_;
-  std::shared_ptr<void> driven_;  // Set in place of the thread.
+  std::shared_ptr<void> driven_;  // Set instead of the thread when a simulation drives the loop.
 };
 
 }  // namespace headrace::service

@@ -12,10 +12,10 @@
 namespace headrace::service {
 namespace {
 
-// A worker can only fall silent together with the whole process, as under a debugger.
+// In-process workers fall silent only when the whole process does, as under a debugger.
 constexpr Duration kWorkerTimeout = std::chrono::hours(24 * 30);
 
-// A thread that is still in its sample or its read by then may never return.
+// A thread that is still computing or reading after this may never return, and is detached.
 constexpr Duration kStopTime = std::chrono::milliseconds(500);
 
 using Workers = std::map<std::string, std::shared_ptr<WorkerService>>;  // By address.
@@ -39,7 +39,7 @@ class InProcess final : public InProcessNetwork {
       worker->Start(registration);
       workers_[registration.info.address()] = std::move(worker);
     }
-    // Otherwise a job's pinned processes would all start on the first.
+    // Wait until all have joined, or a job's pinned processes would all start on the first worker.
     for (const auto& [address, worker] : workers_) {
       for (v1::ServerStatus status; options_.workers > 1 && !status.worker().joined();) {
         worker->Describe(status);

@@ -1,4 +1,4 @@
-// What readers, workers and the dispatcher say to each other.
+// The packets that readers, workers and the dispatcher exchange, and helpers for their fields.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,7 @@ namespace headrace::service {
 inline constexpr char kDispatcherMethod[] = "/headrace.v1.Dispatcher/Connect";
 inline constexpr char kWorkerMethod[] = "/headrace.v1.Worker/Read";
 
-// One stream, as the process at one end of it knows it. Never reused.
+// Identifies one connection (a link) within one event loop. Never reused.
 enum class LinkId : uint64_t { kNone = 0 };
 enum class WorkerId : uint64_t { kNone = 0 };
 
@@ -27,7 +27,7 @@ struct Packet {
   std::vector<Element> elements;
 };
 
-// What a state machine wants done.
+// The packets, closes and log lines that a state machine asks its event loop to carry out.
 struct Effects {
   // Returns the new packet, to be filled in.
   Packet& Send(LinkId link) { return send.emplace_back(link, Packet()).second; }
@@ -56,12 +56,12 @@ inline LaneKey KeyOf(const v1::LaneRef& lane) {
 // The error for a lane that gave other samples when it ran again.
 Status ReplayDiffers(uint32_t lane, uint64_t index);
 
-// How often the dispatcher repeats a recall, for as long as it holds.
+// How often the dispatcher repeats a Header.recall while it still wants the lanes.
 inline constexpr Duration kRecallInterval = std::chrono::milliseconds(500);
-// For the logs, when the others get what an absent consumer had claimed.
+// The log line for when other consumers take over a lost consumer's lanes.
 std::string DescribeTakeover(const v1::Absence& absence);
 
-// Times on the wire. One that cannot be true is cut, so that sums of them do not overflow.
+// Durations in messages. An absurd value is clamped, so that sums of them cannot overflow.
 inline uint64_t Nanoseconds(Duration time) { return std::chrono::nanoseconds(time).count(); }
 inline uint32_t Milliseconds(Duration time) {
   return static_cast<uint32_t>(std::min<int64_t>(time / std::chrono::milliseconds(1), UINT32_MAX));
@@ -70,7 +70,7 @@ inline Duration FromNanoseconds(uint64_t count) {
   return std::chrono::nanoseconds(std::min(count, uint64_t{1} << 61));
 }
 
-// A job's id as people see it, and as logs show it.
+// A job's id as status shows it (12 hex digits), and as logs show it ("job " and those digits).
 std::string ShortJobId(const std::string& job_id);
 std::string JobLabel(const std::string& job_id);
 

@@ -1,4 +1,4 @@
-// Which workers a reader may use, and the words for that.
+// Which workers a reader may use, given the deployment mode, the workers' tags and its target.
 #pragma once
 
 #include <string>
@@ -15,12 +15,12 @@ StatusOr<std::string> ParseTag(const std::string& text);
 // The canonical form, such as "hybrid".
 std::string NameOf(v1::DeploymentMode mode);
 
-// Fails, with the reason, for a worker or a reader that has no place in such a deployment.
+// These fail, with the reason, if the deployment mode rules out the worker or the reader.
 Status CheckWorker(const v1::WorkerInfo& worker, v1::DeploymentMode mode);
 StatusOr<v1::Attach::Target> ResolveTarget(const v1::Attach& reader, v1::DeploymentMode mode);
 
-// Whether readers with this resolved target use the worker from other hosts. On their own host,
-// they use every worker.
+// Whether readers on other hosts, with this resolved target, may use the worker. A reader may
+// always use the workers on its own host.
 bool ServesOtherHosts(const v1::WorkerInfo& worker, v1::Attach::Target target);
 
 }  // namespace headrace::service

@@ -14,13 +14,12 @@
 namespace headrace::service {
 namespace {
 
-// The largest message is a consumer's leave, which lists its lanes' pieces. An adapter's may come
-// on top of that.
+// The largest message is a consumer's Leave, which lists its lanes. An adapter's limit is added.
 constexpr size_t kDispatcherFrameBytesMax = 64 << 20;
 
 constexpr size_t kGuestRequestBytesMin = 4 << 20;
 
-// Takes our streams and, only if there are guests, starts gRPC for them.
+// A listening port for Headrace's streams. It also starts gRPC if an adapter takes calls.
 class Port {
  public:
   StatusOr<Address> Open(const Address& address, rpc::TcpLoop::Service service, rpc::Accept accept,
@@ -130,7 +129,7 @@ class WorkerServer final : public Server {
 
  private:
   Address address_;
-  // Heartbeats must not wait behind batches that the port's thread is encrypting.
+  // A separate thread, so that heartbeats do not wait while the port's thread encrypts batches.
   std::unique_ptr<rpc::TcpLoop> dispatcher_loop_;
   Port port_;
   std::unique_ptr<SharedMemoryListener> local_;

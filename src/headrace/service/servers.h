@@ -23,22 +23,21 @@ namespace headrace::service {
 
 class Server {
  public:
-  // Stops. A worker then waits for the samples that it is computing.
+  // Stops the server. A worker then waits for the samples that it is computing.
   virtual ~Server() = default;
   virtual Address address() const = 0;
-  // Fills in the details, and `not_ready`. Thread-safe, and waits at most for its own loop.
+  // Fills in the server's details and `not_ready`. Thread-safe. It waits only for the event loop.
   virtual void Describe(v1::ServerStatus& status) = 0;
-  // A dispatcher tells all who are there, or come before it stops, that the pool has ended for
-  // good.
+  // Makes a dispatcher refuse every present and later peer with kPoolShutDown, so that they exit.
   virtual void ShutDownPool() {}
-  // Begins to hand its work to others. It can be stopped without a stall once it is drained.
+  // Starts to move a worker's work to others. Once it is drained, stopping it stalls no reader.
   virtual void Drain() {}
   virtual bool drained() const { return true; }
   // Closes every stream, promptly even if users' code is stuck.
   virtual void Stop() = 0;
 };
 
-// What the workers and readers of a dismissed pool are refused with.
+// The code with which a dispatcher closes its links after ShutDownPool.
 inline constexpr StatusCode kPoolShutDown = StatusCode::kOutOfRange;
 
 struct DispatcherOptions {
@@ -71,7 +70,7 @@ struct WorkerOptions {
   WorkerAdapter* adapter = nullptr;
   // Called, on another thread, if the dispatcher refuses the worker for good.
   std::function<void(const Status&)> on_refused;
-  // Likewise, if a thread is stuck in a job that has gone.
+  // Called, on another thread, if a thread is stuck in a job that no longer has readers.
   std::function<void()> on_stuck;
 };
 

@@ -5,8 +5,8 @@
 namespace headrace::service {
 namespace {
 
-// Pieces that are leased ahead wait behind a lane's present one while other lanes may be idle. So a
-// lane gets at most this fraction of its fair share of what is left.
+// A split that is granted early waits in its lane while other lanes may be idle. So unless it needs
+// more, a lane gets at most a quarter of its fair share: 10 of 400 splits, if 10 lanes ask.
 constexpr uint64_t kShareDivisor = 4;
 
 }  // namespace

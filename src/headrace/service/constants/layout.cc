@@ -48,7 +48,7 @@ StatusOr<Buffer> MapPart(const Part& part) {
     return Unseen(part, "it is shorter here");
   }
   HR_ASSIGN_OR_RETURN(Buffer bytes, MapPrivately(file.get(), part.offset(), part.size()));
-  // The trainer's own file may be written to at any time.
+  // Only a copy's contents are compared: the trainer may write to its own file at any time.
   if (facts.st_ino != part.inode() && SampleOf(bytes.view()) != part.sample()) {
     return Unseen(part, "it has other contents here");
   }

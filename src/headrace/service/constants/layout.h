@@ -1,7 +1,7 @@
-// A job's constant as one run of bytes, which a process maps and uses in place.
+// A job's constant as one block of bytes, which a process can map and use in place.
 //
-// The bytes are the size of a v1::ConstantLayout (64 bits), that message, and the parts of the
-// constant's encoding, each aligned. A part that is a mapping of a file is named by its path.
+// The block holds the size of a v1::ConstantLayout (64 bits), that message, and the aligned parts
+// of the constant's encoding. A part that is a memory-mapped file is named by its path, not copied.
 #pragma once
 
 #include <string>
@@ -11,11 +11,11 @@
 
 namespace headrace::service {
 
-// The bytes, in pieces that share the element's memory.
+// The block, as a list of buffers that share the element's memory.
 StatusOr<std::vector<Buffer>> LayOut(const Element& value);
 
-// Accepts any bytes. A file that this host lacks, or has another version of, is a worker's fault.
-// Writes to the result reach no file.
+// Safe on any input. If a mapped file is missing or different on this host, the error is a worker
+// fault (AsWorkerFault). Writes to the result reach no file.
 StatusOr<Element> ReadLayout(const Buffer& bytes);
 
 // Maps bytes of a file. Pages are shared with other processes until they are written to.

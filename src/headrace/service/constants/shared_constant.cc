@@ -54,10 +54,10 @@ bool IsOwnUser(const FileDescriptor& socket) {
 
 struct Answer {
   uint64_t filled = 0;
-  FileDescriptor file;  // If it is whole.
+  FileDescriptor file;  // Valid only if the constant is complete.
 };
 
-// One who does not answer in time has nothing yet. None if nobody of this user has the name.
+// Asks the holder of `name`. A timeout counts as 0 bytes filled. None if this user has no holder.
 std::optional<Answer> Ask(const std::string& name, const timeval& timeout) {
   const StatusOr<FileDescriptor> socket = ConnectLocal(name);
   if (!socket.ok() || !IsOwnUser(*socket)) return std::nullopt;
@@ -172,7 +172,7 @@ StatusOr<SharedConstant::Ptr> ConstantSearch::Poll(TimePoint now) {
   std::optional<Answer> answer;
   if (!socket.ok()) {
     answer = Ask(NameOf(digest_), kAnswerTimeout);
-    // With no answer at all, the name's holder has just come or gone, or is another user.
+    // With no answer, the name's holder is just starting or exiting, or belongs to another user.
     const uint64_t filled = answer ? answer->filled : 0;
     if (!answer || !IsWhole(answer->file, size_)) {
       if (IsWorthWaiting(filled, now)) return nullptr;

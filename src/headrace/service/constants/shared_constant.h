@@ -16,10 +16,10 @@
 
 namespace headrace::service {
 
-// The constant's layout (layout.h) in an anonymous file, so that SIGKILL leaves nothing. Each
-// process that holds it offers the file to others of the same user on a local socket. The first
-// gets the socket's name that follows from the digest, and that is how the others find it.
-// Thread-safe, but one thread fills it.
+// Holds the constant's block (layout.h) in an anonymous file, so that SIGKILL leaves nothing
+// behind. Each process that has the file offers it on a local socket to the same user's other
+// processes. The first one names its socket after the digest, which is how the others find it.
+// Thread-safe, but only one thread may call Append.
 class SharedConstant {
  public:
   using Ptr = std::shared_ptr<SharedConstant>;
@@ -27,9 +27,9 @@ class SharedConstant {
   // Smaller constants travel with their job.
   static constexpr size_t kBytesMin = 256 << 10;
 
-  // Copies `value`, unless the host has it. May wait for a process that is copying it.
+  // Copies `value`, unless the host has it already. May wait for a process that is copying it.
   static StatusOr<Ptr> From(const Element& value);
-  // The value of the whole one whose name() that is, in any process.
+  // Reads the complete constant that some process on this host offers under this name().
   static StatusOr<Element> ReadNamed(const std::string& name);
 
   SharedConstant(const SharedConstant&) = delete;
@@ -42,7 +42,7 @@ class SharedConstant {
   bool is_whole() const { return filled_ == size_; }
 
   Status Append(std::string_view bytes);
-  // These two need it whole.
+  // These two require is_whole().
   const Buffer& bytes() const { return bytes_; }
   StatusOr<Element> Value();
 
@@ -72,8 +72,8 @@ class ConstantSearch {
  public:
   ConstantSearch(std::string digest, uint64_t size) : digest_(std::move(digest)), size_(size) {}
 
-  // A whole one, or an empty one for the caller to fill. Null while someone else is filling one,
-  // and gets on with that.
+  // Returns a complete constant, or an empty one for the caller to fill. Returns null while another
+  // process or thread is filling it and making progress.
   StatusOr<SharedConstant::Ptr> Poll(TimePoint now);
 
  private:
@@ -82,7 +82,7 @@ class ConstantSearch {
 
   std::string digest_;
   uint64_t size_;
-  std::optional<uint64_t> filled_;  // By the other, and when that last grew.
+  std::optional<uint64_t> filled_;  // How far the other filler is, and when that last grew.
   TimePoint grew_at_;
 };
 

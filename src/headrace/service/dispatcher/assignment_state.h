@@ -13,19 +13,18 @@
 
 namespace headrace::service {
 
-// Raised whenever an older dispatcher could misread the records.
+// Raise it whenever an older dispatcher could misread the records.
 inline constexpr int kDispatcherJournalVersion = 2;
 
-// All that the dispatcher keeps in its journal: who consumes each shared stream, what has been
-// granted of it, and what each consumer has yet to hand out. Apply is the only way to change it,
-// both at the time and in recovery.
+// The SplitAssigner's journaled state: each job's consumers, the splits granted so far, and each
+// consumer's unacknowledged lanes. Only Apply changes it, both when serving and in recovery.
 class AssignmentState {
  public:
   struct Consumer {
     std::optional<uint32_t> rank;
     v1::Grant last_grant;
     std::map<uint64_t, v1::DispatcherRecord::AssignedLane> assigned_lanes;  // By lane.
-    uint64_t taken = 0;  // These two as in its last receipt.
+    uint64_t taken = 0;  // This and `limit` are from its last v1::Ack.
     uint64_t limit = 0;
     uint64_t revocations = 0;
   };
@@ -42,7 +41,7 @@ class AssignmentState {
     std::map<uint64_t, UnassignedSplits> epochs;
   };
 
-  // Fails, changing nothing, for a record that does not fit.
+  // Fails, and changes nothing, for a record about an unknown job or consumer.
   Status Apply(const v1::DispatcherRecord& record);
   // Records that rebuild this state.
   Records Snapshot() const;

@@ -12,8 +12,8 @@
 namespace headrace::service {
 namespace {
 
-// One of many ranks gets several times its share of a large pool, and not all of it. Otherwise
-// connections would grow with the product of ranks and workers.
+// A rank uses only part of a large pool, or connections would grow as ranks times workers. With
+// 1,000 workers and 100 ranks, each rank gets 40 workers, so each worker has about 4 readers.
 constexpr size_t kWorkersPerReaderMin = 32;
 constexpr size_t kReadersPerWorker = 4;
 
@@ -56,7 +56,7 @@ Status Dispatcher::Handle(LinkId link, const v1::Header& header, TimePoint now,
       return InvalidArgument("a greeting is too long");
     if (header.has_join()) return Join(link, header.join(), now, decision);
     if (header.has_attach()) return Attach(link, header.attach(), now, decision);
-    return header.has_heartbeat() ? Status() : unexpected();  // One may follow a Leave.
+    return header.has_heartbeat() ? Status() : unexpected();  // A heartbeat may follow a Leave.
   }
   heard->second = now;
   if (header.has_heartbeat()) {
@@ -129,7 +129,7 @@ Decision Dispatcher::ForgetClosed(Decision decision, TimePoint now) {
   for (const Effects* effects : {&decision.immediate, &decision.after_sync}) {
     for (const auto& [link, reason] : effects->close) {
       Forget(link, Message(reason), now, decision.immediate);
-      // The reason gets through only if nothing is in its way.
+      // Drop the link's other packets, since the reason for a close is sent only on an idle link.
       std::erase_if(decision.immediate.send,
                     [closed = link](const auto& entry) { return entry.first == closed; });
     }
@@ -218,8 +218,8 @@ void Dispatcher::Forget(LinkId link, const std::string& why, TimePoint now, Effe
   }
 }
 
-// A lane is leased only to a worker that all of its readers may use. If there is none, each reader
-// chooses among its own.
+// A lane is leased only to a worker that all of the job's readers may use. If there is no such
+// worker, each reader chooses one of its own.
 void Dispatcher::Lease(Job& job) {
   if (job.leases.owners().empty()) return;
   WorkerPool::Filter all{.host_id = &readers_.at(*job.readers.begin()).attach.host_id(),
@@ -248,7 +248,7 @@ void Dispatcher::Route(const Job& job, LinkId link, Effects& effects) {
   std::vector<WorkerId> workers =
       pool_.Serving(filter, start, attach.needs_all_workers() ? SIZE_MAX : share);
 
-  // Until the next tick, the leases may not suit a reader that has just come.
+  // Until the next tick, a lease may name a worker that a new reader cannot use.
   std::vector<WorkerId> owners = job.leases.owners();
   for (WorkerId& owner : owners) {
     const WorkerPool::Worker* worker = pool_.Find(owner);

@@ -13,12 +13,12 @@
 
 namespace headrace::service {
 
-// Knows the pool, leases each job's lanes to workers, and tells readers where to read.
-// A pure state machine: events and the time go in, decisions come out.
+// Tracks the pool of workers, leases each job's lanes to them, and tells readers where to read. A
+// pure state machine: events and the time go in, decisions come out.
 //
-// It holds no progress of an ordered job. That belongs to the readers, so a job that starts again
-// cannot inherit anything from an earlier attempt, and a worker that lost its lease can do no harm.
-// Only the ledger has state that the peers cannot bring back.
+// Readers own the progress of ordered jobs. So a restarted job inherits nothing from an earlier
+// attempt, and a worker that has lost its lease does no harm. Only the SplitAssigner has state that
+// reconnecting peers cannot rebuild, and only that is journaled.
 class Dispatcher {
  public:
   struct Options {
@@ -47,7 +47,7 @@ class Dispatcher {
 
   Decision OnPacket(LinkId link, const v1::Header& header, TimePoint now);
   Decision OnClosed(LinkId link, TimePoint now);
-  // Changes of the pool reach the readers here, so that many at once cost one message each.
+  // Sends readers their new routes, so that all changes within one tick cost one message each.
   Decision OnTick(TimePoint now);
 
  private:
@@ -64,8 +64,8 @@ class Dispatcher {
 
   struct Reader {
     v1::Attach attach;  // With its target resolved.
-    // What it was last told.
-    std::vector<WorkerId> workers;  // In order.
+    // The routes that it was last sent.
+    std::vector<WorkerId> workers;  // Sorted.
     std::vector<WorkerId> owners;
   };
 

@@ -11,7 +11,7 @@
 
 namespace headrace::service {
 
-// Runs a Dispatcher on a clock, streams and a journal, until it is destroyed.
+// Runs a Dispatcher on an event loop, with its links and its journal, until this is destroyed.
 class DispatcherService final : private EventLoop::Handler {
  public:
   explicit DispatcherService(const Dispatcher::Options& options,
@@ -23,11 +23,11 @@ class DispatcherService final : private EventLoop::Handler {
   // Borrows `adapter`, which may be null.
   Status Start(Durability durability, DispatcherAdapter* adapter = nullptr);
   rpc::Accept Acceptor() { return loop_.Acceptor(); }
-  // Serves no more: closes every link with `reason`, also those that come later.
+  // Stops serving: closes every present and later link with `reason`.
   void Close(const Status& reason) { loop_.Stop(reason); }
-  // The same, and lets go of the adapter and the journal.
+  // Like Close, and also releases the adapter and the journal.
   void Stop();
-  // Thread-safe. False once it serves no more.
+  // Thread-safe. False after Close or Stop.
   bool Describe(v1::PoolStatus& status);
 
  private:
@@ -42,7 +42,7 @@ class DispatcherService final : private EventLoop::Handler {
   DispatcherAdapter* adapter_ = nullptr;
   std::function<void(const Status&)> on_failure_;
   EventLoop loop_;
-  std::optional<Committer> committer_;  // Posts to the switchboard, so it is destroyed first.
+  std::optional<Committer> committer_;  // Posts to the loop, so it is destroyed first.
 };
 
 }  // namespace headrace::service

@@ -69,7 +69,7 @@ class DispatcherTest : public testing::Test {
   Heard& Attach(uint64_t link, const std::string& more, uint32_t world_size = 1) {
     return Say(link, absl::StrCat("attach { world_size: ", world_size, " ", more, " }"));
   }
-  // A consumer's link has its number too, unless it is enrolling again.
+  // A consumer's link has its number too, unless it rejoins.
   Heard& AddConsumer(uint64_t link, const std::string& more = "", std::optional<int> rank = {}) {
     const std::string consumer =
         more.starts_with("consumer") ? "" : absl::StrCat("consumer: ", link);
@@ -78,7 +78,7 @@ class DispatcherTest : public testing::Test {
                                consumer, " ", more, " }"),
                   rank ? 2 : 1);
   }
-  // The first of the three pieces that it gets.
+  // The first of the three splits that it gets.
   uint64_t Claim(uint64_t link, uint64_t serial) {
     const Heard& reply = Say(link, absl::StrCat("claim { serial: ", serial, " asks { need: 3 } }"));
     return reply.others.back().grant().ranges(0).first();

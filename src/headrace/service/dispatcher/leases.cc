@@ -6,7 +6,7 @@
 namespace headrace::service {
 namespace {
 
-// A worker that has shed all its lanes is measured no more, so it gets another try after this.
+// A straggler that has lost all its lanes is no longer measured, so it is tried again after this.
 constexpr Duration kPenaltyTime = std::chrono::seconds(60);
 
 }  // namespace

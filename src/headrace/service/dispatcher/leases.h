@@ -8,7 +8,7 @@
 
 namespace headrace::service {
 
-// Which worker runs each lane of one job. Keeps the pool's counts of lanes in step.
+// Which worker runs each lane of one job. Also updates the workers' lane counts in the pool.
 class Leases {
  public:
   // Borrows `pool`.
@@ -23,12 +23,12 @@ class Leases {
   void Give(uint32_t lane, WorkerId worker) { Assign(owners_[lane], worker); }
   // To be called before the worker leaves the pool.
   void Revoke(WorkerId worker);
-  // The worker counts as that much slower for a while.
+  // For the next minute, each lane on this straggler counts as `factor` lanes.
   void Penalize(WorkerId worker, double factor, TimePoint now);
-  // False if there was nothing to forget.
+  // Returns whether any penalty has expired.
   bool ExpirePenalties(TimePoint now);
-  // Evens out the time that the lanes take on `workers`, with the fewest moves, since a moved lane
-  // reads its window again.
+  // Evens out the load on `workers` with the fewest moves, since a moved lane reads its shuffle
+  // window again. Of 4 lanes on 2 workers, one with a penalty of 3 keeps 1.
   void Balance(const std::vector<WorkerId>& workers);
 
  private:

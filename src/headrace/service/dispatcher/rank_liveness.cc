@@ -44,7 +44,7 @@ void RankLiveness::Leave(LinkId link, const v1::Leave* leave, TimePoint now, Eff
     return;
   }
   group.last_to_leave[member.rank] = member;
-  // Only the earliest stop matters, so the end of a large job is not told to all by all.
+  // Only the earliest stop is announced, or N ranks that finish would cost N * N messages.
   const std::pair place(leave->epoch(), leave->step());
   const auto [first, is_new] = group.first_leave.try_emplace(member.generation, place);
   if (!is_new && first->second <= place) return;

@@ -10,22 +10,22 @@
 
 namespace headrace::service {
 
-// A reader whose link has merely closed is given this long to dial again.
+// A reader whose link closes without a Leave has this long to reconnect before it counts as gone.
 inline constexpr Duration kAbsenceGrace = std::chrono::milliseconds(500);
 
 // Tells the ranks of coordinated jobs when one of them is gone. A pure state machine.
 class RankLiveness {
  public:
-  // Whether this reader has left, and dials again only because it has missed the answer.
+  // Whether this reader has already left, and redials only because it missed the acknowledgement.
   bool HasLeft(const v1::Attach& attach) const;
   void Join(LinkId link, const v1::Attach& attach, Effects& effects);
-  // `leave` is null if the reader went without a word. Does nothing for an unknown link.
+  // `leave` is null if the link closed without one. Does nothing for an unknown link.
   void Leave(LinkId link, const v1::Leave* leave, TimePoint now, Effects& effects);
   void OnTick(TimePoint now, Effects& effects);
 
  private:
-  // A rank that leaves and makes a new loader may meet the old loaders of slower ranks. They are of
-  // different generations, and hear nothing of each other.
+  // A rank's generation counts its loaders. When a fast rank closes its first loader and opens a
+  // second, slower ranks may still use their first. Generations are not told of each other.
   struct Member {
     uint32_t rank = 0;
     uint64_t generation = 0;
@@ -34,8 +34,8 @@ class RankLiveness {
 
   struct Loss {
     Member member;
-    LinkId last_link_to_tell = LinkId::kNone;  // Later links may be of a new attempt.
-    std::optional<TimePoint> due;              // None once it is announced.
+    LinkId last_link_to_tell = LinkId::kNone;  // Later links may belong to a new attempt.
+    std::optional<TimePoint> due;              // When to announce it. None once that is done.
   };
 
   struct Group {

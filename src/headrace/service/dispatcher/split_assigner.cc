@@ -7,9 +7,9 @@
 namespace headrace::service {
 namespace {
 
-// Consumers that are alive have dialled again by then, even after their longest back-off.
+// A live consumer has reconnected within this time, even after its longest back-off.
 constexpr Duration kReconnectTime = std::chrono::seconds(3);
-// A sweep is answered by then at the latest, so that its consumer sees whether the others get on.
+// A claim that awaits the end is answered within this, so its consumer sees the others' progress.
 constexpr Duration kEndWaitMax = std::chrono::seconds(1);
 constexpr size_t kFencedMax = 4096;
 constexpr uint32_t kCopiesMax = 1 << 16;
@@ -105,12 +105,13 @@ StatusOr<SplitAssigner::JoinAction> SplitAssigner::ChooseJoinAction(const v1::At
         " or another lanes=; a new attempt can fence them with attempt=", job->attempt + 1);
   }
   const bool has_its_code = job->code.empty() || job->code == consumer_info.code();
-  // Ranks that have left in good order leave the rest of the stream to those still to come.
+  // If all consumers so far have left cleanly, ranks that start late get the rest of the stream.
   if (alive || (job->consumers.empty() && is_current && alike)) {
     if (!has_its_code) return OtherCode(ranked);
     return JoinAction::kJoin;
   }
   if (job->consumers.empty()) return JoinAction::kNewAttempt;
+  // All consumers are disconnected: wait to see whether they return, or this is a restarted job.
   return now - links.last_seen < kReconnectTime ? JoinAction::kWait : JoinAction::kNewAttempt;
 }
 
@@ -118,7 +119,7 @@ void SplitAssigner::AddConsumer(LinkId link, const v1::Attach& attach, TimePoint
                                 Decision& decision) {
   const StatusOr<JoinAction> action = ChooseJoinAction(attach, now);
   if (!action.ok()) {
-    // One that is leaving takes this to mean that what it has handed back is safe.
+    // After the sync, since a leaving consumer takes any close to mean that its Leave is durable.
     decision.after_sync.close.emplace_back(link, action.status());
   } else if (*action == JoinAction::kWait) {
     waiting_[link] = attach;

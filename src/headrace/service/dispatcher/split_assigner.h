@@ -9,22 +9,21 @@
 
 namespace headrace::service {
 
-// What the dispatcher wants done.
+// What the dispatcher asks its service to do after an event.
 struct Decision {
   Effects immediate;
   Records journal;
   Effects after_sync;  // Once `journal`, and every earlier record, is durable.
 };
 
-// Splits the streams of unordered jobs between their consumers, first come first served.
-// A pure state machine.
+// Assigns the splits of unordered jobs to their consumers, first come first served. A pure state
+// machine. A job is named by its `key`, which is Attach.group_key.
 //
-// Each piece is granted once. A grant is in the journal before its consumer hears of it, and a
-// claim that is repeated gets the same answer, so losing the dispatcher or a link changes nothing.
+// Each split is granted once. A grant is journaled before it is sent, and a repeated claim gets the
+// same grant, so a restart of the dispatcher or a broken link changes nothing.
 //
-// A consumer holds its pieces until its receipts say that it has handed them out. No consumer's
-// epoch ends while another holds some of it, so there is always someone to take over from one that
-// dies.
+// A consumer holds its lanes until it has acknowledged their batches. No consumer's epoch ends
+// while another still holds a lane of it, so someone is always left to take over after a death.
 class SplitAssigner {
  public:
   explicit SplitAssigner(Duration job_timeout) : job_timeout_(job_timeout) {}
@@ -32,10 +31,10 @@ class SplitAssigner {
   // Called first, if at all.
   Status Recover(const Records& records, TimePoint now);
   Records Snapshot() const { return state_.Snapshot(); }
-  // The keys of the jobs that it keeps, although none of their consumers is there.
+  // The keys of the jobs that have no connected consumer.
   std::vector<std::string> DisconnectedJobs() const;
 
-  // At most this many batches have been dealt out again since the start: of all jobs, or of one.
+  // An upper bound on the batches repeated since the dispatcher started: in all jobs, or in one.
   uint64_t repeated() const { return repeated_; }
   uint64_t RepeatedIn(const std::string& key) const;
 
@@ -50,13 +49,13 @@ class SplitAssigner {
  private:
   using Job = AssignmentState::Job;
 
-  // What is not worth a record, because a restart loses every link anyway.
+  // The structs below are not journaled, because a restart loses every link anyway.
   struct ConsumerLink {
     LinkId link = LinkId::kNone;
     TimePoint lost_at;  // If it has no link.
     TimePoint next_recall;
   };
-  // One that waits until others have handed out what they hold, or have given it up.
+  // A claim with `awaits_end`. It waits until the other consumers finish or release their lanes.
   struct EndWait {
     v1::Claim claim;
     TimePoint answer_at;
@@ -84,8 +83,8 @@ class SplitAssigner {
   void Admit(LinkId link, const v1::Attach& attach, Decision& decision);
   void Grant(const std::string& key, uint64_t consumer, const v1::Claim& claim, Decision& decision);
   void AnswerEndWaits(const std::string& key, TimePoint now, Decision& decision);
-  // Calls for what is held of an epoch. Returns its holders' batches so far, or none if it has
-  // none.
+  // Asks the consumers that hold lanes of `epoch` to release them if they are idle, and revokes
+  // those of lost consumers. Returns how many batches the holders have taken, if there are any.
   std::optional<uint64_t> Recall(const std::string& key, uint64_t epoch, TimePoint now,
                                  Decision& decision);
   void Revoke(const std::string& key, uint64_t consumer, Decision& decision);
@@ -98,7 +97,7 @@ class SplitAssigner {
   AssignmentState state_;
   std::map<std::string, JobLinks> links_;  // For each job in the state.
   std::map<LinkId, ConsumerRef> by_link_;
-  std::map<LinkId, v1::Attach> waiting_;
+  std::map<LinkId, v1::Attach> waiting_;  // New consumers for which the action is kWait.
   uint64_t repeated_ = 0;
 };
 

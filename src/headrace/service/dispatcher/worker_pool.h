@@ -17,13 +17,13 @@ class WorkerPool {
   struct Worker {
     v1::WorkerInfo info;
     LinkId link = LinkId::kNone;
-    size_t lanes = 0;  // Of all jobs.
+    size_t lanes = 0;  // Its leased lanes, over all jobs.
   };
 
-  // Who wants workers.
+  // Which workers suit a reader, or all readers of a job.
   struct Filter {
-    v1::Attach::Target target = v1::Attach::ANY;  // Resolved.
-    const std::string* host_id = nullptr;         // Null if they are on several hosts.
+    v1::Attach::Target target = v1::Attach::ANY;  // See ResolveTarget.
+    const std::string* host_id = nullptr;         // Null if the readers are on several hosts.
     bool needs_python = false;
     const std::set<WorkerId>* excluded = nullptr;
   };
@@ -38,10 +38,10 @@ class WorkerPool {
   Worker* Find(WorkerId id);
   size_t size() const { return workers_.size(); }
 
-  // The audience's workers on its own host, and up to `others_max` more. Those are the ones whose
-  // ids follow `start`, so a change of the pool changes few of them.
+  // The suitable workers on the readers' host, and up to `others_max` on other hosts. Those are
+  // taken from a ring of ids, beginning at `start`, so a change of the pool changes few of them.
   std::vector<WorkerId> Serving(const Filter& filter, uint64_t start, size_t others_max) const;
-  // How many workers the audience's target rules out.
+  // How many workers the filter's target rules out.
   size_t OutOfReach(const Filter& filter) const;
 
  private:

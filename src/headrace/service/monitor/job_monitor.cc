@@ -9,16 +9,16 @@
 namespace headrace::service {
 namespace {
 
-// A job is not judged by less.
+// A job's need is estimated only after it has been measured for this long.
 constexpr Duration kMeasuredMin = std::chrono::seconds(1);
 // A job keeps its workers through a pause between epochs that is no longer than this.
 constexpr Duration kPauseMax = std::chrono::minutes(1);
 constexpr int kStagesShownMax = 256;
-// Every rank is told of these, so they must not grow with the job.
+// Every rank is sent this list, so it must not grow with the number of ranks.
 constexpr size_t kWaitsListedMax = 64;
-// How much of a worker's pace is left after each report of further batches.
+// The weight that a worker's earlier batch times keep at each report of new batches.
 constexpr double kBatchTimeDecay = 0.9;
-// Batches that are quicker than this count as alike.
+// Batch times below this count as equal.
 constexpr double kBatchSecondsMin = 5e-4;
 
 }  // namespace

@@ -14,7 +14,7 @@ class JobStatus;
 
 namespace headrace::service {
 
-// What is known of the workers, whatever their jobs.
+// What the workers have reported about themselves, over all jobs.
 struct PoolUsage {
   struct Worker {
     v1::WorkerInfo info;
@@ -24,20 +24,20 @@ struct PoolUsage {
     RecentRates<2> recent;  // Batches, and busy seconds.
   };
 
-  // In the unit in which workers are wanted.
+  // In the unit of `wanted_workers`: workers, or threads for an in-process loader.
   uint32_t size() const { return workers.size() * unit; }
 
   std::map<WorkerId, Worker> workers;
-  uint32_t unit = 1;  // How many each member counts as.
+  uint32_t unit = 1;  // How many units each worker counts as.
 };
 
-// Puts together what the ranks of one job and its workers report. A pure state machine.
+// Combines the reports of one job's ranks and workers into its Findings. A pure state machine.
 class JobMonitor {
  public:
   JobMonitor(const v1::Attach& first, TimePoint now)
       : id_(first.job_id()), label_(first.label()), updated_at_(now), active_at_(now) {}
 
-  // Whether this is another of its ranks, although its code has pickled differently.
+  // Whether the reader is another rank of this job, although its job id differs.
   bool Expects(const v1::Attach& attach) const;
   void Add(LinkId link, const v1::Attach& attach);
   void Remove(LinkId link) { ranks_.erase(link); }
@@ -46,14 +46,14 @@ class JobMonitor {
   void OnReaderReport(LinkId link, const v1::ReaderReport& report);
   void OnWork(WorkerId worker, const v1::Work::Job& work);
   void OnWorkerLeft(WorkerId worker) { batch_times_.erase(worker); }
-  // Brings the rest up to date. To be called a few times a second.
+  // Recomputes need, work and findings. Call it a few times a second.
   void Update(const PoolUsage& pool, TimePoint now);
 
   // None until it has been measured.
   const std::optional<Need>& need() const { return need_; }
   double work() const { return usage_.work; }
   const v1::Findings& findings() const { return findings_; }
-  // Gives the batches that have been dealt out again of the shared stream with a key.
+  // Returns how many batches were repeated in the job with this group key.
   using RepeatCount = std::function<uint64_t(const std::string& key)>;
   void Describe(const RepeatCount& repeated, v1::JobStatus& status) const;
 
@@ -64,13 +64,13 @@ class JobMonitor {
     RecentRates<2> recent{kRecentStepsMin};  // Batches and bytes.
   };
 
-  // A worker's latest batches.
+  // Decaying sums over a worker's latest batches of this job.
   struct BatchTimes {
     double seconds = 0;
     double batches = 0;
   };
 
-  // The rank that waits most, of those that have reported. Null if none has.
+  // Totals the ranks' lanes and memory. Returns the report of the rank that waits most, or null.
   const v1::ReaderReport* SummarizeRanks();
   double BusyShare(const PoolUsage& pool) const;
   void Measure(const PoolUsage& pool, TimePoint now);
@@ -82,13 +82,13 @@ class JobMonitor {
   std::map<LinkId, Rank> ranks_;
   std::map<WorkerId, BatchTimes> batch_times_;
 
-  // Since it was last judged.
+  // Since the last Update.
   double fresh_steps_ = 0;
   double fresh_work_ = 0;
   double fresh_threads_ = 0;
 
   TimePoint updated_at_;
-  TimePoint active_at_;  // When a rank was last within an epoch.
+  TimePoint active_at_;  // When a rank was last inside an epoch.
   bool has_begun_ = false;
   RecentRates<4> recent_{kRecentStepsMin};  // Steps, and seconds of: work, threads, busy workers.
   Usage usage_;

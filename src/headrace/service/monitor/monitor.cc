@@ -8,7 +8,7 @@ namespace headrace::service {
 namespace {
 
 constexpr Duration kInterval = std::chrono::milliseconds(200);
-// Those who come after this many report less often.
+// Peers that connect after this many report less often.
 constexpr size_t kFrequentPeersMax = 64;
 constexpr Duration kLongInterval = std::chrono::seconds(1);
 
@@ -96,7 +96,7 @@ void Monitor::OnTick(TimePoint now) {
     wanted_ = {};
     return;
   }
-  // Only stock jobs stay unmeasured. Any other's first burst of prefetching is no reason to grow.
+  // Only stock clients' jobs stay unmeasured. A new job's prefetching is no reason to grow.
   wanted_.Update(
       Total(needs, adapter_jobs_ > 0 && needs.size() > 1 ? OtherWork() : 0, pool_.size()), now);
 }

@@ -13,14 +13,14 @@ class PoolStatus;
 
 namespace headrace::service {
 
-// Knows who waits in a pool and why, from the heartbeats of its workers and readers, and so how
-// many workers are wanted. A pure state machine. Nothing else in the dispatcher depends on it.
+// Works out, from the heartbeats of workers and readers, which jobs wait and why, and how many
+// workers the pool needs. A pure state machine. No decision of the dispatcher depends on it.
 class Monitor {
  public:
   // With `counts_threads`, a worker counts as many times as it has threads.
   explicit Monitor(bool counts_threads) : counts_threads_(counts_threads) {}
 
-  // How often a newcomer is to report.
+  // How often a peer that connects now should report.
   Duration ReportInterval() const;
 
   void OnJoin(const v1::WorkerInfo& info);
@@ -29,15 +29,15 @@ class Monitor {
 
   void OnAttach(LinkId link, const v1::Attach& attach, TimePoint now);
   void OnReaderLeft(LinkId link, const v1::Attach& attach);
-  // Returns the answer.
+  // Returns the findings to send back.
   const v1::Findings& OnReaderReport(LinkId link, const v1::ReaderReport& report);
 
   void OnRecovered(size_t jobs) { jobs_started_ += jobs; }
-  // The adapter's jobs, of which it knows no more than this.
+  // The adapter's jobs, which are only counted and never measured.
   void SetAdapterJobs(uint32_t running, uint64_t started);
   void OnTick(TimePoint now);
 
-  // `unattended`: the keys of shared streams that wait for their consumers.
+  // `disconnected` has the group keys of the jobs that wait for their consumers to reconnect.
   void Describe(const std::vector<std::string>& disconnected,
                 const JobMonitor::RepeatCount& repeated, v1::PoolStatus& status) const;
 

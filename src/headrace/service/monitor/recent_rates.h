@@ -8,8 +8,8 @@
 
 namespace headrace::service {
 
-// The sums of N amounts over the last five seconds. The first amount counts steps: where fewer than
-// `steps_min` fit into that time, the sums reach further back, up to a minute.
+// The rates of N amounts over the last five seconds. Amount 0 counts steps. If fewer than
+// `steps_min` steps fall into that time, the span reaches further back, by up to a minute.
 template <size_t N>
 class RecentRates {
  public:
@@ -17,7 +17,7 @@ class RecentRates {
 
   explicit RecentRates(double steps_min = 0) : steps_min_(steps_min) {}
 
-  // What has come about in `time`, which follows on from that of the last call.
+  // Adds the amounts of the next `time`, which begins where that of the previous call ended.
   void Add(Duration time, const Amounts& amounts) {
     if (slices_.empty() || slices_.back().time >= kSlice) {
       Trim();
@@ -70,7 +70,7 @@ class RecentRates {
   std::deque<Slice> slices_;
 };
 
-// With fewer steps than this, it matters too much where a window is cut.
+// With fewer steps than this, a rate depends too much on where its span begins.
 inline constexpr double kRecentStepsMin = 8;
 
 }  // namespace headrace::service

@@ -13,15 +13,15 @@ constexpr double kHeadroom = 1.2;
 constexpr double kHeadroomWithoutWait = 1.4;
 // Workers that are less busy than this are not why a trainer waits.
 constexpr double kBusyShareMin = 0.7;
-// For such a job the pool shrinks only this far, or it would look busy and grow again.
+// For such a job the pool shrinks until it is this busy. Any smaller, and it would grow again.
 constexpr double kBusyShareTarget = 0.45;
-// A lane also waits for its messages, so one that runs this much of the time has no more to give.
+// A lane also waits for messages, so one that computes for this share of the time is at its limit.
 constexpr double kRunningShareMax = 0.5;
 constexpr double kWaitShareMax = 0.999;
 constexpr Duration kReboundTime = std::chrono::minutes(1);
 constexpr Duration kHoldTimeMax = std::chrono::minutes(10);
 
-// With 16 lanes, 15 workers are no quicker than 8.
+// Rounds up so that ordered lanes divide evenly: with 16 lanes, 15 workers are no quicker than 8.
 double WithHeadroom(const Usage& usage, double workers, double headroom) {
   if (!usage.lanes_take_turns || workers <= 1) return workers * headroom;
   const auto lanes = static_cast<double>(usage.lanes);
@@ -106,7 +106,7 @@ Need Estimate(const Usage& usage, uint32_t pool) {
   const double demand = 1 / (1 - std::min(usage.wait_share, kWaitShareMax));
   const double speedup = usage.threads > 0 ? std::min(demand, width / usage.threads) : demand;
   const double workers = WithHeadroom(usage, usage.work / usage.busy_share * speedup, kHeadroom);
-  // Lanes that a trainer would outrun are its limit only once the pool can run them all.
+  // Lanes or memory count as the limit only if the pool could grow enough to reach that limit.
   const bool is_narrow = speedup < demand && std::min(workers, width) <= kGrowthMax * pool;
   return {std::min(workers, width), is_narrow || pool >= width ? narrow : Limit::kWorkers};
 }

@@ -17,7 +17,7 @@ v1::Header NewFetch(const PendingBatch& pending) {
 }
 
 Status CrashError(const std::string& what, int crashes, const WorkerLoss& loss, bool traced) {
-  // A worker may still be tracing for crashes that the reader has since got past.
+  // Few crashes blame nothing, as the trace may be left over from a batch that has since succeeded.
   const bool blamed = traced && crashes > kCrashesBeforeTrace && !loss.trace.doing().empty();
   if (!blamed && crashes < kCrashesMax) return {};
   return DataError(crashes, " workers died while computing ", what,

@@ -1,4 +1,4 @@
-// What a reader's schedule and its feed both work on.
+// The types that a reader's Schedule and its FetchStrategy share.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@
 
 namespace headrace::service {
 
-// Where a step leaves the lanes of an ordered job.
+// How one step changes the bookmark of an ordered job with lanes.
 struct BookmarkDelta {
   struct Move {
     uint32_t lane = 0;
@@ -32,7 +32,7 @@ struct Supplied {
   uint32_t pin = 0;  // See Pinning.
 };
 
-// One step of this rank, from when its batch is known until it is handed out.
+// This rank's batch for one step, from when its index is known until it is handed out.
 struct PendingBatch {
   bool awaited() const { return !ends_epoch && !result && !taken; }
 
@@ -41,23 +41,24 @@ struct PendingBatch {
   uint32_t lane = 0;
   bool padding = false;
   bool epoch_pads = false;  // Some rank gets padding in this step or a later one.
-  bool is_fetched = false;  // Any worker can compute it. Otherwise it comes with its lane.
-  bool ends_epoch = false;  // It then has no batch.
-  bool taken = false;       // Ahead of an earlier slot.
+  bool is_fetched = false;  // Any worker can Fetch it. Otherwise its lane's worker sends it.
+  bool ends_epoch = false;  // This entry marks the epoch's end, and has no batch.
+  bool taken = false;       // Handed out ahead of an earlier entry.
   int crashes = 0;
-  WorkerId worker = WorkerId::kNone;  // Who has been asked.
+  WorkerId worker = WorkerId::kNone;  // The worker that was asked for it.
   size_t bytes = 0;                   // Zero until it is known.
   std::optional<BatchPart> part;
-  Position position;  // Of the lane before a part that is fetched.
+  Position position;  // For a fetched part: the lane's position before its batch.
   std::optional<StatusOr<Output>> result;
   BookmarkDelta delta;
-  Supplied supplied;  // For a source of that kind.
+  Supplied supplied;  // For a supplied source.
 };
 
-// A request that is yet to name its batches. It suits `slot`, and others unless that has a part.
+// A Fetch that names no batch yet. Unless `pending` is a part, other batches may share it.
 v1::Header NewFetch(const PendingBatch& pending);
 
-// The slots in order. Tickets number all slots that a reader ever had, so a late reply finds none.
+// The pending batches in step order. Entry i has the ticket first_ticket + i. Tickets are never
+// reused, so a late reply finds no entry.
 struct BatchQueue {
   PendingBatch* Find(uint64_t ticket) {
     return ticket - first_ticket < entries.size() ? &entries[ticket - first_ticket] : nullptr;
@@ -67,30 +68,30 @@ struct BatchQueue {
   std::deque<PendingBatch> entries;
 };
 
-// The workers that serve a reader. The numbers say how many requests each computes at once.
+// The workers that serve a reader, with how many requests each computes at once.
 struct Workers {
   std::map<WorkerId, uint32_t> ready;
-  std::map<WorkerId, uint32_t> loading;  // They are loading the job.
-  std::set<WorkerId> stalled;  // They may yet answer, but their work is asked of others too.
+  std::map<WorkerId, uint32_t> loading;
+  std::set<WorkerId> stalled;  // They may still answer, but others are asked for their work too.
   uint64_t changes = 0;
 };
 
-// Those for WorkerId::kNone go to the dispatcher.
+// Messages to send. Those for WorkerId::kNone go to the dispatcher.
 using Requests = std::vector<std::pair<WorkerId, v1::Header>>;
 
 // How a link to a worker ended.
 struct WorkerLoss {
   WorkerId worker = WorkerId::kNone;
   bool crashed = false;
-  v1::Trace trace;  // The last that it sent.
+  v1::Trace trace;  // The last one that the worker sent.
 };
 
-// Work whose worker dies under it this many times is run again with a trace, to find the sample.
+// A batch whose worker has died this many times is computed again with a trace, to find the sample.
 inline constexpr int kCrashesBeforeTrace = 3;
-// If the traces blame no sample, it fails after this many.
+// If the traces name no sample, the batch fails after this many crashes.
 inline constexpr int kCrashesMax = 12;
 
-// The error for `what`, if its latest crash settles the matter. `traced`: the last trace was of it.
+// The error for the batch `what`, or OK to try again. `traced`: the last trace was for this batch.
 Status CrashError(const std::string& what, int crashes, const WorkerLoss& loss, bool traced);
 
 }  // namespace headrace::service

@@ -9,16 +9,16 @@
 namespace headrace::service {
 namespace {
 
-// How long a link outlasts its worker's place in the pool. If the worker has died, the link closes
-// by itself meanwhile and tells how; if the dispatcher has restarted, the worker joins it again.
+// How long a link stays open after its worker leaves the routes. In that time, a dead worker's link
+// closes by itself with the reason, and a live one rejoins a restarted dispatcher.
 constexpr Duration kDropDelay = std::chrono::milliseconds(1500);
-// A draining worker is kept to spare the trainer a wait, so not if it causes one.
+// A draining worker is kept only to avoid a wait, so it is dropped if it causes one this long.
 constexpr Duration kDrainWaitMax = std::chrono::milliseconds(500);
 // How long a worker may go without ever answering. One that refuses may just have died, which the
-// dispatcher soon tells; one that is silent may be behind a lost packet or a slow name server.
+// dispatcher will soon report. One that is silent may be behind a lost packet or slow DNS.
 constexpr Duration kRefusalTimeMax = std::chrono::seconds(1);
 constexpr Duration kSilenceTimeMax = std::chrono::seconds(4);
-// A wrong flag is usually wrong on the whole pool.
+// A wrong --advertise is usually wrong on every worker, so a few warnings are enough.
 constexpr int kAddressWarningsMax = 3;
 
 }  // namespace
@@ -198,7 +198,7 @@ void Connections::OnReady(Peer& peer) {
   peer.failure = {};
   peer.backoff.Succeeded();
   crashes_while_loading_ = 0;
-  // Only now is it clear that the fault lay with shared memory, and not with the worker.
+  // TCP works, so the earlier failure lay with shared memory and not with the worker.
   if (!peer.shared_memory_failure.ok() && !std::exchange(warned_of_fallback_, true)) {
     parts_.warnings.push_back(absl::StrCat("shared memory with ", peer.Name(), " failed (",
                                            peer.shared_memory_failure.message(),
@@ -207,7 +207,7 @@ void Connections::OnReady(Peer& peer) {
   if (!peer.draining) parts_.schedule.OnWorkerReady(peer.id, Parallelism(peer));
 }
 
-// At the start this is the user's to mend. Later, one bad newcomer must not end a healthy run.
+// At the start, the user must fix it. Later, one bad new worker must not end a healthy run.
 Status Connections::OnLoadFailed(Peer& peer, const Status& fault) {
   Status status = WithContext(fault.ok() ? Error(StatusCode::kInternal, "no reason given") : fault,
                               peer.Name() + " cannot load the pipeline");
@@ -292,12 +292,12 @@ void Connections::OnStall(Peer& peer, const v1::Stall& stall) {
 
 Status Connections::OnClosed(LinkId link, const Status& reason) {
   Peer& peer = peers_.at(links_.at(link));
-  if (link == peer.process_link && !peer.ready) {  // The worker passes packets on, then.
+  if (link == peer.process_link && !peer.ready) {  // The worker will relay packets instead.
     links_.erase(std::exchange(peer.process_link, LinkId::kNone));
     OnReady(peer);
     return {};
   }
-  // A worker that stops on purpose says so.
+  // A worker that stops on purpose closes with another code, or has announced its drain.
   const bool crashed = reason.code() == StatusCode::kUnavailable && !peer.draining;
   const bool answered = peer.loading || peer.ready;
   const bool was_direct = link == peer.process_link;
@@ -313,7 +313,7 @@ Status Connections::OnClosed(LinkId link, const Status& reason) {
     peer.transport = Transport::kTcp;
     peer.shared_memory_failure = reason;
   } else if (rpc::IsPreemption(reason) || !peer.has_answered) {
-    // The dispatcher has admitted both ends, so one who refuses is likely some other server.
+    // The dispatcher admitted both ends, so a refusal probably comes from some other server.
     peer.failure = reason;
     peer.backoff.Failed(parts_.loop.Now());
   } else {
@@ -326,7 +326,7 @@ Status Connections::OnClosed(LinkId link, const Status& reason) {
 void Connections::Disconnect(Peer& peer, bool crashed) {
   if (peer.link == LinkId::kNone) return;
   for (LinkId* link : {&peer.process_link, &peer.link}) {
-    parts_.loop.Close(*link, Error(StatusCode::kCancelled, "the reader has let go"));
+    parts_.loop.Close(*link, Error(StatusCode::kCancelled, "the reader has closed the link"));
     links_.erase(std::exchange(*link, LinkId::kNone));
   }
   peer.loading = false;
@@ -383,7 +383,7 @@ void Connections::CheckAddress(Peer& peer) {
   const Duration limit = peer.failure.ok() ? kSilenceTimeMax : kRefusalTimeMax;
   if (parts_.loop.Now() - peer.listed_at < limit) return;
   peer.is_unreachable = true;
-  parts_.schedule.OnWorkerDraining(peer.id);  // No lane is to wait for it any longer.
+  parts_.schedule.OnWorkerDraining(peer.id);  // Lanes must no longer wait for it.
   if (++unreachable_ > kAddressWarningsMax) return;
   parts_.network.Warn("cannot use " + ExplainUnreached(peer));
 }

@@ -18,17 +18,16 @@
 
 namespace headrace::service {
 
-// Says how long a worker's task may run before a reader asks others for its work too.
+// Decides how long a worker's task may run before the reader asks another worker too.
 //
-// A stuck task cannot be told from a slow one, and the sample may hold up whoever computes it. So
-// the patience is several times the slowest answer so far, and each further worker that is asked
-// for the same batch gets as long as all before it together.
+// A stuck task looks like a slow one, and the same sample may stall any worker. So the timeout is
+// at least 4 times the slowest answer so far, and grows with each worker that is asked for the same
+// batch: with a worker timeout of 10 s, they get 10, 10, 20 and 40 s.
 class StallTimeout {
  public:
   void OnAnswer(Duration computed) { slowest_ = std::max(slowest_, computed); }
 
-  // Whether to give up on a task that has run for `task`. `ticket` is the reader's first that has
-  // no answer.
+  // Whether to give up on a task that has run for `task`. `ticket` is the oldest unanswered one.
   bool GiveUp(Duration task, Duration worker_timeout, uint64_t ticket, TimePoint now) {
     const TimePoint start = now - task;
     const Duration earlier = ticket == ticket_ ? start - first_start_ : Duration();
@@ -40,7 +39,7 @@ class StallTimeout {
  private:
   Duration slowest_{};
   std::optional<uint64_t> ticket_;
-  TimePoint first_start_;  // Of the first task that was given up while that ticket had no answer.
+  TimePoint first_start_;  // The start of the first task that was given up for that ticket.
 };
 
 struct WorkerStats {
@@ -50,10 +49,10 @@ struct WorkerStats {
   uint64_t batches = 0;
 };
 
-// Keeps a reader's job open on the workers that the dispatcher names, and tells the schedule what
-// happens. A worker that is preempted, or has yet to answer, is dialled again, with back-off. One
-// that is stuck, or cannot see the data, is left for the others. Any other failure is returned, and
-// ends the reader. Not thread-safe.
+// Keeps a reader's job open on the workers that the dispatcher names, and passes their events to
+// the schedule. A worker that is preempted, or has never answered, is dialled again with back-off.
+// One that is stuck or cannot see the data loses its work to the others. Any other failure is
+// returned, and ends the reader. Not thread-safe.
 class Connections {
  public:
   // All of it is borrowed.
@@ -62,13 +61,13 @@ class Connections {
     EventLoop& loop;
     Schedule& schedule;
     std::vector<std::string>& warnings;
-    bool private_workers = false;  // They all see what the trainer does.
+    bool private_workers = false;  // The workers are local, and see the same files as the trainer.
     Pinning pinning;
   };
 
   Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64_t seed);
 
-  // The dispatcher's routes start again from none.
+  // The link to the dispatcher is new, so its routes start from an empty set.
   void OnWelcome(Duration timeout);
   void OnRoutes(const v1::Routes& routes);
   Status OnPacket(LinkId link, Packet packet);
@@ -77,7 +76,7 @@ class Connections {
   // See Reader::Reload.
   void Reload(std::optional<JobSpec> spec);
 
-  // kNone for a worker that has none.
+  // kNone if the worker is not connected.
   LinkId LinkOf(WorkerId worker) const;
   // The workers that could not load the job or see its data, since the last call.
   std::vector<WorkerId> TakeExcluded() { return std::exchange(newly_excluded_, {}); }
@@ -87,11 +86,12 @@ class Connections {
   // Whether the job is loaded on at least `workers_min` workers and on all that can be reached.
   bool Settled(size_t workers_min) const;
   bool IsReady(WorkerId worker) const { return peers_.contains(worker) && peers_.at(worker).ready; }
-  // Who or what keeps `wait` from ending, as in "waiting for ...".
+  // Completes "waiting for ..." with the worker or the cause that holds up `wait`.
   std::string Explain(const FetchStrategy::Wait& wait) const;
   std::vector<WorkerStats> Stats() const;
 
  private:
+  // The `drop_at` of a worker that is in the dispatcher's current routes.
   static constexpr TimePoint kListed = TimePoint::max();
 
   // A worker, or one pinned process on it.
@@ -104,8 +104,8 @@ class Connections {
     rpc::Backoff backoff;
     bool joined_late = false;  // It joined when the job was under way.
     TimePoint listed_at;
-    bool has_answered = false;    // On any link. So its address is right.
-    bool is_unreachable = false;  // It has not, for too long.
+    bool has_answered = false;    // On any link, so its address is right.
+    bool is_unreachable = false;  // It has never answered, and the time for that is over.
     TimePoint drop_at = kListed;
     uint64_t batches = 0;
     bool reached_process = false;
@@ -118,41 +118,41 @@ class Connections {
     LinkId process_link = LinkId::kNone;  // To the job's process, if that is on this host.
     Duration timeout{};
     TimePoint last_heard;
-    TimePoint last_useful;  // Heartbeats aside.
+    TimePoint last_useful;  // Its last packet other than a heartbeat.
     bool loading = false;
     bool ready = false;
     bool draining = false;
     v1::Trace trace;
     v1::Stall stall;  // Its latest report.
-    // Set while its work goes to others too: since when, and the first ticket that it never had.
+    // Set while its work also goes to others: since when, and the first ticket not sent to it.
     std::optional<std::pair<TimePoint, uint64_t>> stalled;
   };
 
   uint32_t Parallelism(const Peer& peer) const;
   void Add(WorkerId id, const v1::WorkerInfo& info);
-  // Gives each pin its processes.
+  // Adds and moves peers, so that each pin has its processes.
   void PlaceProcesses();
   Status OnJobState(Peer& peer, const v1::JobState& state);
   void OnReady(Peer& peer);
   Status SendConstantRange(LinkId link, Packet request);
   Status OnLoadFailed(Peer& peer, const Status& fault);
-  // Goes on without a worker that cannot see the data or load the job.
+  // Continues without a worker that cannot see the data or load the job.
   void Exclude(Peer& peer, const Status& reason);
-  // False if it has been shunned. Otherwise a fault of its own gets its name.
+  // For a worker fault: excludes the worker and returns false, or else adds its name to `fault`.
   bool CheckFault(Peer& peer, v1::Fault& fault);
   bool OthersMayServe(const Peer& peer) const;
   void OnStall(Peer& peer, const v1::Stall& stall);
-  // Closes or opens its link, if either is due. False if the peer is to be forgotten.
+  // Closes or opens the peer's link, if either is due. False if the peer should be erased.
   bool Maintain(Peer& peer);
   bool IsWorthDraining(const Peer& peer) const;
   void Disconnect(Peer& peer, bool crashed);
-  // Warns of a worker that the dispatcher hears from and this reader never has.
+  // Warns of a worker that reaches the dispatcher but has never answered this reader.
   void CheckAddress(Peer& peer);
   static std::string ExplainStall(const Peer& peer);
   std::string ExplainUnreached(const Peer& peer) const;
   std::string ExplainNoWorkers() const;
 
-  std::optional<JobSpec> spec_;  // None while the workers are not to have the job.
+  std::optional<JobSpec> spec_;  // None while the workers should not load the job.
   const bool has_host_code_;
   std::string instance_;
   uint64_t reloads_ = 0;
@@ -167,7 +167,7 @@ class Connections {
   std::map<WorkerId, Peer> peers_;
   std::map<LinkId, WorkerId> links_;
   std::set<WorkerId> excluded_;
-  std::vector<WorkerId> newly_excluded_;  // Those of them that the dispatcher is yet to be told of.
+  std::vector<WorkerId> newly_excluded_;  // Those that the dispatcher has not been told of.
   StallTimeout stall_timeout_;
   bool under_way_ = false;
   int crashes_while_loading_ = 0;  // In a row.

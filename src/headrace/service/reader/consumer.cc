@@ -10,7 +10,7 @@ namespace {
 
 constexpr uint64_t kCreditMin = 4;
 constexpr Duration kAckInterval = std::chrono::milliseconds(200);
-// A lane that has moved replays some of its input. It stays for several times as long as that took.
+// A lane that changes consumer replays some input. It may then be idle for 4 times as long as that.
 constexpr int kIdleTimesPerMove = 4;
 constexpr Duration kIdleTimeMin = std::chrono::milliseconds(100);
 constexpr Duration kIdleTimeMax = std::chrono::seconds(60);
@@ -71,7 +71,7 @@ v1::Ack Consumer::LastAck() const {
 
 void Consumer::Release() {
   Acknowledge();
-  // The open claim may never have arrived.
+  // The open claim may never have arrived, so its acknowledgements are sent again.
   for (const v1::Ack::Lane& lane :
        (open_ ? open_->claim : v1::Claim::default_instance()).ack().lanes()) {
     moved_.try_emplace(lane.id(), lane);
@@ -87,9 +87,9 @@ uint64_t Consumer::Credit() const { return std::max(kCreditMin, 2 * recent_takes
 bool Consumer::OwesAck() const {
   if (open_) return false;
   const uint64_t left = limit_ - taken_;
-  const bool has_news = Received() != told_received_;
-  const bool is_stale = has_news || left > 2 * Credit();
-  return releases_ || has_finished_lane_ || (has_news && left <= Credit() / 2) ||
+  const bool has_new_acks = Received() != told_received_;
+  const bool is_stale = has_new_acks || left > 2 * Credit();
+  return releases_ || has_finished_lane_ || (has_new_acks && left <= Credit() / 2) ||
          (is_stale && now_ - told_at_ >= kAckInterval);
 }
 

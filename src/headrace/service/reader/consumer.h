@@ -8,13 +8,14 @@
 
 namespace headrace::service {
 
-// A consumer's dealings with the dispatcher: its claims, and the receipts that go with them.
-// A pure state machine.
+// A consumer's side of the protocol with the dispatcher's SplitAssigner: its claims, and the
+// acknowledgements that they carry. A pure state machine.
 //
-// A batch counts as received once the trainer asks for the next one, so the batch that it was
-// working on when it died comes again. Each receipt announces how many more batches the consumer
-// may hand out, and it keeps to the last that has been answered. That bounds what comes again if it
-// dies: 4 batches, or as many as it takes in about 0.2 s.
+// A batch is acknowledged when the trainer asks for the next one, so the batch that a dying trainer
+// was working on is repeated. Each Ack also announces a limit on the batches handed out. A higher
+// limit applies only once the dispatcher has answered the claim. With 9 acknowledged and a limit of
+// 13, a death repeats at most 4. The credit beyond the acknowledged batches is 4, or about 0.2 s of
+// batches if that is more.
 class Consumer {
  public:
   struct OpenClaim {
@@ -22,37 +23,37 @@ class Consumer {
     bool sent = false;
   };
 
-  // Returns whether its lanes have been taken from it meanwhile.
+  // Returns whether the dispatcher revoked its lanes while it was disconnected.
   bool OnAdmitted(const v1::Admitted& admitted);
   void OnTick(TimePoint now);
 
-  // A lane has handed out a batch, or has been closed.
+  // The trainer got a batch of `lane`, which continues at `index`. OnDone: the lane has no more.
   void OnTaken(uint64_t lane, uint64_t index, const Position& position);
   void OnDone(uint64_t lane);
-  // The trainer is back for more. Returns whether that acknowledges a batch.
+  // The trainer asks for another batch. Returns whether that acknowledges one.
   bool OnWanted();
   bool has_unacked_batch() const { return unacked_.has_value(); }
-  // It has dropped all its lanes, and will ignore the answer to the open claim.
+  // The reader has dropped all its lanes. The answer to any open claim will be ignored.
   void Release();
   bool MayHandOut() const { return taken_ < limit_; }
-  // About as many as were taken in the last two ticks.
+  // About how many batches were taken in the last two ticks.
   uint64_t recent_takes() const { return static_cast<uint64_t>(recent_takes_); }
 
-  // Null unless one awaits its answer.
+  // The claim that awaits its grant, or null.
   const v1::Claim* open_claim() const { return open_ ? &open_->claim : nullptr; }
   bool OwesAck() const;
-  // Adds a serial and the receipt. There must be no open claim.
+  // Makes `claim` the open one, and adds its serial and Ack. No other claim may be open.
   void Open(v1::Claim claim);
   // The open claim, if it has yet to be sent.
   std::optional<v1::Claim> TakeUnsent();
-  // The claim that it answers, which is then no longer open.
+  // Closes and returns the claim that `grant` answers. None if the grant is stale.
   std::optional<v1::Claim> OnGrant(const v1::Grant& grant);
   v1::Ack LastAck() const;
-  // Grows while the others, for whom it waits at an epoch's end, hand out batches.
+  // Grows while this consumer waits at an epoch's end and the others still hand out batches.
   uint64_t others_progress() const { return others_progress_; }
 
-  // Others that have run out get its lanes if its trainer leaves them idle. So one thread may read
-  // several consumers in turn.
+  // Consumers that have run out of work get this one's lanes if its trainer leaves them idle. That
+  // lets one thread read several consumers, one after another, without a deadlock.
   void OnRecall(uint64_t epoch) { recall_ = {epoch, now_ + 3 * kRecallInterval}; }
   bool ShouldReleaseLanes(uint64_t epoch) const;
 
@@ -72,19 +73,20 @@ class Consumer {
   uint64_t taken_ = 0;
   uint64_t limit_ = 0;
   double recent_takes_ = 0;
-  std::optional<v1::Ack::Lane> unacked_;  // Where the latest batch leaves its lane.
+  std::optional<v1::Ack::Lane> unacked_;  // The lane and position after the latest batch.
   uint64_t told_received_ = 0;
   TimePoint told_at_;
-  std::map<uint64_t, v1::Ack::Lane> moved_;  // Since the open claim was made.
+  std::map<uint64_t, v1::Ack::Lane> moved_;  // Lanes that advanced since the last claim.
   bool releases_ = false;
   bool has_finished_lane_ = false;
 
   uint64_t others_taken_ = 0;
   uint64_t others_progress_ = 0;
-  std::pair<uint64_t, TimePoint> recall_;  // Its epoch, and until when it holds.
+  std::pair<uint64_t, TimePoint> recall_;  // The recalled epoch, and when the recall expires.
   TimePoint wanted_at_;
   Duration idle_time_ = kIdleTime;
-  std::optional<std::pair<uint64_t, TimePoint>> adopted_;  // A remnant that has given no batch yet.
+  // A lane taken over, until its first batch.
+  std::optional<std::pair<uint64_t, TimePoint>> adopted_;
 };
 
 }  // namespace headrace::service

@@ -1,4 +1,4 @@
-// The part of a reader's schedule that depends on how the pipeline is divided.
+// The part of a reader's Schedule that depends on the plan: indexed, lanes or on demand.
 #pragma once
 
 #include <deque>
@@ -14,13 +14,13 @@
 
 namespace headrace::service {
 
-// The samples of a supplied source that have no slot yet.
+// The samples of a supplied source that have no PendingBatch yet.
 struct SuppliedQueue {
   uint64_t epoch = 0;
   std::deque<Supplied> samples;
 };
 
-// What a feed is made with. It borrows this.
+// The state that a Schedule shares with its strategy, which borrows it.
 struct ReadContext {
   Plan plan;
   v1::Division division;
@@ -30,55 +30,54 @@ struct ReadContext {
   uint64_t seed = 0;  // Different for each reader.
   Workers workers;
   StragglerDetector stragglers;
-  std::optional<SuppliedQueue> supplied;  // If the source is of that kind.
-  std::optional<Consumer> consumer;       // If it is one.
+  std::optional<SuppliedQueue> supplied;  // Set for a supplied source.
+  std::optional<Consumer> consumer;       // Set if the reader is a consumer.
 };
 
 struct FetchLimits {
-  size_t room = 0;         // How many more slots the reader would hold.
-  size_t chunk = 1;        // How many batches are worth one request.
-  size_t batch_bytes = 0;  // What it reckons with. Zero until a batch has come.
-  size_t batches_max =
-      SIZE_MAX;  // That it has memory for. It may hold more, if batches have grown.
+  size_t room = 0;                // How many more pending batches the reader can hold.
+  size_t chunk = 1;               // How many batches are worth one request.
+  size_t batch_bytes = 0;         // The expected size. Zero until a batch has come.
+  size_t batches_max = SIZE_MAX;  // How many fit its memory. It may hold more if they grew.
 };
 
+// Decides which batch each step of a rank gets, and which worker is asked for it.
 class FetchStrategy {
  public:
   virtual ~FetchStrategy() = default;
 
-  // How many slots give each worker one thing to do, and how many keep all of them busy.
+  // How many pending batches give each worker one (Width), and keep all of them busy (Depth).
   virtual size_t Width() const = 0;
   virtual size_t Depth(size_t chunk) const = 0;
 
   // All requests have been withdrawn, and reading begins at `start`.
   virtual void Restart(const v1::Bookmark& start) = 0;
-  // The slot of an epoch's next step, or none while that is not known. Steps are asked for in
-  // order, and count from where the reading of their epoch began.
+  // The batch of an epoch's next step, or none while that is unknown. Steps are resolved in order,
+  // and count from where the reading of their epoch began.
   virtual std::optional<PendingBatch> Resolve(uint64_t epoch, uint64_t step) = 0;
-  // Asks for the awaited slots that have no worker, as far as workers can take them.
+  // Requests the awaited batches that have no worker yet, as far as workers have room.
   virtual void Request(BatchQueue& queue, const FetchLimits& limits, Requests& requests) = 0;
 
-  // OnTaken is called for each slot. For an ordered job, Mark then fills in the place after them,
-  // `steps` steps into the reading of the bookmark's epoch.
+  // OnTaken is called for each batch that is handed out. For an ordered job, Save then fills in the
+  // position after those batches, which is `steps` steps into the reading of the bookmark's epoch.
   virtual void OnTaken(PendingBatch& /*pending*/) {}
   virtual void Save(uint64_t /*steps*/, v1::Bookmark& /*bookmark*/) const {}
-  // For consumers: the lanes of which something is yet to be handed out.
+  // For a consumer: the lanes that still have batches to hand out.
   virtual std::vector<LaneKey> Unfinished() const { return {}; }
 
-  // What the next step of `epoch` waits for, and on whom: `slot` is null if it is not resolved.
+  // What the next step of `epoch` waits for, and from whom. `pending` is null if it is unresolved.
   struct Wait {
     std::string what;
     WorkerId worker = WorkerId::kNone;
     int crashes = 0;
   };
   virtual Wait Waiting(uint64_t epoch, const PendingBatch* pending) const = 0;
-  // Whether it follows a lane there.
+  // Whether a lane is followed at this worker.
   virtual bool Follows(WorkerId /*worker*/) const { return false; }
 
-  // Any message from a worker or the dispatcher. It ignores those that do not concern it.
+  // Gets every message from the workers and the dispatcher, and may ignore any.
   virtual Status OnMessage(WorkerId /*from*/, const v1::Header& /*header*/) { return {}; }
-  // Called while the slots still name the worker. Returns the most crashes that a lane there has
-  // had.
+  // Called while pending batches still name the worker. Returns its lanes' top crash count.
   virtual int OnWorkerLost(const WorkerLoss& /*loss*/, BatchQueue& /*queue*/) { return 0; }
   virtual void OnTick() {}
 };

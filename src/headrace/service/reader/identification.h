@@ -7,14 +7,13 @@
 
 namespace headrace::service {
 
-// Identifies a job's data (see pipeline/identity.h) on a thread that nobody has to wait for, since
-// storage may never answer. Thread-safe.
+// Computes the identity of a job's data (pipeline/identity.h) on a detached thread, since storage
+// may never answer. Thread-safe.
 class Identification {
  public:
   explicit Identification(JobSpec spec);
 
-  // The job with its identity. DeadlineExceeded says what is awaited, and the call may be made
-  // again.
+  // The job, with `data` set. DeadlineExceeded says what is awaited, and the caller may try again.
   StatusOr<JobSpec> Await(TimePoint deadline) const;
 
  private:

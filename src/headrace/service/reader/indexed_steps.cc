@@ -14,8 +14,9 @@ IndexedSteps::IndexedSteps(const Plan& plan, const RankShare& share, uint64_t se
     size_ = plan.resizable.stage.batch().size();
     pass_samples_ = plan.resizable.input_length;
   }
-  // The shift makes the first batch start at the next sample. The batches of the pass keep their
-  // last number, so later passes are as they would have been.
+  // A resume with another batch size may fall inside a batch. The shift moves the rest of this pass
+  // so that its first batch starts at the next sample: after 6 of 16 samples, batches of 4 start at
+  // 6, 10 and 14. The pass's last batch keeps its index, so later passes are unchanged.
   const uint64_t pass = start.taken() / pass_samples_;
   const uint64_t offset = start.taken() % pass_samples_;
   const uint64_t index = pass_samples_ == kEndless
@@ -74,7 +75,7 @@ PendingBatch IndexedSteps::BatchAt(uint64_t step) const {
           .is_fetched = true};
 }
 
-// Batches that follow each other in their input are one run, so that all parts are about equal.
+// Batches whose input rows are consecutive form one run, so that all ranks' parts are about equal.
 PendingBatch IndexedSteps::PartOfBatch(uint64_t first, uint64_t end) const {
   std::vector<uint64_t> runs;
   std::vector<uint64_t> starts;  // Each run's first batch.

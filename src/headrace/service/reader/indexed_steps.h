@@ -8,19 +8,19 @@
 
 namespace headrace::service {
 
-// One rank's steps through one epoch of an indexed job. It is all arithmetic.
+// Computes which batch one rank gets in each step of one epoch of an indexed job. Pure arithmetic.
 class IndexedSteps {
  public:
   // Borrows `plan`. The steps begin at `start`, and count from there.
   IndexedSteps(const Plan& plan, const RankShare& share, uint64_t seed, const v1::Bookmark& start);
 
   PendingBatch BatchAt(uint64_t step) const;
-  // What a bookmark counts after `steps`.
+  // The Bookmark.taken after `steps` steps.
   uint64_t TakenAfter(uint64_t steps) const;
   const Shift& shift() const { return shift_; }
 
  private:
-  // Rows of the input of the plan's last batch stage.
+  // The input rows of the plan's last batch stage that make up one batch.
   struct Extent {
     uint64_t pass = 0;
     BatchPart rows;
@@ -36,8 +36,7 @@ class IndexedSteps {
   RankShare share_;
   uint64_t seed_;
   uint64_t epoch_;
-  // A bookmark counts samples in passes of this length, in batches of this size. Where the batch
-  // size cannot change, it counts batches.
+  // The samples in one pass, and the batch size. With a fixed size, a bookmark counts batches.
   uint64_t pass_samples_ = kEndless;
   uint64_t size_ = 1;
   uint64_t first_batch_ = 0;

@@ -1,6 +1,6 @@
-// Any worker can compute any batch of an indexed job, so each request goes to the one that will be
-// done with it first. If workers keep batches for other readers, it goes to the one that all of
-// those ask.
+// The strategy for indexed plans. Any worker can compute any batch, so each request goes to the
+// worker that will finish it first. With share=True a hash picks the worker instead, so that all
+// readers find a batch in the same worker's cache.
 #include <algorithm>
 #include <cmath>
 
@@ -24,7 +24,7 @@ class IndexedStrategy final : public FetchStrategy {
   size_t Depth(size_t chunk) const override {
     size_t requests = 0;
     for (const auto& [worker, threads] : workers_) requests += threads + kQueuedRequests;
-    // The other half holds batches that are ready, or that overtook a slow one.
+    // Twice that, to hold the batches that are ready or that overtook a slow one.
     return 2 * requests * chunk;
   }
 
@@ -58,9 +58,9 @@ class IndexedStrategy final : public FetchStrategy {
       if (pending.awaited()) ++loads[pending.worker];
     }
     if (!loads.contains(WorkerId::kNone)) return;
-    std::map<WorkerId, size_t> open;  // The request to which each worker's next slot may be added.
+    std::map<WorkerId, size_t> open;  // By worker: the request that may take more batches.
     WorkerId worker = WorkerId::kNone;
-    std::map<uint32_t, WorkerId> latest;  // For each pin: who got its last slot.
+    std::map<uint32_t, WorkerId> latest;  // By pin: the process that got its last batch.
     std::set<uint32_t> full;              // The pins whose processes can take no more.
     for (size_t i = 0, held = 0; i < queue.entries.size() && held < limits.batches_max; ++i) {
       PendingBatch& pending = queue.entries[i];
@@ -135,14 +135,14 @@ class IndexedStrategy final : public FetchStrategy {
     const Shift& shift = epochs_.at(pending.epoch).shift();
     header.mutable_fetch()->set_shift_pass(shift.pass);
     header.mutable_fetch()->set_shift_samples(shift.samples);
-    // A sample that is declined would come after later ones.
+    // A single process must get its samples in order, so it may not decline any.
     if (context_.options.pinning.kind != Pinning::Kind::kSingle) {
       header.mutable_fetch()->set_batch_bytes(limits.batch_bytes);
     }
     return header;
   }
 
-  // None if any worker may compute the slot.
+  // None if any worker may compute the batch.
   std::optional<uint32_t> PinOf(const PendingBatch& pending) const {
     const Pinning& pinning = context_.options.pinning;
     const auto is_its = [&](WorkerId worker) { return PinIn(worker) == pending.supplied.pin; };
@@ -151,7 +151,8 @@ class IndexedStrategy final : public FetchStrategy {
     return pinning.count == 0 || is_freed ? std::nullopt : std::optional(pending.supplied.pin);
   }
 
-  // None if that worker has enough to do. So one that is very slow gets nothing.
+  // The worker that would finish one more request first, or kNone if that worker has no room. So a
+  // very slow worker gets nothing.
   WorkerId Quickest(std::map<WorkerId, size_t>& loads, size_t chunk,
                     std::optional<uint32_t> pin) const {
     const auto is_fit = [&](WorkerId worker) { return !pin || PinIn(worker) == *pin; };
@@ -164,7 +165,7 @@ class IndexedStrategy final : public FetchStrategy {
     return is_fit(worker) && has_room ? worker : WorkerId::kNone;
   }
 
-  // Rendezvous hashing, by the workers' threads: a change of the pool moves few batches.
+  // Rendezvous hashing, weighted by threads, so a change of the pool moves few batches.
   WorkerId CachingWorker(const PendingBatch& pending) const {
     return std::ranges::max_element(
                workers_, {},

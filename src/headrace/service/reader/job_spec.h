@@ -16,27 +16,27 @@ struct JobSpec {
   // From protobuf's JSON form of v1::Job.
   static StatusOr<JobSpec> FromJson(std::string_view json);
 
-  // Adds a copy of `value`, which is large if IsLarge says so. The host has one copy of that.
+  // A large constant must be added with AddLarge, which keeps one copy of it for the whole host.
   static bool IsLarge(const Element& value) {
     return value.ByteSize() >= SharedConstant::kBytesMin;
   }
   Status AddLarge(const Element& value);
-  // Removes the constants from the host code on.
+  // Removes the host code, which is the last constants.
   void DropCode();
-  // What a worker is sent.
+  // The v1::Load packet for a worker.
   Packet ToLoad() const;
 
   // A digest of the pipeline with its code and data, the seed, the name and the division.
   std::string Id() const;
   // A digest of the constants that precede the code.
   std::string DataId() const;
-  // Of `salt` and the description alone, which has neither code nor data.
+  // A digest of `salt` and the v1::Job alone, without code or data.
   std::string OutlineId(const std::string& salt) const;
 
   v1::Job job;
   std::vector<Element> constants;
   std::optional<v1::DataIdentity> data;          // See Identification.
-  std::map<size_t, SharedConstant::Ptr> shared;  // What the large constants lie in.
+  std::map<size_t, SharedConstant::Ptr> shared;  // By index: the memory of the large constants.
 };
 
 }  // namespace headrace::service

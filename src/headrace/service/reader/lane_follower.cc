@@ -9,7 +9,7 @@ Status LaneLog::Add(const v1::Progress& progress) {
       progress.bytes_size() != progress.positions_size()) {
     return Error(StatusCode::kInternal, "a worker's report lacks the sizes of its batches");
   }
-  // A report that leaves a gap answers a request from before a restart.
+  // A report that leaves a gap answers a request from before the schedule restarted.
   if (progress.first() > known()) return {};
   const uint32_t lane = progress.lane().lane();
   uint64_t count = progress.first();

@@ -10,7 +10,7 @@
 
 namespace headrace::service {
 
-// What workers have reported of one lane: the position before each batch, and the end.
+// What workers have reported of one lane: the position before each batch, its size, and the end.
 class LaneLog {
  public:
   struct Size {
@@ -28,7 +28,7 @@ class LaneLog {
 
   // How many of the lane's batches are known to exist.
   uint64_t known() const { return base_ + positions_.size() - 1; }
-  // Set if no batch follows those. OK unless an error is why.
+  // Set once the lane has ended after known() batches: OK, or the error that ended it.
   const std::optional<Status>& end() const { return end_; }
   // `index` is at most known(), and not forgotten.
   const Position& Before(uint64_t index) const { return positions_[index - base_]; }
@@ -43,10 +43,10 @@ class LaneLog {
   std::optional<Status> end_;
 };
 
-// Follows one lane at a worker, and asks there for the lane's slots.
+// Subscribes to one lane at a worker, and asks that worker for the lane's pending batches.
 //
-// When the lane is to move while its worker lives, both run it until the new one has caught up, so
-// the reader does not wait while that reads a window again.
+// When the lane moves away from a live worker, both workers run it until the new one has caught up.
+// So the reader does not wait while the new worker refills a shuffle window.
 class LaneFollower {
  public:
   // See v1::Follow.
@@ -58,7 +58,7 @@ class LaneFollower {
     uint64_t through = 0;
   };
 
-  // The lane's awaited slots.
+  // The lane's awaited batches.
   struct Awaited {
     BatchQueue& queue;
     std::span<const uint64_t> tickets;  // In order.
@@ -69,7 +69,7 @@ class LaneFollower {
   const v1::LaneRef& ref() const { return ref_; }
   LaneLog& log() { return log_; }
   const LaneLog& log() const { return log_; }
-  // For a lane on demand. Ranges may only be added.
+  // An on-demand lane's splits. Ranges may only be appended.
   v1::SplitList& splits() { return splits_; }
   const v1::SplitList& splits() const { return splits_; }
 
@@ -80,18 +80,17 @@ class LaneFollower {
   int crashes() const { return crashes_; }
   std::string Name(uint64_t index) const;
 
-  // Moves towards `target`, or stays where it is if that is kNone, and states the interest there.
-  // Leaves the workers once the lane has nothing more to give. Returns the lowest batch whose
-  // position it may still need.
+  // Moves the lane towards `target` (kNone: stay), and sends its worker the bounds and the new
+  // tickets. Unsubscribes once the lane has no more to give. Returns the lowest batch still needed.
   uint64_t Update(WorkerId target, Bounds bounds, const Awaited& awaited, Requests& requests);
   void Leave(Requests& requests);
 
   Status OnProgress(WorkerId worker, const v1::Progress& progress);
-  // See FetchStrategy::OnWorkerLost. A verdict ends the lane, or else fails its slots.
+  // See FetchStrategy::OnWorkerLost. A CrashError ends the lane, or else fails its batches.
   int OnWorkerLost(const WorkerLoss& loss, const Awaited& awaited);
 
  private:
-  // What a worker was last told.
+  // The v1::Follow that a worker was last sent.
   struct Following {
     bool operator==(const Following&) const = default;
 
@@ -110,13 +109,13 @@ class LaneFollower {
   LaneLog log_;
   v1::SplitList splits_;
   Following current_;
-  Following next_;
+  Following next_;  // The worker that is catching up, during a move.
   uint64_t next_reported_ = 0;
   int crashes_ = 0;
-  uint64_t suspect_below_ = 0;  // The crashes count until the reader has come this far.
+  uint64_t suspect_below_ = 0;  // The crash count is reset once the reader reaches this batch.
 };
 
-// The tickets of one epoch's slots that are awaited from their lanes.
+// The tickets of one epoch's awaited batches, grouped by the lane that delivers them.
 class AwaitedByLane {
  public:
   AwaitedByLane(BatchQueue& queue, uint64_t epoch);

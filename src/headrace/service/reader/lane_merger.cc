@@ -5,7 +5,7 @@
 namespace headrace::service {
 namespace {
 
-// Batches that are skipped are asked for this many a lane at a time.
+// While batches are skipped, each lane is asked for this many at a time.
 constexpr uint64_t kSkipChunk = 64;
 
 }  // namespace
@@ -36,10 +36,10 @@ LaneMerger::LaneMerger(const v1::Bookmark& start, const Plan& plan, const RankSh
 
 std::optional<uint32_t> LaneMerger::LookAhead() {
   const uint32_t ranks = share_.world_size;
-  // In rounds, each lane's batches end by themselves, as does a round that has begun.
+  // With rounds, each lane's last batches are spread on their own, and so is the rest of a round.
   uint64_t most = in_rounds_ && take_left() >= ranks ? kEndless : take_left();
   std::vector<uint64_t> rows;
-  uint64_t spare_rows = 0;   // After a full step, beyond one for each batch.
+  uint64_t spare_rows = 0;   // The rows after the first full step, beyond one for each batch.
   Turn turn{next_lane_, 0};  // Its index counts from the lane's next batch.
   for (size_t ended = 0; rows.size() < most && ended < lanes_.size();) {
     if (spare_rows >= ranks || rows.size() >= lanes_.size() + 3 * size_t{ranks}) return ranks;

@@ -1,5 +1,6 @@
-// Follows each lane at the worker that holds its lease, and names this rank's batches as the order
-// of turns reveals them. When a lease moves, the new worker is given the position to go on from.
+// The strategy for ordered lanes. It follows each lane at the worker that holds its lease, and asks
+// for this rank's batches as the LaneMerger finds them. When a lease moves, the new worker is sent
+// the position to continue from.
 #include <algorithm>
 
 #include "headrace/service/reader/fetch_strategy.h"
@@ -8,7 +9,7 @@
 namespace headrace::service {
 namespace {
 
-// How long the dispatcher has to lease a lost worker's lanes anew before the reader chooses.
+// How long the dispatcher has to lease a lost worker's lanes again, before the reader chooses.
 constexpr int kLeaseTicks = 4;
 
 class LaneStrategy final : public FetchStrategy {
@@ -140,7 +141,7 @@ class LaneStrategy final : public FetchStrategy {
  private:
   uint32_t LanesPerStep() const { return plan_.round_size > 0 ? 1 : share_.world_size; }
 
-  // Ranks that share a batch each run its lane again, so they take different workers.
+  // Each rank that gets a part of a batch runs its lane again, so the ranks pick different workers.
   void FetchParts(BatchQueue& queue, Requests& requests) const {
     const std::map<WorkerId, uint32_t>& ready = context_.workers.ready;
     for (size_t i = 0; fetches_parts_ && !ready.empty() && i < queue.entries.size(); ++i) {
@@ -154,8 +155,8 @@ class LaneStrategy final : public FetchStrategy {
     }
   }
 
-  // The lease decides, if this reader can use it. If not, any worker can run the lane, and readers
-  // with the same workers choose the same one.
+  // The worker for a lane: its lease holder, if this reader can use it. Otherwise any worker will
+  // do, and readers with the same workers pick the same one. kNone: leave the lane where it is.
   WorkerId Target(uint32_t lane, WorkerId current) const {
     const auto& [ready, loading, stalled, changes] = context_.workers;
     const WorkerId owner = owners_[lane];
@@ -177,8 +178,8 @@ class LaneStrategy final : public FetchStrategy {
   std::vector<bool> has_run_;
   int lease_ticks_ = 0;
   v1::Bookmark start_;
-  v1::Bookmark taken_;                     // The lanes after the last slot that was handed out.
-  std::map<uint64_t, LaneMerger> epochs_;  // Those that still need something of a worker.
+  v1::Bookmark taken_;                     // The lanes after the last batch that was handed out.
+  std::map<uint64_t, LaneMerger> epochs_;  // Those that still need a worker.
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ class Remote final : public Network {
   Remote(const Locator& dispatcher, const rpc::Credentials& credentials, bool forces_tcp)
       : dispatcher_(dispatcher), credentials_(credentials), forces_tcp_(forces_tcp) {}
 
-  // One thread receives a few gigabytes a second, and decrypts less.
+  // Up to 4 receiving threads, since each handles only a few gigabytes a second, and less with TLS.
   Status Start() {
     loops_.resize(std::clamp(AvailableCpus() / 4, 1, 4));
     for (auto& loop : loops_) {

@@ -26,11 +26,11 @@ class Network {
   virtual Transport Choose(const v1::WorkerInfo& worker) const = 0;
   virtual rpc::StreamPtr DialWorker(const v1::WorkerInfo& worker, Transport transport,
                                     rpc::EventsPtr events) = 0;
-  // Tells the user at once, also while the trainer is busy and asks for no warnings.
+  // Logs a warning at once, even while the trainer is busy and does not call TakeWarnings.
   virtual void Warn(const std::string&) {}
 };
 
-// Servers in other processes. HEADRACE_TRANSPORT=tcp forces that way to all workers.
+// A network of servers in other processes. HEADRACE_TRANSPORT=tcp turns shared memory off.
 StatusOr<std::unique_ptr<Network>> RemoteNetwork(const Locator& dispatcher,
                                                  const rpc::Credentials& credentials);
 

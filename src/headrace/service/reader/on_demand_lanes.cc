@@ -7,10 +7,10 @@
 namespace headrace::service {
 namespace {
 
-// Ranks choose their workers without knowing of each other, so each takes more than its share.
+// Ranks do not coordinate their choice of workers, so each uses at least 1/4 of all threads.
 constexpr uint32_t kRanksPerWorkerMax = 4;
 
-// If a lane has had this many pieces of an endless repeat without giving a batch, it never will.
+// If a lane of an endless repeat has read this many splits without giving a batch, it never will.
 uint64_t EmptySplitsMax(const Plan& plan) {
   if (plan.pieces != kEndless || plan.has_mark || plan.length == kEndless) return kEndless;
   __uint128_t splits = __uint128_t{32} * plan.splits + 100'000;
@@ -62,7 +62,7 @@ std::optional<PendingBatch> OnDemandLanes::NextBatch() {
   return std::nullopt;
 }
 
-// The variant is the lane's number, masked so that no other reader has it.
+// The variant is the lane's number XOR the reader's seed, so no other reader has the same one.
 OnDemandLanes::Lane& OnDemandLanes::Open(uint32_t copy, LaneLog log) {
   v1::LaneRef ref;
   ref.set_epoch(epoch_);
@@ -98,7 +98,7 @@ void OnDemandLanes::Arrange(bool may_open) {
 
 void OnDemandLanes::Place() {
   const auto& [ready, loading, stalled, changes] = context_.workers;
-  std::map<WorkerId, double> loads;  // In lanes for each thread.
+  std::map<WorkerId, double> loads;  // Lanes per thread.
   const auto weight = [&](WorkerId worker) {
     if (WholeCopies()) return 1.0;
     return 1.0 / (context_.workers.ready.contains(worker) ? context_.workers.ready.at(worker)
@@ -111,10 +111,10 @@ void OnDemandLanes::Place() {
     if (loads.contains(lane.target) && !lane.done()) loads[lane.target] += weight(lane.target);
   }
   for (auto& [number, lane] : lanes_) {
-    // One that is done may still have to compute the batches of its slots again.
+    // A finished lane keeps a worker, which may have to compute its pending batches again.
     if (lane.done() && ready.contains(lane.target)) continue;
     const bool is_new = lane.granted == 0;
-    // Consumers of whole copies break ties alike, so that each copy has one worker.
+    // With whole copies, all consumers break ties alike, so that each copy runs on one worker.
     const auto rank = [&](const auto& entry) {
       const bool would_wait = !is_new && !context_.workers.ready.contains(entry.first);
       return std::tuple(would_wait, entry.second + weight(entry.first),
@@ -152,8 +152,8 @@ void OnDemandLanes::OnGrant(const v1::Grant& grant, const v1::Claim& claim) {
   for (int i = 0; i < grant.ranges_size(); ++i) {
     const v1::Grant::Range& range = grant.ranges(i);
     if (range.last()) exhausted_.insert(range.copy());
-    // If a lane has ended meanwhile, it has found that these pieces do not exist. The other lanes
-    // were closed then, and one that looked for more on a second run would save another position.
+    // A lane that has ended since the claim has found that these splits do not exist, and all lanes
+    // were closed then. A closed lane must not grow, or a replay would differ.
     const auto lane = lanes_.find(claim.asks(i).lane());
     if (lane == lanes_.end() || range.count() == 0) continue;
     if (lane->second.follower.log().end() || lane->second.follower.splits().closed()) continue;
@@ -179,7 +179,7 @@ void OnDemandLanes::CloseExhausted() {
   }
 }
 
-// A lane that had to wait gets twice as many pieces ahead, until that no longer happens.
+// Each time that a lane has to wait for a split, its reserve doubles: 1, 2, 4 and so on.
 void OnDemandLanes::OnSplitRequest(Lane& lane, uint64_t reached) {
   if (reached <= lane.reached) return;
   lane.reached = reached;
@@ -190,7 +190,8 @@ void OnDemandLanes::OnSplitRequest(Lane& lane, uint64_t reached) {
   if (reached > lane.granted) lane.ahead = std::clamp<uint64_t>(2 * lane.ahead, 1, kGrantMax);
 }
 
-// Only the lanes can find the end of the samples at a mark. The one that does is not closed.
+// With a shard point, only the lanes can tell how many splits there are. A lane that ends although
+// it was not closed has found the end of its copy.
 void OnDemandLanes::OnEnd(const Lane& lane) {
   if (lane.follower.splits().closed() || !lane.follower.log().end()->ok()) return;
   exhausted_.insert(lane.follower.ref().lane());

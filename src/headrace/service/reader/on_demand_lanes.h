@@ -9,9 +9,9 @@
 
 namespace headrace::service {
 
-// One reader's lanes of one epoch of an on-demand plan. They are its own: it opens as many as keep
-// its workers busy, finds each a worker, and tops up its pieces. Since it keeps each lane's pieces
-// and positions, another worker can go on with a lane exactly where one was lost.
+// One reader's private lanes for one epoch of an on-demand plan. It opens enough lanes to keep the
+// workers busy, places each on a worker, and asks for more splits as they run low. The reader keeps
+// each lane's splits and positions, so another worker can continue exactly where one was lost.
 class OnDemandLanes {
  public:
   struct Lane {
@@ -20,15 +20,15 @@ class OnDemandLanes {
     LaneFollower follower;
     uint64_t id = 0;  // See v1::Claim.
     WorkerId target = WorkerId::kNone;
-    uint64_t resolved = 0;  // Its batches below have slots.
-    uint64_t handed = 0;    // Those below have been handed out.
-    uint64_t granted = 0;   // Pieces, as are the next three.
-    uint64_t reached = 0;
-    uint64_t ahead = 0;
-    uint64_t asked_at = UINT64_MAX;  // What it had reached at its last ask.
+    uint64_t resolved = 0;  // Batches below this index are in the BatchQueue or handed out.
+    uint64_t handed = 0;    // Batches below this index have been handed out.
+    uint64_t granted = 0;   // How many splits it has been given.
+    uint64_t reached = 0;   // How many splits its worker has needed so far.
+    uint64_t ahead = 0;     // How many more it wants in reserve.
+    uint64_t asked_at = UINT64_MAX;  // The value of `reached` at its last ask.
   };
 
-  // Borrows `setting` and `last_number`, which numbers the lanes of all epochs.
+  // Borrows `context` and `last_number`, which numbers the lanes of all epochs.
   OnDemandLanes(uint64_t epoch, const ReadContext& context, uint32_t& last_number)
       : epoch_(epoch), context_(context), last_number_(last_number) {}
 
@@ -37,12 +37,12 @@ class OnDemandLanes {
 
   std::map<uint32_t, Lane>& lanes() { return lanes_; }
   const std::map<uint32_t, Lane>& lanes() const { return lanes_; }
-  // Whether all pieces are gone, and each of its batches has a slot.
+  // Whether no splits are left, and all batches have been resolved.
   bool exhausted() const;
-  // The slot of any batch that is known to exist, taking the lanes in turn.
+  // The next batch that is known to exist, from the lanes in round-robin order.
   std::optional<PendingBatch> NextBatch();
 
-  // Gives a worker to each lane without one, after opening more lanes if it `may_open` them.
+  // Opens more lanes if `may_open`, and gives each lane a worker.
   void Arrange(bool may_open);
   // Adds the lanes' asks to `claim`.
   void Ask(v1::Claim& claim);
@@ -51,7 +51,7 @@ class OnDemandLanes {
   void OnSplitRequest(Lane& lane, uint64_t reached);
   // Null unless the lane is open.
   Lane* Find(const v1::LaneRef& ref);
-  // To be called when a lane's end becomes known.
+  // Call it when a lane's end becomes known.
   void OnEnd(const Lane& lane);
 
  private:
@@ -66,8 +66,8 @@ class OnDemandLanes {
   std::map<uint32_t, Lane> lanes_;
   uint32_t last_resolved_ = 0;
   uint32_t copies_ = 0;
-  std::set<uint32_t> exhausted_;          // Copies.
-  std::optional<uint64_t> placed_under_;  // The workers' count of changes.
+  std::set<uint32_t> exhausted_;          // The copies that have no splits left.
+  std::optional<uint64_t> placed_under_;  // Workers::changes at the last placement.
 };
 
 }  // namespace headrace::service

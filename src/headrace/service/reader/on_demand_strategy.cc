@@ -1,5 +1,5 @@
-// Takes batches from the reader's own lanes as they come, and claims the lanes' pieces: from the
-// dispatcher if several consumers split the stream, and otherwise from a stock of its own.
+// The strategy for unordered reads. It takes batches from the reader's own lanes as they come, and
+// claims splits for those lanes: from the dispatcher for a consumer, and otherwise locally.
 #include <algorithm>
 
 #include "headrace/service/reader/on_demand_lanes.h"
@@ -127,9 +127,9 @@ class OnDemandStrategy final : public FetchStrategy {
         : open(number, context, last_lane) {}
 
     OnDemandLanes open;
-    UnassignedSplits unassigned;  // Unless it is a consumer.
-    bool end_confirmed = false;   // When all was handed out, no other consumer had anything left.
-    bool finished = false;        // Resolve has given the end, or an error.
+    UnassignedSplits unassigned;  // Unused by a consumer.
+    bool end_confirmed = false;   // The dispatcher said that no consumer has anything left.
+    bool finished = false;        // Resolve has returned the end, or an error.
   };
 
   void Claim(uint64_t number, Epoch& epoch) {
@@ -161,7 +161,7 @@ class OnDemandStrategy final : public FetchStrategy {
     return {};
   }
 
-  // A lane stays until all its batches are handed out, so that the rest can be handed back.
+  // A lane stays until all its batches are handed out, so that it can still be released to others.
   void Update(uint64_t number, Epoch& epoch, BatchQueue& queue, size_t room, Requests& requests) {
     auto& lanes = epoch.open.lanes();
     const AwaitedByLane awaited(queue, number);
@@ -186,7 +186,7 @@ class OnDemandStrategy final : public FetchStrategy {
   }
 
   ReadContext& context_;
-  Consumer* const consumer_;  // Null unless it is one.
+  Consumer* const consumer_;  // Null unless the reader is a consumer.
   uint32_t last_lane_ = 0;
   std::map<uint64_t, Epoch> epochs_;
 };

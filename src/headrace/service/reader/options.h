@@ -9,18 +9,18 @@
 
 namespace headrace::service {
 
-// What a rank gets in a step whose batches run out before its turn.
+// What a rank gets in a last step that has fewer batches than there are ranks.
 enum class LastStep {
-  // A part of the last batches. Where those cannot be cut, see spread.h.
+  // A part of the last batches. See spread.h, also for batches that cannot be cut.
   kSpread,
   kPad,     // The step's first batch again, with no valid rows.
   kDrop,    // Nothing, and neither does any other rank.
   kUneven,  // Nothing.
 };
 
-// One rank's share of a stream: in step s, batch s * world_size + rank.
+// One rank's share of a stream: in step s, it gets batch s * world_size + rank.
 struct RankShare {
-  // Which of a step's `batches` is this rank's, if any.
+  // This rank's index among a step's `batches`, if it gets one.
   std::optional<uint32_t> Pick(uint64_t batches) const {
     if (batches == 0 || (batches < world_size && last_step == LastStep::kDrop)) return std::nullopt;
     if (rank < batches) return rank;
@@ -39,16 +39,16 @@ struct RankShare {
 enum class Group {
   kNone,
   kCoordinated,  // Each learns when another is gone.
-  kConsumers,    // They split an on-demand plan's pieces between them.
+  kConsumers,    // They divide an on-demand plan's splits between them.
 };
 
-// For a supplied source, as the PyTorch loader has: each sample names one of `count` ids, and each
-// of the job's processes serves one id.
+// For a supplied source, which the PyTorch loader uses. Each sample names one of `count` pins
+// (PyTorch's worker ids), and each of the job's processes serves one pin.
 struct Pinning {
   enum class Kind {
-    kPreferred,  // Others take over while an id's processes are stuck.
-    kStrict,     // They do not. In both, an id has several processes if there are more workers.
-    kSingle,     // An id has one process, which gets its samples in order.
+    kPreferred,  // Other pins' processes take over while a pin's own are stuck.
+    kStrict,     // They do not. With either kind, spare workers give a pin more processes.
+    kSingle,     // A pin has one process, which gets its samples in order.
   };
 
   uint32_t count = 0;  // Zero: the job has one process on each worker, for any sample.
@@ -69,10 +69,10 @@ struct ReadOptions {
   Group group = Group::kNone;
   std::string group_key;
   uint64_t attempt = 0;
-  std::string code;  // Of a consumer: a digest of its functions. See v1::ConsumerInfo.
+  std::string code;  // For a consumer: a digest of its functions. See v1::ConsumerInfo.
 
-  // The reader adds its host and its lanes, and the pipeline to the family. The name and the rank
-  // default to those of the job and the share.
+  // The reader fills in the host and the lanes, and mixes the pipeline into the family. The name
+  // defaults to the job's, and the rank to `share.rank`.
   v1::ReaderLabel label;
 };
 

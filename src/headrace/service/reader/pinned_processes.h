@@ -9,7 +9,7 @@
 
 namespace headrace::service {
 
-// To a schedule, each pinned process is a worker. Its id holds its pin.
+// The Schedule sees each pinned process as a worker, whose id is serial * kPinsMax + pin.
 inline constexpr uint64_t kPinsMax = 1 << 16;
 inline uint32_t PinIn(WorkerId process) { return static_cast<uint64_t>(process) % kPinsMax; }
 
@@ -21,7 +21,7 @@ class PinnedProcesses {
     uint64_t worker = 0;
     bool is_leaving = false;      // It finishes its work, but needs a successor.
     bool is_unreachable = false;  // It is moved if there is another worker.
-    bool has_served = false;      // Or may have. Moving a pin's only one then costs a replay.
+    bool has_served = false;  // It may have state, so moving a pin's only process costs a replay.
   };
   struct Changes {
     std::vector<WorkerId> dropped;

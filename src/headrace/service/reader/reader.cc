@@ -7,9 +7,9 @@
 namespace headrace::service {
 namespace {
 
-// With the time that local workers get to stop, closing takes less than two seconds.
+// Together with the time that local workers get to stop, this keeps Close under two seconds.
 constexpr Duration kLeaveTime = std::chrono::milliseconds(700);
-// A wait that has lasted this long is reported with what it is for.
+// Once a wait has lasted this long, reports to the dispatcher say what it is for.
 constexpr Duration kLongWait = std::chrono::seconds(1);
 constexpr size_t kNameBytesMax = 200;
 
@@ -30,7 +30,7 @@ v1::ReaderLabel MakeLabel(const JobSpec& spec, const Plan& plan, const ReadOptio
 v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& options,
                       uint64_t id) {
   v1::Attach attach;
-  // Where there is one job, it is not worth reading all its data to name it.
+  // Private workers have only this job, so its data need not be digested to name it.
   attach.set_job_id(options.private_workers ? "local" : spec.Id());
   attach.set_lanes(plan.on_demand ? 0 : plan.lanes);
   attach.set_needs_python(spec.job.pipeline().has_host_code());
@@ -209,7 +209,7 @@ void Reader::PostAdvanceLocked() {
 }
 
 Status Reader::StillWaitingLocked(const FetchStrategy::Wait& wait) const {
-  // A worker that has its work needs no dispatcher.
+  // A worker that is ready needs no dispatcher, so the wait is then blamed on the worker.
   const bool blame_dispatcher = !registration_->attached() && !connections_->IsReady(wait.worker);
   std::string text = blame_dispatcher ? registration_->Explain() : connections_->Explain(wait);
   if (wait.crashes >= kCrashesBeforeTrace) {

@@ -11,11 +11,11 @@
 
 namespace headrace::service {
 
-// One rank's end of a job: hands out its batches, and prefetches into the next epoch.
-// Thread-safe; threads that share a pass each get different batches.
+// One rank's client of a job: it hands out the rank's batches, and prefetches into the next epoch.
+// Thread-safe. Threads that share a pass each get different batches.
 class Reader final : private EventLoop::Handler {
  public:
-  // One walk through an epoch.
+  // One iteration over an epoch.
   class Pass {
     friend class Reader;
     enum class State { kCurrent, kFinished, kSuperseded };
@@ -25,11 +25,11 @@ class Reader final : private EventLoop::Handler {
   struct Stats {
     uint64_t epoch = 0;
     uint64_t step = 0;
-    uint64_t valid_rows = 0;  // Of the batch handed out last.
+    uint64_t valid_rows = 0;  // Of the last batch that was handed out.
     uint64_t batches = 0;
     uint64_t skipped = 0;
-    uint64_t crashes = 0;          // Of workers that served it.
-    uint64_t others_progress = 0;  // While it grows, a wait is not in vain.
+    uint64_t crashes = 0;          // How many of its workers have crashed.
+    uint64_t others_progress = 0;  // Grows while it waits for consumers that are still reading.
     size_t buffered_bytes = 0;
     Duration waited{};
     bool reached_dispatcher = false;
@@ -37,7 +37,7 @@ class Reader final : private EventLoop::Handler {
 
   // Why the trainer waits.
   struct Assessment {
-    double wait_share = 0;  // This rank's, recently.
+    double wait_share = 0;  // The share of its recent time that this rank has waited.
     v1::Findings findings;  // The dispatcher's latest, about the whole job.
   };
 
@@ -47,36 +47,36 @@ class Reader final : private EventLoop::Handler {
                                                  Environment& environment = Environment::Real());
   ~Reader() override { Close(); }
 
-  // Waits until the job is loaded on all workers that can be reached, and at least `workers_min`.
-  // Here and in Next, DeadlineExceeded says what is awaited, and the call may be made again.
+  // Waits until the job is loaded on all reachable workers, and on at least `workers_min`. Here and
+  // in Next, DeadlineExceeded says what is awaited, and the caller may try again.
   Status Connect(size_t workers_min, TimePoint deadline);
 
-  // Starts `epoch`, or else Schedule::NextPassEpoch. That supersedes a pass under way.
+  // Starts `epoch`, by default Schedule::NextPassEpoch. That supersedes any pass under way.
   std::shared_ptr<Pass> BeginPass(std::optional<uint64_t> epoch = std::nullopt);
   // The next batch, or none at the end of the pass.
   StatusOr<std::optional<Output>> Next(Pass& pass, TimePoint deadline);
   // See Schedule::Supply. It does nothing unless `pass` is under way.
   void Supply(const Pass& pass, std::vector<Supplied> samples);
-  // Ends a pass under way, and gives the workers `spec`, which differs in its code alone. With
-  // none, they free the job. A job with a supplied source begins so, and always gets new processes.
+  // Ends any pass under way, and sends the workers `spec`, which may differ only in its code. With
+  // no spec, they free the job. A job with a supplied source starts freed, and each Reload gives it
+  // new processes.
   void Reload(std::optional<JobSpec> spec);
 
   // See Schedule::AllowPadding.
   void AllowPadding();
 
-  // For a pass that goes on across the trainer's epochs: the time until the next call of Next is
-  // between two of them.
+  // Stops measuring the trainer until the next call of Next. For a pass that spans several epochs.
   void Pause();
 
-  // For ordered jobs: the place after the batches handed out, also once it is closed.
+  // For ordered jobs: the position after the batches handed out so far. It also works after Close.
   v1::Bookmark Save();
-  // Makes the next pass begin at such a place. That supersedes a pass under way.
+  // Makes the next pass begin at `bookmark`. That supersedes any pass under way.
   Status Resume(const v1::Bookmark& bookmark);
 
-  // Wakes all callers; later calls give Cancelled. A reader in a group starts to take its leave.
+  // Wakes all callers, and makes later calls return Cancelled. A reader in a group sends its Leave.
   void BeginClose();
   bool IsLeaving();
-  // The same, and then waits briefly for the leave to be heard, and lets the workers free the job.
+  // BeginClose, and then waits briefly for the Leave to be acknowledged and closes all links.
   void Close();
 
   Stats stats();
@@ -93,20 +93,20 @@ class Reader final : private EventLoop::Handler {
   void OnClosed(LinkId link, const Status& reason) override;
   void OnTick(TimePoint now) override;
 
-  // Runs `event` under the lock, and then acts on the schedule.
+  // Runs `event` under the lock, and then sends the schedule's requests and wakes the callers.
   template <typename Event>
   void Handle(Event event);
   Status OnDispatcherPacketLocked(Packet packet);
   Effects AdvanceLocked();
   void PostAdvanceLocked();
   void SupersedeLocked();
-  // What keeps the next batch from being handed out for good, or until a rank is back.
+  // The error that blocks the next batch: a permanent failure, or a coordinated rank that is gone.
   Status ObstacleLocked() const;
   bool ReadyLocked(const Pass& pass) const;
   Status StillWaitingLocked(const FetchStrategy::Wait& wait) const;
   StatusOr<std::optional<Output>> TakeLocked(Pass& pass);
   void MeterLocked(WaitMeter::State state);
-  // Sends the dispatcher an intake, if one is due or the reader is closing.
+  // Sends the dispatcher a v1::ReaderReport, if one is due or the reader is closing.
   void ReportLocked(bool is_last);
 
   const Plan plan_;
@@ -119,7 +119,7 @@ class Reader final : private EventLoop::Handler {
   std::condition_variable changed_;
   Schedule schedule_;
   std::vector<std::string> warnings_;
-  uint32_t idle_above_ = 0;  // If not zero, more workers than this deserve a warning.
+  uint32_t idle_above_ = 0;  // If not zero, warn when there are more workers than this.
   // These two are empty once it is closed.
   std::optional<ReaderRegistration> registration_;
   std::optional<Connections> connections_;
@@ -129,7 +129,7 @@ class Reader final : private EventLoop::Handler {
   std::shared_ptr<Pass> pass_;
   bool advance_posted_ = false;
   int connecting_ = 0;
-  int waiting_ = 0;  // Calls of Next.
+  int waiting_ = 0;  // How many calls of Next are blocked.
   Stats stats_;
   WaitMeter meter_;
   Duration report_interval_{};  // Zero: the dispatcher wants none.

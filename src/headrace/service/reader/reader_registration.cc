@@ -32,7 +32,7 @@ Status ReaderRegistration::OnClosed(const Status& reason) {
   link_.OnClosed();
   attached_ = false;
   if (!rpc::IsPreemption(reason)) return WithContext(reason, name_ + " refused this loader");
-  // The workers go on serving meanwhile. Whoever was merely out of touch may be back unannounced.
+  // The workers keep serving meanwhile. A rank that was only disconnected may return unannounced.
   failure_ = reason;
   std::erase_if(absent_, [](const auto& entry) { return !entry.second.has_leave(); });
   return {};

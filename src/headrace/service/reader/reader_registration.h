@@ -9,9 +9,9 @@
 
 namespace headrace::service {
 
-// Keeps a reader attached to its dispatcher, and keeps what that says of the job's other readers.
-// A preempted dispatcher is dialled again, with back-off; any other failure is returned, and ends
-// the reader. Not thread-safe. Borrows all that it is given.
+// Keeps a reader attached to its dispatcher, and records which other ranks of the job are gone. If
+// the dispatcher is preempted, it dials again with back-off. Any other failure is returned, and
+// ends the reader. Not thread-safe. Borrows its reference arguments.
 class ReaderRegistration {
  public:
   ReaderRegistration(v1::Attach attach, Network& network, EventLoop& loop, uint64_t seed);
@@ -20,7 +20,7 @@ class ReaderRegistration {
   Duration timeout() const { return link_.timeout(); }
   // Whether the dispatcher has ever answered.
   bool reached() const { return reached_; }
-  // Whether it takes the reader's requests now.
+  // Whether the dispatcher accepts the reader's requests now.
   bool attached() const { return attached_; }
   bool in_group() const { return hello_.attach().group_case() != v1::Attach::GROUP_NOT_SET; }
 
@@ -28,9 +28,9 @@ class ReaderRegistration {
   Status OnClosed(const Status& reason);
   Status OnTick();
 
-  // Fails if a rank of a coordinated job is gone that has not taken this step.
+  // Fails if another rank of a coordinated job is gone and has not taken this step.
   Status CheckRound(uint64_t epoch, uint64_t step) const;
-  // As in "waiting for ...", while it is not attached.
+  // Completes "waiting for ..." while the reader is not attached.
   std::string Explain() const;
 
  private:

@@ -16,8 +16,8 @@ constexpr size_t kChunkBytesMax = 512 << 10;
 constexpr double kChunkNanosecondsMax = 2e6;
 
 constexpr size_t kPendingMax = 4096;
-// When a host goes down, its workers' links close one after another. Work that hopped from each to
-// the next would get the blame for all of them.
+// When a host goes down, its workers' links close one after another. Without this pause, a batch
+// would move from each to the next and be blamed for all of their crashes.
 constexpr int kBackoffTicks = 2;
 
 std::unique_ptr<FetchStrategy> MakeStrategy(ReadContext& context) {
@@ -115,7 +115,7 @@ Status Schedule::OnPacket(WorkerId from, Packet packet) {
   }
   HR_RETURN_IF_ERROR(strategy_->OnMessage(from, packet.header));
   if (packet.header.has_skips()) skips_.Add(packet.header.skips());
-  // A lane's batches may grow, and its worker is to hear of that before it has filled its memory.
+  // Note larger batches as soon as a lane reports them, so that prefetching shrinks in time.
   for (uint64_t bytes : packet.header.progress().bytes()) NoteLarger(bytes);
   if (!packet.header.has_batches()) return {};
   for (uint64_t ticket : packet.header.batches().declined()) {
@@ -172,7 +172,7 @@ Status Schedule::OnBatches(const v1::Batches& batches, std::vector<Element> elem
   return {};
 }
 
-// Sizes are forgotten slowly, so that a short batch does not open the budget to too many full ones.
+// The size estimate falls slowly, so that one short batch does not let too many full ones in.
 void Schedule::Measure(size_t bytes_max, double nanoseconds_each) {
   const double weight = batch_bytes_ == 0 ? 1 : 0.25;
   batch_nanoseconds_ += weight * (nanoseconds_each - batch_nanoseconds_);
@@ -183,7 +183,7 @@ void Schedule::NoteLarger(size_t bytes) {
   if (batch_bytes_ > 0) batch_bytes_ = std::max(batch_bytes_, bytes);
 }
 
-// What a consumer prefetches, the others cannot have. So it holds only what it will soon take.
+// Other consumers cannot have what this one prefetches, so it holds only what it will soon take.
 size_t Schedule::PrefetchLimit() const {
   const size_t soon =
       context_.consumer ? 2 * strategy_->Width() + context_.consumer->recent_takes() : SIZE_MAX;
@@ -331,8 +331,8 @@ void Schedule::Clear() {
 std::optional<size_t> Schedule::NextReady() const {
   const size_t candidates = context_.options.ordered || failed_ ? 1 : queue_.entries.size();
   const bool may_hand_out = !context_.consumer || context_.consumer->MayHandOut();
-  std::set<uint32_t>
-      behind;  // On demand, a lane's batches go in order, so one place tells how far.
+  std::set<uint32_t> behind;  // Lanes that have an earlier batch outstanding.
+  // An on-demand lane's batches are handed out in order, so that one position acknowledges them.
   for (size_t i = 0; i < std::min(candidates, queue_.entries.size()); ++i) {
     const PendingBatch& pending = queue_.entries[i];
     if (pending.ends_epoch) return i == 0 ? std::optional(i) : std::nullopt;

@@ -8,15 +8,15 @@
 
 namespace headrace::service {
 
-// Fails if the bookmark cannot be a place in the plan.
+// Fails if the bookmark cannot be a position in this plan.
 Status CheckBookmark(const v1::Bookmark& bookmark, const Plan& plan);
 
-// Decides which batches a rank asks of whom and when, and hands them out.
-// A pure state machine: call Advance after the events, and send what it returns.
+// Decides which batches a rank requests, from which worker and when, and hands them out. A pure
+// state machine: call Advance after any events, and send the requests that it returns.
 //
-// Every request names its batches, so asking again after a loss neither drops nor repeats any. The
-// batches held and asked for stay within the memory budget, which is all the back-pressure there
-// is.
+// Every request names its batches, so repeating one after a worker's loss neither drops nor repeats
+// a batch. The batches held and requested stay within the memory budget. That is the only
+// back-pressure.
 class Schedule {
  public:
   // `seed` is different for each reader.
@@ -24,26 +24,27 @@ class Schedule {
 
   void OnWorkerLoading(WorkerId worker, uint32_t threads);
   void OnWorkerReady(WorkerId worker, uint32_t threads);
-  // It is asked for nothing new, but finishes what it has.
+  // The worker gets no new requests, but may finish those that it has.
   void OnWorkerDraining(WorkerId worker);
-  // Until it is ready again, its work goes to others too. The first answer counts.
+  // Until the worker is ready again, others are also asked for its work. The first answer counts.
   void OnWorkerStalled(WorkerId worker);
   void OnWorkerLost(const WorkerLoss& loss);
-  // With WorkerId::kNone, from the dispatcher.
+  // `from` is kNone for a packet from the dispatcher.
   Status OnPacket(WorkerId from, Packet packet);
   void OnTick(TimePoint now);
   Requests Advance();
 
-  // A pass that has handed out a batch uses up its epoch. The exception is a first look at a single
-  // batch, which one rank may take and the others not. A consumer of a shared stream goes on.
+  // The epoch of the next pass: the next one if this pass has handed out a batch. There are two
+  // exceptions. A first pass of exactly one batch is a peek, as in next(iter(loader)), which only
+  // some ranks may take, so it does not use up the epoch. And a consumer stays in its epoch.
   uint64_t NextPassEpoch() const;
-  // For when the caller has chosen the epoch: the next look counts as the first again.
+  // Lets the next pass of one batch count as a peek again. For a caller that chooses the epoch.
   void AllowPeek() { has_peeked_ = false; }
-  // Moves to the start of `epoch`. Keeps what was prefetched if that is next anyway, and keeps its
-  // place in `epoch` if there has been no more than a look since Resume. A consumer of a shared
-  // stream cannot go back, and stays where it is in its present epoch.
+  // Moves to the start of `epoch`, and keeps the prefetched batches if they come next anyway. After
+  // a Resume into `epoch` and at most a peek, it moves to the resumed position instead. A consumer
+  // cannot go back, so it stays where it is in its current epoch.
   void Restart(uint64_t epoch);
-  // Moves to a place that CheckBookmark accepts.
+  // Moves to a bookmark that CheckBookmark has accepted.
   void Resume(v1::Bookmark bookmark);
   // The job's code has changed, so Restart keeps nothing that was prefetched.
   void Outdate() { is_outdated_ = true; }
@@ -53,26 +54,26 @@ class Schedule {
   // For a supplied source: adds samples to the present epoch, which has no end.
   void Supply(std::vector<Supplied> samples);
 
-  // The trainer heeds `valid_rows`, so batches that cannot be spread may be padded.
+  // The trainer reads `valid_rows`, so batches that cannot be spread may be padded.
   void AllowPadding() { allows_padding_ = true; }
 
   // Whether Take may be called.
   bool Ready() const { return NextReady().has_value(); }
   bool AtEnd() const { return !queue_.entries.empty() && queue_.entries.front().ends_epoch; }
-  // The next batch, or none at the end of the epoch, which then advances.
-  // An error stays in place until the schedule moves.
+  // The next batch, or none at the end of the epoch, which then advances. An error is returned
+  // again and again, until Restart or Resume.
   StatusOr<std::optional<Output>> Take();
-  // Whether enough has been taken for Advance to have something to ask.
+  // Whether enough batches have been taken that Advance would have something to send.
   bool WantsAdvance() const;
   // The trainer asks for a batch, or still waits for one. Returns whether Advance is due.
   bool OnWanted();
   FetchStrategy::Wait Waiting() const;
   bool Uses(WorkerId worker) const;
-  // Of the first slot that has no answer yet, or else of the next one. And that of the next one.
+  // The oldest unanswered ticket, or NextTicket if there is none.
   uint64_t FirstAwaitedTicket() const;
   uint64_t NextTicket() const { return queue_.first_ticket + queue_.entries.size(); }
 
-  // The place after the batches that were taken, in an ordered job.
+  // For an ordered job: the position after the batches that were taken.
   v1::Bookmark Save() const;
   // What to tell the dispatcher on closing.
   v1::Leave Leave() const;
@@ -90,8 +91,7 @@ class Schedule {
   }
   // How many batches its memory holds. Zero until one has come.
   size_t BatchesMax() const;
-  // What skip_errors has dropped, and lines for the log about it. An epoch that has only been
-  // prefetched does not count.
+  // How many samples skip_errors dropped, and log lines about them. Prefetched epochs do not count.
   uint64_t skipped() const { return skips_.Skipped(EpochUnderWay()); }
   std::vector<std::string> TakeNotes() { return skips_.TakeNotes(EpochUnderWay()); }
 
@@ -101,7 +101,7 @@ class Schedule {
   }
   bool IsPeek() const { return taken_ == 1 && !has_peeked_; }
   void Begin(v1::Bookmark bookmark);
-  // A consumer drops its lanes, and claims nothing until its trainer is back.
+  // A consumer drops its lanes, and claims nothing until its trainer asks for a batch again.
   void ReleaseLanes();
   void WithdrawRequests();
   Status OnBatches(const v1::Batches& batches, std::vector<Element> elements);
@@ -109,9 +109,9 @@ class Schedule {
   void NoteLarger(size_t bytes);
   bool IsFull() const;
   size_t PrefetchLimit() const;
-  size_t Chunk() const;
+  size_t Chunk() const;  // How many batches go into one request.
   bool MayResolve() const;
-  size_t Room() const;
+  size_t Room() const;  // How many more batches may be resolved now.
   std::optional<size_t> NextReady() const;
 
   ReadContext context_;
@@ -119,30 +119,31 @@ class Schedule {
   std::unique_ptr<FetchStrategy> strategy_;
   SkipCounter skips_{context_.plan};
   BatchQueue queue_;
-  size_t held_ = 0;  // The slots that are not taken.
+  size_t held_ = 0;  // The entries of queue_ that are not taken.
   size_t buffered_bytes_ = 0;
-  size_t promised_bytes_ = 0;  // Of awaited slots, as far as they are known.
+  size_t promised_bytes_ = 0;  // The known sizes of awaited batches.
   Requests due_;
-  int backoff_ticks_ = 0;  // Nothing is asked for until they have passed.
+  int backoff_ticks_ = 0;  // No requests are sent until these have passed.
 
-  // Where reading last began. From there or an epoch's start, the steps handed out and resolved.
+  // Where reading last began. The steps that were taken and resolved count from there, or from the
+  // start of a later epoch.
   v1::Bookmark start_;
   uint64_t epoch_ = 0;
   uint64_t taken_ = 0;
   uint64_t resolved_epoch_ = 0;
   uint64_t resolved_ = 0;
   bool started_ = false;
-  bool halted_ = false;  // The last slot is an error.
+  bool halted_ = false;  // The last entry of queue_ is an error.
   bool failed_ = false;  // Take has given an error.
-  bool paused_ = false;  // A consumer is between epochs, or has given its lanes back.
+  bool paused_ = false;  // A consumer is between epochs, or has released its lanes.
   bool released_lanes_ = false;
   bool is_outdated_ = false;
 
-  bool has_peeked_ = false;  // An earlier pass has handed out a batch; see AllowPeek.
+  bool has_peeked_ = false;  // An earlier pass has handed out a batch. See NextPassEpoch.
   bool allows_padding_ = false;
   bool pads_ = false;  // It has handed out a batch of an epoch with padding.
 
-  // Of recent batches. Zero until one has come.
+  // The size and compute time of recent batches. Zero until one has come.
   size_t batch_bytes_ = 0;
   double batch_nanoseconds_ = 0;
 };

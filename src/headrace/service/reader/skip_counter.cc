@@ -30,7 +30,7 @@ void SkipCounter::Add(const v1::Skips& skips) {
 Status SkipCounter::Finish(uint64_t number) {
   Epoch& epoch = epochs_[number];
   Tell(epoch);
-  // Lanes that had ended before a state was saved are not heard of, and the rest may be unlucky.
+  // After a resume, lanes that had ended do not report. The rest are too few to check the limit.
   const bool is_whole = plan_.on_demand || epoch.ended.size() == plan_.lanes;
   for (size_t stage = 0; is_whole && stage < plan_.skip_rules.size(); ++stage) {
     const Status status = CheckSkipped(Sum(epoch, stage), plan_.skip_rules[stage].fraction_max);

@@ -10,25 +10,25 @@
 
 namespace headrace::service {
 
-// Adds up what skip_errors has done in the lanes that a reader follows. A lane's reports count from
-// its start, so one that runs again is not counted twice.
+// Adds up the samples that skip_errors has dropped in a reader's lanes. Each report counts from its
+// lane's start, so a lane that runs again is not counted twice.
 class SkipCounter {
  public:
   // Borrows `plan`.
   explicit SkipCounter(const Plan& plan) : plan_(plan) {}
 
   void Add(const v1::Skips& skips);
-  // At the end of an epoch: an error if it skipped more than a stage allows.
+  // Call it at the end of an epoch. Fails if a stage skipped more than it allows.
   Status Finish(uint64_t epoch);
-  // Reading begins anew.
+  // Forgets all epochs that are under way.
   void Restart() { epochs_.clear(); }
 
-  // Whoever goes on with these lanes counts them, from their start.
+  // Leaves out released lanes. The consumer that continues them counts them from their start.
   void Forget(const std::vector<LaneKey>& lanes) { released_.insert(lanes.begin(), lanes.end()); }
 
-  // In the epochs that were finished, and in `epoch` if one is under way.
+  // The count in all finished epochs, and in `epoch` if one is under way.
   uint64_t Skipped(std::optional<uint64_t> epoch) const;
-  // Lines for the log about those epochs, each given once.
+  // Log lines about the same epochs. Each line is returned once.
   std::vector<std::string> TakeNotes(std::optional<uint64_t> epoch);
 
  private:

@@ -25,14 +25,15 @@ const v1::Stage::Batch* LastBatchSettings(const Plan& plan) {
   return nullptr;
 }
 
-// Finds steps that each have a row for every rank, and are no more than whole batches would make.
+// Groups batches into steps that each have a row for every rank, without adding a step.
 class StepSearch {
  public:
   StepSearch(std::span<const uint64_t> rows, uint32_t ranks) : ranks_(ranks), before_(1) {
     std::partial_sum(rows.begin(), rows.end(), std::back_inserter(before_));
   }
 
-  // A full step if the later ones allow it, and else the one nearest to an even share of the rows.
+  // The batches in the step that starts at `first`: one for each rank if the later steps allow it,
+  // and otherwise the number whose rows are nearest to an even share.
   std::optional<size_t> LengthAt(size_t first) {
     if (const auto known = lengths_.find(first); known != lengths_.end()) return known->second;
     const size_t left = before_.size() - 1 - first;
@@ -56,7 +57,7 @@ class StepSearch {
   }
 
   size_t ranks_;
-  std::vector<uint64_t> before_;  // The rows before each batch, and then all.
+  std::vector<uint64_t> before_;  // The rows before each batch, and then the total.
   std::map<size_t, std::optional<size_t>> lengths_;
 };
 
@@ -94,7 +95,7 @@ std::optional<size_t> StepLength(std::span<const uint64_t> rows, uint32_t world_
 }
 
 RankPart PartOf(std::span<const uint64_t> runs, const RankShare& share) {
-  // Each further rank goes to the run whose parts are largest, and of those to the first.
+  // Each further rank goes to the run whose parts are largest, or to the first of equal runs.
   std::vector<uint64_t> parts(runs.size(), 1);
   const auto is_less_crowded = [&](size_t one, size_t other) {
     return std::pair(__uint128_t{runs[one]} * parts[other], other) <

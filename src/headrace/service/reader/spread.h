@@ -16,11 +16,11 @@
 
 namespace headrace::service {
 
-// With kSpread replaced where the batch stage's remainder says that all batches are to be of one
-// size, or where one rank has nothing to share.
+// Replaces kSpread where it does not apply: by kDrop or kPad if the batch stage has that remainder,
+// and by kPad for a single rank.
 RankShare ResolveLastStep(RankShare share, const Plan& plan);
 
-// How a rank gets a part of a batch. Where it cannot, it gets padding, if its trainer allows that.
+// Who cuts a batch into parts. If nobody can, ranks get padding, if the trainer allows it.
 enum class Cutting {
   kImpossible,
   kByReader,  // It slices the whole batch.
@@ -32,7 +32,8 @@ Cutting CuttingOf(const Plan& plan, const RankShare& share);
 // way to give each rank a row in each step.
 std::optional<size_t> StepLength(std::span<const uint64_t> rows, uint32_t world_size);
 
-// A rank's part of some runs of rows, which are no more than the ranks and have a row for each.
+// A rank's rows, when runs of rows are divided between all ranks. There must be no more runs than
+// ranks, and no fewer rows. With runs of 8 and 3 rows, 4 ranks get 3, 3 and 2 of the first, and 3.
 struct RankPart {
   size_t run = 0;
   BatchPart rows;

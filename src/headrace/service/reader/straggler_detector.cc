@@ -7,10 +7,10 @@ namespace headrace::service {
 namespace {
 
 constexpr Duration kInterval = std::chrono::milliseconds(250);
-// A worker that gets no work is not measured, so it has a clean record again after this.
+// A worker that gets no work is not measured, so its times are forgotten after this.
 constexpr Duration kMemory = std::chrono::seconds(30);
 constexpr double kFactorMin = 2;
-// Batches that are quicker than this count as alike.
+// Batch times below this count as equal.
 constexpr double kNanosecondsMin = 5e5;
 constexpr uint64_t kSamplesPerReportMax = 4;
 

@@ -9,19 +9,19 @@
 
 namespace headrace::service {
 
-// Finds the workers that take far longer for a batch than the others do.
+// Finds the workers that take at least twice as long for a batch as the median worker.
 //
-// It goes by each worker's quicker batches, because a lane's first and those that fill a shuffle
-// window are slow on any worker.
+// It compares the lower quartile of each worker's times, because a lane's first batch and those
+// that fill a shuffle window are slow on any worker.
 class StragglerDetector {
  public:
   explicit StragglerDetector(uint32_t lanes) : samples_min_(lanes + 4) {}
 
   void Add(WorkerId worker, uint64_t batches, uint64_t nanoseconds);
-  // True now and then, when it has judged the workers anew.
+  // Returns true when it has recomputed slow(), which it does 4 times a second.
   bool OnTick(TimePoint now);
 
-  // By how many times they are slower.
+  // The stragglers, and how many times slower each is.
   const std::map<WorkerId, double>& slow() const { return slow_; }
   double Factor(WorkerId worker) const { return slow_.contains(worker) ? slow_.at(worker) : 1; }
 

@@ -5,9 +5,8 @@
 
 namespace headrace::service {
 
-// Divides a trainer's time into waiting for batches and working on them. Time between epochs is
-// neither, and the wait for the very first batch is forgotten once that has come.
-// A pure state machine.
+// Divides a trainer's time into waiting for batches and working on them. Pauses between epochs are
+// neither, and the wait for the very first batch is dropped once it ends. A pure state machine.
 class WaitMeter {
  public:
   enum class State { kPaused, kWaiting, kWorking };
@@ -15,9 +14,9 @@ class WaitMeter {
   explicit WaitMeter(TimePoint now) : entered_(now), counted_(now), reported_(now) {}
 
   State state() const { return state_; }
-  // Also brings the figures up to `now`, so it may be given the present state.
+  // Also brings the figures up to `now`, so it is useful even if the state stays the same.
   void Enter(State state, TimePoint now);
-  // It needs no time, so a batch that is ready costs no reading of the clock.
+  // Takes no time argument, so that a batch which is ready costs no reading of the clock.
   void OnBatch(size_t bytes);
 
   double wait_share() const { return recent_.PerSecond()[1]; }
@@ -25,7 +24,7 @@ class WaitMeter {
     return state_ == State::kWaiting ? counted_ - entered_ : Duration();
   }
   Duration since_report() const { return counted_ - reported_; }
-  // With the counts, the times and the share.
+  // Fills in only the counts, the times and the wait share.
   v1::ReaderReport Report();
 
  private:

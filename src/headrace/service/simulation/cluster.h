@@ -36,7 +36,7 @@ class SimulatedCluster {
     bool dispatcher_faults_only = false;
   };
 
-  // A loop over a reader, which goes at a speed of its own.
+  // A training loop over one reader, at its own speed.
   struct Trainer {
     World::Process& process;
     std::unique_ptr<Reader> reader;

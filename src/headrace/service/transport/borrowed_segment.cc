@@ -12,7 +12,7 @@
 namespace headrace::service {
 namespace {
 
-// A process may have only so many mappings. A user who keeps more batches than this gets copies.
+// The kernel limits a process's mappings, so a user who keeps more batches than this gets copies.
 constexpr int kPartsOutMax = 2048;
 constexpr int kSparesMax = 16384;
 

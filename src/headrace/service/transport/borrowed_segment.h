@@ -10,10 +10,10 @@
 
 namespace headrace::service {
 
-// A segment that the sender lends parts of, and fills anew once they are back. Thread-safe.
+// A segment of which the sender lends parts, and refills them once they are returned. Thread-safe.
 //
-// When the process forks, each segment that has a part out becomes copy-on-write, as ordinary
-// memory does, and the sender is told never to fill it again. Nothing is copied for that.
+// When this process forks, each segment with a borrowed part becomes copy-on-write, like ordinary
+// memory, and the sender is told never to refill it. That copies nothing.
 class BorrowedSegment : public std::enable_shared_from_this<BorrowedSegment> {
  public:
   using GiveBack = std::function<void(bool may_reuse)>;
@@ -22,8 +22,8 @@ class BorrowedSegment : public std::enable_shared_from_this<BorrowedSegment> {
   BorrowedSegment(const BorrowedSegment&) = delete;
   ~BorrowedSegment();
 
-  // The part itself, or a copy if the process holds too many. `give_back` is called, on any thread
-  // but in no forked child, once the part is out of use.
+  // Returns the part itself, or a copy if the process holds too many. `give_back` is called when
+  // the part is no longer used: on any thread, but never in a forked child.
   StatusOr<Buffer> Borrow(size_t offset, size_t size, GiveBack give_back);
 
  private:
@@ -38,8 +38,8 @@ class BorrowedSegment : public std::enable_shared_from_this<BorrowedSegment> {
   // The registry's mutex guards all but the size.
   char* data_;
   const size_t size_;
-  // A private mapping of the same file, which is untouched until a fork moves it over the first.
-  // It stands in for the descriptor, of which a process may have far fewer.
+  // A private mapping of the same file, unused until a fork moves it over `data_`. It is made in
+  // advance so that the descriptor, of which a process has far fewer, can be closed.
   void* spare_ = nullptr;
   int parts_out_ = 0;
   bool is_forked_ = false;

@@ -26,7 +26,7 @@ StatusOr<FileDescriptor> OpenLocal(const std::string& name, int flags,
   return socket;
 }
 
-// A message of one piece, with room for one descriptor.
+// A message of one buffer, with room for two descriptors.
 struct SocketMessage {
   SocketMessage(const void* data, size_t size) : buffer{const_cast<void*>(data), size} {}
 

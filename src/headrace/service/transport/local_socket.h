@@ -21,7 +21,7 @@ StatusOr<FileDescriptor> ConnectLocal(const std::string& name);
 
 // One sendmsg of `bytes` and up to two descriptors. Returns what sendmsg does.
 ssize_t SendOnce(int socket, std::string_view bytes, std::span<const int> files, bool wait);
-// Sends all the pieces, and `file` if it is valid. With `wait` false, sends what fits at once.
+// Sends all the buffers, and `file` if it is valid. With `wait` false, it fails rather than block.
 bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_view> buffers,
              const FileDescriptor& file = FileDescriptor(), bool wait = true);
 // Fills `data`. A descriptor that came with these bytes goes to `file`.

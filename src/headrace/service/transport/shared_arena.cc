@@ -15,8 +15,8 @@
 namespace headrace::service {
 namespace {
 
-// A large part would leave the cache before it is read. Writing past the cache spares reading the
-// target first, which takes half of the time. glibc does so too, but may start at 192 MiB.
+// A large part would leave the CPU's cache before the peer reads it. Non-temporal stores avoid
+// loading the target first, which takes half of the time. glibc may use them only from 192 MiB.
 void CopyForPeer(std::string_view from, const Buffer& to) {
   size_t done = 0;
 #ifdef __SSE2__
@@ -33,7 +33,7 @@ void CopyForPeer(std::string_view from, const Buffer& to) {
   CopyBytes(from.substr(done), to.data() + done);
 }
 
-// Asking takes longer than making a small segment, so it is done once for several.
+// Reading the available memory takes longer than making a small segment, so it is done every 8 MiB.
 Status CheckRoom(size_t size) {
   constexpr size_t kUncheckedBytesMax = 8 << 20;
   static std::atomic<size_t> unchecked_bytes = 0;
@@ -47,8 +47,8 @@ Status CheckRoom(size_t size) {
 }
 
 // Reserving the pages turns a shortage into an error here, instead of SIGBUS on first use. But the
-// kernel reserves until the host has none, and counts them in no process's size. Others may be
-// reserving too, so this looks again after each step.
+// kernel would reserve until the host has no memory left, and counts it for no process. So this
+// checks the available memory before each step, since other processes may be reserving too.
 Status Reserve(const FileDescriptor& file, size_t size) {
   constexpr size_t kStepBytes = 64 << 20;
   for (size_t done = 0; done < size; done += kStepBytes) {

@@ -21,19 +21,19 @@ class SharedArena final : public Allocator {
     uint64_t id = 0;
     uint64_t segment = 0;
     uint64_t offset = 0;
-    FileDescriptor file;  // Valid the first time that a segment is lent from.
+    FileDescriptor file;  // Valid only in a segment's first loan.
   };
 
-  // `on_retired` hears, on any thread, of each segment that the peer should unmap.
+  // `on_retired` is called, on any thread, for each segment that the peer should unmap.
   explicit SharedArena(std::function<void(uint64_t segment)> on_retired);
 
-  // Falls back to the heap, so that a lack of shared memory fails the stream and not the pipeline.
-  // It does so too while segments that have not been lent hold a quarter of `ulimit -n`.
+  // Falls back to the heap if shared memory is short, so that the stream fails and not the
+  // pipeline. It also does so while segments that were never lent hold a quarter of `ulimit -n`.
   StatusOr<Buffer> Allocate(size_t size) override;
 
-  // Copies `part`, of at least BufferPool::kPooledBytesMin, into a segment unless it lies in one.
+  // Lends `part`, of at least BufferPool::kPooledBytesMin. Copies it unless it is in a segment.
   StatusOr<Loan> Lend(Buffer part);
-  // Unless `may_reuse`, the peer still reads the segment, which is retired when it falls idle.
+  // Without `may_reuse`, the peer still reads the segment, so it is retired instead of refilled.
   void Return(uint64_t loan, bool may_reuse);
 
  private:

@@ -31,7 +31,7 @@ struct Record {
   enum class Kind : uint64_t {
     kInline,  // A part, whose bytes follow.
     kShared,  // A part in a segment, lent as `id`. A segment's first use carries its descriptor.
-    kReturn,  // The loan `id` is over.
+    kReturn,  // The loan `id` is returned.
     kKeep,    // Likewise, but a forked process may still read its segment.
     kRetire,  // The segment will not be used again.
     kClose,   // `id` is a status code. Its message follows.
@@ -47,7 +47,7 @@ struct Record {
   uint64_t ends_frame = 0;
 };
 
-// What waits for the writing thread. Buffers that outlive the stream still post to it.
+// The writing thread's queue. Buffers that outlive the stream may still post to it.
 class Outbox {
  public:
   using Item = std::variant<Record, rpc::Frame>;
@@ -99,7 +99,7 @@ class SharedMemoryStream final : public rpc::Stream {
     if (writer_.joinable()) writer_.join();
   }
 
-  // `name` is the listener's, or empty if there is none to shake hands with.
+  // `name` is the listener's, or empty for a socket pair, which has no handshake.
   void Start(rpc::EventsPtr events, const rpc::Token& token, const std::string& name,
              bool is_caller) {
     reader_ =
@@ -183,7 +183,7 @@ class SharedMemoryStream final : public rpc::Stream {
     return bytes;
   }
 
-  // Whoever relays has to listen under another name, which the proofs then do not fit.
+  // The proofs cover the socket's name, so they fail through a relay, which must use another name.
   Status Shake(const rpc::Credentials& credentials, const std::string& name, bool is_caller) {
     const std::string link = absl::StrCat(rpc::NetworkNamespaceId(), "/", name);
     HR_ASSIGN_OR_RETURN(rpc::Handshake handshake,
@@ -263,7 +263,7 @@ class SharedMemoryStream final : public rpc::Stream {
   std::mutex write_mutex_;  // Held while a record is being written.
   std::mutex reason_mutex_;
   Status reason_;  // Guarded by reason_mutex_.
-  // The reading thread's, as is frame_.
+  // Only the reading thread uses these two.
   std::map<uint64_t, std::shared_ptr<BorrowedSegment>> mappings_;
   rpc::Frame frame_;
   std::thread reader_;

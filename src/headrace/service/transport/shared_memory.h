@@ -16,8 +16,8 @@ namespace headrace::service {
 rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token,
                                 rpc::EventsPtr events);
 
-// Over one end of a socket pair, which needs no handshake. If shared memory fails, it sends large
-// parts over the socket too.
+// A stream over one end of a socket pair, which needs no handshake. If shared memory fails, large
+// parts go over the socket too.
 rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events);
 
 class SharedMemoryListener {

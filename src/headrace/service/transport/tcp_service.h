@@ -10,7 +10,7 @@
 
 namespace headrace::service {
 
-// For either end.
+// The settings for both the dialling and the listening end.
 inline rpc::TcpLoop::Service TcpService(const rpc::Credentials& credentials, std::string method) {
   return {.credentials = credentials,
           .method = std::move(method),

@@ -8,8 +8,8 @@
 
 namespace headrace::service {
 
-// The recent batches of all jobs that share theirs, within a budget. The oldest go first, whoever
-// may still want them: that reader then has them computed again.
+// Caches recent batches of the jobs with share=True, within a budget. The oldest are evicted first,
+// even if a reader still wants them; they are then computed again.
 class BatchCache {
  public:
   struct Key {
@@ -24,7 +24,7 @@ class BatchCache {
 
   explicit BatchCache(size_t bytes_max) : bytes_max_(bytes_max) {}
 
-  // Valid until the next change.
+  // Null if it is not cached. The result is valid until the next Add or Forget.
   const Entry* Find(const Key& key) const;
   void Add(const Key& key, const Entry& entry);
   void Forget(uint64_t job);

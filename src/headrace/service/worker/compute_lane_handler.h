@@ -8,11 +8,11 @@
 
 namespace headrace::service {
 
-// In a job's process: computes lanes for a worker's adapter, which keeps their progress itself.
-// A link is for one lane, and has one request open at a time. Used on the loop.
+// Answers v1::ComputeLane in a job's process, for the worker's adapter, which tracks the lanes'
+// progress itself. Each link is for one lane, and has one request open at a time. Used on the loop.
 class ComputeLaneHandler {
  public:
-  // Borrows `bench`.
+  // Borrows `context`.
   explicit ComputeLaneHandler(const JobContext& context) : context_(context) {}
 
   void Compute(LinkId link, const v1::ComputeLane& compute_lane);
@@ -28,7 +28,7 @@ class ComputeLaneHandler {
   std::map<LinkId, Lane> lanes_;
 };
 
-// For the adapter: the request, and what its answer says.
+// The adapter's side: makes the request, and decodes the reply.
 v1::Header ComputeLaneRequest(const v1::LaneRef& lane, uint32_t width, const LaneWork& work);
 LaneResult ComputeLaneResult(Packet answer);
 

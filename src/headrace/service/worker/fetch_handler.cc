@@ -62,7 +62,7 @@ void FetchHandler::FetchShared(LinkId link, v1::Fetch fetch) {
   }
   if (!is_cached.elements.empty()) context_.worker.loop.Send(link, is_cached);
   if (fetch.wanted().indices().empty()) return;
-  // The desk exists for as long as `stop` is not requested.
+  // The handler exists until `stop` is requested.
   context_.Run([this, &loop = context_.worker.loop, fetch = std::move(fetch),
                 runner = context_.runner, stop = stop_shared_.get_token()] {
     loop.Post([this, fetch, stop, answer = runner->Answer(fetch, {stop})]() mutable {

@@ -8,16 +8,16 @@
 
 namespace headrace::service {
 
-// Answers the readers of one indexed job. Used on the loop.
+// Answers one job's v1::Fetch requests. Used on the event loop.
 class FetchHandler {
  public:
-  // Borrows `bench`.
+  // Borrows `context`.
   explicit FetchHandler(const JobContext& context) : context_(context) {}
   FetchHandler(const FetchHandler&) = delete;
   ~FetchHandler();
 
   Status Fetch(LinkId link, v1::Fetch fetch);
-  // Cancels the work that was for this reader alone.
+  // Cancels the work that only this reader wants.
   void Withdraw(LinkId link);
 
  private:
@@ -27,7 +27,7 @@ class FetchHandler {
   };
 
   BatchCache::Key KeyOf(const v1::Fetch& fetch, uint64_t index) const;
-  // Computes only what is neither in the cache nor under way.
+  // For share=True: computes only the batches that are neither cached nor being computed.
   void FetchShared(LinkId link, v1::Fetch fetch);
   void OnShared(const v1::Fetch& fetch, Packet answer);
 

@@ -16,7 +16,7 @@ namespace headrace::service {
 namespace {
 
 constexpr int kServerSocket = 3;
-// The server reads no more. Modules that are cut off are imported by the job's process.
+// The server's limit. Modules beyond it are imported by the job's process instead.
 constexpr size_t kRequestBytesMax = 32 << 10;
 
 struct Pair {
@@ -55,7 +55,7 @@ void ForkServer::Close() {
   ReapLocked();
 }
 
-// It may take a moment to end.
+// The server may take a moment to exit, so a thread waits for it.
 void ForkServer::ReapLocked() {
   const pid_t child = std::exchange(child_, 0);
   if (child == 0 || ::waitpid(child, nullptr, WNOHANG) != 0) return;
@@ -65,7 +65,7 @@ void ForkServer::ReapLocked() {
 Status ForkServer::Fork(const std::string& modules, const FileDescriptor& stream,
                         const FileDescriptor& sentinel) {
   std::lock_guard lock(mutex_);
-  // An empty message would look like the socket's end.
+  // The newline keeps the message from being empty, which would look like the socket's end.
   const std::string request = (modules + "\n").substr(0, kRequestBytesMax);
   const std::array files = {stream.get(), sentinel.get()};
   const auto send = [&] { return SendOnce(socket_.get(), request, files, /*wait=*/false) > 0; };

@@ -15,8 +15,8 @@
 
 namespace headrace::service {
 
-// The server ends, with all that it has forked, when this is destroyed or the process dies.
-// Thread-safe.
+// A connection to a fork server. The server exits, with all that it has forked, when this is
+// destroyed or this process dies. Thread-safe.
 class ForkServer {
  public:
   struct Command {
@@ -24,20 +24,19 @@ class ForkServer {
     std::vector<std::string> environment;
   };
 
-  // One that is started when it is needed, and again if it has died.
+  // Starts the server when it is first needed, and again if it has died.
   explicit ForkServer(Command command) : command_(std::move(command)) {}
-  // One that the caller has started, with the other end of this SOCK_SEQPACKET socket.
+  // For a server that the caller has started, and that has the peer of this SOCK_SEQPACKET socket.
   explicit ForkServer(FileDescriptor socket) : socket_(std::move(socket)) {}
   ~ForkServer();
 
-  // Asks for a process that has `stream`. The server imports `modules` first, and keeps `receipt`
-  // open until that process is gone. It ends the process soon after the other end of `stream`
-  // has closed.
+  // Asks for a process that owns `stream`. The server imports `modules` first, and holds `sentinel`
+  // open until that process has exited. It ends the process soon after the peer of `stream` closes.
   Status Fork(const std::string& modules, const FileDescriptor& stream,
               const FileDescriptor& sentinel);
-  // Lets a server that a signal has stopped go on, so that it can end its processes.
+  // Sends SIGCONT, so that a stopped server can end its processes.
   void Wake();
-  // It forks no more.
+  // Tells the server to exit. No further process is forked.
   void Close();
 
  private:
@@ -56,9 +55,9 @@ class Launcher {
  public:
   explicit Launcher(std::shared_ptr<ForkServer> server) : server_(std::move(server)) {}
 
-  // Later processes come from this one.
+  // Later processes are forked by `server`.
   void Use(std::shared_ptr<ForkServer> server);
-  // A socket to a new process.
+  // Starts a process, and returns a socket to it.
   StatusOr<FileDescriptor> Launch(const std::string& modules);
   // Waits until all processes that it has launched are gone, but no longer than `longest`.
   void AwaitEnd(Duration longest);
@@ -67,7 +66,7 @@ class Launcher {
   std::mutex mutex_;  // Guards all below.
   std::shared_ptr<ForkServer> server_;
   rpc::PrivateSocket sentinel_;
-  rpc::PrivateSocket sentinel_peer_;  // The other end of the receipt.
+  rpc::PrivateSocket sentinel_peer_;  // It reads EOF once every launched process has exited.
 };
 
 }  // namespace headrace::service

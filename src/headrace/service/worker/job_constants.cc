@@ -10,7 +10,7 @@ namespace {
 constexpr uint64_t kRangeBytes = 2 << 20;
 constexpr uint64_t kAskedBytesMax = 4 * kRangeBytes;
 
-// One of any size outlasts the usual gap between two epochs.
+// A constant of any size is kept this long, which covers the usual gap between two epochs.
 constexpr Duration kGrace = std::chrono::seconds(5);
 constexpr Duration kIdleTimeMax = std::chrono::minutes(10);
 // Each holds two descriptors and a thread.
@@ -58,7 +58,7 @@ Status ConstantDownload::OnRange(const Packet& packet, TimePoint now) {
   const v1::ConstantRange& range = packet.header.constant_range();
   const Blob* bytes = packet.elements.empty() ? nullptr : packet.elements[0].As<Blob>();
   if (!bytes) return InvalidArgument("a range of a constant has no bytes");
-  // Two readers may have been asked for it.
+  // Ignore a duplicate, since two readers may have been asked for the same range.
   if (!filling_ || range.digest() != filling_->digest() || range.offset() != filling_->filled()) {
     return {};
   }

@@ -11,18 +11,18 @@
 
 namespace headrace::service {
 
-// Gets the large constants of one job: from this host, or else in pieces from any of its readers.
-// Used on the loop.
+// Gets one job's large constants: from another process on this host, or else range by range from
+// any of the job's readers. Used on the event loop.
 class ConstantDownload {
  public:
   explicit ConstantDownload(const v1::Load& load);
 
-  // Adds its requests to `effects`. To be called at each tick and after each piece.
+  // Adds its requests to `effects`. Call it at each tick, and after each OnRange.
   Status Advance(const std::set<LinkId>& readers, TimePoint now, Effects& effects);
   Status OnRange(const Packet& packet, TimePoint now);
 
   bool done() const { return constants_.size() == searches_.size(); }
-  // In the order of the load's.
+  // In the order of v1::Load::shared.
   const std::vector<SharedConstant::Ptr>& constants() const { return constants_; }
 
  private:
@@ -34,11 +34,10 @@ class ConstantDownload {
   TimePoint heard_at_;
 };
 
-// Keeps large constants after their jobs, so that the next epoch or loader need not send them.
-// Used on the loop.
+// Keeps large constants after their jobs end, for the next epoch or loader. Used on the event loop.
 class ConstantCache {
  public:
-  // `bytes_max` is for those that no job has used for some seconds. With zero it keeps nothing.
+  // `bytes_max` limits those that no job has used for 5 s. With zero, nothing is kept.
   explicit ConstantCache(size_t bytes_max) : bytes_max_(bytes_max) {}
 
   void Add(const SharedConstant::Ptr& constant, TimePoint now);

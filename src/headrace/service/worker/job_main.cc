@@ -14,7 +14,7 @@ namespace headrace::service {
 namespace {
 
 constexpr size_t kSetupBytesMax = 4096;
-// The fork server ends the process sooner, unless it has died too.
+// A last resort: the fork server kills the process sooner, unless it has died too.
 constexpr Duration kExitTimeMax = std::chrono::seconds(6);
 
 std::optional<v1::ProcessSetup> ReadSetup(const FileDescriptor& socket) {
@@ -29,7 +29,7 @@ std::optional<v1::ProcessSetup> ReadSetup(const FileDescriptor& socket) {
   return setup;
 }
 
-// It is never destroyed.
+// Never destroyed, since other threads use it until the process exits.
 struct Parts {
   std::optional<WorkerService> service;
   std::unique_ptr<SharedMemoryListener> listener;
@@ -52,7 +52,7 @@ Status ServeJob(FileDescriptor socket, Host& host) {
       parts->stop.request_stop();
       if (reason.code() == StatusCode::kAborted) parts->streams->Close(reason);
       std::this_thread::sleep_for(kExitTimeMax);
-      if (::getpgrp() == ::getpid()) ::kill(0, SIGKILL);  // With what its stages have started.
+      if (::getpgrp() == ::getpid()) ::kill(0, SIGKILL);  // Also any processes of its stages.
       ::_exit(1);
     }).detach();
   };
@@ -69,7 +69,7 @@ Status ServeJob(FileDescriptor socket, Host& host) {
                                                      .host = &host},
                                                     on_stuck});
   service.Start(std::nullopt);
-  // Without it, readers go through the worker.
+  // If this listener cannot start, readers go through the worker.
   parts->listener =
       SharedMemoryListener::Start(rpc::Token(setup->token()), service.Acceptor(), setup->socket())
           .value_or(nullptr);
@@ -77,7 +77,7 @@ Status ServeJob(FileDescriptor socket, Host& host) {
       [&](rpc::EventsPtr events) { return AdoptLocalStream(std::move(socket), std::move(events)); },
       service.Acceptor(), end);
   service.host_tasks().RunUntil(parts->stop.get_token());
-  while (service.host_tasks().RunQueuedTask()) continue;  // These free the job.
+  while (service.host_tasks().RunQueuedTask()) continue;  // The remaining tasks free the job.
   return {};
 }
 

@@ -9,7 +9,7 @@
 namespace headrace::service {
 namespace {
 
-// Once its work has gone elsewhere, as under `worker --processes`. Someone may be looking at it.
+// A frozen process is killed this long after it was replaced, in case a debugger has stopped it.
 constexpr Duration kFrozenTimeMax = std::chrono::seconds(10);
 
 std::string RandomName() {

@@ -12,9 +12,9 @@
 
 namespace headrace::service {
 
-// A worker's handle on the process that runs one job with host functions. That process is a worker
-// without a dispatcher (job_main.h), and this is its first reader. Destroying the handle ends the
-// process. Used on the loop.
+// A worker's handle on the process that runs one job with host (Python) functions. That process is
+// a worker without a dispatcher (see ServeJob), and this is its first reader. Destroying the handle
+// ends the process. Used on the event loop.
 class JobProcess {
  public:
   using OnPacket = std::function<void(Packet)>;
@@ -23,21 +23,21 @@ class JobProcess {
   struct Events {
     // READY, with the process's own socket, or FAILED.
     std::function<void(const v1::JobState&)> on_loaded;
-    // While the job loads. It may be empty.
+    // Called with a v1::Stall while the job loads. May be empty.
     std::function<void(const v1::Header&)> on_stall;
-    // Unavailable if it has crashed.
+    // The process has ended. The code is Unavailable if it crashed.
     std::function<void(const Status&)> on_end;
   };
 
-  // Borrows `shop`. The large constants in `load` have the names under which this worker has them.
+  // Borrows `worker`. `load` names each large constant by this worker's SharedConstant::name().
   JobProcess(WorkerContext& worker, std::string job_id, const Packet& load, Events events);
   JobProcess(const JobProcess&) = delete;
   ~JobProcess();
 
-  // A link on which the job is open, for packets of the reader `open`. It lasts until Disconnect.
+  // Opens the job on a new link to the process, for the reader `open`. It lasts until Disconnect.
   LinkId Connect(v1::Open open, OnPacket on_packet);
   void Disconnect(LinkId link);
-  // Gives up a process that has been silent for long.
+  // Abandons a process that has been silent for the default worker timeout.
   void OnTick(TimePoint now);
 
  private:
@@ -52,13 +52,13 @@ class JobProcess {
   std::set<LinkId> links_;
   std::optional<TimePoint> last_heard_;
   bool is_loaded_ = false;
-  bool is_frozen_ = false;                                        // The workshop then ends it.
+  bool is_frozen_ = false;                                        // WorkerContext then ends it.
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();  // Tasks hold it weakly.
 };
 
-// Serves one job, with all of its host functions on the calling thread, until the worker at the
-// other end of `socket` lets go. The process must then end, since other threads run on. If a
-// function does not return, this ends it.
+// The main function of a job's process. Serves one job, with all host functions on the calling
+// thread, until the worker closes `socket`. The caller must then exit, since other threads keep
+// running. If a host function never returns, this exits the process itself.
 Status ServeJob(FileDescriptor socket, Host& host);
 
 }  // namespace headrace::service

@@ -7,13 +7,13 @@ namespace {
 
 constexpr Duration kLaneWorkTimeMax = std::chrono::milliseconds(2);
 constexpr size_t kLaneWorkBytesMax = 1 << 20;
-// Batches vary, and a request that is declined costs a round trip.
+// A reply may be this many times the expected size, since declining a request costs a round trip.
 constexpr uint64_t kOverrunMax = 2;
 constexpr size_t kPausedMax = 8;
-// Running a lane on by more batches than this is likely to cost more than opening it anew.
+// Advancing an open lane by more batches than this probably costs more than reopening it.
 constexpr uint64_t kCatchUpMax = 64;
 
-// One job's appetite must not end the process that serves the others.
+// A job that runs out of memory must not end the process that serves the other jobs.
 template <typename Body>
 auto CatchingExhaustion(Body body) -> decltype(body()) {
   try {
@@ -80,7 +80,7 @@ Packet JobRunner::Answer(const v1::Fetch& fetch, const Task& task) {
   Packet packet;
   v1::Batches& reply = *packet.header.mutable_batches();
   const auto& tickets = fetch.wanted().tickets();
-  // The reader has room for about this much, and the latest batch is the best guess at the next.
+  // The reader has room for about this much. The latest batch predicts the next one's size.
   const uint64_t bytes_max = kOverrunMax * fetch.batch_bytes() * tickets.size();
   uint64_t bytes = 0;
   for (int i = 0; i < tickets.size(); ++i) {
@@ -143,7 +143,7 @@ LaneResult LaneRunner::Run(const LaneWork& work, const Task& task) {
 }
 
 StatusOr<std::unique_ptr<Lane>> LaneRunner::Resume(const LaneWork& work, Context context) {
-  context.trace = nullptr;  // All this has been computed before, without harm.
+  context.trace = nullptr;  // These batches were computed before without a crash.
   const auto distance = [&](const Paused& paused) {
     return paused.next <= work.first ? work.first - paused.next : UINT64_MAX;
   };

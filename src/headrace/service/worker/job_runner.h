@@ -1,4 +1,4 @@
-// A worker's computing, apart from its conversations. All of it runs in tasks of a thread pool.
+// Computes a worker's batches. It knows nothing of links, and runs in the tasks of a thread pool.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,7 @@
 
 namespace headrace::service {
 
-// What one piece of work runs with. See Context.
+// The options for one computation. See Context.
 struct Task {
   std::stop_token stop;
   Allocator* output = nullptr;  // Null: the job's own memory.
@@ -22,7 +22,7 @@ struct Task {
   std::function<void()> give_way;
 };
 
-// A loaded job. As thread-safe as its program.
+// A loaded job. It is as thread-safe as its Program.
 class JobRunner {
  public:
   // Borrows `threads`, for native stages, and `environment`.
@@ -51,17 +51,17 @@ class JobRunner {
   ThreadPool no_threads_{"", 0};
   BufferPool buffers_;
   std::unique_ptr<const Program> program_;
-  std::atomic<uint64_t> latest_bytes_ = 0;  // Of a batch that was fetched.
+  std::atomic<uint64_t> latest_bytes_ = 0;  // The size of the last fetched batch.
 };
 
-// Computes stretches of one lane of one epoch, one at a time. An indexed plan has no lanes, so
-// there lane n takes outputs n, n + `width` and so on.
+// Computes one lane of one epoch, one LaneWork at a time. An indexed plan has no lanes, so lane n
+// then takes every `width`th batch: with a width of 4, lane 1 has batches 1, 5, 9 and so on.
 class LaneRunner {
  public:
   LaneRunner(std::shared_ptr<JobRunner> job, v1::LaneRef lane, uint32_t width = 1)
       : job_(std::move(job)), lane_(std::move(lane)), width_(width) {}
 
-  // Returns early once it has enough to be worth a message.
+  // Returns early once it has enough for one message: 2 ms of work, or 1 MiB.
   LaneResult Run(const LaneWork& work, const Task& task);
 
  private:
@@ -78,7 +78,7 @@ class LaneRunner {
   std::shared_ptr<JobRunner> job_;
   v1::LaneRef lane_;
   uint32_t width_;
-  std::list<Paused> paused_;  // The latest first. There are several while a reader lags.
+  std::list<Paused> paused_;  // Open cursors, latest first. A lagging reader adds one.
 };
 
 }  // namespace headrace::service

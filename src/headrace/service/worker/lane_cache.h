@@ -17,15 +17,15 @@ struct MemoryBudget {
   size_t used = 0;
 };
 
-// A stretch of a lane to compute.
+// Consecutive batches of a lane to compute.
 struct LaneWork {
   uint64_t first = 0;
   Position position;  // Before `first`.
   uint64_t count_max = 1;
-  size_t bytes_max = 0;  // No further batch is begun after these.
+  size_t bytes_max = 0;  // No further batch is begun once the result has this many.
 };
 
-// What came of a LaneWork: at least one batch, or the end, unless the lane lacked a piece.
+// The result of a LaneWork: at least one batch or the end, unless the lane is waiting for a split.
 struct LaneResult {
   struct Batch {
     Output output;
@@ -35,7 +35,7 @@ struct LaneResult {
 
   uint64_t first = 0;
   std::vector<Batch> batches;
-  std::optional<Status> end;  // Set if no batch follows these. OK unless an error is why.
+  std::optional<Status> end;  // Set if the lane ends here: OK, or the error that ended it.
   Skips skips;
 };
 
@@ -44,10 +44,10 @@ void AddBatch(Packet& packet, uint64_t ticket, const LaneResult::Batch& batch);
 
 // Serves one lane of one epoch to the readers that follow it. A pure state machine.
 //
-// Each batch is computed once and kept until every rank has passed it. When the budget is spent,
-// prefetching stops, and a reader that needs more evicts what it has passed. Whoever wants an
-// evicted batch has it computed again from its position, and followers that are apart take turns,
-// so no reader waits for another.
+// Each batch is computed once, and kept until every rank has passed it. When the memory budget is
+// full, prefetching stops, and a reader that needs more evicts the batches that it has passed. An
+// evicted batch is computed again from its position for any slower reader. Followers at different
+// positions take turns, so no reader waits for another.
 class LaneCache {
  public:
   // Borrows `budget`.
@@ -67,7 +67,7 @@ class LaneCache {
 
  private:
   struct Follower {
-    // The lane's batches up to here have been reported.
+    // Batches below this index have been reported to it.
     uint64_t reported() const { return base + positions.size() - 1; }
     const Position& Before(uint64_t index) const { return positions[index - base]; }
     // The lowest batch that it may still be sent.

@@ -9,15 +9,15 @@
 
 namespace headrace::service {
 
-// Brings a lane's pieces from the loop, which hears of them, to the thread that computes the lane.
-// Thread-safe.
+// Passes an on-demand lane's splits from the event loop to its computing thread. Thread-safe.
 class SplitQueue final : public Pieces {
  public:
-  // A lane that comes to a piece that is not here calls `on_hunger`, and waits up to `patience`.
+  // A lane that needs a split that has not arrived calls `on_blocked`, and waits for
+  // `reader_timeout`.
   SplitQueue(Duration reader_timeout, std::function<void()> on_blocked)
       : reader_timeout_(reader_timeout), on_blocked_(std::move(on_blocked)) {}
 
-  // Adds those ranges of `list` that are new. It starts after the lane's first `ranges_before`.
+  // Adds the new ranges of `list`, whose first range is number `ranges_before` of the lane.
   Status Add(const v1::SplitList& list, uint64_t ranges_before) {
     std::lock_guard lock(mutex_);
     if (list.firsts_size() != list.counts_size() || ranges_before > ranges_.size()) {
@@ -48,7 +48,7 @@ class SplitQueue final : public Pieces {
     return range.first + (turn - range.turn);
   }
 
-  // One more than the highest turn that was asked for.
+  // How many splits the lane has needed so far.
   uint64_t reached() const {
     std::lock_guard lock(mutex_);
     return reached_;
@@ -91,7 +91,7 @@ Status LaneHandler::Follow(LinkId link, const v1::Open& reader, const v1::Follow
   return {};
 }
 
-// Here and in Compute: a lane that still exists belongs to a desk that does.
+// Capturing `this` is safe here and in Compute: a lane never outlives its handler.
 LaneHandler::LanePtr LaneHandler::Open(const v1::LaneRef& ref) {
   auto lane = std::make_shared<ServedLane>(ref, context_.worker.budget);
   lane->runner = context_.Make<LaneRunner>(context_.runner, ref);
@@ -150,8 +150,7 @@ void LaneHandler::NoteSkips(ServedLane& lane, const LaneResult& result) {
   lane.told_skips.clear();
 }
 
-// This goes ahead of the lane's progress, so a reader that has seen a lane end has its last
-// tallies.
+// Skips are sent before Progress, so a reader that has seen a lane's end has its final counts.
 void LaneHandler::TellSkips(ServedLane& lane) {
   for (LinkId link : lane.cache.Followers(/*tracing_only=*/false)) {
     if (!lane.told_skips.insert(link).second) continue;

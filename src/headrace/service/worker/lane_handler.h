@@ -11,17 +11,17 @@ namespace headrace::service {
 
 class SplitQueue;
 
-// Runs the lanes of one job that readers follow here. Used on the loop.
+// Answers one job's v1::Follow requests, and runs those lanes. Used on the event loop.
 class LaneHandler {
  public:
-  // Borrows `bench`.
+  // Borrows `context`.
   explicit LaneHandler(const JobContext& context) : context_(context) {}
   LaneHandler(const LaneHandler&) = delete;
 
   Status Follow(LinkId link, const v1::Open& reader, const v1::Follow& follow);
   void Unfollow(LinkId link, const LaneKey& key);
   void Withdraw(LinkId link);
-  // Lets lanes that stopped prefetching go on, if others have freed memory.
+  // Resumes prefetching in lanes that had stopped, if other lanes have freed memory.
   void OnTick();
 
  private:
@@ -35,7 +35,7 @@ class LaneHandler {
     std::shared_ptr<SplitQueue> splits;  // If the plan is on demand.
     uint64_t told_reached = 0;
     v1::Skips skips;
-    std::set<LinkId> told_skips;  // The followers that know them.
+    std::set<LinkId> told_skips;  // The followers that have the current `skips`.
     std::stop_source stop;
     bool busy = false;
   };
@@ -47,7 +47,7 @@ class LaneHandler {
   static void NoteSkips(ServedLane& lane, const LaneResult& result);
   void TellSkips(ServedLane& lane);
   void Compute(const LanePtr& lane, LaneWork work);
-  // What the cache has of `work`, if that is anything.
+  // For share=True: the first batches of `work` that the BatchCache has, if any.
   std::optional<LaneResult> ReadCache(const ServedLane& lane, const LaneWork& work) const;
   void WriteCache(const ServedLane& lane, const LaneResult& result);
 

@@ -12,7 +12,7 @@ v1::JobState StateOf(const Status& loaded) {
   return state;
 }
 
-// A job's process has no `constants` of its own, and finds its worker's by their names.
+// Puts the large constants into `load`. A job's process has no `constants`, and reads them by name.
 Status FillIn(Packet& load, const std::vector<SharedConstant::Ptr>& constants) {
   for (size_t i = 0; const v1::Load::Shared& shared : load.header.load().shared()) {
     HR_ASSIGN_OR_RETURN(
@@ -134,7 +134,7 @@ void ServedJob::StartProcess(Packet load) {
   const auto on_stall = [this](const v1::Header& stall) {
     for (LinkId link : readers_) worker_.loop.Send(link, stall);
   };
-  // The readers take it for this worker's end, and open the job anew.
+  // To the readers this looks like the worker's end, so they open the job again.
   const auto on_end = [this](const Status& reason) {
     const std::shared_ptr<ServedJob> self = shared_from_this();
     shares_ = false;

@@ -14,13 +14,13 @@
 
 namespace headrace::service {
 
-// One job on a worker. It gets the job and its constants from the readers, and then runs it here or
-// in a process of its own. Used on the loop.
+// One job on a worker. It gets the job and its constants from the readers, and then runs it in this
+// process or in a JobProcess. Used on the event loop.
 class ServedJob : public std::enable_shared_from_this<ServedJob> {
  public:
   using CloseReader = std::function<void(LinkId, const Status&)>;
 
-  // Borrows `shop` and `draining`. `dismiss` closes a reader's link, and removes the reader.
+  // Borrows `worker` and `draining`. `close_reader` closes a reader's link and calls RemoveReader.
   ServedJob(WorkerContext& worker, std::string id, const bool& draining, CloseReader close_reader)
       : worker_(worker),
         id_(std::move(id)),
@@ -39,7 +39,7 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   bool is_ready() const { return state_.state() == v1::JobState::READY; }
   bool keeps_batches() const { return is_ready() && shares_; }
   bool has_process() const { return process_.has_value(); }
-  // In the workshop. Zero unless it runs here.
+  // Its JobContext::number. Zero unless the job runs in this process.
   uint64_t number() const { return handlers_ ? handlers_->context.number : 0; }
 
  private:
@@ -69,14 +69,14 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   bool is_received_ = false;
   bool shares_ = false;
 
-  // These two until it has its constants.
+  // These two are set until all constants have arrived.
   Packet load_;
   std::optional<ConstantDownload> download_;
   std::vector<SharedConstant::Ptr> constants_;
 
   std::optional<Handlers> handlers_;
   std::optional<JobProcess> process_;
-  std::map<LinkId, LinkId> relays_;  // For a reader's link, the one to the process.
+  std::map<LinkId, LinkId> relays_;  // From a reader's link to its link to the process.
 };
 
 }  // namespace headrace::service

@@ -15,7 +15,7 @@ void Tracer::Run(std::vector<LinkId> links, v1::Trace request, Task task,
     unseen_ = {links.begin(), links.end()};
     for (LinkId link : links) loop_.Send(link, header);
     seen_.wait_for(lock, task.stop, reader_timeout_, [&] { return unseen_.empty(); });
-    // What a reader heard last must not stay to take the blame.
+    // Clear a dropped reader's last trace, or it would blame that sample for any crash.
     header.mutable_trace()->clear_doing();
     for (LinkId link : unseen_) {
       loop_.Send(link, header);

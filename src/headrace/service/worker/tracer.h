@@ -10,14 +10,14 @@
 
 namespace headrace::service {
 
-// Runs work that has killed workers a sample at a time. Each step waits until the readers know of
-// it, so if this process dies too, they can say of what. Thread-safe.
+// Runs work that has crashed workers one sample at a time. Before each stage it tells the readers
+// and waits for their answer, so that after another crash they can name the sample. Thread-safe.
 class Tracer {
  public:
-  // Borrows `board`. A reader that takes longer than `patience` to answer is told no more.
+  // Borrows `loop`. A reader that does not answer within `reader_timeout` gets no further traces.
   Tracer(EventLoop& loop, Duration reader_timeout) : loop_(loop), reader_timeout_(reader_timeout) {}
 
-  // Calls `work` with `task`, traced for `links` if there are any. `request` says whose work it is.
+  // Calls `work` with `task`, traced for `links` if there are any. `request` names the work.
   void Run(std::vector<LinkId> links, v1::Trace request, Task task,
            const std::function<void(const Task&)>& work);
   void OnSeen(LinkId link, uint64_t serial);

@@ -15,19 +15,19 @@ class WorkerStatus;
 
 namespace headrace::service {
 
-// Adds up what a worker's threads do for its jobs, an adapter's too. Used on the loop.
+// Measures a worker's computing time for each job, an adapter's included. Used on the loop.
 class WorkMeter {
  public:
   // Borrows `environment`.
   WorkMeter(int threads, Environment& environment) : threads_(threads), environment_(environment) {}
 
-  // The job is metered for as long as anyone else holds the result. A `hosted` job has one thread
-  // for its tasks, and the others only help.
+  // The job is measured for as long as the result is held elsewhere. A `hosted` job runs its tasks
+  // on the host's one thread, and the thread pool only helps.
   std::shared_ptr<StageTimes> Add(uint64_t job, bool hosted);
   // Only jobs with an id are reported one by one.
   void SetId(uint64_t job, const std::string& id) { jobs_.at(job).id = id; }
 
-  // For jobs with processes of their own: as one comes or goes, and with each of its reports.
+  // For jobs in their own processes: counts one that starts (1) or ends (-1), and adds its reports.
   void CountProcess(int change) { processes_ += change; }
   void Merge(const v1::Work& work);
 

@@ -1,4 +1,4 @@
-// What all of a worker's jobs work with.
+// The threads, caches and budgets of a worker, and each job's handle on them.
 #pragma once
 
 #include <algorithm>
@@ -22,12 +22,12 @@
 
 namespace headrace::service {
 
-// The tasks that a worker's threads are in. Thread-safe.
+// Tracks the tasks that a worker's threads are running, to detect stuck ones. Thread-safe.
 class RunningTasks {
  public:
   struct Task {
-    uint64_t job = 0;  // Its number in the workshop.
-    // These are set by Look: when it first saw the task, and last saw it wanted.
+    uint64_t job = 0;  // Its JobContext::number.
+    // Set by Poll: when it first saw the task, and when the task's job was last wanted.
     TimePoint seen_at = TimePoint::max();
     TimePoint wanted_at;
   };
@@ -41,7 +41,7 @@ class RunningTasks {
     tasks_.erase(task);
   }
 
-  // The oldest first. To be called often, since it is what times them.
+  // Returns the running tasks, oldest first. Call it often, since only this call times them.
   std::vector<Task> Poll(TimePoint now, const std::function<bool(uint64_t job)>& is_wanted) {
     std::lock_guard lock(mutex_);
     for (Task& task : tasks_) {
@@ -56,14 +56,15 @@ class RunningTasks {
   std::list<Task> tasks_;
 };
 
-// Native jobs run on a pool of threads. A worker with a launcher gives each job with host functions
-// a process of its own. A worker with a host is in such a process, or in the trainer's: its owner's
-// thread runs all tasks, and only native stages use the pool.
+// What all jobs of one worker share. Native jobs run on the thread pool. With a launcher, each job
+// that has host (Python) functions gets its own process. With a host, the worker is in such a
+// process or in the trainer's: its owner's thread runs all tasks, and only native stages use the
+// thread pool.
 struct WorkerContext {
   struct Options {
     int threads = 1;
     size_t memory_bytes = DefaultMemoryBytes();  // For batches that wait for their rank.
-    size_t cache_bytes = DefaultMemoryBytes();   // For those that jobs share.
+    size_t cache_bytes = DefaultMemoryBytes();   // For the batches of jobs with share=True.
     // These three are borrowed, and may be null.
     Host* host = nullptr;
     Launcher* launcher = nullptr;
@@ -97,24 +98,24 @@ struct WorkerContext {
   Environment& environment;
   const Options options;
   const Duration reader_timeout;  // How long a computing thread waits for a reader.
-  MemoryBudget budget;            // The loop's, as are the caches and the meter.
+  MemoryBudget budget;            // Only the loop's thread uses the members from here to `frozen`.
   BatchCache cache;
   ConstantCache constants;
   WorkMeter meter;
-  uint64_t last_job = 0;  // The loop's too.
-  // And so are the streams to processes that have been given up, by when they are to be ended.
+  uint64_t last_job = 0;
+  // The streams to frozen job processes, by the time at which to close them.
   std::multimap<TimePoint, std::shared_ptr<rpc::Multiplexer>> frozen;
   RunningTasks running;
-  // Tasks use all that is above their pool, so the order matters.
+  // Tasks use the members above their thread pool, so the pools must be destroyed first.
   EventLoop loop;
   Tracer tracer;
   ThreadPool threads;
   std::optional<ThreadPool> host_tasks;
 };
 
-// One job's place in the workshop.
+// One job's runner, and the threads on which its tasks run.
 struct JobContext {
-  // With a runner that is yet to be loaded. Called on the loop.
+  // Makes one whose runner is not loaded yet. Call it on the loop.
   static JobContext For(WorkerContext& worker, const v1::Job& job) {
     const bool hosted = worker.host_tasks.has_value();
     JobContext context{worker, hosted ? *worker.host_tasks : worker.threads, ++worker.last_job,
@@ -124,7 +125,7 @@ struct JobContext {
     return context;
   }
 
-  // An object that is destroyed on the job's threads, where the host's values in it belong.
+  // Makes an object that will be destroyed on the job's threads, since it may hold Python values.
   template <typename T, typename... Arguments>
   std::shared_ptr<T> Make(Arguments&&... arguments) const {
     return {new T(std::forward<Arguments>(arguments)...),
@@ -137,8 +138,8 @@ struct JobContext {
     });
   }
 
-  // For Task::give_way. A lane that has moved here may replay its splits for a long time, and the
-  // lanes that are running must not wait for that. So it shares the thread with them, evenly.
+  // For Task::give_way. A lane that has moved here may replay its splits for a long time, and other
+  // lanes must not wait for that. So after every 2 ms, it runs queued tasks for up to 2 ms.
   std::function<void()> GiveWay() const {
     return [tasks = &executor, &clock = worker.environment, due = TimePoint()]() mutable {
       thread_local int depth = 0;
@@ -156,8 +157,8 @@ struct JobContext {
 
   WorkerContext& worker;
   ThreadPool& executor;
-  uint64_t number = 0;
-  bool shares = false;  // Whether its batches go through the cache.
+  uint64_t number = 0;  // Unique in this worker.
+  bool shares = false;  // Whether its batches go through the BatchCache (share=True).
   std::shared_ptr<JobRunner> runner;
 };
 

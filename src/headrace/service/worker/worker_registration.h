@@ -7,7 +7,7 @@
 
 namespace headrace::service {
 
-// Keeps a worker in a dispatcher's pool. Used on the switchboard's loop.
+// Keeps a worker registered in a dispatcher's pool. Used on the event loop.
 class WorkerRegistration {
  public:
   struct Options {
@@ -16,7 +16,7 @@ class WorkerRegistration {
     rpc::Dial dial;
     // Called, on the loop, if the dispatcher refuses this worker for good.
     std::function<void(const Status&)> on_refused;
-    // Likewise, whenever the link closes or a dial fails.
+    // Called, on the loop, whenever the link closes or a dial fails.
     std::function<void(bool by_silence)> on_lost;
   };
 
@@ -29,7 +29,7 @@ class WorkerRegistration {
   void OnTick();
   // Leaves the pool for good.
   void Leave();
-  // Fails if a reader has come for some other worker, which advertises this one's address.
+  // Fails if the reader meant to reach another worker that advertises the same address.
   Status CheckIsMeant(const v1::Open& open) const;
 
  private:

@@ -8,15 +8,15 @@ namespace headrace::service {
 namespace {
 
 constexpr Duration kStuckAfter = std::chrono::seconds(5);
-// A task that has run for this long is reported to the readers, again and again.
+// A task that has run for this long is reported to the readers, and then again at this interval.
 constexpr Duration kStallInterval = std::chrono::milliseconds(500);
-// How long shared batches wait for another trainer after the last has gone.
+// How long a job with share=True is kept for another trainer, after its last one has left.
 constexpr Duration kLinger = std::chrono::seconds(30);
 // A reader that still needs a draining worker says so at every tick.
 constexpr Duration kDrainSilenceMax = std::chrono::milliseconds(400);
-// Unless a dispatcher says otherwise.
+// How often the meter is read when nobody wants reports.
 constexpr Duration kMeterInterval = std::chrono::seconds(1);
-// Far shorter than the dispatcher's, since a worker adds up whatever reports have come.
+// Far shorter than the dispatcher's interval, since a worker sums whichever reports have arrived.
 constexpr Duration kProcessReportInterval = std::chrono::milliseconds(90);
 
 }  // namespace
@@ -49,7 +49,7 @@ void WorkerService::Drain() {
   });
 }
 
-// The adapter needs the dispatcher to hand its work back.
+// The worker leaves the pool only once its adapter has returned its work through the dispatcher.
 void WorkerService::CheckDrained() {
   if (!draining_ || (options_.adapter && !options_.adapter->drained())) return;
   registration_->Leave();
@@ -164,7 +164,7 @@ void WorkerService::CheckTasks(TimePoint now) {
   tasks_ = worker_.running.Poll(now, [&](uint64_t number) {
     const auto is_read = [&](const auto& entry) {
       const ServedJob& job = *entry.second.served;
-      // The worker of a job's process holds the job, but waits for no batch.
+      // In a job's process, the owning worker is a reader too, but waits for no batch.
       const size_t idle = job.is_ready() ? job.readers().count(owner_) : 0;
       return job.number() == number && job.readers().size() > idle;
     };

@@ -16,8 +16,8 @@ class ServerStatus;
 
 namespace headrace::service {
 
-// Loads the jobs that readers bring and computes the batches that they name. A job is freed when
-// its last reader goes, or a while later if it shares its batches.
+// A worker: loads the jobs that readers send, and computes the batches that they name. A job is
+// freed when its last reader leaves, or 30 s later with share=True.
 class WorkerService final : private EventLoop::Handler {
  public:
   struct Options {
@@ -35,12 +35,11 @@ class WorkerService final : private EventLoop::Handler {
   ~WorkerService() override { Stop(); }
 
   rpc::Accept Acceptor() { return worker_.loop.Acceptor(); }
-  // Joins a pool and starts serving. Fills in the worker's id and abilities. A job's process has no
-  // pool.
+  // Joins a pool and starts serving. Fills in the id and abilities. A job's process has no pool.
   void Start(std::optional<WorkerRegistration::Options> registration);
-  // Of a worker with a host: what its owner is to run.
+  // For a worker with a host: the tasks that the owner's thread must run.
   ThreadPool& host_tasks() { return *worker_.host_tasks; }
-  // Leaves the pool, and serves on only until the readers have moved their work elsewhere.
+  // Leaves the pool, and keeps serving until the readers have moved their work elsewhere.
   void Drain();
   bool drained() const { return drained_; }
   // See Server::Describe. Called after Start.
@@ -81,15 +80,15 @@ class WorkerService final : private EventLoop::Handler {
   const Options options_;
   WorkerContext worker_;
   std::atomic<bool> drained_ = false;
-  // The rest is the loop's.
+  // Only the loop's thread uses the rest.
   std::optional<WorkerRegistration> registration_;
   v1::WorkerInfo info_;
   std::string dispatcher_;
   std::optional<v1::Welcome> welcome_;  // While it is in the pool.
   bool draining_ = false;
   std::vector<RunningTasks::Task> tasks_;  // At the last tick.
-  TimePoint next_stall_report_;            // Zero unless the last one told of a stall.
-  LinkId owner_ = LinkId::kNone;           // Of a job's process: the link to its worker.
+  TimePoint next_stall_report_;            // Zero unless the last report was of a stall.
+  LinkId owner_ = LinkId::kNone;           // In a job's process: the link to its worker.
   std::map<std::string, Job> jobs_;        // By id and instance.
   std::map<LinkId, Reader> readers_;
 };

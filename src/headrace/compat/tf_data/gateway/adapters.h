@@ -26,11 +26,11 @@ std::unique_ptr<service::DispatcherAdapter> MakeDispatcherAdapter(
     const GatewayOptions& options, DispatcherAccess access,
     Environment& environment = Environment::Real());
 
-// Datasets hold their storage's credentials, so the journal is encrypted under the pool's token.
+// Datasets hold storage credentials, so the journal is encrypted with a key from the pool's token.
 StatusOr<std::unique_ptr<Journal>> OpenGatewayJournal(const std::string& folder,
                                                       const rpc::Token& token);
 
-// `cache_bytes` is for the windows of all cross-trainer caches together.
+// `cache_bytes` is the budget of all the worker's cross-trainer caches together.
 std::unique_ptr<service::WorkerAdapter> MakeWorkerAdapter(rpc::Trust trust, size_t cache_bytes);
 
 }  // namespace headrace::compat::tf_data

@@ -14,7 +14,7 @@ std::string RecordOf(const Dataset& dataset) {
 const char* Difference(const stock_data::Metadata& one, const stock_data::Metadata& other) {
   if (one.cardinality() != other.cardinality()) return "cardinality";
   if (one.compression() != other.compression()) return "compression";
-  // Maps are serialized in any order, so equal specs may differ in that.
+  // Protobuf serializes maps in any order, so the specs' bytes are compared as multisets.
   std::string first = one.element_spec();
   std::string second = other.element_spec();
   std::ranges::sort(first);

@@ -10,27 +10,27 @@ namespace headrace::compat::tf_data {
 
 // The registered datasets. Part of the gateway's state machine.
 //
-// A client may read a dataset hours after registering it, and never says that it is done. So one is
-// dropped only when room is needed, and only if no user chose its name.
+// A client may read a dataset hours after registering it, and never says that it is done. So a
+// dataset is evicted only when room is needed, and never if a user chose its name.
 class Catalog {
  public:
   static constexpr size_t kDatasetsMax = 1 << 16;
   static constexpr size_t kBytesMax = size_t{1} << 30;
 
-  // Borrows `grounds`.
+  // Borrows `context`.
   explicit Catalog(GatewayContext& context) : context_(context) {}
 
-  // Returns its name. If that is taken, the earlier dataset stays, and must be alike.
+  // Returns the dataset's name. If that is taken, the earlier dataset stays, and must be alike.
   StatusOr<std::string> Register(Dataset dataset, TimePoint now);
-  // Takes the name from any earlier dataset, which jobs that have begun go on reading.
+  // Registers the dataset in place of any with its name. Running jobs keep reading the earlier one.
   Status Replace(Dataset dataset, TimePoint now);
   StatusOr<const Dataset*> Find(const std::string& name, TimePoint now);
 
-  // A dataset that is held stays, at the same address. Null if there is none with the id.
+  // Keeps the dataset alive, at the same address, until Release. Null if no dataset has this id.
   const Dataset* Hold(int64_t id);
   void Release(int64_t id, TimePoint now);
 
-  // In the order of their ids.
+  // For recovery. Datasets must be restored in the order of their ids.
   void Restore(Dataset dataset, TimePoint now);
   void Snapshot(Records& records) const;
 
@@ -52,7 +52,7 @@ class Catalog {
   size_t bytes_ = 0;
 };
 
-// The record that takes back an earlier one.
+// The journal record that deletes the dataset, job or iteration with this id.
 std::string Dropped(int64_t id);
 
 }  // namespace headrace::compat::tf_data

@@ -9,9 +9,10 @@
 namespace headrace::compat::tf_data {
 namespace {
 
-// Coordinated reads. A round is decided once, for all consumers, when all have asked for it. While
-// the gateway says that they may be uneven, it is decided for the late ones too, and kept for them.
-// It is acknowledged when all have asked for a later one.
+// The queue for coordinated reads. When all consumers have asked for a round, it is decided once:
+// an element for each, or a skip for all. While consumers may be uneven (CoordinatedReads), a round
+// is also decided without the late ones, and kept for them. A round is acknowledged when all
+// consumers have asked for a later one.
 class CoordinatedQueue final : public RequestQueue {
  public:
   CoordinatedQueue(PrefetchBuffer& buffer, Deliveries& deliveries, uint32_t consumers)
@@ -42,7 +43,7 @@ class CoordinatedQueue final : public RequestQueue {
       for (const uint32_t consumer : skip.consumers()) {
         if (consumer < next_->answers.size()) next_->answers[consumer] = SkipResponse();
       }
-      // The elements of those who sit it out can reach them only in a whole round.
+      // The elements of the consumers that skip can only be redelivered as part of a whole round.
       if (skip.consumers().empty()) continue;
       if (const auto node = unacknowledged_.extract(next_->number))
         deliveries().Return(node.mapped());
@@ -51,7 +52,7 @@ class CoordinatedQueue final : public RequestQueue {
   }
 
  private:
-  using Answers = std::vector<rpc::Pieces>;  // By consumer. None if the round is skipped.
+  using Answers = std::vector<rpc::Pieces>;  // By consumer. Empty if all skip the round.
 
   struct Round {
     int64_t number = 0;
@@ -103,12 +104,12 @@ class CoordinatedQueue final : public RequestQueue {
     const bool partial = rounds.size() < asked_.size();
     if (rounds.empty() || (partial && !uneven_)) return std::nullopt;
     Forget();
-    // The further that the others are left behind, the more a further death would lose.
+    // Wait longer for each round that is kept, since another death would lose all of them.
     const Duration delay = kSkipDelay * (partial ? std::ssize(decided_) + 1 : 1);
     const bool is_late = now - since >= delay;
     if (partial && (!is_late || decided_.size() >= kRoundsKeptMax)) return std::nullopt;
     const auto [first, last] = std::ranges::minmax(rounds | std::views::values);
-    // Consumers that are apart skip until they meet.
+    // Consumers in different rounds get skips until they meet.
     if (first != last) return Round{.number = first, .partial = partial};
     std::optional<PrefetchBuffer::Elements> taken = buffer().Take();
     if (!taken)
@@ -126,7 +127,7 @@ class CoordinatedQueue final : public RequestQueue {
     Forget();
   }
 
-  // The rounds that all consumers are past, but never the last.
+  // Drops the rounds that all consumers have passed, except the latest.
   void Forget() {
     const int64_t oldest = std::ranges::min(asked_);
     while (decided_.size() > 1 && decided_.begin()->first < oldest) {
@@ -147,7 +148,7 @@ class CoordinatedQueue final : public RequestQueue {
   int64_t group_ = 0;
   bool uneven_ = false;
   std::vector<int64_t> asked_;  // By consumer: the round of its last call.
-  std::optional<Round> next_;   // It waits for the gateway's receipt.
+  std::optional<Round> next_;   // A decided round that waits for the gateway's ack.
   std::map<int64_t, Answers> decided_;
   std::map<int64_t, Deliveries::Key> unacknowledged_;  // By round.
 };

@@ -6,7 +6,7 @@
 namespace headrace::compat::tf_data {
 namespace {
 
-// Consumers pass a post over at most this many rounds apart, unless one has restarted.
+// Consumers remove a task at most this many rounds apart, unless one has restarted.
 constexpr int kSpreadMax = kRoundsKeptMax + 1;
 // A consumer whose tasks have all closed advances only a round or so in each heartbeat.
 constexpr int64_t kMarginMax = 64;
@@ -56,7 +56,7 @@ void CoordinatedReads::CountLeads(const TaskGroup& group) {
   for (const auto& [consumer, round] : group.removed_in()) {
     uint32_t& lead = record_.mutable_leads()->at(static_cast<int>(consumer));
     lead += static_cast<uint32_t>(std::min<int64_t>(round - first, kSpreadMax));
-    // A skip is counted when it is proposed, and these never arrived.
+    // A skip lowered the lead when it was proposed. Undo that for skips that never arrived.
     for (const gateway::RoundSkip& skip : group.skips()) {
       const bool named = skip.all() || std::ranges::binary_search(skip.consumers(), consumer);
       if (named && skip.round() >= round) ++lead;

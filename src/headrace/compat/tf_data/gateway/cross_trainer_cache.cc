@@ -10,10 +10,11 @@ namespace {
 
 constexpr size_t kTrainersMax = 1 << 12;
 
-// The cross-trainer cache. The trainer in the lead extends the window, and waits for nobody.
+// The queue for a cross-trainer cache: all trainers read the same recent elements. The fastest
+// trainer adds new ones and waits for nobody, so a slow trainer misses those that are evicted.
 //
-// What the window holds for a trainer that lags is its backlog. That counts among the deliveries,
-// so it outlives the worker: it is dealt out again, for that trainer alone.
+// The cached elements that a trainer has not read are its backlog. They count as deliveries, so if
+// the worker dies they are redelivered, to that trainer alone.
 class CrossTrainerCache final : public FirstComeQueue {
  public:
   CrossTrainerCache(PrefetchBuffer& buffer, Deliveries& deliveries, CacheBudget& budget)
@@ -58,9 +59,9 @@ class CrossTrainerCache final : public FirstComeQueue {
 
   struct Trainer {
     uint64_t next = 0;
-    bool present = false;  // It has a client. Only then has it a backlog.
-    std::map<uint32_t, std::deque<Deliveries::Key>> backlog;  // By lane, in the window's order.
-    // How many elements it had been given: in all, by the last report, and by the last receipt's.
+    bool present = false;  // It has a client. Only then does it have a backlog.
+    std::map<uint32_t, std::deque<Deliveries::Key>> backlog;  // By lane, oldest first.
+    // How many elements it has been given: in all, as last reported, and as last acknowledged.
     uint64_t given = 0;
     uint64_t reported = 0;
     uint64_t known = 0;
@@ -81,7 +82,7 @@ class CrossTrainerCache final : public FirstComeQueue {
       return InvalidArgument("the job has a cross-trainer cache, which needs a trainer_id");
     }
     if (trainers_.size() >= kTrainersMax && !trainers_.contains(name)) {
-      // Forgetting these changes nothing.
+      // Trainers without a client whose position has been evicted are the same as new ones.
       std::erase_if(trainers_, [&](const auto& entry) {
         return !entry.second.present && entry.second.next <= first_;
       });
@@ -119,9 +120,9 @@ class CrossTrainerCache final : public FirstComeQueue {
       held_.clear();
       return;
     }
-    // A window's share shrinks when another opens.
+    // This cache's share of the budget shrinks when another cache opens.
     Trim();
-    // All who wait get an element before the next can push it out.
+    // Every waiting trainer gets an element before the next one can evict it.
     while (GiveHeld() && Extend()) Trim();
   }
 
@@ -134,7 +135,7 @@ class CrossTrainerCache final : public FirstComeQueue {
     return trainer != trainers_.end() && trainer->second.present;
   }
 
-  // Whether any call waits for the window to grow.
+  // Answers calls from the cache. Returns whether any call waits for a new element.
   bool GiveHeld() {
     bool waits = false;
     for (Waiter& waiter : waiters()) {
@@ -195,7 +196,7 @@ class CrossTrainerCache final : public FirstComeQueue {
     keys.push_back(deliveries().Open(std::move(delivery)));
   }
 
-  // The entry must be the oldest in it.
+  // `entry` must be the oldest in the trainer's backlog.
   void TakeOffBacklog(Trainer& trainer, const Entry& entry) {
     std::deque<Deliveries::Key>& keys = trainer.backlog.at(entry.range.lane());
     gateway::Range& range = *deliveries().Change(keys.front()).mutable_range();
@@ -216,10 +217,10 @@ class CrossTrainerCache final : public FirstComeQueue {
 
   CacheBudget& budget_;
   std::deque<Entry> held_;
-  uint64_t first_ = 0;  // The number of the oldest that is held.
+  uint64_t first_ = 0;  // The number of the oldest cached element.
   size_t bytes_ = 0;
   std::map<std::string, Trainer> trainers_;
-  std::map<uint32_t, std::string> names_;  // Of the clients' trainers.
+  std::map<uint32_t, std::string> names_;  // By client: its trainer's name.
   std::set<uint32_t> unreported_;          // The clients whose trainers the gateway does not know.
   bool is_report_due_ = false;
 };

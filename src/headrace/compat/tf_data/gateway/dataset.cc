@@ -17,8 +17,8 @@ constexpr std::array kShardings = {Division::OFF,  Division::DYNAMIC,      Divis
                                    Division::DATA, Division::FILE_OR_DATA, Division::HINT};
 
 constexpr size_t kNameBytesMax = 1 << 10;
-// Under DYNAMIC there are spare lanes for workers that come later. Each has its own shuffle buffer
-// and its own short last batch, so there are not many, and none if the dataset is small.
+// Under DYNAMIC there are spare lanes for workers that join later. Each lane has its own shuffle
+// buffer and short last batch, so there are few spares, and none for a small dataset.
 constexpr uint64_t kLanesPerWorker = 2;
 constexpr uint64_t kDynamicLanesMin = 4;
 constexpr uint64_t kElementsPerSpareLaneMin = 64;
@@ -69,7 +69,7 @@ StatusOr<Dataset> Dataset::Publish(gateway::Dataset record, std::vector<Element>
   if (record.name().empty()) return InvalidArgument("a published dataset needs a name");
   v1::Job& job = *record.mutable_job();
   HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(job.pipeline(), job.division()));
-  // No reader of ours merges the lanes, so only a single one can count for the whole stream.
+  // No Reader merges the lanes here, so a skip or take over the whole stream needs a single lane.
   if (plan.skip > 0 || plan.take != kEndless) job.mutable_division()->set_lanes(1);
   record.set_pinned(true);
   record.clear_parts();

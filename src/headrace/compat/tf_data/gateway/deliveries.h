@@ -8,8 +8,8 @@
 
 namespace headrace::compat::tf_data {
 
-// What one post has taken from its lanes and has not had acknowledged. Keeps the gateway's copy in
-// step, since that is what is dealt out again if the worker dies. Used on the worker's loop.
+// The elements that one task group has taken from its lanes, and that no client has acknowledged.
+// The gateway has a copy, from which it redelivers them if the worker dies. Used on the loop.
 class Deliveries {
  public:
   using Key = uint64_t;
@@ -17,9 +17,9 @@ class Deliveries {
   Key Open(gateway::Delivery delivery);
   const gateway::Delivery& at(Key key) const { return open_.at(key).delivery; }
   gateway::Delivery& Change(Key key);
-  // It has arrived, or is wanted no more.
+  // The delivery was acknowledged, or is no longer wanted.
   void Close(Key key);
-  // It is for the gateway to deal out again.
+  // The delivery may not have arrived, so the gateway must redeliver it.
   void Return(Key key);
 
   bool changed() const {
@@ -28,7 +28,7 @@ class Deliveries {
   bool has_returns() const { return returned_.size() > returns_reported_; }
   void AddChanges(gateway::Report::DeliveryChanges& changes);
   void OnReportAck();
-  // Earlier reports may not have arrived, or have been forgotten.
+  // Makes the next report complete, since earlier ones may have been lost or forgotten.
   void ReportAll();
 
  private:
@@ -41,7 +41,7 @@ class Deliveries {
   Key last_key_ = 0;
   std::set<Key> changed_;
   std::vector<Key> closed_;
-  std::vector<gateway::Delivery> returned_;  // Until a receipt has answered their report.
+  std::vector<gateway::Delivery> returned_;  // Kept until their report is acknowledged.
   size_t returns_reported_ = 0;
   bool replaces_all_ = false;
 };

@@ -3,7 +3,7 @@
 namespace headrace::compat::tf_data {
 namespace {
 
-// How long a worker that stops waits for a client whose connection has broken to call again.
+// How long a stopping worker waits for a client whose connection has broken to call again.
 constexpr Duration kRedialTime = std::chrono::milliseconds(100);
 constexpr int kReconnectionsMax = 32;
 
@@ -54,7 +54,7 @@ void FirstComeQueue::Send(Waiter& waiter, rpc::Pieces response, gateway::Range r
   gateway::Delivery delivery;
   *delivery.mutable_range() = std::move(range);
   delivery.set_client(waiter.client);
-  // A call over a connection that has broken may still have been waiting.
+  // An older call for this task, on a broken connection, may just have been answered.
   if (const auto other = sent_.extract(waiter.request.task())) {
     deliveries().Return(other.mapped().key);
   }
@@ -82,8 +82,8 @@ void FirstComeQueue::Answer(TimePoint now) {
     }
   }
   if (!closing()) return;
-  // A client whose buffer is full makes no further call, perhaps for hours. The server does not
-  // stop while a response is being written.
+  // A client with a full buffer may not call for hours, so the last responses now count as
+  // received. The server does not stop until they have been written.
   if (!closing_since_) closing_since_ = now;
   if (now - *closing_since_ < kRedialTime) return;
   for (const auto& [task, sent] : std::exchange(sent_, {})) deliveries().Close(sent.key);

@@ -8,11 +8,11 @@
 
 namespace headrace::compat::tf_data {
 
-// Ordinary reads: each element goes to the call that has waited longest.
+// The queue for ordinary reads: each element goes to the call that has waited longest.
 //
-// A client has one call of a task under way at a time. So its next call acknowledges the last
-// response, provided that it comes over the same connection: a client whose connection breaks calls
-// again too.
+// A client has at most one call in flight for each task, so its next call acknowledges the last
+// response. That holds only on the same connection, because a client also calls again when its
+// connection breaks. The last response is then redelivered.
 class FirstComeQueue : public RequestQueue {
  public:
   FirstComeQueue(PrefetchBuffer& buffer, Deliveries& deliveries)
@@ -26,13 +26,13 @@ class FirstComeQueue : public RequestQueue {
   Status Admit(const Waiter& waiter) override;
   // Gives elements to the calls for which there are any.
   virtual void Distribute();
-  // Whether elements wait here for the caller, though the post has no lanes.
+  // Whether elements wait here for the caller, although the group has no lanes.
   virtual bool HoldsElementsFor(const Waiter& /*waiter*/) const { return false; }
-  // Whether what a client that has gone did not acknowledge is of use to those that are left.
+  // Whether the remaining clients need a range that a departed client did not acknowledge.
   virtual bool IsStillWanted(const gateway::Range& /*range*/) const { return true; }
 
   void Send(Waiter& waiter, rpc::Pieces response, gateway::Range range);
-  // Whether all that is left is to settle the deliveries and go.
+  // Whether the worker is stopping, and only the open deliveries remain to be resolved.
   bool closing() const { return draining_ && retired_; }
 
  private:
@@ -46,7 +46,7 @@ class FirstComeQueue : public RequestQueue {
 
   std::set<uint32_t> clients_;
   std::map<int64_t, Sent> sent_;          // By task.
-  std::map<int64_t, int> reconnections_;  // By task: its last calls that each had a new connection.
+  std::map<int64_t, int> reconnections_;  // By task: how many calls in a row had a new connection.
   bool retired_ = false;
   bool draining_ = false;
   std::optional<TimePoint> closing_since_;

@@ -9,7 +9,7 @@ namespace {
 
 using service::WorkerId;
 
-// Progress reaches the journal this often, and what is unused is looked for.
+// How often progress is journaled, and unused clients, iterations and jobs are dropped.
 constexpr Duration kMaintenanceInterval = std::chrono::seconds(1);
 // A client sends its first heartbeat only when its first element is asked for.
 constexpr Duration kFirstHeartbeatWait = std::chrono::hours(24);
@@ -55,7 +55,7 @@ Gateway::Gateway(const GatewayOptions& options, service::WorkerPool& pool, uint6
 Gateway::~Gateway() { context_.pool.SetOnLeaving(nullptr); }
 
 Status Gateway::Recover(const Records& records, TimePoint now) {
-  std::map<int64_t, gateway::Record> latest;  // Whatever a record refers to has a lower id.
+  std::map<int64_t, gateway::Record> latest;  // By id. A record refers only to lower ids.
   for (const std::string& bytes : records) {
     gateway::Record record;
     if (!record.ParseFromString(bytes)) return DataError("a record cannot be read");
@@ -136,7 +136,7 @@ Status Gateway::Check(const stock_data::JobRequest& request, const Dataset& data
   return dataset.CountLanes(request, 1, 0).status();
 }
 
-// Each trainer registers a copy of its own, so those who join a job may name other datasets.
+// Each trainer registers its own copy of a dataset, so a job's clients may name different datasets.
 StatusOr<int64_t> Gateway::OpenJob(stock_data::JobRequest request, TimePoint now) {
   if (request.name().empty()) request.clear_name();
   HR_ASSIGN_OR_RETURN(const Dataset* dataset, catalog_.Find(request.dataset(), now));

@@ -10,19 +10,20 @@
 
 namespace headrace::compat::tf_data {
 
-// Of the records in data_gateway.proto.
+// The version of the journal's records, which are in data_gateway.proto.
 inline constexpr int kJournalVersion = 2;
-// Turns a journal of version 1 into one of that version.
+// Converts a journal of version 1 to kJournalVersion.
 StatusOr<Records> UpgradeJournal(const Records& records);
 
-// Answers a stock tf.data client as its dispatcher would. A pure state machine: it holds only what
-// is TensorFlow's, and leases lanes from our dispatcher's pool.
+// Answers stock tf.data clients as TensorFlow's dispatcher would. A pure state machine. It holds
+// only TensorFlow's concepts, and leases lanes from the pool of Headrace's dispatcher.
 //
-// A **job** reads a dataset under a policy. Each of its repetitions is an **iteration**, which its
-// **clients** share. An iteration has a **post** at each worker that holds some of its lanes. A
-// client sees a post as several tasks of its own, which all give elements of all those lanes.
+// A **job** reads a dataset under a sharding policy. Each repetition (epoch) of a job is an
+// **iteration**, which its **clients** share. The lanes of one iteration on one worker form a
+// **task group**. A client sees a group as several tasks of its own, so that it can have several
+// calls in flight. Each of those tasks gives elements from all of the group's lanes.
 //
-// Call TakeChanges after each other method, and answer the client only once they are durable.
+// Call TakeChanges after any other method, and answer the client only once the changes are durable.
 class Gateway {
  public:
   static constexpr size_t kJobsMax = 1 << 14;
@@ -30,7 +31,7 @@ class Gateway {
   static constexpr size_t kClientsMax = 1 << 16;
   static constexpr int64_t kConsumersMax = 1 << 12;
 
-  // Borrows `pool`, and watches it. `seed` must differ in each run, since ids come from it.
+  // Borrows `pool`, and sets its OnLeaving. `seed` must differ in each run, since ids come from it.
   Gateway(const GatewayOptions& options, service::WorkerPool& pool, uint64_t seed);
   Gateway(const Gateway&) = delete;
   ~Gateway();
@@ -39,19 +40,19 @@ class Gateway {
   Records Snapshot() const;
 
   Catalog& catalog() { return catalog_; }
-  // These two return a job's id and a client's.
+  // OpenJob returns the job's id, and Join the new client's.
   StatusOr<int64_t> OpenJob(stock_data::JobRequest request, TimePoint now);
   StatusOr<int64_t> Join(const stock_data::IterationRequest& request, TimePoint now);
   StatusOr<stock_data::HeartbeatResponse> OnHeartbeat(const stock_data::HeartbeatRequest& request,
                                                       TimePoint now);
   bool OnRemoval(const stock_data::RemovalRequest& request);
   void Release(int64_t client, TimePoint now);
-  // To the pool, an iteration is a job from its first client until it has none.
+  // In the pool's statistics, an iteration counts as a running job while it has a client.
   service::DispatcherAdapter::Jobs CountJobs() const;
-  // Adds those jobs, and their repeats.
+  // Adds those iterations, and their counts of repeated elements.
   void Describe(v1::PoolStatus& status) const;
 
-  // The receipt may be sent at once, unless the report returns deliveries.
+  // The ack may be sent at once, unless the report returns deliveries, which need the journal.
   gateway::ReportAck OnReport(service::WorkerId worker, const gateway::Report& report);
   void OnTick(TimePoint now);
 
@@ -76,7 +77,7 @@ class Gateway {
 
   struct Client {
     int64_t iteration = 0;
-    TimePoint due;  // It is released unless it is heard from by then.
+    TimePoint due;  // The client is released unless it sends a heartbeat by then.
   };
 
   Status Restore(gateway::Record record, TimePoint now);
@@ -86,8 +87,7 @@ class Gateway {
   void Save(const Job& job);
   void OnLost(service::WorkerId worker);
   void Collect(TimePoint now);
-  // Drops the iteration that has been without clients for longest, if there is one. Its job has a
-  // name, and so stays.
+  // Drops the iteration that has had no client for longest, if any. Its job is named, and so stays.
   bool DropAbandoned(TimePoint now);
   void DropIteration(int64_t id, TimePoint now);
   void DropJob(int64_t id, TimePoint now);
@@ -101,8 +101,9 @@ class Gateway {
   std::map<std::string, int64_t> named_jobs_;
   std::map<int64_t, IterationEntry> iterations_;
   std::map<int64_t, Client> clients_;
-  std::set<int64_t> touched_;             // The iterations that may have changes.
-  std::optional<TimePoint> workers_due_;  // After a restart.
+  std::set<int64_t> touched_;  // The iterations that may have changes.
+  // After a restart: by when the workers must have rejoined.
+  std::optional<TimePoint> workers_due_;
   TimePoint next_maintenance_;
 };
 

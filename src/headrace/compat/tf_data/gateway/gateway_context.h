@@ -1,4 +1,4 @@
-// What all of a gateway's iterations work with.
+// The options and the state that a gateway shares with its catalog and its iterations.
 #pragma once
 
 #include <set>
@@ -18,11 +18,11 @@ struct GatewayOptions {
   Duration job_timeout = service::kDefaultJobTimeout;
   v1::DeploymentMode mode = v1::HYBRID;
   uint32_t tasks_per_worker = kDefaultTasksPerWorker;
-  uint32_t lanes = 0;  // Zero: by the pool at an iteration's start.
+  uint32_t lanes = 0;  // Zero: chosen from the pool's size when an iteration starts.
   bool journals = false;
 };
 
-// What the gateway wants done.
+// What the gateway asks its service to do.
 struct Changes {
   Records journal;
   std::vector<std::pair<service::WorkerId, service::Packet>> send;  // Once `journal` is durable.
@@ -30,15 +30,15 @@ struct Changes {
 };
 
 struct GatewayContext {
-  // The first of `count` in a row. One series numbers everything.
+  // The first of `count` consecutive new ids. All kinds of ids come from this one counter.
   int64_t NewId(uint32_t count = 1) { return std::exchange(last_id, last_id + count) + 1; }
 
   GatewayOptions options;
   service::WorkerPool& pool;
   int64_t last_id = 0;
-  std::set<service::WorkerId> present;  // Those that have reported on their present link.
+  std::set<service::WorkerId> present;  // The workers that have reported on their current link.
   std::set<service::WorkerId> leaving;
-  uint64_t repeated = 0;  // By all iterations, since the start.
+  uint64_t repeated = 0;  // Elements repeated by all iterations since the dispatcher started.
   Changes changes;
 };
 

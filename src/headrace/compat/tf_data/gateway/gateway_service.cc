@@ -10,7 +10,7 @@ namespace headrace::compat::tf_data {
 namespace {
 
 constexpr int64_t kProtocolVersion = 9;
-// For registrations that wait to be checked.
+// The limit on registrations that wait to be checked.
 constexpr size_t kQueuedBytesMax = 2 * kDatasetBytesMax;
 
 using Response = StatusOr<std::string>;
@@ -123,7 +123,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
     if (method == "GetDataServiceMetadata") {
       HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::DatasetName>(call));
       HR_ASSIGN_OR_RETURN(const Dataset* dataset, gateway_->catalog().Find(request.name(), now));
-      // The client obeys this, whatever it registered. Workers never compress.
+      // The client uses this setting, whatever it registered. Workers never compress.
       stock_data::MetadataResponse response;
       *response.mutable_metadata() = dataset->record.metadata();
       response.mutable_metadata()->set_compression(stock_data::Metadata::NONE);
@@ -153,7 +153,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
                  "not its workers or snapshots, and has no ", Quoted(method));
   }
 
-  // A large graph takes a while to check, and the loop has heartbeats to answer.
+  // Checks the graph on another thread, since that is slow and the loop must answer heartbeats.
   void Register(const rpc::UnaryCallPtr& call) {
     const size_t bytes = rpc::SizeOf(call->request());
     if (queued_bytes_ + bytes > kQueuedBytesMax) {
@@ -203,7 +203,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
     });
   }
 
-  // Sends the orders, and then calls `answer`, once all changes so far are durable.
+  // Once all changes so far are durable, sends the assignments and then calls `answer`.
   void Execute(std::function<void()> answer = nullptr) {
     Changes changes = gateway_->TakeChanges();
     for (const std::string& line : changes.log) Log(LogLevel::kInfo, line);
@@ -232,7 +232,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
   Environment& environment_;
   service::EventLoop* loop_ = nullptr;
   std::function<void(std::function<void()>)> to_loop_;
-  // The rest is the loop's.
+  // Only the loop's thread uses the rest.
   service::WorkerPool* pool_ = nullptr;
   std::optional<Gateway> gateway_;
   std::optional<Committer> committer_;

@@ -17,7 +17,7 @@ using Heartbeat = stock_data::HeartbeatResponse;
 constexpr WorkerId kA{1};
 constexpr WorkerId kB{2};
 
-// A gateway with the dataset "d" of two lanes, and the orders that its workers hold.
+// A gateway with the dataset "d" of two lanes, and the assignments that its workers hold.
 class GatewayTest : public testing::Test {
  protected:
   GatewayTest() {
@@ -128,7 +128,7 @@ class GatewayTest : public testing::Test {
     return removed;
   }
 
-  // Who is to sit the round out.
+  // The consumers that must skip the round.
   std::vector<uint32_t> Propose(WorkerId worker, int64_t round, bool all = false) {
     gateway::Report report;
     gateway::RoundSkip& proposal = *report.add_proposals();
@@ -340,8 +340,8 @@ TEST_F(GatewayTest, AtTheLimitTheEpochThatHasHadNoClientForLongestIsDropped) {
     Tell(kA, assignment[kA].lanes(0), LaneUpdate::RESERVED, place);
     return std::pair(client, assignment[kA]);
   };
-  const auto [recent, recent_orders] = begin("recent", 5);
-  const auto [stale, stale_orders] = begin("stale", 6);
+  const auto [recent, recent_assignments] = begin("recent", 5);
+  const auto [stale, stale_assignments] = begin("stale", 6);
   gateway->Release(stale, now);
   Pass();
   gateway->Release(recent, now);
@@ -353,10 +353,10 @@ TEST_F(GatewayTest, AtTheLimitTheEpochThatHasHadNoClientForLongestIsDropped) {
   others.push_back(Open("").value());
   Pass();
   EXPECT_TRUE(assignment[kA].has_closed());
-  EXPECT_EQ(assignment[kA].group(), stale_orders.group());
+  EXPECT_EQ(assignment[kA].group(), stale_assignments.group());
   Restart();
-  EXPECT_THAT(Join(kA, {recent_orders.group(), stale_orders.group()}).unknown_groups(),
-              ElementsAre(stale_orders.group()));
+  EXPECT_THAT(Join(kA, {recent_assignments.group(), stale_assignments.group()}).unknown_groups(),
+              ElementsAre(stale_assignments.group()));
   EXPECT_THAT(Places(kA), ElementsAre(5, 0));
 
   // Joining an epoch needs no room, and one with a client is never dropped.

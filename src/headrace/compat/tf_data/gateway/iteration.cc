@@ -11,9 +11,9 @@ using service::WorkerId;
 using LaneUpdate = gateway::Report::LaneUpdate;
 
 constexpr uint32_t kDeathsMax = 4;
-// Copies differ in their randomness as epochs do.
+// Copy n of a dataset runs as epoch e + (n << kCopyShift), so that each has its own randomness.
 constexpr int kCopyShift = 40;
-// A client beats every second. One that misses this many at the end of an epoch is taken for dead.
+// Heartbeats come every second. At an epoch's end, a client silent for this long counts as dead.
 constexpr Duration kClientSilenceMax = std::chrono::seconds(10);
 
 template <typename List, typename Test>
@@ -91,8 +91,8 @@ bool Iteration::served() const {
   return !record_.lanes().empty() && std::ranges::all_of(record_.lanes(), &Lane::ended);
 }
 
-// A client does not wait for others to acknowledge, since their trainers may be waiting for it.
-// They need only be alive, to take those elements again if their worker dies.
+// A client's epoch ends without waiting for other clients' acknowledgements, since their trainers
+// may be waiting for its own. The others need only be alive, to reread them if a worker dies.
 bool Iteration::IsFinishedFor(uint32_t client, TimePoint now) {
   if (!served()) return false;
   heard_.insert(client);
@@ -159,7 +159,7 @@ void Iteration::OnDeliveryChanges(const gateway::Report::DeliveryChanges& change
   EndIfDone();
 }
 
-// A lane computes its elements in order, so it is recalled to be given these.
+// A lane computes its elements in order, so it is recalled and then leased again with a replay.
 void Iteration::Redeliver(const gateway::Delivery& delivery, bool may_have_arrived) {
   const gateway::Range& range = delivery.range();
   if (std::cmp_greater_equal(range.lane(), record_.lanes_size())) return;
@@ -196,7 +196,7 @@ void Iteration::OnLaneUpdate(const LaneUpdate& update) {
   lane.clear_recalled();
   lane.set_ended(update.kind() == LaneUpdate::ENDED && lane.next_replay().empty());
   dirty_ = true;
-  // A post that closes before a failure would tell its clients of an end.
+  // If the iteration is about to fail, its groups stay open, or clients would see a normal end.
   if (!served() || !(coordinated() || request_.cached())) FollowLeases();
   EndIfDone();
 }
@@ -239,7 +239,7 @@ void Iteration::Maintain(bool saves) {
   if (const Status status = Lease(); !status.ok()) End(status);
 }
 
-// Empty while a worker that has joined is yet to report, since the lanes may be counted from them.
+// The usable workers. Before the start, none until all have reported, since lanes depend on them.
 StatusOr<std::vector<WorkerId>> Iteration::Workers() const {
   const auto target = request_.target() == stock_data::ANY ? v1::Attach::ANY : v1::Attach::AUTO;
   std::vector<WorkerId> workers = context_.pool.Serving(
@@ -274,7 +274,7 @@ Status Iteration::Lease() {
     record_.set_width(width);
     context_.changes.log.push_back(Label() + " started");
   }
-  // A worker that takes the place of a lost one takes over its copy.
+  // With sharding off, each worker runs one copy. A lost worker's replacement takes over its copy.
   const size_t copies = request_.mode().policy() == stock_data::OFF ? workers.size() : 1;
   const size_t lanes = std::min<size_t>(copies, kLanesMax / record_.width()) * record_.width();
   while (std::cmp_less(record_.lanes_size(), lanes)) record_.add_lanes();
@@ -322,8 +322,8 @@ void Iteration::FollowLeases() {
                                                 " redelivers what was not acknowledged: at most ",
                                                 repeats, " elements come twice"));
   }
-  // A client that waits at an idle post may have no call left for the others. Coordinated consumers
-  // acknowledge their last rounds here, when they pass the task over.
+  // A group without lanes must close, or a client could spend all its calls waiting there. It first
+  // waits for its acknowledgements, but coordinated consumers give those by removing its task.
   for (const Lane& lane : record_.lanes()) needed.insert(lane.group());
   for (const int64_t id : OpenGroups()) {
     TaskGroup& group = *Find(id);
@@ -380,8 +380,8 @@ void Iteration::Close(int64_t id) {
   EraseIf(*record_.mutable_groups(), [&](const TaskGroup& each) { return each.id() == id; });
 }
 
-// It may have served all that it had reserved. With a cache each trainer may have been given that,
-// and its backlog, up to a limit.
+// Bounds the repeats that a lost group causes: it may have served all that it had reserved. With a
+// cache, each trainer may have got those and its backlog, up to kUnreportedMax in all.
 void Iteration::CountRepeats(const TaskGroup& lost) {
   std::map<std::string, uint64_t> unreported;  // By trainer.
   for (const auto& [client, number] : record_.numbers()) {
@@ -418,7 +418,7 @@ void Iteration::Lose(int64_t id) {
     lane.clear_reserved();
     uint64_t replay = 0;
     for (const gateway::Range& range : lane.replay()) replay += range.count();
-    // Behind a long backlog, the worker had come to no element that was not computed before.
+    // The death does not count if the replay was so long that the worker reached no new element.
     if (!request_.cached() || replay < kAheadPerLaneMax + kReservedMax)
       lane.set_deaths(lane.deaths() + 1);
     deaths = std::max(deaths, lane.deaths());

@@ -10,14 +10,16 @@
 
 namespace headrace::compat::tf_data {
 
-// One pass of a job: its lanes, and the posts that serve them. Part of the gateway's state machine.
+// One epoch of a job: its clients, its lanes, and the task groups that serve those lanes. Part of
+// the gateway's state machine.
 //
-// A lane is at one post at a time. When its lease moves it is recalled, and goes on from exactly
-// where it was returned. When its worker is lost it goes on from its last report, after all that
-// its post had not had acknowledged by then. So no element is lost, and a few come twice.
+// A lane is in one group at a time. When its lease moves, it is recalled, and continues at exactly
+// the position at which the worker returns it. When its worker is lost, it first replays what was
+// unacknowledged in the last report, and then continues at the reported position. So no element is
+// lost, but a few are repeated: with 2 unacknowledged and 8 reserved, at most 10.
 class Iteration {
  public:
-  // Borrows `dataset` and `grounds`.
+  // Borrows `dataset` and `context`.
   Iteration(gateway::Iteration record, stock_data::JobRequest request, const Dataset& dataset,
             GatewayContext& context);
   Iteration(const Iteration&) = delete;
@@ -27,29 +29,29 @@ class Iteration {
 
   void AddClient(int64_t client);
   void RemoveClient(int64_t client);
-  // Nothing runs before the first.
+  // The first heartbeat starts the iteration.
   StatusOr<stock_data::HeartbeatResponse> OnHeartbeat(const stock_data::HeartbeatRequest& request,
                                                       TimePoint now);
-  // Whether the consumer may pass the task over. None if the task is not this iteration's.
+  // Whether the consumer may remove the task. None if the task is not this iteration's.
   std::optional<bool> OnRemoval(const stock_data::RemovalRequest& request);
 
-  // Takes the posts that it knows out of `posts`, which is all that the worker has.
+  // `groups` is all that the worker has. Erases this iteration's from it. Missing ones are lost.
   void OnFirstReport(service::WorkerId worker, std::set<int64_t>& groups);
-  // None if the post is not this iteration's.
+  // None if the group is not this iteration's.
   std::optional<gateway::RoundSkip> OnProposal(const gateway::RoundSkip& proposal);
-  // Of one report, the acks must come first.
+  // A report's delivery changes must be applied before its lane updates.
   void OnDeliveryChanges(const gateway::Report::DeliveryChanges& changes);
   void OnLaneUpdate(const gateway::Report::LaneUpdate& update);
   // To be called before the worker leaves the pool.
   void OnLost(service::WorkerId worker);
-  // Gives up on the workers that have not come back since a restart.
+  // Treats the workers that have not rejoined since the dispatcher's restart as lost.
   void LoseAbsent();
   void OnPoolChanged() { stale_ = true; }
-  // Follows the changes of the pool. Mere progress is journaled only if `saves`.
+  // Updates the leases if the pool has changed. Mere progress is journaled only if `saves`.
   void Maintain(bool saves);
   void CloseGroups();
 
-  // Adds what has changed to the grounds' changes.
+  // Adds the new assignments and the journal record to the context's changes.
   void Flush();
 
  private:
@@ -57,7 +59,7 @@ class Iteration {
   using Lane = gateway::Iteration::Lane;
 
   bool coordinated() const { return request_.has_consumers(); }
-  // Without clients it keeps only its lanes' positions, unless its posts have rounds or a cache.
+  // With no clients it leaves its workers, unless its groups hold rounds or a cross-trainer cache.
   bool idle() const { return record_.clients().empty() && !coordinated() && !request_.cached(); }
   bool over() const { return record_.finished() || record_.has_failure(); }
   // Whether all lanes have ended, so that only acknowledgements are left to wait for.
@@ -87,18 +89,18 @@ class Iteration {
 
   std::optional<service::Leases> leases_;  // Of the lanes in `leased_`.
   std::vector<int> leased_;
-  // The posts whose orders have changed, and whether each is new.
+  // The groups whose assignments have changed, and whether each is new.
   std::map<int64_t, bool> to_tell_;
-  // While it is served(): since when a client has waited for the end, and who has been heard since.
+  // Once served(): when a client first waited for the end, and the clients heard from since.
   std::optional<TimePoint> awaited_since_;
   std::set<uint32_t> heard_;
   std::set<uint32_t> silent_;  // The clients whose deliveries have gone to others.
-  bool wanted_ = false;
-  bool stale_ = true;  // The leases may no longer suit the pool.
-  bool dirty_ = false;
-  bool moved_ = false;  // Only positions and deliveries differ from the journal.
+  bool wanted_ = false;        // A client has sent a heartbeat.
+  bool stale_ = true;          // The leases may no longer suit the pool.
+  bool dirty_ = false;         // The record must be journaled at the next Flush.
+  bool moved_ = false;         // Only positions and deliveries differ from the journal.
   bool warned_ = false;
-  bool uneven_ = false;  // As the posts were last told.
+  bool uneven_ = false;  // What the groups were last told of CoordinatedReads::uneven.
   CoordinatedReads rounds_{record_, request_.consumers(), dirty_};
 };
 

@@ -6,7 +6,7 @@
 namespace headrace::compat::tf_data {
 namespace {
 
-// A post computes ahead up to this, but each lane may always hold what one Take needs.
+// A task group prefetches up to this, but each lane may always hold what one Take needs.
 constexpr size_t kAheadBytesMax = 16 << 20;
 
 }  // namespace
@@ -34,7 +34,7 @@ std::pair<Position, uint64_t> PrefetchBuffer::Lane::NextWanted() const {
   return {service::ToPosition(next->position()), next->count()};
 }
 
-// Items come in the lane's order, so each range that has this one begins with it.
+// Items come in the lane's order, so any replay range that has this item begins with it.
 void PrefetchBuffer::Lane::Advance(const Item& item, std::vector<std::string>& trainers) {
   const uint64_t number = CountBefore(item.before);
   if (number >= CountBefore(served)) {
@@ -170,13 +170,13 @@ void PrefetchBuffer::CheckEnd(Lane& lane) {
   lane.Stop(LaneUpdate::ENDED);
 }
 
-// Whole groups, so that a lane that moves keeps the elements of a round together.
+// Only whole rounds are reserved, so that a lane that moves keeps a round's elements together.
 size_t PrefetchBuffer::Reservable(const Lane& lane) const {
   return std::min(reserved_max_, lane.ready.size() / take_size_ * take_size_);
 }
 
-// A report costs as much as a small element, so it waits until a quarter is left, or one round in
-// two. That gives the receipt time to come. All lanes share it.
+// A report costs as much as a small element, so it waits until only a quarter of the reservation is
+// left (half, with rounds), counted over all lanes. That still leaves time for the ack to arrive.
 bool PrefetchBuffer::ShouldReport() const {
   size_t asked = 0;
   size_t more = 0;

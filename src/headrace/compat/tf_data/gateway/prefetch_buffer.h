@@ -10,44 +10,45 @@
 
 namespace headrace::compat::tf_data {
 
-// The lanes of one post. Computes ahead, and gives out only elements that it has reserved at the
-// gateway. Used on the worker's loop.
+// Computes one task group's lanes ahead of their clients. Used on the worker's event loop.
+//
+// It gives out only elements that it has reserved: a report has announced them, and the gateway has
+// acknowledged that report. So the gateway knows how many elements a worker's death can repeat.
 class PrefetchBuffer {
  public:
-  // The next elements of one lane: as many as there are consumers, or one.
+  // Consecutive elements of one lane: one for each coordinated consumer, or else one.
   struct Elements {
     std::vector<rpc::Pieces> responses;
     gateway::Range range;
     Position after;
-    std::vector<std::string>
-        trainers;  // Those that it is dealt out again for. None: it is for all.
+    std::vector<std::string> trainers;  // For a replay: the trainers that it is for. Empty: all.
   };
 
-  // Borrows `shop`. `on_change` is called, on the loop, when computing has brought something.
+  // Borrows `worker`. `on_change` is called on the loop after the load and after each chunk.
   PrefetchBuffer(service::WorkerContext& worker, const gateway::Assignment::Setup& setup,
                  std::vector<Element> constants, std::function<void()> on_change);
   PrefetchBuffer(const PrefetchBuffer&) = delete;
 
   uint64_t job_number() const { return job_.number(); }
-  // Not OK once a lane has given all that it had before an error.
+  // A lane's error, once all elements before it have been taken.
   const Status& failure() const { return failure_; }
-  // Whether nothing more can come without new orders.
+  // Whether no further element can come without a new assignment.
   bool idle() const;
   bool unreserved() const { return unreserved_; }
 
   void OnAssignment(const gateway::Assignment& assignment);
-  // None if nothing is ready. From here on the caller answers for its delivery.
+  // None if nothing is ready. The caller must record the result in Deliveries.
   std::optional<Elements> Take();
-  // Starts what computing there is room for.
+  // Starts to compute in each lane that has room.
   void Refill();
   void OnTick(TimePoint now) { job_.OnTick(now); }
 
-  // Whether there is something to report that should not wait.
+  // Whether the next report to the gateway should be sent at once.
   bool ShouldReport() const;
   void AddUpdates(gateway::Report& report);
   void OnReportAck();
-  // While the gateway is down, elements are given out without reservations. Afterwards, all is
-  // reported afresh.
+  // While the gateway is down, elements are given out without reservations. Any call of this makes
+  // the next report cover every lane.
   void SetUnreserved(bool unreserved);
 
  private:
@@ -57,9 +58,9 @@ class PrefetchBuffer {
     explicit Lane(service::MemoryBudget& budget_in) : budget(budget_in) {}
     ~Lane() { Stop(LaneUpdate::RETURNED); }
     void Stop(LaneUpdate::Kind why);
-    // Where computing goes on, and how many elements in a row are wanted from there.
+    // Where computing continues, and how many elements in a row are wanted from there.
     std::pair<Position, uint64_t> NextWanted() const;
-    // Takes the item off `again`, or moves `served` past it.
+    // Removes the item from `replay`, or moves `served` past it.
     void Advance(const Item& item, std::vector<std::string>& trainers);
 
     service::MemoryBudget& budget;
@@ -67,23 +68,25 @@ class PrefetchBuffer {
     std::unique_ptr<TaskGroupJob::Lane> runner;
     bool busy = false;
 
-    std::vector<gateway::Range> replay;  // They lie before `served`, and come first.
+    std::vector<gateway::Range> replay;  // These lie before `served`, and are served first.
     Position served;
     std::deque<Item> ready;
     size_t bytes = 0;
     Position computed;  // After `ready`.
     std::optional<Status> end;
 
-    // How many of `ready` a report has named, and how many a receipt.
+    // How many of `ready` a report has reserved, and how many of those the gateway has
+    // acknowledged.
     size_t asked = 0;
     size_t granted = 0;
     LaneUpdate::Kind state = LaneUpdate::RESERVED;
-    bool told = true;    // If not, a mark is due at once.
-    bool taken = false;  // Since its last mark.
+    bool told = true;    // If false, a LaneUpdate is due at once.
+    bool taken = false;  // Elements were taken since its last LaneUpdate.
 
-    // A worker's death counts against a lane unless it has moved or come to rest. So that an
-    // element that kills workers is always found out, a lane that has come to rest computes no more
-    // until the gateway knows that it has moved.
+    // The gateway blames a worker's death on a lane unless the lane has advanced or finished
+    // prefetching (Iteration::Lane::deaths). An element that kills workers must always be blamed.
+    // So after it has reported `prefetched`, a lane computes no more until the gateway knows that
+    // it has advanced.
     enum class Move { kNone, kMade, kReported, kKnown };
     Move first_move = Move::kNone;
     bool prefetched = false;
@@ -103,7 +106,7 @@ class PrefetchBuffer {
   const size_t reserved_max_;
   Status failure_;
   bool unreserved_ = false;
-  std::map<int64_t, std::unique_ptr<Lane>> lanes_;  // By tenure.
+  std::map<int64_t, std::unique_ptr<Lane>> lanes_;  // By lease.
   int64_t last_taken_ = 0;
 };
 

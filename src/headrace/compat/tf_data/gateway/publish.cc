@@ -71,7 +71,7 @@ Status Publish(const Locator& dispatcher, const rpc::Credentials& credentials,
   record.set_name(name);
   *record.mutable_job() = spec.job;
   record.mutable_metadata()->set_element_spec(element_spec);
-  // One that is too large would only have its link closed.
+  // Check here first: for a dataset that is too large, the dispatcher would only close the link.
   HR_RETURN_IF_ERROR(Dataset::Publish(record, spec.constants).status());
 
   HR_ASSIGN_OR_RETURN(const auto loop, rpc::TcpLoop::Make());

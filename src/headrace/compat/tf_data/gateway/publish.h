@@ -9,8 +9,8 @@
 
 namespace headrace::compat::tf_data {
 
-// Makes a job's pipeline the dataset `name` of a dispatcher's stock clients. `element_spec` is
-// TensorFlow's description of its elements. Dials until the dispatcher answers or `wait` is over.
+// Publishes a job's pipeline to a dispatcher's stock clients, as the dataset `name`. `element_spec`
+// is TensorFlow's description of its elements. Dials until it is answered or `wait` is over.
 Status Publish(const Locator& dispatcher, const rpc::Credentials& credentials,
                const std::string& name, const service::JobSpec& spec,
                const std::string& element_spec, const Wait& wait);

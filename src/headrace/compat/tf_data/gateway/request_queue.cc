@@ -42,7 +42,7 @@ void RequestQueue::Guard(const std::function<void(const Status&)>& on_cancel) {
   }
 }
 
-// The end would stop a coordinated consumer. It asks the dispatcher about a task that fails.
+// A coordinated consumer would stop at an end. On an error, it asks to remove the task.
 void Reject(rpc::UnaryCall& call, const stock_data::ElementRequest& request, const Status& status) {
   if (!status.ok()) return call.Fail(status, {});
   if (request.has_consumer()) return call.Fail(Unavailable("the task has moved"), {});

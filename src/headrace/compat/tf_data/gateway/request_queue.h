@@ -1,4 +1,4 @@
-// Who gets which of a post's elements: first come first served, in rounds, or from a window.
+// Decides which call gets which of a task group's elements.
 #pragma once
 
 #include <memory>
@@ -13,47 +13,47 @@ inline constexpr Duration kSkipDelay = std::chrono::milliseconds(100);
 
 // A call of GetElement that has not been answered.
 struct Waiter {
-  // Leaves it without a call.
+  // Answers the call, and sets `call` to null.
   void Give(rpc::Pieces response);
 
   rpc::UnaryCallPtr call;
   stock_data::ElementRequest request;
-  uint32_t client = 0;  // Its number, unless reads are coordinated.
+  uint32_t client = 0;  // The client's number, unless reads are coordinated.
   TimePoint since;
   Cancellation::Guard guard;
 };
 
-// What the windows of all cross-trainer caches share evenly.
+// The memory that a worker's cross-trainer caches share evenly.
 struct CacheBudget {
   size_t bytes = 0;
   size_t caches = 0;
 };
 
-// Holds the calls that wait at one post. Used on the worker's loop.
+// Holds the GetElement calls that wait at one task group. Used on the worker's event loop.
 class RequestQueue {
  public:
   virtual ~RequestQueue() = default;
 
-  // Serve is to be called after each of these four.
+  // Call Serve after each of these four.
   void Add(Waiter waiter);
   virtual void OnAssignment(const gateway::Assignment& assignment) = 0;
   virtual void OnReportAck(const gateway::ReportAck& /*ack*/) {}
   // The worker is stopping, and cannot wait for clients that are idle.
   virtual void Drain() {}
 
-  // Whether there is something to report that should not wait.
+  // Whether the next report to the gateway should be sent at once.
   virtual bool ShouldReport() const = 0;
-  // Called for each report. `acks` are this post's.
+  // Called for each report. `changes` is this group's part of it.
   virtual void AddToReport(gateway::Report& /*report*/,
                            gateway::Report::DeliveryChanges& /*changes*/) {}
 
   // Answers the calls that can be answered, and frees those whose callers have gone.
   void Serve(TimePoint now);
-  // Gives all calls the end or, if `status` is not OK, that error.
+  // Answers all calls with the end of the data or, if `status` is not OK, with that error.
   void Close(const Status& status);
 
   bool empty() const { return waiters_.empty(); }
-  // Gives the waiters that lack one a guard.
+  // Arranges for `on_cancel` to be called if any waiting call is cancelled.
   void Guard(const std::function<void(const Status&)>& on_cancel);
 
  protected:
@@ -62,7 +62,7 @@ class RequestQueue {
 
   PrefetchBuffer& buffer() const { return buffer_; }
   Deliveries& deliveries() const { return deliveries_; }
-  // In the order of their coming.
+  // In order of arrival.
   std::vector<Waiter>& waiters() { return waiters_; }
 
  private:
@@ -74,14 +74,14 @@ class RequestQueue {
   std::vector<Waiter> waiters_;
 };
 
-// Each borrows what it is given by reference.
+// For ordinary reads, coordinated reads and the cross-trainer cache. Each borrows its references.
 std::unique_ptr<RequestQueue> MakeFirstComeQueue(PrefetchBuffer& buffer, Deliveries& deliveries);
 std::unique_ptr<RequestQueue> MakeCoordinatedQueue(PrefetchBuffer& buffer, Deliveries& deliveries,
                                                    uint32_t consumers);
 std::unique_ptr<RequestQueue> MakeCrossTrainerCache(PrefetchBuffer& buffer, Deliveries& deliveries,
                                                     CacheBudget& budget);
 
-// Answers a call at a post that has closed with `status`.
+// Answers a call to a task group that has closed with `status`.
 void Reject(rpc::UnaryCall& call, const stock_data::ElementRequest& request, const Status& status);
 
 }  // namespace headrace::compat::tf_data

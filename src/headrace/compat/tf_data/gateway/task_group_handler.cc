@@ -1,4 +1,5 @@
-// Keeps a worker's posts: takes the gateway's orders, reports to it, and answers GetElement.
+// The worker's half of the adapter. It runs the task groups that the gateway assigns, reports on
+// them, and answers GetElement.
 #include "headrace/base/log.h"
 #include "headrace/compat/tf_data/gateway/adapters.h"
 #include "headrace/compat/tf_data/gateway/request_queue.h"
@@ -30,10 +31,10 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
     Report();
   }
 
-  // A link that has only closed may mean that the lanes have been given to others. If the next dial
-  // fails too, the dispatcher is taken to be down. One that fell silent may merely be frozen or out
-  // of reach, and will then go on from the last report, as will any that this worker cannot wait
-  // for.
+  // Decides whether to serve without reservations. That is safe only if the dispatcher is down, so
+  // that nobody else gets the lanes. The worker assumes so when the link has closed and the next
+  // dial fails too. It does not after a silence, since a frozen dispatcher will continue from the
+  // last report, nor while draining, since it will not be there to report afterwards.
   void OnLost(bool by_silence) override {
     if (std::exchange(dispatcher_, service::LinkId::kNone) != service::LinkId::kNone) {
       may_be_alive_ = by_silence;
@@ -76,7 +77,7 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
       }
     }
     ServeAll();
-    // The sooner the gateway hears of acknowledgements, the less a death repeats.
+    // The sooner the gateway learns of acknowledgements, the fewer elements a death repeats.
     const auto has_changed = [](const auto& entry) { return entry.second->deliveries.changed(); };
     if (std::ranges::any_of(groups_, has_changed)) Report();
   }
@@ -110,11 +111,11 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
 
     int64_t iteration;
     uint32_t tasks;  // For each client.
-    uint32_t ids;
+    uint32_t ids;    // How many task ids it covers.
     PrefetchBuffer buffer;
     Deliveries deliveries;
     std::unique_ptr<RequestQueue> requests;
-    TimePoint last_needed;  // By a client, or by a dispatcher that is up.
+    TimePoint last_needed;  // When a client last called, or the dispatcher was last connected.
   };
 
   struct ClosedGroup {
@@ -122,7 +123,7 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
     Status status;
   };
 
-  // The entry of the last post that begins at or before the task, or the end.
+  // The last group whose first id is at most `task`, or end().
   template <typename Groups>
   static auto AtOrBefore(Groups& groups, int64_t task) {
     const auto after = groups.upper_bound(task);
@@ -227,14 +228,14 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
   const rpc::Trust trust_;
   service::WorkerContext* worker_ = nullptr;
   std::function<void(std::function<void()>)> to_loop_;
-  // The rest is the loop's.
+  // Only the loop's thread uses the rest.
   CacheBudget budget_;
   std::map<int64_t, std::unique_ptr<TaskGroup>> groups_;
   std::map<int64_t, ClosedGroup> closed_;
   service::LinkId dispatcher_ = service::LinkId::kNone;
-  bool may_be_alive_ = false;  // The dispatcher, while there is no link to it.
+  bool may_be_alive_ = false;  // The disconnected dispatcher may still be running.
   bool greeted_ = false;
-  bool reporting_ = false;  // A receipt is awaited.
+  bool reporting_ = false;  // A ReportAck is awaited.
   bool leaving_ = false;
   bool told_leaving_ = false;
   bool told_waiting_ = false;

@@ -15,6 +15,7 @@ Status Crashed(const char* doing) {
 
 constexpr size_t kChunkBytesMax = 1 << 20;
 
+// The work for a lane's next chunk. None at the lane's end.
 std::optional<service::LaneWork> WorkFrom(const Plan& plan, const Position& from,
                                           uint64_t count_max) {
   service::LaneWork work{.bytes_max = kChunkBytesMax};
@@ -22,13 +23,14 @@ std::optional<service::LaneWork> WorkFrom(const Plan& plan, const Position& from
     work.first = from[0];
     work.position.assign(from.begin() + 1, from.end());
   }
-  // A plan with a slice for the reader has one lane here.
+  // A plan with a final skip or take has only one lane here. See Dataset::Publish.
   const uint64_t limit = plan.take == kEndless ? kEndless : plan.skip + plan.take;
   if (work.first >= limit) return std::nullopt;
   work.count_max = std::min(count_max, limit - work.first);
   return work;
 }
 
+// Encodes the batches, but leaves out the lane's first `skip` outputs.
 EncodedChunk EncodeChunk(const Position& from, const service::LaneResult& result, uint64_t skip) {
   EncodedChunk chunk{.next = from, .end = result.end};
   uint64_t count = CountBefore(from);
@@ -77,7 +79,7 @@ void TaskGroupJob::StartProcess() {
   const auto on_loaded = [this](const v1::JobState& state) {
     OnLoaded(service::FromFault(state.fault()));
   };
-  // Work without an id counts for the worker, and for no reader's job.
+  // With an empty id, the work counts in the worker's statistics but in no job's.
   process_.emplace(worker_, "", load_,
                    service::JobProcess::Events{on_loaded, nullptr,
                                                std::bind_front(&TaskGroupJob::OnProcessEnd, this)});
@@ -161,7 +163,7 @@ void TaskGroupJob::Lane::Ask() {
   job_.worker_.loop.Send(link_, service::ComputeLaneRequest(ref_, width_, *asked_));
 }
 
-// The lane exists for as long as `stop` is not requested.
+// The lane exists until `stop` is requested.
 void TaskGroupJob::Lane::Finish(std::function<service::LaneResult()> make) {
   std::function<void()> task = [this, &loop = job_.worker_.loop, stop = stop_.get_token(),
                                 from = from_, skip = job_.plan_.skip, make = std::move(make)] {

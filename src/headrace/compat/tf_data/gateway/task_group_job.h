@@ -12,7 +12,7 @@
 
 namespace headrace::compat::tf_data {
 
-// An element, ready to be sent.
+// An element, encoded as a response to GetElement, and its lane's positions around it.
 struct Item {
   rpc::Pieces response;
   Position before;
@@ -25,21 +25,19 @@ inline uint64_t CountBefore(const v1::Position& position) {
   return position.words().empty() ? 0 : position.words(0);
 }
 
-// One lane's next responses.
-//
-// A position is the count of the lane's outputs, and then the position of the plan's lane, if it
-// has one.
+// One lane's next responses. In the gateway, a position is the number of the lane's outputs so far,
+// followed by the words of the plan's own lane position, if it has one.
 struct EncodedChunk {
   std::vector<Item> items;
   Position next;
-  std::optional<Status> end;  // Set if nothing follows. OK unless an error is why.
+  std::optional<Status> end;  // Set if the lane ends here: OK, or the error that ended it.
 };
 
-// Runs a post's job: on the worker's threads, or in a process of its own if it has Python stages.
-// A process that dies is replaced. Used on the worker's loop.
+// Runs a task group's job: on the worker's threads, or in a JobProcess if it has Python stages. A
+// process that dies is replaced. Used on the worker's event loop.
 class TaskGroupJob {
  public:
-  // Computes one stretch at a time. Destroying it cancels that. It must not outlive its job.
+  // Computes one chunk at a time. Destroying it cancels that chunk. It must not outlive its job.
   class Lane {
    public:
     Lane(TaskGroupJob& job, v1::LaneRef ref, uint32_t width);
@@ -53,7 +51,7 @@ class TaskGroupJob {
     friend class TaskGroupJob;
 
     void Ask();
-    // Calls `make` on one of the worker's threads.
+    // Calls `make` and encodes its result on a worker thread, and then calls `done_` on the loop.
     void Finish(std::function<service::LaneResult()> make);
 
     TaskGroupJob& job_;
@@ -64,11 +62,11 @@ class TaskGroupJob {
     Position from_;
     std::function<void(EncodedChunk)> done_;
     service::LinkId link_ = service::LinkId::kNone;  // To the process.
-    std::optional<service::LaneWork> asked_;         // Of it.
-    int crashes_ = 0;                                // Under that work.
+    std::optional<service::LaneWork> asked_;         // The request that is open there.
+    int crashes_ = 0;                                // During that request.
   };
 
-  // Borrows `shop`. `on_loaded` is called on the loop.
+  // Borrows `worker`. `on_loaded` is called on the loop.
   TaskGroupJob(service::WorkerContext& worker, const v1::Job& job, std::vector<Element> constants,
                std::function<void()> on_loaded);
   TaskGroupJob(const TaskGroupJob&) = delete;

@@ -1,4 +1,4 @@
-// Version 1 of the journal had no deliveries, and all clients of a post shared its tasks.
+// Upgrades version 1 of the journal, which had no deliveries, and whose clients shared their tasks.
 #include "absl/strings/match.h"
 #include "headrace/compat/tf_data/gateway/gateway.h"
 
@@ -16,8 +16,8 @@ void Upgrade(gateway::Iteration& iteration, bool coordinated, bool restarts) {
     lane.clear_group();
     lane.clear_recalled();
   }
-  // Their workers are of an earlier release, and cannot join. Coordinated consumers must still pass
-  // their tasks over.
+  // The groups' workers run an earlier release, and cannot rejoin. Coordinated groups are kept,
+  // because consumers must still remove their tasks.
   if (!coordinated) iteration.clear_groups();
 }
 

@@ -12,13 +12,13 @@
 namespace headrace::compat::tf_data {
 namespace {
 
-// Less is cheaper to copy than to keep apart.
+// A smaller tensor is cheaper to copy than to send as a buffer of its own.
 constexpr size_t kSharedBytesMin = 8 << 10;
 constexpr int kElementField = 5;
 constexpr int kTensorField = 1;
 constexpr int kContentField = 4;
 
-// The start of a field of `size` bytes.
+// The tag and length that begin a protobuf field of `size` bytes.
 std::string FieldStart(int number, size_t size) {
   constexpr int kSized = 2;
   std::array<uint8_t, 11> bytes{static_cast<uint8_t>(number << 3 | kSized)};

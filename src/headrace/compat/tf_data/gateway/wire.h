@@ -1,4 +1,4 @@
-// What both halves of the adapter say, to clients and to each other.
+// The encodings and limits that the gateway and the workers share.
 #pragma once
 
 #include "headrace/proto/data_gateway.pb.h"
@@ -14,9 +14,10 @@ inline constexpr std::string_view kGetElement = "/tensorflow.data.WorkerService/
 // For any request but a dataset's registration.
 inline constexpr size_t kRequestBytesMax = 4 << 10;
 
-// A client's next call of a task acknowledges the last response, and a call does not say whose it
-// is. So each client of an iteration has a number below this, and tasks of its own at each post.
-// Coordinated consumers name themselves, and share one task.
+// A client's next call of a task acknowledges the last response, but calls do not name their
+// client. So each client of an iteration gets a number below this, and its own task ids: with 4
+// tasks in a group whose id is 100, client 2 has tasks 108 to 111. Coordinated consumers name
+// themselves, and share one task.
 inline constexpr uint32_t kClientNumbers = 1 << 20;
 
 // The most elements of a lane that are computed ahead.
@@ -24,10 +25,10 @@ inline constexpr size_t kAheadPerLaneMax = 64;
 // The most elements of a lane that are served beyond what the gateway knows of. Coordinated reads
 // reserve whole rounds, and at least two.
 inline constexpr uint64_t kReservedMax = 8;
-// The most elements of a cache's window that a trainer is given beyond what the gateway knows of.
+// The most cached elements that a trainer is given beyond what the gateway knows of.
 inline constexpr uint64_t kUnreportedMax = 16;
 
-// How many ids in a row a post takes, if each client has `tasks`.
+// How many consecutive ids a task group takes, if each client has `tasks` tasks.
 inline uint32_t CountTaskIds(uint32_t tasks, bool coordinated) {
   return coordinated ? tasks : tasks * kClientNumbers;
 }
@@ -38,8 +39,7 @@ service::Packet ToPacket(const gateway::AdapterMessage& message,
 Status Parse(const rpc::UnaryCall& call, google::protobuf::MessageLite& request,
              size_t bytes_max = kRequestBytesMax);
 
-// A client repeats a call for ever after some codes, and rewrites others. Gives those a code that
-// reaches its user.
+// A client retries for ever on some codes, and rewrites others. This gives one that users see.
 Status NonRetryable(const Status& status);
 
 // Responses to GetElement.
