@@ -13,7 +13,6 @@
 #include "headrace/cli/lifetime.h"
 #include "headrace/service/dispatcher_link.h"
 #include "headrace/service/event_loop.h"
-#include "headrace/service/transport/tcp_service.h"
 
 namespace headrace::service {
 namespace {

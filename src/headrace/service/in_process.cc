@@ -3,7 +3,6 @@
 #include <future>
 #include <map>
 
-#include "headrace/base/log.h"
 #include "headrace/proto/status.pb.h"
 #include "headrace/service/dispatcher/dispatcher_service.h"
 #include "headrace/service/transport/direct.h"
@@ -70,7 +69,6 @@ class InProcess final : public InProcessNetwork {
   rpc::StreamPtr DialWorker(const v1::WorkerInfo& info, Transport, rpc::EventsPtr events) override {
     return DialDirect(workers_.at(info.address())->Acceptor())(std::move(events));
   }
-  void Warn(const std::string& message) override { Log(LogLevel::kWarning, message); }
   std::function<bool()> TaskRunner() override {
     return [weak = std::weak_ptr(workers_.begin()->second), host = options_.host] {
       const std::shared_ptr<WorkerService> worker = weak.lock();

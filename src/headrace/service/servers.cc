@@ -6,9 +6,9 @@
 #include "headrace/proto/status.pb.h"
 #include "headrace/rpc/listener.h"
 #include "headrace/service/dispatcher/dispatcher_service.h"
+#include "headrace/service/dispatcher_link.h"
 #include "headrace/service/transport/local_socket.h"
 #include "headrace/service/transport/shared_memory.h"
-#include "headrace/service/transport/tcp_service.h"
 #include "headrace/service/worker/worker_service.h"
 
 namespace headrace::service {
@@ -106,7 +106,7 @@ class WorkerServer final : public Server {
     registration.info.set_admits_tokenless(!guests.trust.empty());
     registration.info.set_host_id(LocalHostId());
     registration.info.mutable_tags()->Assign(options.tags.begin(), options.tags.end());
-    if (auto local = SharedMemoryListener::Start(options.credentials.token, service_.Acceptor());
+    if (auto local = ListenSharedMemory(options.credentials.token, service_.Acceptor());
         local.ok()) {
       local_ = *std::move(local);
       registration.info.set_local_socket(local_->name());
@@ -132,7 +132,7 @@ class WorkerServer final : public Server {
   // A separate thread, so that heartbeats do not wait while the port's thread encrypts batches.
   std::unique_ptr<rpc::TcpLoop> dispatcher_loop_;
   Port port_;
-  std::unique_ptr<SharedMemoryListener> local_;
+  std::unique_ptr<LocalListener> local_;
   WorkerService service_;
 };
 

@@ -4,7 +4,6 @@
 // of the constant's encoding. A part that is a memory-mapped file is named by its path, not copied.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "headrace/tensor/element.h"

@@ -13,9 +13,7 @@
 #include "absl/strings/escaping.h"
 #include "headrace/base/host_limits.h"
 #include "headrace/base/random.h"
-#include "headrace/base/thread_pool.h"
 #include "headrace/service/constants/layout.h"
-#include "headrace/service/transport/local_socket.h"
 
 namespace headrace::service {
 namespace {
@@ -109,16 +107,6 @@ StatusOr<Element> SharedConstant::ReadNamed(const std::string& name) {
   return ReadLayout(bytes);
 }
 
-SharedConstant::~SharedConstant() {
-  if (::getpid() != process_) {
-    [[maybe_unused]] const std::thread* absent = thread_.release();
-  } else if (thread_) {
-    stopping_ = true;
-    ::shutdown(socket_.get(), SHUT_RDWR);
-    thread_->join();
-  }
-}
-
 Status SharedConstant::Append(std::string_view bytes) {
   if (bytes.size() > size_ - filled_) return InvalidArgument("a job's constant is too long");
   while (!bytes.empty()) {
@@ -142,21 +130,6 @@ StatusOr<Element> SharedConstant::Value() {
     HR_ASSIGN_OR_RETURN(value_, ReadLayout(bytes_));
   }
   return *value_;
-}
-
-void SharedConstant::Offer(FileDescriptor socket) {
-  socket_.Exchange(std::move(socket));
-  thread_ = std::make_unique<std::thread>(NamedThread("headrace-offer", [this] {
-    const FileDescriptor none;
-    while (!stopping_) {
-      const FileDescriptor peer(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (!peer.valid() && !stopping_) std::this_thread::sleep_for(kPollInterval);
-      if (!peer.valid() || !IsOwnUser(peer)) continue;
-      const uint64_t filled = filled_;
-      SendAll(peer, {{reinterpret_cast<const char*>(&filled), sizeof filled}},
-              filled == size_ ? file_ : none, /*wait=*/false);
-    }
-  }));
 }
 
 StatusOr<SharedConstant::Ptr> ConstantSearch::Poll(TimePoint now) {
@@ -205,13 +178,20 @@ StatusOr<SharedConstant::Ptr> ConstantSearch::Make(FileDescriptor file,
     if (!file.valid()) return SystemError(errno, "creating shared memory");
   }
   constant->file_ = std::move(file);
-  constant->name_ = NameOf(digest_);
+  std::string name = NameOf(digest_);
   if (!socket.ok()) {
-    absl::StrAppend(&constant->name_, "-", absl::Hex(Entropy()));
-    socket = ListenLocal(constant->name_);
+    absl::StrAppend(&name, "-", absl::Hex(Entropy()));
+    socket = ListenLocal(name);
   }
   HR_RETURN_IF_ERROR(socket.status());
-  constant->Offer(*std::move(socket));
+  constant->listener_.emplace(
+      name, *std::move(socket), [self = constant.get()](FileDescriptor peer) {
+        if (!IsOwnUser(peer)) return;
+        const FileDescriptor none;
+        const uint64_t filled = self->filled_;
+        SendAll(peer, {{reinterpret_cast<const char*>(&filled), sizeof filled}},
+                filled == self->size_ ? self->file_ : none, /*wait=*/false);
+      });
   return constant;
 }
 

@@ -1,17 +1,14 @@
 // A large constant of a job, of which a host has one copy.
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 
 #include "headrace/base/clock.h"
-#include "headrace/rpc/private_socket.h"
+#include "headrace/service/transport/local_socket.h"
 #include "headrace/tensor/element.h"
 
 namespace headrace::service {
@@ -33,10 +30,9 @@ class SharedConstant {
   static StatusOr<Element> ReadNamed(const std::string& name);
 
   SharedConstant(const SharedConstant&) = delete;
-  ~SharedConstant();
 
   const std::string& digest() const { return digest_; }
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return listener_->name(); }
   uint64_t size() const { return size_; }
   uint64_t filled() const { return filled_; }
   bool is_whole() const { return filled_ == size_; }
@@ -51,20 +47,14 @@ class SharedConstant {
 
   SharedConstant(std::string digest, uint64_t size) : digest_(std::move(digest)), size_(size) {}
 
-  void Offer(FileDescriptor socket);
-
   const std::string digest_;
   const uint64_t size_;
-  const pid_t process_ = ::getpid();
-  std::string name_;
   FileDescriptor file_;
   Buffer bytes_;
   std::atomic<uint64_t> filled_ = 0;
   std::mutex mutex_;
-  std::optional<Element> value_;  // Guarded by mutex_.
-  rpc::PrivateSocket socket_;
-  std::atomic<bool> stopping_ = false;
-  std::unique_ptr<std::thread> thread_;
+  std::optional<Element> value_;           // Guarded by mutex_.
+  std::optional<LocalListener> listener_;  // Uses the members above.
 };
 
 // Looks for a constant on this host.

@@ -40,9 +40,7 @@ class Dispatcher {
     return workers_.contains(link) ? workers_.at(link) : WorkerId::kNone;
   }
 
-  void SetAdapterJobs(uint32_t running, uint64_t started) {
-    monitor_.SetAdapterJobs(running, started);
-  }
+  Monitor& monitor() { return monitor_; }
   void Describe(v1::PoolStatus& status) const;
 
   Decision OnPacket(LinkId link, const v1::Header& header, TimePoint now);

@@ -19,7 +19,7 @@ bool DispatcherService::Describe(v1::PoolStatus& status) {
 void DispatcherService::CountAdapterJobs() {
   if (!adapter_) return;
   const auto [running, started] = adapter_->CountJobs();
-  dispatcher_.SetAdapterJobs(running, started);
+  dispatcher_.monitor().SetAdapterJobs(running, started);
 }
 
 Status DispatcherService::Start(Durability durability, DispatcherAdapter* adapter) {

@@ -3,7 +3,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "headrace/base/clock.h"
 #include "headrace/service/packet.h"

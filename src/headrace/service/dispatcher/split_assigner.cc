@@ -83,28 +83,27 @@ void SplitAssigner::Write(const std::string& key, v1::DispatcherRecord record, D
 
 StatusOr<SplitAssigner::JoinAction> SplitAssigner::ChooseJoinAction(const v1::Attach& attach,
                                                                     TimePoint now) const {
-  const v1::ConsumerInfo& consumer_info = attach.consumer_info();
+  const v1::ConsumerInfo& info = attach.consumer_info();
   const Job* job = state_.Find(attach.group_key());
-  if (job && job->consumers.contains(consumer_info.consumer())) return JoinAction::kJoin;
-  if (job && std::ranges::count(job->fenced, consumer_info.consumer()) != 0) return Fenced();
-  if (consumer_info.rejoins()) return Forgotten();
-  if (!job || consumer_info.attempt() > job->attempt) return JoinAction::kNewAttempt;
+  if (job && job->consumers.contains(info.consumer())) return JoinAction::kJoin;
+  if (job && std::ranges::count(job->fenced, info.consumer()) != 0) return Fenced();
+  if (info.rejoins()) return Forgotten();
+  if (!job || info.attempt() > job->attempt) return JoinAction::kNewAttempt;
 
   const bool ranked = attach.world_size() > 1;
-  const bool is_current = consumer_info.attempt() == job->attempt;
+  const bool is_current = info.attempt() == job->attempt;
   if (is_current && ranked && job->ranks_seen.contains(attach.rank()))
     return JoinAction::kNewAttempt;
   const JobLinks& links = links_.at(attach.group_key());
   const bool alive = links.connected();
-  const bool alike =
-      attach.world_size() == job->world_size && consumer_info.splits() == job->splits;
+  const bool alike = attach.world_size() == job->world_size && info.splits() == job->splits;
   if (alive && !is_current) return Fenced();
   if (alive && !alike) {
     return InvalidArgument(
         "its other consumers have world_size=", job->world_size,
         " or another lanes=; a new attempt can fence them with attempt=", job->attempt + 1);
   }
-  const bool has_its_code = job->code.empty() || job->code == consumer_info.code();
+  const bool has_its_code = job->code.empty() || job->code == info.code();
   // If all consumers so far have left cleanly, ranks that start late get the rest of the stream.
   if (alive || (job->consumers.empty() && is_current && alike)) {
     if (!has_its_code) return OtherCode(ranked);
@@ -256,8 +255,8 @@ std::optional<uint64_t> SplitAssigner::Recall(const std::string& key, uint64_t e
   std::optional<uint64_t> taken;
   for (auto& [id, connection] : links_.at(key).consumers) {
     const AssignmentState::Consumer& consumer = state_.Find(key)->consumers.at(id);
-    if (consumer.assigned_lanes.empty() || consumer.assigned_lanes.begin()->second.epoch() != epoch)
-      continue;
+    const auto& lanes = consumer.assigned_lanes;
+    if (lanes.empty() || lanes.begin()->second.epoch() != epoch) continue;
     if (connection.link == LinkId::kNone && now - connection.lost_at >= kReconnectTime) {
       Revoke(key, id, decision);
       continue;

@@ -72,11 +72,6 @@ const v1::Findings& Monitor::OnReaderReport(LinkId link, const v1::ReaderReport&
   return monitor.findings();
 }
 
-void Monitor::SetAdapterJobs(uint32_t running, uint64_t started) {
-  adapter_jobs_ = running;
-  adapter_jobs_started_ = started;
-}
-
 double Monitor::OtherWork() const {
   double work = 0;
   for (const auto& [id, usage] : pool_.workers) work += usage.recent.PerSecond()[1] * pool_.unit;

@@ -34,7 +34,10 @@ class Monitor {
 
   void OnRecovered(size_t jobs) { jobs_started_ += jobs; }
   // The adapter's jobs, which are only counted and never measured.
-  void SetAdapterJobs(uint32_t running, uint64_t started);
+  void SetAdapterJobs(uint32_t running, uint64_t started) {
+    adapter_jobs_ = running;
+    adapter_jobs_started_ = started;
+  }
   void OnTick(TimePoint now);
 
   // `disconnected` has the group keys of the jobs that wait for their consumers to reconnect.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "headrace/base/log.h"
 #include "headrace/cluster/loopback.h"
 #include "headrace/service/dispatcher_link.h"
 #include "headrace/service/transport/shared_memory.h"
@@ -274,8 +275,9 @@ void Connections::OnStall(Peer& peer, const v1::Stall& stall) {
     }
     peer.stalled = {now, schedule.NextTicket()};
     peer.ready ? schedule.OnWorkerStalled(peer.id) : schedule.OnWorkerDraining(peer.id);
-    parts_.network.Warn(absl::StrCat(peer.Name(), ExplainStall(peer), " has been in one task for ",
-                                     stall.task_ms() / 1000, " s; asking others for its batches"));
+    Log(LogLevel::kWarning,
+        absl::StrCat(peer.Name(), ExplainStall(peer), " has been in one task for ",
+                     stall.task_ms() / 1000, " s; asking others for its batches"));
     return;
   }
   const auto [since, ticket] = *peer.stalled;
@@ -385,7 +387,7 @@ void Connections::CheckAddress(Peer& peer) {
   peer.is_unreachable = true;
   parts_.schedule.OnWorkerDraining(peer.id);  // Lanes must no longer wait for it.
   if (++unreachable_ > kAddressWarningsMax) return;
-  parts_.network.Warn("cannot use " + ExplainUnreached(peer));
+  Log(LogLevel::kWarning, "cannot use " + ExplainUnreached(peer));
 }
 
 bool Connections::IsWorthDraining(const Peer& peer) const {

@@ -60,6 +60,7 @@ class Connections {
     Network& network;
     EventLoop& loop;
     Schedule& schedule;
+    // For the trainer's next call. Warnings that cannot wait for that are logged instead.
     std::vector<std::string>& warnings;
     bool private_workers = false;  // The workers are local, and see the same files as the trainer.
     Pinning pinning;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "headrace/service/reader/batch_queue.h"
 #include "headrace/service/reader/spread.h"

@@ -6,12 +6,10 @@
 
 #include "absl/strings/ascii.h"
 #include "headrace/base/buffer_pool.h"
-#include "headrace/base/log.h"
-#include "headrace/base/thread_pool.h"
+#include "headrace/service/dispatcher_link.h"
 #include "headrace/service/packet.h"
 #include "headrace/service/transport/local_socket.h"
 #include "headrace/service/transport/shared_memory.h"
-#include "headrace/service/transport/tcp_service.h"
 
 namespace headrace::service {
 namespace {
@@ -55,8 +53,6 @@ class Remote final : public Network {
     service.allocator = &memory_;
     return loops_[dials_++ % loops_.size()]->Dial(*address, service, std::move(events));
   }
-
-  void Warn(const std::string& message) override { Log(LogLevel::kWarning, message); }
 
  private:
   Locator dispatcher_;

@@ -26,8 +26,6 @@ class Network {
   virtual Transport Choose(const v1::WorkerInfo& worker) const = 0;
   virtual rpc::StreamPtr DialWorker(const v1::WorkerInfo& worker, Transport transport,
                                     rpc::EventsPtr events) = 0;
-  // Logs a warning at once, even while the trainer is busy and does not call TakeWarnings.
-  virtual void Warn(const std::string&) {}
 };
 
 // A network of servers in other processes. HEADRACE_TRANSPORT=tcp turns shared memory off.

@@ -3,7 +3,6 @@
 #include <map>
 #include <vector>
 
-#include "headrace/base/random.h"
 #include "headrace/service/packet.h"
 #include "headrace/service/reader/options.h"
 

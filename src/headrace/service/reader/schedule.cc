@@ -32,6 +32,29 @@ ReadOptions Settled(ReadOptions options, const Plan& plan) {
 
 }  // namespace
 
+v1::Header NewFetch(const PendingBatch& pending) {
+  v1::Header header;
+  v1::Fetch& fetch = *header.mutable_fetch();
+  fetch.set_epoch(pending.epoch);
+  fetch.set_trace(pending.crashes >= kCrashesBeforeTrace);
+  if (!pending.part) return header;
+  v1::Fetch::Part& part = *fetch.mutable_part();
+  part.set_first(pending.part->first);
+  part.set_count(pending.part->count);
+  part.set_lane(pending.lane);
+  SetPosition(*part.mutable_position(), pending.position);
+  return header;
+}
+
+Status CrashError(const std::string& what, int crashes, const WorkerLoss& loss, bool traced) {
+  // Few crashes blame nothing, as the trace may be left over from a batch that has since succeeded.
+  const bool blamed = traced && crashes > kCrashesBeforeTrace && !loss.trace.doing().empty();
+  if (!blamed && crashes < kCrashesMax) return {};
+  return DataError(crashes, " workers died while computing ", what,
+                   blamed ? ", the last of them in " + loss.trace.doing() : "",
+                   "; a stage probably crashes the process or runs it out of memory");
+}
+
 Status CheckBookmark(const v1::Bookmark& bookmark, const Plan& plan) {
   const auto lanes = static_cast<uint32_t>(bookmark.lanes_size());
   const auto is_sane = [](const v1::Bookmark::Lane& lane) { return lane.index() <= kLengthMax; };

@@ -4,7 +4,6 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <optional>
 
 #include "headrace/pipeline/fakes.h"
 #include "headrace/rpc/simulated_world.h"

@@ -2,8 +2,6 @@
 // HEADRACE_SEEDS sets how many seeds each of the first six tests runs.
 #include <gmock/gmock.h>
 
-#include <set>
-
 #include "absl/strings/str_replace.h"
 #include "headrace/service/simulation/cluster.h"
 

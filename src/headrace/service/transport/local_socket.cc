@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "headrace/base/thread_pool.h"
 #include "headrace/rpc/local_link.h"
 
 namespace headrace::service {
@@ -55,6 +56,31 @@ StatusOr<FileDescriptor> ConnectLocal(const std::string& name) {
   HR_ASSIGN_OR_RETURN(FileDescriptor socket, OpenLocal(name, SOCK_NONBLOCK, ::connect));
   ::fcntl(socket.get(), F_SETFL, 0);
   return socket;
+}
+
+LocalListener::LocalListener(std::string name, FileDescriptor socket,
+                             std::function<void(FileDescriptor)> accept)
+    : name_(std::move(name)), socket_(std::move(socket)) {
+  thread_ = std::make_unique<std::thread>(NamedThread("headrace-accept", [this, accept] {
+    while (!stopping_) {
+      FileDescriptor peer(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (peer.valid()) {
+        accept(std::move(peer));
+      } else if (!stopping_) {  // Out of descriptors, most likely. Some may be freed soon.
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      }
+    }
+  }));
+}
+
+LocalListener::~LocalListener() {
+  if (::getpid() != process_) {  // A forked child has no thread to join.
+    [[maybe_unused]] const std::thread* absent = thread_.release();
+    return;
+  }
+  stopping_ = true;
+  ::shutdown(socket_.get(), SHUT_RDWR);
+  thread_->join();
 }
 
 ssize_t SendOnce(int socket, std::string_view bytes, std::span<const int> files, bool wait) {

@@ -1,14 +1,17 @@
 // Unix sockets in the abstract namespace, which leave no file behind.
 #pragma once
 
-#include <cstddef>
-#include <initializer_list>
+#include <unistd.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
-#include <string_view>
+#include <thread>
 
-#include "headrace/base/file_descriptor.h"
 #include "headrace/base/status.h"
+#include "headrace/rpc/private_socket.h"
 
 namespace headrace::service {
 
@@ -18,6 +21,23 @@ std::string LocalHostId();
 StatusOr<FileDescriptor> ListenLocal(const std::string& name);
 // Fails at once if the listener is absent or has a full backlog.
 StatusOr<FileDescriptor> ConnectLocal(const std::string& name);
+
+// Accepts connections to a socket from ListenLocal on a thread of its own, until it is destroyed.
+class LocalListener {
+ public:
+  LocalListener(std::string name, FileDescriptor socket,
+                std::function<void(FileDescriptor)> accept);
+  ~LocalListener();
+
+  const std::string& name() const { return name_; }
+
+ private:
+  const std::string name_;
+  const pid_t process_ = ::getpid();
+  const rpc::PrivateSocket socket_;
+  std::atomic<bool> stopping_ = false;
+  std::unique_ptr<std::thread> thread_;
+};
 
 // One sendmsg of `bytes` and up to two descriptors. Returns what sendmsg does.
 ssize_t SendOnce(int socket, std::string_view bytes, std::span<const int> files, bool wait);

@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "headrace/base/buffer_pool.h"
 #include "headrace/base/file_descriptor.h"

@@ -14,7 +14,6 @@
 #include "headrace/rpc/handshake.h"
 #include "headrace/rpc/local_link.h"
 #include "headrace/service/transport/borrowed_segment.h"
-#include "headrace/service/transport/local_socket.h"
 #include "headrace/service/transport/shared_arena.h"
 
 namespace headrace::service {
@@ -290,42 +289,20 @@ rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events) {
   return stream;
 }
 
-StatusOr<std::unique_ptr<SharedMemoryListener>> SharedMemoryListener::Start(rpc::Token token,
-                                                                            rpc::Accept accept,
-                                                                            std::string name) {
-  auto listener = std::make_unique<SharedMemoryListener>();
+StatusOr<std::unique_ptr<LocalListener>> ListenSharedMemory(const rpc::Token& token,
+                                                            const rpc::Accept& accept,
+                                                            std::string name) {
   if (name.empty()) name = absl::StrCat("headrace-", absl::Hex(Entropy(), absl::kZeroPad16));
-  listener->name_ = std::move(name);
-  HR_ASSIGN_OR_RETURN(FileDescriptor socket, ListenLocal(listener->name_));
-  listener->socket_.Exchange(std::move(socket));
-  listener->thread_ =
-      NamedThread("headrace-accept", [self = listener.get(), token = std::move(token),
-                                      accept = std::move(accept)] { self->Serve(token, accept); });
-  return listener;
-}
-
-SharedMemoryListener::~SharedMemoryListener() {
-  stopping_ = true;
-  ::shutdown(socket_.get(), SHUT_RDWR);
-  if (thread_.joinable()) thread_.join();
-}
-
-void SharedMemoryListener::Serve(const rpc::Token& token, const rpc::Accept& accept) {
+  HR_ASSIGN_OR_RETURN(FileDescriptor socket, ListenLocal(name));
   const size_t streams_max = std::min<uint64_t>(kStreamsMax, OpenFileLimit() / 4);
   std::vector<std::weak_ptr<rpc::Stream>> streams;
-  while (!stopping_) {
-    FileDescriptor socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!socket.valid()) {
-      // Out of descriptors, most likely. Some may be freed soon.
-      if (!stopping_) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-      continue;
-    }
+  return std::make_unique<LocalListener>(name, std::move(socket), [=](FileDescriptor peer) mutable {
     std::erase_if(streams, [](const auto& stream) { return stream.expired(); });
-    if (streams.size() >= streams_max) continue;
-    auto stream = std::make_shared<SharedMemoryStream>(std::move(socket));
+    if (streams.size() >= streams_max) return;
+    auto stream = std::make_shared<SharedMemoryStream>(std::move(peer));
     streams.push_back(stream);
-    stream->Start(accept(stream), token, name_, /*is_caller=*/false);
-  }
+    stream->Start(accept(stream), token, name, /*is_caller=*/false);
+  });
 }
 
 }  // namespace headrace::service

@@ -2,14 +2,9 @@
 // local socket. If shared memory fails, the stream closes with an error that is not a preemption.
 #pragma once
 
-#include <atomic>
-#include <memory>
-#include <string>
-#include <thread>
-
-#include "headrace/rpc/private_socket.h"
 #include "headrace/rpc/stream.h"
 #include "headrace/rpc/token.h"
+#include "headrace/service/transport/local_socket.h"
 
 namespace headrace::service {
 
@@ -20,23 +15,10 @@ rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token
 // parts go over the socket too.
 rpc::StreamPtr AdoptLocalStream(FileDescriptor socket, rpc::EventsPtr events);
 
-class SharedMemoryListener {
- public:
-  // A stream carries no frame, either way, until both ends have proved the token. With no `name`,
-  // it picks one.
-  static StatusOr<std::unique_ptr<SharedMemoryListener>> Start(rpc::Token token, rpc::Accept accept,
-                                                               std::string name = "");
-  ~SharedMemoryListener();
-
-  const std::string& name() const { return name_; }
-
- private:
-  void Serve(const rpc::Token& token, const rpc::Accept& accept);
-
-  std::string name_;
-  rpc::PrivateSocket socket_;
-  std::atomic<bool> stopping_ = false;
-  std::thread thread_;
-};
+// A stream carries no frame, either way, until both ends have proved the token. With no `name`, it
+// picks one.
+StatusOr<std::unique_ptr<LocalListener>> ListenSharedMemory(const rpc::Token& token,
+                                                            const rpc::Accept& accept,
+                                                            std::string name = "");
 
 }  // namespace headrace::service

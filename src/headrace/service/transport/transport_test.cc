@@ -6,7 +6,6 @@
 #include <condition_variable>
 #include <filesystem>
 #include <mutex>
-#include <optional>
 
 #include "headrace/base/host_limits.h"
 #include "headrace/rpc/retry.h"
@@ -84,7 +83,7 @@ class Transport : public testing::TestWithParam<std::string> {
     if (GetParam() == "direct") {
       caller->Set(DialDirect(accept)(caller));
     } else if (GetParam() == "shared_memory") {
-      listener = SharedMemoryListener::Start(rpc::Token("right"), accept).value();
+      listener = ListenSharedMemory(rpc::Token("right"), accept).value();
       caller->Set(DialSharedMemory(listener->name(), rpc::Token(token), caller));
     } else {
       port = rpc::TcpLoop::Make().value();
@@ -100,7 +99,7 @@ class Transport : public testing::TestWithParam<std::string> {
 
   std::shared_ptr<End> caller = std::make_shared<End>();
   std::shared_ptr<End> server = std::make_shared<End>();
-  std::unique_ptr<SharedMemoryListener> listener;
+  std::unique_ptr<LocalListener> listener;
   std::unique_ptr<rpc::TcpLoop> port;
   std::unique_ptr<rpc::TcpLoop> loop;
 };

@@ -32,7 +32,7 @@ std::optional<v1::ProcessSetup> ReadSetup(const FileDescriptor& socket) {
 // Never destroyed, since other threads use it until the process exits.
 struct Parts {
   std::optional<WorkerService> service;
-  std::unique_ptr<SharedMemoryListener> listener;
+  std::unique_ptr<LocalListener> listener;
   std::shared_ptr<rpc::Multiplexer> streams;
   std::atomic<bool> is_ending = false;
   std::stop_source stop;
@@ -71,7 +71,7 @@ Status ServeJob(FileDescriptor socket, Host& host) {
   service.Start(std::nullopt);
   // If this listener cannot start, readers go through the worker.
   parts->listener =
-      SharedMemoryListener::Start(rpc::Token(setup->token()), service.Acceptor(), setup->socket())
+      ListenSharedMemory(rpc::Token(setup->token()), service.Acceptor(), setup->socket())
           .value_or(nullptr);
   parts->streams = rpc::Multiplexer::Start(
       [&](rpc::EventsPtr events) { return AdoptLocalStream(std::move(socket), std::move(events)); },

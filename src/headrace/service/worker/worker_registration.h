@@ -22,6 +22,7 @@ class WorkerRegistration {
 
   WorkerRegistration(Options options, EventLoop& loop);
 
+  const Options& options() const { return options_; }
   LinkId link() const { return link_.id(); }
 
   void OnPacket(const v1::Header& header);
@@ -35,7 +36,7 @@ class WorkerRegistration {
  private:
   void WarnOfLoopback();
 
-  Options options_;
+  const Options options_;
   EventLoop& loop_;
   DispatcherLink link_;
   v1::Header join_;

@@ -30,8 +30,6 @@ void WorkerService::Start(std::optional<WorkerRegistration::Options> registratio
       welcome_.reset();
       if (options_.adapter) options_.adapter->OnLost(by_silence);
     };
-    info_ = registration->info;
-    dispatcher_ = registration->dispatcher;
     registration_.emplace(*std::move(registration), worker_.loop);
   }
   worker_.loop.Start(*this);
@@ -59,11 +57,12 @@ void WorkerService::CheckDrained() {
 
 void WorkerService::Describe(v1::ServerStatus& status) {
   v1::WorkerStatus& worker = *status.mutable_worker();
+  const v1::WorkerInfo& info = registration_->options().info;
   const bool serves = worker_.loop.Call([&] {
-    worker.set_address(info_.address());
-    worker.set_threads(info_.threads());
-    worker.set_runs_python(info_.runs_python());
-    *worker.mutable_tags() = info_.tags();
+    worker.set_address(info.address());
+    worker.set_threads(info.threads());
+    worker.set_runs_python(info.runs_python());
+    *worker.mutable_tags() = info.tags();
     worker.set_joined(welcome_.has_value());
     worker.set_draining(draining_);
     worker_.meter.Describe(worker);
@@ -71,7 +70,8 @@ void WorkerService::Describe(v1::ServerStatus& status) {
   if (!serves || worker.draining()) {
     status.set_not_ready(serves ? "it is draining" : "it is stopping");
   } else if (!worker.joined()) {
-    status.set_not_ready("it has not joined the dispatcher at " + dispatcher_);
+    status.set_not_ready("it has not joined the dispatcher at " +
+                         registration_->options().dispatcher);
   }
 }
 

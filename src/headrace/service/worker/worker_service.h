@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <set>
 
 #include "headrace/service/adapter.h"
 #include "headrace/service/worker/served_job.h"
@@ -42,7 +41,7 @@ class WorkerService final : private EventLoop::Handler {
   // Leaves the pool, and keeps serving until the readers have moved their work elsewhere.
   void Drain();
   bool drained() const { return drained_; }
-  // See Server::Describe. Called after Start.
+  // See Server::Describe. Called after a Start with a registration.
   void Describe(v1::ServerStatus& status);
   // Closes every stream and cancels all work, without waiting for it.
   void Stop();
@@ -82,8 +81,6 @@ class WorkerService final : private EventLoop::Handler {
   std::atomic<bool> drained_ = false;
   // Only the loop's thread uses the rest.
   std::optional<WorkerRegistration> registration_;
-  v1::WorkerInfo info_;
-  std::string dispatcher_;
   std::optional<v1::Welcome> welcome_;  // While it is in the pool.
   bool draining_ = false;
   std::vector<RunningTasks::Task> tasks_;  // At the last tick.

@@ -15,15 +15,15 @@ namespace {
 // consumers have asked for a later one.
 class CoordinatedQueue final : public RequestQueue {
  public:
-  CoordinatedQueue(PrefetchBuffer& buffer, Deliveries& deliveries, uint32_t consumers)
-      : RequestQueue(buffer, deliveries), asked_(consumers, -1) {}
+  CoordinatedQueue(PrefetchBuffer& buffer, uint32_t consumers)
+      : RequestQueue(buffer), asked_(consumers, -1) {}
 
   void OnAssignment(const gateway::Assignment& assignment) override {
     group_ = assignment.group();
     uneven_ = assignment.uneven();
   }
 
-  bool ShouldReport() const override { return next_ && !next_->proposed; }
+  bool ShouldReport() override { return next_ && !next_->proposed; }
 
   void AddToReport(gateway::Report& report,
                    gateway::Report::DeliveryChanges& /*changes*/) override {
@@ -155,9 +155,8 @@ class CoordinatedQueue final : public RequestQueue {
 
 }  // namespace
 
-std::unique_ptr<RequestQueue> MakeCoordinatedQueue(PrefetchBuffer& buffer, Deliveries& deliveries,
-                                                   uint32_t consumers) {
-  return std::make_unique<CoordinatedQueue>(buffer, deliveries, consumers);
+std::unique_ptr<RequestQueue> MakeCoordinatedQueue(PrefetchBuffer& buffer, uint32_t consumers) {
+  return std::make_unique<CoordinatedQueue>(buffer, consumers);
 }
 
 }  // namespace headrace::compat::tf_data

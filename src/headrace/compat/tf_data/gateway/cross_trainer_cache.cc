@@ -17,8 +17,8 @@ constexpr size_t kTrainersMax = 1 << 12;
 // the worker dies they are redelivered, to that trainer alone.
 class CrossTrainerCache final : public FirstComeQueue {
  public:
-  CrossTrainerCache(PrefetchBuffer& buffer, Deliveries& deliveries, CacheBudget& budget)
-      : FirstComeQueue(buffer, deliveries), budget_(budget) {
+  CrossTrainerCache(PrefetchBuffer& buffer, CacheBudget& budget)
+      : FirstComeQueue(buffer), budget_(budget) {
     ++budget_.caches;
   }
   ~CrossTrainerCache() override { --budget_.caches; }
@@ -37,7 +37,7 @@ class CrossTrainerCache final : public FirstComeQueue {
     FirstComeQueue::OnAssignment(assignment);
   }
 
-  bool ShouldReport() const override {
+  bool ShouldReport() override {
     return FirstComeQueue::ShouldReport() || is_report_due_ || !unreported_.empty();
   }
 
@@ -227,9 +227,8 @@ class CrossTrainerCache final : public FirstComeQueue {
 
 }  // namespace
 
-std::unique_ptr<RequestQueue> MakeCrossTrainerCache(PrefetchBuffer& buffer, Deliveries& deliveries,
-                                                    CacheBudget& budget) {
-  return std::make_unique<CrossTrainerCache>(buffer, deliveries, budget);
+std::unique_ptr<RequestQueue> MakeCrossTrainerCache(PrefetchBuffer& buffer, CacheBudget& budget) {
+  return std::make_unique<CrossTrainerCache>(buffer, budget);
 }
 
 }  // namespace headrace::compat::tf_data

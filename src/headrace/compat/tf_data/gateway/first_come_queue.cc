@@ -89,8 +89,4 @@ void FirstComeQueue::Answer(TimePoint now) {
   for (const auto& [task, sent] : std::exchange(sent_, {})) deliveries().Close(sent.key);
 }
 
-std::unique_ptr<RequestQueue> MakeFirstComeQueue(PrefetchBuffer& buffer, Deliveries& deliveries) {
-  return std::make_unique<FirstComeQueue>(buffer, deliveries);
-}
-
 }  // namespace headrace::compat::tf_data

@@ -15,12 +15,11 @@ namespace headrace::compat::tf_data {
 // connection breaks. The last response is then redelivered.
 class FirstComeQueue : public RequestQueue {
  public:
-  FirstComeQueue(PrefetchBuffer& buffer, Deliveries& deliveries)
-      : RequestQueue(buffer, deliveries) {}
+  explicit FirstComeQueue(PrefetchBuffer& buffer) : RequestQueue(buffer) {}
 
   void OnAssignment(const gateway::Assignment& assignment) override;
   void Drain() override { draining_ = true; }
-  bool ShouldReport() const override { return retired_ && deliveries().changed(); }
+  bool ShouldReport() override { return retired_ && deliveries().changed(); }
 
  protected:
   Status Admit(const Waiter& waiter) override;

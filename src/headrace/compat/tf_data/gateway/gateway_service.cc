@@ -15,16 +15,12 @@ constexpr size_t kQueuedBytesMax = 2 * kDatasetBytesMax;
 
 using Response = StatusOr<std::string>;
 
-std::string NumberResponse(int64_t value) {
-  stock_data::Number number;
-  number.set_value(value);
-  return number.SerializeAsString();
-}
-
-std::string FlagResponse(bool value) {
-  stock_data::Flag flag;
-  flag.set_value(value);
-  return flag.SerializeAsString();
+// For stock_data::Number and Flag.
+template <typename Message>
+std::string ResponseOf(auto value) {
+  Message message;
+  message.set_value(value);
+  return message.SerializeAsString();
 }
 
 template <typename Request>
@@ -113,7 +109,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
       HR_ASSIGN_OR_RETURN(const auto response, gateway_->OnHeartbeat(request, now));
       return response.SerializeAsString();
     }
-    if (method == "GetVersion") return NumberResponse(kProtocolVersion);
+    if (method == "GetVersion") return ResponseOf<stock_data::Number>(kProtocolVersion);
     if (method == "GetDataServiceConfig") {
       // Any mode with colocated workers makes a client look for them in its own process.
       stock_data::ConfigResponse response;
@@ -129,20 +125,20 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
       response.mutable_metadata()->set_compression(stock_data::Metadata::NONE);
       return response.SerializeAsString();
     }
-    if (method == "DisableCompressionAtRuntime") return FlagResponse(true);
+    if (method == "DisableCompressionAtRuntime") return ResponseOf<stock_data::Flag>(true);
     if (method == "GetOrCreateJob") {
       HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::JobRequest>(call));
       HR_ASSIGN_OR_RETURN(const int64_t job, gateway_->OpenJob(request, now));
-      return NumberResponse(job);
+      return ResponseOf<stock_data::Number>(job);
     }
     if (method == "GetOrCreateIteration") {
       HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::IterationRequest>(call));
       HR_ASSIGN_OR_RETURN(const int64_t client, gateway_->Join(request, now));
-      return NumberResponse(client);
+      return ResponseOf<stock_data::Number>(client);
     }
     if (method == "MaybeRemoveTask") {
       HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::RemovalRequest>(call));
-      return FlagResponse(gateway_->OnRemoval(request));
+      return ResponseOf<stock_data::Flag>(gateway_->OnRemoval(request));
     }
     if (method == "ReleaseIterationClient") {
       HR_ASSIGN_OR_RETURN(const auto request, RequestOf<stock_data::Number>(call));

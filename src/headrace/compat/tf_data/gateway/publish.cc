@@ -4,8 +4,8 @@
 
 #include "headrace/compat/tf_data/gateway/dataset.h"
 #include "headrace/rpc/retry.h"
+#include "headrace/service/dispatcher_link.h"
 #include "headrace/service/event_loop.h"
-#include "headrace/service/transport/tcp_service.h"
 
 namespace headrace::compat::tf_data {
 namespace {

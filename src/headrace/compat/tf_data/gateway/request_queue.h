@@ -1,12 +1,53 @@
-// Decides which call gets which of a task group's elements.
+// Decides which call gets which of a task group's elements, and tracks them until acknowledged.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <set>
+#include <vector>
 
-#include "headrace/compat/tf_data/gateway/deliveries.h"
 #include "headrace/compat/tf_data/gateway/prefetch_buffer.h"
+#include "headrace/proto/data_gateway.pb.h"
 
 namespace headrace::compat::tf_data {
+
+// The elements that one task group has taken from its lanes, and that no client has acknowledged.
+// The gateway has a copy, from which it redelivers them if the worker dies. Used on the loop.
+class Deliveries {
+ public:
+  using Key = uint64_t;
+
+  Key Open(gateway::Delivery delivery);
+  const gateway::Delivery& at(Key key) const { return open_.at(key).delivery; }
+  gateway::Delivery& Change(Key key);
+  // The delivery was acknowledged, or is no longer wanted.
+  void Close(Key key);
+  // The delivery may not have arrived, so the gateway must redeliver it.
+  void Return(Key key);
+
+  bool changed() const {
+    return replaces_all_ || !changed_.empty() || !closed_.empty() || has_returns();
+  }
+  bool has_returns() const { return returned_.size() > returns_reported_; }
+  void AddChanges(gateway::Report::DeliveryChanges& changes);
+  void OnReportAck();
+  // Makes the next report complete, since earlier ones may have been lost or forgotten.
+  void ReportAll();
+
+ private:
+  struct Entry {
+    gateway::Delivery delivery;
+    bool reported = false;
+  };
+
+  std::map<Key, Entry> open_;
+  Key last_key_ = 0;
+  std::set<Key> changed_;
+  std::vector<Key> closed_;
+  std::vector<gateway::Delivery> returned_;  // Kept until their report is acknowledged.
+  size_t returns_reported_ = 0;
+  bool replaces_all_ = false;
+};
 
 // After this long without an element, a client is told to try its other tasks.
 inline constexpr Duration kSkipDelay = std::chrono::milliseconds(100);
@@ -42,7 +83,7 @@ class RequestQueue {
   virtual void Drain() {}
 
   // Whether the next report to the gateway should be sent at once.
-  virtual bool ShouldReport() const = 0;
+  virtual bool ShouldReport() = 0;
   // Called for each report. `changes` is this group's part of it.
   virtual void AddToReport(gateway::Report& /*report*/,
                            gateway::Report::DeliveryChanges& /*changes*/) {}
@@ -52,16 +93,15 @@ class RequestQueue {
   // Answers all calls with the end of the data or, if `status` is not OK, with that error.
   void Close(const Status& status);
 
+  Deliveries& deliveries() { return deliveries_; }
   bool empty() const { return waiters_.empty(); }
   // Arranges for `on_cancel` to be called if any waiting call is cancelled.
   void Guard(const std::function<void(const Status&)>& on_cancel);
 
  protected:
-  RequestQueue(PrefetchBuffer& buffer, Deliveries& deliveries)
-      : buffer_(buffer), deliveries_(deliveries) {}
+  explicit RequestQueue(PrefetchBuffer& buffer) : buffer_(buffer) {}
 
   PrefetchBuffer& buffer() const { return buffer_; }
-  Deliveries& deliveries() const { return deliveries_; }
   // In order of arrival.
   std::vector<Waiter>& waiters() { return waiters_; }
 
@@ -70,16 +110,13 @@ class RequestQueue {
   virtual void Answer(TimePoint now) = 0;
 
   PrefetchBuffer& buffer_;
-  Deliveries& deliveries_;
+  Deliveries deliveries_;
   std::vector<Waiter> waiters_;
 };
 
-// For ordinary reads, coordinated reads and the cross-trainer cache. Each borrows its references.
-std::unique_ptr<RequestQueue> MakeFirstComeQueue(PrefetchBuffer& buffer, Deliveries& deliveries);
-std::unique_ptr<RequestQueue> MakeCoordinatedQueue(PrefetchBuffer& buffer, Deliveries& deliveries,
-                                                   uint32_t consumers);
-std::unique_ptr<RequestQueue> MakeCrossTrainerCache(PrefetchBuffer& buffer, Deliveries& deliveries,
-                                                    CacheBudget& budget);
+// Besides FirstComeQueue, there are these two. They borrow their references.
+std::unique_ptr<RequestQueue> MakeCoordinatedQueue(PrefetchBuffer& buffer, uint32_t consumers);
+std::unique_ptr<RequestQueue> MakeCrossTrainerCache(PrefetchBuffer& buffer, CacheBudget& budget);
 
 // Answers a call to a task group that has closed with `status`.
 void Reject(rpc::UnaryCall& call, const stock_data::ElementRequest& request, const Status& status);

@@ -2,7 +2,7 @@
 // them, and answers GetElement.
 #include "headrace/base/log.h"
 #include "headrace/compat/tf_data/gateway/adapters.h"
-#include "headrace/compat/tf_data/gateway/request_queue.h"
+#include "headrace/compat/tf_data/gateway/first_come_queue.h"
 
 namespace headrace::compat::tf_data {
 namespace {
@@ -27,7 +27,7 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
     dispatcher_ = dispatcher;
     greeted_ = reporting_ = told_leaving_ = told_waiting_ = false;
     SetUnreserved(false);
-    for (auto& [id, group] : groups_) group->deliveries.ReportAll();
+    for (auto& [id, group] : groups_) group->requests->deliveries().ReportAll();
     Report();
   }
 
@@ -61,7 +61,7 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
     }
     for (auto& [id, group] : groups_) {
       group->buffer.OnReportAck();
-      group->deliveries.OnReportAck();
+      group->requests->deliveries().OnReportAck();
       group->requests->OnReportAck(message.ack());
     }
     ServeAll();
@@ -78,7 +78,9 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
     }
     ServeAll();
     // The sooner the gateway learns of acknowledgements, the fewer elements a death repeats.
-    const auto has_changed = [](const auto& entry) { return entry.second->deliveries.changed(); };
+    const auto has_changed = [](const auto& entry) {
+      return entry.second->requests->deliveries().changed();
+    };
     if (std::ranges::any_of(groups_, has_changed)) Report();
   }
 
@@ -103,17 +105,15 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
           ids(CountTaskIds(tasks, setup.consumers() > 0)),
           buffer(*handler.worker_, setup, std::move(constants),
                  [&handler, id] { handler.Serve(id); }),
-          requests(setup.consumers() > 0
-                       ? MakeCoordinatedQueue(buffer, deliveries, setup.consumers())
-                   : setup.cached() ? MakeCrossTrainerCache(buffer, deliveries, handler.budget_)
-                                    : MakeFirstComeQueue(buffer, deliveries)),
+          requests(setup.consumers() > 0 ? MakeCoordinatedQueue(buffer, setup.consumers())
+                   : setup.cached()      ? MakeCrossTrainerCache(buffer, handler.budget_)
+                                         : std::make_unique<FirstComeQueue>(buffer)),
           last_needed(handler.worker_->loop.Now()) {}
 
     int64_t iteration;
     uint32_t tasks;  // For each client.
     uint32_t ids;    // How many task ids it covers.
     PrefetchBuffer buffer;
-    Deliveries deliveries;
     std::unique_ptr<RequestQueue> requests;
     TimePoint last_needed;  // When a client last called, or the dispatcher was last connected.
   };
@@ -195,7 +195,7 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
           [this, id, to_loop = to_loop_](const Status&) { to_loop([this, id] { Serve(id); }); });
     }
     if (group.buffer.ShouldReport() || group.requests->ShouldReport() ||
-        group.deliveries.has_returns())
+        group.requests->deliveries().has_returns())
       Report();
   }
 
@@ -216,10 +216,10 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
       group->buffer.AddUpdates(report);
       gateway::Report::DeliveryChanges changes;
       group->requests->AddToReport(report, changes);
-      if (!group->deliveries.changed() && changes.trainers().empty()) continue;
+      if (!group->requests->deliveries().changed() && changes.trainers().empty()) continue;
       changes.set_iteration(group->iteration);
       changes.set_group(id);
-      group->deliveries.AddChanges(changes);
+      group->requests->deliveries().AddChanges(changes);
       *report.add_changes() = std::move(changes);
     }
     worker_->loop.Send(dispatcher_, ToPacket(message));
