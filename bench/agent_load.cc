@@ -13,19 +13,19 @@
 namespace headrace::coordination {
 namespace {
 
-using Lines = std::vector<std::shared_ptr<Line>>;
+using Links = std::vector<std::shared_ptr<CoordinatorLink>>;
 
-Status Await(const Lines& lines, const std::vector<Line::Ticket>& tickets) {
-  for (size_t i = 0; i < lines.size(); ++i) {
-    HR_RETURN_IF_ERROR(ToStatus(lines[i]->Await(tickets[i], TimePoint::max())->failure()));
+Status Await(const Links& links, const std::vector<CoordinatorLink::RequestPtr>& pending) {
+  for (size_t i = 0; i < links.size(); ++i) {
+    HR_RETURN_IF_ERROR(ToStatus(links[i]->Await(pending[i], TimePoint::max())->failure()));
   }
   return {};
 }
 
-Status CallOnAll(const Lines& lines, const v1::Request& request) {
-  std::vector<Line::Ticket> tickets;
-  for (const auto& line : lines) tickets.push_back(line->Start(request, std::chrono::minutes(1)));
-  return Await(lines, tickets);
+Status CallOnAll(const Links& links, const v1::Request& request) {
+  std::vector<CoordinatorLink::RequestPtr> pending;
+  for (const auto& link : links) pending.push_back(link->Start(request, std::chrono::minutes(1)));
+  return Await(links, pending);
 }
 
 void Tell(double figure) {
@@ -48,33 +48,35 @@ Status Run(std::span<char*> arguments) {
   HR_ASSIGN_OR_RETURN(const Client client, TcpClient(address, credentials));
 
   TimePoint start = Clock::now();
-  Lines lines;
-  std::vector<Line::Ticket> welcomes;
+  Links links;
+  std::vector<CoordinatorLink::RequestPtr> joins;
   for (uint32_t index = 0; index < tasks; ++index) {
-    Line::Options options{client.name, {}, std::chrono::minutes(1), std::chrono::minutes(1)};
+    CoordinatorLink::Options options{
+        client.name, {}, std::chrono::minutes(1), std::chrono::minutes(1)};
     *options.join.mutable_task() = ToTask({"worker", index});
     options.join.mutable_devices()->add_items("/device:GPU:0");
-    welcomes.push_back(
-        lines.emplace_back(std::make_shared<Line>(options, Environment::Real()))->welcome());
+    joins.push_back(
+        links.emplace_back(std::make_shared<CoordinatorLink>(options, Environment::Real()))
+            ->join_request());
   }
   const auto tick = [&] {
-    for (const auto& line : lines) line->Tick(client.dial);
+    for (const auto& link : links) link->Tick(client.dial);
   };
   const Ticker ticker("ticks", kTick, tick, Environment::Real());
-  HR_RETURN_IF_ERROR(Await(lines, welcomes));
+  HR_RETURN_IF_ERROR(Await(links, joins));
   v1::Request request;
   request.mutable_wait_for_all();
-  HR_RETURN_IF_ERROR(CallOnAll(lines, request));
+  HR_RETURN_IF_ERROR(CallOnAll(links, request));
   Tell(Seconds(Clock::now() - start));
 
   start = Clock::now();
   request.mutable_barrier()->set_name("step");
-  for (; barriers > 0; --barriers) HR_RETURN_IF_ERROR(CallOnAll(lines, request));
+  for (; barriers > 0; --barriers) HR_RETURN_IF_ERROR(CallOnAll(links, request));
   Tell(Seconds(Clock::now() - start));
 
   std::this_thread::sleep_for(std::chrono::seconds(hold));
-  const auto is_well = [](const auto& line) { return line->AwaitFailure(TimePoint()).ok(); };
-  Tell(static_cast<double>(std::ranges::count_if(lines, is_well)));
+  const auto is_well = [](const auto& link) { return link->AwaitFailure(TimePoint()).ok(); };
+  Tell(static_cast<double>(std::ranges::count_if(links, is_well)));
   return {};
 }
 

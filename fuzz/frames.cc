@@ -45,7 +45,7 @@ const Buffer kLarge = Buffer::Adopt(std::string(64 << 10, 'a'));
 
 bool RunFrame(uint8_t choice, std::string_view bytes) {
   if (choice > 1) return CheckStream(bytes, choice - 1);
-  rpc::Frame frame = rpc::OnePiece(std::string(bytes));
+  rpc::Frame frame = rpc::PayloadOf(std::string(bytes));
   if (choice == 1) frame.push_back(kLarge);
   return CheckPacket(frame);
 }

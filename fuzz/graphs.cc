@@ -49,27 +49,28 @@ std::string DeviceOf(int task) {
 }
 
 // What a master and its workers do for a step that feeds the first node, and runs the last.
-Status Plan(const tf::Graph& message, uint8_t choice) {
+Status PlanStep(const tf::Graph& message, uint8_t choice) {
   HR_ASSIGN_OR_RETURN(graph::Graph decoded, graph::DecodeGraph(message));
   graph::Graph whole;
   HR_RETURN_IF_ERROR(whole.Extend(std::move(decoded)));
   if (whole.nodes().empty()) return InvalidArgument("there is nothing to run");
-  graph::Wanted wanted;
-  if (choice & 1) wanted.feeds.push_back(whole.nodes().front().name);
-  (choice & 2 ? wanted.targets : wanted.fetches).push_back(whole.nodes().back().name);
-  HR_ASSIGN_OR_RETURN(const graph::Graph part, graph::Prune(whole, wanted));
-  HR_ASSIGN_OR_RETURN(const graph::Wiring wiring, graph::Analyze(part));
+  graph::Signature signature;
+  if (choice & 1) signature.feeds.push_back(whole.nodes().front().name);
+  (choice & 2 ? signature.targets : signature.fetches).push_back(whole.nodes().back().name);
+  HR_ASSIGN_OR_RETURN(const graph::Graph part, graph::Prune(whole, signature));
+  HR_ASSIGN_OR_RETURN(const graph::Topology topology, graph::Analyze(part));
   graph::Placer placer({*DeviceName::Parse(DeviceOf(0)), *DeviceName::Parse(DeviceOf(1))},
                        /*is_soft=*/choice & 4);
-  HR_ASSIGN_OR_RETURN(const std::vector<int> places, placer.Place(part, wiring, whole));
-  const std::vector<graph::Host> hosts = {{DeviceOf(0), 1, 0}, {DeviceOf(1), 1, 1}};
-  HR_ASSIGN_OR_RETURN(const auto shares, graph::Partition(part, wiring, places, hosts, "cut"));
-  for (const graph::Share& share : shares) {
+  HR_ASSIGN_OR_RETURN(const std::vector<int> placement, placer.Place(part, topology, whole));
+  const std::vector<graph::TaskDevice> devices = {{DeviceOf(0), 1, 0}, {DeviceOf(1), 1, 1}};
+  HR_ASSIGN_OR_RETURN(const auto subgraphs,
+                      graph::Partition(part, topology, placement, devices, "cut"));
+  for (const graph::Subgraph& subgraph : subgraphs) {
     tf::Graph sent;
-    graph::EncodeNodes(share.nodes, sent);
+    graph::EncodeNodes(subgraph.nodes, sent);
     HR_ASSIGN_OR_RETURN(const graph::Graph received, graph::DecodeGraph(sent));
     HR_RETURN_IF_ERROR(
-        graph::Program::Compile(received, graph::SiteOf(DeviceOf(share.task))).status());
+        graph::Executable::Compile(received, graph::ContextOf(DeviceOf(subgraph.task))).status());
   }
   return {};
 }
@@ -77,12 +78,12 @@ Status Plan(const tf::Graph& message, uint8_t choice) {
 // A worker also takes a graph that no master has checked.
 Status Register(const tf::Graph& message) {
   HR_ASSIGN_OR_RETURN(const graph::Graph graph, graph::DecodeGraph(message));
-  return graph::Program::Compile(graph, graph::SiteOf(DeviceOf(0))).status();
+  return graph::Executable::Compile(graph, graph::ContextOf(DeviceOf(0))).status();
 }
 
 bool RunGraph(uint8_t choice, std::string_view bytes) {
   const std::optional<tf::Graph> message = Parse(bytes);
-  return message && (choice & 8 ? Register(*message) : Plan(*message, choice)).ok();
+  return message && (choice & 8 ? Register(*message) : PlanStep(*message, choice)).ok();
 }
 
 Out Remainder(G& g, int64_t divisor) { return g.Add("FloorMod", {kInput, g.Int(divisor)}); }

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "absl/strings/str_split.h"
-#include "headrace/cluster/host_list.h"
 #include "headrace/cluster/launch.h"
 #include "target.h"
 

@@ -10,7 +10,7 @@
 #include "headrace/io/checksum.h"
 #include "headrace/ops/tensor_proto.h"
 #include "headrace/proto/checkpoint.pb.h"
-#include "headrace/session/parcel.h"
+#include "headrace/session/tensor_message.h"
 #include "target.h"
 
 namespace headrace::fuzz {
@@ -92,21 +92,21 @@ bool MayHaveHugeTensor(std::string_view bytes) {
 bool RunParcel(uint8_t choice, std::string_view bytes) {
   if (MayHaveHugeTensor(bytes)) return false;
   const session::TensorField field{.number = 2, .is_named = choice % 2 == 0};
-  rpc::Pieces pieces;
+  rpc::Payload payload;
   for (size_t turn = 0; !bytes.empty(); ++turn) {
-    pieces.push_back(Buffer::Adopt(std::string(bytes.substr(0, turn % 2 * (1 + choice / 2)))));
-    bytes.remove_prefix(pieces.back().size());
+    payload.push_back(Buffer::Adopt(std::string(bytes.substr(0, turn % 2 * (1 + choice / 2)))));
+    bytes.remove_prefix(payload.back().size());
   }
   tf::TensorName fields;
-  const auto items = session::Unpack(pieces, fields, field, HeapAllocator());
+  const auto items = session::Unpack(payload, fields, field, HeapAllocator());
   if (!items.ok()) return false;
-  std::vector<session::Named> values;
+  std::vector<session::NamedValue> values;
   for (const auto& [name, value] : *items) {
     if (value.ok()) values.push_back({name, *value});
   }
-  const rpc::Pieces packed = session::Pack(fields, field, values).value();
+  const rpc::Payload packed = session::Pack(fields, field, values).value();
   const auto again = session::Unpack(packed, fields, field, HeapAllocator());
-  const auto same = [](const session::Named& sent, const session::Unpacked& received) {
+  const auto same = [](const session::NamedValue& sent, const session::ReceivedValue& received) {
     return sent.name == received.name && Same(sent.value, received.value);
   };
   Require(again.ok() && std::ranges::equal(values, *again, same), "a parcel comes back");
@@ -116,7 +116,7 @@ bool RunParcel(uint8_t choice, std::string_view bytes) {
 std::vector<Input> ParcelSeeds() {
   tf::TensorName fields;
   fields.set_name("step");
-  const std::vector<session::Named> values = {{"x", kNumbers}, {"y", kStrings}};
+  const std::vector<session::NamedValue> values = {{"x", kNumbers}, {"y", kStrings}};
   return {{6, rpc::Joined(session::Pack(fields, {2, true}, values).value())},
           {255, rpc::Joined(session::Pack(fields, {2, false}, values).value())}};
 }
@@ -127,15 +127,15 @@ std::string SealTable(std::string table) {
   constexpr size_t kTrailerBytes = 5;
   if (table.size() < kFooterBytes) return table;
   CodedInputStream footer = Stream(std::string_view(table).substr(table.size() - kFooterBytes));
-  uint32_t places[4] = {};  // The offset and size of the list of filters, and of the index.
-  for (uint32_t& number : places) footer.ReadVarint32(&number);
+  uint32_t placement[4] = {};  // The offset and size of the list of filters, and of the index.
+  for (uint32_t& number : placement) footer.ReadVarint32(&number);
   const auto seal = [&](size_t start, size_t size) {
     if (size > table.size() || start + size + kTrailerBytes > table.size()) return;
     const uint32_t checksum = MaskedCrc().Add({table.data() + start, size + 1}).value();
     std::memcpy(table.data() + start + size + 1, &checksum, sizeof checksum);
   };
-  seal(0, places[0] - kTrailerBytes);
-  seal(places[2], places[3]);
+  seal(0, placement[0] - kTrailerBytes);
+  seal(placement[2], placement[3]);
   return table;
 }
 

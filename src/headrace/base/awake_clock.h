@@ -6,8 +6,9 @@
 
 namespace headrace {
 
-// The time, less any for which this process was frozen, so that it does not wake to find all its
-// peers silent. It must be read at least once in each `gap_max`. Not thread-safe.
+// A clock that stands still while this process is suspended, so that the process does not wake up
+// and time out all of its peers. A gap between two calls of Advance counts as `gap_max` at most:
+// with 0.5 s, a SIGSTOP of a minute advances it by 0.5 s. Not thread-safe.
 class AwakeClock {
  public:
   AwakeClock(TimePoint start, Duration gap_max) : gap_max_(gap_max), real_(start), now_(start) {}

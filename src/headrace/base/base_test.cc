@@ -8,12 +8,12 @@
 #include <map>
 #include <set>
 
-#include "headrace/base/alarms.h"
 #include "headrace/base/buffer_pool.h"
 #include "headrace/base/cancellation.h"
 #include "headrace/base/host_limits.h"
 #include "headrace/base/random.h"
 #include "headrace/base/thread_pool.h"
+#include "headrace/base/timer_queue.h"
 
 namespace headrace {
 namespace {
@@ -115,19 +115,19 @@ TEST(Cancellation, TheFirstReasonReachesThoseWhoStillListen) {
   EXPECT_EQ(other.status(), InvalidArgument("first"));
 }
 
-TEST(Alarms, RingByTimeUnlessTheirGuardHasGone) {
+TEST(TimerQueue, RunsCallbacksByTimeUnlessTheirGuardIsDestroyed) {
   std::string rung;
   std::latch set(1);
   std::latch last(1);
-  Alarms alarms;
-  alarms.After({}, [&] { set.wait(); });
-  alarms.After(std::chrono::hours(1), [&] { rung += "late "; });
-  alarms.Guarded({}, [&] { rung += "dropped "; }).reset();
-  const auto guard = alarms.Guarded({}, [&] { rung += "kept "; });
-  alarms.After(std::chrono::milliseconds(1), [&] { last.count_down(); });
+  TimerQueue timers;
+  timers.After({}, [&] { set.wait(); });
+  timers.After(std::chrono::hours(1), [&] { rung += "late "; });
+  timers.AfterUnlessDropped({}, [&] { rung += "dropped "; }).reset();
+  const auto guard = timers.AfterUnlessDropped({}, [&] { rung += "kept "; });
+  timers.After(std::chrono::milliseconds(1), [&] { last.count_down(); });
   set.count_down();
   last.wait();
-  alarms.Stop();
+  timers.Stop();
   EXPECT_EQ(rung, "kept ");
 }
 

@@ -10,7 +10,7 @@
 
 namespace headrace {
 
-// Lives on the stack for as long as a call that may block on storage. Thread-safe.
+// Put one on the stack around each call that may block on storage. Thread-safe.
 class BlockingRead {
  public:
   struct Report {

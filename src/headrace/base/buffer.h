@@ -40,7 +40,7 @@ class Buffer {
     return slice;
   }
 
-  // Frozen bytes are read again later, so whoever may write to them gets a copy.
+  // Frozen bytes will be read again, so code that may write to them must get a copy.
   bool frozen() const { return frozen_; }
   void Freeze() { frozen_ = true; }
 

@@ -44,7 +44,7 @@ class BufferPool::IdleBlocks {
     std::lock_guard lock(mutex_);
     bytes_ += block.size();
     blocks_.push_front(std::move(block));
-    // A stream of blocks larger than the limit still alternates between two.
+    // Two blocks are always kept, so that blocks larger than the limit are reused too.
     while (bytes_ > bytes_max_ && blocks_.size() > 2) {
       bytes_ -= blocks_.back().size();
       surplus.push_back(std::move(blocks_.back()));

@@ -7,25 +7,25 @@
 
 namespace headrace {
 
-// Says once, with a reason, that some work should end. Copies share their state. Thread-safe.
-// Unlike with std::stop_token, dropping a callback never waits, so callbacks may cancel and drop
-// each other from any thread.
+// Signals once, with a reason, that some work should stop. Copies share their state. Thread-safe.
+// Unlike with std::stop_token, unregistering a callback never waits, so callbacks may cancel and
+// unregister each other from any thread.
 class Cancellation {
  public:
   using Guard = std::shared_ptr<void>;
 
   Cancellation();
 
-  // The first reason stays. It must not be OK. Runs the callbacks on this thread.
+  // Runs the callbacks on this thread. Only the first call has an effect. `reason` must not be OK.
   void Cancel(const Status& reason) const;
   bool cancelled() const;
   // OK until it is cancelled.
   Status status() const;
 
-  // Runs `callback` on cancellation, or at once if that is past. It is forgotten when the guard
-  // goes, but may be running just then, so it must own what it uses.
+  // Runs `callback` on cancellation, or at once if already cancelled. Destroying the guard
+  // unregisters it. It may be running at that moment, so it must own what it uses.
   [[nodiscard]] Guard OnCancel(std::function<void(const Status&)> callback) const;
-  // Cancels `other` too.
+  // While the guard lives, cancelling this object cancels `other` too.
   [[nodiscard]] Guard PassTo(const Cancellation& other) const;
 
  private:

@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-// Time, chance and threads, as a process has them. A simulation overrides all three.
+// A process's clock, random seeds and threads. A simulation overrides all three.
 class Environment {
  public:
   static Environment& Real() {
@@ -21,10 +21,10 @@ class Environment {
 
   virtual TimePoint Now() { return Clock::now(); }
   virtual uint64_t NewSeed() { return Entropy(); }
-  // How long a thread may block for an answer that is `worth` that long.
-  virtual Duration Patience(Duration worth) { return worth; }
-  // Offers to do a thread's work: `step` is then called now and again for as long as the result
-  // lives, and says whether it found anything to do. Null: the caller must start its own thread.
+  // How long a thread that would like to block for `wanted` may do so. Zero in a simulation.
+  virtual Duration BlockingTime(Duration wanted) { return wanted; }
+  // Lets a simulation replace a thread. It calls `step` from time to time while the result lives,
+  // and `step` returns whether it found work. If the result is null, start a real thread.
   virtual std::shared_ptr<void> Drive(const std::function<bool()>& /*step*/) { return nullptr; }
 };
 

@@ -26,7 +26,7 @@ std::vector<std::string> CgroupFolders(const std::string& root, const char* cont
     if (!fields[1].empty() && std::ranges::count(controllers, controller) == 0) continue;
     std::string mount = root + "/sys/fs/cgroup";
     if (!fields[1].empty()) absl::StrAppend(&mount, "/", controller);
-    // A container may be told the host's path, and have its own cgroup at the top.
+    // A container may see the host's path here while its own cgroup is mounted at the top.
     for (std::string path = fields[2] + "/"; !path.empty();) {
       path.resize(path.rfind('/'));
       folders.push_back(mount + path);
@@ -58,7 +58,7 @@ std::optional<uint64_t> NumberIn(const std::string& folder,
   return std::nullopt;
 }
 
-// Of a file whose lines begin with a name and a number.
+// Parses a file whose lines begin with a name and a number.
 std::map<std::string, uint64_t> TableIn(const std::string& path) {
   std::map<std::string, uint64_t> table;
   std::ifstream file(path);

@@ -1,6 +1,6 @@
-// What the machine, its cgroups and `ulimit` leave to this process.
-// /proc and /sys are below `root`. Cgroups may be of version 1 or 2, and the strictest of the
-// process's own and those above it counts.
+// The CPU, memory and file limits that the machine, its cgroups and `ulimit` set for this process.
+// /proc and /sys are looked up below `root`. Cgroups may be of version 1 or 2. The strictest limit
+// among the process's cgroup and its ancestors applies.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@ std::optional<int64_t> CpuQuota(const std::string& root = "");
 
 // The machine's memory, or the cgroups' limit if that is less.
 uint64_t MemoryLimitBytes(const std::string& root = "");
-// What could be taken now. Cached files count as free. It reads several files.
+// The memory that could be allocated now, counting cached files as free. Reads several files.
 uint64_t AvailableMemoryBytes(const std::string& root = "");
 // ResourceExhausted if `bytes` are not available. Quick for less than 64 MiB, which always pass.
 Status CheckMemoryAvailable(uint64_t bytes);

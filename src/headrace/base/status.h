@@ -19,7 +19,7 @@ using StatusOr = absl::StatusOr<T>;
 inline absl::string_view Piece(std::string_view text) { return {text.data(), text.size()}; }
 inline std::string Message(const Status& status) { return std::string(status.message()); }
 
-// Someone else's text, for a message: in quotes, escaped, and cut short if it is long.
+// Prepares untrusted text for a message: quoted, escaped, and truncated if it is long.
 std::string Quoted(std::string_view text);
 
 template <typename... Parts>

@@ -120,8 +120,8 @@ Status ThreadPool::ParallelFor(size_t count, const std::function<Status(size_t)>
   return loop.error;
 }
 
-// Tasks come before help with another task's loop: a thread with a task of its own never idles at
-// the end of a loop.
+// A thread prefers a queued task to helping with a ParallelFor, because the helpers of a loop sit
+// idle while its last items finish.
 void ThreadPool::Work() {
   std::unique_lock lock(mutex_);
   while (true) {

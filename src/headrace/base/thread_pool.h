@@ -24,7 +24,7 @@ std::thread NamedThread(std::string name, std::function<void()> body);
 // Runs tasks in the order posted. Thread-safe.
 class ThreadPool {
  public:
-  // With no threads, its tasks wait for a caller to run them.
+  // With zero threads, tasks run only in RunQueuedTask and RunUntil.
   ThreadPool(const std::string& name, int threads, Environment& environment = Environment::Real());
   // Runs the tasks that are still queued, then joins.
   ~ThreadPool();
@@ -51,7 +51,7 @@ class ThreadPool {
   std::condition_variable work_ready_;
   std::condition_variable helper_left_;
   std::deque<std::function<void()>> tasks_;  // Guarded by mutex_.
-  std::deque<Loop*> loops_;                  // Guarded by mutex_. Those that could use help.
+  std::deque<Loop*> loops_;                  // Guarded by mutex_. Open ParallelFor calls.
   bool stopping_ = false;                    // Guarded by mutex_.
   std::vector<std::thread> threads_;
   std::shared_ptr<void> driven_;  // Set in place of the threads.

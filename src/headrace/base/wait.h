@@ -9,8 +9,8 @@ namespace headrace {
 
 // How long a call may block.
 struct Wait {
-  std::optional<Duration> timeout;  // None: without end.
-  // If set, it is asked every 50 ms on the caller's thread. False cancels the call.
+  std::optional<Duration> timeout;  // None: no limit.
+  // If set, it is called every 50 ms on the caller's thread. Returning false cancels the call.
   std::function<bool()> go_on;
 };
 

@@ -6,14 +6,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/time/time.h"
-#include "headrace/cli/coordinator.h"
-#include "headrace/cli/dispatcher.h"
-#include "headrace/cli/graph_server.h"
-#include "headrace/cli/inquiry.h"
 #include "headrace/cli/lifetime.h"
+#include "headrace/cli/subcommands.h"
 #include "headrace/cli/supervisor.h"
-#include "headrace/cli/token_handover.h"
-#include "headrace/cli/worker.h"
 
 namespace headrace::cli {
 namespace {
@@ -124,7 +119,7 @@ void AddBatchFlags(CLI::App& app, ServerFlags& flags, const std::string& idle_he
               idle_help + "; 0 is never");
 }
 
-void AddInquiryFlags(CLI::App& app, InquiryFlags& flags) {
+void AddAdminFlags(CLI::App& app, AdminFlags& flags) {
   app.add_option("ADDRESS", flags.address,
                  "The server's HOST:PORT, or file:FILE for an address file")
       ->type_name("")
@@ -191,7 +186,7 @@ void AddCoordinatorFlags(CLI::App& app, CoordinatorFlags& flags) {
   AddSize(app, "--memory", flags.options.store_bytes_max, "For keys and values (default: 2GiB)");
 }
 
-void AddGuestFlags(CLI::App& app, GuestFlags& flags, const std::string& root_help) {
+void AddStockClientFlags(CLI::App& app, StockClientFlags& flags, const std::string& root_help) {
   AddTrust(app, flags.trust, "tf.data clients, which have");
   app.add_option("--data-root", flags.data_root, root_help)->type_name("DIR");
 }
@@ -211,8 +206,8 @@ void AddDispatcherFlags(CLI::App& app, DispatcherFlags& flags) {
               "Count a worker or a trainer as lost when it is silent for this long");
   AddDuration(app, "--job-timeout", flags.job_timeout, std::chrono::seconds(1),
               "Forget a shared job's consumer when it has been gone for this long");
-  AddGuestFlags(app, flags.guests,
-                "Refuse a tf.data pipeline that names files outside this folder");
+  AddStockClientFlags(app, flags.stock,
+                      "Refuse a tf.data pipeline that names files outside this folder");
   app.add_option("--tasks-per-worker", flags.tasks_per_worker,
                  "How many calls a tf.data client makes to a worker at once (default: 4). With 1, "
                  "a worker's elements keep their order")
@@ -266,14 +261,14 @@ void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
           "caches, over all processes (default: 1GiB)");
   AddDuration(app, "--drain-timeout", flags.drain_timeout, Duration(),
               "On SIGTERM, serve for at most this long while other workers take over");
-  AddGuestFlags(app, flags.guests, "Let tf.data pipelines read the files under this folder");
+  AddStockClientFlags(app, flags.stock, "Let tf.data pipelines read the files under this folder");
 }
 
 }  // namespace
 
 const char* Version() { return HEADRACE_VERSION; }
 
-int Refuse(const Status& reason) {
+int PrintRefusal(const Status& reason) {
   std::fprintf(stderr, "headrace: %s\n", Message(reason).c_str());
   return kExitRefused;
 }
@@ -297,17 +292,17 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
   GraphServerFlags graph_server_flags;
   CLI::App* graph_server = app.add_subcommand("server", "Run graphs, as one task of a cluster");
   AddGraphServerFlags(*graph_server, graph_server_flags);
-  InquiryFlags status_flags{.timeout = std::chrono::seconds(10)};
+  AdminFlags status_flags{.timeout = std::chrono::seconds(10)};
   CLI::App* status =
       app.add_subcommand("status", "Show what a server is doing, and why trainers wait");
   status->add_flag("--watch", status_flags.watch, "Show it again every second, until Ctrl-C");
   status->add_flag("--json", status_flags.json, "Print a line of JSON in place of the tables");
-  AddInquiryFlags(*status, status_flags);
-  InquiryFlags stop_flags{.timeout = std::chrono::seconds(60)};
+  AddAdminFlags(*status, status_flags);
+  AdminFlags stop_flags{.timeout = std::chrono::seconds(60)};
   CLI::App* stop =
       app.add_subcommand("stop", "End a server with status 0. A dispatcher ends its workers too");
-  AddInquiryFlags(*stop, stop_flags);
-  // The Python package runs this one before it comes here.
+  AddAdminFlags(*stop, stop_flags);
+  // The Python package handles `check` itself. It is declared here for --help.
   CLI::App* check =
       app.add_subcommand("check", "Scan data files, and report what is wrong in them");
   check->prefix_command()->set_help_flag();
@@ -332,7 +327,7 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
     if (graph_server->parsed()) return ServeGraphs(graph_server_flags);
     return ServeWorker(worker_flags, arguments, runtime);
   }();
-  return exit_status.ok() ? *exit_status : Refuse(exit_status.status());
+  return exit_status.ok() ? *exit_status : PrintRefusal(exit_status.status());
 }
 
 }  // namespace headrace::cli

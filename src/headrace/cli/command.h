@@ -17,7 +17,7 @@ struct Runtime {
 const char* Version();
 
 // Prints why the command cannot run, and returns the exit status for that.
-int Refuse(const Status& reason);
+int PrintRefusal(const Status& reason);
 
 // Runs the command with the arguments that follow its name, and returns the exit status.
 // A worker ends the process itself, because a read may never return.

@@ -1,27 +1,25 @@
-#include "headrace/cli/coordinator.h"
-
 #include "headrace/base/log.h"
-#include "headrace/cli/front.h"
-#include "headrace/cli/token_handover.h"
+#include "headrace/cli/admin_server.h"
+#include "headrace/cli/subcommands.h"
 #include "headrace/compat/coordination/coordination_gateway.h"
 #include "headrace/rpc/tcp.h"
 
 namespace headrace::cli {
 namespace {
 
-using coordination::Roster;
+using coordination::TaskList;
 
-StatusOr<Roster> RosterOf(const CoordinatorFlags& flags) {
-  if (flags.cluster.empty()) return OfFlag("--tasks", Roster::FromCounts(flags.tasks));
+StatusOr<TaskList> TaskListOf(const CoordinatorFlags& flags) {
+  if (flags.cluster.empty()) return OfFlag("--tasks", TaskList::FromCounts(flags.tasks));
   HR_ASSIGN_OR_RETURN(const ClusterSpec spec, ClusterOfFlag(flags.cluster));
-  return Roster(spec.Tasks());
+  return TaskList(spec.Tasks());
 }
 
 StatusOr<coordination::Options> MakeOptions(const CoordinatorFlags& flags) {
   coordination::Options options = flags.options;
-  HR_ASSIGN_OR_RETURN(options.roster, RosterOf(flags));
+  HR_ASSIGN_OR_RETURN(options.tasks, TaskListOf(flags));
   for (const std::string& job : flags.recoverable) {
-    if (options.roster.SizeOf(job) == 0)
+    if (options.tasks.SizeOf(job) == 0)
       return InvalidArgument("--recoverable: there is no job '", job, "'");
     options.recoverable_jobs.insert(job);
   }
@@ -32,7 +30,7 @@ StatusOr<coordination::Options> MakeOptions(const CoordinatorFlags& flags) {
 class Servers {
  public:
   explicit Servers(const coordination::Options& options)
-      : service_(options), gateway_(service_, options.roster) {}
+      : service_(options), gateway_(service_, options.tasks) {}
 
   // In this order, so that stock clients hear that their calls have ended.
   ~Servers() {
@@ -88,14 +86,14 @@ StatusOr<int> ServeCoordinator(const CoordinatorFlags& flags) {
                         OpenJournal(flags.state_dir, "coordinator", coordination::kJournalVersion));
   }
   {
-    Front front("coordinator", flags.server);
+    AdminServer admin_server("coordinator", flags.server);
     Servers servers(options);
     HR_ASSIGN_OR_RETURN(const Address address,
-                        servers.Start(listen, credentials, std::move(trust), front.AdminAcceptor(),
-                                      std::move(durability)));
-    Log(LogLevel::kInfo, "tasks: " + options.roster.Describe());
-    HR_RETURN_IF_ERROR(
-        front.Serve(address, credentials, lifetime, std::bind_front(&Servers::Describe, &servers)));
+                        servers.Start(listen, credentials, std::move(trust),
+                                      admin_server.Acceptor(), std::move(durability)));
+    Log(LogLevel::kInfo, "tasks: " + options.tasks.Describe());
+    HR_RETURN_IF_ERROR(admin_server.Serve(address, credentials, lifetime,
+                                          std::bind_front(&Servers::Describe, &servers)));
   }
   HR_RETURN_IF_ERROR(failure);
   return 0;

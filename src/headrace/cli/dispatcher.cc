@@ -1,8 +1,6 @@
-#include "headrace/cli/dispatcher.h"
-
 #include "headrace/base/log.h"
-#include "headrace/cli/front.h"
-#include "headrace/cli/token_handover.h"
+#include "headrace/cli/admin_server.h"
+#include "headrace/cli/subcommands.h"
 #include "headrace/compat/tf_data/gateway/adapters.h"
 #include "headrace/service/placement.h"
 #include "headrace/service/servers.h"
@@ -10,8 +8,8 @@
 namespace headrace::cli {
 namespace {
 
-// A worker that has lost its link dials again within this time, and then hears of its dismissal.
-constexpr Duration kDismissalTime = std::chrono::milliseconds(1500);
+// A worker that has lost its link dials again within this time, and then hears of the shutdown.
+constexpr Duration kPoolShutdownTime = std::chrono::milliseconds(1500);
 
 StatusOr<std::unique_ptr<service::DispatcherAdapter>> MakeGateway(
     const DispatcherFlags& flags, const service::DispatcherOptions& options) {
@@ -25,8 +23,8 @@ StatusOr<std::unique_ptr<service::DispatcherAdapter>> MakeGateway(
     access.open_journal = std::bind_front(compat::tf_data::OpenGatewayJournal, options.state_dir,
                                           options.credentials.token);
   }
-  HR_ASSIGN_OR_RETURN(access.trust, TrustOfFlag(flags.guests.trust));
-  HR_ASSIGN_OR_RETURN(access.files, DataRootOfFlag(flags.guests.data_root));
+  HR_ASSIGN_OR_RETURN(access.trust, TrustOfFlag(flags.stock.trust));
+  HR_ASSIGN_OR_RETURN(access.files, DataRootOfFlag(flags.stock.data_root));
   return compat::tf_data::MakeDispatcherAdapter(gateway, std::move(access));
 }
 
@@ -49,18 +47,18 @@ StatusOr<int> ServeDispatcher(const DispatcherFlags& flags) {
   HR_ASSIGN_OR_RETURN(options.credentials, TakeCredentials(flags.server));
   HR_ASSIGN_OR_RETURN(const auto gateway, MakeGateway(flags, options));
   options.adapter = gateway.get();
-  Front front("dispatcher", flags.server);
-  options.admin = front.AdminAcceptor();
+  AdminServer admin_server("dispatcher", flags.server);
+  options.admin = admin_server.Acceptor();
   HR_ASSIGN_OR_RETURN(const auto server, service::StartDispatcher(options));
   Log(LogLevel::kInfo,
       absl::StrCat("deployment mode ", service::NameOf(options.mode), "; ",
                    flags.state_dir.empty() ? "no journal" : "journal in ", flags.state_dir));
   const auto describe = std::bind_front(&service::Server::Describe, server.get());
   const Status served =
-      front.Serve(server->address(), options.credentials, lifetime, describe, [&] {
-        if (!front.is_finished()) return;
+      admin_server.Serve(server->address(), options.credentials, lifetime, describe, [&] {
+        if (!admin_server.is_finished()) return;
         server->ShutDownPool();
-        WaitAtMost(kDismissalTime, Lifetime::IsUrgent);
+        WaitAtMost(kPoolShutdownTime, Lifetime::IsUrgent);
       });
   server->Stop();
   HR_RETURN_IF_ERROR(served);

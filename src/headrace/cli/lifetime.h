@@ -14,7 +14,7 @@ inline constexpr int kExitRefused = 2;
 // The usual limit of 1,024 is too few for a process with a connection to each of its peers.
 void RaiseOpenFileLimit();
 
-// Polls, for a server that drains.
+// Polls `is_over` until it is true or `longest` has passed.
 void WaitAtMost(Duration longest, const std::function<bool()>& is_over);
 
 // Says when a server process should stop: on SIGTERM or SIGINT, or when its parent is gone.
@@ -28,7 +28,7 @@ class Lifetime {
   bool Continue() const;
   static bool IsEnding();
   static bool IsSignalled();
-  // Whether it has been signalled more than once, and should not take its time.
+  // Whether a second signal has come, so that the process should stop without draining.
   static bool IsUrgent();
   // Stops the process as a signal would. Thread-safe.
   static void End();

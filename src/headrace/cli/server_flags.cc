@@ -1,8 +1,20 @@
 #include "headrace/cli/server_flags.h"
 
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/str_replace.h"
 #include "headrace/io/file.h"
 
 namespace headrace::cli {
+namespace {
+
+constexpr char kTokenVariable[] = "HEADRACE_TOKEN";
+
+}  // namespace
 
 StatusOr<Address> AddressOfFlag(const char* flag, const std::string& text) {
   return OfFlag(flag, Address::Parse(text));
@@ -31,6 +43,30 @@ StatusOr<Address> ParseAdvertise(const std::string& text) {
   if (text.empty()) return Address();
   StatusOr<Address> host_only = Address::Parse(text + ":0");
   return host_only.ok() ? host_only : AddressOfFlag("--advertise", text);
+}
+
+StatusOr<FileDescriptor> TokenDescriptor(const rpc::Token& token) {
+  FileDescriptor file(::memfd_create("headrace-token", 0));
+  const std::string& text = token.text();
+  if (!file.valid() || ::write(file.get(), text.data(), text.size()) != std::ssize(text)) {
+    return SystemError(errno, "cannot hand the token over");
+  }
+  return file;
+}
+
+StatusOr<rpc::Credentials> TakeCredentials(const ServerFlags& flags) {
+  const FileDescriptor handed(flags.token_descriptor);
+  const bool is_handed = handed.valid() && flags.token_file.empty();
+  const std::string path = absl::StrCat("/proc/self/fd/", handed.get());
+  StatusOr<rpc::Credentials> credentials =
+      rpc::LoadCredentials(is_handed ? path : flags.token_file);
+  // unsetenv alone would leave the token visible in /proc/self/environ.
+  if (char* value = std::getenv(kTokenVariable)) ::explicit_bzero(value, std::strlen(value));
+  ::unsetenv(kTokenVariable);
+  if (credentials.ok() || !is_handed) return credentials;
+  // A token from the descriptor began as the variable, so an error names the variable.
+  return Error(credentials.status().code(),
+               absl::StrReplaceAll(credentials.status().message(), {{path, kTokenVariable}}));
 }
 
 }  // namespace headrace::cli

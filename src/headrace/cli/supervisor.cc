@@ -13,20 +13,21 @@
 
 #include "headrace/base/awake_clock.h"
 #include "headrace/base/log.h"
-#include "headrace/cli/token_handover.h"
+#include "headrace/cli/server_flags.h"
 #include "headrace/rpc/retry.h"
 
 namespace headrace::cli {
 namespace {
 
-// Beyond the time that children have to drain.
+// How long children get to exit, on top of the drain timeout.
 constexpr Duration kStopGrace = std::chrono::milliseconds(700);
-// One that the kernel does not let go of, as in a read of a dead disk, is left behind after this.
+// How long to wait after SIGKILL. A child that is stuck in the kernel, as in a read of a dead disk,
+// is then left behind.
 constexpr Duration kKillTime = std::chrono::milliseconds(500);
 // A child that has lived this long is restarted without the delay that earlier deaths built up.
 constexpr Duration kHealthyAge = std::chrono::seconds(10);
-// One that a signal has stopped for this long, while the supervisor ran, is replaced. Its
-// readers have gone elsewhere by then, if they can.
+// A child that has been suspended for this long while the supervisor ran is replaced. By then its
+// readers have moved to other workers, if there are any.
 constexpr Duration kFrozenTimeMax = std::chrono::seconds(20);
 constexpr Duration kGapMax = std::chrono::milliseconds(500);
 
@@ -36,8 +37,8 @@ class Child {
   Child(std::vector<std::string> command, const rpc::Token& token)
       : command_(std::move(command)), token_(&token) {}
 
-  // Starts the child if it is due, and notices its death. An error means giving up.
-  Status Tend(TimePoint now) {
+  // Starts the child if it is due, and notices its death. An error stops the supervisor.
+  Status Poll(TimePoint now) {
     if (pid_ == 0) return backoff_.Due(now) ? Spawn(now) : Status();
     const std::string name = absl::StrCat("worker process ", pid_);
     const std::optional<int> status = Reap();
@@ -143,7 +144,7 @@ int Supervise(const std::vector<std::vector<std::string>>& commands, const rpc::
   Status status;
   AwakeClock clock(Clock::now(), kGapMax);
   do {
-    for (Child& child : children) status.Update(child.Tend(clock.Advance(Clock::now())));
+    for (Child& child : children) status.Update(child.Poll(clock.Advance(Clock::now())));
   } while (status.ok() && std::ranges::none_of(children, &Child::is_finished) &&
            lifetime.Continue());
   if (!status.ok()) Log(LogLevel::kWarning, Message(status) + "; stopping");

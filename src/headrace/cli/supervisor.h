@@ -13,8 +13,8 @@ namespace headrace::cli {
 // Tells a supervised process the descriptor of its pipe to the supervisor.
 inline constexpr char kSupervisorFlag[] = "--supervisor-fd";
 
-// Why a supervised process is not to be restarted. Its exit status cannot say that, since users'
-// code may exit with any.
+// Tells the supervisor not to restart a process. An exit status cannot say that, since users' code
+// may exit with any status.
 enum class StopReason : char {
   kRefused = 'r',   // It would only fail again.
   kFinished = 'f',  // Its work is over, and so is that of the others.
@@ -27,7 +27,7 @@ class SupervisorPipe {
   explicit SupervisorPipe(int descriptor);
 
   bool is_supervised() const { return pipe_.valid(); }
-  // Just before it exits.
+  // Called just before the process exits.
   void Report(StopReason reason) const;
 
  private:

@@ -1,5 +1,3 @@
-#include "headrace/cli/worker.h"
-
 #include <unistd.h>
 
 #include <atomic>
@@ -7,9 +5,9 @@
 
 #include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
-#include "headrace/cli/front.h"
+#include "headrace/cli/admin_server.h"
+#include "headrace/cli/subcommands.h"
 #include "headrace/cli/supervisor.h"
-#include "headrace/cli/token_handover.h"
 #include "headrace/compat/tf_data/gateway/adapters.h"
 #include "headrace/compat/tf_data/importer/importer.h"
 #include "headrace/service/placement.h"
@@ -39,8 +37,8 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const service::WorkerOp
                    {"--cache", std::to_string(flags.cache_bytes / flags.processes),
                     "--drain-timeout", absl::StrCat(flags.drain_timeout.count(), "ns")});
     for (const std::string& tag : options.tags) command.push_back("--tag=" + tag);
-    for (const std::string& network : flags.guests.trust) command.push_back("--trust=" + network);
-    if (!flags.guests.data_root.empty()) command.push_back("--data-root=" + flags.guests.data_root);
+    for (const std::string& network : flags.stock.trust) command.push_back("--trust=" + network);
+    if (!flags.stock.data_root.empty()) command.push_back("--data-root=" + flags.stock.data_root);
     if (!flags.server.advertise.empty()) {
       HR_ASSIGN_OR_RETURN(const std::string advertise, ForProcess(options.advertise, process));
       command.insert(command.end(), {"--advertise", advertise});
@@ -57,7 +55,8 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const service::WorkerOp
 }
 
 // Returns only if it fails.
-void RunAgain(const Runtime& runtime, std::vector<std::string> arguments, const rpc::Token& token) {
+void ExecAgain(const Runtime& runtime, std::vector<std::string> arguments,
+               const rpc::Token& token) {
   const StatusOr<FileDescriptor> file = TokenDescriptor(token);
   if (!file.ok()) return;
   const std::string flag = absl::StrCat(kTokenDescriptorFlag, "=");
@@ -84,8 +83,8 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   HR_ASSIGN_OR_RETURN(options.dispatcher, OfFlag("--dispatcher", Locator::Parse(flags.dispatcher)));
   HR_ASSIGN_OR_RETURN(options.advertise, ParseAdvertise(flags.server.advertise));
   HR_ASSIGN_OR_RETURN(options.credentials, TakeCredentials(flags.server));
-  HR_ASSIGN_OR_RETURN(const auto trust, TrustOfFlag(flags.guests.trust));
-  HR_ASSIGN_OR_RETURN(const std::optional<DataRoot> files, DataRootOfFlag(flags.guests.data_root));
+  HR_ASSIGN_OR_RETURN(const auto trust, TrustOfFlag(flags.stock.trust));
+  HR_ASSIGN_OR_RETURN(const std::optional<DataRoot> files, DataRootOfFlag(flags.stock.data_root));
   if (flags.processes > 0) return SuperviseWorkers(flags, options, runtime, lifetime);
 
   const compat::GraphImporter importer(files.value_or(DataRoot()));
@@ -95,12 +94,12 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   options.importer = &importer;
   options.adapter = adapter.get();
   std::atomic<int> exit_status = 0;
-  Front front("worker", flags.server);
-  options.admin = front.AdminAcceptor();
+  AdminServer admin_server("worker", flags.server);
+  options.admin = admin_server.Acceptor();
   options.on_refused = [&](const Status& reason) {
     if (reason.code() == service::kPoolShutDown) {
       Log(LogLevel::kInfo, "the pool has been shut down; stopping");
-      return front.Finish();
+      return admin_server.Finish();
     }
     Log(LogLevel::kWarning, Message(reason));
     exit_status = kExitRefused;
@@ -113,9 +112,10 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   HR_ASSIGN_OR_RETURN(const auto server, service::StartWorker(options));
   const auto describe = std::bind_front(&service::Server::Describe, server.get());
   const Status served =
-      front.Serve(server->address(), options.credentials, lifetime, describe, [&] {
+      admin_server.Serve(server->address(), options.credentials, lifetime, describe, [&] {
         server->Drain();
-        // One signal to the process group reaches a supervised worker twice. In haste it is killed.
+        // A signal to the process group reaches a supervised worker twice, so it ignores a second
+        // one. If that was meant, the supervisor kills it.
         WaitAtMost(flags.drain_timeout, [&] {
           return server->drained() || (Lifetime::IsUrgent() && !supervisor.is_supervised());
         });
@@ -124,14 +124,14 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   launcher.AwaitEnd(service::kProcessEndTime);
   std::fflush(nullptr);
   if (!served.ok()) {
-    exit_status = Refuse(served);
-  } else if (front.is_finished()) {
+    exit_status = PrintRefusal(served);
+  } else if (admin_server.is_finished()) {
     exit_status = 0;
     supervisor.Report(StopReason::kFinished);
   } else if (stuck && exit_status == 0 && !Lifetime::IsSignalled()) {
     // No thread can be stopped safely, so the process starts afresh.
     Log(LogLevel::kWarning, "a read that nobody waits for does not return; restarting");
-    if (!supervisor.is_supervised()) RunAgain(runtime, arguments, options.credentials.token);
+    if (!supervisor.is_supervised()) ExecAgain(runtime, arguments, options.credentials.token);
     exit_status = 1;
   }
   if (exit_status == kExitRefused) supervisor.Report(StopReason::kRefused);

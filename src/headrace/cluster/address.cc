@@ -39,4 +39,13 @@ std::string HostName() {
   return name.data();
 }
 
+bool IsLoopback(std::string_view text) {
+  const StatusOr<Address> address = Address::Parse(text);
+  if (!address.ok()) return false;
+  const std::string& host = address->host;
+  const bool numeric = host.find_first_not_of("0123456789.") == std::string::npos;
+  return (numeric && host.starts_with("127.")) || host == "localhost" || host == "[::1]" ||
+         address->IsWildcard();
+}
+
 }  // namespace headrace

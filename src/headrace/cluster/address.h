@@ -19,7 +19,10 @@ struct Address {
   uint16_t port = 0;
 };
 
-// This machine's.
+// Whether dialling this HOST:PORT reaches the caller's own host. No name is looked up.
+bool IsLoopback(std::string_view text);
+
+// This machine's name.
 std::string HostName();
 
 }  // namespace headrace

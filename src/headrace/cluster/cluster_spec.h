@@ -30,7 +30,7 @@ class ClusterSpec {
 
   // Changes nothing if it fails.
   Status AddJob(const std::string& name, const Entries& tasks);
-  // Gives the task this port, if it has port 0.
+  // Sets the task's port, if that is 0.
   void FillPort(const TaskName& task, uint16_t port);
 
   const std::map<std::string, Job>& jobs() const { return jobs_; }
@@ -43,7 +43,7 @@ class ClusterSpec {
   std::map<std::string, Job> jobs_;
 };
 
-// A JSON object. One that gives a key twice is refused, by that key.
+// Parses a JSON object. If it has a key twice, the error names that key.
 Status ParseJsonObject(std::string_view json, google::protobuf::Struct& object);
 
 // For example "0-3, 7", of indices in order. A long list is cut short.

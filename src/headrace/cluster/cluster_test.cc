@@ -5,10 +5,9 @@
 #include <filesystem>
 
 #include "headrace/base/random.h"
-#include "headrace/cluster/host_list.h"
+#include "headrace/cluster/address.h"
 #include "headrace/cluster/launch.h"
 #include "headrace/cluster/locator.h"
-#include "headrace/cluster/loopback.h"
 
 namespace headrace {
 namespace {
@@ -40,7 +39,7 @@ TEST(Locator, ReadsWhatWasWrittenLast) {
 
   EXPECT_THAT(Message(WriteAddressFile(folder, {"a", 1})), HasSubstr("not a plain file"));
   EXPECT_THAT(Message(WriteAddressFile(path + "/below", {"a", 1})), HasSubstr(path));
-  EXPECT_EQ(std::filesystem::remove_all(folder), 3);  // No draft is left.
+  EXPECT_EQ(std::filesystem::remove_all(folder), 3);  // No temporary file is left.
 }
 
 TEST(Address, LoopbackIsKnownByItsText) {
@@ -85,7 +84,7 @@ TEST(DeviceName, AnyTextIsRefusedOrSurvivesARoundTrip) {
   EXPECT_GT(accepted, 1000);
 }
 
-TEST(DeviceName, PartialNamesAgreeWhereBothSpeak) {
+TEST(DeviceName, PartialNamesAgreeOnThePartsThatBothGive) {
   const DeviceName whole = DeviceName::Parse("/job:a/replica:0/task:1/cpu:0").value();
   EXPECT_TRUE(whole.AgreesWith(DeviceName::Parse("/job:a/device:CPU").value()));
   EXPECT_FALSE(whole.AgreesWith(DeviceName::Parse("/job:a/task:2").value()));

@@ -4,7 +4,9 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "headrace/base/status.h"
 #include "headrace/cluster/cluster_spec.h"
 
 namespace headrace {
@@ -15,7 +17,7 @@ std::optional<std::string> ProcessVariable(const std::string& name);
 struct Launch {
   std::string evidence;  // For messages, for example "WORLD_SIZE=8".
   TaskName task;
-  // Among the tasks that train. The size is unknown if the launcher does not tell it.
+  // The rank counts only tasks that train. The size is unset if the launcher does not give it.
   uint32_t rank = 0;
   std::optional<uint32_t> world_size;
   // The addresses that the launcher tells. Where it gives only hosts, their tasks' ports count up
@@ -27,5 +29,12 @@ struct Launch {
 // because an inner launcher leaves an outer one's variables in place. None if there is no sign of
 // any. Fails if there are signs of several tasks, and none of this one's rank.
 StatusOr<std::optional<Launch>> FindLaunch(const Variables& variables = ProcessVariable);
+
+// Expands Slurm's host lists: "gpu[08-10,12],r[1-2]n[1-2]" gives gpu08, gpu09, gpu10, gpu12, r1n1,
+// r1n2, r2n1 and r2n2.
+StatusOr<std::vector<std::string>> ExpandHostList(const std::string& text);
+
+// Expands Slurm's task counts: "2(x3),1" gives 2, 2, 2 and 1.
+StatusOr<std::vector<uint32_t>> ExpandCounts(const std::string& text);
 
 }  // namespace headrace

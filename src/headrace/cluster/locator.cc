@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
-#include "headrace/base/draft_file.h"
+#include "headrace/base/atomic_file.h"
 #include "headrace/base/file_descriptor.h"
 
 namespace headrace {
@@ -40,10 +40,10 @@ StatusOr<Address> ReadAddressFile(const std::string& path) {
 }
 
 Status ReplaceFile(const std::string& path, std::string_view text) {
-  HR_ASSIGN_OR_RETURN(DraftFile draft, DraftFile::Create(path, 0644));
-  HR_RETURN_IF_ERROR(draft.Append(text));
-  HR_RETURN_IF_ERROR(draft.Sync());
-  return draft.Publish();
+  HR_ASSIGN_OR_RETURN(AtomicFile temp, AtomicFile::Create(path, 0644));
+  HR_RETURN_IF_ERROR(temp.Append(text));
+  HR_RETURN_IF_ERROR(temp.Sync());
+  return temp.Commit();
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-// Where a server is: a fixed address, or whichever a file holds at the time.
+// Where to find a server: at a fixed address, or at the one that an address file holds now.
 class Locator {
  public:
   Locator() = default;
@@ -35,7 +35,7 @@ class Locator {
 // line, HOST:PORT, with this machine's name in place of a wildcard. A link is followed. A file that
 // holds anything else is left alone.
 Status WriteAddressFile(const std::string& path, const Address& address);
-// Unless another server has written it since.
+// Removes the file, unless another server has written its own address there since.
 void RemoveAddressFile(const std::string& path, const Address& address);
 
 }  // namespace headrace

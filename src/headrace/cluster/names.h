@@ -17,7 +17,7 @@ Status CheckJobName(std::string_view name);
 // Decimal digits, up to kIndexMax.
 std::optional<uint32_t> ParseIndex(std::string_view text);
 
-// A place in a cluster. The replica is no part of it.
+// Identifies a task of a cluster, by its job and index. It has no replica.
 struct TaskName {
   auto operator<=>(const TaskName&) const = default;
 
@@ -30,7 +30,7 @@ struct TaskName {
   uint32_t index = 0;
 };
 
-// A whole or partial name. A part that is missing stands for any.
+// A full or partial device name. A missing part matches anything.
 struct DeviceName {
   bool operator==(const DeviceName&) const = default;
 
@@ -40,7 +40,7 @@ struct DeviceName {
   std::string ToString() const;
   // Whether the two agree on every part that both give.
   bool AgreesWith(const DeviceName& other) const;
-  // With the parts of `outer` that it leaves open.
+  // Fills the missing parts from `outer`: /task:1 in /job:ps/task:0 gives /job:ps/task:1.
   DeviceName FilledFrom(const DeviceName& outer) const;
 
   std::optional<std::string> job;

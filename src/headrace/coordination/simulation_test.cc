@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "headrace/base/log.h"
-#include "headrace/coordination/agent/line.h"
+#include "headrace/coordination/agent/coordinator_link.h"
 #include "headrace/coordination/coordinator/service.h"
 #include "headrace/rpc/simulated_world.h"
 
@@ -24,9 +24,9 @@ class Trial {
  public:
   struct Task {
     rpc::World::Process& process;
-    std::shared_ptr<Line> line;
+    std::shared_ptr<CoordinatorLink> link;
     std::unique_ptr<Ticker> ticker;
-    Line::Ticket ticket;
+    CoordinatorLink::RequestPtr pending;
     int calls = 0;  // That were answered, the join included.
     Status failure;
     std::vector<int> checkpoints;
@@ -38,19 +38,20 @@ class Trial {
   Trial(uint64_t seed, bool disk_lies = false) : world_(seed), disk_{.lies = disk_lies} {
     SetLogLevel(LogLevel::kNone);
     const uint32_t size = 2 + world_.random().Below(4);
-    options_.roster = Roster::FromCounts({absl::StrCat("worker=", size)}).value();
+    options_.tasks = TaskList::FromCounts({absl::StrCat("worker=", size)}).value();
     StartCoordinator();
     for (uint32_t index = 0; index < size; ++index) {
       rpc::World::Process& process = world_.Spawn();
-      Line::Options line{.outage_max = std::chrono::minutes(5)};
-      *line.join.mutable_task() = ToTask({"worker", index});
-      Task& task = tasks.emplace_back(Task{process, std::make_shared<Line>(line, process)});
-      task.ticket = task.line->welcome();
+      CoordinatorLink::Options link{.outage_max = std::chrono::minutes(5)};
+      *link.join.mutable_task() = ToTask({"worker", index});
+      Task& task =
+          tasks.emplace_back(Task{process, std::make_shared<CoordinatorLink>(link, process)});
+      task.pending = task.link->join_request();
       const rpc::Dial dial = [this, &process](rpc::EventsPtr events) {
         return world_.Dial(process, coordinator_process_, std::move(events));
       };
       task.ticker =
-          std::make_unique<Ticker>("", kTick, [&task, dial] { task.line->Tick(dial); }, process);
+          std::make_unique<Ticker>("", kTick, [&task, dial] { task.link->Tick(dial); }, process);
     }
   }
 
@@ -114,10 +115,10 @@ class Trial {
   }
 
   void Advance(Task& task) {
-    if (task.ticket) {
-      const std::optional<v1::Reply> reply = task.line->Await(task.ticket, TimePoint());
+    if (task.pending) {
+      const std::optional<v1::Reply> reply = task.link->Await(task.pending, TimePoint());
       if (!reply) return;
-      task.ticket = nullptr;
+      task.pending = nullptr;
       task.failure = ToStatus(reply->failure());
       if (!task.failure.ok()) return;
       if (++task.calls % 2 == 0) {
@@ -132,14 +133,14 @@ class Trial {
       request.mutable_key()->set_kind(Operation::ADD);
       request.mutable_key()->set_amount(1);
     } else {
-      const StatusOr<std::optional<bool>> is_due = task.line->PassStep(task.step(), TimePoint());
+      const StatusOr<std::optional<bool>> is_due = task.link->PassStep(task.step(), TimePoint());
       task.failure = is_due.status();
       if (!is_due.value_or(std::nullopt)) return;
       if (**is_due) task.checkpoints.push_back(task.step());
-      if (task.step() > 0 && world_.random().Below(10) == 0) task.line->Preempt();
+      if (task.step() > 0 && world_.random().Below(10) == 0) task.link->Preempt();
       request.mutable_barrier()->set_name("step");
     }
-    task.ticket = task.line->Start(std::move(request), std::nullopt);
+    task.pending = task.link->Start(std::move(request), std::nullopt);
   }
 
   rpc::World world_;

@@ -19,7 +19,7 @@ const Wait kMinute{std::chrono::minutes(1)};
 class Server {
  public:
   Server(const std::string& folder, const Address& listen)
-      : service_({.roster = Roster::FromCounts({absl::StrCat("worker=", kTasks)}).value()}) {
+      : service_({.tasks = TaskList::FromCounts({absl::StrCat("worker=", kTasks)}).value()}) {
     Durability durability{.journal = OpenJournal(folder, "coordinator", kJournalVersion).value(),
                           .on_failure = [](const Status& status) { ADD_FAILURE() << status; },
                           .compact_bytes = 1000};

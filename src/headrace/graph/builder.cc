@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "headrace/graph/wiring.h"
+#include "headrace/graph/topology.h"
 #include "headrace/ops/op.h"
 #include "headrace/ops/tensor_proto.h"
 
@@ -30,7 +30,7 @@ StatusOr<ops::Slot> SlotAt(const Graph& graph, const Endpoint& output) {
                          slots.size(), " outputs");
 }
 
-// An op on a variable calls the variable's type "dtype" or "T".
+// An op on a variable takes the variable's type from its attr "dtype" or "T".
 void InferFromVariable(const Node& source, const ops::Op& op, Attrs& attrs) {
   const auto held = source.attrs.find("dtype");
   if (source.op != "VarHandleOp" || held == source.attrs.end()) return;

@@ -11,7 +11,7 @@
 namespace headrace::graph {
 namespace {
 
-using Task = FlowState::Task;
+using Activation = FlowState::Activation;
 
 // Handing a node to another thread costs about this much.
 constexpr int64_t kQuickNanoseconds = 15'000;
@@ -19,33 +19,34 @@ constexpr int64_t kQuickNanoseconds = 15'000;
 constexpr size_t kGrowthBytes = 16 << 10;
 constexpr size_t kShapeBytesMax = 64;
 constexpr double kItemsMax = 1e12;
-// A thread runs this many nodes before it lets others have a turn.
-constexpr int kTurnNodes = 512;
+// A thread runs this many nodes before it posts the rest to the pool.
+constexpr int kNodesBeforeYield = 512;
 
 class Run;
 
-struct Job {
+struct ReadyNode {
   Run* run = nullptr;
-  Task task;
+  Activation activation;
 };
 
-// The nodes that one thread is to run. A value that arrives meanwhile adds to them, which keeps the
-// stack shallow.
-class Shift {
+// The nodes that the current thread is to run. Nodes that become ready meanwhile are queued here,
+// which keeps the stack shallow.
+class ReadyQueue {
  public:
-  // On one of the pool's threads if `may_be_slow`.
-  static void Work(std::vector<Job> jobs, bool may_be_slow);
-  // Adds to the calling thread's shift, or works one.
-  static void Add(Run* run, std::span<const Task> tasks);
+  // Runs the nodes. Only a thread of the pool may pass `may_be_slow`.
+  static void Drain(std::vector<ReadyNode> nodes, bool may_be_slow);
+  // Adds to the calling thread's queue, or drains a new one if it has none.
+  static void Add(Run* run, std::span<const Activation> activations);
 
  private:
-  static void Post(std::vector<Job> jobs);
+  static void Post(std::vector<ReadyNode> nodes);
 
-  static inline thread_local std::vector<Job>* current = nullptr;
+  static inline thread_local std::vector<ReadyNode>* current = nullptr;
 };
 
-// A few integers may be the shape of a result, so they count for as many items as that would have.
-size_t WeightOf(const Tensor& tensor) {
+// A small integer tensor may be the shape of the result, so it counts as that many floats: [1000,
+// 1000] counts as 4 MB.
+size_t EstimatedBytes(const Tensor& tensor) {
   const size_t bytes = tensor.data().size() + tensor.strings().size_bytes();
   const bool is_integer = tensor.dtype() == DType::kInt32 || tensor.dtype() == DType::kInt64;
   if (!is_integer || tensor.shape().size() > 1 || bytes > kShapeBytesMax) return bytes;
@@ -57,66 +58,67 @@ size_t WeightOf(const Tensor& tensor) {
   return static_cast<size_t>(items) * sizeof(float);
 }
 
-size_t WeightOf(std::span<const Value> values) {
+size_t EstimatedBytes(std::span<const Value> values) {
   size_t bytes = 0;
   for (const Value& value : values) {
-    if (value.is_tensor()) bytes += WeightOf(value.tensor());
+    if (value.is_tensor()) bytes += EstimatedBytes(value.tensor());
   }
   return bytes;
 }
 
-// It deletes itself when its last task has ended.
+// One run of an Executable. It deletes itself when its last activation has ended.
 class Run {
  public:
-  Run(std::shared_ptr<const Program> program, Step step,
-      std::function<void(StatusOr<Outcome>)> done, std::vector<Task>& ready)
-      : program_(std::move(program)),
+  Run(std::shared_ptr<const Executable> executable, RunArgs step,
+      std::function<void(StatusOr<RunResult>)> done, std::vector<Activation>& ready)
+      : executable_(std::move(executable)),
         step_(std::move(step)),
         done_(std::move(done)),
-        flow_(*program_, ready),
+        flow_(*executable_, ready),
         unfinished_(ready.size()) {
     outcome_.results.resize(step_.result_count);
   }
 
-  ThreadPool* pool() const { return program_->site->device().pool; }
+  ThreadPool* pool() const { return executable_->device_context->device().pool; }
 
-  static bool IsSlow(const Task& task) {
-    const Program::Instruction& instruction = *task.instruction;
-    if (task.is_dead || instruction.facts.role != Role::kCompute) return false;
+  static bool IsSlow(const Activation& activation) {
+    const Executable::Instruction& instruction = *activation.instruction;
+    if (activation.is_dead || instruction.info.role != Role::kCompute) return false;
     return instruction.nanoseconds.load(std::memory_order_relaxed) > kQuickNanoseconds ||
-           WeightOf(task.inputs) >
+           EstimatedBytes(activation.inputs) >
                instruction.input_bytes.load(std::memory_order_relaxed) + kGrowthBytes;
   }
 
-  void Perform(const Task& task) {
-    const Program::Instruction& instruction = *task.instruction;
-    if (step_.rendezvous->aborted().cancelled()) return Complete(task, {}, {});
-    if (instruction.facts.role == Role::kRecv) return Receive(task);
-    absl::InlinedVector<Value, 2> outputs(instruction.facts.outputs.size());
+  void Perform(const Activation& activation) {
+    const Executable::Instruction& instruction = *activation.instruction;
+    if (step_.rendezvous->aborted().cancelled()) return Complete(activation, {}, {});
+    if (instruction.info.role == Role::kRecv) return Receive(activation);
+    absl::InlinedVector<Value, 2> outputs(instruction.info.outputs.size());
     const std::span<Value> span(outputs.data(), outputs.size());
     const TimePoint start = step_.is_traced ? Clock::now() : TimePoint();
     Status status;
     try {
-      status = Compute(task, span);
+      status = Compute(activation, span);
     } catch (const std::bad_alloc&) {
       status = Error(StatusCode::kResourceExhausted, "out of memory");
     }
-    std::ranges::fill(task.inputs, Value());
-    if (step_.is_traced && !task.is_dead) Record(instruction, start);
-    Complete(task, status, span);
+    std::ranges::fill(activation.inputs, Value());
+    if (step_.is_traced && !activation.is_dead) Record(instruction, start);
+    Complete(activation, status, span);
   }
 
   void End() {
     const Status status = step_.rendezvous->aborted().status();
     const auto done = std::move(done_);
-    StatusOr<Outcome> outcome = status.ok() ? StatusOr<Outcome>(std::move(outcome_)) : status;
+    StatusOr<RunResult> outcome = status.ok() ? StatusOr<RunResult>(std::move(outcome_)) : status;
     delete this;
     done(std::move(outcome));
   }
 
  private:
-  static std::string KeyOf(const Task& task) {
-    return absl::StrCat(task.instruction->key_prefix, task.frame_id, ":", task.turn);
+  static std::string KeyOf(const Activation& activation) {
+    return absl::StrCat(activation.instruction->key_prefix, activation.frame_id, ":",
+                        activation.iteration_number);
   }
 
   static Status CheckType(const Value& value, const ops::Slot& slot) {
@@ -126,36 +128,36 @@ class Run {
                            value.dead() ? "missing" : TypeName(value.type()));
   }
 
-  Status ReadReferences(const Task& task) const {
-    const Wiring::Facts& facts = task.instruction->facts;
-    for (size_t i = 0; i < task.inputs.size(); ++i) {
-      if (task.inputs[i].is_tensor() || facts.inputs[i].is_ref) continue;
-      if (const auto* reference = task.inputs[i].As<ops::Reference>()) {
-        HR_ASSIGN_OR_RETURN(task.inputs[i], reference->Read());
+  Status ReadReferences(const Activation& activation) const {
+    const Topology::NodeInfo& info = activation.instruction->info;
+    for (size_t i = 0; i < activation.inputs.size(); ++i) {
+      if (activation.inputs[i].is_tensor() || info.inputs[i].is_ref) continue;
+      if (const auto* reference = activation.inputs[i].As<ops::Reference>()) {
+        HR_ASSIGN_OR_RETURN(activation.inputs[i], reference->Read());
       }
     }
     return {};
   }
 
-  Status Compute(const Task& task, std::span<Value> outputs) {
-    const Program::Instruction& instruction = *task.instruction;
-    const Role role = instruction.facts.role;
-    if (task.is_dead)
-      return role == Role::kSend ? step_.rendezvous->Send(KeyOf(task), {}) : Status();
-    HR_RETURN_IF_ERROR(ReadReferences(task));
+  Status Compute(const Activation& activation, std::span<Value> outputs) {
+    const Executable::Instruction& instruction = *activation.instruction;
+    const Role role = instruction.info.role;
+    if (activation.is_dead)
+      return role == Role::kSend ? step_.rendezvous->Send(KeyOf(activation), {}) : Status();
+    HR_RETURN_IF_ERROR(ReadReferences(activation));
     switch (role) {
       case Role::kSend:
-        return step_.rendezvous->Send(KeyOf(task), std::move(task.inputs[0]));
+        return step_.rendezvous->Send(KeyOf(activation), std::move(activation.inputs[0]));
       case Role::kSwitch: {
-        const Tensor& test = task.inputs[1].tensor();
+        const Tensor& test = activation.inputs[1].tensor();
         if (!test.shape().empty())
           return InvalidArgument("its test must be a scalar, not ", test.Describe());
-        outputs[test.data().data()[0] != 0 ? 1 : 0] = std::move(task.inputs[0]);
+        outputs[test.data().data()[0] != 0 ? 1 : 0] = std::move(activation.inputs[0]);
         return {};
       }
       case Role::kMerge: {
-        const auto live = std::ranges::find_if_not(task.inputs, &Value::dead);
-        const auto index = static_cast<int32_t>(live - task.inputs.begin());
+        const auto live = std::ranges::find_if_not(activation.inputs, &Value::dead);
+        const auto index = static_cast<int32_t>(live - activation.inputs.begin());
         outputs[0] = std::move(*live);
         outputs[1] = Tensor(DType::kInt32, {},
                             Buffer::CopyOf({reinterpret_cast<const char*>(&index), sizeof index}));
@@ -165,23 +167,23 @@ class Run {
         if (static_cast<size_t>(instruction.index) >= step_.args.size())
           return InvalidArgument("it is not fed");
         outputs[0] = step_.args[instruction.index];
-        return CheckType(outputs[0], instruction.facts.outputs[0]);
+        return CheckType(outputs[0], instruction.info.outputs[0]);
       case Role::kRetval: {
         if (static_cast<size_t>(instruction.index) >= step_.result_count)
           return InvalidArgument("it is not fetched");
         std::lock_guard lock(mutex_);
-        outcome_.results[instruction.index] = std::move(task.inputs[0]);
+        outcome_.results[instruction.index] = std::move(activation.inputs[0]);
         return {};
       }
       default:
-        return CallKernel(task, outputs);
+        return CallKernel(activation, outputs);
     }
   }
 
-  Status CallKernel(const Task& task, std::span<Value> outputs) const {
-    const Program::Instruction& instruction = *task.instruction;
-    const size_t bytes = WeightOf(task.inputs);
-    ops::Call call{program_->site->device(), task.inputs, outputs};
+  Status CallKernel(const Activation& activation, std::span<Value> outputs) const {
+    const Executable::Instruction& instruction = *activation.instruction;
+    const size_t bytes = EstimatedBytes(activation.inputs);
+    ops::Call call{executable_->device_context->device(), activation.inputs, outputs};
     const TimePoint start = Clock::now();
     HR_RETURN_IF_ERROR(instruction.kernel(call));
     const int64_t taken = std::chrono::nanoseconds(Clock::now() - start).count();
@@ -189,27 +191,27 @@ class Run {
     instruction.nanoseconds.store((before + taken) / 2, std::memory_order_relaxed);
     instruction.input_bytes.store(bytes, std::memory_order_relaxed);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      HR_RETURN_IF_ERROR(CheckType(outputs[i], instruction.facts.outputs[i]));
+      HR_RETURN_IF_ERROR(CheckType(outputs[i], instruction.info.outputs[i]));
     }
     return {};
   }
 
-  // It runs even if it is dead, since its sender does.
-  void Receive(const Task& task) {
-    const std::string key = KeyOf(task);
+  // A _Recv runs even if it is dead, because its _Send sends in any case.
+  void Receive(const Activation& activation) {
+    const std::string key = KeyOf(activation);
     const auto rendezvous = step_.rendezvous;  // The run may be over before Receive returns.
-    if (step_.pull) step_.pull(task.instruction->crossing, key);
+    if (step_.pull) step_.pull(activation.instruction->edge, key);
     const TimePoint start = step_.is_traced ? Clock::now() : TimePoint();
-    rendezvous->Receive(key, [this, task, start](StatusOr<Value> value) {
-      if (!value.ok()) return Complete(task, value.status(), {});
-      if (step_.is_traced) Record(*task.instruction, start);
+    rendezvous->Receive(key, [this, activation, start](StatusOr<Value> value) {
+      if (!value.ok()) return Complete(activation, value.status(), {});
+      if (step_.is_traced) Record(*activation.instruction, start);
       const Status status =
-          value->dead() ? Status() : CheckType(*value, task.instruction->facts.outputs[0]);
-      Complete(task, status, {&*value, 1});
+          value->dead() ? Status() : CheckType(*value, activation.instruction->info.outputs[0]);
+      Complete(activation, status, {&*value, 1});
     });
   }
 
-  void Record(const Program::Instruction& instruction, TimePoint start) {
+  void Record(const Executable::Instruction& instruction, TimePoint start) {
     constexpr std::chrono::microseconds kMicro(1);
     const Duration taken = Clock::now() - start;
     const auto since_1970 = std::chrono::system_clock::now().time_since_epoch() - taken;
@@ -219,80 +221,82 @@ class Run {
     }
   }
 
-  void Complete(const Task& task, const Status& status, std::span<Value> outputs) {
-    const Program::Instruction& instruction = *task.instruction;
+  void Complete(const Activation& activation, const Status& status, std::span<Value> outputs) {
+    const Executable::Instruction& instruction = *activation.instruction;
     if (!status.ok())
-      step_.rendezvous->Abort(AtNode(instruction.name, instruction.facts.op->name, status));
-    std::vector<Task> ready;
+      step_.rendezvous->Abort(AtNode(instruction.name, instruction.info.op->name, status));
+    std::vector<Activation> ready;
     std::unique_lock lock(mutex_);
-    if (!step_.rendezvous->aborted().cancelled()) flow_.Complete(task, outputs, ready);
+    if (!step_.rendezvous->aborted().cancelled()) flow_.Complete(activation, outputs, ready);
     unfinished_ += ready.size();
     const bool is_last = --unfinished_ == 0;
     lock.unlock();
     // An update would copy a variable whose old value was still held here.
     std::ranges::fill(outputs, Value());
     if (is_last) return End();
-    if (!ready.empty()) Shift::Add(this, ready);
+    if (!ready.empty()) ReadyQueue::Add(this, ready);
   }
 
-  const std::shared_ptr<const Program> program_;
-  const Step step_;
-  std::function<void(StatusOr<Outcome>)> done_;
+  const std::shared_ptr<const Executable> executable_;
+  const RunArgs step_;
+  std::function<void(StatusOr<RunResult>)> done_;
   std::mutex mutex_;  // Guards all below.
   FlowState flow_;
   size_t unfinished_;
-  Outcome outcome_;
+  RunResult outcome_;
 };
 
-void Shift::Work(std::vector<Job> jobs, bool may_be_slow) {
-  std::vector<Job>* const outer = std::exchange(current, &jobs);
-  std::optional<Job> slow;  // It waits for the quick ones, which may send others their inputs.
-  for (int count = 0; !jobs.empty() || slow; ++count) {
-    if (jobs.empty()) {
-      const Job job = *std::exchange(slow, std::nullopt);
-      job.run->Perform(job.task);
+void ReadyQueue::Drain(std::vector<ReadyNode> nodes, bool may_be_slow) {
+  std::vector<ReadyNode>* const outer = std::exchange(current, &nodes);
+  std::optional<ReadyNode>
+      slow;  // A slow node runs after the quick ones, whose outputs other tasks may be waiting for.
+  for (int count = 0; !nodes.empty() || slow; ++count) {
+    if (nodes.empty()) {
+      const ReadyNode node = *std::exchange(slow, std::nullopt);
+      node.run->Perform(node.activation);
       continue;
     }
-    const Job job = jobs.back();
-    if (job.run->pool() && count >= kTurnNodes) {
+    const ReadyNode node = nodes.back();
+    if (node.run->pool() && count >= kNodesBeforeYield) {
       if (slow) Post({*slow});
-      Post(std::move(jobs));
+      Post(std::move(nodes));
       break;
     }
-    jobs.pop_back();
-    if (!job.run->pool() || !Run::IsSlow(job.task)) {
-      job.run->Perform(job.task);
+    nodes.pop_back();
+    if (!node.run->pool() || !Run::IsSlow(node.activation)) {
+      node.run->Perform(node.activation);
     } else if (may_be_slow && !slow) {
-      slow = job;
+      slow = node;
     } else {
-      Post({job});
+      Post({node});
     }
   }
   current = outer;
 }
 
-void Shift::Add(Run* run, std::span<const Task> tasks) {
-  std::vector<Job> jobs;
-  for (const Task& task : tasks) (current ? *current : jobs).push_back({run, task});
-  if (!jobs.empty()) Work(std::move(jobs), false);
+void ReadyQueue::Add(Run* run, std::span<const Activation> activations) {
+  std::vector<ReadyNode> nodes;
+  for (const Activation& activation : activations)
+    (current ? *current : nodes).push_back({run, activation});
+  if (!nodes.empty()) Drain(std::move(nodes), false);
 }
 
-void Shift::Post(std::vector<Job> jobs) {
-  ThreadPool* pool = jobs.back().run->pool();
-  pool->Post([jobs = std::move(jobs)]() mutable { Work(std::move(jobs), true); });
+void ReadyQueue::Post(std::vector<ReadyNode> nodes) {
+  ThreadPool* pool = nodes.back().run->pool();
+  pool->Post([nodes = std::move(nodes)]() mutable { Drain(std::move(nodes), true); });
 }
 
 }  // namespace
 
-void Execute(std::shared_ptr<const Program> program, Step step,
-             std::function<void(StatusOr<Outcome>)> done) {
-  std::vector<Task> ready;
-  auto* run = new Run(std::move(program), std::move(step), std::move(done), ready);
+void Execute(std::shared_ptr<const Executable> executable, RunArgs step,
+             std::function<void(StatusOr<RunResult>)> done) {
+  std::vector<Activation> ready;
+  auto* run = new Run(std::move(executable), std::move(step), std::move(done), ready);
   if (ready.empty()) return run->End();
-  std::vector<Job> jobs;
-  jobs.reserve(ready.size());
-  for (const Task& task : ready) jobs.push_back({run, task});
-  Shift::Work(std::move(jobs), false);
+  std::vector<ReadyNode> nodes;
+  nodes.reserve(ready.size());
+  for (const Activation& activation : ready) nodes.push_back({run, activation});
+  ReadyQueue::Drain(std::move(nodes), false);
 }
 
 }  // namespace headrace::graph

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "headrace/cluster/names.h"
-#include "headrace/graph/wiring.h"
+#include "headrace/graph/topology.h"
 
 namespace headrace::graph {
 namespace {
@@ -36,7 +36,7 @@ size_t BytesOf(const Names& names) {
   return bytes;
 }
 
-// A few nodes can stand for very many large ones, so each copy is paid for as it is made.
+// Nested calls can expand to a huge graph, so each copy is charged to the budget as it is made.
 class Budget {
  public:
   Status Spend(size_t bytes) {
@@ -59,10 +59,10 @@ class Expansion {
   StatusOr<Expanded> Run() {
     HR_ASSIGN_OR_RETURN(const auto inputs, graph_.InputsOf(call_));
     HR_ASSIGN_OR_RETURN(const auto outputs, graph_.OutputsOf(call_));
-    StatusOr<Expanded> outcome = Expand(inputs, outputs);
+    StatusOr<Expanded> expanded = Expand(inputs, outputs);
     HR_RETURN_IF_ERROR(AtNode(call_, attrs_.status()));
-    HR_RETURN_IF_ERROR(AtNode(call_, outcome.status()));
-    return outcome;
+    HR_RETURN_IF_ERROR(AtNode(call_, expanded.status()));
+    return expanded;
   }
 
  private:
@@ -100,7 +100,7 @@ class Expansion {
     return {{Add(label, op, {value.source}, std::move(controls), std::move(attrs))}, value.type};
   }
 
-  // The side that is taken if `test` is false, and the other.
+  // Returns the outputs for a false `test` and for a true one.
   std::pair<Typed, Typed> Switch(const Typed& value, const Endpoint& test) {
     const std::string name =
         Add("switch", "Switch", {value.source, test}, {}, {{"T", Attr::Of(value.type)}});
@@ -113,7 +113,8 @@ class Expansion {
             one.type};
   }
 
-  // Waiting for a handle would be waiting for the task that has the variable.
+  // Picks a value to hang a control edge on. It avoids a handle, which would mean waiting for the
+  // task that has the variable.
   static const Typed& Nearest(const Values& values) {
     const auto found = std::ranges::find_if(
         values, [](const Typed& value) { return value.type != Type::kResource; });
@@ -127,10 +128,10 @@ class Expansion {
     }
     const Names before = values.empty() ? call_.controls : Names{Nearest(values).source.node};
     const std::string start = Add("start", "NoOp", {}, before);
-    HR_ASSIGN_OR_RETURN(Expanded outcome, Inline(function, "", values, start, output_count));
-    outcome.effects.push_back(start);
-    for (const Typed& value : outcome.values) outcome.effects.push_back(value.source.node);
-    return outcome;
+    HR_ASSIGN_OR_RETURN(Expanded expanded, Inline(function, "", values, start, output_count));
+    expanded.effects.push_back(start);
+    for (const Typed& value : expanded.values) expanded.effects.push_back(value.source.node);
+    return expanded;
   }
 
   StatusOr<Expanded> If(const Values& values, size_t output_count) {
@@ -150,12 +151,12 @@ class Expansion {
       results[side] = std::move(branch.values);
       results[side].push_back(Pass(label + "_done", "Identity", taken, branch.effects));
     }
-    Expanded outcome;
+    Expanded expanded;
     for (size_t i = 0; i <= output_count; ++i)
-      outcome.values.push_back(Merge(results[0][i], results[1][i]));
-    outcome.effects = {outcome.values.back().source.node};
-    outcome.values.pop_back();
-    return outcome;
+      expanded.values.push_back(Merge(results[0][i], results[1][i]));
+    expanded.effects = {expanded.values.back().source.node};
+    expanded.values.pop_back();
+    return expanded;
   }
 
   StatusOr<Expanded> While(const Values& values) {
@@ -172,12 +173,12 @@ class Expansion {
                                                     Nearest(current).source.node, 1));
     const Endpoint go_on = {
         Add("go_on", "LoopCond", {Pass("test", "ToBool", test.values[0]).source}, {})};
-    Expanded outcome;
+    Expanded expanded;
     Values inputs;
     for (const Typed& value : current) {
       const auto [ended, goes_on] = Switch(value, go_on);
-      outcome.values.push_back(Pass("exit", "Exit", ended));
-      outcome.effects.push_back(outcome.values.back().source.node);
+      expanded.values.push_back(Pass("exit", "Exit", ended));
+      expanded.effects.push_back(expanded.values.back().source.node);
       inputs.push_back(goes_on);
     }
     const std::string start = Pass("body", "Identity", Nearest(inputs)).source.node;
@@ -188,11 +189,11 @@ class Expansion {
       HR_RETURN_IF_ERROR(attrs_.status());
       graph_.node(graph_.IndexOf(current[i].source.node)).inputs[1] = next;
     }
-    return outcome;
+    return expanded;
   }
 
-  // Nodes without inputs wait for `start`, which puts them in the caller's loop and branch. The
-  // values wait for the effects.
+  // Copies a function's body into the graph. Nodes without inputs get a control edge from `start`,
+  // which puts them in the caller's loop and branch. The results wait for the function's effects.
   StatusOr<Expanded> Inline(const std::string& name, const std::string& label, const Values& inputs,
                             const std::string& start, size_t output_count) {
     HR_RETURN_IF_ERROR(attrs_.status());
@@ -220,16 +221,16 @@ class Expansion {
     for (int i = first; i < std::ssize(graph_.nodes()); ++i) {
       HR_RETURN_IF_ERROR(AtNode(graph_.node(i), Rename(graph_.node(i), start)));
     }
-    Expanded outcome{.effects = function.effects};
-    for (std::string& effect : outcome.effects) HR_RETURN_IF_ERROR(Rename(effect));
-    if (outcome.effects.size() > 1)
-      outcome.effects = {Add(label + "effects", "NoOp", {}, outcome.effects)};
+    Expanded expanded{.effects = function.effects};
+    for (std::string& effect : expanded.effects) HR_RETURN_IF_ERROR(Rename(effect));
+    if (expanded.effects.size() > 1)
+      expanded.effects = {Add(label + "effects", "NoOp", {}, expanded.effects)};
     for (size_t i = 0; i < output_count; ++i) {
       Typed result{function.results[i], *function.outputs[i].type};
       HR_RETURN_IF_ERROR(Rename(result.source));
-      outcome.values.push_back(Pass(label + "output", "Identity", result, outcome.effects));
+      expanded.values.push_back(Pass(label + "output", "Identity", result, expanded.effects));
     }
-    return outcome;
+    return expanded;
   }
 
   Status Rename(std::string& name) const {
@@ -260,11 +261,11 @@ class Expansion {
     for (Endpoint& input : node.inputs) HR_RETURN_IF_ERROR(Rename(input));
     for (std::string& control : node.controls) HR_RETURN_IF_ERROR(Rename(control));
     if (node.inputs.empty() && node.controls.empty()) node.controls = {start};
-    if (const auto ties = node.attrs.find("_class"); ties != node.attrs.end()) {
-      for (std::string& tie : ties->second.strings) {
-        const auto found = names_.find(tie.substr(tie.find('@') + 1));
-        tie = found == names_.end() ? "" : "loc:@" + found->second;
-        HR_RETURN_IF_ERROR(budget_.Spend(tie.size()));
+    if (const auto colocated = node.attrs.find("_class"); colocated != node.attrs.end()) {
+      for (std::string& target : colocated->second.strings) {
+        const auto found = names_.find(target.substr(target.find('@') + 1));
+        target = found == names_.end() ? "" : "loc:@" + found->second;
+        HR_RETURN_IF_ERROR(budget_.Spend(target.size()));
       }
     }
     // Each copy of a function has loops of its own.
@@ -325,15 +326,15 @@ Status ExpandCalls(Graph& graph) {
       return AtNode(graph.node(i), InvalidArgument("calls may be nested ", kNestingMax,
                                                    " deep, and a function cannot call itself"));
     }
-    HR_ASSIGN_OR_RETURN(Expanded outcome, Expansion(graph, graph.node(i), budget).Run());
+    HR_ASSIGN_OR_RETURN(Expanded expanded, Expansion(graph, graph.node(i), budget).Run());
     depths.resize(graph.nodes().size(), depths[i] + 1);
-    replaced[graph.node(i).name] = std::move(outcome.values);
+    replaced[graph.node(i).name] = std::move(expanded.values);
     // Function bodies that are still to be expanded look only at their own nodes' ops.
     Node& call = graph.node(i);
     call = {.name = call.name,
             .op = "NoOp",
             .device = call.device,
-            .controls = std::move(outcome.effects)};
+            .controls = std::move(expanded.effects)};
   }
   for (int i = 0; i < std::ssize(graph.nodes()); ++i) {
     for (Endpoint& input : graph.node(i).inputs) {

@@ -4,7 +4,7 @@
 
 namespace headrace::graph {
 
-// For the footprints of a graph's nodes, once its calls are expanded.
+// The limit on the sum of FootprintOf over a graph's nodes, once its calls are expanded.
 inline constexpr size_t kFootprintMax = size_t{2} << 30;
 
 // About how much memory each compiled copy of the node takes. Copies share its tensors.

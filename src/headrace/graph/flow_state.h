@@ -7,49 +7,51 @@
 #include <span>
 #include <vector>
 
-#include "headrace/graph/program.h"
+#include "headrace/graph/executable.h"
 
 namespace headrace::graph {
 
-// It runs nothing itself, and holds no lock. A task's inputs are its holder's alone.
+// Tracks the ready nodes of one run. It runs nothing itself and takes no lock. Only the thread that
+// holds an Activation may touch that activation's inputs.
 class FlowState {
  public:
   struct Iteration;
 
-  // One run of one node.
-  struct Task {
-    const Program::Instruction* instruction = nullptr;
+  // One execution of one node, in one iteration of its loop.
+  struct Activation {
+    const Executable::Instruction* instruction = nullptr;
     Iteration* iteration = nullptr;
     std::span<Value> inputs;
-    bool is_dead = false;  // One of its inputs is, or all of a Merge's.
+    bool is_dead = false;  // An input is dead or, for a Merge, all are.
     uint64_t frame_id = 0;
-    uint64_t turn = 0;
+    uint64_t iteration_number = 0;
   };
 
-  // Borrows `program`.
-  FlowState(const Program& program, std::vector<Task>& ready);
+  // Borrows `executable`.
+  FlowState(const Executable& executable, std::vector<Activation>& ready);
   ~FlowState();
 
-  // Takes the outputs of a task that was ready, and appends those that now are.
-  void Complete(const Task& task, std::span<Value> outputs, std::vector<Task>& ready);
+  // Takes the outputs of an activation that has run, and appends those that become ready.
+  void Complete(const Activation& activation, std::span<Value> outputs,
+                std::vector<Activation>& ready);
 
  private:
   struct Frame;
-  struct Parked;
+  struct PendingOutput;
 
   Iteration& AddIteration(Frame& frame);
   Frame& ChildOf(Iteration& iteration, int frame);
-  void Deliver(const Program::Instruction& source, std::span<Value> outputs, bool is_dead,
+  void Deliver(const Executable::Instruction& source, std::span<Value> outputs, bool is_dead,
                Iteration& iteration);
-  void Deliver(const Parked& parked, Iteration& iteration);
-  void Enter(const Task& task, Value value);
-  void Continue(const Task& task, Value value, Frame& frame);
-  void Settle(Frame& frame);
-  void MakeReady(const Program::Instruction& instruction, Iteration& iteration, bool is_dead);
+  void Deliver(const PendingOutput& pending, Iteration& iteration);
+  void Enter(const Activation& activation, Value value);
+  void Continue(const Activation& activation, Value value, Frame& frame);
+  void RetireIterations(Frame& frame);
+  void MakeReady(const Executable::Instruction& instruction, Iteration& iteration, bool is_dead);
 
-  const Program& program_;
+  const Executable& executable_;
   std::unique_ptr<Frame> root_;
-  std::vector<Task>* ready_;  // The present caller's.
+  std::vector<Activation>* ready_;  // Where the call in progress appends.
 };
 
 }  // namespace headrace::graph

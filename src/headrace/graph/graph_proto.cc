@@ -9,7 +9,7 @@ namespace {
 
 using Kind = Attr::Kind;
 
-// That of TensorFlow 2.19. Its workers read some attrs in older ways if the number is low.
+// TensorFlow 2.19's graph version. With a low one, its workers read some attrs in older ways.
 constexpr int kProducer = 2129;
 constexpr size_t kRepeatedItemsMin = 1 << 18;
 
@@ -84,7 +84,7 @@ Status DecodeParts(const tf::Node& message, Node& node, size_t& room) {
   return {};
 }
 
-// Whether it lists one value for very many items.
+// Whether the tensor is one value repeated very many times.
 bool IsRepeated(const tf::Tensor& message) {
   const ops::PartialShape shape = ops::DecodeShape(message.shape()).value_or(std::nullopt);
   if (!shape || ItemCount(*shape).value_or(0) < kRepeatedItemsMin) return false;

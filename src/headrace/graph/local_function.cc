@@ -29,7 +29,7 @@ Library CalledFrom(const Library& library, const std::string& name) {
 }  // namespace
 
 StatusOr<LocalFunction> LocalFunction::Make(const Library& library, const std::string& name,
-                                            std::shared_ptr<Site> site) {
+                                            std::shared_ptr<DeviceContext> device_context) {
   const auto found = library.find(name);
   if (found == library.end())
     return Error(StatusCode::kNotFound, "there is no function ", Quoted(name));
@@ -37,18 +37,18 @@ StatusOr<LocalFunction> LocalFunction::Make(const Library& library, const std::s
   made.function_ = found->second;
   Graph graph(CalledFrom(library, name));
   Node call{.name = "call", .op = name};
-  Wanted wanted{.targets = {call.name}};
+  Signature signature{.targets = {call.name}};
   for (const ops::Arg& input : made.function_->inputs) {
-    const std::string& arg = wanted.feeds.emplace_back("arg_" + input.name);
+    const std::string& arg = signature.feeds.emplace_back("arg_" + input.name);
     HR_RETURN_IF_ERROR(
         graph.Add({.name = arg, .op = "Placeholder", .attrs = {{"dtype", Attr::Of(*input.type)}}}));
     call.inputs.push_back({arg});
   }
   for (size_t i = 0; i < made.function_->outputs.size(); ++i)
-    wanted.fetches.push_back(absl::StrCat("call:", i));
+    signature.fetches.push_back(absl::StrCat("call:", i));
   HR_RETURN_IF_ERROR(graph.Add(std::move(call)));
-  HR_ASSIGN_OR_RETURN(const Graph body, Prune(graph, wanted));
-  HR_ASSIGN_OR_RETURN(made.program_, Program::Compile(body, std::move(site)));
+  HR_ASSIGN_OR_RETURN(const Graph body, Prune(graph, signature));
+  HR_ASSIGN_OR_RETURN(made.executable_, Executable::Compile(body, std::move(device_context)));
   return made;
 }
 
@@ -65,13 +65,13 @@ StatusOr<std::vector<Value>> LocalFunction::Call(std::vector<Value> args,
     return refuse(" needs a value of type ", TypeName(*inputs[i].type), " for ",
                   Quoted(inputs[i].name));
   }
-  Step step{.args = std::move(args), .result_count = function_->outputs.size()};
+  RunArgs step{.args = std::move(args), .result_count = function_->outputs.size()};
   const auto guard = cancellation.OnCancel(
       [rendezvous = step.rendezvous](const Status& reason) { rendezvous->Abort(reason); });
-  const auto promise = std::make_shared<std::promise<StatusOr<Outcome>>>();
-  Execute(program_, std::move(step),
-          [promise](StatusOr<Outcome> outcome) { promise->set_value(std::move(outcome)); });
-  HR_ASSIGN_OR_RETURN(Outcome outcome, promise->get_future().get());
+  const auto promise = std::make_shared<std::promise<StatusOr<RunResult>>>();
+  Execute(executable_, std::move(step),
+          [promise](StatusOr<RunResult> outcome) { promise->set_value(std::move(outcome)); });
+  HR_ASSIGN_OR_RETURN(RunResult outcome, promise->get_future().get());
   if (std::ranges::any_of(outcome.results, &Value::dead))
     return refuse(" returns a value from a branch that was not taken");
   return std::move(outcome.results);

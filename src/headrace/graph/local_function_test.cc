@@ -21,14 +21,17 @@ class LocalFunctionTest : public testing::Test {
     const Endpoint total{"total"};
     const Endpoint n{"n"};
     FunctionWriter("more", {"total", "n"}).Return({n}, library);
-    FunctionWriter turn("turn", {"total", "n"});
-    turn.Return({turn.Add("AddV2", {total, n}), turn.Add("Sub", {n, turn.Constant(1)})}, library);
+    FunctionWriter loop_body("turn", {"total", "n"});
+    loop_body.Return(
+        {loop_body.Add("AddV2", {total, n}), loop_body.Add("Sub", {n, loop_body.Constant(1)})},
+        library);
     FunctionWriter sum("sum", {"n"});
     sum.Return({sum.While({sum.Constant(0), n}, "more", "turn")}, library);
   }
 
   StatusOr<LocalFunction> Make(const std::string& name, ThreadPool* pool = nullptr) const {
-    return LocalFunction::Make(library, name, SiteOf("/job:a/replica:0/task:0/device:CPU:0", pool));
+    return LocalFunction::Make(library, name,
+                               ContextOf("/job:a/replica:0/task:0/device:CPU:0", pool));
   }
 
   Library library;

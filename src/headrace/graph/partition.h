@@ -1,21 +1,21 @@
-// Cuts a placed graph into one for each task.
+// Cuts a placed graph into one subgraph for each task.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "headrace/graph/rendezvous.h"
-#include "headrace/graph/wiring.h"
+#include "headrace/graph/topology.h"
 
 namespace headrace::graph {
 
-struct Host {
+struct TaskDevice {
   std::string device;
   uint64_t incarnation = 0;
   int task = 0;
 };
 
-struct Share {
+struct Subgraph {
   // The caller sends a feed, or receives a fetch, under this key.
   struct Port {
     int index = 0;
@@ -28,11 +28,13 @@ struct Share {
   std::vector<Port> fetches;
 };
 
-// `places` index `hosts`. Edges between devices become _Send and _Recv nodes, as do _Retval and
-// _Arg nodes. A feed goes straight to each task that needs it. The names of new nodes start with
-// `label`, which must differ between a session's graphs: TensorFlow shares their kernels by name.
-StatusOr<std::vector<Share>> Partition(const Graph& graph, const Wiring& wiring,
-                                       const std::vector<int>& places,
-                                       const std::vector<Host>& hosts, const std::string& label);
+// `placement` has an index into `devices` for each node. Edges between devices become _Send and
+// _Recv nodes, as do _Retval and _Arg nodes. A feed goes straight to each task that needs it. The
+// names of new nodes start with `label`, which must differ between a session's graphs, because
+// TensorFlow shares their kernels by name.
+StatusOr<std::vector<Subgraph>> Partition(const Graph& graph, const Topology& topology,
+                                          const std::vector<int>& placement,
+                                          const std::vector<TaskDevice>& devices,
+                                          const std::string& label);
 
 }  // namespace headrace::graph

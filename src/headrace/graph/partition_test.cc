@@ -87,11 +87,11 @@ class RandomFunctions {
   Meaning Repeat(FunctionWriter& writer, Endpoint& x, int depth) {
     const Written inner = Write(depth - 1);
     const std::string test = FunctionWriter(NewName(), {"x", "left"}).Return({{"left"}}, library);
-    FunctionWriter turn(NewName(), {"x", "left"});
-    const Endpoint next = Anywhere(turn).Add(inner.name, {{"x"}});
-    const std::string body = turn.Return({next, With(turn, "Sub", {"left"}, 1)}, library);
-    const Endpoint turns = With(writer, "FloorMod", x, 4);
-    x = Anywhere(writer).While({x, turns}, test, body, static_cast<int>(1 + random_.Below(3)));
+    FunctionWriter loop_body(NewName(), {"x", "left"});
+    const Endpoint next = Anywhere(loop_body).Add(inner.name, {{"x"}});
+    const std::string body = loop_body.Return({next, With(loop_body, "Sub", {"left"}, 1)}, library);
+    const Endpoint iterations = With(writer, "FloorMod", x, 4);
+    x = Anywhere(writer).While({x, iterations}, test, body, static_cast<int>(1 + random_.Below(3)));
     return [inner](int64_t number) {
       for (int64_t left = number % 4; left > 0; --left) number = inner.meaning(number);
       return number;
@@ -102,44 +102,44 @@ class RandomFunctions {
   int count_ = 0;
 };
 
-StatusOr<std::vector<Share>> SharesOfCall(const Library& library, const std::string& function) {
+StatusOr<std::vector<Subgraph>> SharesOfCall(const Library& library, const std::string& function) {
   Graph whole(library);
   HR_RETURN_IF_ERROR(
       whole.Add({.name = "x", .op = "Placeholder", .attrs = {{"dtype", Attr::Of(Type::kInt64)}}}));
   HR_RETURN_IF_ERROR(whole.Add({.name = "y", .op = function, .inputs = {{"x"}}}));
   HR_ASSIGN_OR_RETURN(const Graph part, Prune(whole, {.feeds = {"x"}, .fetches = {"y"}}));
-  HR_ASSIGN_OR_RETURN(const Wiring wiring, Analyze(part));
-  std::vector<DeviceName> devices;
-  std::vector<Host> hosts;
+  HR_ASSIGN_OR_RETURN(const Topology topology, Analyze(part));
+  std::vector<DeviceName> names;
+  std::vector<TaskDevice> devices;
   for (int task = 0; task < kTasks; ++task) {
-    devices.push_back(*DeviceName::Parse(DeviceOf(task)));
-    hosts.push_back({DeviceOf(task), 1, task});
+    names.push_back(*DeviceName::Parse(DeviceOf(task)));
+    devices.push_back({DeviceOf(task), 1, task});
   }
-  HR_ASSIGN_OR_RETURN(const std::vector<int> places,
-                      Placer(devices, false).Place(part, wiring, whole));
-  return Partition(part, wiring, places, hosts, "cut");
+  HR_ASSIGN_OR_RETURN(const std::vector<int> placement,
+                      Placer(names, false).Place(part, topology, whole));
+  return Partition(part, topology, placement, devices, "cut");
 }
 
 // The tasks meet in one rendezvous.
-StatusOr<int64_t> RunShares(const std::vector<Share>& shares, int64_t x, ThreadPool* pool) {
+StatusOr<int64_t> RunShares(const std::vector<Subgraph>& subgraphs, int64_t x, ThreadPool* pool) {
   const auto rendezvous = std::make_shared<Rendezvous>();
   std::vector<std::future<Status>> ends;
-  for (const Share& share : shares) {
+  for (const Subgraph& subgraph : subgraphs) {
     Graph graph;
-    for (const Node& node : share.nodes) HR_RETURN_IF_ERROR(graph.Add(node));
-    HR_ASSIGN_OR_RETURN(const auto program,
-                        Program::Compile(graph, SiteOf(DeviceOf(share.task), pool)));
-    for (const Share::Port& feed : share.feeds)
+    for (const Node& node : subgraph.nodes) HR_RETURN_IF_ERROR(graph.Add(node));
+    HR_ASSIGN_OR_RETURN(const auto executable,
+                        Executable::Compile(graph, ContextOf(DeviceOf(subgraph.task), pool)));
+    for (const Subgraph::Port& feed : subgraph.feeds)
       HR_RETURN_IF_ERROR(rendezvous->Send(feed.key, Scalar(x)));
     const auto end = std::make_shared<std::promise<Status>>();
     ends.push_back(end->get_future());
-    Execute(program, {.rendezvous = rendezvous},
-            [end](const StatusOr<Outcome>& outcome) { end->set_value(outcome.status()); });
+    Execute(executable, {.rendezvous = rendezvous},
+            [end](const StatusOr<RunResult>& outcome) { end->set_value(outcome.status()); });
   }
   for (auto& end : ends) HR_RETURN_IF_ERROR(end.get());
   StatusOr<Value> result;
-  for (const Share& share : shares) {
-    for (const Share::Port& fetch : share.fetches) {
+  for (const Subgraph& subgraph : subgraphs) {
+    for (const Subgraph::Port& fetch : subgraph.fetches) {
       rendezvous->Receive(fetch.key, [&](StatusOr<Value> value) { result = std::move(value); });
     }
   }
@@ -155,11 +155,11 @@ TEST(Partition, AnyProgramMeansTheSameWhereverItsNodesAre) {
     SCOPED_TRACE(seed);
     RandomFunctions functions(seed);
     const auto [name, meaning] = functions.Write(3);
-    const StatusOr<std::vector<Share>> shares = SharesOfCall(functions.library, name);
-    ASSERT_EQ(shares.status(), Status());
-    spread += shares->size() == kTasks;
+    const StatusOr<std::vector<Subgraph>> subgraphs = SharesOfCall(functions.library, name);
+    ASSERT_EQ(subgraphs.status(), Status());
+    spread += subgraphs->size() == kTasks;
     for (int64_t x = 0; x < 4; ++x) {
-      const StatusOr<int64_t> result = RunShares(*shares, x, seed % 2 == 0 ? &pool : nullptr);
+      const StatusOr<int64_t> result = RunShares(*subgraphs, x, seed % 2 == 0 ? &pool : nullptr);
       ASSERT_EQ(result.status(), Status());
       EXPECT_EQ(*result, meaning(x));
     }
@@ -175,7 +175,7 @@ TEST(FrameId, IsTensorFlows) {
   EXPECT_EQ(FrameId(outer, 1, "while/body/_1/while_0"), 15589975390422261651ULL);
 }
 
-TEST(Partition, RefusesAShareWhoseConstantsFitNoMessage) {
+TEST(Partition, RefusesASubgraphWhoseConstantsFitNoMessage) {
   Library library;
   FunctionWriter heavy("heavy", {"x"});
   const Tensor large(DType::kInt64, {1 << 22}, Buffer::Allocate(sizeof(int64_t) << 22));

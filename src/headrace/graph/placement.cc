@@ -5,7 +5,7 @@
 namespace headrace::graph {
 namespace {
 
-constexpr std::string_view kTiePrefix = "loc:@";
+constexpr std::string_view kColocationPrefix = "loc:@";
 constexpr size_t kListedMax = 8;
 
 bool IsVariable(const Node& node) {
@@ -13,7 +13,7 @@ bool IsVariable(const Node& node) {
 }
 
 // Such a value means nothing on another device.
-bool StaysPut(const ops::Slot& slot) {
+bool IsDeviceBound(const ops::Slot& slot) {
   return slot.is_ref || slot.type == Type::kResource || slot.type == Type::kVariant;
 }
 
@@ -22,14 +22,15 @@ bool ReachesSomeIterations(Role role) {
   return role == Role::kEnter || role == Role::kNextIteration;
 }
 
-// Sets of nodes that must share a device. The part's nodes come first, in their order.
+// A union-find of the nodes that must share a device. The pruned graph's nodes come first, in
+// order.
 class Groups {
  public:
   struct Member {
     const Node* node = nullptr;
-    DeviceName wish;  // What a node that follows others would have liked.
+    DeviceName preferred;  // The request of a node that has to follow another.
     int parent = 0;
-    // These are a whole group's, at its root.
+    // These describe the whole group, and are valid at its root.
     DeviceName wanted;
     const Node* wanted_by = nullptr;
     bool has_variable = false;
@@ -42,7 +43,7 @@ class Groups {
     Member& member =
         members_.emplace_back(Member{.node = &node, .parent = index, .wanted_by = &node});
     member.has_variable = IsVariable(node) && !follows;
-    (follows ? member.wish : member.wanted) = *std::move(name);
+    (follows ? member.preferred : member.wanted) = *std::move(name);
     return {};
   }
 
@@ -82,18 +83,18 @@ class Groups {
   std::unordered_map<std::string, int> indices_;
 };
 
-Status JoinByEdges(const Wiring& wiring, Groups& groups) {
-  for (int node = 0; node < std::ssize(wiring.nodes); ++node) {
-    const Wiring::Facts& facts = wiring.nodes[node];
-    for (size_t i = 0; i < facts.sources.size(); ++i) {
-      const int source = facts.sources[i].node;
-      if (StaysPut(facts.inputs[i]) || ReachesSomeIterations(wiring.nodes[source].role) ||
-          facts.role == Role::kRetval) {
+Status JoinByEdges(const Topology& topology, Groups& groups) {
+  for (int node = 0; node < std::ssize(topology.nodes); ++node) {
+    const Topology::NodeInfo& info = topology.nodes[node];
+    for (size_t i = 0; i < info.sources.size(); ++i) {
+      const int source = info.sources[i].node;
+      if (IsDeviceBound(info.inputs[i]) || ReachesSomeIterations(topology.nodes[source].role) ||
+          info.role == Role::kRetval) {
         HR_RETURN_IF_ERROR(groups.Join(node, source));
       }
     }
-    for (const int source : facts.controls) {
-      if (ReachesSomeIterations(wiring.nodes[source].role))
+    for (const int source : info.controls) {
+      if (ReachesSomeIterations(topology.nodes[source].role))
         HR_RETURN_IF_ERROR(groups.Join(node, source));
     }
   }
@@ -102,7 +103,7 @@ Status JoinByEdges(const Wiring& wiring, Groups& groups) {
 
 }  // namespace
 
-StatusOr<std::vector<int>> Placer::Place(const Graph& part, const Wiring& wiring,
+StatusOr<std::vector<int>> Placer::Place(const Graph& part, const Topology& topology,
                                          const Graph& whole) {
   Groups groups;
   const auto add = [&](const Node& node, bool follows) {
@@ -112,15 +113,15 @@ StatusOr<std::vector<int>> Placer::Place(const Graph& part, const Wiring& wiring
   };
   const std::span<const Node> nodes = part.nodes();
   for (size_t i = 0; i < nodes.size(); ++i) {
-    const Wiring::Facts& facts = wiring.nodes[i];
-    HR_RETURN_IF_ERROR(add(nodes[i], ReachesSomeIterations(facts.role) ||
-                                         std::ranges::any_of(facts.inputs, StaysPut)));
+    const Topology::NodeInfo& info = topology.nodes[i];
+    HR_RETURN_IF_ERROR(add(nodes[i], ReachesSomeIterations(info.role) ||
+                                         std::ranges::any_of(info.inputs, IsDeviceBound)));
   }
-  HR_RETURN_IF_ERROR(JoinByEdges(wiring, groups));
+  HR_RETURN_IF_ERROR(JoinByEdges(topology, groups));
   for (int i = 0; i < groups.size(); ++i) {
-    for (const std::string& tie : ops::AttrReader(groups[i].node->attrs).Strings("_class")) {
-      if (!tie.starts_with(kTiePrefix)) continue;
-      const std::string name = tie.substr(kTiePrefix.size());
+    for (const std::string& colocation : ops::AttrReader(groups[i].node->attrs).Strings("_class")) {
+      if (!colocation.starts_with(kColocationPrefix)) continue;
+      const std::string name = colocation.substr(kColocationPrefix.size());
       if (groups.IndexOf(name) < 0) {
         if (!whole.Find(name)) continue;
         HR_RETURN_IF_ERROR(add(*whole.Find(name), false));
@@ -129,31 +130,33 @@ StatusOr<std::vector<int>> Placer::Place(const Graph& part, const Wiring& wiring
       if (!is_soft_) HR_RETURN_IF_ERROR(joined);
     }
   }
-  // A variable's place must not depend on who uses it.
+  // Groups without a variable honour a follower's request. A variable's device must not depend on
+  // which nodes use it.
   for (int i = 0; i < std::ssize(nodes); ++i) {
     Groups::Member& root = groups.RootOf(i);
-    const DeviceName wished = root.wanted.FilledFrom(groups[i].wish);
-    if (root.has_variable || wished == root.wanted || !root.wanted.AgreesWith(groups[i].wish))
+    const DeviceName combined = root.wanted.FilledFrom(groups[i].preferred);
+    if (root.has_variable || combined == root.wanted ||
+        !root.wanted.AgreesWith(groups[i].preferred))
       continue;
-    if (Choose(wished).ok()) root.wanted = wished;
+    if (Choose(combined).ok()) root.wanted = combined;
   }
 
-  std::vector<int> places;
+  std::vector<int> placement;
   std::map<std::string, int> chosen;
   for (int i = 0; i < std::ssize(nodes); ++i) {
     const Groups::Member& root = groups.RootOf(i);
     const auto [known, is_new] = chosen.try_emplace(root.wanted.ToString());
     if (is_new) {
-      const StatusOr<int> place = Choose(root.wanted);
-      HR_RETURN_IF_ERROR(AtNode(*root.wanted_by, place.status()));
-      known->second = *place;
+      const StatusOr<int> device = Choose(root.wanted);
+      HR_RETURN_IF_ERROR(AtNode(*root.wanted_by, device.status()));
+      known->second = *device;
     }
-    places.push_back(known->second);
+    placement.push_back(known->second);
   }
   for (size_t i = 0; i < nodes.size(); ++i) {
-    if (IsVariable(nodes[i]) && nodes[i].inputs.empty()) variables_[nodes[i].name] = places[i];
+    if (IsVariable(nodes[i]) && nodes[i].inputs.empty()) variables_[nodes[i].name] = placement[i];
   }
-  return places;
+  return placement;
 }
 
 StatusOr<int> Placer::Choose(const DeviceName& wanted) const {

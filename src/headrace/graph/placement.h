@@ -6,20 +6,21 @@
 #include <vector>
 
 #include "headrace/cluster/names.h"
-#include "headrace/graph/wiring.h"
+#include "headrace/graph/topology.h"
 
 namespace headrace::graph {
 
-// Places the parts of one graph. A variable stays where it was first put.
+// Places the pruned graphs of one session. A variable stays on the device that it first got.
 class Placer {
  public:
-  // `devices` have whole names, and the first that fits is taken. If `is_soft`, a node may go to
-  // another device of its task, and ties that clash are passed over.
+  // `devices` have full names, and a node gets the first that matches. If `is_soft`, a node may go
+  // to another device of its task, and conflicting colocation constraints are ignored.
   Placer(std::vector<DeviceName> devices, bool is_soft)
       : devices_(std::move(devices)), is_soft_(is_soft) {}
 
-  // For each node of `part`, an index into the devices. Ties may lead to other nodes of `whole`.
-  StatusOr<std::vector<int>> Place(const Graph& part, const Wiring& wiring, const Graph& whole);
+  // Returns an index into `devices` for each node of `part`. Colocation constraints may refer to
+  // other nodes of `whole`.
+  StatusOr<std::vector<int>> Place(const Graph& part, const Topology& topology, const Graph& whole);
 
  private:
   StatusOr<int> Choose(const DeviceName& wanted) const;

@@ -3,12 +3,12 @@
 #include <unordered_set>
 
 #include "headrace/graph/expand.h"
-#include "headrace/graph/wiring.h"
+#include "headrace/graph/topology.h"
 
 namespace headrace::graph {
 namespace {
 
-bool IsPlumbing(const Node& node) {
+bool IsRuntimeOp(const Node& node) {
   const Role role = RoleOf(node);
   return role == Role::kArg || role == Role::kRetval || role == Role::kSend || role == Role::kRecv;
 }
@@ -52,7 +52,7 @@ class Copier {
     while (!needed_.empty()) {
       const Node* node = whole_.Find(needed_.back());
       needed_.pop_back();
-      // A node that is missing is reported by whoever checks its consumer.
+      // Analyze reports a missing node, at its consumer.
       if (!node || part_.Find(node->name)) continue;
       HR_RETURN_IF_ERROR(Add(*node));
     }
@@ -98,7 +98,7 @@ class Copier {
     return part_.Add(std::move(node));
   }
 
-  // To wait for a placeholder is to wait for its feed.
+  // A control edge from a fed placeholder becomes one from its _Arg.
   Status NeedControl(std::string& name) {
     if (feeds_.contains({name}) && whole_.Find(name)->op == "Placeholder") {
       HR_ASSIGN_OR_RETURN(name, ArgFor({name}, Type::kFloat32));
@@ -129,8 +129,8 @@ class Copier {
   std::vector<std::string> needed_;
 };
 
-// TensorFlow's optimisers wait for the gradient of a model's input, which nothing reads. Such a
-// product only passes on whether its inputs are alive.
+// TensorFlow's optimisers have a control edge from the gradient of a model's input, whose value
+// nothing reads. Such a MatMul becomes an IdentityN, which still propagates dead inputs.
 void SkipUnreadProducts(Graph& part, const std::vector<std::string>& roots) {
   std::unordered_set<std::string> used(roots.begin(), roots.end());
   for (const Node& node : part.nodes()) {
@@ -149,15 +149,15 @@ void SkipUnreadProducts(Graph& part, const std::vector<std::string>& roots) {
 
 }  // namespace
 
-StatusOr<Graph> Prune(const Graph& whole, const Wanted& wanted) {
+StatusOr<Graph> Prune(const Graph& whole, const Signature& signature) {
   Copier copier(whole);
   std::vector<std::string> roots;
-  for (const std::string& feed : wanted.feeds) HR_RETURN_IF_ERROR(copier.AddFeed(feed));
-  for (const std::string& fetch : wanted.fetches) {
+  for (const std::string& feed : signature.feeds) HR_RETURN_IF_ERROR(copier.AddFeed(feed));
+  for (const std::string& fetch : signature.fetches) {
     HR_ASSIGN_OR_RETURN(std::string root, copier.AddFetch(fetch, std::ssize(roots)));
     roots.push_back(std::move(root));
   }
-  for (const std::string& target : wanted.targets) {
+  for (const std::string& target : signature.targets) {
     HR_ASSIGN_OR_RETURN(roots.emplace_back(), copier.AddTarget(target));
   }
   HR_ASSIGN_OR_RETURN(Graph part, copier.Finish());
@@ -165,11 +165,11 @@ StatusOr<Graph> Prune(const Graph& whole, const Wanted& wanted) {
   HR_RETURN_IF_ERROR(ExpandCalls(part));
   for (size_t i = 0; i < part.nodes().size(); ++i) {
     const Node& node = part.nodes()[i];
-    if (!IsPlumbing(node) || (i < copied && !whole.Find(node.name))) continue;
+    if (!IsRuntimeOp(node) || (i < copied && !whole.Find(node.name))) continue;
     return AtNode(node,
                   InvalidArgument("this op is for the master to add, and cannot be in a graph"));
   }
-  // Calls bring nodes that nothing uses.
+  // Expanded calls may have nodes that nothing uses, so prune again.
   Copier again(part);
   for (const std::string& root : roots) again.Need(root);
   HR_ASSIGN_OR_RETURN(Graph needed, again.Finish());

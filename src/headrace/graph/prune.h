@@ -8,17 +8,18 @@
 
 namespace headrace::graph {
 
-struct Wanted {
-  auto operator<=>(const Wanted&) const = default;
+// What a step feeds, fetches and runs.
+struct Signature {
+  auto operator<=>(const Signature&) const = default;
 
   std::vector<std::string> feeds;    // Outputs whose values the caller gives.
   std::vector<std::string> fetches;  // Outputs whose values it gets.
   std::vector<std::string> targets;  // Nodes that must run.
 };
 
-// Copies what is needed, and expands its calls. Each feed that is used becomes an _Arg node and
-// each fetch a _Retval node, whose attr `index` counts in `wanted`. An _Arg has the attr `shape` of
-// the placeholder that it replaces.
-StatusOr<Graph> Prune(const Graph& whole, const Wanted& wanted);
+// Copies the nodes that `signature` needs, and expands their calls. Each feed that is used becomes
+// an _Arg node, and each fetch a _Retval node. Their attr `index` is the position in `signature`.
+// An _Arg has the attr `shape` of the placeholder that it replaces.
+StatusOr<Graph> Prune(const Graph& whole, const Signature& signature);
 
 }  // namespace headrace::graph

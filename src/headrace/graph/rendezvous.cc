@@ -28,35 +28,36 @@ uint64_t Combine(uint64_t a, uint64_t b) {
 
 }  // namespace
 
-StatusOr<Crossing> Crossing::OfKey(std::string_view key) {
+StatusOr<DeviceEdge> DeviceEdge::OfKey(std::string_view key) {
   const std::vector<absl::string_view> parts = absl::StrSplit(Piece(key), absl::MaxSplits(';', 5));
   uint64_t incarnation = 0;
   if (parts.size() != 5 || parts[1].empty() ||
       std::from_chars(parts[1].begin(), parts[1].end(), incarnation, 16).ptr != parts[1].end()) {
     return InvalidArgument(Quoted(key), " is not a rendezvous key");
   }
-  return Crossing{std::string(parts[0]), incarnation, std::string(parts[2]), std::string(parts[3])};
+  return DeviceEdge{std::string(parts[0]), incarnation, std::string(parts[2]),
+                    std::string(parts[3])};
 }
 
-StatusOr<Crossing> Crossing::OfNode(const Node& node) {
+StatusOr<DeviceEdge> DeviceEdge::OfNode(const Node& node) {
   ops::AttrReader attrs(node.attrs);
-  Crossing crossing{attrs.String("send_device"),
-                    static_cast<uint64_t>(attrs.Int("send_device_incarnation")),
-                    attrs.String("recv_device"), attrs.String("tensor_name"),
-                    attrs.Bool("client_terminated", false)};
+  DeviceEdge edge{attrs.String("send_device"),
+                  static_cast<uint64_t>(attrs.Int("send_device_incarnation")),
+                  attrs.String("recv_device"), attrs.String("tensor_name"),
+                  attrs.Bool("client_terminated", false)};
   HR_RETURN_IF_ERROR(attrs.status());
-  return crossing;
+  return edge;
 }
 
-Attrs Crossing::ToAttrs() const {
+Attrs DeviceEdge::ToAttrs() const {
   return {{"send_device", Attr::String(sender)},
           {"send_device_incarnation", Attr::Int(static_cast<int64_t>(incarnation))},
           {"recv_device", Attr::String(receiver)},
           {"tensor_name", Attr::String(name)},
-          {"client_terminated", Attr::Bool(is_clients)}};
+          {"client_terminated", Attr::Bool(client_terminated)}};
 }
 
-std::string Crossing::Prefix() const {
+std::string DeviceEdge::Prefix() const {
   return absl::StrCat(sender, ";", absl::Hex(incarnation, absl::kZeroPad16), ";", receiver, ";",
                       name, ";");
 }

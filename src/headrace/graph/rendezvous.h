@@ -1,4 +1,4 @@
-// Where the values that cross between devices meet their receivers.
+// Passes values between devices, from a _Send to its _Recv.
 #pragma once
 
 #include <functional>
@@ -11,29 +11,30 @@
 
 namespace headrace::graph {
 
-// An edge between devices. Its keys are matched as text, by TensorFlow too.
-struct Crossing {
-  static StatusOr<Crossing> OfKey(std::string_view key);
+// An edge between two devices. A value's key is "sender;incarnation;receiver;name;frame:iteration".
+// Keys are compared as text, so the format must be TensorFlow's.
+struct DeviceEdge {
+  static StatusOr<DeviceEdge> OfKey(std::string_view key);
   // Of a _Send or _Recv node.
-  static StatusOr<Crossing> OfNode(const Node& node);
+  static StatusOr<DeviceEdge> OfNode(const Node& node);
 
   Attrs ToAttrs() const;
   // What the keys of all iterations start with.
   std::string Prefix() const;
-  // Outside all loops.
+  // The key of a value that is outside all loops.
   std::string Key() const { return Prefix() + "0:0"; }
 
   std::string sender;
   uint64_t incarnation = 0;  // The sender's.
   std::string receiver;
   std::string name;
-  bool is_clients = false;  // One end is the caller of the step, and no node.
+  bool client_terminated = false;  // A feed or a fetch: one end is the step's caller.
 };
 
-// Tells the runs of a loop apart, in keys. Outside all loops it is zero.
+// The part of a key that identifies one run of a loop. It is zero outside all loops.
 uint64_t FrameId(uint64_t parent_id, uint64_t parent_iteration, std::string_view name);
 
-// One step's, on one task. Thread-safe.
+// Matches the values of one step on one task with their receivers, by key. Thread-safe.
 class Rendezvous {
  public:
   using Receiver = std::function<void(StatusOr<Value>)>;

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "headrace/graph/program.h"
+#include "headrace/graph/executable.h"
 #include "headrace/ops/variables.h"
 
 namespace headrace::graph {
@@ -19,9 +19,9 @@ inline int64_t NumberIn(const Value& value) {
   return number;
 }
 
-inline std::shared_ptr<Site> SiteOf(std::string device, ThreadPool* pool = nullptr) {
-  return std::make_shared<Site>(ops::Device{.name = std::move(device), .pool = pool},
-                                std::make_shared<ops::Variables>("test"));
+inline std::shared_ptr<DeviceContext> ContextOf(std::string device, ThreadPool* pool = nullptr) {
+  return std::make_shared<DeviceContext>(ops::Device{.name = std::move(device), .pool = pool},
+                                         std::make_shared<ops::Variables>("test"));
 }
 
 class FunctionWriter {

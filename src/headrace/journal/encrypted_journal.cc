@@ -1,5 +1,4 @@
-#include "headrace/journal/encrypted_journal.h"
-
+// A journal that only the holder of a token can read. docs/formats.md describes the records.
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
 #include <openssl/rand.h>
@@ -11,8 +10,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "headrace/base/draft_file.h"
+#include "headrace/base/atomic_file.h"
 #include "headrace/base/log.h"
+#include "headrace/journal/journal.h"
 #include "headrace/journal/sqlite_journal.h"
 
 namespace headrace {
@@ -152,12 +152,12 @@ Status MoveJournal(const std::string& from, const std::string& to) {
 // Into a new file, since SQLite leaves deleted records in its free pages.
 Status Rewrite(const std::string& path, int version, const std::string& token,
                const std::string& token_id, const Records& records) {
-  const std::string draft = path + ".tmp";
-  ::unlink(draft.c_str());
-  HR_RETURN_IF_ERROR(RemoveRollbackFile(draft));
-  HR_ASSIGN_OR_RETURN(JournalFile file, OpenJournalFile(draft, version));
+  const std::string temp_path = path + ".tmp";
+  ::unlink(temp_path.c_str());
+  HR_RETURN_IF_ERROR(RemoveRollbackFile(temp_path));
+  HR_ASSIGN_OR_RETURN(JournalFile file, OpenJournalFile(temp_path, version));
   HR_RETURN_IF_ERROR(EncryptedJournal(std::move(file.journal), token, token_id).Replace(records));
-  return MoveJournal(draft, path);
+  return MoveJournal(temp_path, path);
 }
 
 Status SetAside(const std::string& path, const std::string& token_id) {
@@ -179,8 +179,8 @@ Status SetAside(const std::string& path, const std::string& token_id) {
 StatusOr<std::unique_ptr<Journal>> OpenEncryptedJournal(
     const std::string& folder, const std::string& kind, int version, const std::string& token,
     const std::function<StatusOr<Records>(const Records&)>& upgrade) {
-  HR_ASSIGN_OR_RETURN(JournalPlace place, JournalPlace::Take(folder, kind));
-  const std::string& path = place.path;
+  HR_ASSIGN_OR_RETURN(LockedJournalPath locked, LockedJournalPath::Acquire(folder, kind));
+  const std::string& path = locked.path;
   HR_ASSIGN_OR_RETURN(std::string token_id, Derive(token, "headrace journal", "id", kTokenIdBytes));
   token_id = absl::BytesToHexString(token_id);
   if (Exists(path)) {
@@ -201,7 +201,7 @@ StatusOr<std::unique_ptr<Journal>> OpenEncryptedJournal(
     HR_RETURN_IF_ERROR(Exists(aside) ? MoveJournal(aside, path)
                                      : Rewrite(path, version, token, token_id, {}));
   }
-  HR_ASSIGN_OR_RETURN(JournalFile file, OpenJournalFile(path, version, std::move(place.lock)));
+  HR_ASSIGN_OR_RETURN(JournalFile file, OpenJournalFile(path, version, std::move(locked.lock)));
   return std::make_unique<EncryptedJournal>(std::move(file.journal), token, std::move(token_id));
 }
 

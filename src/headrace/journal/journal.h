@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,7 +13,7 @@ namespace headrace {
 
 using Records = std::vector<std::string>;
 
-// Not thread-safe. Each change is atomic, and synced when it returns OK.
+// A file of records. Each change is atomic, and is synced when it returns OK. Not thread-safe.
 class Journal {
  public:
   virtual ~Journal() = default;
@@ -29,5 +30,14 @@ class Journal {
 // an earlier version keeps that until Replace, which must come before any Append.
 StatusOr<std::unique_ptr<Journal>> OpenJournal(const std::string& folder, const std::string& kind,
                                                int version);
+
+// Like OpenJournal, but encrypted under `token` or a key derived from one. `version` is 2 or more.
+//
+// A file of version 1 is unencrypted. Its records go through `upgrade` into an encrypted file that
+// replaces it. A file that was written under another token is renamed, with a warning, and is used
+// again when the journal is next opened with that token.
+StatusOr<std::unique_ptr<Journal>> OpenEncryptedJournal(
+    const std::string& folder, const std::string& kind, int version, const std::string& token,
+    const std::function<StatusOr<Records>(const Records&)>& upgrade);
 
 }  // namespace headrace

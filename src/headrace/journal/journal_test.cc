@@ -7,7 +7,6 @@
 #include <fstream>
 
 #include "headrace/journal/committer.h"
-#include "headrace/journal/encrypted_journal.h"
 
 namespace headrace {
 namespace {

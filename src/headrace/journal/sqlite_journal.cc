@@ -13,7 +13,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "headrace/base/draft_file.h"
+#include "headrace/base/atomic_file.h"
 
 namespace headrace {
 namespace {
@@ -177,7 +177,8 @@ StatusOr<FileDescriptor> Lock(const std::string& path, const std::string& refusa
 
 }  // namespace
 
-StatusOr<JournalPlace> JournalPlace::Take(const std::string& folder, const std::string& kind) {
+StatusOr<LockedJournalPath> LockedJournalPath::Acquire(const std::string& folder,
+                                                       const std::string& kind) {
   std::error_code error;
   // An absolute path is never taken for a URI.
   const std::string stem = std::filesystem::absolute(folder, error) / kind;
@@ -186,7 +187,7 @@ StatusOr<JournalPlace> JournalPlace::Take(const std::string& folder, const std::
   HR_RETURN_IF_ERROR(MakeFoldersFor(stem));
   HR_ASSIGN_OR_RETURN(FileDescriptor lock,
                       Lock(stem + ".lock", absl::StrCat("another ", kind, " is using ", folder)));
-  return JournalPlace{stem + ".journal", std::move(lock)};
+  return LockedJournalPath{stem + ".journal", std::move(lock)};
 }
 
 StatusOr<JournalFile> OpenJournalFile(const std::string& path, int version, FileDescriptor lock) {
@@ -205,9 +206,9 @@ Status RemoveRollbackFile(const std::string& path) {
 
 StatusOr<std::unique_ptr<Journal>> OpenJournal(const std::string& folder, const std::string& kind,
                                                int version) {
-  HR_ASSIGN_OR_RETURN(JournalPlace place, JournalPlace::Take(folder, kind));
+  HR_ASSIGN_OR_RETURN(LockedJournalPath locked, LockedJournalPath::Acquire(folder, kind));
   HR_ASSIGN_OR_RETURN(JournalFile file,
-                      OpenJournalFile(place.path, version, std::move(place.lock)));
+                      OpenJournalFile(locked.path, version, std::move(locked.lock)));
   return std::move(file.journal);
 }
 

@@ -7,8 +7,8 @@
 namespace headrace {
 
 // The path of a journal's file, and a lock that keeps other processes from it.
-struct JournalPlace {
-  static StatusOr<JournalPlace> Take(const std::string& folder, const std::string& kind);
+struct LockedJournalPath {
+  static StatusOr<LockedJournalPath> Acquire(const std::string& folder, const std::string& kind);
 
   std::string path;
   FileDescriptor lock;

@@ -18,7 +18,7 @@ class ChannelCache {
 
   // The tasks that agree with `filter`, by job and index.
   std::vector<TaskName> List(const DeviceName& filter = {}) const;
-  // Both take any name with a job and a task. Its replica and its device make no difference.
+  // These two take any device name with a job and a task, and ignore its replica and device.
   StatusOr<Address> Translate(std::string_view name) const;
   // Tasks at one address share a channel.
   StatusOr<std::shared_ptr<Channel>> Find(std::string_view name);

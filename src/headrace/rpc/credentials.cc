@@ -1,16 +1,15 @@
 #include "headrace/rpc/credentials.h"
 
-#include <cstdlib>
-
 #include "absl/strings/ascii.h"
+#include "headrace/cluster/launch.h"
 #include "headrace/rpc/tls.h"
 
 namespace headrace::rpc {
 namespace {
 
 StatusOr<Encryption> LoadEncryption() {
-  const char* variable = std::getenv("HEADRACE_ENCRYPTION");
-  const std::string value = absl::AsciiStrToLower(variable ? variable : "");
+  const std::string value =
+      absl::AsciiStrToLower(ProcessVariable("HEADRACE_ENCRYPTION").value_or(""));
   if (value.empty() || value == "auto") return Encryption::kAuto;
   if (value == "always") return Encryption::kAlways;
   if (value == "off") return Encryption::kOff;

@@ -9,9 +9,9 @@ struct Dialer::State {
   static Status Stopping() { return Unavailable("this process is stopping"); }
 
   // Null once the dialer has gone.
-  std::shared_ptr<StreamChannel> Connect(const Address& address, bool is_vouched) {
+  std::shared_ptr<StreamChannel> Connect(const Address& address, bool with_token) {
     TcpLoop::Service kind = service;
-    if (!is_vouched) kind.method = GuestMethod(service.method);
+    if (!with_token) kind.method = ForwardedMethod(service.method);
     std::lock_guard lock(mutex);
     if (!loop) return nullptr;
     auto channel = std::make_shared<StreamChannel>();
@@ -31,14 +31,14 @@ struct Dialer::State {
 
 class Dialer::Route final : public Channel, public std::enable_shared_from_this<Route> {
  public:
-  Route(std::shared_ptr<State> dialer, Address address, bool is_vouched)
-      : dialer_(std::move(dialer)), address_(std::move(address)), is_vouched_(is_vouched) {}
+  Route(std::shared_ptr<State> dialer, Address address, bool with_token)
+      : dialer_(std::move(dialer)), address_(std::move(address)), with_token_(with_token) {}
 
-  void Call(const std::string& method, Pieces request, const CallOptions& options,
+  void Call(const std::string& method, Payload request, const CallOptions& options,
             Done done) override {
     std::unique_lock lock(mutex_);
     if (!grpc_ && (!stream_ || !stream_->end().ok()))
-      stream_ = dialer_->Connect(address_, is_vouched_);
+      stream_ = dialer_->Connect(address_, with_token_);
     const std::shared_ptr<StreamChannel> stream = stream_;
     const bool by_grpc = grpc_ != nullptr;
     lock.unlock();
@@ -46,7 +46,7 @@ class Dialer::Route final : public Channel, public std::enable_shared_from_this<
     if (!stream) return done(State::Stopping());
     stream->Call(method, request, options,
                  [self = shared_from_this(), stream, method, request, options,
-                  done = std::move(done)](StatusOr<Pieces> response) {
+                  done = std::move(done)](StatusOr<Payload> response) {
                    if (response.ok() || stream->end() != NotHeadrace()) {
                      return done(std::move(response));
                    }
@@ -55,7 +55,7 @@ class Dialer::Route final : public Channel, public std::enable_shared_from_this<
   }
 
  private:
-  void CallByGrpc(const std::string& method, Pieces request, const CallOptions& options,
+  void CallByGrpc(const std::string& method, Payload request, const CallOptions& options,
                   Done done) {
     std::unique_lock lock(mutex_);
     if (!grpc_) grpc_ = Channel::Open(address_, dialer_->service.credentials.tls);
@@ -63,14 +63,14 @@ class Dialer::Route final : public Channel, public std::enable_shared_from_this<
     lock.unlock();
     grpc->Call(
         method, std::move(request), options,
-        [self = shared_from_this(), grpc, done = std::move(done)](StatusOr<Pieces> response) {
+        [self = shared_from_this(), grpc, done = std::move(done)](StatusOr<Payload> response) {
           const Status& status = response.status();
           if (absl::IsUnavailable(status) || absl::IsPermissionDenied(status)) self->Forget(grpc);
           done(std::move(response));
         });
   }
 
-  // Whoever listens next may be of either kind.
+  // The next server at this address may be ours or a stock one.
   void Forget(const ChannelPtr& grpc) {
     std::lock_guard lock(mutex_);
     if (grpc_ == grpc) grpc_ = nullptr;
@@ -78,7 +78,7 @@ class Dialer::Route final : public Channel, public std::enable_shared_from_this<
 
   const std::shared_ptr<State> dialer_;
   const Address address_;
-  const bool is_vouched_;
+  const bool with_token_;
   std::mutex mutex_;  // Guards all below.
   std::shared_ptr<StreamChannel> stream_;
   ChannelPtr grpc_;  // Set while the server is known not to be ours.
@@ -100,12 +100,12 @@ Dialer::~Dialer() {
   }
 }
 
-ChannelPtr Dialer::Open(const Address& address, bool is_vouched) {
+ChannelPtr Dialer::Open(const Address& address, bool with_token) {
   std::lock_guard lock(state_->mutex);
-  const std::pair key(address.ToString(), is_vouched);
+  const std::pair key(address.ToString(), with_token);
   if (ChannelPtr known = state_->routes[key].lock()) return known;
   std::erase_if(state_->routes, [](const auto& each) { return each.second.expired(); });
-  auto route = std::make_shared<Route>(state_, address, is_vouched);
+  auto route = std::make_shared<Route>(state_, address, with_token);
   state_->routes[key] = route;
   return route;
 }

@@ -15,9 +15,10 @@ class Dialer {
   // Its channels' streams close, and their later calls fail.
   ~Dialer();
 
-  // It uses a stream if the server is ours, and else gRPC. Unless `is_vouched`, the stream is one
-  // for ServeGuestCalls. Channels to one address are one, for as long as anyone holds it.
-  ChannelPtr Open(const Address& address, bool is_vouched);
+  // The channel uses our streams if the server is ours, and gRPC otherwise. Without `with_token`,
+  // the calls are forwarded for a stock client and have only its rights: see ServeForwardedCalls.
+  // Callers share the channel to an address for as long as one holds it.
+  ChannelPtr Open(const Address& address, bool with_token);
 
  private:
   struct State;

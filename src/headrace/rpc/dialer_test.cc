@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "headrace/rpc/handshake.h"
-#include "headrace/rpc/listener.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/rpc/stream_calls.h"
 
 namespace headrace::rpc {
@@ -17,12 +17,12 @@ namespace {
 
 const TcpLoop::Service kService = {.credentials = "secret", .method = "/test.Calls"};
 
-enum class Way { kVouched, kForGuest, kToStock };
+enum class Way { kWithToken, kForGuest, kToStock };
 
 // Says how each call came, but leaves "/test.Calls/Hold" open until it is cancelled.
 class Server final : public UnaryService {
  public:
-  explicit Server(Way way = Way::kVouched, const std::string& trusted = "127.0.0.1") {
+  explicit Server(Way way = Way::kWithToken, const std::string& trusted = "127.0.0.1") {
     const Trust trust = Trust::Parse({trusted}).value();
     if (way == Way::kToStock) {
       grpc_ = UnaryServer::Start({this, "", trust, 1000}, nullptr);
@@ -38,14 +38,14 @@ class Server final : public UnaryService {
       return;
     }
     TcpLoop::Service service = kService;
-    service.other_methods[GuestMethod(service.method)] = ServeGuestCalls(*this, trust);
+    service.other_methods[ForwardedMethod(service.method)] = ServeForwardedCalls(*this, trust);
     address = loop_->Listen({"127.0.0.1", 0}, service, ServeCalls(*this), {}).value();
   }
 
   void OnCall(UnaryCallPtr call) override {
     if (call->method() == "/test.Calls/Fail") return call->Fail(InvalidArgument("as asked"), {});
     if (call->method() != "/test.Calls/Hold")
-      return call->Answer(OnePiece(call->has_token() ? "with the token" : "as a guest"));
+      return call->Answer(PayloadOf(call->has_token() ? "with the token" : "forwarded"));
     guard_ = call->cancellation().OnCancel([this, call](const Status& reason) {
       call->Fail(reason, {});
       released.set_value();
@@ -69,8 +69,8 @@ class Server final : public UnaryService {
 std::future<std::string> Start(Channel& channel, const std::string& name,
                                const CallOptions& options = {}) {
   const auto answer = std::make_shared<std::promise<std::string>>();
-  channel.Call("/test.Calls/" + name, OnePiece("?"), options,
-               [answer](const StatusOr<Pieces>& result) {
+  channel.Call("/test.Calls/" + name, PayloadOf("?"), options,
+               [answer](const StatusOr<Payload>& result) {
                  answer->set_value(result.ok() ? Joined(*result) : result.status().ToString());
                });
   return answer->get_future();
@@ -79,16 +79,16 @@ std::future<std::string> Start(Channel& channel, const std::string& name,
 class DialerTest : public testing::TestWithParam<Way> {
  protected:
   Server server{GetParam()};
-  const bool is_vouched = GetParam() != Way::kForGuest;
+  const bool with_token = GetParam() != Way::kForGuest;
   const std::unique_ptr<TcpLoop> loop = TcpLoop::Make().value();
   Dialer dialer{*loop, kService};
-  const ChannelPtr channel = dialer.Open(server.address, is_vouched);
-  const std::string rights = GetParam() == Way::kVouched ? "with the token" : "as a guest";
+  const ChannelPtr channel = dialer.Open(server.address, with_token);
+  const std::string rights = GetParam() == Way::kWithToken ? "with the token" : "forwarded";
 };
 
-TEST_P(DialerTest, OnlyAVouchedCallToOurServerHasTheTokensRights) {
+TEST_P(DialerTest, OnlyACallWithTheTokenToOurServerHasItsRights) {
   EXPECT_EQ(Start(*channel, "Ask").get(), rights);
-  EXPECT_EQ(dialer.Open(server.address, is_vouched), channel);
+  EXPECT_EQ(dialer.Open(server.address, with_token), channel);
 }
 
 TEST_P(DialerTest, AFailureKeepsItsCodeAndWords) {
@@ -107,9 +107,9 @@ TEST_P(DialerTest, AWaitingCallHoldsUpNoOtherAndIsCancelledAtBothEnds) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Ways, DialerTest,
-                         testing::Values(Way::kVouched, Way::kForGuest, Way::kToStock));
+                         testing::Values(Way::kWithToken, Way::kForGuest, Way::kToStock));
 
-TEST(Dialer, ACallForAGuestNeedsATrustedHost) {
+TEST(Dialer, AForwardedCallNeedsATrustedHost) {
   const Server server(Way::kForGuest, "127.0.0.2");
   const auto loop = TcpLoop::Make().value();
   Dialer dialer(*loop, kService);

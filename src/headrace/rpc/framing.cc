@@ -19,12 +19,12 @@ std::string FrameBytes(const Frame& frame) {
   return bytes;
 }
 
-Frame Farewell(const Status& reason) {
+Frame CloseFrame(const Status& reason) {
   return {Buffer::CopyOf(kMagic),
           Buffer::Adopt(static_cast<char>(reason.code()) + Message(reason))};
 }
 
-Status ReasonOfFarewell(const Frame& frame) {
+Status ReasonOfCloseFrame(const Frame& frame) {
   if (frame.size() != 2 || frame[0].view() != kMagic || frame[1].size() == 0) return {};
   const auto code = static_cast<StatusCode>(std::max<char>(1, frame[1].data()[0]));
   return Error(code, Piece(frame[1].view().substr(1)));

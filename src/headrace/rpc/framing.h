@@ -22,9 +22,9 @@ std::string FrameBytes(const Frame& frame);
 
 // The frame that ends a stream. Its first part is kMagic, and its second a status code in one byte
 // and the message.
-Frame Farewell(const Status& reason);
-// OK for any other frame.
-Status ReasonOfFarewell(const Frame& frame);
+Frame CloseFrame(const Status& reason);
+// The reason in a close frame. OK for any other frame.
+Status ReasonOfCloseFrame(const Frame& frame);
 
 // Rebuilds frames from bytes that arrive in pieces of any size. Borrows `allocator`.
 class FrameAssembler {
@@ -34,7 +34,8 @@ class FrameAssembler {
 
   // Appends the frames that `bytes` completes. After an error it must not be called again.
   Status Feed(std::string_view bytes, std::vector<Frame>& frames);
-  // Where the next bytes belong. Those that are fed from here are not copied.
+  // Where the next bytes will be stored. If the caller reads into this span and passes it to Feed,
+  // nothing is copied.
   std::span<char> Room() const { return {target_.data() + filled_, target_.size() - filled_}; }
 
  private:

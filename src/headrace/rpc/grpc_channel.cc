@@ -17,27 +17,27 @@
 namespace headrace::rpc {
 namespace {
 
-// gRPC takes a list of one family only, so IPv4 addresses are written as IPv6 ones. It dials those
-// also where the kernel has no IPv6.
-std::string TargetOf(const Places& places) {
+// gRPC takes a list of one address family only, so IPv4 addresses are written as mapped IPv6 ones.
+// gRPC can dial those even if the kernel has no IPv6.
+std::string TargetOf(const SocketAddresses& resolved) {
   std::vector<std::string> texts;
-  for (const std::string& bytes : places) {
-    sockaddr_storage place{};
-    const socklen_t size = bytes.copy(reinterpret_cast<char*>(&place), sizeof place);
+  for (const std::string& bytes : resolved) {
+    sockaddr_storage endpoint{};
+    const socklen_t size = bytes.copy(reinterpret_cast<char*>(&endpoint), sizeof endpoint);
     std::array<char, NI_MAXHOST> host{};
     std::array<char, NI_MAXSERV> port{};
-    ::getnameinfo(reinterpret_cast<sockaddr*>(&place), size, host.data(), host.size(), port.data(),
-                  port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
-    texts.push_back(absl::StrCat(place.ss_family == AF_INET ? "[::ffff:" : "[",
+    ::getnameinfo(reinterpret_cast<sockaddr*>(&endpoint), size, host.data(), host.size(),
+                  port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
+    texts.push_back(absl::StrCat(endpoint.ss_family == AF_INET ? "[::ffff:" : "[",
                                  absl::StrReplaceAll(host.data(), {{"%", "%25"}}),
                                  "]:", port.data()));
   }
   return "ipv6:" + absl::StrJoin(texts, ",");
 }
 
-// In the clear if `tls` is null. Without `places`, gRPC looks the address up.
+// Unencrypted if `tls` is null. If `resolved` is empty, gRPC looks the address up.
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address, const TlsPtr& tls,
-                                           const Places& places) {
+                                           const SocketAddresses& resolved) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : ChannelSettings()) arguments.SetInt(name, value);
   arguments.SetMaxReceiveMessageSize(-1);
@@ -47,11 +47,12 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address, const Tls
     credentials = grpc::SslCredentials({ours.authorities, ours.key, ours.certificate});
     if (!ours.name.empty()) arguments.SetSslTargetNameOverride(ours.name);
   }
-  if (places.empty()) return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
+  if (resolved.empty())
+    return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
   // This is what the server's certificate is checked against.
   if (!tls || tls->settings().name.empty())
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address);
-  return grpc::CreateCustomChannel(TargetOf(places), credentials, arguments);
+  return grpc::CreateCustomChannel(TargetOf(resolved), credentials, arguments);
 }
 
 // gRPC gives Internal or Unknown for a stream that is cut off without a status, as a proxy or a
@@ -71,7 +72,8 @@ Status FromGrpc(const grpc::Status& status) {
 std::atomic<int> open_channels = 0;
 std::atomic<pid_t> process_of_channels = 0;
 
-// The last channel to go joins the threads that run gRPC's callbacks, so it must not go on one.
+// Destroying the last channel joins gRPC's callback threads, so that must not happen on one of
+// them.
 struct Connection {
   static inline thread_local bool runs_callbacks = false;
 
@@ -87,9 +89,10 @@ struct Connection {
     runs_callbacks ? std::thread(std::move(release)).detach() : release();
   }
 
-  // gRPC would dial the same places again, after a back-off that grows to two minutes.
+  // A lost connection is replaced, because gRPC would redial the same IP addresses, with a back-off
+  // that grows to two minutes.
   bool IsLost() const {
-    if (!has_ended_a_call) return false;  // It is idle at first, too.
+    if (!has_ended_a_call) return false;  // A new channel is idle too.
     const grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/false);
     return state != GRPC_CHANNEL_READY && state != GRPC_CHANNEL_CONNECTING;
   }
@@ -100,9 +103,9 @@ struct Connection {
 using ConnectionPtr = std::shared_ptr<Connection>;
 
 // One call, which may be cancelled before it has a connection.
-class Exchange : public std::enable_shared_from_this<Exchange> {
+class ClientCall : public std::enable_shared_from_this<ClientCall> {
  public:
-  Exchange(std::string method, Pieces request, const CallOptions& options, Channel::Done done)
+  ClientCall(std::string method, Payload request, const CallOptions& options, Channel::Done done)
       : method_(std::move(method)),
         request_(ToMessage(std::move(request))),
         cancellation_(options.cancellation),
@@ -130,7 +133,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   void End(const grpc::Status& status) {
     Connection::runs_callbacks = true;
     connection_->has_ended_a_call = true;
-    if (status.ok()) return done_(ToPieces(response_));
+    if (status.ok()) return done_(ToPayload(response_));
     done_(cancellation_.cancelled() ? cancellation_.status() : FromGrpc(status));
   }
 
@@ -141,7 +144,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   grpc::ByteBuffer response_;
   const Cancellation cancellation_;
   const Channel::Done done_;
-  std::atomic<bool> is_claimed_ = false;  // By Start or by the cancellation, which then ends it.
+  std::atomic<bool> is_claimed_ = false;  // Set by Start or by cancellation, whichever is first.
   Cancellation::Guard guard_;
 };
 
@@ -149,7 +152,7 @@ class GrpcChannel final : public Channel, public std::enable_shared_from_this<Gr
  public:
   GrpcChannel(Address address, TlsPtr tls) : address_(std::move(address)), tls_(std::move(tls)) {}
 
-  void Call(const std::string& method, Pieces request, const CallOptions& options,
+  void Call(const std::string& method, Payload request, const CallOptions& options,
             Done done) override {
     if (open_channels > 0 && process_of_channels != ::getpid()) {
       return done(InvalidArgument(
@@ -157,7 +160,7 @@ class GrpcChannel final : public Channel, public std::enable_shared_from_this<Gr
           "not survive; close that session first, or start processes with the \"spawn\" method"));
     }
     const auto call =
-        std::make_shared<Exchange>(method, std::move(request), options, std::move(done));
+        std::make_shared<ClientCall>(method, std::move(request), options, std::move(done));
     call->WatchCancellation();
     std::unique_lock lock(mutex_);
     const ConnectionPtr connection = connection_;
@@ -186,9 +189,10 @@ class GrpcChannel final : public Channel, public std::enable_shared_from_this<Gr
   }
 
   StatusOr<ConnectionPtr> MakeConnection() const {
-    HR_ASSIGN_OR_RETURN(const Places places, IsNumeric(address_) ? Places() : Resolve(address_));
+    HR_ASSIGN_OR_RETURN(const SocketAddresses resolved,
+                        IsNumeric(address_) ? SocketAddresses() : Resolve(address_));
     auto connection = std::make_shared<Connection>();
-    connection->channel = MakeChannel(address_.ToString(), tls_, places);
+    connection->channel = MakeChannel(address_.ToString(), tls_, resolved);
     return connection;
   }
 
@@ -196,13 +200,13 @@ class GrpcChannel final : public Channel, public std::enable_shared_from_this<Gr
   const TlsPtr tls_;
   std::mutex mutex_;  // Guards all below.
   ConnectionPtr connection_;
-  std::vector<std::shared_ptr<Exchange>> waiting_;  // For a lookup.
+  std::vector<std::shared_ptr<ClientCall>> waiting_;  // For a lookup.
 };
 
 }  // namespace
 
 ChannelPtr Channel::Open(const Address& address, const TlsPtr& tls) {
-  QuietenGrpc();
+  DisableGrpcLog();
   return std::make_shared<GrpcChannel>(address, tls);
 }
 

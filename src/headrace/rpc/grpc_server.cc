@@ -1,20 +1,25 @@
 // Unary calls by gRPC, from other systems' clients.
 #include <fcntl.h>
+#include <grpc/grpc_security_constants.h>
 #include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_context.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
 
+#include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/io/utf8.h"
-#include "headrace/rpc/grpc_entrance.h"
 #include "headrace/rpc/grpc_support.h"
 #include "headrace/rpc/handshake.h"
-#include "headrace/rpc/release.h"
+#include "headrace/rpc/socket.h"
+#include "headrace/rpc/tls.h"
+#include "headrace/rpc/trust.h"
 #include "headrace/rpc/unary.h"
 
 namespace headrace::rpc {
@@ -83,20 +88,20 @@ class ServerCall final : public UnaryCall, public std::enable_shared_from_this<S
         return Fail(InvalidArgument("the request is missing or too large"),
                     service.TrailersOfRefusal());
       }
-      request_ = ToPieces(message_);
+      request_ = ToPayload(message_);
       service.OnCall(self);
     }));
   }
 
   const std::string& method() const override { return method_; }
-  const Pieces& request() const override { return request_; }
+  const Payload& request() const override { return request_; }
   std::string host() const override { return HostOfPeer(peer_); }
   std::string connection() const override { return peer_; }
   std::optional<Duration> timeout() const override { return timeout_; }
   const Cancellation& cancellation() const override { return cancellation_; }
   bool has_token() const override { return false; }
 
-  void Answer(Pieces response) override {
+  void Answer(Payload response) override {
     Incoming& incoming = *incoming_;
     incoming.stream.WriteAndFinish(ToMessage(std::move(response)), {}, grpc::Status::OK, LastTag());
   }
@@ -119,21 +124,99 @@ class ServerCall final : public UnaryCall, public std::enable_shared_from_this<S
   std::shared_ptr<Incoming> incoming_;  // Null once it is answered.
   const std::shared_ptr<Counts> counts_;
   grpc::ByteBuffer message_;
-  Pieces request_;
+  Payload request_;
 };
+
+bool IsEncrypted(const grpc::ServerContextBase& call) {
+  const auto info = call.auth_context();
+  if (!info) return false;
+  const auto kinds = info->FindPropertyValues(GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME);
+  return kinds.size() == 1 && kinds[0] == GRPC_SSL_TRANSPORT_SECURITY_TYPE;
+}
+
+// Hands connections to gRPC, and decides who may call and whether without TLS. Stock clients have
+// no TLS, so a server that has it still accepts plaintext from trusted networks, unless it demands
+// client certificates. Thread-safe.
+class GrpcAcceptor {
+ public:
+  GrpcAcceptor(Trust trust, TlsPtr tls) : trust_(std::move(trust)), tls_(std::move(tls)) {}
+
+  // Makes the server take its connections from Adopt.
+  void Attach(grpc::ServerBuilder& builder);
+  void Adopt(PendingConnection connection);
+
+  // Checks the caller of a stock protocol, which carries no token.
+  Status Admit(const grpc::ServerContextBase& call);
+
+ private:
+  const Trust trust_;
+  const TlsPtr tls_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> clear_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> encrypted_;
+  std::atomic<bool> warned_of_refusal_ = false;
+  std::atomic<bool> warned_of_clear_ = false;
+};
+
+void GrpcAcceptor::Attach(grpc::ServerBuilder& builder) {
+  const auto add = [&](std::shared_ptr<grpc::ServerCredentials> credentials) {
+    return builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        std::move(credentials));
+  };
+  clear_ = add(grpc::InsecureServerCredentials());
+  if (!tls_ || !tls_->CheckCanServe().ok()) return;  // The listener reports a missing certificate.
+  grpc::SslServerCredentialsOptions options(
+      tls_->mutual() ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                     : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
+  options.pem_root_certs = tls_->settings().authorities;
+  options.pem_key_cert_pairs = {{tls_->settings().key, tls_->settings().certificate}};
+  encrypted_ = add(grpc::SslServerCredentials(options));
+}
+
+void GrpcAcceptor::Adopt(PendingConnection connection) {
+  const bool is_clear = connection.tls_hello.empty();
+  if (tls_ && is_clear && !trust_.Contains(HostOfSocket(connection.socket.get()))) {
+    return LogRefusal(connection.socket.get(),
+                      Message(TlsNeeded()) + ", or --trust it if it is a stock client");
+  }
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+  if (!is_clear)
+    parameters.read_buffer = ToMessage({Buffer::Adopt(std::move(connection.tls_hello))});
+  const auto& acceptor = is_clear ? clear_ : encrypted_;
+  if (!acceptor) return;
+  parameters.fd = connection.socket.Release();
+  acceptor->HandleNewConnection(&parameters);
+}
+
+Status GrpcAcceptor::Admit(const grpc::ServerContextBase& call) {
+  Status status = trust_.Admit(HostOfPeer(call.peer()));
+  if (status.ok() && tls_ && !IsEncrypted(call)) {
+    if (tls_->mutual()) {
+      status =
+          Error(StatusCode::kPermissionDenied,
+                "the server demands TLS and a certificate even of trusted callers; for a stock "
+                "client that has no TLS, start it without --tls-mutual (HEADRACE_TLS_MUTUAL)");
+    } else if (!warned_of_clear_.exchange(true)) {
+      Log(LogLevel::kWarning, "the traffic of the stock client at " + HostOfPeer(call.peer()) +
+                                  " is not encrypted; --trust allows that");
+    }
+  }
+  if (!status.ok() && !warned_of_refusal_.exchange(true)) Log(LogLevel::kWarning, Message(status));
+  return status;
+}
 
 class GrpcServer final : public UnaryServer {
  public:
-  GrpcServer(Guests guests, TlsPtr tls)
-      : guests_(std::move(guests)), entrance_(guests_.trust, std::move(tls)) {
+  GrpcServer(StockService stock, TlsPtr tls)
+      : stock_(std::move(stock)), acceptor_(stock_.trust, std::move(tls)) {
     grpc::ServerBuilder builder;
     for (const auto& [name, value] : ChannelSettings()) builder.AddChannelArgument(name, value);
-    if (guests_.pings_callers) {
+    if (stock_.pings_callers) {
       builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
       builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
     }
-    builder.SetMaxReceiveMessageSize(static_cast<int>(guests_.request_bytes_max));
-    entrance_.Attach(builder);
+    builder.SetMaxReceiveMessageSize(static_cast<int>(stock_.request_bytes_max));
+    acceptor_.Attach(builder);
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
@@ -159,18 +242,18 @@ class GrpcServer final : public UnaryServer {
     server_ = nullptr;
   }
 
-  void Adopt(Stranger stranger) override {
+  void Adopt(PendingConnection connection) override {
     {
       std::lock_guard lock(mutex_);
-      sockets_[stranger.socket.get()] = InodeOf(stranger.socket.get());
+      sockets_[connection.socket.get()] = InodeOf(connection.socket.get());
     }
-    entrance_.Adopt(std::move(stranger));
+    acceptor_.Adopt(std::move(connection));
   }
 
   void HangUp() override {
     std::lock_guard lock(mutex_);
     for (const auto& [number, inode] : sockets_) {
-      // gRPC may have closed it, and the number be another file's by now.
+      // gRPC may have closed the socket, and another file may have its descriptor by now.
       const FileDescriptor copy(::fcntl(number, F_DUPFD_CLOEXEC, 0));
       if (InodeOf(copy.get()) == inode) ::shutdown(copy.get(), SHUT_RDWR);
     }
@@ -180,9 +263,9 @@ class GrpcServer final : public UnaryServer {
 
  private:
   static std::optional<ino_t> InodeOf(int socket) {
-    struct stat facts{};
-    if (::fstat(socket, &facts) != 0 || !S_ISSOCK(facts.st_mode)) return std::nullopt;
-    return facts.st_ino;
+    struct stat info{};
+    if (::fstat(socket, &info) != 0 || !S_ISSOCK(info.st_mode)) return std::nullopt;
+    return info.st_ino;
   }
 
   void AwaitCall() {
@@ -204,7 +287,7 @@ class GrpcServer final : public UnaryServer {
   void Route(const std::shared_ptr<Incoming>& incoming) {
     const Status status = Admit(incoming->context);
     const auto call = std::make_shared<ServerCall>(incoming, counts_);
-    UnaryService& service = *guests_.service;
+    UnaryService& service = *stock_.service;
     status.ok() ? call->Begin(service) : call->Fail(status, service.TrailersOfRefusal());
   }
 
@@ -212,12 +295,12 @@ class GrpcServer final : public UnaryServer {
     if (call.client_metadata().contains(kFirstReleaseKey)) {
       return ReleasesDiffer(Release::Ours(), Release::First());
     }
-    if (!call.method().starts_with(guests_.method_prefix)) return AnotherKind();
-    return entrance_.AdmitGuest(call);
+    if (!call.method().starts_with(stock_.method_prefix)) return AnotherKind();
+    return acceptor_.Admit(call);
   }
 
-  const Guests guests_;
-  Entrance entrance_;
+  const StockService stock_;
+  GrpcAcceptor acceptor_;
   const std::shared_ptr<Counts> counts_ = std::make_shared<Counts>();
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
@@ -230,9 +313,9 @@ class GrpcServer final : public UnaryServer {
 
 }  // namespace
 
-std::unique_ptr<UnaryServer> UnaryServer::Start(Guests guests, TlsPtr tls) {
-  QuietenGrpc();
-  return std::make_unique<GrpcServer>(std::move(guests), std::move(tls));
+std::unique_ptr<UnaryServer> UnaryServer::Start(StockService stock, TlsPtr tls) {
+  DisableGrpcLog();
+  return std::make_unique<GrpcServer>(std::move(stock), std::move(tls));
 }
 
 }  // namespace headrace::rpc

@@ -17,22 +17,22 @@ grpc::Slice Share(Buffer buffer) {
 
 }  // namespace
 
-grpc::ByteBuffer ToMessage(Frame pieces) {
+grpc::ByteBuffer ToMessage(Frame payload) {
   std::vector<grpc::Slice> slices;
-  for (Buffer& piece : pieces) slices.push_back(Share(std::move(piece)));
+  for (Buffer& part : payload) slices.push_back(Share(std::move(part)));
   return {slices.data(), slices.size()};
 }
 
-Frame ToPieces(grpc::ByteBuffer& message) {
+Frame ToPayload(grpc::ByteBuffer& message) {
   const auto slices = std::make_shared<std::vector<grpc::Slice>>();
-  Frame pieces;
-  if (!message.Dump(slices.get()).ok()) return pieces;
+  Frame payload;
+  if (!message.Dump(slices.get()).ok()) return payload;
   for (const grpc::Slice& slice : *slices) {
     auto* bytes = reinterpret_cast<char*>(const_cast<uint8_t*>(slice.begin()));
-    pieces.emplace_back(slices, bytes, slice.size()).Freeze();
+    payload.emplace_back(slices, bytes, slice.size()).Freeze();
   }
   message.Clear();
-  return pieces;
+  return payload;
 }
 
 std::map<std::string, int> ChannelSettings() {
@@ -50,7 +50,7 @@ std::map<std::string, int> ChannelSettings() {
   };
 }
 
-void QuietenGrpc() {
+void DisableGrpcLog() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (!std::getenv("GRPC_VERBOSITY")) gpr_set_log_function([](gpr_log_func_args*) {});
 }

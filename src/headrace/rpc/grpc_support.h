@@ -11,16 +11,16 @@
 
 namespace headrace::rpc {
 
-// Without a copy.
-grpc::ByteBuffer ToMessage(Frame pieces);
+// Shares the payload's memory.
+grpc::ByteBuffer ToMessage(Frame payload);
 // Leaves the message empty.
-Frame ToPieces(grpc::ByteBuffer& message);
+Frame ToPayload(grpc::ByteBuffer& message);
 
 // The channel arguments of both ends.
 std::map<std::string, int> ChannelSettings();
 
 // Keeps gRPC's own log, which repeats what statuses say, off standard error. Also turns off the
 // deadlock detection that Debian's Abseil does at every lock.
-void QuietenGrpc();
+void DisableGrpcLog();
 
 }  // namespace headrace::rpc

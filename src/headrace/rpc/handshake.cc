@@ -5,9 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_split.h"
-#include "headrace/base/random.h"
-#include "headrace/rpc/release.h"
-#include "headrace/rpc/tls_errors.h"
+#include "headrace/rpc/tls.h"
 
 namespace headrace::rpc {
 namespace {
@@ -16,11 +14,6 @@ constexpr size_t kMessageBytesMax = 2048;
 constexpr char kOff[] = "off";
 constexpr char kTls[] = "tls";
 constexpr char kDirect[] = "direct";
-
-std::string Nonce() {
-  return absl::StrCat(absl::Hex(Entropy(), absl::kZeroPad16),
-                      absl::Hex(Entropy(), absl::kZeroPad16));
-}
 
 // Even with encryption off, a caller on loopback does not trust other users of its host.
 std::string Offer(const Credentials& credentials, const std::string& local_link) {
@@ -51,7 +44,8 @@ StatusOr<Handshake> Handshake::OfCaller(const Credentials& credentials, std::str
   caller.method_ = std::move(method);
   caller.offer_ = Offer(credentials, caller.local_link_);
   const Release ours = Release::Ours();
-  caller.hello_ = absl::StrCat(ours.protocol, "\n", ours.name, "\n", Nonce(), "\n", caller.offer_);
+  caller.hello_ =
+      absl::StrCat(ours.protocol, "\n", ours.name, "\n", RandomHex(), "\n", caller.offer_);
   const size_t size = caller.hello_.size();
   const std::string size_bytes = {static_cast<char>(size), static_cast<char>(size >> 8)};
   caller.output_ = absl::StrCat(Piece(kMagic), size_bytes, caller.hello_);
@@ -72,7 +66,7 @@ Status Handshake::Feed(std::string_view& bytes) {
     const Status status = Take(bytes.substr(0, size));
     bytes.remove_prefix(size);
     if (status.ok()) continue;
-    if (!is_caller_ && is_recognised()) Say(Farewell(status));
+    if (!is_caller_ && is_recognised()) QueueFrame(CloseFrame(status));
     return status;
   }
   return {};
@@ -83,7 +77,7 @@ Status Handshake::Take(std::string_view bytes) {
     std::vector<Frame> frames;
     if (!assembler_.Feed(bytes, frames).ok()) return Malformed();
     if (frames.empty()) return {};
-    if (const Status reason = ReasonOfFarewell(frames[0]); !reason.ok()) return OnRefusal(reason);
+    if (const Status reason = ReasonOfCloseFrame(frames[0]); !reason.ok()) return OnRefusal(reason);
     return step_ == Step::kAnswer ? OnAnswer(frames[0]) : OnProof(frames[0]);
   }
   field_ += bytes;
@@ -114,7 +108,7 @@ Status Handshake::OnHello() {
       lines[0] == Release::First().protocol ? Release::First() : Release{lines[0], lines[1]};
   if (theirs != Release::Ours()) return ReleasesDiffer(Release::Ours(), theirs);
   const bool is_direct = has_tls() || Accepts(*credentials_, local_link_, lines[3]);
-  const Frame answer = {Buffer::Adopt(Nonce()), Buffer::CopyOf(is_direct ? kDirect : kTls)};
+  const Frame answer = {Buffer::Adopt(RandomHex()), Buffer::CopyOf(is_direct ? kDirect : kTls)};
   answer_ = FrameBytes(answer);
   output_ += answer_;
   step_ = is_direct ? Step::kProof : Step::kTls;
@@ -143,7 +137,7 @@ Status Handshake::AwaitProof() {
   step_ = Step::kProof;
   if (!is_caller_) return {};
   HR_ASSIGN_OR_RETURN(std::string proof, Proof(/*of_caller=*/true));
-  Say({Buffer::Adopt(std::move(proof)), Buffer::CopyOf(method_)});
+  QueueFrame({Buffer::Adopt(std::move(proof)), Buffer::CopyOf(method_)});
   return {};
 }
 
@@ -157,7 +151,7 @@ Status Handshake::OnProof(const Frame& frame) {
   }
   if (!is_caller_) {
     HR_ASSIGN_OR_RETURN(std::string proof, Proof(/*of_caller=*/false));
-    Say({Buffer::Adopt(std::move(proof))});
+    QueueFrame({Buffer::Adopt(std::move(proof))});
   }
   step_ = Step::kDone;
   return {};
@@ -165,11 +159,12 @@ Status Handshake::OnProof(const Frame& frame) {
 
 Status Handshake::OnRefusal(const Status& reason) const {
   if (!is_caller_) return Malformed();
-  // Only the first release finds a token wrong before it has seen a proof.
+  // Only release 0.1.0 rejects a token before it has seen a proof.
   if (step_ == Step::kAnswer && Message(reason).starts_with("wrong token")) {
     return ReleasesDiffer(Release::First(), Release::Ours());
   }
-  // Other codes mean something to our protocols, such as that the pool has ended.
+  // An unauthenticated server must not send codes that our protocols act on, such as the one which
+  // says that the pool has ended.
   const bool is_usual = absl::IsFailedPrecondition(reason) || absl::IsUnavailable(reason);
   return is_usual ? reason : Error(StatusCode::kUnauthenticated, reason.message());
 }
@@ -179,6 +174,6 @@ StatusOr<std::string> Handshake::Proof(bool of_caller) const {
       {of_caller ? "caller" : "server", method_, hello_, answer_, binding_});
 }
 
-void Handshake::Say(const Frame& frame) { output_ += FrameBytes(frame); }
+void Handshake::QueueFrame(const Frame& frame) { output_ += FrameBytes(frame); }
 
 }  // namespace headrace::rpc

@@ -8,19 +8,21 @@
 //   caller  a frame of its proof and the method
 //   server  a frame of its proof
 //
-// The server may send a farewell in place of either frame. A proof is the token's signature of the
-// role, the method, both first messages and, under TLS, a value exported from that session. The
-// caller proves first, so that whoever merely calls gets nothing to test guesses against.
+// The server may send a close frame in place of either frame. A proof is the token's signature of
+// the role, the method, both first messages and, under TLS, a value exported from that session. The
+// caller proves first, so that an attacker who merely connects gets nothing to test guesses
+// against.
 //
-// An offer says why the caller could do without encryption: it is the name of a link within the
-// host, or "off". The server answers "direct" only if it sees the same, or if certificates encrypt
-// the connection already. A relay is thus left with ciphertext, and one that alters the offer or
-// the answer spoils the proofs.
+// An offer says why the caller could do without encryption: it is the name of a connection within
+// the host, or "off". The server answers "direct" only if it computes the same offer, or if
+// certificates encrypt the connection already. So a relay sees only ciphertext, and if it alters
+// the offer or the answer, the proofs fail.
 #pragma once
 
 #include <string>
 #include <string_view>
 
+#include "headrace/base/status.h"
 #include "headrace/rpc/credentials.h"
 #include "headrace/rpc/framing.h"
 
@@ -30,18 +32,18 @@ namespace headrace::rpc {
 inline Status AnotherKind() {
   return Error(StatusCode::kUnimplemented, "this is another kind of server");
 }
-// For one that has reached some other program.
+// For a caller that has reached a program other than Headrace.
 inline Status NotHeadrace() {
   return Error(StatusCode::kUnimplemented,
                "this is another kind of server, or a server's --http port in place of its --listen "
                "port");
 }
 
-// One end, as bytes in and bytes out. Not thread-safe.
+// One end of the handshake. It consumes and produces bytes, and does no IO. Not thread-safe.
 class Handshake {
  public:
-  // `local_link` is this end's name for a connection within the host (local_link.h), and empty for
-  // any other. Both borrow `credentials`.
+  // `local_link` is this end's name for a connection within the host (LoopbackEndpoints in
+  // socket.h), and empty for any other. Both borrow `credentials`.
   static StatusOr<Handshake> OfCaller(const Credentials& credentials, std::string local_link,
                                       std::string method);
   static Handshake OfServer(const Credentials& credentials, std::string local_link);
@@ -49,7 +51,7 @@ class Handshake {
   // Takes from the front of `bytes`, until it is done or awaits TLS. After an error it must not be
   // called again, and a server's output then tells the caller why.
   Status Feed(std::string_view& bytes);
-  // How many bytes it takes at least, for a reader that must not read too far.
+  // The number of bytes that it needs next, for a reader that must not read past the handshake.
   size_t wanted_bytes() const;
   std::string TakeOutput() { return std::exchange(output_, {}); }
 
@@ -59,14 +61,14 @@ class Handshake {
   Status OnTls(std::string binding);
   bool has_tls() const { return !binding_.empty(); }
 
-  // Whether the peer has begun to speak as Headrace does.
+  // Whether the peer has sent kMagic.
   bool is_recognised() const { return step_ != Step::kMagic; }
   // Whether the peer has proved the token.
   bool done() const { return step_ == Step::kDone; }
   const std::string& method() const { return method_; }
 
  private:
-  // What it waits for. Only a server has the second and the third, and only a caller the fourth.
+  // What this end waits for. Only a server has kSize and kHello, and only a caller kAnswer.
   enum class Step { kMagic, kSize, kHello, kAnswer, kTls, kProof, kDone };
 
   Handshake(const Credentials& credentials, std::string local_link, bool is_caller);
@@ -76,11 +78,11 @@ class Handshake {
   Status OnHello();
   Status OnAnswer(const Frame& frame);
   Status OnProof(const Frame& frame);
-  // A farewell from a server that has proved nothing.
+  // Handles a close frame from a server that has not proved the token.
   Status OnRefusal(const Status& reason) const;
   Status AwaitProof();
   StatusOr<std::string> Proof(bool of_caller) const;
-  void Say(const Frame& frame);
+  void QueueFrame(const Frame& frame);
 
   const Credentials* credentials_;
   std::string local_link_;
@@ -96,5 +98,19 @@ class Handshake {
   std::string answer_;
   std::string binding_;
 };
+
+struct Release {
+  static Release Ours();
+  // The first release, whose handshake did not name it.
+  static Release First() { return {"1", "0.1.0"}; }
+
+  bool operator==(const Release&) const = default;
+
+  std::string protocol;
+  std::string name;
+};
+
+// The error for a mismatch, which names both releases.
+Status ReleasesDiffer(const Release& server, const Release& caller);
 
 }  // namespace headrace::rpc

@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include "absl/strings/str_replace.h"
-#include "headrace/rpc/release.h"
 #include "headrace/rpc/tls_session.h"
 
 namespace headrace::rpc {
@@ -97,7 +96,7 @@ TEST(Handshake, AWrongTokenIsRefusedBeforeTheServerProvesAnything) {
     const Meeting meeting({.link = "a", .token = wrong}, {"a"});
     EXPECT_EQ(meeting.server_status, WrongToken());
     EXPECT_EQ(meeting.caller_status, WrongToken());
-    EXPECT_EQ(meeting.flights[3], FrameBytes(Farewell(WrongToken())));
+    EXPECT_EQ(meeting.flights[3], FrameBytes(CloseFrame(WrongToken())));
   }
 }
 
@@ -155,7 +154,7 @@ TEST(Handshake, ProofsCanNeitherBeReplayedNorReflected) {
 
 TEST(Handshake, AServerThatHasProvedNothingCannotDismissItsCaller) {
   const Meeting meeting({"a"}, {"a"}, [](std::string& bytes, int flight) {
-    if (flight == 3) bytes = FrameBytes(Farewell(Error(StatusCode::kOutOfRange, "go home")));
+    if (flight == 3) bytes = FrameBytes(CloseFrame(Error(StatusCode::kOutOfRange, "go home")));
   });
   EXPECT_EQ(meeting.caller_status, Error(StatusCode::kUnauthenticated, "go home"));
 }
@@ -186,18 +185,18 @@ std::pair<StatusOr<std::string>, StatusOr<std::string>> Converse(TlsSession& cal
                                                                  std::string& wire) {
   StatusOr<std::string> heard[] = {std::string(), std::string()};
   TlsSession* ends[] = {&caller, &server};
-  Buffer sealed;
+  Buffer encrypted;
   for (int turn = 0; turn < 20; ++turn) {
     TlsSession& end = *ends[turn % 2];
-    end.Feed(sealed.view());
+    end.Feed(encrypted.view());
     for (std::array<char, 1000> room; heard[turn % 2].ok();) {
       const StatusOr<size_t> size = end.Read(room);
       if (!size.ok()) heard[turn % 2] = size.status();
       if (size.value_or(0) == 0) break;
       heard[turn % 2]->append(room.data(), *size);
     }
-    sealed = end.TakeOutput();
-    wire += sealed.view();
+    encrypted = end.TakeOutput();
+    wire += encrypted.view();
   }
   return {heard[0], heard[1]};
 }
@@ -227,9 +226,9 @@ TEST(SharedKeyTls, ChangesItsKeyAsItGoes) {
   std::map<size_t, size_t> outputs_by_size;
   for (size_t i = 0; i <= kRecordsPerKey + 1; ++i) {
     caller.Queue(Buffer::CopyOf("x"));
-    const Buffer sealed = caller.TakeOutput();
-    ++outputs_by_size[sealed.size()];
-    server.Feed(sealed.view());
+    const Buffer encrypted = caller.TakeOutput();
+    ++outputs_by_size[encrypted.size()];
+    server.Feed(encrypted.view());
     char byte = 0;
     ASSERT_EQ(server.Read({&byte, 1}).value(), 1);
     ASSERT_EQ(byte, 'x');

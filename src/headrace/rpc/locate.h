@@ -12,7 +12,7 @@
 namespace headrace::rpc {
 namespace locate_internal {
 
-class Undialled final : public Stream {
+class ClosedStream final : public Stream {
  public:
   void Send(Frame) override {}
   void Close(const Status&) override {}
@@ -26,7 +26,7 @@ class EventsOfFile final : public StreamEvents {
   void OnOpen() override { events_->OnOpen(); }
   void OnFrame(Frame frame) override { events_->OnFrame(std::move(frame)); }
   void OnClosed(const Status& reason) override {
-    // The file may be an earlier run's, whose port another kind of server has got since.
+    // The file may be left from an earlier run, and another kind of server may have the port now.
     const bool is_stale = reason.code() == StatusCode::kUnimplemented;
     events_->OnClosed(WithContext(is_stale ? Unavailable(reason.message()) : reason, context_));
   }
@@ -41,7 +41,7 @@ class EventsOfFile final : public StreamEvents {
 // For a dial that has failed before it began.
 inline StreamPtr FailDial(StreamEvents& events, const Status& reason) {
   events.OnClosed(reason);
-  return std::make_shared<locate_internal::Undialled>();
+  return std::make_shared<locate_internal::ClosedStream>();
 }
 
 // Each attempt resolves `server` anew. If that fails, OnClosed is called before the dial returns.

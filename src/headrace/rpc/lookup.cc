@@ -7,7 +7,7 @@
 
 namespace headrace::rpc {
 
-StatusOr<Places> Resolve(const Address& address) {
+StatusOr<SocketAddresses> Resolve(const Address& address) {
   std::string host = address.host;
   if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
@@ -16,7 +16,7 @@ StatusOr<Places> Resolve(const Address& address) {
   if (error != 0) return Unavailable("cannot look up ", host, ": ", ::gai_strerror(error));
   // IPv4 comes first, so that "localhost" means the same to a listener as to most callers. Within a
   // family the system's order of preference stays.
-  Places found;
+  SocketAddresses found;
   ptrdiff_t ipv4_count = 0;
   for (const addrinfo* each = list; each; each = each->ai_next) {
     found.emplace(each->ai_family == AF_INET ? found.begin() + ipv4_count++ : found.end(),
@@ -34,7 +34,7 @@ bool IsNumeric(const Address& address) {
 Lookup::Lookup(Address address, std::function<void()> on_done) {
   state_->on_done = std::move(on_done);
   NamedThread("headrace-lookup", [state = state_, address = std::move(address)] {
-    StatusOr<Places> result = Resolve(address);
+    StatusOr<SocketAddresses> result = Resolve(address);
     std::lock_guard lock(state->mutex);
     state->result = std::move(result);
     if (state->on_done) state->on_done();
@@ -46,7 +46,7 @@ Lookup::~Lookup() {
   state_->on_done = nullptr;
 }
 
-StatusOr<Places> Lookup::result() const {
+StatusOr<SocketAddresses> Lookup::result() const {
   std::lock_guard lock(state_->mutex);
   return state_->result;
 }

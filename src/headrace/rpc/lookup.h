@@ -12,11 +12,11 @@
 
 namespace headrace::rpc {
 
-// Socket addresses, as bytes.
-using Places = std::deque<std::string>;
+// Each string holds the bytes of a sockaddr.
+using SocketAddresses = std::deque<std::string>;
 
 // It blocks while a name is looked up.
-StatusOr<Places> Resolve(const Address& address);
+StatusOr<SocketAddresses> Resolve(const Address& address);
 
 // Whether Resolve has nothing to look up.
 bool IsNumeric(const Address& address);
@@ -29,13 +29,13 @@ class Lookup {
   ~Lookup();
 
   // Cancelled until it is done.
-  StatusOr<Places> result() const;
+  StatusOr<SocketAddresses> result() const;
 
  private:
   struct State {
     std::mutex mutex;  // Guards all below.
     std::function<void()> on_done;
-    StatusOr<Places> result = Error(StatusCode::kCancelled, "cancelled");
+    StatusOr<SocketAddresses> result = Error(StatusCode::kCancelled, "cancelled");
   };
 
   const std::shared_ptr<State> state_ = std::make_shared<State>();

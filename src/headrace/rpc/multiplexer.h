@@ -10,8 +10,9 @@
 
 namespace headrace::rpc {
 
-// One end dials the streams, and the other accepts them. Each frame gets a first part that names
-// its stream. When the carrying stream closes, all close with its reason. Thread-safe.
+// Carries many streams over one. One end dials them, and the other accepts them. Each frame gets a
+// first part that names its stream. When the carrier closes, all streams close with its reason.
+// Thread-safe.
 class Multiplexer final : public StreamEvents, public std::enable_shared_from_this<Multiplexer> {
  public:
   // `accept` is empty at the end that dials. `on_closed` may be empty too.

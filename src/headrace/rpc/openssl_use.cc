@@ -13,7 +13,7 @@ namespace {
 std::shared_mutex exit_mutex;
 bool is_exiting = false;  // Guarded by exit_mutex.
 
-// Only the thread that has locked it may unlock it, and the child's is another.
+// Only the locking thread may unlock the mutex, so a forked child constructs a new one.
 [[maybe_unused]] const int kForkHandlers = ::pthread_atfork(
     [] { exit_mutex.lock(); }, [] { exit_mutex.unlock(); }, [] { std::construct_at(&exit_mutex); });
 

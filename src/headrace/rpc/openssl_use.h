@@ -6,9 +6,9 @@
 
 namespace headrace::rpc {
 
-// Held around calls of OpenSSL on our own threads. fork() and exit() wait for these, so a child
-// inherits none of OpenSSL's locks, and OpenSSL's exit handler frees nothing that is in use.
-// They may be nested.
+// A shared lock to hold around OpenSSL calls on our own threads. fork() and exit() wait for all
+// holders, so a child inherits none of OpenSSL's locks, and OpenSSL's exit handler frees nothing
+// that is in use. It may be nested.
 class OpenSslUse {
  public:
   OpenSslUse();

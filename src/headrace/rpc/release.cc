@@ -1,6 +1,5 @@
-#include "headrace/rpc/release.h"
-
 #include "absl/strings/escaping.h"
+#include "headrace/rpc/handshake.h"
 
 namespace headrace::rpc {
 namespace {
@@ -8,7 +7,7 @@ namespace {
 // Raised whenever peers of the previous version could misread what is sent.
 constexpr char kProtocolVersion[] = "2";
 
-// A stranger may have chosen it.
+// The text may come from an unauthenticated peer.
 std::string Shown(const std::string& text) { return absl::CHexEscape(text.substr(0, 32)); }
 
 std::string Describe(const Release& release) {

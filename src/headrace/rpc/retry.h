@@ -8,7 +8,7 @@
 
 namespace headrace::rpc {
 
-// Whether the peer may merely have been preempted. No other failure is worth a retry.
+// Whether the error may only mean that the peer is restarting. No other error is worth a retry.
 inline bool IsPreemption(const Status& status) {
   return status.code() == StatusCode::kUnavailable || status.code() == StatusCode::kAborted ||
          status.code() == StatusCode::kCancelled;
@@ -21,7 +21,7 @@ class Backoff {
 
   bool Due(TimePoint now) const { return now >= due_; }
   void Failed(TimePoint now) { due_ = now + NextDelay(); }
-  // In place of those two, for a caller that has a timer.
+  // Replaces Due and Failed for a caller that has a timer.
   Duration NextDelay() {
     const Duration delay = FromSeconds(delay_seconds_ * random_.Uniform(0.5, 1));
     delay_seconds_ = std::min(2 * delay_seconds_, kDelaySecondsMax);

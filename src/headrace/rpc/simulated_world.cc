@@ -57,18 +57,18 @@ std::shared_ptr<void> World::Process::Drive(const std::function<bool()>& step) {
 
 class World::End final : public Stream {
  public:
-  End(World& world, std::shared_ptr<Wire> wire) : world_(world), wire_(std::move(wire)) {}
+  End(World& world, std::shared_ptr<Pipe> pipe) : world_(world), pipe_(std::move(pipe)) {}
 
-  void Send(Frame frame) override { world_.Post(*wire_, std::move(frame), world_.Latency()); }
+  void Send(Frame frame) override { world_.Post(*pipe_, std::move(frame), world_.Latency()); }
   void Close(const Status& reason) override {
     // As over gRPC, the reason is lost if a message was in its way.
     const Status cancelled = Error(StatusCode::kCancelled, "cancelled");
-    world_.Sever(*wire_, wire_->flights.empty() ? reason : cancelled, world_.Latency());
+    world_.Break(*pipe_, pipe_->in_flight.empty() ? reason : cancelled, world_.Latency());
   }
 
  private:
   World& world_;
-  std::shared_ptr<Wire> wire_;
+  std::shared_ptr<Pipe> pipe_;
 };
 
 Duration World::Latency() {
@@ -76,27 +76,27 @@ Duration World::Latency() {
                                 : microseconds(random_.Below(3000));
 }
 
-void World::Post(Wire& wire, std::variant<Frame, Status> content, Duration delay) {
-  if (!wire.closed) wire.flights.push_back({now_ + delay, std::move(content)});
+void World::Post(Pipe& pipe, std::variant<Frame, Status> content, Duration delay) {
+  if (!pipe.closed) pipe.in_flight.push_back({now_ + delay, std::move(content)});
 }
 
-void World::Sever(Wire& wire, const Status& reason, Duration delay) {
-  if (wire.closed) return;
-  wire.flights.resize(random_.Below(wire.flights.size() + 1));
-  Post(wire, reason, delay);
-  wire.closed = true;
+void World::Break(Pipe& pipe, const Status& reason, Duration delay) {
+  if (pipe.closed) return;
+  pipe.in_flight.resize(random_.Below(pipe.in_flight.size() + 1));
+  Post(pipe, reason, delay);
+  pipe.closed = true;
 }
 
 StreamPtr World::Dial(Process& from, Process* to, EventsPtr events) {
-  const auto out = wires_.emplace_back(std::make_shared<Wire>(Wire{&from, to}));
-  const auto in = wires_.emplace_back(std::make_shared<Wire>(Wire{to, &from, std::move(events)}));
+  const auto out = pipes_.emplace_back(std::make_shared<Pipe>(Pipe{&from, to}));
+  const auto in = pipes_.emplace_back(std::make_shared<Pipe>(Pipe{to, &from, std::move(events)}));
   out->back = in;
   in->back = out;
   if (from.alive && to && to->alive) {
     out->receiver = to->accept(std::make_shared<End>(*this, in));
   } else {
     out->closed = true;
-    Sever(*in, Unavailable("connection refused"), Latency());
+    Break(*in, Unavailable("connection refused"), Latency());
   }
   return std::make_shared<End>(*this, out);
 }
@@ -104,35 +104,36 @@ StreamPtr World::Dial(Process& from, Process* to, EventsPtr events) {
 void World::Kill(Process& process) {
   process.alive = false;
   process.accept = nullptr;
-  for (const auto& wire : wires_) {
-    if (wire->from == &process) Sever(*wire, Unavailable("connection reset"), Latency());
+  for (const auto& pipe : pipes_) {
+    if (pipe->from == &process) Break(*pipe, Unavailable("connection reset"), Latency());
   }
 }
 
 void World::BreakALink(bool silently) {
-  if (wires_.empty()) return;
-  Wire& wire = *wires_[random_.Below(wires_.size())];
-  for (Wire* each : {&wire, wire.back.lock().get()}) {
-    if (each) Sever(*each, Unavailable("the link broke"), silently ? kKeepAlive : Latency());
+  if (pipes_.empty()) return;
+  Pipe& pipe = *pipes_[random_.Below(pipes_.size())];
+  for (Pipe* each : {&pipe, pipe.back.lock().get()}) {
+    if (each) Break(*each, Unavailable("the link broke"), silently ? kKeepAlive : Latency());
   }
 }
 
 void World::Step() {
   bool busy = false;
-  for (const auto& wire : wires_) {
-    if (wire->to && !wire->to->alive) wire->receiver = nullptr;
-    if (!wire->receiver || now_ < wire->to->frozen_until) continue;
-    for (; !wire->flights.empty() && wire->flights.front().due <= now_; wire->flights.pop_front()) {
+  for (const auto& pipe : pipes_) {
+    if (pipe->to && !pipe->to->alive) pipe->receiver = nullptr;
+    if (!pipe->receiver || now_ < pipe->to->frozen_until) continue;
+    for (; !pipe->in_flight.empty() && pipe->in_flight.front().due <= now_;
+         pipe->in_flight.pop_front()) {
       busy = true;
-      auto& content = wire->flights.front().content;
+      auto& content = pipe->in_flight.front().content;
       if (auto* frame = std::get_if<Frame>(&content)) {
-        wire->receiver->OnFrame(std::move(*frame));
+        pipe->receiver->OnFrame(std::move(*frame));
       } else {
-        std::exchange(wire->receiver, nullptr)->OnClosed(std::get<Status>(content));
+        std::exchange(pipe->receiver, nullptr)->OnClosed(std::get<Status>(content));
       }
     }
   }
-  std::erase_if(wires_, [](const auto& wire) { return !wire->receiver; });
+  std::erase_if(pipes_, [](const auto& pipe) { return !pipe->receiver; });
   std::erase_if(threads_, [](const Thread& thread) { return thread.step.expired(); });
   for (size_t turns = 2 * threads_.size(); turns > 0; --turns) {
     const Thread thread = threads_[random_.Below(threads_.size())];

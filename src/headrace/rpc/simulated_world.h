@@ -24,7 +24,7 @@ class World {
 
     TimePoint Now() override;
     uint64_t NewSeed() override { return world_.random_.Next(); }
-    Duration Patience(Duration) override { return {}; }
+    Duration BlockingTime(Duration) override { return {}; }
     std::shared_ptr<void> Drive(const std::function<bool()>& step) override;
 
     bool alive = true;
@@ -56,19 +56,19 @@ class World {
  private:
   class End;
 
-  struct Flight {
+  struct Delivery {
     TimePoint due;
     std::variant<Frame, Status> content;
   };
 
   // One direction of a link.
-  struct Wire {
+  struct Pipe {
     Process* from = nullptr;
     Process* to = nullptr;
-    EventsPtr receiver;  // Null once it has heard of the end.
-    std::deque<Flight> flights;
+    EventsPtr receiver;  // Null once it has got OnClosed.
+    std::deque<Delivery> in_flight;
     bool closed = false;
-    std::weak_ptr<Wire> back;
+    std::weak_ptr<Pipe> back;
   };
 
   struct Thread {
@@ -76,16 +76,16 @@ class World {
     std::weak_ptr<std::function<bool()>> step;
   };
 
-  void Post(Wire& wire, std::variant<Frame, Status> content, Duration delay);
-  // Ends the wire after some of what is in flight.
-  void Sever(Wire& wire, const Status& reason, Duration delay);
+  void Post(Pipe& pipe, std::variant<Frame, Status> content, Duration delay);
+  // Closes the pipe, and loses a random tail of what is in flight.
+  void Break(Pipe& pipe, const Status& reason, Duration delay);
   Duration Latency();
 
   Random random_;
   TimePoint now_ = TimePoint(std::chrono::hours(1));
   std::list<Process> processes_;
   std::vector<Thread> threads_;
-  std::vector<std::shared_ptr<Wire>> wires_;
+  std::vector<std::shared_ptr<Pipe>> pipes_;
 };
 
 // What a journal keeps across the death of its process.
@@ -93,7 +93,7 @@ struct Disk {
   std::unique_ptr<Journal> Open(const World::Process& owner);
 
   Records synced;
-  // Breaks the rule that everything rests on: its last writes are reported as synced, but are not.
+  // A faulty disk: it reports its last write as synced, but loses it in a crash.
   bool lies = false;
 };
 

@@ -39,7 +39,7 @@ class Stream {
   // Queues the frame, whose bytes must not change from now on. Does nothing once closed.
   // The queue has no limit of its own: protocols send only what the peer has asked for.
   virtual void Send(Frame frame) = 0;
-  // Drops what is queued. A peer that dialled learns `reason` if nothing was in the way.
+  // Drops what is queued. A peer that dialled gets `reason`, unless frames were still queued.
   virtual void Close(const Status& reason) = 0;
   // Memory that this stream sends most cheaply, or null if all is alike.
   virtual std::shared_ptr<Allocator> allocator() { return nullptr; }
@@ -52,7 +52,7 @@ using EventsPtr = std::shared_ptr<StreamEvents>;
 
 // Starts a stream. A failure arrives as OnClosed.
 using Dial = std::function<StreamPtr(EventsPtr)>;
-// Takes a new incoming stream, and returns who hears its events.
+// Takes a new incoming stream, and returns the receiver of its events.
 using Accept = std::function<EventsPtr(StreamPtr)>;
 
 }  // namespace headrace::rpc

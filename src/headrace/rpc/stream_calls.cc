@@ -8,27 +8,27 @@ namespace {
 
 enum class Kind : char { kCall, kAnswer, kFailure, kCancel };
 
-struct Heading {
+struct CallHeader {
   static constexpr size_t kFixedBytes = 17;
 
   // Takes the heading off the frame.
-  static StatusOr<Heading> From(Frame& frame) {
+  static StatusOr<CallHeader> From(Frame& frame) {
     const Buffer first = frame.front();
-    if (first.size() < kFixedBytes) return InvalidArgument("a call's heading is cut short");
-    Heading heading{.kind = static_cast<Kind>(first.data()[0]),
-                    .text = std::string(first.view().substr(kFixedBytes))};
-    std::memcpy(&heading.id, first.data() + 1, sizeof id);
-    std::memcpy(&heading.number, first.data() + 1 + sizeof id, sizeof number);
+    if (first.size() < kFixedBytes) return InvalidArgument("a call's header is cut short");
+    CallHeader header{.kind = static_cast<Kind>(first.data()[0]),
+                      .text = std::string(first.view().substr(kFixedBytes))};
+    std::memcpy(&header.id, first.data() + 1, sizeof id);
+    std::memcpy(&header.number, first.data() + 1 + sizeof id, sizeof number);
     frame.erase(frame.begin());
-    return heading;
+    return header;
   }
 
-  Frame Before(Pieces pieces = {}) const {
+  Frame Before(Payload payload = {}) const {
     std::string bytes(kFixedBytes, static_cast<char>(kind));
     std::memcpy(bytes.data() + 1, &id, sizeof id);
     std::memcpy(bytes.data() + 1 + sizeof id, &number, sizeof number);
-    pieces.insert(pieces.begin(), Buffer::Adopt(bytes + text));
-    return pieces;
+    payload.insert(payload.begin(), Buffer::Adopt(bytes + text));
+    return payload;
   }
 
   Kind kind = Kind::kCall;
@@ -38,9 +38,9 @@ struct Heading {
 };
 
 // The server's end of one stream.
-class Caller final : public StreamEvents, public std::enable_shared_from_this<Caller> {
+class ServerEnd final : public StreamEvents, public std::enable_shared_from_this<ServerEnd> {
  public:
-  Caller(UnaryService& service, StreamPtr stream, bool has_token)
+  ServerEnd(UnaryService& service, StreamPtr stream, bool has_token)
       : service_(service), stream_(std::move(stream)), has_token_(has_token) {}
 
   bool has_token() const { return has_token_; }
@@ -55,8 +55,8 @@ class Caller final : public StreamEvents, public std::enable_shared_from_this<Ca
     for (const auto& [id, cancellation] : open) cancellation.Cancel(CallerGone());
   }
 
-  void Reply(const Heading& heading, Pieces response) {
-    if (Take(heading.id)) stream_->Send(heading.Before(std::move(response)));
+  void Reply(const CallHeader& header, Payload response) {
+    if (Take(header.id)) stream_->Send(header.Before(std::move(response)));
   }
 
  private:
@@ -73,7 +73,7 @@ class Caller final : public StreamEvents, public std::enable_shared_from_this<Ca
   std::map<uint64_t, Cancellation> open_;  // Guarded by mutex_.
 };
 
-class Deaf final : public StreamEvents {
+class IgnoredEvents final : public StreamEvents {
  public:
   void OnFrame(Frame) override {}
   void OnClosed(const Status&) override {}
@@ -81,43 +81,45 @@ class Deaf final : public StreamEvents {
 
 class StreamCall final : public UnaryCall {
  public:
-  StreamCall(std::shared_ptr<Caller> caller, Heading heading, Pieces request)
-      : caller_(std::move(caller)), heading_(std::move(heading)), request_(std::move(request)) {}
+  StreamCall(std::shared_ptr<ServerEnd> server_end, CallHeader header, Payload request)
+      : server_end_(std::move(server_end)),
+        header_(std::move(header)),
+        request_(std::move(request)) {}
 
-  const std::string& method() const override { return heading_.text; }
-  const Pieces& request() const override { return request_; }
-  std::string host() const override { return caller_->host(); }
+  const std::string& method() const override { return header_.text; }
+  const Payload& request() const override { return request_; }
+  std::string host() const override { return server_end_->host(); }
   std::optional<Duration> timeout() const override {
-    if (heading_.number < 0) return std::nullopt;
-    return std::chrono::microseconds(std::min(heading_.number, INT64_MAX >> 12));
+    if (header_.number < 0) return std::nullopt;
+    return std::chrono::microseconds(std::min(header_.number, INT64_MAX >> 12));
   }
   const Cancellation& cancellation() const override { return cancellation_; }
-  bool has_token() const override { return caller_->has_token(); }
+  bool has_token() const override { return server_end_->has_token(); }
 
-  void Answer(Pieces response) override {
-    caller_->Reply({Kind::kAnswer, heading_.id}, std::move(response));
+  void Answer(Payload response) override {
+    server_end_->Reply({Kind::kAnswer, header_.id}, std::move(response));
   }
   void Fail(const Status& status, const Trailers& /*trailers*/) override {
-    caller_->Reply({Kind::kFailure, heading_.id, status.raw_code(), Message(status)}, {});
+    server_end_->Reply({Kind::kFailure, header_.id, status.raw_code(), Message(status)}, {});
   }
 
  private:
-  const std::shared_ptr<Caller> caller_;
-  const Heading heading_;
-  const Pieces request_;
+  const std::shared_ptr<ServerEnd> server_end_;
+  const CallHeader header_;
+  const Payload request_;
   const Cancellation cancellation_;
 };
 
-void Caller::OnFrame(Frame frame) {
-  StatusOr<Heading> heading = Heading::From(frame);
-  if (!heading.ok()) return stream_->Close(heading.status());
-  const uint64_t id = heading->id;
-  if (heading->kind != Kind::kCall) {
+void ServerEnd::OnFrame(Frame frame) {
+  StatusOr<CallHeader> header = CallHeader::From(frame);
+  if (!header.ok()) return stream_->Close(header.status());
+  const uint64_t id = header->id;
+  if (header->kind != Kind::kCall) {
     if (const auto cancellation = Take(id)) cancellation->Cancel(CallerGone());
     return;
   }
   auto call =
-      std::make_shared<StreamCall>(shared_from_this(), *std::move(heading), std::move(frame));
+      std::make_shared<StreamCall>(shared_from_this(), *std::move(header), std::move(frame));
   {
     std::lock_guard lock(mutex_);
     open_.emplace(id, call->cancellation());
@@ -129,17 +131,17 @@ void Caller::OnFrame(Frame frame) {
 
 Accept ServeCalls(UnaryService& service) {
   return [&service](StreamPtr stream) {
-    return std::make_shared<Caller>(service, std::move(stream), /*has_token=*/true);
+    return std::make_shared<ServerEnd>(service, std::move(stream), /*has_token=*/true);
   };
 }
 
-Accept ServeGuestCalls(UnaryService& service, Trust trust) {
+Accept ServeForwardedCalls(UnaryService& service, Trust trust) {
   return [&service, trust = std::move(trust)](StreamPtr stream) -> EventsPtr {
     const Status status = trust.Admit(stream->host());
     if (status.ok())
-      return std::make_shared<Caller>(service, std::move(stream), /*has_token=*/false);
+      return std::make_shared<ServerEnd>(service, std::move(stream), /*has_token=*/false);
     stream->Close(status);
-    return std::make_shared<Deaf>();
+    return std::make_shared<IgnoredEvents>();
   };
 }
 
@@ -150,13 +152,13 @@ class StreamChannel::Events final : public StreamEvents {
   void OnFrame(Frame frame) override {
     const auto channel = channel_.lock();
     if (!channel) return;
-    const StatusOr<Heading> heading = Heading::From(frame);
-    if (!heading.ok()) return channel->Close(heading.status());
-    if (heading->kind == Kind::kAnswer) {
-      channel->Finish(heading->id, std::move(frame));
+    const StatusOr<CallHeader> header = CallHeader::From(frame);
+    if (!header.ok()) return channel->Close(header.status());
+    if (header->kind == Kind::kAnswer) {
+      channel->Finish(header->id, std::move(frame));
     } else {
-      const auto code = static_cast<StatusCode>(std::clamp<int64_t>(heading->number, 1, 16));
-      channel->Finish(heading->id, Error(code, heading->text));
+      const auto code = static_cast<StatusCode>(std::clamp<int64_t>(header->number, 1, 16));
+      channel->Finish(header->id, Error(code, header->text));
     }
   }
 
@@ -192,7 +194,7 @@ Status StreamChannel::end() const {
   return end_;
 }
 
-void StreamChannel::Call(const std::string& method, Pieces request, const CallOptions& options,
+void StreamChannel::Call(const std::string& method, Payload request, const CallOptions& options,
                          Done done) {
   std::unique_lock lock(mutex_);
   if (const Status end = end_.ok() ? options.cancellation.status() : end_; !end.ok()) {
@@ -204,16 +206,16 @@ void StreamChannel::Call(const std::string& method, Pieces request, const CallOp
   pending_.emplace(id, Pending{std::move(done), self});
   lock.unlock();
   const int64_t micros = options.timeout ? *options.timeout / std::chrono::microseconds(1) : -1;
-  Send(Heading{Kind::kCall, id, micros, method}.Before(std::move(request)));
+  Send(CallHeader{Kind::kCall, id, micros, method}.Before(std::move(request)));
   Cancellation::Guard guard = options.cancellation.OnCancel([self, id](const Status& reason) {
-    if (self->Finish(id, reason)) self->Send(Heading{Kind::kCancel, id}.Before());
+    if (self->Finish(id, reason)) self->Send(CallHeader{Kind::kCancel, id}.Before());
   });
   lock.lock();
   if (const auto found = pending_.find(id); found != pending_.end())
     found->second.guard = std::move(guard);
 }
 
-bool StreamChannel::Finish(uint64_t id, StatusOr<Pieces> result) {
+bool StreamChannel::Finish(uint64_t id, StatusOr<Payload> result) {
   std::unique_lock lock(mutex_);
   const auto call = pending_.extract(id);
   lock.unlock();

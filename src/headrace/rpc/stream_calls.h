@@ -17,11 +17,11 @@ namespace headrace::rpc {
 
 // Hands the calls of each stream to `service`, which must outlive the streams' events.
 Accept ServeCalls(UnaryService& service);
-// Likewise, for a server that calls on behalf of a stock client. Its token gives that client no
-// rights: `trust` must admit the server's host, and the calls count as having no token.
-Accept ServeGuestCalls(UnaryService& service, Trust trust);
-// The method of such streams.
-inline std::string GuestMethod(const std::string& method) { return method + "ForGuest"; }
+// Likewise, for calls that another server makes on behalf of a stock client. That server's token
+// must give the client no rights, so `trust` must admit its host, and has_token() is false.
+Accept ServeForwardedCalls(UnaryService& service, Trust trust);
+// The method name of the streams that carry forwarded calls.
+inline std::string ForwardedMethod(const std::string& method) { return method + "Forwarded"; }
 
 // The caller's end of one stream. Once that has closed, every call fails.
 class StreamChannel final : public Channel, public std::enable_shared_from_this<StreamChannel> {
@@ -34,7 +34,7 @@ class StreamChannel final : public Channel, public std::enable_shared_from_this<
   // OK until it has closed.
   Status end() const;
 
-  void Call(const std::string& method, Pieces request, const CallOptions& options,
+  void Call(const std::string& method, Payload request, const CallOptions& options,
             Done done) override;
 
  private:
@@ -47,7 +47,7 @@ class StreamChannel final : public Channel, public std::enable_shared_from_this<
   };
 
   // False if the call has ended before.
-  bool Finish(uint64_t id, StatusOr<Pieces> result);
+  bool Finish(uint64_t id, StatusOr<Payload> result);
   void Send(Frame frame);
 
   mutable std::mutex mutex_;  // Guards all below.

@@ -1,7 +1,7 @@
 // Streams over TCP, which carry all of our own protocols between hosts.
 //
-// A connection opens as handshake.h says. Frames follow, as in framing.h, until a farewell. With
-// certificates, all that is inside TLS whose ALPN protocol is "headrace/1".
+// A connection starts with the handshake of handshake.h. Frames follow, as in framing.h, until a
+// close frame. With certificates, all of that is inside TLS whose ALPN protocol is "headrace/1".
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@
 
 #include "headrace/cluster/address.h"
 #include "headrace/rpc/credentials.h"
-#include "headrace/rpc/stranger.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/rpc/stream.h"
 
 namespace headrace::rpc {
@@ -28,15 +28,15 @@ class TcpLoop {
     Allocator* allocator = &HeapAllocator();  // For what is received. It must outlive the loop.
     // Ends a stream whose peer's host has been silent for half a minute.
     bool probes_peer = false;
-    // Takes a server that hangs up without a word for one of another kind.
+    // If a server closes the connection before it sends anything, report NotHeadrace.
     bool may_be_foreign = false;
-    // Reports some other program as Unavailable, since the right server may yet get the port.
+    // Report NotHeadrace as Unavailable, since the right server may yet get the port.
     bool retries_foreign = false;
     // What a server offers beside `method`. Entries that are empty do not count.
     std::map<std::string, Accept> other_methods;
   };
   // Takes a connection that speaks some other protocol.
-  using Divert = std::function<void(Stranger)>;
+  using Divert = std::function<void(PendingConnection)>;
 
   static StatusOr<std::unique_ptr<TcpLoop>> Make();
   // Closes all streams, without calling their events. Not to be called from those.

@@ -8,8 +8,7 @@
 
 #include "headrace/base/log.h"
 #include "headrace/base/thread_pool.h"
-#include "headrace/rpc/listener.h"
-#include "headrace/rpc/local_link.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/rpc/tcp_stream.h"
 
 namespace headrace::rpc {
@@ -34,7 +33,7 @@ class Loop final : public TcpLoop {
   }
 
   StreamPtr Dial(const Address& address, const Service& service, EventsPtr events) override {
-    auto stream = std::make_shared<TcpStream>(site_, address.host, service, std::move(events));
+    auto stream = std::make_shared<TcpStream>(loop_, address.host, service, std::move(events));
     std::lock_guard lock(mutex_);
     streams_[stream.get()] = stream;
     if (IsNumeric(address)) {
@@ -51,7 +50,7 @@ class Loop final : public TcpLoop {
     HR_ASSIGN_OR_RETURN(Listener listener, Listener::Open(std::move(address)));
     if (!listener.is_loopback) HR_RETURN_IF_ERROR(service.credentials.token.CheckFitForNetwork());
     std::lock_guard lock(mutex_);
-    door_ = {std::move(service), std::move(accept), std::move(divert)};
+    acceptor_ = {std::move(service), std::move(accept), std::move(divert)};
     listener_.Exchange(std::move(listener.socket));
     Watch(listener_.file(), EPOLL_CTL_ADD, EPOLLIN);
     return listener.address;
@@ -63,10 +62,10 @@ class Loop final : public TcpLoop {
     ::epoll_ctl(poller_.get(), operation, file.get(), &event);
   }
 
-  void BeginLocked(TcpStream& stream, const StatusOr<Places>& peers) {
+  void BeginLocked(TcpStream& stream, const StatusOr<SocketAddresses>& peers) {
     const Status status = peers.ok() ? stream.Begin(*peers) : peers.status();
     if (status.ok()) return;
-    stillborn_.emplace(&stream, status);
+    failed_dials_.emplace(&stream, status);
     ::eventfd_write(wake_.get(), 1);
   }
 
@@ -74,7 +73,7 @@ class Loop final : public TcpLoop {
     std::unique_lock lock(mutex_);
     const auto node = streams_.extract(stream);
     lookups_.erase(stream);
-    stillborn_.erase(stream);
+    failed_dials_.erase(stream);
     lock.unlock();
     if (node) stream->End(reason);
   }
@@ -107,12 +106,12 @@ class Loop final : public TcpLoop {
     ::eventfd_read(wake_.get(), &ignored);
     std::unique_lock lock(mutex_);
     std::erase_if(lookups_, [this](const auto& entry) {
-      const StatusOr<Places> peers = entry.second.result();
+      const StatusOr<SocketAddresses> peers = entry.second.result();
       if (absl::IsCancelled(peers.status())) return false;
       BeginLocked(*entry.first, peers);
       return true;
     });
-    const auto failed = std::exchange(stillborn_, {});
+    const auto failed = std::exchange(failed_dials_, {});
     lock.unlock();
     for (const auto& [stream, reason] : failed) End(stream, reason);
   }
@@ -122,10 +121,10 @@ class Loop final : public TcpLoop {
       FileDescriptor socket(
           ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
       if (socket.valid()) {
-        const auto stream = std::make_shared<TcpStream>(site_, std::move(socket), door_);
+        const auto stream = std::make_shared<TcpStream>(loop_, std::move(socket), acceptor_);
         std::lock_guard lock(mutex_);
         streams_[stream.get()] = stream;
-        BeginLocked(*stream, Places());
+        BeginLocked(*stream, SocketAddresses());
       } else if (errno == EAGAIN) {
         return;
       } else if (errno == EMFILE || errno == ENFILE) {
@@ -150,14 +149,14 @@ class Loop final : public TcpLoop {
 
   FileDescriptor poller_{::epoll_create1(EPOLL_CLOEXEC)};
   FileDescriptor wake_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  const TcpStream::Site site_{poller_.get(), NetworkNamespaceId()};
+  const TcpStream::LoopInfo loop_{poller_.get(), NetworkNamespaceId()};
   std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;  // Guards all below. The first two do not change once they are watched.
+  std::mutex mutex_;  // Guards all below. The first two do not change after Listen.
   PrivateSocket listener_;
-  TcpStream::Door door_;
+  TcpStream::Acceptor acceptor_;
   std::map<TcpStream*, std::shared_ptr<TcpStream>> streams_;
   std::map<TcpStream*, Lookup> lookups_;
-  std::map<TcpStream*, Status> stillborn_;
+  std::map<TcpStream*, Status> failed_dials_;
   std::thread thread_;
 };
 

@@ -3,14 +3,16 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "headrace/base/status.h"
 
 struct ssl_ctx_st;  // OpenSSL's SSL_CTX.
+struct ssl_st;      // OpenSSL's SSL.
 
 namespace headrace::rpc {
 
-// Does not change, so it is thread-safe.
+// Loaded TLS settings. Immutable, and so thread-safe.
 class Tls {
  public:
   // The files' contents, as PEM. Each may be empty, but the first two only together.
@@ -48,5 +50,17 @@ class Tls {
 };
 
 using TlsPtr = std::shared_ptr<const Tls>;
+
+// Its code is Unauthenticated, so nobody tries again.
+Status TlsMismatch(std::string_view cause);
+
+// What a server with TLS tells a caller without.
+Status TlsNeeded();
+
+// Turns this thread's OpenSSL errors into advice, and clears them. `name` is the server name that a
+// caller expected. A connection that was merely corrupted gives Unavailable.
+Status ExplainTlsFailure(const ssl_st& ssl, const std::string& name);
+// Likewise, for a session with the token's key.
+Status ExplainSharedKeyFailure();
 
 }  // namespace headrace::rpc

@@ -1,5 +1,4 @@
-#include "headrace/rpc/tls_errors.h"
-
+// Says why two ends' TLS settings do not fit, and what to change.
 #include <arpa/inet.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -8,6 +7,7 @@
 #include <array>
 
 #include "headrace/rpc/handshake.h"
+#include "headrace/rpc/tls.h"
 
 namespace headrace::rpc {
 namespace {
@@ -41,7 +41,7 @@ std::string NamesOfServer(const SSL& ssl) {
 }
 
 // This end does not accept the other's certificate.
-std::string Objection(const SSL& ssl, const std::string& name) {
+std::string WhyWeReject(const SSL& ssl, const std::string& name) {
   const bool is_server = SSL_is_server(&ssl);
   const std::string whose = is_server ? "the caller's certificate " : "the server's certificate ";
   switch (const long verdict = SSL_get_verify_result(&ssl)) {
@@ -63,7 +63,7 @@ std::string Objection(const SSL& ssl, const std::string& name) {
 }
 
 // The other end does not accept this one's. Null if the alert is about something else.
-const char* Complaint(int reason) {
+const char* WhyPeerRejects(int reason) {
   switch (reason) {
     case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
       return "is not signed by an authority in its HEADRACE_TLS_CA";
@@ -109,14 +109,14 @@ Status ExplainTlsFailure(const SSL& ssl, const std::string& name) {
   ERR_clear_error();
   const bool is_server = SSL_is_server(&ssl);
   const int reason = ReasonOf(error);
-  if (const char* complaint = Complaint(reason)) {
+  if (const char* rejection = WhyPeerRejects(reason)) {
     return TlsMismatch(absl::StrCat(is_server ? "the caller" : "the server",
                                     " says that this process's certificate, HEADRACE_TLS_CERT, ",
-                                    complaint));
+                                    rejection));
   }
   switch (reason) {
     case SSL_R_CERTIFICATE_VERIFY_FAILED:
-      return TlsMismatch(Objection(ssl, name));
+      return TlsMismatch(WhyWeReject(ssl, name));
     case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
     case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
       return TlsMismatch(

@@ -6,22 +6,23 @@
 
 #include <array>
 #include <cstring>
+#include <string_view>
 
 #include "headrace/rpc/handshake.h"
 #include "headrace/rpc/openssl_use.h"
-#include "headrace/rpc/tls_errors.h"
-#include "headrace/rpc/tls_shared_key.h"
+#include "headrace/rpc/tls.h"
 
 namespace headrace::rpc {
 namespace {
 
-// As ALPN lists it, after its length. No host's name has a slash, so a hello has it nowhere else.
+// Our ALPN protocol, after its length byte. Host names have no slash, so this text cannot appear
+// elsewhere in a client hello.
 constexpr std::string_view kProtocolList = "\012headrace/1";
 constexpr size_t kHeaderBytes = 5;
 constexpr size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
-// Whoever takes output holds its stream's lock, so a large frame is sealed a little at a time.
+// TakeOutput runs under the stream's lock, so a large frame is encrypted this much at a time.
 constexpr size_t kOutputBytes = 256 << 10;
-// More than the headers and tags of that much.
+// An upper bound on the headers and tags in kOutputBytes of output.
 constexpr size_t kOverheadBytes = 1024;
 constexpr std::string_view kBindingLabel = "EXPORTER-Channel-Binding";  // RFC 9266.
 
@@ -29,10 +30,12 @@ const unsigned char* ProtocolList() {
   return reinterpret_cast<const unsigned char*>(kProtocolList.data());
 }
 
-TlsSession::Wire& WireOf(BIO* bio) { return *static_cast<TlsSession::Wire*>(BIO_get_data(bio)); }
+TlsSession::BioBuffers& BuffersOf(BIO* bio) {
+  return *static_cast<TlsSession::BioBuffers*>(BIO_get_data(bio));
+}
 
-int ReadWire(BIO* bio, char* room, size_t room_bytes, size_t* size) {
-  std::string_view& input = WireOf(bio).input;
+int ReadBio(BIO* bio, char* room, size_t room_bytes, size_t* size) {
+  std::string_view& input = BuffersOf(bio).input;
   *size = input.copy(room, room_bytes);
   input.remove_prefix(*size);
   BIO_clear_retry_flags(bio);
@@ -40,27 +43,27 @@ int ReadWire(BIO* bio, char* room, size_t room_bytes, size_t* size) {
   return *size > 0;
 }
 
-int WriteWire(BIO* bio, const char* bytes, size_t size, size_t* written) {
-  WireOf(bio).output.append(bytes, size);
+int WriteBio(BIO* bio, const char* bytes, size_t size, size_t* written) {
+  BuffersOf(bio).output.append(bytes, size);
   *written = size;
   return 1;
 }
 
-long ControlWire(BIO*, int command, long, void*) { return command == BIO_CTRL_FLUSH; }
+long ControlBio(BIO*, int command, long, void*) { return command == BIO_CTRL_FLUSH; }
 
 // OpenSSL's memory BIO would copy each byte once more in each direction.
-BIO* NewWireBio(TlsSession::Wire& wire) {
+BIO* NewBio(TlsSession::BioBuffers& buffers) {
   static BIO_METHOD* const method = [] {
     BIO_METHOD* made = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "headrace");
     if (!made) return made;
-    BIO_meth_set_read_ex(made, ReadWire);
-    BIO_meth_set_write_ex(made, WriteWire);
-    BIO_meth_set_ctrl(made, ControlWire);
+    BIO_meth_set_read_ex(made, ReadBio);
+    BIO_meth_set_write_ex(made, WriteBio);
+    BIO_meth_set_ctrl(made, ControlBio);
     return made;
   }();
   BIO* bio = method ? BIO_new(method) : nullptr;
   if (!bio) return nullptr;
-  BIO_set_data(bio, &wire);
+  BIO_set_data(bio, &buffers);
   BIO_set_init(bio, 1);
   return bio;
 }
@@ -89,6 +92,63 @@ bool Expect(SSL& ssl, const std::string& name) {
   return !name.empty() && name[0] != '.' &&
          X509_VERIFY_PARAM_set1_host(check, name.data(), name.size()) == 1 &&
          SSL_set_tlsext_host_name(&ssl, name.c_str()) == 1;
+}
+
+constexpr std::string_view kIdentity = "headrace";
+// A pre-shared key is tied to one hash.
+constexpr char kCiphers[] = "TLS_AES_128_GCM_SHA256";
+constexpr std::array<unsigned char, 2> kCipherCode = {0x13, 0x01};
+
+// OpenSSL takes a pre-shared key in the form of a session to resume.
+int MakeSession(SSL* ssl, SSL_SESSION** made) {
+  const auto* key = static_cast<const std::string*>(SSL_get_app_data(ssl));
+  const SSL_CIPHER* cipher = SSL_CIPHER_find(ssl, kCipherCode.data());
+  SSL_SESSION* session = SSL_SESSION_new();
+  if (session && cipher && SSL_SESSION_set_cipher(session, cipher) == 1 &&
+      SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION) == 1 &&
+      SSL_SESSION_set1_master_key(session, reinterpret_cast<const unsigned char*>(key->data()),
+                                  key->size()) == 1) {
+    *made = session;
+    return 1;
+  }
+  SSL_SESSION_free(session);
+  return 0;
+}
+
+int OfferKey(SSL* ssl, const EVP_MD*, const unsigned char** identity, size_t* size,
+             SSL_SESSION** session) {
+  *identity = reinterpret_cast<const unsigned char*>(kIdentity.data());
+  *size = kIdentity.size();
+  return MakeSession(ssl, session);
+}
+
+int FindKey(SSL* ssl, const unsigned char*, size_t, SSL_SESSION** session) {
+  return MakeSession(ssl, session);
+}
+
+SSL_CTX* MakeContext() {
+  SSL_CTX* context = SSL_CTX_new(TLS_method());
+  if (!context || SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
+      SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) != 1 ||
+      SSL_CTX_set_ciphersuites(context, kCiphers) != 1) {
+    SSL_CTX_free(context);
+    return nullptr;
+  }
+  // With an ephemeral key exchange, a leaked token does not decrypt recorded traffic.
+  SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+  SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_num_tickets(context, 0);
+  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
+  SSL_CTX_set_psk_use_session_callback(context, OfferKey);
+  SSL_CTX_set_psk_find_session_callback(context, FindKey);
+  SSL_CTX_set_alpn_select_cb(context, TlsSession::ChooseProtocol, nullptr);
+  return context;
+}
+
+// For both ends of a session with the token's key. Null if OpenSSL cannot start.
+SSL_CTX* SharedKeyContext() {
+  static SSL_CTX* const context = MakeContext();
+  return context;
 }
 
 }  // namespace
@@ -132,7 +192,7 @@ TlsSession::TlsSession(const Token& token, bool is_caller) {
   failure_ = key.ok() ? Open(SharedKeyContext(), is_caller) : key.status();
   if (!failure_.ok()) return;
   shared_key_ = *std::move(key);
-  SetSharedKey(*ssl_, shared_key_);
+  SSL_set_app_data(ssl_, &shared_key_);
 }
 
 TlsSession::~TlsSession() {
@@ -141,7 +201,7 @@ TlsSession::~TlsSession() {
 
 Status TlsSession::Open(SSL_CTX* context, bool is_caller) {
   ssl_ = context ? SSL_new(context) : nullptr;
-  BIO* bio = ssl_ ? NewWireBio(wire_) : nullptr;
+  BIO* bio = ssl_ ? NewBio(bio_) : nullptr;
   if (!bio) return Error(StatusCode::kInternal, "OpenSSL cannot start a session");
   SSL_set_bio(ssl_, bio, bio);
   if (!is_caller) {
@@ -156,7 +216,7 @@ Status TlsSession::Open(SSL_CTX* context, bool is_caller) {
 }
 
 void TlsSession::Queue(Buffer plain) {
-  if (silent_ || plain.size() == 0) return;
+  if (output_stopped_ || plain.size() == 0) return;
   queued_bytes_ += queue_.emplace_back(std::move(plain)).size();
 }
 
@@ -164,15 +224,15 @@ Buffer TlsSession::TakeOutput() {
   if (established() && failure_.ok() && !queue_.empty()) {
     const OpenSslUse use;
     failure_ = use.status();
-    wire_.output.reserve(std::min(queued_bytes_, kOutputBytes) + kOverheadBytes);
-    while (failure_.ok() && !queue_.empty() && wire_.output.size() < kOutputBytes) SealRecord();
+    bio_.output.reserve(std::min(queued_bytes_, kOutputBytes) + kOverheadBytes);
+    while (failure_.ok() && !queue_.empty() && bio_.output.size() < kOutputBytes) EncryptRecord();
   }
-  std::string output = std::exchange(wire_.output, {});
-  return silent_ || output.empty() ? Buffer() : Buffer::Adopt(std::move(output));
+  std::string output = std::exchange(bio_.output, {});
+  return output_stopped_ || output.empty() ? Buffer() : Buffer::Adopt(std::move(output));
 }
 
-// Small parts share a record, and a large one is sealed from where it lies.
-void TlsSession::SealRecord() {
+// Small parts are gathered into one record. A large part is encrypted without a copy.
+void TlsSession::EncryptRecord() {
   std::array<char, kRecordBytes> gathered;
   const Buffer first = queue_.front();
   const bool is_direct = first.size() >= kRecordBytes;
@@ -192,11 +252,11 @@ void TlsSession::SealRecord() {
   }
   ERR_clear_error();
   failure_ =
-      Outcome(SSL_write(ssl_, is_direct ? first.data() : gathered.data(), static_cast<int>(size)));
+      StatusOf(SSL_write(ssl_, is_direct ? first.data() : gathered.data(), static_cast<int>(size)));
 }
 
-void TlsSession::Silence() {
-  silent_ = true;
+void TlsSession::StopOutput() {
+  output_stopped_ = true;
   queue_.clear();
   queued_bytes_ = 0;
 }
@@ -204,20 +264,20 @@ void TlsSession::Silence() {
 StatusOr<size_t> TlsSession::Read(std::span<char> room) {
   const OpenSslUse use;
   failure_.Update(use.status());
-  if (failure_.ok() && !established()) failure_ = Shake();
+  if (failure_.ok() && !established()) failure_ = ContinueHandshake();
   size_t size = 0;
   if (failure_.ok() && established()) {
     ERR_clear_error();
-    failure_ = Outcome(SSL_read_ex(ssl_, room.data(), room.size(), &size));
+    failure_ = StatusOf(SSL_read_ex(ssl_, room.data(), room.size(), &size));
   }
   if (!failure_.ok()) return failure_;
   return size;
 }
 
-Status TlsSession::Shake() {
+Status TlsSession::ContinueHandshake() {
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_);
-  if (result != 1) return Outcome(result);
+  if (result != 1) return StatusOf(result);
   if (!shared_key_.empty() && SSL_session_reused(ssl_) != 1) return WrongToken();
   const unsigned char* protocol = nullptr;
   unsigned size = 0;
@@ -229,7 +289,7 @@ Status TlsSession::Shake() {
   return {};
 }
 
-Status TlsSession::Outcome(int result) const {
+Status TlsSession::StatusOf(int result) const {
   switch (SSL_get_error(ssl_, result)) {
     case SSL_ERROR_NONE:
     case SSL_ERROR_WANT_READ:

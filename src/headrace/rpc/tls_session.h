@@ -17,15 +17,15 @@ namespace headrace::rpc {
 // The first byte of every TLS connection.
 inline constexpr char kTlsHandshake = 0x16;
 
-// A key of AES-GCM is safe for about 2^24 records, which a trainer reads within the hour. OpenSSL
-// does not change it by itself.
+// How many records are sent before the key is updated. An AES-GCM key is safe for about 2^24
+// records, which a trainer reads within an hour, and OpenSSL does not update it by itself.
 inline constexpr size_t kRecordsPerKey = 1 << 16;
 
-// Knows no socket. Not thread-safe.
+// Encrypts and decrypts one connection's bytes. The owner does the socket IO. Not thread-safe.
 class TlsSession {
  public:
   // What OpenSSL reads and writes.
-  struct Wire {
+  struct BioBuffers {
     std::string_view input;
     std::string output;
   };
@@ -56,28 +56,28 @@ class TlsSession {
   size_t queued_bytes() const { return queued_bytes_; }
   // The next bytes for the peer, of a bounded size. Empty if there are none.
   Buffer TakeOutput();
-  // There is no output from now on.
-  void Silence();
+  // Drops what is queued, and produces no more output.
+  void StopOutput();
 
   // Borrows `from_peer` until Read gives nothing or fails.
-  void Feed(std::string_view from_peer) { wire_.input = from_peer; }
-  // How much it has put in `room`: nothing if more has to be fed first. Either way there may be new
-  // output. After an error, that is the alert which tells the peer.
+  void Feed(std::string_view from_peer) { bio_.input = from_peer; }
+  // Decrypts into `room`, and returns the number of bytes, or zero if it needs more input. Either
+  // way, TakeOutput may have new bytes. After an error, those are the alert for the peer.
   StatusOr<size_t> Read(std::span<char> room);
 
  private:
   Status Open(ssl_ctx_st* context, bool is_caller);
-  Status Shake();
-  // Of an OpenSSL call that has returned `result`. OK if it only waits for input.
-  Status Outcome(int result) const;
-  void SealRecord();
+  Status ContinueHandshake();
+  // Translates the `result` of an OpenSSL call. OK if OpenSSL only needs more input.
+  Status StatusOf(int result) const;
+  void EncryptRecord();
 
   ssl_st* ssl_ = nullptr;
-  Wire wire_;
-  std::string name_;        // That a caller expects in a certificate.
+  BioBuffers bio_;
+  std::string name_;        // The name that a caller expects in the certificate.
   std::string shared_key_;  // Empty with certificates.
   std::string binding_;
-  bool silent_ = false;
+  bool output_stopped_ = false;
   Status failure_;
   std::deque<Buffer> queue_;
   size_t queued_bytes_ = 0;

@@ -56,16 +56,15 @@ Status MakeTokenFile(const std::filesystem::path& path) {
   std::error_code error;
   std::filesystem::create_directories(path.parent_path(), error);
   if (error) return SystemError(error.value(), path.parent_path().string());
-  std::string draft = path.string() + ".XXXXXX";
-  const FileDescriptor file(::mkstemp(draft.data()));
+  std::string temp_path = path.string() + ".XXXXXX";
+  const FileDescriptor file(::mkstemp(temp_path.data()));
   if (!file.valid()) return SystemError(errno, path.string());
-  const std::string text = absl::StrCat(absl::Hex(Entropy(), absl::kZeroPad16),
-                                        absl::Hex(Entropy(), absl::kZeroPad16), "\n");
+  const std::string text = RandomHex() + "\n";
   const bool made = ::write(file.get(), text.data(), text.size()) == std::ssize(text) &&
                     ::fsync(file.get()) == 0 &&
-                    (::link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
+                    (::link(temp_path.c_str(), path.c_str()) == 0 || errno == EEXIST);
   Status status = made ? Status() : SystemError(errno, path.string());
-  ::unlink(draft.c_str());
+  ::unlink(temp_path.c_str());
   return status;
 }
 
@@ -139,6 +138,11 @@ Status WrongToken() {
   return Error(StatusCode::kUnauthenticated,
                "wrong token; give every process the same one, in HEADRACE_TOKEN or in a token "
                "file (by default ~/.config/headrace/token)");
+}
+
+std::string RandomHex() {
+  return absl::StrCat(absl::Hex(Entropy(), absl::kZeroPad16),
+                      absl::Hex(Entropy(), absl::kZeroPad16));
 }
 
 }  // namespace headrace::rpc

@@ -11,20 +11,21 @@
 namespace headrace::rpc {
 
 inline constexpr size_t kTokenBytesMax = 1024;
-// Beyond loopback. Whoever sees a proof can test guesses against it at leisure.
+// The shortest token allowed beyond loopback. An eavesdropper can test guesses offline against a
+// proof from the handshake.
 inline constexpr size_t kNetworkTokenBytesMin = 20;
 
 class Token {
  public:
-  // It can prove nothing, like an empty one.
+  // An empty token, with which every handshake fails.
   Token() = default;
-  // Derives the key. For a token shorter than those that we make, that is slow on purpose.
+  // Derives the signing key. For a token shorter than a generated one, that is deliberately slow.
   explicit Token(std::string text);
 
   // Only for handing it to a process that this one starts.
   const std::string& text() const { return text_; }
   Status CheckFitForNetwork() const;
-  // 32 bytes that only a holder of the token can compute, and that differ for any other `parts`.
+  // An HMAC of `parts` (32 bytes), which only a holder of the token can compute.
   StatusOr<std::string> Sign(std::initializer_list<std::string_view> parts) const;
 
  private:
@@ -37,5 +38,8 @@ class Token {
 StatusOr<std::string> LoadToken(const std::string& file = "");
 
 Status WrongToken();
+
+// 128 unpredictable bits, as 32 hexadecimal digits.
+std::string RandomHex();
 
 }  // namespace headrace::rpc

@@ -18,9 +18,9 @@ class Trust {
   static StatusOr<Trust> Parse(const std::vector<std::string>& networks);
 
   bool empty() const { return networks_.empty(); }
-  // `host` is an address alone.
+  // `host` is an IP address without a port.
   bool Contains(const std::string& host) const;
-  // The error says how to admit it.
+  // Fails for a host that is not trusted, with the flag that would admit it.
   Status Admit(const std::string& host) const;
 
  private:

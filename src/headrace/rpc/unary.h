@@ -11,7 +11,7 @@
 #include "headrace/base/cancellation.h"
 #include "headrace/base/clock.h"
 #include "headrace/cluster/address.h"
-#include "headrace/rpc/stranger.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/rpc/stream.h"
 #include "headrace/rpc/tls.h"
 #include "headrace/rpc/trust.h"
@@ -20,22 +20,22 @@ namespace headrace::rpc {
 
 using Trailers = std::map<std::string, std::string>;
 
-// A request or a response: the bytes of all its pieces, which must not change. Only a stream keeps
-// the pieces apart.
-using Pieces = Frame;
+// A request or a response: the concatenation of these buffers, whose bytes must not change. Our
+// streams preserve the boundaries between the buffers, and gRPC does not.
+using Payload = Frame;
 
-inline Pieces OnePiece(std::string bytes) { return {Buffer::Adopt(std::move(bytes))}; }
+inline Payload PayloadOf(std::string bytes) { return {Buffer::Adopt(std::move(bytes))}; }
 
-inline size_t SizeOf(const Pieces& pieces) {
+inline size_t SizeOf(const Payload& payload) {
   size_t size = 0;
-  for (const Buffer& piece : pieces) size += piece.size();
+  for (const Buffer& part : payload) size += part.size();
   return size;
 }
 
-inline std::string Joined(const Pieces& pieces) {
+inline std::string Joined(const Payload& payload) {
   std::string bytes;
-  bytes.reserve(SizeOf(pieces));
-  for (const Buffer& piece : pieces) bytes += piece.view();
+  bytes.reserve(SizeOf(payload));
+  for (const Buffer& part : payload) bytes += part.view();
   return bytes;
 }
 
@@ -45,7 +45,7 @@ class UnaryCall {
   virtual ~UnaryCall() = default;
 
   virtual const std::string& method() const = 0;
-  virtual const Pieces& request() const = 0;
+  virtual const Payload& request() const = 0;
   // The caller's address, without the port.
   virtual std::string host() const = 0;
   // Differs between two calls that have come over different connections, where that is known.
@@ -54,11 +54,11 @@ class UnaryCall {
   virtual std::optional<Duration> timeout() const = 0;
   // Cancelled when the caller has gone or given up. The service may cancel it too.
   virtual const Cancellation& cancellation() const = 0;
-  // If not, the caller is merely trusted.
+  // False for a caller that was admitted only by --trust.
   virtual bool has_token() const = 0;
 
   // One of these must be called, once, even if the caller has gone.
-  virtual void Answer(Pieces response) = 0;
+  virtual void Answer(Payload response) = 0;
   virtual void Fail(const Status& status, const Trailers& trailers) = 0;
 };
 
@@ -71,32 +71,32 @@ class UnaryService {
  public:
   virtual ~UnaryService() = default;
   virtual void OnCall(UnaryCallPtr call) = 0;
-  // For a call that the server refuses itself.
+  // The trailers for a call that the server refuses before it reaches OnCall.
   virtual Trailers TrailersOfRefusal() const { return {}; }
 };
 
-// Other systems' calls, on the port of one of our servers. They carry no token.
-struct Guests {
+// The service that answers stock clients on one of our ports. Their calls carry no token.
+struct StockService {
   UnaryService* service = nullptr;  // Borrowed. It may drop a call, which is then Unavailable.
   std::string method_prefix;        // No other call reaches the service.
   Trust trust;
   size_t request_bytes_max = 0;
-  // Notices a cut link, but also drops a caller that is merely frozen for half a minute.
+  // Keep-alive pings detect a cut link, but also drop a caller that is suspended for 30 s.
   bool pings_callers = false;
 };
 
-// Serves by gRPC the connections that it is given, to trusted callers only. It has no port, since
-// gRPC's own stops accepting for good once the process has run out of descriptors.
+// A gRPC server for trusted callers. It has no listener and gets its connections from Adopt,
+// because gRPC's listener stops for good once the process has run out of descriptors.
 class UnaryServer {
  public:
   // `tls` is that of the port which the connections come from.
-  static std::unique_ptr<UnaryServer> Start(Guests guests, TlsPtr tls);
+  static std::unique_ptr<UnaryServer> Start(StockService stock, TlsPtr tls);
   // Cancels the calls that are open, and waits until the service has finished them.
   virtual ~UnaryServer() = default;
 
-  virtual void Adopt(Stranger stranger) = 0;
-  // Cuts all connections, so that callers get Unavailable. Those who call while the server is being
-  // destroyed would otherwise get Cancelled.
+  virtual void Adopt(PendingConnection connection) = 0;
+  // Closes all connections, so that callers get Unavailable. Without this, those who call while the
+  // server is being destroyed would get Cancelled.
   virtual void HangUp() = 0;
   // Whether a response is still on its way out.
   virtual bool answering() const = 0;
@@ -104,25 +104,29 @@ class UnaryServer {
 
 struct CallOptions {
   Cancellation cancellation;  // Ends the call at once, with its reason.
-  // Tells the server when the caller means to give up. It is for the caller to do so.
+  // Only informs the server. The caller must enforce it, through `cancellation`.
   std::optional<Duration> timeout;
 };
 
-// Calls to one address. It connects at the first, and again when it has to. Thread-safe.
+// Makes calls to one address. It connects at the first call, and reconnects as needed. Thread-safe.
 class Channel {
  public:
-  using Done = std::function<void(StatusOr<Pieces>)>;
+  using Done = std::function<void(StatusOr<Payload>)>;
 
-  // By gRPC, and in the clear if `tls` is null.
+  // Opens a gRPC channel, which is unencrypted if `tls` is null.
   static std::shared_ptr<Channel> Open(const Address& address, const TlsPtr& tls);
   virtual ~Channel() = default;
 
   // `done` is called once, on any thread, perhaps before this returns, and must not block. The call
   // goes on if the channel is dropped.
-  virtual void Call(const std::string& method, Pieces request, const CallOptions& options,
+  virtual void Call(const std::string& method, Payload request, const CallOptions& options,
                     Done done) = 0;
 };
 
 using ChannelPtr = std::shared_ptr<Channel>;
+
+// Calls a service in this process, on the caller's thread. A call that is cancelled ends only when
+// the service has finished it.
+ChannelPtr DirectChannel(std::shared_ptr<UnaryService> service);
 
 }  // namespace headrace::rpc

@@ -19,7 +19,7 @@ class Echo final : public UnaryService {
       : name_(std::move(name)),
         server_(UnaryServer::Start({this, "", Trust::Parse({trusted}).value(), 1000}, nullptr)),
         loop_(TcpLoop::Make().value()) {
-    const auto adopt = [this](Stranger connection) {
+    const auto adopt = [this](PendingConnection connection) {
       ++connections;
       server_->Adopt(std::move(connection));
     };
@@ -28,7 +28,7 @@ class Echo final : public UnaryService {
   }
 
   void OnCall(UnaryCallPtr call) override {
-    call->Answer(OnePiece(name_ + Joined(call->request())));
+    call->Answer(PayloadOf(name_ + Joined(call->request())));
   }
 
   Address listening;
@@ -45,10 +45,10 @@ ChannelPtr OpenInTheClear(const Address& address) { return Channel::Open(address
 
 StatusOr<std::string> Ask(Channel& channel, const std::string& request,
                           const CallOptions& options = {}) {
-  auto answer = std::make_shared<std::promise<StatusOr<Pieces>>>();
-  channel.Call("/test.Echo/Ask", OnePiece(request), options,
-               [answer](StatusOr<Pieces> result) { answer->set_value(std::move(result)); });
-  HR_ASSIGN_OR_RETURN(const Pieces response, answer->get_future().get());
+  auto answer = std::make_shared<std::promise<StatusOr<Payload>>>();
+  channel.Call("/test.Echo/Ask", PayloadOf(request), options,
+               [answer](StatusOr<Payload> result) { answer->set_value(std::move(result)); });
+  HR_ASSIGN_OR_RETURN(const Payload response, answer->get_future().get());
   return Joined(response);
 }
 

@@ -4,7 +4,7 @@
 
 #include "headrace/base/log.h"
 #include "headrace/proto/status.pb.h"
-#include "headrace/rpc/listener.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/service/dispatcher/dispatcher_service.h"
 #include "headrace/service/dispatcher_link.h"
 #include "headrace/service/transport/local_socket.h"
@@ -23,7 +23,7 @@ constexpr size_t kGuestRequestBytesMin = 4 << 20;
 class Port {
  public:
   StatusOr<Address> Open(const Address& address, rpc::TcpLoop::Service service, rpc::Accept accept,
-                         const rpc::Accept& admin, rpc::Guests guests) {
+                         const rpc::Accept& admin, rpc::StockService guests) {
     rpc::TcpLoop::Divert divert;
     if (guests.service) {
       guests.request_bytes_max = std::max(guests.request_bytes_max, kGuestRequestBytesMin);
@@ -59,7 +59,8 @@ class DispatcherServer final : public Server {
     service_.emplace(
         Dispatcher::Options{options.worker_timeout, options.job_timeout, options.mode});
     HR_RETURN_IF_ERROR(service_->Start(std::move(durability), options.adapter));
-    const rpc::Guests guests = options.adapter ? options.adapter->guests() : rpc::Guests();
+    const rpc::StockService guests =
+        options.adapter ? options.adapter->guests() : rpc::StockService();
     rpc::TcpLoop::Service streams = TcpService(options.credentials, kDispatcherMethod);
     streams.frame_bytes_max = kDispatcherFrameBytesMax + guests.request_bytes_max;
     HR_ASSIGN_OR_RETURN(address_, port_.Open(options.listen, std::move(streams),
@@ -94,7 +95,8 @@ class WorkerServer final : public Server {
                   options.adapter}) {}
 
   Status Start(const WorkerOptions& options) {
-    const rpc::Guests guests = options.adapter ? options.adapter->guests() : rpc::Guests();
+    const rpc::StockService guests =
+        options.adapter ? options.adapter->guests() : rpc::StockService();
     HR_ASSIGN_OR_RETURN(address_,
                         port_.Open(options.listen, TcpService(options.credentials, kWorkerMethod),
                                    service_.Acceptor(), options.admin, guests));

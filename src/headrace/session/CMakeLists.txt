@@ -1,5 +1,5 @@
 headrace_library(session
-  SOURCES client.cc parcel.cc wire.cc
+  SOURCES client.cc tensor_message.cc wire.cc
   DEPENDS headrace_graph headrace_rpc)
 
 headrace_library(session_server

@@ -15,14 +15,14 @@ namespace headrace::session {
 namespace {
 
 constexpr std::chrono::milliseconds kSlice(50);
-constexpr std::chrono::seconds kPatience(10);
-// The master gives each task 10 s to hear of it, and does so even if the caller has left.
+constexpr std::chrono::seconds kWarningDelay(10);
+// How long Close waits. The master goes on for up to 10 s to reach each task, even without us.
 constexpr std::chrono::seconds kCloseTime(3);
 
 // A channel with a network thread of its own.
-struct Line {
-  Line(std::unique_ptr<rpc::TcpLoop> made, const Address& address,
-       const rpc::Credentials& credentials)
+struct OwnedChannel {
+  OwnedChannel(std::unique_ptr<rpc::TcpLoop> made, const Address& address,
+               const rpc::Credentials& credentials)
       : loop(std::move(made)),
         dialer(*loop, StreamService(credentials, memory)),
         channel(dialer.Open(address, true)) {}
@@ -33,17 +33,17 @@ struct Line {
   rpc::ChannelPtr channel;
 };
 
-std::future<StatusOr<rpc::Pieces>> Start(const Target& target, const char* method,
-                                         rpc::Pieces request, const rpc::CallOptions& options) {
-  const auto promise = std::make_shared<std::promise<StatusOr<rpc::Pieces>>>();
+std::future<StatusOr<rpc::Payload>> Start(const Target& target, const char* method,
+                                          rpc::Payload request, const rpc::CallOptions& options) {
+  const auto promise = std::make_shared<std::promise<StatusOr<rpc::Payload>>>();
   target.channel->Call(
       method, std::move(request), options,
-      [promise](StatusOr<rpc::Pieces> response) { promise->set_value(std::move(response)); });
+      [promise](StatusOr<rpc::Payload> response) { promise->set_value(std::move(response)); });
   return promise->get_future();
 }
 
-// The first of the nodes, as many as one message can take.
-std::span<const graph::Node> FirstLoad(std::span<const graph::Node> nodes) {
+// The longest prefix of `nodes` that fits in one message.
+std::span<const graph::Node> FirstChunk(std::span<const graph::Node> nodes) {
   size_t count = 0;
   for (size_t bytes = 0; count < nodes.size(); ++count) {
     bytes += graph::ConstantBytes(nodes[count]);
@@ -58,7 +58,7 @@ class Caller {
   Caller(const Target& target, const Wait& wait, const Cancellation& closed = {})
       : target_(target), wait_(wait), guard_(closed.PassTo(cancellation_)) {}
 
-  StatusOr<rpc::Pieces> Call(const char* method, StatusOr<rpc::Pieces> request) {
+  StatusOr<rpc::Payload> Call(const char* method, StatusOr<rpc::Payload> request) {
     HR_RETURN_IF_ERROR(request.status());
     std::optional<Duration> left = wait_.timeout;
     if (left) left = std::max(Duration(), *left - (Clock::now() - start_));
@@ -68,8 +68,8 @@ class Caller {
   }
 
   // The answer, which must have come.
-  StatusOr<rpc::Pieces> Take(std::future<StatusOr<rpc::Pieces>>& future) const {
-    StatusOr<rpc::Pieces> response = future.get();
+  StatusOr<rpc::Payload> Take(std::future<StatusOr<rpc::Payload>>& future) const {
+    StatusOr<rpc::Payload> response = future.get();
     const StatusCode code = response.status().code();
     if (code != StatusCode::kUnavailable && code != StatusCode::kUnauthenticated &&
         code != StatusCode::kUnimplemented)
@@ -78,29 +78,30 @@ class Caller {
   }
 
   // Calls again for as long as the master cannot be reached.
-  StatusOr<rpc::Pieces> Persist(const char* method, const StatusOr<rpc::Pieces>& request) {
-    is_patient_ = false;
+  StatusOr<rpc::Payload> CallWithRetries(const char* method,
+                                         const StatusOr<rpc::Payload>& request) {
+    suppress_warning_ = false;
     for (rpc::Backoff backoff(Entropy());;) {
-      StatusOr<rpc::Pieces> response = Call(method, request);
+      StatusOr<rpc::Payload> response = Call(method, request);
       if (!absl::IsUnavailable(response.status())) return response;
-      obstacle_ = Message(response.status());
+      last_error_ = Message(response.status());
       for (backoff.Failed(Clock::now()); !backoff.Due(Clock::now());
            std::this_thread::sleep_for(kSlice)) {
         HR_RETURN_IF_ERROR(Check());
       }
-      obstacle_.clear();
+      last_error_.clear();
     }
   }
 
   // Cancels the operation if it should not go on.
   Status Check() {
     const Duration waited = Clock::now() - start_;
-    const std::string what = obstacle_.empty() ? Master() + " and its tasks" : obstacle_;
+    const std::string what = last_error_.empty() ? Master() + " and its tasks" : last_error_;
     if (wait_.go_on && !cancellation_.cancelled() && !wait_.go_on()) {
       cancellation_.Cancel(Error(StatusCode::kCancelled, "the call was interrupted"));
     } else if (wait_.timeout && waited > *wait_.timeout) {
       cancellation_.Cancel(Error(StatusCode::kDeadlineExceeded, "timed out waiting for ", what));
-    } else if (waited > kPatience && !std::exchange(is_patient_, true)) {
+    } else if (waited > kWarningDelay && !std::exchange(suppress_warning_, true)) {
       Log(LogLevel::kWarning, "still waiting for " + what);
     }
     return cancellation_.status();
@@ -116,19 +117,19 @@ class Caller {
   const TimePoint start_ = Clock::now();
   const Cancellation cancellation_;
   const Cancellation::Guard guard_;
-  bool is_patient_ = true;  // A step may well take long, and its master logs that.
-  std::string obstacle_;
+  bool suppress_warning_ = true;  // A step may be slow, and its master logs that.
+  std::string last_error_;
 };
 
 template <typename Response>
-StatusOr<Response> Read(const StatusOr<rpc::Pieces>& pieces) {
-  HR_RETURN_IF_ERROR(pieces.status());
+StatusOr<Response> Read(const StatusOr<rpc::Payload>& payload) {
+  HR_RETURN_IF_ERROR(payload.status());
   Response response;
-  HR_RETURN_IF_ERROR(Unpack(*pieces, response));
+  HR_RETURN_IF_ERROR(Unpack(*payload, response));
   return response;
 }
 
-StatusOr<rpc::Pieces> AboutSession(const std::string& handle) {
+StatusOr<rpc::Payload> AboutSession(const std::string& handle) {
   tf::SessionRequest request;
   request.set_session(handle);
   return Pack(request);
@@ -140,8 +141,8 @@ StatusOr<Target> Connect(std::string_view address, const rpc::Credentials& crede
   const std::string bare = AddressOfTarget(address);
   HR_ASSIGN_OR_RETURN(const Address parsed, Address::Parse(bare));
   HR_ASSIGN_OR_RETURN(auto loop, rpc::TcpLoop::Make());
-  const auto line = std::make_shared<Line>(std::move(loop), parsed, credentials);
-  return Target{bare, rpc::ChannelPtr(line, line->channel.get())};
+  const auto owned = std::make_shared<OwnedChannel>(std::move(loop), parsed, credentials);
+  return Target{bare, rpc::ChannelPtr(owned, owned->channel.get())};
 }
 
 StatusOr<std::unique_ptr<Session>> Session::Open(Target target, const Options& options,
@@ -155,9 +156,9 @@ StatusOr<std::unique_ptr<Session>> Session::Open(Target target, const Options& o
   config.set_isolate_state(options.isolate == true);
   config.mutable_experimental()->set_share_state_when_propagating(options.isolate == false);
   config.set_allow_soft_placement(options.soft_placement);
-  HR_ASSIGN_OR_RETURN(
-      const auto response,
-      Read<tf::HandleResponse>(Caller(target, wait).Persist(kCreateSession, Pack(request))));
+  HR_ASSIGN_OR_RETURN(const auto response,
+                      Read<tf::HandleResponse>(
+                          Caller(target, wait).CallWithRetries(kCreateSession, Pack(request))));
   return std::unique_ptr<Session>(new Session(std::move(target), response.handle()));
 }
 
@@ -165,12 +166,13 @@ Status Session::Reset(const Target& target, const std::vector<std::string>& cont
                       const Wait& wait) {
   tf::ResetRequest request;
   for (const std::string& container : containers) request.add_containers(container);
-  return Caller(target, wait).Persist(kReset, Pack(request)).status();
+  return Caller(target, wait).CallWithRetries(kReset, Pack(request)).status();
 }
 
 Session::~Session() { Close(); }
 
-// An extension goes on when its caller gives up, since only its answer tells what the master has.
+// A request is not cancelled when the caller gives up, because only its answer tells which nodes
+// the master has. The next call waits for that answer.
 Status Session::Extend(std::span<const graph::Node> nodes, const Wait& wait, size_t first) {
   Caller caller(target_, wait, closed_);
   std::unique_lock lock(extend_mutex_, std::defer_lock);
@@ -178,14 +180,14 @@ Status Session::Extend(std::span<const graph::Node> nodes, const Wait& wait, siz
   if (first > sent_) return InvalidArgument("the master has ", sent_, " nodes, not ", first);
   while (sent_ < first + nodes.size()) {
     if (!extension_.valid()) {
-      const auto load = FirstLoad(nodes.subspan(sent_ - first));
+      const auto chunk = FirstChunk(nodes.subspan(sent_ - first));
       tf::ExtendSessionRequest request;
       request.set_session(handle_);
       request.set_version(version_);
-      graph::EncodeNodes(load, *request.mutable_graph());
-      HR_ASSIGN_OR_RETURN(rpc::Pieces pieces, Pack(request));
-      extension_ = Start(target_, kExtendSession, std::move(pieces), {closed_});
-      sending_ = load.size();
+      graph::EncodeNodes(chunk, *request.mutable_graph());
+      HR_ASSIGN_OR_RETURN(rpc::Payload payload, Pack(request));
+      extension_ = Start(target_, kExtendSession, std::move(payload), {closed_});
+      sending_ = chunk.size();
     }
     while (extension_.wait_for(kSlice) != std::future_status::ready)
       HR_RETURN_IF_ERROR(caller.Check());
@@ -209,14 +211,14 @@ StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds,
     if (values.emplace(fetch, std::nullopt).second) request.add_fetches(fetch);
   }
   for (const std::string& target : targets) request.add_targets(target);
-  std::vector<Named> named;
+  std::vector<NamedValue> named;
   for (const auto& [name, tensor] : feeds) named.push_back({name, tensor});
   HR_ASSIGN_OR_RETURN(
-      const rpc::Pieces pieces,
+      const rpc::Payload payload,
       Caller(target_, wait, closed_).Call(kRunStep, Pack(request, kStepFeeds, named)));
   tf::RunStepResponse response;
-  HR_ASSIGN_OR_RETURN(const std::vector<Unpacked> items,
-                      Unpack(pieces, response, kNamedFetches, HeapAllocator()));
+  HR_ASSIGN_OR_RETURN(const std::vector<ReceivedValue> items,
+                      Unpack(payload, response, kNamedFetches, HeapAllocator()));
   HR_RETURN_IF_ERROR(StatusIn(response));
   for (const auto& [name, value] : items) {
     HR_RETURN_IF_ERROR(WithContext(value.status(), name));

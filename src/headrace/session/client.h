@@ -51,8 +51,8 @@ class Session {
                       const Wait& wait = {});
   ~Session();
 
-  // `nodes` are all of a graph that only grows, but for `first` many that have been sent before.
-  // Those that the master lacks are sent.
+  // Sends the master the nodes that it lacks. A graph only grows, and `nodes` are all of its nodes
+  // from index `first` on. Those before `first` must have been sent.
   Status Extend(std::span<const graph::Node> nodes, const Wait& wait = {}, size_t first = 0);
   // Gives the values of `fetches`, in order, and runs `targets` too. A result that is frozen shares
   // its memory with the server.
@@ -73,8 +73,8 @@ class Session {
   std::timed_mutex extend_mutex_;  // Guards all below.
   size_t sent_ = 0;
   int64_t version_ = 0;
-  std::future<StatusOr<rpc::Pieces>> extension_;
-  size_t sending_ = 0;  // How many nodes that has.
+  std::future<StatusOr<rpc::Payload>> extension_;
+  size_t sending_ = 0;  // The number of nodes in extension_.
 };
 
 }  // namespace headrace::session

@@ -14,7 +14,8 @@ struct Options {
   size_t tensor_bytes_max = ops::kTensorBytesMax;
   int threads = 0;                                    // For kernels. Zero: one for each CPU.
   Duration session_timeout = std::chrono::hours(24);  // Zero: never.
-  // A step that loses a task gives Aborted, not Unavailable, as it does when AbortSteps is sooner.
+  // If set, a step that loses a task fails with Aborted instead of Unavailable. So the code is the
+  // same whether the step or the coordinator notices first.
   bool is_coordinated = false;
 };
 

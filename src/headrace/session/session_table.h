@@ -11,8 +11,8 @@
 
 namespace headrace::session {
 
-// A master's or a worker's sessions, by handle. One is in use while anyone else holds it.
-// Thread-safe.
+// A master's or a worker's sessions, by handle. A session counts as in use while anything else
+// holds a pointer to it. Thread-safe.
 template <typename Session>
 class SessionTable {
  public:
@@ -41,7 +41,8 @@ class SessionTable {
     return std::move(found.mapped().session);
   }
 
-  // `is_chosen` gets a session, and for how long earlier calls of this have found it idle.
+  // Removes and returns the sessions for which `is_chosen(session, idle)` is true. `idle` is the
+  // time since a call of TakeIf first found the session unused.
   template <typename Predicate>
   std::vector<Ptr> TakeIf(const Predicate& is_chosen) {
     const TimePoint now = Clock::now();
@@ -60,7 +61,7 @@ class SessionTable {
     return taken;
   }
 
-  // `visit` must be quick. This is no use of a session.
+  // `visit` runs under the lock. A visit does not reset a session's idle time.
   template <typename Visit>
   void ForEach(const Visit& visit) {
     std::lock_guard lock(mutex_);

@@ -5,10 +5,10 @@
 namespace headrace::session {
 
 rpc::TcpLoop::Service StreamService(const rpc::Credentials& credentials, Allocator& allocator) {
-  constexpr size_t kHeadingBytesMax = 1 << 20;
+  constexpr size_t kHeaderBytesMax = 1 << 20;
   return {.credentials = credentials,
           .method = "/headrace.v1.Graphs/Call",
-          .frame_bytes_max = ops::kMessageBytesMax + kHeadingBytesMax,
+          .frame_bytes_max = ops::kMessageBytesMax + kHeaderBytesMax,
           // What is queued is tensors that a step holds anyway.
           .queue_bytes_max = SIZE_MAX,
           .allocator = &allocator,

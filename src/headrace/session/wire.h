@@ -5,7 +5,7 @@
 #include "headrace/proto/session.pb.h"
 #include "headrace/rpc/credentials.h"
 #include "headrace/rpc/tcp.h"
-#include "headrace/session/parcel.h"
+#include "headrace/session/tensor_message.h"
 
 namespace headrace::session {
 

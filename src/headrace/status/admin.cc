@@ -25,7 +25,7 @@ class AdminClient {
 
   StatusOr<v1::ServerStatus> Ask(bool awaits_server) {
     HR_ASSIGN_OR_RETURN(loop_, rpc::TcpLoop::Make());
-    StatusOr<rpc::Pieces> answer = CallStatus();
+    StatusOr<rpc::Payload> answer = CallStatus();
     while (awaits_server && rpc::IsPreemption(answer.status()) && CheckDeadline().ok()) {
       std::this_thread::sleep_for(kPoll);
       if (CheckDeadline().ok()) answer = CallStatus();
@@ -39,7 +39,7 @@ class AdminClient {
   // After Ask.
   Status Stop() {
     const auto is_acknowledged = std::make_shared<std::atomic<bool>>(false);
-    channel_->Call(kStopCall, {}, {}, [is_acknowledged](const StatusOr<rpc::Pieces>& answer) {
+    channel_->Call(kStopCall, {}, {}, [is_acknowledged](const StatusOr<rpc::Payload>& answer) {
       *is_acknowledged = answer.ok();
     });
     while (channel_->end().ok()) {
@@ -54,12 +54,12 @@ class AdminClient {
   }
 
  private:
-  StatusOr<rpc::Pieces> CallStatus() {
+  StatusOr<rpc::Payload> CallStatus() {
     const StatusOr<Address> address = server_.Resolve();
     HR_RETURN_IF_ERROR(address.status());
     channel_ = std::make_shared<rpc::StreamChannel>();
-    const auto promise = std::make_shared<std::promise<StatusOr<rpc::Pieces>>>();
-    channel_->Call(kStatusCall, {}, {}, [promise](StatusOr<rpc::Pieces> answer) {
+    const auto promise = std::make_shared<std::promise<StatusOr<rpc::Payload>>>();
+    channel_->Call(kStatusCall, {}, {}, [promise](StatusOr<rpc::Payload> answer) {
       promise->set_value(std::move(answer));
     });
     channel_->Connect([&](rpc::EventsPtr events) {
@@ -97,7 +97,7 @@ rpc::Accept AdminService::Acceptor() { return rpc::ServeCalls(*this); }
 
 void AdminService::OnCall(rpc::UnaryCallPtr call) {
   if (call->method() == kStatusCall) {
-    thread_.Post([this, call] { call->Answer(rpc::OnePiece(report_().SerializeAsString())); });
+    thread_.Post([this, call] { call->Answer(rpc::PayloadOf(report_().SerializeAsString())); });
   } else if (call->method() == kStopCall) {
     call->Answer({});
     stop_();

@@ -24,14 +24,14 @@ std::string PairResponse(const std::string& key, const std::string& value) {
   return response.SerializeAsString();
 }
 
-Script OfKey(const Caller& caller, Operation::Kind kind, const std::string& key) {
+Translation OfKey(const Caller& caller, Operation::Kind kind, const std::string& key) {
   v1::Request request = RequestOf(caller);
   request.mutable_key()->set_kind(kind);
   request.mutable_key()->set_key(key);
   return {{std::move(request)}};
 }
 
-Script OfBarrier(const Caller& caller, const std::string& name, const Tasks& members) {
+Translation OfBarrier(const Caller& caller, const std::string& name, const Tasks& members) {
   v1::Request request = RequestOf(caller);
   request.mutable_barrier()->set_name(name);
   request.mutable_barrier()->mutable_members()->Assign(members.begin(), members.end());
@@ -52,8 +52,8 @@ uint64_t TimeoutMillisecondsOf(const rpc::UnaryCall& call) {
   return std::max<uint64_t>(1, ToMilliseconds(*call.timeout() - margin));
 }
 
-Script Register(const Caller& caller, const rpc::UnaryCall& call, bool recoverable,
-                Duration usual_timeout) {
+Translation Register(const Caller& caller, const rpc::UnaryCall& call, bool recoverable,
+                     Duration usual_timeout) {
   v1::Request request = RequestOf(caller);
   request.set_timeout_ms(TimeoutMillisecondsOf(call));
   v1::Request::Join& join = *request.mutable_join();
@@ -66,16 +66,16 @@ Script Register(const Caller& caller, const rpc::UnaryCall& call, bool recoverab
   return {{std::move(request)}, RespondWithRun};
 }
 
-Script WaitForAll(const Caller& caller, const rpc::UnaryCall& call,
-                  const stock::RunResponse::Devices& devices) {
+Translation WaitForAll(const Caller& caller, const rpc::UnaryCall& call,
+                       const stock::RunResponse::Devices& devices) {
   v1::Request request = RequestOf(caller);
   request.set_timeout_ms(TimeoutMillisecondsOf(call));
   *request.mutable_wait_for_all()->mutable_devices()->mutable_items() = devices.items();
   request.mutable_wait_for_all()->set_wants_devices(!devices.items().empty());
-  return {{std::move(request)}, RespondWithRun, /*is_lifeline=*/true};
+  return {{std::move(request)}, RespondWithRun, /*detects_disconnect=*/true};
 }
 
-Script Heartbeat(const Caller& caller, const rpc::UnaryCall& call) {
+Translation Heartbeat(const Caller& caller, const rpc::UnaryCall& call) {
   v1::Request request = RequestOf(caller);
   // The client's period and its deadline are each half of its timeout.
   request.mutable_heartbeat()->set_heartbeat_timeout_ms(
@@ -83,43 +83,44 @@ Script Heartbeat(const Caller& caller, const rpc::UnaryCall& call) {
   return {{std::move(request)}, RespondWithRun};
 }
 
-Script Poll(const Caller& caller) {
+Translation Poll(const Caller& caller) {
   v1::Request request = RequestOf(caller);
   request.mutable_await_failure();
-  return {.steps = {std::move(request)}, .is_lifeline = true};
+  return {.steps = {std::move(request)}, .detects_disconnect = true};
 }
 
-Script Leave(const Caller& caller) {
+Translation Leave(const Caller& caller) {
   v1::Request request = RequestOf(caller);
   request.mutable_leave();
   return {{std::move(request)}};
 }
 
-Script Insert(const Caller& caller, const stock::Pair& pair, bool overwrite) {
-  Script script = OfKey(caller, overwrite ? Operation::SET : Operation::INSERT, pair.key());
-  script.steps[0].mutable_key()->set_value(pair.value());
-  return script;
+Translation Insert(const Caller& caller, const stock::Pair& pair, bool overwrite) {
+  Translation translation =
+      OfKey(caller, overwrite ? Operation::SET : Operation::INSERT, pair.key());
+  translation.steps[0].mutable_key()->set_value(pair.value());
+  return translation;
 }
 
-std::optional<Script> UseKey(const std::string& method, const Caller& caller,
-                             const std::string& key, int64_t increment) {
+std::optional<Translation> UseKey(const std::string& method, const Caller& caller,
+                                  const std::string& key, int64_t increment) {
   if (method == "DeleteKeyValue") return OfKey(caller, Operation::DELETE, key);
-  Script script;
+  Translation translation;
   if (method == "GetKeyValue" || method == "TryGetKeyValue") {
-    script = OfKey(caller, method == "GetKeyValue" ? Operation::GET : Operation::TRY_GET, key);
-    script.respond = [key](const v1::Reply& reply) -> StatusOr<std::string> {
+    translation = OfKey(caller, method == "GetKeyValue" ? Operation::GET : Operation::TRY_GET, key);
+    translation.respond = [key](const v1::Reply& reply) -> StatusOr<std::string> {
       if (reply.has_value()) return PairResponse(key, reply.value());
       return Error(StatusCode::kNotFound, "there is no key ", Quoted(key));
     };
   } else if (method == "IncrementKeyValue") {
-    script = OfKey(caller, Operation::ADD, key);
-    script.steps[0].mutable_key()->set_amount(increment);
-    script.respond = [key](const v1::Reply& reply) {
+    translation = OfKey(caller, Operation::ADD, key);
+    translation.steps[0].mutable_key()->set_amount(increment);
+    translation.respond = [key](const v1::Reply& reply) {
       return PairResponse(key, absl::StrCat(reply.number()));
     };
   } else if (method == "GetKeyValueDir") {
-    script = OfKey(caller, Operation::LIST, key);
-    script.respond = [](const v1::Reply& reply) {
+    translation = OfKey(caller, Operation::LIST, key);
+    translation.respond = [](const v1::Reply& reply) {
       stock::DirectoryResponse response;
       for (const v1::Reply::Entry& entry : reply.entries()) {
         stock::Pair& pair = *response.add_pairs();
@@ -131,38 +132,38 @@ std::optional<Script> UseKey(const std::string& method, const Caller& caller,
   } else {
     return std::nullopt;
   }
-  return script;
+  return translation;
 }
 
-Script Barrier(const Caller& caller, const std::string& name, int64_t counter, const Tasks& members,
-               int64_t timeout_ms) {
-  Script script = OfBarrier(caller, name, members);
-  script.steps[0].mutable_barrier()->set_counter(std::max<int64_t>(counter, 0));
-  script.steps[0].set_timeout_ms(std::max<int64_t>(timeout_ms, 1));
-  script.respond = [](const v1::Reply& reply) {
+Translation Barrier(const Caller& caller, const std::string& name, int64_t counter,
+                    const Tasks& members, int64_t timeout_ms) {
+  Translation translation = OfBarrier(caller, name, members);
+  translation.steps[0].mutable_barrier()->set_counter(std::max<int64_t>(counter, 0));
+  translation.steps[0].set_timeout_ms(std::max<int64_t>(timeout_ms, 1));
+  translation.respond = [](const v1::Reply& reply) {
     stock::CounterResponse response;
     response.set_counter(static_cast<int64_t>(reply.counter()));
     return response.SerializeAsString();
   };
-  return script;
+  return translation;
 }
 
-Script CancelBarrier(const Caller& caller, const std::string& name, int64_t counter) {
-  Script script = OfBarrier(caller, name, {});
-  script.steps[0].mutable_barrier()->set_counter(std::max<int64_t>(counter, 0));
-  script.steps[0].mutable_barrier()->set_cancel(true);
-  return script;
+Translation CancelBarrier(const Caller& caller, const std::string& name, int64_t counter) {
+  Translation translation = OfBarrier(caller, name, {});
+  translation.steps[0].mutable_barrier()->set_counter(std::max<int64_t>(counter, 0));
+  translation.steps[0].mutable_barrier()->set_cancel(true);
+  return translation;
 }
 
-Script AgreeOnAlive(const Caller& caller, const Tasks& members) {
-  Script script = OfBarrier(caller, "", members);
-  v1::Request::Barrier& barrier = *script.steps[0].mutable_barrier();
+Translation AgreeOnAlive(const Caller& caller, const Tasks& members) {
+  Translation translation = OfBarrier(caller, "", members);
+  v1::Request::Barrier& barrier = *translation.steps[0].mutable_barrier();
   barrier.set_kind(v1::Request::Barrier::ALIVE);
   barrier.set_name(coordination::NameOfSet(barrier.members()));
-  return script;
+  return translation;
 }
 
-Script Watch(const Caller& caller, int64_t version) {
+Translation Watch(const Caller& caller, int64_t version) {
   v1::Request request = RequestOf(caller);
   request.mutable_watch();
   if (version >= 0) request.mutable_watch()->set_version(version);

@@ -1,4 +1,4 @@
-// What a stock client's call comes to in our own requests, whichever dialect it was in.
+// Translates the calls of stock JAX and TensorFlow clients into the coordinator's own requests.
 #pragma once
 
 #include <functional>
@@ -15,22 +15,22 @@ namespace headrace::compat {
 using Caller = v1::Request::Caller;
 using Tasks = std::vector<v1::Task>;
 
-struct Script {
+struct Translation {
   // Each is made once the one before has succeeded.
   std::vector<v1::Request> steps;
   // The response, from the last step's reply. Not set: an empty one.
   std::function<StatusOr<std::string>(const v1::Reply&)> respond;
-  // A living client never gives such a call up, so if it is cancelled, the connection has gone.
-  bool is_lifeline = false;
+  // A live client never cancels this call, so a cancellation means that its connection is gone.
+  bool detects_disconnect = false;
 };
 
 // `method` is the last part of the call's path. `job` is the one to which JAX's task numbers
 // belong.
-StatusOr<Script> TranslateJax(const std::string& method, const rpc::UnaryCall& call,
-                              const std::string& job);
-StatusOr<Script> TranslateTensorflow(const std::string& method, const rpc::UnaryCall& call);
+StatusOr<Translation> TranslateJax(const std::string& method, const rpc::UnaryCall& call,
+                                   const std::string& job);
+StatusOr<Translation> TranslateTensorflow(const std::string& method, const rpc::UnaryCall& call);
 
-// The rest is for those two.
+// The rest are helpers for those two functions.
 
 template <typename Message>
 StatusOr<Message> Parse(const rpc::UnaryCall& call) {
@@ -41,28 +41,29 @@ StatusOr<Message> Parse(const rpc::UnaryCall& call) {
 }
 
 // `usual_timeout` is the heartbeat timeout to assume until a heartbeat tells it.
-Script Register(const Caller& caller, const rpc::UnaryCall& call, bool recoverable,
-                Duration usual_timeout);
-Script WaitForAll(const Caller& caller, const rpc::UnaryCall& call,
-                  const stock::RunResponse::Devices& devices);
-Script Heartbeat(const Caller& caller, const rpc::UnaryCall& call);
-Script Poll(const Caller& caller);
-Script Leave(const Caller& caller);
-Script Insert(const Caller& caller, const stock::Pair& pair, bool overwrite);
+Translation Register(const Caller& caller, const rpc::UnaryCall& call, bool recoverable,
+                     Duration usual_timeout);
+Translation WaitForAll(const Caller& caller, const rpc::UnaryCall& call,
+                       const stock::RunResponse::Devices& devices);
+Translation Heartbeat(const Caller& caller, const rpc::UnaryCall& call);
+Translation Poll(const Caller& caller);
+Translation Leave(const Caller& caller);
+Translation Insert(const Caller& caller, const stock::Pair& pair, bool overwrite);
 // None unless the method reads, increments or deletes a key.
-std::optional<Script> UseKey(const std::string& method, const Caller& caller,
-                             const std::string& key, int64_t increment);
-Script Barrier(const Caller& caller, const std::string& name, int64_t counter, const Tasks& members,
-               int64_t timeout_ms);
-Script CancelBarrier(const Caller& caller, const std::string& name, int64_t counter);
-Script AgreeOnAlive(const Caller& caller, const Tasks& members);
-Script Watch(const Caller& caller, int64_t version);
+std::optional<Translation> UseKey(const std::string& method, const Caller& caller,
+                                  const std::string& key, int64_t increment);
+Translation Barrier(const Caller& caller, const std::string& name, int64_t counter,
+                    const Tasks& members, int64_t timeout_ms);
+Translation CancelBarrier(const Caller& caller, const std::string& name, int64_t counter);
+Translation AgreeOnAlive(const Caller& caller, const Tasks& members);
+Translation Watch(const Caller& caller, int64_t version);
 
 v1::Request RequestOf(const Caller& caller);
-// A little less than the caller will wait, so that it hears from us who is missing.
+// A little less than the caller's deadline, so that our error, which names the missing tasks,
+// arrives first.
 uint64_t TimeoutMillisecondsOf(const rpc::UnaryCall& call);
 
-// Fills in all of either dialect's form of a task's state but the task.
+// Fills in a task's state in either dialect's message, except for the task's name.
 template <typename State>
 void Describe(const v1::TaskStatus& status, State& state) {
   constexpr int kDisconnected = 2;

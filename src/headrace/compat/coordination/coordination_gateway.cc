@@ -12,7 +12,7 @@ constexpr std::string_view kTensorflowPrefix = "/tensorflow.CoordinationService/
 constexpr size_t kNameBytesMax = 512;
 
 // Without the first payload, a client takes a failure for the network's, and tries again.
-rpc::Trailers Verdict(const v1::Request& request = {}, const v1::Reply& reply = {}) {
+rpc::Trailers ErrorTrailers(const v1::Request& request = {}, const v1::Reply& reply = {}) {
   stock::Details details;
   auto& payloads = *details.mutable_payloads();
   const std::string prefix = "type.googleapis.com/tensorflow.";
@@ -37,10 +37,10 @@ Status Stopping() { return Error(StatusCode::kCancelled, "the coordinator is sto
 }  // namespace
 
 CoordinationGateway::CoordinationGateway(coordination::Service& service,
-                                         const coordination::Roster& roster)
-    : service_(service), jax_job_(roster.Jobs().size() == 1 ? roster.Jobs()[0] : "worker") {}
+                                         const coordination::TaskList& tasks)
+    : service_(service), jax_job_(tasks.Jobs().size() == 1 ? tasks.Jobs()[0] : "worker") {}
 
-rpc::Trailers CoordinationGateway::TrailersOfRefusal() const { return Verdict(); }
+rpc::Trailers CoordinationGateway::TrailersOfRefusal() const { return ErrorTrailers(); }
 
 void CoordinationGateway::OnCall(rpc::UnaryCallPtr call) {
   thread_.Post([this, call = std::move(call)] { Begin(call); });
@@ -54,13 +54,13 @@ void CoordinationGateway::Stop() {
   auto done = std::make_shared<std::promise<void>>();
   thread_.Post([this, done] {
     stopped_ = true;
-    while (!open_.empty()) Take(open_.begin()->first).call->Fail(Stopping(), Verdict());
+    while (!open_.empty()) Take(open_.begin()->first).call->Fail(Stopping(), ErrorTrailers());
     done->set_value();
   });
   done->get_future().wait();
 }
 
-StatusOr<Script> CoordinationGateway::Translate(const rpc::UnaryCall& call) const {
+StatusOr<Translation> CoordinationGateway::Translate(const rpc::UnaryCall& call) const {
   if (stopped_ || call.cancellation().cancelled()) return Stopping();
   const std::string& path = call.method();
   if (path.starts_with(kJaxPrefix))
@@ -71,14 +71,14 @@ StatusOr<Script> CoordinationGateway::Translate(const rpc::UnaryCall& call) cons
 }
 
 void CoordinationGateway::Begin(const rpc::UnaryCallPtr& call) {
-  StatusOr<Script> script = Translate(*call);
-  if (!script.ok()) return call->Fail(script.status(), Verdict());
+  StatusOr<Translation> translation = Translate(*call);
+  if (!translation.ok()) return call->Fail(translation.status(), ErrorTrailers());
   const auto cancel = [this, call](const Status&) { thread_.Post([this, call] { Cancel(call); }); };
-  Submit({call, *std::move(script), call->cancellation().OnCancel(cancel)});
+  Submit({call, *std::move(translation), call->cancellation().OnCancel(cancel)});
 }
 
 void CoordinationGateway::Submit(Open open) {
-  v1::Request request = open.script.steps[open.step];
+  v1::Request request = open.translation.steps[open.step];
   request.set_id(++last_id_);
   ids_[open.call.get()] = last_id_;
   open_[last_id_] = std::move(open);
@@ -94,16 +94,17 @@ CoordinationGateway::Open CoordinationGateway::Take(uint64_t id) {
 void CoordinationGateway::Continue(const v1::Reply& reply) {
   if (!open_.contains(reply.id())) return;
   Open open = Take(reply.id());
-  const v1::Request& request = open.script.steps[open.step];
+  const v1::Request& request = open.translation.steps[open.step];
   if (reply.has_failure()) {
     // One that has given up waiting for the others ends, and is not to count as there.
     if (request.has_wait_for_all()) service_.Submit(Leave(request.caller()).steps[0]);
-    return open.call->Fail(coordination::ToStatus(reply.failure()), Verdict(request, reply));
+    return open.call->Fail(coordination::ToStatus(reply.failure()), ErrorTrailers(request, reply));
   }
-  if (++open.step < open.script.steps.size()) return Submit(std::move(open));
-  const StatusOr<std::string> response = open.script.respond ? open.script.respond(reply) : "";
-  response.ok() ? open.call->Answer(rpc::OnePiece(*response))
-                : open.call->Fail(response.status(), Verdict());
+  if (++open.step < open.translation.steps.size()) return Submit(std::move(open));
+  const StatusOr<std::string> response =
+      open.translation.respond ? open.translation.respond(reply) : "";
+  response.ok() ? open.call->Answer(rpc::PayloadOf(*response))
+                : open.call->Fail(response.status(), ErrorTrailers());
 }
 
 void CoordinationGateway::Cancel(const rpc::UnaryCallPtr& call) {
@@ -113,8 +114,8 @@ void CoordinationGateway::Cancel(const rpc::UnaryCallPtr& call) {
   withdrawal.set_withdraw(found->second);
   const Open open = Take(found->second);
   service_.Submit(std::move(withdrawal));
-  if (open.script.is_lifeline) {
-    v1::Request loss = RequestOf(open.script.steps[0].caller());
+  if (open.translation.detects_disconnect) {
+    v1::Request loss = RequestOf(open.translation.steps[0].caller());
     loss.mutable_connection_lost();
     service_.Submit(std::move(loss));
   }

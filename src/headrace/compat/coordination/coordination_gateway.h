@@ -13,24 +13,25 @@ namespace headrace::compat {
 class CoordinationGateway final : public rpc::UnaryService {
  public:
   // Borrows `service`, which must send its gateway's replies to OnReply.
-  CoordinationGateway(coordination::Service& service, const coordination::Roster& roster);
+  CoordinationGateway(coordination::Service& service, const coordination::TaskList& tasks);
 
   void OnCall(rpc::UnaryCallPtr call) override;
   rpc::Trailers TrailersOfRefusal() const override;
   void OnReply(v1::Reply reply);
 
-  // Ends all calls, now and later, in the one way that JAX's poll survives. Returns when it has.
+  // Fails all calls, now and later, with Cancelled, which is the only code that JAX's poll
+  // survives. Blocks until that is done.
   void Stop();
 
  private:
   struct Open {
     rpc::UnaryCallPtr call;
-    Script script;
+    Translation translation;
     Cancellation::Guard guard;
     size_t step = 0;
   };
 
-  StatusOr<Script> Translate(const rpc::UnaryCall& call) const;
+  StatusOr<Translation> Translate(const rpc::UnaryCall& call) const;
   void Begin(const rpc::UnaryCallPtr& call);
   void Submit(Open open);
   Open Take(uint64_t id);
@@ -39,7 +40,7 @@ class CoordinationGateway final : public rpc::UnaryService {
 
   coordination::Service& service_;
   std::string jax_job_;
-  // The rest is the thread's.
+  // Only thread_ uses the rest.
   bool stopped_ = false;
   uint64_t last_id_ = 0;
   std::map<uint64_t, Open> open_;  // By the id of its present step.

@@ -36,17 +36,18 @@ struct Dialect {
   }
 
   // Registration is not answered until all tasks are there.
-  StatusOr<Script> RegisterTask() const {
+  StatusOr<Translation> RegisterTask() const {
     HR_ASSIGN_OR_RETURN(const auto request, Parse<Jax::Register>(call));
     Caller caller;
     *caller.mutable_task() = TaskOf(request.task());
     caller.set_incarnation(request.incarnation());
-    Script script = WaitForAll(caller, call, {});
-    script.steps.insert(script.steps.begin(), Register(caller, call, false, kJaxTimeout).steps[0]);
-    return script;
+    Translation translation = WaitForAll(caller, call, {});
+    translation.steps.insert(translation.steps.begin(),
+                             Register(caller, call, false, kJaxTimeout).steps[0]);
+    return translation;
   }
 
-  StatusOr<Script> OfTasks(const std::string& method) const {
+  StatusOr<Translation> OfTasks(const std::string& method) const {
     HR_ASSIGN_OR_RETURN(const auto request, Parse<Jax::OfTasks>(call));
     const Caller caller = CallerOf(request);
     if (method == "PollForError") return Poll(caller);
@@ -54,10 +55,10 @@ struct Dialect {
       v1::Request barrier = RequestOf(caller);
       barrier.mutable_barrier()->set_kind(v1::Request::Barrier::SHUTDOWN);
       barrier.set_timeout_ms(TimeoutMillisecondsOf(call));
-      return Script{.steps = {barrier, Leave(caller).steps[0]}, .is_lifeline = true};
+      return Translation{.steps = {barrier, Leave(caller).steps[0]}, .detects_disconnect = true};
     }
-    Script script = AgreeOnAlive(caller, TasksOf(request.members()));
-    script.respond = [](const v1::Reply& reply) {
+    Translation translation = AgreeOnAlive(caller, TasksOf(request.members()));
+    translation.respond = [](const v1::Reply& reply) {
       Jax::AliveResponse response;
       for (const v1::TaskStatus& status : reply.tasks()) {
         response.add_tasks(static_cast<int32_t>(status.task().index()));
@@ -65,13 +66,13 @@ struct Dialect {
       }
       return response.SerializeAsString();
     };
-    return script;
+    return translation;
   }
 
-  StatusOr<Script> WatchTasks() const {
+  StatusOr<Translation> WatchTasks() const {
     HR_ASSIGN_OR_RETURN(const auto request, Parse<Jax::Watch>(call));
-    Script script = Watch(Anyone(request), request.version());
-    script.respond = [own = job](const v1::Reply& reply) {
+    Translation translation = Watch(Anyone(request), request.version());
+    translation.respond = [own = job](const v1::Reply& reply) {
       Jax::StatesResponse response;
       response.set_version(static_cast<int64_t>(reply.version()));
       for (const v1::TaskStatus& status : reply.tasks()) {
@@ -82,7 +83,7 @@ struct Dialect {
       }
       return response.SerializeAsString();
     };
-    return script;
+    return translation;
   }
 
   const rpc::UnaryCall& call;
@@ -91,8 +92,8 @@ struct Dialect {
 
 }  // namespace
 
-StatusOr<Script> TranslateJax(const std::string& method, const rpc::UnaryCall& call,
-                              const std::string& job) {
+StatusOr<Translation> TranslateJax(const std::string& method, const rpc::UnaryCall& call,
+                                   const std::string& job) {
   const Dialect jax{call, job};
   if (method == "RegisterTask") return jax.RegisterTask();
   if (method == "WatchTasks") return jax.WatchTasks();
@@ -120,8 +121,9 @@ StatusOr<Script> TranslateJax(const std::string& method, const rpc::UnaryCall& c
     return Insert(Dialect::Anyone(request), request.pair(), request.overwrite() || is_topology);
   }
   HR_ASSIGN_OR_RETURN(const auto request, Parse<Jax::OfKey>(call));
-  if (auto script = UseKey(method, Dialect::Anyone(request), request.key(), request.increment())) {
-    return *std::move(script);
+  if (auto translation =
+          UseKey(method, Dialect::Anyone(request), request.key(), request.increment())) {
+    return *std::move(translation);
   }
   return Error(StatusCode::kUnimplemented, "there is no method ", Quoted(method));
 }

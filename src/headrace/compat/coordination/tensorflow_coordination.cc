@@ -35,9 +35,9 @@ Caller CallerOf(const Tf::Task& task, uint64_t incarnation = 0) {
   return caller;
 }
 
-Script States(int64_t version, std::function<bool(const v1::Task&)> is_wanted) {
-  Script script = Watch({}, version);
-  script.respond = [is_wanted = std::move(is_wanted)](const v1::Reply& reply) {
+Translation States(int64_t version, std::function<bool(const v1::Task&)> is_wanted) {
+  Translation translation = Watch({}, version);
+  translation.respond = [is_wanted = std::move(is_wanted)](const v1::Reply& reply) {
     Tf::StatesResponse response;
     response.set_version(static_cast<int64_t>(reply.version()));
     for (const v1::TaskStatus& status : reply.tasks()) {
@@ -48,10 +48,10 @@ Script States(int64_t version, std::function<bool(const v1::Task&)> is_wanted) {
     }
     return response.SerializeAsString();
   };
-  return script;
+  return translation;
 }
 
-StatusOr<Script> OfTasks(const std::string& method, const rpc::UnaryCall& call) {
+StatusOr<Translation> OfTasks(const std::string& method, const rpc::UnaryCall& call) {
   HR_ASSIGN_OR_RETURN(const auto request, Parse<Tf::OfTasks>(call));
   if (method == "GetTaskState") {
     std::set<TaskName> wanted;
@@ -64,10 +64,10 @@ StatusOr<Script> OfTasks(const std::string& method, const rpc::UnaryCall& call) 
   return method == "PollForError" ? Poll(caller) : Leave(caller);
 }
 
-StatusOr<Script> GetAliveTasks(const rpc::UnaryCall& call) {
+StatusOr<Translation> GetAliveTasks(const rpc::UnaryCall& call) {
   HR_ASSIGN_OR_RETURN(const auto request, Parse<Tf::Alive>(call));
-  Script script = AgreeOnAlive(CallerOf(request.task()), TasksOf(request.members()));
-  script.respond = [](const v1::Reply& reply) {
+  Translation translation = AgreeOnAlive(CallerOf(request.task()), TasksOf(request.members()));
+  translation.respond = [](const v1::Reply& reply) {
     Tf::AliveResponse response;
     for (const v1::TaskStatus& status : reply.tasks()) {
       SetTask(*response.add_tasks(), status.task());
@@ -75,12 +75,12 @@ StatusOr<Script> GetAliveTasks(const rpc::UnaryCall& call) {
     }
     return response.SerializeAsString();
   };
-  return script;
+  return translation;
 }
 
 }  // namespace
 
-StatusOr<Script> TranslateTensorflow(const std::string& method, const rpc::UnaryCall& call) {
+StatusOr<Translation> TranslateTensorflow(const std::string& method, const rpc::UnaryCall& call) {
   if (method == "RegisterTask" || method == "WaitForAllTasks") {
     HR_ASSIGN_OR_RETURN(const auto request, Parse<Tf::Register>(call));
     const Caller caller = CallerOf(request.task(), request.incarnation());
@@ -110,7 +110,7 @@ StatusOr<Script> TranslateTensorflow(const std::string& method, const rpc::Unary
     v1::Request report = RequestOf(CallerOf(request.task()));
     report.mutable_report()->set_code(request.code());
     report.mutable_report()->set_message(request.message());
-    return Script{{std::move(report)}};
+    return Translation{{std::move(report)}};
   }
   if (method == "InsertKeyValue") {
     HR_ASSIGN_OR_RETURN(const auto request, Parse<Tf::Insert>(call));
@@ -121,7 +121,8 @@ StatusOr<Script> TranslateTensorflow(const std::string& method, const rpc::Unary
     return States(request.number(),
                   [job = request.key()](const v1::Task& task) { return task.job() == job; });
   }
-  if (auto script = UseKey(method, {}, request.key(), request.number())) return *std::move(script);
+  if (auto translation = UseKey(method, {}, request.key(), request.number()))
+    return *std::move(translation);
   return Error(StatusCode::kUnimplemented, "there is no method ", Quoted(method));
 }
 

@@ -5,7 +5,10 @@
 #include "headrace/base/log.h"
 #include "headrace/base/ticker.h"
 #include "headrace/cluster/address.h"
+#include "headrace/coordination/agent/client.h"
 #include "headrace/coordination/agent/process_exit.h"
+#include "headrace/coordination/wire.h"
+#include "headrace/rpc/locate.h"
 
 namespace headrace::coordination {
 namespace {
@@ -57,46 +60,47 @@ std::optional<std::string> ValueOf(v1::Reply& reply) {
 
 }  // namespace
 
-// What keeps the line going. A task's may outlive its agent.
-class Agent::Membership final : public TaskAtExit {
+// Runs the link's ticker, and leaves the run. For a task, it may outlive the Agent, until exit.
+class Agent::LinkRunner final : public TaskAtExit {
  public:
-  Membership(std::shared_ptr<Line> line, Client client, bool is_task, Environment& environment)
-      : line_(std::move(line)), reconnect_(std::move(client.again)), is_task_(is_task) {
+  LinkRunner(std::shared_ptr<CoordinatorLink> link, Client client, bool is_task,
+             Environment& environment)
+      : link_(std::move(link)), reconnect_(std::move(client.again)), is_task_(is_task) {
     ticker_.emplace(
         "headrace-agent", kTick,
-        [line = line_, dial = std::move(client.dial)] { line->Tick(dial); }, environment);
+        [link = link_, dial = std::move(client.dial)] { link->Tick(dial); }, environment);
   }
 
   void Close(const Status& error) {
     std::lock_guard lock(mutex_);
     if (!ticker_) return;
-    v1::Request last_word;
-    last_word.mutable_leave();
-    if (!error.ok()) *last_word.mutable_report() = FailureOf(error);
-    const bool was_member = is_task_ && line_->standing() == Line::Standing::kMember;
+    v1::Request final_request;
+    final_request.mutable_leave();
+    if (!error.ok()) *final_request.mutable_report() = FailureOf(error);
+    const bool was_member = is_task_ && link_->state() == CoordinatorLink::State::kMember;
     const std::optional<v1::Reply> reply =
-        line_->Await(line_->Leave(std::move(last_word), kLeaveTime), Clock::now() + kLeaveTime);
+        link_->Await(link_->Leave(std::move(final_request), kLeaveTime), Clock::now() + kLeaveTime);
     if (was_member && (!reply || absl::IsUnavailable(ToStatus(reply->failure())))) {
       Log(LogLevel::kWarning,
           "the coordinator has not heard this task leave, and may take it for dead");
     }
-    line_->Close();
+    link_->Close();
     ticker_.reset();
     closed_ = true;
   }
 
-  // After a failure there is nothing to tell, and it may be on_error that exits.
+  // After a failure there is nothing to report, and on_error itself may be the caller of exit().
   std::optional<LateReport> End(const Status& error) override {
-    const Line::Standing standing = line_->standing();
-    if (standing == Line::Standing::kMember) Close(error);
-    if (standing != Line::Standing::kLeft || error.ok()) return std::nullopt;
-    return LateReport{reconnect_, line_->LateReport(error)};
+    const CoordinatorLink::State state = link_->state();
+    if (state == CoordinatorLink::State::kMember) Close(error);
+    if (state != CoordinatorLink::State::kLeft || error.ok()) return std::nullopt;
+    return LateReport{reconnect_, link_->LateReport(error)};
   }
 
   bool closed() override { return closed_; }
 
  private:
-  const std::shared_ptr<Line> line_;
+  const std::shared_ptr<CoordinatorLink> link_;
   const std::function<StatusOr<Client>()> reconnect_;
   const bool is_task_;
   std::atomic<bool> closed_ = false;
@@ -104,10 +108,10 @@ class Agent::Membership final : public TaskAtExit {
   std::optional<Ticker> ticker_;  // Owns the client. Guarded by mutex_.
 };
 
-Agent::Agent(const Line::Options& options, Client client, Environment& environment)
-    : line_(std::make_shared<Line>(options, environment)),
-      membership_(std::make_shared<Membership>(line_, std::move(client), options.join.has_task(),
-                                               environment)) {}
+Agent::Agent(const CoordinatorLink::Options& options, Client client, Environment& environment)
+    : link_(std::make_shared<CoordinatorLink>(options, environment)),
+      runner_(std::make_shared<LinkRunner>(link_, std::move(client), options.join.has_task(),
+                                           environment)) {}
 
 StatusOr<std::unique_ptr<Agent>> Agent::Join(const Options& options, Client client,
                                              const Wait& wait, Environment& environment) {
@@ -116,13 +120,13 @@ StatusOr<std::unique_ptr<Agent>> Agent::Join(const Options& options, Client clie
   HR_RETURN_IF_ERROR(CheckSizes(request));
   if (options.task) HR_RETURN_IF_ERROR(CheckJobName(options.task->job));
   const bool ends_with_process = options.task && client.again;
-  const Line::Options line{client.name, request.join(), wait.timeout, options.outage_max,
-                           options.on_error};
-  std::unique_ptr<Agent> agent(new Agent(line, std::move(client), environment));
-  HR_ASSIGN_OR_RETURN(const v1::Reply reply, agent->Finish(agent->line_->welcome(), wait));
-  agent->welcome_ = reply.welcome();
-  agent->welcome_.clear_counters();
-  if (ends_with_process) KeepUntilExit(agent->membership_);
+  const CoordinatorLink::Options link{client.name, request.join(), wait.timeout, options.outage_max,
+                                      options.on_error};
+  std::unique_ptr<Agent> agent(new Agent(link, std::move(client), environment));
+  HR_ASSIGN_OR_RETURN(const v1::Reply reply, agent->Finish(agent->link_->join_request(), wait));
+  agent->join_ = reply.joined();
+  agent->join_.clear_counters();
+  if (ends_with_process) KeepUntilExit(agent->runner_);
   if (!options.task || !options.wait_for_all) return agent;
   Wait rest = wait;
   if (rest.timeout) *rest.timeout -= Clock::now() - start;
@@ -132,14 +136,14 @@ StatusOr<std::unique_ptr<Agent>> Agent::Join(const Options& options, Client clie
   return agent;
 }
 
-StatusOr<v1::Reply> Agent::Finish(const Line::Ticket& ticket, const Wait& wait) {
+StatusOr<v1::Reply> Agent::Finish(const CoordinatorLink::RequestPtr& pending, const Wait& wait) {
   while (true) {
     std::optional<v1::Reply> reply =
-        line_->Await(ticket, wait.go_on ? Clock::now() + kSlice : TimePoint::max());
+        link_->Await(pending, wait.go_on ? Clock::now() + kSlice : TimePoint::max());
     if (reply && reply->has_failure()) return ToStatus(reply->failure());
     if (reply) return *std::move(reply);
     if (wait.go_on && !wait.go_on()) {
-      line_->Abandon(ticket);
+      link_->Abandon(pending);
       return Interrupted();
     }
   }
@@ -147,7 +151,7 @@ StatusOr<v1::Reply> Agent::Finish(const Line::Ticket& ticket, const Wait& wait) 
 
 StatusOr<v1::Reply> Agent::Call(v1::Request request, const Wait& wait) {
   HR_RETURN_IF_ERROR(CheckSizes(request));
-  return Finish(line_->Start(std::move(request), wait.timeout), wait);
+  return Finish(link_->Start(std::move(request), wait.timeout), wait);
 }
 
 StatusOr<std::map<TaskName, std::vector<std::string>>> Agent::Devices(const Wait& wait) {
@@ -244,15 +248,15 @@ StatusOr<std::map<std::string, std::string>> Agent::List(std::string directory, 
 }
 
 Status Agent::Progress(int64_t step) {
-  line_->Progress(step);
-  return line_->AwaitFailure(TimePoint());
+  link_->Progress(step);
+  return link_->AwaitFailure(TimePoint());
 }
 
 StatusOr<bool> Agent::ShouldCheckpoint(int64_t step, const Wait& wait) {
   const TimePoint start = Clock::now();
   while (true) {
     HR_ASSIGN_OR_RETURN(const std::optional<bool> is_due,
-                        line_->PassStep(step, Clock::now() + kSlice));
+                        link_->PassStep(step, Clock::now() + kSlice));
     if (is_due) return *is_due;
     if (wait.go_on && !wait.go_on()) return Interrupted();
     if (wait.timeout && Clock::now() - start > *wait.timeout) {
@@ -268,11 +272,24 @@ Status Agent::Shutdown(const Wait& wait) {
   return status;
 }
 
-void Agent::Close(const Status& error) { membership_->Close(error); }
+void Agent::Close(const Status& error) { runner_->Close(error); }
 
 void Agent::CloseAtExit() {
   if (closes_at_exit_.exchange(true)) return;
-  line_->standing() == Line::Standing::kMember ? line_->LeaveLater(kExitTime) : Close();
+  link_->state() == CoordinatorLink::State::kMember ? link_->LeaveLater(kExitTime) : Close();
+}
+
+StatusOr<Client> TcpClient(const Locator& coordinator, const rpc::Credentials& credentials,
+                           std::shared_ptr<rpc::TcpLoop> loop) {
+  if (!loop) {
+    HR_ASSIGN_OR_RETURN(loop, rpc::TcpLoop::Make());
+  }
+  auto dial = [loop = std::move(loop), credentials](const Address& address, rpc::EventsPtr events) {
+    return loop->Dial(address, {credentials, kMethod}, std::move(events));
+  };
+  return Client{"the coordinator at " + coordinator.ToString(),
+                rpc::DialLocated(coordinator, std::move(dial)),
+                [coordinator, credentials] { return TcpClient(coordinator, credentials); }};
 }
 
 }  // namespace headrace::coordination

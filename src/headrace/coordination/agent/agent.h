@@ -10,7 +10,7 @@
 
 #include "headrace/base/wait.h"
 #include "headrace/coordination/agent/client.h"
-#include "headrace/coordination/agent/line.h"
+#include "headrace/coordination/agent/coordinator_link.h"
 
 namespace headrace::coordination {
 
@@ -54,9 +54,9 @@ class Agent {
     if (!closes_at_exit_) Close();
   }
 
-  uint32_t job_size() const { return welcome_.job_size(); }
+  uint32_t job_size() const { return join_.job_size(); }
   // Whether it has taken the place of an earlier process, in a run that goes on.
-  bool rejoined() const { return welcome_.rejoined(); }
+  bool rejoined() const { return join_.rejoined(); }
 
   // Waits until all tasks have joined.
   StatusOr<std::map<TaskName, std::vector<std::string>>> Devices(const Wait& wait = {});
@@ -89,11 +89,11 @@ class Agent {
 
   // These two do not block. The first fails once the run has.
   Status Progress(int64_t step);
-  void NotifyPreemption() { line_->Preempt(); }
+  void NotifyPreemption() { link_->Preempt(); }
   // True at one step, the same on all tasks, after a notice. It blocks only while that is agreed.
   StatusOr<bool> ShouldCheckpoint(int64_t step, const Wait& wait = {});
   // Blocks until `on_error` is due, and gives its error, or Cancelled once the agent is closed.
-  Status AwaitError() { return line_->AwaitFailure(TimePoint::max()); }
+  Status AwaitError() { return link_->AwaitFailure(TimePoint::max()); }
 
   // Waits for the other tasks to call this too, and closes.
   Status Shutdown(const Wait& wait = {});
@@ -105,16 +105,16 @@ class Agent {
   void CloseAtExit();
 
  private:
-  class Membership;
+  class LinkRunner;
 
-  Agent(const Line::Options& options, Client client, Environment& environment);
+  Agent(const CoordinatorLink::Options& options, Client client, Environment& environment);
 
-  StatusOr<v1::Reply> Finish(const Line::Ticket& ticket, const Wait& wait);
+  StatusOr<v1::Reply> Finish(const CoordinatorLink::RequestPtr& pending, const Wait& wait);
   StatusOr<v1::Reply> Call(v1::Request request, const Wait& wait);
 
-  const std::shared_ptr<Line> line_;
-  v1::Reply::Welcome welcome_;
-  const std::shared_ptr<Membership> membership_;
+  const std::shared_ptr<CoordinatorLink> link_;
+  v1::Reply::Joined join_;
+  const std::shared_ptr<LinkRunner> runner_;
   std::atomic<bool> closes_at_exit_ = false;
 };
 

@@ -13,7 +13,7 @@ namespace headrace::coordination {
 struct Client {
   std::string name;  // For messages, for example "the coordinator at 10.0.0.1:5051".
   rpc::Dial dial;    // It owns whatever it needs.
-  // Makes another, to report a failure at the process's exit. It holds no thread. May be null.
+  // Makes a new Client, to report a failure at exit. It owns no thread itself. May be null.
   std::function<StatusOr<Client>()> again;
 };
 

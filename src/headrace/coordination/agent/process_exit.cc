@@ -22,7 +22,7 @@ struct Tasks {
   std::mutex mutex;
   // Guarded by the mutex.
   std::vector<std::shared_ptr<TaskAtExit>> kept;
-  size_t size_when_tidied = 0;
+  size_t size_after_cleanup = 0;
 };
 
 // A forked child has its own, and leaves its parent's alone.
@@ -73,18 +73,19 @@ void Send(const std::vector<TaskAtExit::LateReport>& reports) {
 void KeepUntilExit(std::shared_ptr<TaskAtExit> task) {
   Tasks& tasks = TasksOfThisProcess();
   std::unique_lock lock(tasks.mutex);
-  if (tasks.kept.size() >= 2 * tasks.size_when_tidied + kClosedTasksMax) {
+  if (tasks.kept.size() >= 2 * tasks.size_after_cleanup + kClosedTasksMax) {
     size_t closed = std::ranges::count_if(tasks.kept, &TaskAtExit::closed);
     std::erase_if(tasks.kept, [&](const auto& each) {
       if (closed <= kClosedTasksMax || !each->closed()) return false;
       --closed;
       return true;
     });
-    tasks.size_when_tidied = tasks.kept.size();
+    tasks.size_after_cleanup = tasks.kept.size();
   }
   tasks.kept.push_back(std::move(task));
   lock.unlock();
-  // Anew each time, so that it runs before the handlers of all that joining has set up.
+  // Registered on every join, so that it runs before the exit handlers of libraries that the join
+  // has initialised.
   ::on_exit([](int status, void*) { EndTasks(status); }, nullptr);
 }
 

@@ -1,4 +1,4 @@
-// Lets the status with which a process exits decide how its tasks have ended.
+// Reports a process's exit status to the coordinator, for each task that joined in that process.
 #pragma once
 
 #include <functional>

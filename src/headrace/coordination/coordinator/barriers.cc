@@ -37,14 +37,14 @@ std::string Describe(const BarrierKey& key) {
 }
 
 const Record::Barrier& Barriers::Ended(const BarrierKey& key) const {
-  const auto found = hall_.state().barriers().find(key);
-  return found == hall_.state().barriers().end() ? Record::Barrier::default_instance()
-                                                 : found->second;
+  const auto found = context_.state().barriers().find(key);
+  return found == context_.state().barriers().end() ? Record::Barrier::default_instance()
+                                                    : found->second;
 }
 
 Barriers::Members Barriers::Expand(const Members& members) const {
   if (!members.empty()) return members;
-  Members all(hall_.roster().size());
+  Members all(context_.tasks().size());
   std::iota(all.begin(), all.end(), 0);
   return all;
 }
@@ -54,12 +54,12 @@ StatusOr<Barriers::Members> Barriers::MembersOf(const Call& call) const {
   if (!Barrier::Kind_IsValid(key.first)) return InvalidArgument("the barrier's kind is unknown");
   Members members;
   for (const v1::Task& task : call.request.barrier().members()) {
-    HR_ASSIGN_OR_RETURN(members.emplace_back(), hall_.roster().Find(NameOf(task)));
+    HR_ASSIGN_OR_RETURN(members.emplace_back(), context_.tasks().Find(NameOf(task)));
   }
   std::ranges::sort(members);
   members.erase(std::unique(members.begin(), members.end()), members.end());
-  if (members.size() == hall_.roster().size()) members.clear();
-  const std::string caller = hall_.roster()[*call.task].ToString();
+  if (members.size() == context_.tasks().size()) members.clear();
+  const std::string caller = context_.tasks()[*call.task].ToString();
   if (!Has(members, *call.task)) {
     return InvalidArgument(caller, " is not among the tasks that it gave for ", Describe(key));
   }
@@ -73,8 +73,8 @@ StatusOr<Barriers::Members> Barriers::MembersOf(const Call& call) const {
   if (known == members) return members;
   const auto describe = [&](const Members& some) {
     std::vector<TaskName> names;
-    for (uint32_t task : Expand(some)) names.push_back(hall_.roster()[task]);
-    return Roster(std::move(names)).Describe();
+    for (uint32_t task : Expand(some)) names.push_back(context_.tasks()[task]);
+    return TaskList(std::move(names)).Describe();
   };
   return InvalidArgument(Describe(key), " is for ", describe(known), ", but ", caller, " gave ",
                          describe(members), "; other tasks need a barrier of another name");
@@ -87,43 +87,45 @@ void Barriers::Cancel(const Call& call) {
   const uint64_t next = ended.next() == 0 ? barrier.counter() : ended.next();
   const auto [open, is_new] =
       open_.try_emplace(key, Instance{next, {ended.members().begin(), ended.members().end()}});
-  // A task that is no member has no count of the instances.
+  // A task that is not a member does not know the counter, so only a member's is checked.
   if (barrier.counter() != open->second.counter && Has(open->second.members, *call.task)) {
     if (is_new) open_.erase(open);
-    return hall_.Refuse(
+    return context_.Refuse(
         call.id, Error(StatusCode::kFailedPrecondition, Describe(key), " has already ended"));
   }
-  const v1::Failure failure = FailureOf(Error(
-      StatusCode::kCancelled, Describe(key), " was cancelled by ", hall_.DescribeTask(*call.task)));
+  const v1::Failure failure =
+      FailureOf(Error(StatusCode::kCancelled, Describe(key), " was cancelled by ",
+                      context_.DescribeTask(*call.task)));
   End(open, &failure);
-  hall_.Answer(call.id);
+  context_.Answer(call.id);
 }
 
 void Barriers::Serve(Call call) {
   if (call.request.barrier().cancel()) return Cancel(call);
   StatusOr<Members> members = MembersOf(call);
-  if (!members.ok()) return hall_.Refuse(call.id, members.status());
+  if (!members.ok()) return context_.Refuse(call.id, members.status());
   const Barrier& barrier = call.request.barrier();
   const BarrierKey key = KeyOf(barrier);
-  const Record::Member& member = hall_.state().member(*call.task);
-  if (key.first == Barrier::SHUTDOWN && member.recoverable()) return hall_.Answer(call.id);
+  const Record::Member& member = context_.state().member(*call.task);
+  if (key.first == Barrier::SHUTDOWN && member.recoverable()) return context_.Answer(call.id);
 
   const auto open = open_.find(key);
   const Record::Barrier& ended = Ended(key);
   uint64_t next = open == open_.end() ? ended.next() : open->second.counter;
-  // Our own agents are told the counters when they rejoin.
+  // A stock client that has rejoined counts from 0 again. Our own agents get the counters when they
+  // rejoin.
   const bool is_lost = call.through_gateway() && member.rejoined() && barrier.counter() == 0;
   const uint64_t counter = barrier.has_counter() && !is_lost ? barrier.counter() : next;
   if (open == open_.end() && ended.next() == 0)
     next = counter;  // The name may have been forgotten.
 
   if (counter < next) {
-    hall_.Answer(call.id, ResultOf(ended, counter));
+    context_.Answer(call.id, ResultOf(ended, counter));
   } else if (counter > next) {
-    hall_.Refuse(call.id, Error(StatusCode::kInternal, "the caller is at instance ", counter,
-                                " of ", Describe(key), ", and the others at ", next));
+    context_.Refuse(call.id, Error(StatusCode::kInternal, "the caller is at instance ", counter,
+                                   " of ", Describe(key), ", and the others at ", next));
   } else if (open == open_.end() && open_.size() >= kOpenMax) {
-    hall_.Refuse(call.id, Error(StatusCode::kResourceExhausted, kOpenMax, " barriers are open"));
+    context_.Refuse(call.id, Error(StatusCode::kResourceExhausted, kOpenMax, " barriers are open"));
   } else {
     Arrive(std::move(call), *std::move(members), counter);
   }
@@ -132,18 +134,19 @@ void Barriers::Serve(Call call) {
 void Barriers::Arrive(Call call, Members members, uint64_t counter) {
   const auto [open, is_new] = open_.try_emplace(KeyOf(call.request.barrier()));
   Instance& instance = open->second;
-  if (is_new) instance = {.counter = counter, .members = std::move(members), .opened = hall_.now};
+  if (is_new)
+    instance = {.counter = counter, .members = std::move(members), .opened = context_.now};
   instance.deadline = std::min(instance.deadline, std::exchange(call.deadline, TimePoint::max()));
   const CallId earlier = std::exchange(instance.arrivals[*call.task], call.id);
-  if (hall_.held.contains(earlier)) {
-    hall_.Refuse(earlier, Error(StatusCode::kCancelled, "this task called ", Describe(open->first),
-                                " again"));
+  if (context_.held.contains(earlier)) {
+    context_.Refuse(earlier, Error(StatusCode::kCancelled, "this task called ",
+                                   Describe(open->first), " again"));
   }
   call.request.mutable_barrier()->clear_members();
-  hall_.Hold(std::move(call));
-  if (is_new && hall_.state().counts().alive < hall_.roster().size()) {
+  context_.Hold(std::move(call));
+  if (is_new && context_.state().counts().alive < context_.tasks().size()) {
     for (uint32_t task : Expand(instance.members)) {
-      if (FailIfDeserted(open, task)) return;
+      if (FailIfMemberLeft(open, task)) return;
     }
   }
   PassIfComplete(open);
@@ -163,19 +166,19 @@ void Barriers::OnGone(uint32_t task) {
     open->second.arrivals.erase(task);
     if (open->second.arrivals.empty()) {
       open_.erase(open);
-    } else if (!FailIfDeserted(open, task)) {
+    } else if (!FailIfMemberLeft(open, task)) {
       PassIfComplete(open);
     }
   }
 }
 
-bool Barriers::FailIfDeserted(Open::iterator open, uint32_t task) {
-  const Record::Member& member = hall_.state().member(task);
+bool Barriers::FailIfMemberLeft(Open::iterator open, uint32_t task) {
+  const Record::Member& member = context_.state().member(task);
   const bool has_left = member.status().state() == v1::TaskStatus::LEFT && !member.recoverable();
   if (open->first.first != Barrier::STRICT || !has_left) return false;
   v1::Failure failure =
       FailureOf(Error(StatusCode::kAborted, Describe(open->first), " cannot pass without "));
-  hall_.AddMissing(failure, {task});
+  context_.AddMissing(failure, {task});
   *failure.mutable_culprit() = failure.missing(0);
   End(open, &failure);
   return true;
@@ -187,8 +190,8 @@ std::vector<uint32_t> Barriers::Missing(const BarrierKey& key) const {
   Members missing = Expand(open->second.members);
   std::erase_if(missing, [&](uint32_t task) {
     if (open->second.arrivals.contains(task)) return true;
-    if (key.first == Barrier::SHUTDOWN && hall_.state().member(task).recoverable()) return true;
-    return key.first != Barrier::STRICT && !hall_.IsAlive(task);
+    if (key.first == Barrier::SHUTDOWN && context_.state().member(task).recoverable()) return true;
+    return key.first != Barrier::STRICT && !context_.IsAlive(task);
   });
   return missing;
 }
@@ -206,8 +209,8 @@ std::vector<Barriers::Waiting> Barriers::Oldest(size_t count_max) const {
 
 void Barriers::PassIfComplete(Open::iterator open) {
   const Instance& instance = open->second;
-  const State::Counts& counts = hall_.state().counts();
-  size_t needed = instance.members.empty() ? hall_.roster().size() : instance.members.size();
+  const State::Counts& counts = context_.state().counts();
+  size_t needed = instance.members.empty() ? context_.tasks().size() : instance.members.size();
   if (const Barrier::Kind kind = open->first.first; kind != Barrier::STRICT) {
     needed = instance.members.empty()
                  ? counts.alive - (kind == Barrier::SHUTDOWN ? counts.alive_recoverable : 0)
@@ -219,12 +222,12 @@ void Barriers::PassIfComplete(Open::iterator open) {
 void Barriers::OnTick() {
   for (auto next = open_.begin(); next != open_.end();) {
     const auto open = next++;
-    if (hall_.now < open->second.deadline) continue;
+    if (context_.now < open->second.deadline) continue;
     v1::Failure failure =
         FailureOf(Error(StatusCode::kDeadlineExceeded, Describe(open->first), " timed out after ",
-                        Lasting(hall_.now - open->second.opened), "; missing: "));
-    hall_.AddMissing(failure, Missing(open->first));
-    hall_.out.log.push_back(failure.message());
+                        FormatSeconds(context_.now - open->second.opened), "; missing: "));
+    context_.AddMissing(failure, Missing(open->first));
+    context_.out.log.push_back(failure.message());
     End(open, &failure);
   }
 }
@@ -247,18 +250,18 @@ void Barriers::End(Open::iterator open, const v1::Failure* failure) {
     ended.clear_alive();
     for (const auto& [task, call] : instance.arrivals) {
       v1::TaskStatus& status = *ended.add_alive();
-      *status.mutable_task() = ToTask(hall_.roster()[task]);
-      status.set_incarnation(hall_.state().member(task).status().incarnation());
+      *status.mutable_task() = ToTask(context_.tasks()[task]);
+      status.set_incarnation(context_.state().member(task).status().incarnation());
     }
   }
   if (ended.failures_size() > kFailuresKeptMax) {
     ended.set_forgotten(ended.failures(0).counter() + 1);
     ended.mutable_failures()->DeleteSubrange(0, 1);
   }
-  hall_.Write(record);
+  context_.Write(record);
   const v1::Reply result = ResultOf(ended, instance.counter);
   for (const auto& [task, call] : instance.arrivals) {
-    if (hall_.held.contains(call)) hall_.Answer(call, result);
+    if (context_.held.contains(call)) context_.Answer(call, result);
   }
 }
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "headrace/coordination/coordinator/hall.h"
+#include "headrace/coordination/coordinator/context.h"
 
 namespace headrace::coordination {
 
@@ -13,10 +13,11 @@ inline BarrierKey KeyOf(const v1::Request::Barrier& barrier) {
   return {barrier.kind(), barrier.name()};
 }
 
-// The barriers of a run. An arrival at a barrier of all tasks costs the same however many they are.
+// The barriers of a run. Each use of a barrier is an instance, numbered by a counter. An arrival at
+// a barrier of all tasks takes no longer when there are more tasks.
 //
-// Only an instance's end is journaled. Agents repeat the requests that wait, which opens the
-// instance again after a restart, and one that missed the end gets the stored result.
+// Only the end of an instance is journaled. After a restart, agents repeat their waiting requests,
+// which opens the instance again. An agent that missed the end gets the stored result.
 class Barriers {
  public:
   struct Waiting {
@@ -25,15 +26,15 @@ class Barriers {
     size_t arrived = 0;
   };
 
-  explicit Barriers(Hall& hall) : hall_(hall) {}
+  explicit Barriers(CoordinatorContext& context) : context_(context) {}
 
   void Serve(Call call);
-  // The caller no longer waits, and does not count as having come.
+  // Takes back an arrival whose caller has stopped waiting.
   void Withdraw(const Call& call);
   // To be called once the task is no longer alive.
   void OnGone(uint32_t task);
   void OnTick();
-  // Forgets the open instances, whose calls the caller answers.
+  // Forgets the open instances. The caller must answer their held calls.
   void Clear() { open_.clear(); }
 
   // Whom an open instance still waits for.
@@ -42,7 +43,7 @@ class Barriers {
   std::vector<Waiting> Oldest(size_t count_max) const;
 
  private:
-  using Members = std::vector<uint32_t>;  // In order. None: all.
+  using Members = std::vector<uint32_t>;  // Sorted. Empty means all tasks.
 
   struct Instance {
     uint64_t counter = 0;
@@ -58,13 +59,13 @@ class Barriers {
   const Record::Barrier& Ended(const BarrierKey& key) const;
   void Cancel(const Call& call);
   void Arrive(Call call, Members members, uint64_t counter);
-  // Fails an instance that `task` will never come to. False if it may.
-  bool FailIfDeserted(Open::iterator open, uint32_t task);
+  // Fails the instance if `task` has left for good. Returns whether it did.
+  bool FailIfMemberLeft(Open::iterator open, uint32_t task);
   void PassIfComplete(Open::iterator open);
   // `failure` is null if it has passed.
   void End(Open::iterator open, const v1::Failure* failure);
 
-  Hall& hall_;
+  CoordinatorContext& context_;
   Open open_;
 };
 

@@ -1,9 +1,13 @@
 #pragma once
 
-#include "headrace/coordination/coordinator/key_desk.h"
+#include "headrace/coordination/coordinator/join_handler.h"
+#include "headrace/coordination/coordinator/key_handler.h"
 #include "headrace/coordination/coordinator/members.h"
-#include "headrace/coordination/coordinator/report.h"
-#include "headrace/coordination/coordinator/waits.h"
+#include "headrace/coordination/coordinator/wait_reporter.h"
+
+namespace headrace::v1 {
+class RunStatus;
+}
 
 namespace headrace::coordination {
 
@@ -12,22 +16,24 @@ namespace headrace::coordination {
 class Coordinator {
  public:
   Coordinator(Options options, uint64_t seed)
-      : hall_(std::move(options), seed),
-        barriers_(hall_),
-        members_(hall_, barriers_),
-        keys_(hall_),
-        waits_(hall_, barriers_) {}
+      : context_(std::move(options), seed),
+        barriers_(context_),
+        members_(context_, barriers_),
+        joins_(context_, members_),
+        keys_(context_),
+        wait_reporter_(context_, barriers_) {}
 
   // Called first, with what the journal holds. That must then be replaced by a snapshot.
   Status Recover(const Records& records, TimePoint now);
-  Records Snapshot() const { return hall_.state().Snapshot(); }
+  Records Snapshot() const { return context_.state().Snapshot(); }
 
   Effects OnRequest(LinkId link, v1::Request request, TimePoint now);
   Effects OnClosed(LinkId link, TimePoint now);
   // To be called every kTick.
   Effects OnTick(TimePoint now);
 
-  void Describe(TimePoint now, v1::RunStatus& run) const { Report(hall_, barriers_, now, run); }
+  // Fills in the status report. Its text comes from users, and need not be UTF-8.
+  void Describe(TimePoint now, v1::RunStatus& run) const;
 
  private:
   void Serve(Call call);
@@ -35,11 +41,12 @@ class Coordinator {
   void Withdraw(CallId id);
   v1::Reply States() const;
 
-  Hall hall_;
+  CoordinatorContext context_;
   Barriers barriers_;
   Members members_;
-  KeyDesk keys_;
-  Waits waits_;
+  JoinHandler joins_;
+  KeyHandler keys_;
+  WaitReporter wait_reporter_;
   uint64_t version_at_tick_ = 0;
 };
 

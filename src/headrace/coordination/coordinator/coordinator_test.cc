@@ -18,7 +18,7 @@ class CoordinatorTest : public testing::Test {
 
   void Restart() {
     const Records records = coordinator ? coordinator->Snapshot() : Records();
-    coordinator.emplace(Options{.roster = Roster::FromCounts({"worker=2"}).value(),
+    coordinator.emplace(Options{.tasks = TaskList::FromCounts({"worker=2"}).value(),
                                 .heartbeat_timeout = seconds(1000),
                                 .store_bytes_max = 1000},
                         ++last_id);

@@ -1,60 +1,50 @@
 #pragma once
 
 #include "headrace/coordination/coordinator/barriers.h"
-#include "headrace/coordination/coordinator/hall.h"
+#include "headrace/coordination/coordinator/context.h"
 
 namespace headrace::coordination {
 
-// Who takes part: joins, departures, deaths and stalls, and where one run ends and the next begins.
-// docs/coordination.md has the rules.
+// How long agents get to reconnect after a restart, when they may be at their longest back-off.
+inline constexpr Duration kReturnTime = std::chrono::seconds(2);
+
+// Tracks the agents that have joined: their heartbeats, departures, deaths and stalls. It also
+// fails a run and begins the next. docs/coordination.md has the rules.
 class Members {
  public:
-  Members(Hall& hall, Barriers& barriers) : hall_(hall), barriers_(barriers) {}
+  Members(CoordinatorContext& context, Barriers& barriers)
+      : context_(context), barriers_(barriers) {}
 
   // Called once, after recovery.
   Status Begin();
-
-  // Fills in who the caller is, and notes that it lives. An error is the answer to the call.
+  // Fills in who the caller is, and records that it is alive. A result is the answer to the call,
+  // which must then not be served.
   std::optional<v1::Reply> Identify(Call& call);
-  void Join(Call call);
-  void WaitForAll(Call call);
+
   void Heartbeat(const Call& call);
   void Leave(const Call& call);
   void Report(const Call& call);
+  // For a task that has left, and whose process has then exited with an error.
+  void FailAfterLeaving(const v1::Request::Join& join, uint32_t task);
   void OnConnectionLost(uint64_t incarnation);
   void OnTick();
 
+  // Dismisses the tasks of the current run, and drops its keys and barriers.
+  void BeginRun();
+  // `final_reply` answers the session's held calls. If it is a dismissal, the agent gets it too.
+  void EndSession(uint64_t incarnation, const v1::Reply& final_reply);
+
  private:
   std::optional<v1::Reply> IdentifyAtGateway(Call& call);
-  // The answer to an incarnation that has no session.
-  v1::Reply Dismissal(const v1::Request::Join& join) const;
-  // Holds the call if the task's place is not free yet.
-  void JoinAsTask(Call call, uint32_t task);
-  void JoinAsGuest(Call call);
-  // Whether the keys that the joiner would see may be those of an attempt that has died unnoticed.
-  // If so, their holders are asked for a heartbeat.
-  bool DoubtsKeys(Call& call, const SpaceName& space);
-  TimePoint AskHolders(const SpaceName& space);
-  void FailAfterLeaving(const v1::Request::Join& join, uint32_t task);
   v1::Failure FailureIn(const v1::Failure& report, uint32_t task) const;
-  void Register(const Call& call, uint32_t task);
-  void Welcome(const Call& call);
-  void AssembleIfComplete();
-  v1::Reply Assembly(bool with_devices) const;
-  void BeginRun();
-
-  void OpenSession(Record::Session session);
-  // `farewell` answers what still waits, and is sent to the agent unless it asked to go.
-  void EndSession(uint64_t incarnation, const v1::Reply& farewell);
-  // `failure` is null if the task has left.
-  void Depart(uint32_t task, const v1::Failure* failure);
+  // `failure` is null if the task has left normally.
+  void RemoveTask(uint32_t task, const v1::Failure* failure);
   void FailRun(const v1::Failure& failure);
   Duration TimeoutOf(const State::Session& session) const;
   void CheckLiveness();
 
-  Hall& hall_;
+  CoordinatorContext& context_;
   Barriers& barriers_;
-  std::map<SpaceName, TimePoint> alive_at_;  // What AskHolders has said since the last tick.
 };
 
 }  // namespace headrace::coordination

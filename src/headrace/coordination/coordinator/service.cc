@@ -64,7 +64,7 @@ void Service::Stop() {
     std::lock_guard lock(mutex_);
     stopped_ = true;
   }
-  committer_.reset();  // What is being written is still answered.
+  committer_.reset();  // Commits in progress still send their replies.
   std::lock_guard lock(mutex_);
   for (const auto& [link, stream] : std::exchange(streams_, {})) {
     stream->Close(Unavailable("the coordinator is stopping"));

@@ -14,12 +14,12 @@ namespace headrace::coordination {
 
 // Runs a Coordinator on a clock, streams and a journal. Thread-safe.
 //
-// It has no loop of its own: a request is served on the thread that brings it, under one lock, and
-// is answered from there unless the answer must wait for the disk.
+// It has no event loop. A request is served on the thread that received it, under one lock, and is
+// answered from that thread unless the reply must wait for the journal.
 class Service {
  public:
   explicit Service(Options options, Environment& environment = Environment::Real());
-  // Its streams' events must not be called any more.
+  // The transport must have stopped calling its streams' events.
   ~Service() { Stop(); }
 
   // Recovers what the journal holds, and starts serving. The gateway's replies go to `gateway`,

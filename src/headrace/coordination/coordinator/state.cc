@@ -39,10 +39,11 @@ Status State::Apply(const Record& record) {
     for (; barriers_.size() > kBarriersMax; barriers_by_age_.pop_front()) {
       barriers_.erase(barriers_by_age_.front());
     }
-  } else if (record.has_receipt() && sessions_.contains(record.receipt().incarnation())) {
-    auto& receipts = sessions_[record.receipt().incarnation()].receipts;
-    receipts.erase(receipts.begin(), receipts.lower_bound(record.receipt().oldest_open()));
-    receipts[record.receipt().reply().id()] = record.receipt().reply();
+  } else if (record.has_stored_reply() && sessions_.contains(record.stored_reply().incarnation())) {
+    auto& stored_replies = sessions_[record.stored_reply().incarnation()].stored_replies;
+    stored_replies.erase(stored_replies.begin(),
+                         stored_replies.lower_bound(record.stored_reply().oldest_open()));
+    stored_replies[record.stored_reply().reply().id()] = record.stored_reply().reply();
   } else {
     return DataError("it is of an unknown kind, or about an unknown agent");
   }
@@ -63,7 +64,7 @@ void State::Count(const Record::Member& member, int change) {
   if (alive) counts_.alive += change;
   if (alive && member.recoverable()) counts_.alive_recoverable += change;
   if (member.status().state() == v1::TaskStatus::FAILED) counts_.failed += change;
-  if (member.has_devices()) counts_.announced += change;
+  if (member.has_devices()) counts_.with_devices += change;
 }
 
 void State::ApplySession(const Record::Session& record) {
@@ -111,9 +112,9 @@ Records State::Snapshot() const {
     if (session.task) record.mutable_session()->set_task(*session.task);
     if (session.space) record.mutable_session()->set_space(*session.space);
     add();
-    for (const auto& [id, reply] : session.receipts) {
-      record.mutable_receipt()->set_incarnation(incarnation);
-      *record.mutable_receipt()->mutable_reply() = reply;
+    for (const auto& [id, reply] : session.stored_replies) {
+      record.mutable_stored_reply()->set_incarnation(incarnation);
+      *record.mutable_stored_reply()->mutable_reply() = reply;
       add();
     }
   }

@@ -15,12 +15,12 @@ namespace headrace::coordination {
 inline constexpr int kJournalVersion = 1;
 
 using Record = v1::CoordinationRecord;
-// A guests' space, or with no name the tasks'.
+// The name of a key space of guests. Unset for the tasks' keys.
 using SpaceName = std::optional<std::string>;
 using BarrierKey = std::pair<v1::Request::Barrier::Kind, std::string>;
 
-// All that the coordinator keeps in its journal. Apply is the only way to change it, both at the
-// time and in recovery.
+// Everything that the coordinator journals. Apply is the only way to change it, both while serving
+// and during recovery.
 class State {
  public:
   using Keys = std::map<std::string, std::string>;
@@ -28,15 +28,15 @@ class State {
   struct Session {
     std::optional<uint32_t> task;
     SpaceName space;
-    std::map<uint64_t, v1::Reply> receipts;  // By request.
+    std::map<uint64_t, v1::Reply> stored_replies;  // By request.
   };
 
-  // How many members are so.
+  // How many members are in each state.
   struct Counts {
     size_t alive = 0;
     size_t alive_recoverable = 0;
     size_t failed = 0;
-    size_t announced = 0;  // They have brought their devices.
+    size_t with_devices = 0;  // They have sent their devices.
   };
 
   // Fails, changing nothing, for a record that does not fit.

@@ -55,7 +55,7 @@ Status Parts::Add(const DataRoot& root, const std::string& prefix, bool may_be_m
 StatusOr<Writer> Writer::Create(const DataRoot& root, const std::string& prefix) {
   HR_RETURN_IF_ERROR(IndexPath(root, prefix).status());
   HR_ASSIGN_OR_RETURN(const std::string data_path, DataPath(root, prefix, 0, 1));
-  HR_ASSIGN_OR_RETURN(DraftFile data, DraftFile::Create(data_path));
+  HR_ASSIGN_OR_RETURN(AtomicFile data, AtomicFile::Create(data_path));
   return Writer(root, prefix, std::move(data));
 }
 
@@ -83,7 +83,7 @@ Status Writer::AddSlice(const std::string& name, int32_t type, const Tensor& ten
 
 Status Writer::Finish() {
   HR_RETURN_IF_ERROR(data_file_.Sync());
-  return Install(*root_, prefix_, std::move(index_), {&data_file_.draft_path(), 1});
+  return Install(*root_, prefix_, std::move(index_), {&data_file_.temp_path(), 1});
 }
 
 // A writer replaces the index before it touches the old data files. So if the index is still there

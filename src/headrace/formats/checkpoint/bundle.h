@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "headrace/base/draft_file.h"
+#include "headrace/base/atomic_file.h"
 #include "headrace/formats/checkpoint/bundle_index.h"
 #include "headrace/io/data_root.h"
 #include "headrace/io/file.h"
@@ -26,12 +26,12 @@ class Writer {
   Status Finish();
 
  private:
-  Writer(const DataRoot& root, std::string prefix, DraftFile data)
+  Writer(const DataRoot& root, std::string prefix, AtomicFile data)
       : root_(&root), prefix_(std::move(prefix)), data_file_(std::move(data)) {}
 
   const DataRoot* root_;
   std::string prefix_;
-  DraftFile data_file_;
+  AtomicFile data_file_;
   Index index_{.shards = 1};
   int64_t size_ = 0;
 };

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "absl/strings/str_format.h"
-#include "headrace/base/draft_file.h"
+#include "headrace/base/atomic_file.h"
 
 namespace headrace::bundle {
 namespace {
@@ -57,24 +57,24 @@ Status Switch(const std::string& index_path, Index& index, const Paths& earlier,
               std::span<const std::string> sources) {
   index.shards = static_cast<int32_t>(next.size());
   HR_ASSIGN_OR_RETURN(const std::string bytes, index.Encode());
-  HR_ASSIGN_OR_RETURN(DraftFile index_file, DraftFile::Create(index_path));
+  HR_ASSIGN_OR_RETURN(AtomicFile index_file, AtomicFile::Create(index_path));
   HR_RETURN_IF_ERROR(index_file.Append(bytes));
   HR_RETURN_IF_ERROR(index_file.Sync());
   const std::set<std::string> in_use(earlier.begin(), earlier.end());
   for (size_t shard = 0; shard < next.size(); ++shard) {
     const bool is_spare = shard >= sources.size();
     if (is_spare || in_use.contains(sources[shard])) {
-      HR_ASSIGN_OR_RETURN(DraftFile file, is_spare
-                                              ? DraftFile::Create(next[shard])
-                                              : DraftFile::CopyOf(sources[shard], next[shard]));
-      HR_RETURN_IF_ERROR(file.Publish());
+      HR_ASSIGN_OR_RETURN(AtomicFile file, is_spare
+                                               ? AtomicFile::Create(next[shard])
+                                               : AtomicFile::CopyOf(sources[shard], next[shard]));
+      HR_RETURN_IF_ERROR(file.Commit());
     } else if (std::rename(sources[shard].c_str(), next[shard].c_str()) != 0) {
       return SystemError(errno, sources[shard]);
     }
   }
   // The index's name must not be durable before those of the data files.
   HR_RETURN_IF_ERROR(SyncFolderOf(index_path));
-  HR_RETURN_IF_ERROR(index_file.Publish());
+  HR_RETURN_IF_ERROR(index_file.Commit());
   HR_RETURN_IF_ERROR(SyncFolderOf(index_path));
   for (const std::string& path : earlier) ::unlink(path.c_str());
   return {};

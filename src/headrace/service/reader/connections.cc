@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "headrace/base/log.h"
-#include "headrace/cluster/loopback.h"
+#include "headrace/cluster/address.h"
 #include "headrace/service/dispatcher_link.h"
 #include "headrace/service/transport/shared_memory.h"
 

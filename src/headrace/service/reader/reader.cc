@@ -357,7 +357,7 @@ void Reader::Close() {
   BeginClose();
   {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, environment_.Patience(kLeaveTime), [&] { return !leaving_; });
+    changed_.wait_for(lock, environment_.BlockingTime(kLeaveTime), [&] { return !leaving_; });
     if (std::exchange(leaving_, false) && plan_.on_demand) {
       Log(LogLevel::kWarning,
           "closing without an answer from " + network_->DispatcherName() +

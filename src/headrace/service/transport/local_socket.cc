@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "headrace/base/thread_pool.h"
-#include "headrace/rpc/local_link.h"
+#include "headrace/rpc/socket.h"
 
 namespace headrace::service {
 namespace {

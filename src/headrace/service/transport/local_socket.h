@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "headrace/base/status.h"
-#include "headrace/rpc/private_socket.h"
+#include "headrace/rpc/socket.h"
 
 namespace headrace::service {
 

@@ -12,7 +12,7 @@
 #include "headrace/base/random.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/rpc/handshake.h"
-#include "headrace/rpc/local_link.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/service/transport/borrowed_segment.h"
 #include "headrace/service/transport/shared_arena.h"
 

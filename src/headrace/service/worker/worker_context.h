@@ -74,7 +74,7 @@ struct WorkerContext {
   WorkerContext(const Options& options_in, Environment& environment_in)
       : environment(environment_in),
         options(options_in),
-        reader_timeout(environment.Patience(std::chrono::seconds(1))),
+        reader_timeout(environment.BlockingTime(std::chrono::seconds(1))),
         budget{.limit = options.memory_bytes},
         cache(options.cache_bytes),
         constants(options.cache_bytes),

@@ -1,8 +1,8 @@
 #include "headrace/service/worker/worker_registration.h"
 
 #include "headrace/base/log.h"
+#include "headrace/cluster/address.h"
 #include "headrace/cluster/locator.h"
-#include "headrace/cluster/loopback.h"
 #include "headrace/service/placement.h"
 
 namespace headrace::service {

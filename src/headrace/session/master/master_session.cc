@@ -18,48 +18,48 @@ int64_t NumberIn(const std::string& handle) {
 
 }  // namespace
 
-MasterSession::MasterSession(const Facilities& facilities, TeamPtr team, const tf::Config& config,
-                             graph::Graph graph)
-    : facilities_(facilities),
-      team_(std::move(team)),
+MasterSession::MasterSession(const ServerContext& context, WorkerGroupPtr group,
+                             const tf::Config& config, graph::Graph graph)
+    : context_(context),
+      group_(std::move(group)),
       timeout_ms_(config.timeout_ms()),
-      planner_(team_, std::move(graph), config.allow_soft_placement()) {}
+      planner_(group_, std::move(graph), config.allow_soft_placement()) {}
 
 StatusOr<int64_t> MasterSession::Extend(graph::Graph more, int64_t version) {
   std::lock_guard lock(planner_mutex_);
   return planner_.Extend(std::move(more), version);
 }
 
-// Callers that miss at the same time each make a plan, so that none depends on another's patience.
-void MasterSession::WithPlan(graph::Wanted wanted, bool is_partial, const ExchangePtr& exchange,
+// Callers that miss the cache together each make a plan, so that one's timeout cannot fail another.
+void MasterSession::WithPlan(graph::Signature signature, bool is_partial, const ServerCallPtr& call,
                              Planned planned) {
-  Key key(std::move(wanted), is_partial);
+  Key key(std::move(signature), is_partial);
   std::unique_lock lock(mutex_);
   if (const auto found = plans_.find(key); found != plans_.end()) {
     found->second.last_use = ++uses_;
-    const PlanPtr plan = found->second.plan;
+    const StepPlanPtr plan = found->second.plan;
     lock.unlock();
-    return exchange->Attempt([&] { return planned(plan); });
+    return call->Attempt([&] { return planned(plan); });
   }
   lock.unlock();
-  const auto registered = [self = shared_from_this(), key, exchange,
-                           planned = std::move(planned)](const StatusOr<PlanPtr>& plan) {
-    if (!plan.ok()) return exchange->Finish(plan.status());
+  const auto registered = [self = shared_from_this(), key, call,
+                           planned = std::move(planned)](const StatusOr<StepPlanPtr>& plan) {
+    if (!plan.ok()) return call->Finish(plan.status());
     self->Remember(key, *plan);
-    exchange->Attempt([&] { return planned(*plan); });
+    call->Attempt([&] { return planned(*plan); });
   };
-  facilities_.pool.Post([this, key = std::move(key), exchange, registered] {
-    exchange->Attempt([&] {
+  context_.pool.Post([this, key = std::move(key), call, registered] {
+    call->Attempt([&] {
       std::unique_lock planning(planner_mutex_);
       HR_ASSIGN_OR_RETURN(const auto plan, planner_.Make(key.first, key.second));
       planning.unlock();
-      Register(plan, exchange->cancellation(), facilities_.alarms, registered);
+      Register(plan, call->cancellation(), context_.timers, registered);
       return Status();
     });
   });
 }
 
-void MasterSession::Remember(const Key& key, const PlanPtr& plan) {
+void MasterSession::Remember(const Key& key, const StepPlanPtr& plan) {
   decltype(plans_)::node_type dropped;
   std::lock_guard lock(mutex_);
   plans_.try_emplace(key, Known{plan, ++uses_});
@@ -91,7 +91,7 @@ void MasterSession::RemoveCallable(int64_t handle) {
   dropped = callables_.extract(handle);
 }
 
-std::string MasterSession::AddPartialRun(const PlanPtr& plan) {
+std::string MasterSession::AddPartialRun(const StepPlanPtr& plan) {
   std::unique_lock lock(mutex_);
   const int64_t number = next_partial_run_++;
   partial_runs_[number] = std::make_shared<PartialRun>(plan);

@@ -12,24 +12,24 @@ namespace headrace::session {
 class MasterSession : public std::enable_shared_from_this<MasterSession> {
  public:
   struct Callable {
-    PlanPtr plan;
+    StepPlanPtr plan;
     tf::RunOptions options;
   };
 
-  using Planned = std::function<Status(const PlanPtr&)>;
+  using Planned = std::function<Status(const StepPlanPtr&)>;
 
-  MasterSession(const Facilities& facilities, TeamPtr team, const tf::Config& config,
+  MasterSession(const ServerContext& context, WorkerGroupPtr group, const tf::Config& config,
                 graph::Graph graph);
 
-  const TeamPtr& team() const { return team_; }
-  // For a step that sets none. Zero is none.
+  const WorkerGroupPtr& group() const { return group_; }
+  // The timeout of a step that sets none. Zero: no limit.
   int64_t timeout_ms() const { return timeout_ms_; }
 
-  // It waits while a plan is being made.
+  // Adds nodes to the graph, and returns its next version. Waits while a plan is being made.
   StatusOr<int64_t> Extend(graph::Graph more, int64_t version);
-  // Calls `planned`: now if the plan is known, and else once it is made and registered. If either
-  // fails, so does the exchange.
-  void WithPlan(graph::Wanted wanted, bool is_partial, const ExchangePtr& exchange,
+  // Calls `planned`: at once if the plan is cached, or else when it has been made and registered.
+  // If planning or `planned` fails, so does `call`.
+  void WithPlan(graph::Signature signature, bool is_partial, const ServerCallPtr& call,
                 Planned planned);
 
   StatusOr<int64_t> AddCallable(Callable callable);
@@ -37,25 +37,25 @@ class MasterSession : public std::enable_shared_from_this<MasterSession> {
   void RemoveCallable(int64_t handle);
 
   // If too many are open, the oldest is abandoned.
-  std::string AddPartialRun(const PlanPtr& plan);
+  std::string AddPartialRun(const StepPlanPtr& plan);
   StatusOr<std::shared_ptr<PartialRun>> FindPartialRun(const std::string& handle);
   void RemovePartialRun(const std::string& handle);
 
  private:
-  using Key = std::pair<graph::Wanted, bool>;
+  using Key = std::pair<graph::Signature, bool>;
 
   struct Known {
-    PlanPtr plan;
+    StepPlanPtr plan;
     uint64_t last_use = 0;
   };
 
-  void Remember(const Key& key, const PlanPtr& plan);
+  void Remember(const Key& key, const StepPlanPtr& plan);
 
-  const Facilities& facilities_;
-  const TeamPtr team_;
+  const ServerContext& context_;
+  const WorkerGroupPtr group_;
   const int64_t timeout_ms_;
   std::mutex planner_mutex_;
-  Planner planner_;  // Guarded by planner_mutex_.
+  StepPlanner planner_;  // Guarded by planner_mutex_.
 
   std::mutex mutex_;  // Guards all below. No plan is dropped while it is held.
   uint64_t uses_ = 0;

@@ -9,7 +9,7 @@
 namespace headrace::session {
 namespace {
 
-Status CheckFeed(const Plan::Feed& feed, const StatusOr<ops::Value>& value) {
+Status CheckFeed(const StepPlan::Feed& feed, const StatusOr<ops::Value>& value) {
   HR_RETURN_IF_ERROR(value.status());
   if (!feed.type) return {};
   const bool is_tensor = value->is_tensor();
@@ -20,40 +20,40 @@ Status CheckFeed(const Plan::Feed& feed, const StatusOr<ops::Value>& value) {
       ", not ", TypeName(value->type()), is_tensor ? ops::Describe(value->tensor().shape()) : "");
 }
 
-StatusOr<rpc::Pieces> RequestFor(const Plan& plan, const Plan::Part& part, int64_t step,
-                                 const Round& round, const std::vector<int>& places) {
+StatusOr<rpc::Payload> RequestFor(const StepPlan& plan, const StepPlan::Part& part, int64_t step,
+                                  const StepInput& input, const std::vector<int>& positions) {
   tf::RunGraphRequest request;
-  request.set_session(plan.team->handle);
+  request.set_session(plan.group->handle);
   request.set_session_was_created(true);
   request.set_graph(part.handle);
   request.set_step(step);
   request.set_errors_in_body(true);
-  request.set_is_partial(round.is_partial);
-  request.set_is_last_partial(round.is_partial && round.is_last);
-  if (round.options.trace_level() > 0) request.mutable_options()->set_record_timeline(true);
-  for (const graph::Share::Port& port : part.share.fetches) {
-    if (places[port.index] >= 0) request.add_fetch_keys(port.key);
+  request.set_is_partial(input.is_partial);
+  request.set_is_last_partial(input.is_partial && input.is_last);
+  if (input.options.trace_level() > 0) request.mutable_options()->set_record_timeline(true);
+  for (const graph::Subgraph::Port& port : part.subgraph.fetches) {
+    if (positions[port.index] >= 0) request.add_fetch_keys(port.key);
   }
-  std::vector<Named> feeds;
-  for (const graph::Share::Port& port : part.share.feeds) {
-    if (round.feeds[port.index]) feeds.push_back({port.key, *round.feeds[port.index]});
+  std::vector<NamedValue> feeds;
+  for (const graph::Subgraph::Port& port : part.subgraph.feeds) {
+    if (input.feeds[port.index]) feeds.push_back({port.key, *input.feeds[port.index]});
   }
   return Pack(request, kGraphFeeds, feeds);
 }
 
-// What the tasks' answers add up to.
-struct Reaping {
-  Status Read(const Plan::Part& part, const rpc::Pieces& pieces, Allocator& allocator) {
+// Merges the tasks' responses into a StepOutput.
+struct OutputCollector {
+  Status Read(const StepPlan::Part& part, const rpc::Payload& payload, Allocator& allocator) {
     tf::RunGraphResponse response;
-    HR_ASSIGN_OR_RETURN(std::vector<Unpacked> items,
-                        Unpack(pieces, response, kNamedFetches, allocator));
+    HR_ASSIGN_OR_RETURN(std::vector<ReceivedValue> items,
+                        Unpack(payload, response, kNamedFetches, allocator));
     HR_RETURN_IF_ERROR(StatusIn(response));
-    if (response.has_trace()) harvest.metadata.mutable_trace()->MergeFrom(response.trace());
-    std::ranges::sort(items, {}, &Unpacked::name);
-    for (const graph::Share::Port& port : part.share.fetches) {
-      if (places[port.index] < 0) continue;
-      Named& fetch = harvest.fetches[places[port.index]];
-      const auto found = std::ranges::lower_bound(items, port.key, {}, &Unpacked::name);
+    if (response.has_trace()) output.metadata.mutable_trace()->MergeFrom(response.trace());
+    std::ranges::sort(items, {}, &ReceivedValue::name);
+    for (const graph::Subgraph::Port& port : part.subgraph.fetches) {
+      if (positions[port.index] < 0) continue;
+      NamedValue& fetch = output.fetches[positions[port.index]];
+      const auto found = std::ranges::lower_bound(items, port.key, {}, &ReceivedValue::name);
       if (found == items.end() || found->name != port.key)
         return Error(StatusCode::kInternal, "it has left out ", fetch.name);
       HR_ASSIGN_OR_RETURN(fetch.value, std::move(found->value));
@@ -61,16 +61,16 @@ struct Reaping {
     return {};
   }
 
-  std::vector<int> places;  // Of the plan's fetches among the round's, or -1.
-  Harvest harvest;
+  std::vector<int> positions;  // For each of the plan's fetches, its index in `output`, or -1.
+  StepOutput output;
 };
 
-void Clean(const Plan& plan, int64_t step, bool went_well) {
+void Clean(const StepPlan& plan, int64_t step, bool went_well) {
   tf::StepRequest request;
   request.set_step(step);
-  for (const Plan::Part& part : plan.parts) {
-    const Peer& peer = plan.team->peers[part.share.task];
-    if (!went_well || !peer.status.frees_steps()) Tell(peer, kCleanupGraph, request);
+  for (const StepPlan::Part& part : plan.parts) {
+    const Peer& peer = plan.group->peers[part.subgraph.task];
+    if (!went_well || !peer.status.frees_steps()) CallAndForget(peer, kCleanupGraph, request);
   }
 }
 
@@ -88,12 +88,12 @@ StatusOr<int> Claim(const std::vector<std::string>& names, std::vector<bool>& ma
 
 }  // namespace
 
-Status AddFeed(const Plan& plan, size_t index, StatusOr<ops::Value> value, Round& round) {
+Status AddFeed(const StepPlan& plan, size_t index, StatusOr<ops::Value> value, StepInput& input) {
   if (const Status status = CheckFeed(plan.feeds[index], value); !status.ok()) {
-    const std::string& name = plan.wanted.feeds[index];
+    const std::string& name = plan.signature.feeds[index];
     return graph::AtNode(name.substr(0, name.find(':')), plan.feeds[index].op, status);
   }
-  round.feeds[index] = *std::move(value);
+  input.feeds[index] = *std::move(value);
   return {};
 }
 
@@ -103,68 +103,69 @@ int64_t NewStepId() {
   return static_cast<int64_t>(Scramble(++last) >> 8);
 }
 
-void RunRound(const Facilities& facilities, const PlanPtr& plan, int64_t step, const Round& round,
-              const Cancellation& cancellation, std::function<void(StatusOr<Harvest>)> done) {
-  const auto reaping = std::make_shared<Reaping>();
-  reaping->places.assign(plan->wanted.fetches.size(), -1);
-  for (const int fetch : round.fetches) {
-    reaping->places[fetch] = static_cast<int>(reaping->harvest.fetches.size());
-    reaping->harvest.fetches.push_back({plan->wanted.fetches[fetch]});
+void RunOnWorkers(const ServerContext& context, const StepPlanPtr& plan, int64_t step,
+                  const StepInput& input, const Cancellation& cancellation,
+                  std::function<void(StatusOr<StepOutput>)> done) {
+  const auto collector = std::make_shared<OutputCollector>();
+  collector->positions.assign(plan->signature.fetches.size(), -1);
+  for (const int fetch : input.fetches) {
+    collector->positions[fetch] = static_cast<int>(collector->output.fetches.size());
+    collector->output.fetches.push_back({plan->signature.fetches[fetch]});
   }
-  std::vector<Errand> errands;
-  for (const Plan::Part& part : plan->parts) {
-    if (round.options.output_partitions())
-      graph::EncodeNodes(part.share.nodes, *reaping->harvest.metadata.add_partitions());
-    errands.push_back({&plan->team->peers[part.share.task], kRunGraph,
-                       RequestFor(*plan, part, step, round, reaping->places),
-                       [&reaping = *reaping, &part, &facilities](const rpc::Pieces& pieces) {
-                         return reaping.Read(part, pieces, facilities.allocator);
-                       }});
+  std::vector<FanOutCall> calls;
+  for (const StepPlan::Part& part : plan->parts) {
+    if (input.options.output_partitions())
+      graph::EncodeNodes(part.subgraph.nodes, *collector->output.metadata.add_partitions());
+    calls.push_back({&plan->group->peers[part.subgraph.task], kRunGraph,
+                     RequestFor(*plan, part, step, input, collector->positions),
+                     [&collector = *collector, &part, &context](const rpc::Payload& payload) {
+                       return collector.Read(part, payload, context.allocator);
+                     }});
   }
-  RunErrands(std::move(errands), {"a step", cancellation}, facilities.alarms,
-             [plan, step, reaping, is_partial = round.is_partial, is_last = round.is_last,
-              done = std::move(done)](const Status& status) {
-               status.ok() ? done(std::move(reaping->harvest)) : done(status);
-               if (is_last || !status.ok()) Clean(*plan, step, status.ok() && !is_partial);
-             });
+  FanOut(std::move(calls), {"a step", cancellation}, context.timers,
+         [plan, step, collector, is_partial = input.is_partial, is_last = input.is_last,
+          done = std::move(done)](const Status& status) {
+           status.ok() ? done(std::move(collector->output)) : done(status);
+           if (is_last || !status.ok()) Clean(*plan, step, status.ok() && !is_partial);
+         });
 }
 
-void Abandon(const Plan& plan, int64_t step) { Clean(plan, step, false); }
+void Abandon(const StepPlan& plan, int64_t step) { Clean(plan, step, false); }
 
-PartialRun::PartialRun(PlanPtr plan)
+PartialRun::PartialRun(StepPlanPtr plan)
     : plan_(std::move(plan)),
       is_fed_(plan_->feeds.size()),
-      is_fetched_(plan_->wanted.fetches.size()) {}
+      is_fetched_(plan_->signature.fetches.size()) {}
 
-StatusOr<Round> PartialRun::NextRound(std::vector<Unpacked> feeds,
-                                      const tf::RunStepRequest& request) {
-  const graph::Wanted& wanted = plan_->wanted;
-  Round round{.feeds = decltype(Round::feeds)(wanted.feeds.size()),
-              .is_partial = true,
-              .options = request.options()};
+StatusOr<StepInput> PartialRun::NextInput(std::vector<ReceivedValue> feeds,
+                                          const tf::RunStepRequest& request) {
+  const graph::Signature& signature = plan_->signature;
+  StepInput input{.feeds = decltype(StepInput::feeds)(signature.feeds.size()),
+                  .is_partial = true,
+                  .options = request.options()};
   std::lock_guard lock(mutex_);
   std::vector<bool> is_fed = is_fed_;
   std::vector<bool> is_fetched = is_fetched_;
   for (auto& [name, value] : feeds) {
-    HR_ASSIGN_OR_RETURN(const int index, Claim(wanted.feeds, is_fed, name, "fed"));
-    HR_RETURN_IF_ERROR(AddFeed(*plan_, index, std::move(value), round));
+    HR_ASSIGN_OR_RETURN(const int index, Claim(signature.feeds, is_fed, name, "fed"));
+    HR_RETURN_IF_ERROR(AddFeed(*plan_, index, std::move(value), input));
   }
   for (const std::string& name : request.fetches()) {
-    HR_ASSIGN_OR_RETURN(const int index, Claim(wanted.fetches, is_fetched, name, "fetched"));
+    HR_ASSIGN_OR_RETURN(const int index, Claim(signature.fetches, is_fetched, name, "fetched"));
     for (const int feed : plan_->needs[index]) {
       if (!is_fed[feed])
         return InvalidArgument(Quoted(name), " cannot be fetched before ",
-                               Quoted(wanted.feeds[feed]), " is fed");
+                               Quoted(signature.feeds[feed]), " is fed");
     }
-    round.fetches.push_back(index);
+    input.fetches.push_back(index);
   }
   is_fed_ = std::move(is_fed);
   is_fetched_ = std::move(is_fetched);
   const auto all = [](const std::vector<bool>& marks) {
     return std::ranges::count(marks, false) == 0;
   };
-  round.is_last = all(is_fed_) && all(is_fetched_);
-  return round;
+  input.is_last = all(is_fed_) && all(is_fetched_);
+  return input;
 }
 
 }  // namespace headrace::session

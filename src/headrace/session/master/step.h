@@ -4,50 +4,52 @@
 #include <mutex>
 #include <vector>
 
-#include "headrace/session/master/plan.h"
+#include "headrace/session/master/step_plan.h"
 
 namespace headrace::session {
 
-// One call's share of a step. A step that is not partial has one round.
-struct Round {
-  std::vector<std::optional<ops::Value>> feeds;  // As in the plan. Those that it brings.
-  std::vector<int> fetches;                      // They count in the plan's.
+// The feeds and fetches of one call. An ordinary step is one call, and a partial run is several.
+struct StepInput {
+  std::vector<std::optional<ops::Value>> feeds;  // By the plan's index. Unset if not fed now.
+  std::vector<int> fetches;                      // Indices into the plan's fetches.
   bool is_partial = false;
   bool is_last = true;
   tf::RunOptions options;
 };
 
-struct Harvest {
-  std::vector<Named> fetches;  // In the round's order.
+struct StepOutput {
+  std::vector<NamedValue> fetches;  // In the order of StepInput::fetches.
   tf::RunMetadata metadata;
 };
 
-// Checks the value against the node that it stands for, and puts it in the round.
-Status AddFeed(const Plan& plan, size_t index, StatusOr<ops::Value> value, Round& round);
+// Checks the value against the node that it feeds, and adds it to `input`.
+Status AddFeed(const StepPlan& plan, size_t index, StatusOr<ops::Value> value, StepInput& input);
 
-// A new one, which no other master has.
+// Returns a random id, so that masters do not collide.
 int64_t NewStepId();
 
-// After the last round, or one that fails, the tasks hold nothing of the step.
-void RunRound(const Facilities& facilities, const PlanPtr& plan, int64_t step, const Round& round,
-              const Cancellation& cancellation, std::function<void(StatusOr<Harvest>)> done);
+// Sends one RunGraph to each task. After the last call of a step, or a failure, the tasks free it.
+void RunOnWorkers(const ServerContext& context, const StepPlanPtr& plan, int64_t step,
+                  const StepInput& input, const Cancellation& cancellation,
+                  std::function<void(StatusOr<StepOutput>)> done);
 
-// Ends a step between its rounds.
-void Abandon(const Plan& plan, int64_t step);
+// Ends a partial run between two calls.
+void Abandon(const StepPlan& plan, int64_t step);
 
-// A step whose caller gives feeds and takes fetches in several rounds. Thread-safe.
+// A step whose caller gives feeds and takes fetches over several calls. Thread-safe.
 class PartialRun {
  public:
-  explicit PartialRun(PlanPtr plan);
+  explicit PartialRun(StepPlanPtr plan);
 
-  const PlanPtr& plan() const { return plan_; }
+  const StepPlanPtr& plan() const { return plan_; }
   int64_t step() const { return step_; }
 
-  // Changes nothing if it fails. The last round is the one after which nothing is left to do.
-  StatusOr<Round> NextRound(std::vector<Unpacked> feeds, const tf::RunStepRequest& request);
+  // Changes nothing if it fails. The result is the last input once everything is fed and fetched.
+  StatusOr<StepInput> NextInput(std::vector<ReceivedValue> feeds,
+                                const tf::RunStepRequest& request);
 
  private:
-  const PlanPtr plan_;
+  const StepPlanPtr plan_;
   const int64_t step_ = NewStepId();
   std::mutex mutex_;  // Guards all below.
   std::vector<bool> is_fed_;

@@ -18,7 +18,7 @@ bool WorkerStep::Begin(const Cancellation& session, bool is_partial) {
   return true;
 }
 
-void WorkerStep::End(StatusOr<graph::Outcome> outcome) {
+void WorkerStep::End(StatusOr<graph::RunResult> outcome) {
   std::unique_lock lock(mutex_);
   outcome_ = std::move(outcome);
   const auto waiters = std::exchange(waiters_, {});
@@ -73,10 +73,10 @@ void Steps::Sweep(TimePoint now) {
     Entry& entry = each->second;
     const bool has_failed = entry.step->rendezvous_->aborted().cancelled();
     if (entry.step->has_begun_ && !has_failed) {
-      entry.stray_since.reset();
-    } else if (!entry.stray_since) {
-      entry.stray_since = now;
-    } else if (now - *entry.stray_since >= (has_failed ? kFailureKept : kStartAwaited)) {
+      entry.orphaned_since.reset();
+    } else if (!entry.orphaned_since) {
+      entry.orphaned_since = now;
+    } else if (now - *entry.orphaned_since >= (has_failed ? kFailureKept : kStartAwaited)) {
       ended.push_back(std::move(entry.step));
       each = entries_.erase(each);
       continue;

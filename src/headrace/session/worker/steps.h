@@ -13,14 +13,14 @@ namespace headrace::session {
 // One step, on one task. Thread-safe.
 class WorkerStep {
  public:
-  using Ended = std::function<void(const StatusOr<graph::Outcome>&)>;
+  using Ended = std::function<void(const StatusOr<graph::RunResult>&)>;
 
   const std::shared_ptr<graph::Rendezvous>& rendezvous() const { return rendezvous_; }
 
-  // True for the first caller, who must run the graph and call End. The step is aborted with
-  // `session`. If `is_partial`, it is kept between calls.
+  // Returns true to the first caller only, who must run the graph and call End. Cancelling
+  // `session` aborts the step. If `is_partial`, the step is kept between calls.
   bool Begin(const Cancellation& session, bool is_partial);
-  void End(StatusOr<graph::Outcome> outcome);
+  void End(StatusOr<graph::RunResult> outcome);
   // Calls `ended` at the end, or now if that is past.
   void Await(Ended ended);
 
@@ -32,21 +32,21 @@ class WorkerStep {
   std::atomic<bool> is_partial_ = false;
   Cancellation::Guard session_guard_;
   std::mutex mutex_;  // Guards all below.
-  std::optional<StatusOr<graph::Outcome>> outcome_;
+  std::optional<StatusOr<graph::RunResult>> outcome_;
   std::vector<Ended> waiters_;
 };
 
-// A worker's steps, of all sessions: a peer asks for a tensor by the step alone, and may do so
-// before the master's call has come. Thread-safe.
+// A worker's steps. All sessions share one table, because a peer asks for a tensor by step id
+// alone, perhaps before the master's RunGraph has arrived. Thread-safe.
 class Steps {
  public:
-  // Makes the step if it is new. When the last lease goes, a step that has nothing left to give
-  // goes too, so only one that failed or ran in parts needs Remove. Leases must not outlive this.
+  // Finds or creates the step. When its last lease is dropped, a step with no values left is
+  // removed, so only a failed or partial one needs Remove. Leases must not outlive the table.
   std::shared_ptr<WorkerStep> Lease(int64_t id);
   // Aborts it too.
   void Remove(int64_t id);
   void RemoveAll(const Status& reason);
-  // Ends what no master will see to.
+  // Removes the steps that failed a while ago, or that no master has started.
   void Sweep(TimePoint now);
 
   size_t size() const;
@@ -55,7 +55,7 @@ class Steps {
   struct Entry {
     std::shared_ptr<WorkerStep> step;
     int leases = 0;
-    std::optional<TimePoint> stray_since;
+    std::optional<TimePoint> orphaned_since;
   };
 
   void Release(int64_t id, const WorkerStep& step);

@@ -15,7 +15,7 @@
 
 #include "headrace/base/file_descriptor.h"
 #include "headrace/base/thread_pool.h"
-#include "headrace/rpc/listener.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/rpc/tls.h"
 #include "headrace/status/http/routes.h"
 

@@ -52,7 +52,7 @@ class CoordinatedQueue final : public RequestQueue {
   }
 
  private:
-  using Answers = std::vector<rpc::Pieces>;  // By consumer. Empty if all skip the round.
+  using Answers = std::vector<rpc::Payload>;  // By consumer. Empty if all skip the round.
 
   struct Round {
     int64_t number = 0;

@@ -50,7 +50,7 @@ Status FirstComeQueue::Admit(const Waiter& waiter) {
                "elements have arrived; let the client connect without a proxy that reconnects");
 }
 
-void FirstComeQueue::Send(Waiter& waiter, rpc::Pieces response, gateway::Range range) {
+void FirstComeQueue::Send(Waiter& waiter, rpc::Payload response, gateway::Range range) {
   gateway::Delivery delivery;
   *delivery.mutable_range() = std::move(range);
   delivery.set_client(waiter.client);

@@ -30,7 +30,7 @@ class FirstComeQueue : public RequestQueue {
   // Whether the remaining clients need a range that a departed client did not acknowledge.
   virtual bool IsStillWanted(const gateway::Range& /*range*/) const { return true; }
 
-  void Send(Waiter& waiter, rpc::Pieces response, gateway::Range range);
+  void Send(Waiter& waiter, rpc::Payload response, gateway::Range range);
   // Whether the worker is stopping, and only the open deliveries remain to be resolved.
   bool closing() const { return draining_ && retired_; }
 

@@ -3,7 +3,7 @@
 #include "headrace/compat/tf_data/gateway/adapters.h"
 #include "headrace/compat/tf_data/gateway/gateway.h"
 #include "headrace/journal/committer.h"
-#include "headrace/journal/encrypted_journal.h"
+#include "headrace/journal/journal.h"
 #include "headrace/service/event_loop.h"
 
 namespace headrace::compat::tf_data {
@@ -37,7 +37,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
     options_.journals = access_.open_journal && !access_.trust.empty();
   }
 
-  rpc::Guests guests() override {
+  rpc::StockService guests() override {
     return {this, kMethodPrefix, access_.trust, access_.trust.empty() ? 0 : kDatasetBytesMax};
   }
 
@@ -195,7 +195,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
   void Reply(const rpc::UnaryCallPtr& call, Response response) {
     Execute([call, response = std::move(response)] {
       if (!response.ok()) return call->Fail(NonRetryable(response.status()), {});
-      call->Answer(rpc::OnePiece(*response));
+      call->Answer(rpc::PayloadOf(*response));
     });
   }
 

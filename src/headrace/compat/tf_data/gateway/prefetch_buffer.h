@@ -18,7 +18,7 @@ class PrefetchBuffer {
  public:
   // Consecutive elements of one lane: one for each coordinated consumer, or else one.
   struct Elements {
-    std::vector<rpc::Pieces> responses;
+    std::vector<rpc::Payload> responses;
     gateway::Range range;
     Position after;
     std::vector<std::string> trainers;  // For a replay: the trainers that it is for. Empty: all.

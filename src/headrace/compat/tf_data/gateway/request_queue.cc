@@ -54,7 +54,7 @@ void Deliveries::ReportAll() {
   for (const auto& [key, entry] : open_) changed_.insert(key);
 }
 
-void Waiter::Give(rpc::Pieces response) {
+void Waiter::Give(rpc::Payload response) {
   guard = nullptr;
   std::exchange(call, nullptr)->Answer(std::move(response));
 }

@@ -55,7 +55,7 @@ inline constexpr Duration kSkipDelay = std::chrono::milliseconds(100);
 // A call of GetElement that has not been answered.
 struct Waiter {
   // Answers the call, and sets `call` to null.
-  void Give(rpc::Pieces response);
+  void Give(rpc::Payload response);
 
   rpc::UnaryCallPtr call;
   stock_data::ElementRequest request;

@@ -23,17 +23,17 @@ class SimulatedCall final : public rpc::UnaryCall {
                 std::string connection)
       : world_(world),
         method_(std::move(method)),
-        request_(rpc::OnePiece(request.SerializeAsString())),
+        request_(rpc::PayloadOf(request.SerializeAsString())),
         connection_(std::move(connection)) {}
 
   const std::string& method() const override { return method_; }
-  const rpc::Pieces& request() const override { return request_; }
+  const rpc::Payload& request() const override { return request_; }
   std::string host() const override { return "trainer"; }
   std::string connection() const override { return connection_; }
   std::optional<Duration> timeout() const override { return std::nullopt; }
   const Cancellation& cancellation() const override { return cancellation_; }
   bool has_token() const override { return false; }
-  void Answer(rpc::Pieces response) override { End(rpc::Joined(response)); }
+  void Answer(rpc::Payload response) override { End(rpc::Joined(response)); }
   void Fail(const Status& status, const rpc::Trailers&) override { End(status); }
 
   // The server hears of it at best if it has not answered yet.
@@ -56,7 +56,7 @@ class SimulatedCall final : public rpc::UnaryCall {
 
   rpc::World& world_;
   std::string method_;
-  rpc::Pieces request_;
+  rpc::Payload request_;
   std::string connection_;
   Cancellation cancellation_;
   std::optional<StatusOr<std::string>> response_;

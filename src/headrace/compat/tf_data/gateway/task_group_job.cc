@@ -38,7 +38,7 @@ EncodedChunk EncodeChunk(const Position& from, const service::LaneResult& result
     Position before = std::exchange(chunk.next, batch.after);
     chunk.next.insert(chunk.next.begin(), ++count);
     if (count <= skip) continue;
-    StatusOr<rpc::Pieces> response = ElementResponse(batch.output.value);
+    StatusOr<rpc::Payload> response = ElementResponse(batch.output.value);
     if (!response.ok()) {
       chunk.end = response.status();
       break;

@@ -14,7 +14,7 @@ namespace headrace::compat::tf_data {
 
 // An element, encoded as a response to GetElement, and its lane's positions around it.
 struct Item {
-  rpc::Pieces response;
+  rpc::Payload response;
   Position before;
   Position after;
 };

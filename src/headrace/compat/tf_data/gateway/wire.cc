@@ -90,19 +90,19 @@ Status NonRetryable(const Status& status) {
   return rpc::IsPreemption(status) ? Error(StatusCode::kInternal, status.message()) : status;
 }
 
-rpc::Pieces EndResponse() {
+rpc::Payload EndResponse() {
   stock_data::ElementResponse response;
   response.set_ended(true);
-  return rpc::OnePiece(response.SerializeAsString());
+  return rpc::PayloadOf(response.SerializeAsString());
 }
 
-rpc::Pieces SkipResponse() {
+rpc::Payload SkipResponse() {
   stock_data::ElementResponse response;
   response.set_skip(true);
-  return rpc::OnePiece(response.SerializeAsString());
+  return rpc::PayloadOf(response.SerializeAsString());
 }
 
-StatusOr<rpc::Pieces> ElementResponse(const Element& element) try {
+StatusOr<rpc::Payload> ElementResponse(const Element& element) try {
   std::vector<Tensor> tensors;
   HR_RETURN_IF_ERROR(Flatten(element, tensors));
   std::vector<std::pair<std::string, Buffer>> fields;  // All but the content, and the content.
@@ -120,7 +120,7 @@ StatusOr<rpc::Pieces> ElementResponse(const Element& element) try {
     return Error(StatusCode::kResourceExhausted, "an element has ", size,
                  " bytes, and a TensorFlow client takes less than 2 GiB; use smaller batches");
   }
-  rpc::Pieces pieces;
+  rpc::Payload pieces;
   for (auto& [head, content] : fields) {
     small += head;
     if (content.size() < kSharedBytesMin) {

@@ -43,10 +43,10 @@ Status Parse(const rpc::UnaryCall& call, google::protobuf::MessageLite& request,
 Status NonRetryable(const Status& status);
 
 // Responses to GetElement.
-rpc::Pieces EndResponse();
-rpc::Pieces SkipResponse();
+rpc::Payload EndResponse();
+rpc::Payload SkipResponse();
 // Flattens as TensorFlow does: tuples in order, dicts by sorted key. A list of strings is one
 // tensor. Large tensors are shared, not copied.
-StatusOr<rpc::Pieces> ElementResponse(const Element& element);
+StatusOr<rpc::Payload> ElementResponse(const Element& element);
 
 }  // namespace headrace::compat::tf_data

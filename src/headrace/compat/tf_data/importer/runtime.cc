@@ -23,8 +23,8 @@ Runtime::Runtime(DataRoot files)
               .files = std::move(files),
               .tensor_bytes_max = kTensorBytesMax} {}
 
-std::shared_ptr<graph::Site> Runtime::NewSite() const {
-  return std::make_shared<graph::Site>(device_, variables_);
+std::shared_ptr<graph::DeviceContext> Runtime::NewSite() const {
+  return std::make_shared<graph::DeviceContext>(device_, variables_);
 }
 
 uint64_t Runtime::NoteFile(const std::string& path) {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "headrace/base/buffer_pool.h"
-#include "headrace/graph/program.h"
+#include "headrace/graph/executable.h"
 #include "headrace/pipeline/source.h"
 
 namespace headrace::compat::importer {
@@ -21,7 +21,7 @@ class Runtime final : public Describer {
 
   const ops::Device& device() const { return device_; }
   // One for each function, because their nodes' names may be the same. All share the variables.
-  std::shared_ptr<graph::Site> NewSite() const;
+  std::shared_ptr<graph::DeviceContext> NewSite() const;
 
   // Gives the `split` for the origins of that file's records.
   uint64_t NoteFile(const std::string& path);
