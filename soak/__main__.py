@@ -18,9 +18,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from soak import jobs
+from soak.checks import Usage, Violation, check_flat, early_and_late
 from soak.cluster import Cluster, Member
-from soak.judges import Usage, Violation, check_flat, early_and_late
-from soak.referee import Referee
+from soak.monitor import Monitor
 
 _SERVERS = ("dispatcher", "coordinator")
 _SIGTERM_SHARE = 0.2
@@ -31,53 +31,55 @@ _LIFE_TURNS_MIN = 10
 
 
 class _Soak:
-    def __init__(self, cluster: Cluster, referee: Referee, seed: int, gap_seconds: float) -> None:
+    def __init__(self, cluster: Cluster, monitor: Monitor, seed: int, gap_seconds: float) -> None:
         self._cluster = cluster
-        self._referee = referee
+        self._monitor = monitor
         self._random = random.Random(seed)
         self._gap_seconds = gap_seconds
 
     def run(self, seconds: float) -> None:
-        mortal = [member for member in self._cluster.members if not member.is_spared]
-        self._rest()
-        self._churn([member for member in mortal if member.kind not in _SERVERS], seconds / 2)
-        self._churn(mortal, seconds / 2)
+        killable = [member for member in self._cluster.members if not member.is_never_killed]
+        self._measure()
+        self._kill_in_turns(
+            [member for member in killable if member.kind not in _SERVERS], seconds / 2
+        )
+        self._kill_in_turns(killable, seconds / 2)
         # What the last kills did shows only when their epochs end.
-        ends = {judge: judge.epochs + 1 for judge in self._referee.epochs.values()}
-        self._tend_until(lambda: all(judge.epochs >= end for judge, end in ends.items()))
-        self._cluster.kill_all_and_check_remains()
+        ends = {checker: checker.epochs + 1 for checker in self._monitor.epochs.values()}
+        self._poll_until(lambda: all(checker.epochs >= end for checker, end in ends.items()))
+        self._cluster.kill_all_and_check_leftovers()
 
-    def _churn(self, members: Sequence[Member], seconds: float) -> None:
+    def _kill_in_turns(self, members: Sequence[Member], seconds: float) -> None:
         """Kills each of them once in each turn, and so at least once."""
         end = time.monotonic() + seconds
         while True:
             for member in self._random.sample(members, len(members)):
                 self._kill(member)
-            self._rest()
+            self._measure()
             if time.monotonic() >= end:
                 return
 
     def _kill(self, member: Member) -> None:
         due = time.monotonic() + self._random.expovariate(1 / self._gap_seconds)
-        self._tend_until(lambda: time.monotonic() >= due and member.is_up)
+        self._poll_until(lambda: time.monotonic() >= due and member.is_up)
         number = signal.SIGTERM if self._random.random() < _SIGTERM_SHARE else signal.SIGKILL
         absence_max = min(_ABSENCE_SECONDS_MAX, self._gap_seconds)
         self._cluster.kill(member, number, self._random.uniform(0, absence_max))
 
-    def _rest(self) -> None:
+    def _measure(self) -> None:
         """Measures with everyone there, since each peer rightly costs threads and descriptors."""
-        self._tend_until(self._cluster.is_whole)
+        self._poll_until(self._cluster.is_complete)
         for _ in range(_MEASUREMENTS_PER_TURN):
-            self._tend_until(
-                functools.partial(self._referee.all_have_saved_since, time.monotonic())
+            self._poll_until(
+                functools.partial(self._monitor.all_have_saved_since, time.monotonic())
             )
             self._cluster.measure()
 
-    def _tend_until(self, condition: Callable[[], bool]) -> None:
+    def _poll_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
             time.sleep(0.05)
-            self._cluster.tend()
-            self._referee.check_progress()
+            self._cluster.poll()
+            self._monitor.check_progress()
 
 
 def _long_lives(cluster: Cluster) -> dict[str, Sequence[Usage]]:
@@ -86,15 +88,19 @@ def _long_lives(cluster: Cluster) -> dict[str, Sequence[Usage]]:
     return {name: life for name, life in lives.items() if len(life) >= shortest}
 
 
-def _summary(cluster: Cluster, referee: Referee) -> Iterator[str]:
+def _summary(cluster: Cluster, monitor: Monitor) -> Iterator[str]:
     for kind in sorted({kind for kind, _ in cluster.kills}):
         killed, ended = cluster.kills[kind, "SIGKILL"], cluster.kills[kind, "SIGTERM"]
         yield f"{kind}: {killed} SIGKILL, {ended} SIGTERM"
-    for name, judge in referee.epochs.items():
-        excused = f"; a dead consumer excuses repeats in {judge.excused}" if judge.excused else ""
-        yield f"{name}: {judge.epochs} epochs, {judge.samples} samples{excused}"
-    yield f"rounds counted by each rank: {[judge.count for judge in referee.counts]}"
-    yield f"longest pause: {referee.longest_pause_seconds:.1f} s"
+    for name, checker in monitor.epochs.items():
+        repeats = (
+            f"; a dead consumer excuses repeats in {checker.with_repeats}"
+            if checker.with_repeats
+            else ""
+        )
+        yield f"{name}: {checker.epochs} epochs, {checker.samples} samples{repeats}"
+    yield f"rounds counted by each rank: {[checker.count for checker in monitor.counts]}"
+    yield f"longest pause: {monitor.longest_pause_seconds:.1f} s"
     lives = _long_lives(cluster)
     for name, life in lives.items():
         uses = (f"{early} -> {late} {use}" for use, (early, late) in early_and_late(life).items())
@@ -106,14 +112,14 @@ def _summary(cluster: Cluster, referee: Referee) -> Iterator[str]:
 def _soak(folder: Path, options: argparse.Namespace) -> None:
     jobs.write_files(folder / "data")
     with contextlib.ExitStack() as stack:
-        referee = Referee(folder / "data", options.seed, stack)
+        monitor = Monitor(folder / "data", options.seed, stack)
         native = str(options.command.absolute())
-        cluster = Cluster(folder, native, options.seed, referee.on_line, referee.on_end)
+        cluster = Cluster(folder, native, options.seed, monitor.on_line, monitor.on_end)
         stack.callback(cluster.close)
         try:
-            _Soak(cluster, referee, options.seed, options.gap).run(options.minutes * 60)
+            _Soak(cluster, monitor, options.seed, options.gap).run(options.minutes * 60)
         finally:
-            print(*_summary(cluster, referee), sep="\n")
+            print(*_summary(cluster, monitor), sep="\n")
         for name, life in _long_lives(cluster).items():
             check_flat(name, life)
 

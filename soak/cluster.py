@@ -1,4 +1,4 @@
-"""The soak's cluster: who is in it, and how a member is killed and comes back."""
+"""The soak's cluster: its members, and how one is killed and restarted."""
 
 import collections
 import dataclasses
@@ -16,11 +16,11 @@ from typing import Any
 
 import headrace as hr
 from soak import jobs
-from soak.judges import Usage, Violation
+from soak.checks import Usage, Violation
 from soak.processes import Process
 
 # How long anything may take: a round, an exit, or the end of what a killed process has started.
-PATIENCE_SECONDS = 90
+TIMEOUT_SECONDS = 90
 _PYTHON_COMMAND = (sys.executable, "-m", "headrace")
 _WORKER_PROCESSES = 6
 # A worker may fill its memory with lanes' batches at any time, which must not look like a leak.
@@ -30,12 +30,12 @@ _JOURNAL_SUFFIXES = (".journal", ".journal-journal", ".lock")
 
 @dataclasses.dataclass
 class Member:
-    """A place in the cluster, which one process after another takes."""
+    """A role in the cluster. When its process is killed, a new one takes it."""
 
     name: str
     kind: str
     command: Sequence[str]
-    is_spared: bool = False  # Only a process that lives long can show a leak.
+    is_never_killed: bool = False  # Only a process that lives long can show a leak.
     rank: int | None = None
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
     states: dict[str, Any] = dataclasses.field(default_factory=dict)  # A rank's last checkpoint.
@@ -91,14 +91,14 @@ class Cluster:
         member.back_at = member.signalled_at + absence_seconds
         self.kills[member.kind, number.name] += 1
 
-    def tend(self) -> None:
-        """Passes on what the members have said, and starts those that are due."""
+    def poll(self) -> None:
+        """Forwards the members' output, and starts those that are due."""
         for member in self.members:
-            self._follow(member)
+            self._poll_member(member)
             if not member.process and time.monotonic() >= member.back_at:
                 self._start(member)
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether all members run, and the dispatcher knows just the workers that do."""
         if not all(member.is_up for member in self.members):
             return False
@@ -108,7 +108,7 @@ class Cluster:
         except (hr.Unavailable, hr.DeadlineExceeded):
             count = 0
         waited = time.monotonic() - max(member.started_at for member in self.members)
-        if count != _WORKER_PROCESSES and waited > PATIENCE_SECONDS:
+        if count != _WORKER_PROCESSES and waited > TIMEOUT_SECONDS:
             raise Violation(f"the dispatcher knows {count} workers, not {_WORKER_PROCESSES}")
         return count == _WORKER_PROCESSES
 
@@ -119,7 +119,7 @@ class Cluster:
                     member.lives[-1].append(usage)
                     print(json.dumps({"name": member.name, **usage}), file=log)
 
-    def kill_all_and_check_remains(self) -> None:
+    def kill_all_and_check_leftovers(self) -> None:
         for member in self.members:
             if member.process:
                 self._named_memory |= member.process.named_memory()
@@ -128,7 +128,7 @@ class Cluster:
         while any(member.process for member in self.members):
             time.sleep(0.02)
             for member in self.members:
-                self._follow(member)
+                self._poll_member(member)
         code_cache = f".headrace-{os.geteuid()}"
         files = [file for file in (self._folder / "home").iterdir() if file.name != code_cache]
         files += filter(Path.exists, self._named_memory)
@@ -154,7 +154,7 @@ class Cluster:
             piped=is_rank,
         )
 
-    def _follow(self, member: Member) -> None:
+    def _poll_member(self, member: Member) -> None:
         if not (process := member.process):
             return
         has_ended = process.has_ended()
@@ -166,7 +166,7 @@ class Cluster:
             process.close()
             member.process = member.signalled_at = None
             self._on_end(member)
-        elif time.monotonic() - member.signalled_at > PATIENCE_SECONDS:
+        elif time.monotonic() - member.signalled_at > TIMEOUT_SECONDS:
             raise Violation(f"{member.name} was killed, but {process.survivors()} still run")
 
 
@@ -179,9 +179,11 @@ def _members(
         place = ("--listen", address, "--state-dir", str(folder / "state" / kind))
         return Member(kind, kind, [native, kind, *place, *flags, *tie])
 
-    def worker(name: str, program: Sequence[str], *flags: str, is_spared: bool = False) -> Member:
+    def worker(
+        name: str, program: Sequence[str], *flags: str, is_never_killed: bool = False
+    ) -> Member:
         command = [*program, "worker", "--dispatcher", dispatcher, *_WORKER_BUDGET, *flags, *tie]
-        return Member(name, "worker", command, is_spared)
+        return Member(name, "worker", command, is_never_killed)
 
     def rank(number: int) -> Member:
         command = [sys.executable, "-m", "soak.rank", "--rank", str(number), "--seed", str(seed)]
@@ -194,11 +196,11 @@ def _members(
         return Member(f"rank-{number}", "rank", command, number < 2, number, transport)
 
     return [
-        server("dispatcher", dispatcher, "--job-timeout", f"{PATIENCE_SECONDS}s"),
+        server("dispatcher", dispatcher, "--job-timeout", f"{TIMEOUT_SECONDS}s"),
         server("coordinator", coordinator, "--tasks", f"worker={jobs.RANKS}"),
-        worker("native-worker-0", [native], is_spared=True),
+        worker("native-worker-0", [native], is_never_killed=True),
         worker("native-worker-1", [native]),
-        worker("python-worker-0", _PYTHON_COMMAND, is_spared=True),
+        worker("python-worker-0", _PYTHON_COMMAND, is_never_killed=True),
         worker("python-worker-1", _PYTHON_COMMAND),
         worker("supervised-workers", _PYTHON_COMMAND, "--processes", "2"),
         *map(rank, range(jobs.RANKS)),

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from soak.judges import Usage, Violation
+from soak.checks import Usage, Violation
 
 
 class Process:
@@ -30,7 +30,7 @@ class Process:
     ) -> None:
         self._log = log
         self._ready_words = ready_words
-        self._fair_statuses: set[int] = set()
+        self._expected_statuses: set[int] = set()
         self._partial_line = b""
         with log.open("w") as file:
             self._popen = subprocess.Popen(
@@ -48,15 +48,15 @@ class Process:
     def send(self, number: signal.Signals) -> None:
         is_ready = self._ready_words in self._log.read_text(errors="replace")
         if number == signal.SIGTERM:
-            self._fair_statuses.add(0)
+            self._expected_statuses.add(0)
         if number == signal.SIGKILL or not is_ready:
-            self._fair_statuses.add(-number)
+            self._expected_statuses.add(-number)
         self._popen.send_signal(number)
 
     def has_ended(self) -> bool:
         """Raises if it has ended in another way than it was told to."""
         status = self._popen.poll()
-        if status is not None and status not in self._fair_statuses:
+        if status is not None and status not in self._expected_statuses:
             tail = self._log.read_text(errors="replace")[-3000:]
             raise Violation(f"{self._log.stem} ended with status {status}:\n{tail}")
         return status is not None

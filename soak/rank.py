@@ -17,7 +17,7 @@ from typing import Any
 
 import headrace as hr
 from soak import jobs
-from soak.judges import Batch, Violation, check_each_once
+from soak.checks import Batch, Violation, check_each_once
 
 _STEPS_PER_ROUND = 2
 _STEP_SECONDS = 0.1
@@ -58,7 +58,7 @@ def _validate(options: argparse.Namespace, number: int) -> None:
     check_each_once(f"validation {number}", ids, _VALIDATION_SIZE)
 
 
-def _meet(agent: hr.Agent) -> int:
+def _count_round(agent: hr.Agent) -> int:
     """Counts a round, and waits for the other ranks. Returns its count."""
     count = agent.add(f"rounds/{agent.task}")
     counts = {int(key.split("/")[-1]): int(value) for key, value in agent.list("rounds").items()}
@@ -85,7 +85,7 @@ def _train(options: argparse.Namespace, states: dict[str, Any], stop: threading.
         _report(found=int(agent.try_get(f"rounds/{agent.task}") or 0))
         feeds = {name: _batches(loader) for name, loader in loaders.items()}
         while not stop.is_set():
-            count = _meet(agent)
+            count = _count_round(agent)
             taken: dict[str, list[Batch]] = {name: [] for name in feeds}
             for _ in range(_STEPS_PER_ROUND):
                 for name, feed in feeds.items():

@@ -13,7 +13,7 @@ import pytest
 
 import headrace as hr
 from headrace._code import snapshot
-from headrace._code.shipment import Packer
+from headrace._code.bundle import Bundler
 from headrace._worker import code_cache
 from support import read, run_script, write_files
 
@@ -96,7 +96,7 @@ def where(request, service):
 
 def sent(function, **options):
     """The names of the files that a loader sends."""
-    code = Packer(**options).pack(hr.range(1).map(function)._functions, "own")
+    code = Bundler(**options).pack(hr.range(1).map(function)._functions, "own")
     return {Path(path).name for path in pickle.loads(code.constants[2])}
 
 
@@ -197,7 +197,7 @@ def test_a_large_folder_beside_a_module_must_be_on_the_worker(project, cluster):
 def test_a_snapshot_cannot_write_outside_its_folder(tmp_path, monkeypatch, path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with pytest.raises(hr.InvalidArgument, match="not plain"):
-        code_cache.Mirror(pickle.dumps({path: (b"x", False)}), {})
+        code_cache.SnapshotImporter(pickle.dumps({path: (b"x", False)}), {})
     assert not [*tmp_path.rglob("escaped")]
 
 
@@ -207,7 +207,8 @@ def test_workers_keep_snapshots_within_a_bound_but_never_drop_one_in_use(tmp_pat
         from headrace._worker import code_cache
         code_cache.BYTES_MAX = 2500
         for name in sys.argv[1:]:
-            print(code_cache.Mirror(pickle.dumps({f"/none/{name}": (bytes(1000), False)}), {}).root)
+            archive = pickle.dumps({f"/none/{name}": (bytes(1000), False)})
+            print(code_cache.SnapshotImporter(archive, {}).root)
     """
 
     def kept(*names):

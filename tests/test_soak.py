@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from soak.judges import Batch, CountJudge, EpochJudge, Violation, check_flat
+from soak.checks import Batch, CounterChecker, EpochChecker, Violation, check_flat
 from support import ROOT
 
 
@@ -21,22 +21,22 @@ def test_a_short_soak_kills_each_kind_and_passes(tmp_path, monkeypatch):
         assert re.search(rf"^{job}: [1-9]\d* epochs", result.stdout, re.MULTILINE)
 
 
-def judge_epoch(by_rank, ordered=True, death=None):
+def check_epoch(by_rank, ordered=True, death=None):
     """Two ranks read an epoch whose undisturbed batches are [0, 1], [2, 3] and [4]."""
     undisturbed = (lambda epoch: ["[0, 1]", "[2, 3]", "[4]"]) if ordered else None
-    judge = EpochJudge("job", 5, 2, undisturbed)
+    checker = EpochChecker("job", 5, 2, undisturbed)
     if death is not None:
-        judge.on_death(death)
+        checker.on_death(death)
     for rank, batches in enumerate(by_rank):
         for ids in batches:
-            judge.take(rank, Batch(0, ids, str(ids)))
-        judge.take(rank, Batch(1, [], ""))
-    return judge
+            checker.take(rank, Batch(0, ids, str(ids)))
+        checker.take(rank, Batch(1, [], ""))
+    return checker
 
 
 def test_a_whole_epoch_is_counted():
-    judge = judge_epoch([[[0, 1], [4]], [[2, 3], []]])
-    assert (judge.epochs, judge.samples, judge.excused) == (1, 5, 0)
+    checker = check_epoch([[[0, 1], [4]], [[2, 3], []]])
+    assert (checker.epochs, checker.samples, checker.with_repeats) == (1, 5, 0)
 
 
 @pytest.mark.parametrize(
@@ -50,34 +50,34 @@ def test_a_whole_epoch_is_counted():
 )
 def test_a_death_excuses_no_fault_of_an_ordered_job(by_rank, words):
     with pytest.raises(Violation, match=words):
-        judge_epoch(by_rank, death=1)
+        check_epoch(by_rank, death=1)
 
 
 def test_a_consumers_death_excuses_a_repeat_but_no_loss():
     repeating = [[[0, 1], [4]], [[2, 3], [4]]]
-    assert judge_epoch(repeating, ordered=False, death=1).excused == 1
+    assert check_epoch(repeating, ordered=False, death=1).with_repeats == 1
     with pytest.raises(Violation, match="repeated 1"):
-        judge_epoch(repeating, ordered=False)
+        check_epoch(repeating, ordered=False)
     with pytest.raises(Violation, match="lost 2"):
-        judge_epoch([[[0, 1]], [[4]]], ordered=False, death=1)
+        check_epoch([[[0, 1]], [[4]]], ordered=False, death=1)
 
 
 def test_a_counter_must_be_exact():
-    judge = CountJudge(0)
-    judge.on_count(1, [1, 0])
-    judge.on_start(2)
+    checker = CounterChecker(0)
+    checker.on_count(1, [1, 0])
+    checker.on_start(2)
     with pytest.raises(Violation, match="counted to 2, and then found 1"):
-        judge.on_start(1)
+        checker.on_start(1)
     with pytest.raises(Violation, match="added for time 3, was given 4"):
-        judge.on_count(4, [4, 3])
+        checker.on_count(4, [4, 3])
 
 
 def test_a_barrier_must_wait_for_all():
-    judge = CountJudge(0)
+    checker = CounterChecker(0)
     for count, other in enumerate([0, 2, 2], 1):
-        judge.on_count(count, [count, other])
+        checker.on_count(count, [count, other])
     with pytest.raises(Violation, match="without all others"):
-        judge.on_count(4, [4, 2])
+        checker.on_count(4, [4, 2])
 
 
 @pytest.mark.parametrize(

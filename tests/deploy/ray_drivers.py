@@ -178,7 +178,10 @@ def mistakes():
             headrace.ray.Pool(**arguments)
 
     logging.getLogger("headrace").addHandler(warnings := Warnings())
-    with mock.patch("headrace.ray._crew._NOTICE_SECONDS", 0), headrace.ray.Pool(cpus_per_worker=4):
+    with (
+        mock.patch("headrace.ray._manager._NOTICE_SECONDS", 0),
+        headrace.ray.Pool(cpus_per_worker=4),
+    ):
         wait_until(lambda: "Ray has not yet placed 1 of the pool's 1" in warnings.text, 100)
     pool = headrace.ray.Pool(worker_flags=["--no-such"])
     wait_until(

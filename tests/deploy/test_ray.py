@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from sandbox import Sandbox
 
-from headrace.ray._sizing import Backoff, Sizer
+from headrace.ray._sizing import Autoscaler, Backoff
 from public_names import assert_unchanged
 from support import ROOT, blocks, run_script
 
@@ -107,7 +107,7 @@ def test_without_ray_the_import_says_what_to_install(tmp_path):
 
 
 def test_a_pool_grows_at_once_and_shrinks_to_the_most_that_was_wanted_lately():
-    sizer = Sizer(low=1, high=8, delay=60)
+    sizer = Autoscaler(low=1, high=8, delay=60)
     assert sizer.size == 1
     story = [(0, 5, 5), (10, 3, 5), (59, 0, 5), (60, 0, 3), (70, 0, 1), (71, 99, 8), (200, 2, 2)]
     for now, wanted, size in story:

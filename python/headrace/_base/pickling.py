@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 # Gives what __reduce__ would, or None to leave an object to the pickler.
 Reducer = Callable[[Any], tuple[Any, ...] | None]
@@ -85,8 +86,6 @@ class Codec:
     @staticmethod
     def simplify(value: Any, keeps_classes: bool = False) -> Any:
         """The plain array, dict, number or string that stands for `value`, or else `value`."""
-        import numpy as np
-
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
             if keeps_classes and type(value) not in (torch.Tensor, torch.nn.Parameter):

@@ -12,7 +12,7 @@ Results = list[tuple[tuple[Any, ...], dict[str, Any], Any]]  # Arguments, keywor
 
 
 def results_of(cached: Any) -> Results:
-    """A script may have changed a result, as in `get_settings().size = 64`."""
+    """The cached calls. A script may have changed a result, as in `get_settings().size = 64`."""
     # Only the collector shows the cache's keys. It lists a bounded cache's own contents first.
     parts = [each for each in gc.get_referents(cached) if each is not vars(cached)]
     table = [each for each in parts if type(each) is dict][-1]
@@ -35,7 +35,7 @@ def _call_of(key: Any, mark: object, is_typed: bool) -> tuple[tuple[Any, ...], d
 
 
 def with_results(function: Callable[..., Any], parameters: dict[str, Any], results: Results) -> Any:
-    """`function`, with a cache that has them."""
+    """Wraps `function` in a cache that already holds `results`."""
     pending: list[Any] = []
 
     @functools.wraps(function)

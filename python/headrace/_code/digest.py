@@ -1,7 +1,7 @@
 """Tells whether two processes have the same stages.
 
-Their shipments will not do: a pickle also depends on the order of sets, on which equal strings are
-one object, and on where the script and its tensors lie.
+Their code bundles cannot be compared: a pickle also depends on the order of sets, on which equal
+strings are one object, on the script's path and on the addresses of tensors.
 """
 
 import hashlib
@@ -17,31 +17,23 @@ from headrace._code.user_code import UserCode
 
 
 def digest_code(functions: Sequence[UserCode], with_values: bool) -> bytes:
-    """Of the functions' code and the user's modules that it names, and of what they refer to."""
-    hashed = _Hashed()
+    """Covers the bytecode, the user's modules and, `with_values`, the objects that they hold."""
+    hashed = hashlib.sha256()
     pickler = _StablePickler(hashed)
     pickler.dump(list(functions))
     for buffer in pickler.buffers:
-        hashed.write(buffer)
+        hashed.update(buffer)
     own = modules.OwnModules(lambda _: False)
     sources = [own.source(name) for name in sorted(pickler.modules & own.loaded.keys())]
-    parts = [sorted(pickler.digests), sources, hashed.hash.digest() if with_values else b""]
+    parts = [sorted(pickler.digests), sources, hashed.digest() if with_values else b""]
     return hashlib.sha256(repr(parts).encode()).digest()[:16]
 
 
-class _Hashed:
-    """A file that keeps only a digest."""
-
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-        self.write = self.hash.update
-
-
 class _StablePickler(CodePickler):
-    """What it writes is never read, so it need not be a pickle that works."""
+    """Writes into a hash. Its output is the same in every process, but cannot be unpickled."""
 
-    def __init__(self, file: Any) -> None:
-        super().__init__(file)
+    def __init__(self, hashed: Any) -> None:
+        super().__init__(types.SimpleNamespace(write=hashed.update))
         self.digests: set[bytes] = set()
 
     def persistent_id(self, obj: Any) -> Any:
@@ -65,8 +57,8 @@ class _StablePickler(CodePickler):
         return reduced
 
     def _digest(self, value: object) -> bytes:
-        hashed = _Hashed()
+        hashed = hashlib.sha256()
         inner = _StablePickler(hashed)
         inner.digests = self.digests
         inner.dump(value)
-        return hashed.hash.digest()
+        return hashed.digest()

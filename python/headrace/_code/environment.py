@@ -1,4 +1,4 @@
-"""What a job's process has of the trainer's, beside its code: folder, variables and packages."""
+"""The trainer's working folder, variables and packages, as a job's process gets them."""
 
 import contextlib
 import dataclasses
@@ -13,34 +13,34 @@ from headrace._base.errors import FailedPrecondition, ModuleError, NotFound
 from headrace._code import modules
 
 # Who runs a job: the trainer's own processes, a pool for this trainer, or one for several.
-Reach = Literal["local", "own", "shared"]
+WorkerScope = Literal["local", "own", "shared"]
 
 TOKEN = "HEADRACE_TOKEN"
 
-_OF_ALL_RANKS = (
+_JOB_VARIABLES = (
     *("WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
     *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES", "HOROVOD_SIZE"),
 )
-_OF_ONE_RANK = (
+_RANK_VARIABLES = (
     *("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "NODE_RANK", "ROLE_RANK"),
     *("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "JOB_COMPLETION_INDEX", "TF_CONFIG"),
     *("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     *("PMI_RANK", "PMIX_RANK", "HOROVOD_RANK", "HOROVOD_LOCAL_RANK"),
 )
-LAUNCHER_VARIABLES = _OF_ALL_RANKS + _OF_ONE_RANK
-# Of installed packages, those that scripts are known to change, with their defaults.
+LAUNCHER_VARIABLES = _JOB_VARIABLES + _RANK_VARIABLES
+# Globals of installed packages that scripts often change, with their defaults.
 _SETTINGS = {
     ("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"): False,
     ("PIL.Image", "MAX_IMAGE_PIXELS"): 2**30 // 12,
     ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"): 2**20,
 }
-_PASSED_OVER = {"headrace", "os", "posixpath", "genericpath", "pathlib", "glob", "shutil"}
+_PATH_LIBRARIES = {"headrace", "os", "posixpath", "genericpath", "pathlib", "glob", "shutil"}
 
 
 def worker_variables() -> dict[str, str]:
-    """This process's, changed so that every worker computes the same values.
+    """This process's environment, changed so that every worker computes the same values.
 
-    They lack the token, which users' code and its subprocesses would inherit.
+    It lacks the token, which users' code and its subprocesses would inherit.
     """
     # Workers already fill the CPUs, so libraries' own thread pools would only contend.
     variables = {"OMP_NUM_THREADS": "1", **os.environ, "PYTHONHASHSEED": "0"}
@@ -61,7 +61,11 @@ class Environment:
 
     @classmethod
     def here(
-        cls, reach: Reach, used: Iterable[str], required: Iterable[str], texts: Collection[str]
+        cls,
+        scope: WorkerScope,
+        used: Iterable[str],
+        required: Iterable[str],
+        texts: Collection[str],
     ) -> "Environment":
         """`texts` are the strings in the code, among them the names of variables that it reads."""
         found = {key: modules.attribute(*key) for key in _SETTINGS if key[0] in sys.modules}
@@ -69,13 +73,13 @@ class Environment:
         torch = sys.modules.get("torch")
         dtype = str(torch.get_default_dtype()).removeprefix("torch.") if torch else None
         changed = settings, None if dtype == "float32" else dtype
-        if reach == "local":
+        if scope == "local":
             return cls(True, os.getcwd(), worker_variables(), [], {}, [], *changed)
         present = [name for name in LAUNCHER_VARIABLES if name in os.environ]
-        withheld = [name for name in present if reach == "shared" and name in _OF_ONE_RANK]
-        names = [*present, *(name for name in _set_by_script() if name in texts)]
+        withheld = [name for name in present if scope == "shared" and name in _RANK_VARIABLES]
+        names = [*present, *(name for name in _variables_set_by_script() if name in texts)]
         variables = {name: os.environ[name] for name in names if name not in withheld}
-        packages = {name: _version(name) for name in sorted(used) if _is_there(name)}
+        packages = {name: _version(name) for name in sorted(used) if _is_findable(name)}
         required = sorted({*required} & {*packages})
         return cls(False, os.getcwd(), variables, withheld, packages, required, *changed)
 
@@ -85,7 +89,7 @@ class Environment:
             os.environ.clear()
         os.environ.update(self.variables)
         for name, theirs in self.packages.items():
-            if not _is_there(name):
+            if not _is_findable(name):
                 if name in self.required:
                     raise missing(name, theirs)
             elif theirs and (ours := _version(name)) and modules.top(ours) != modules.top(theirs):
@@ -101,8 +105,8 @@ class Environment:
             with contextlib.suppress(ImportError):
                 setattr(importlib.import_module(module), key, value)
 
-    def withhold(self) -> None:
-        """On a worker, after the job's imports."""
+    def guard_rank_variables(self) -> None:
+        """On a worker, after the job's imports: makes it an error to read a withheld variable."""
         if not (withheld := self.withheld):
             return
 
@@ -119,11 +123,11 @@ class Environment:
         os.environ.__class__ = Guarded
 
     def refuse_relative_paths(self) -> None:
-        """On a worker that lacks the folder, and has only what was sent of it."""
+        """For a worker without the trainer's folder: a relative path not sent is a clear error."""
 
         real_stat, real_lstat = os.stat, os.lstat
 
-        def check(path: Any, is_open: bool = False, is_listing: bool = False) -> None:
+        def check(path: Any, must_exist: bool = False, is_listing: bool = False) -> None:
             if not isinstance(path, str | bytes | os.PathLike) or os.path.isabs(path):
                 return
             is_partial = is_listing and not os.fsdecode(path).strip("./")
@@ -131,8 +135,8 @@ class Environment:
             if is_here or not os.getcwd().endswith(self.folder):
                 return
             # Libraries try names as paths first, such as a model's on a hub.
-            if is_open or _is_users_call():
-                raise (NotFound if is_open else FailedPrecondition)(
+            if must_exist or _is_users_call():
+                raise (NotFound if must_exist else FailedPrecondition)(
                     f"the path {os.fsdecode(path)!r} is relative to the trainer's working folder, "
                     f"{self.folder}, which this worker lacks; mount that, or send the file with "
                     "code="
@@ -140,7 +144,7 @@ class Environment:
 
         def on_event(event: str, arguments: tuple[Any, ...]) -> None:
             if event in ("open", "os.mkdir"):
-                check(arguments[0], is_open=True)
+                check(arguments[0], must_exist=True)
             elif event in ("os.listdir", "os.scandir"):
                 check(arguments[0] or ".", is_listing=True)
 
@@ -158,7 +162,7 @@ class Environment:
 def _is_users_call() -> bool:
     """Whether the nearest caller outside the standard library is not an installed package."""
     frame: Any = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PASSED_OVER:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PATH_LIBRARIES:
         frame = frame.f_back
     return frame is not None and not modules.is_installed(frame.f_code.co_filename)
 
@@ -168,7 +172,7 @@ def missing(name: str | None, version: str | None = None) -> ModuleError:
     return ModuleError(f"it has no module {name!r}{has}; install that there, or send it with code=")
 
 
-def _set_by_script() -> list[str]:
+def _variables_set_by_script() -> list[str]:
     with open("/proc/self/environ", "rb") as file:
         at_start = {*file.read().split(b"\0")}
     changed = (
@@ -177,7 +181,7 @@ def _set_by_script() -> list[str]:
     return sorted({*map(os.fsdecode, changed)} - {TOKEN})
 
 
-def _is_there(name: str) -> bool:
+def _is_findable(name: str) -> bool:
     return name in sys.modules or (name.isidentifier() and bool(importlib.util.find_spec(name)))
 
 

@@ -1,7 +1,7 @@
 """The globals, class attributes and closures of the user's own modules, as the trainer has them.
 
-A worker imports such a module, which makes its locks, handles and registrations anew. The trainer's
-state is then laid over it.
+A worker imports such a module, which creates its locks, handles and registrations. Then it applies
+the trainer's state. If the script has set `config.SIZE = 64`, the worker's module gets that value.
 """
 
 import argparse
@@ -21,8 +21,8 @@ from headrace._code import caches, modules, old_pickles
 from headrace._code.pickler import SCALARS, importable_name, try_pickling_global
 
 _ABSENT = object()
-# Those whose parts are sent although the whole cannot be.
-_OPEN = (
+# If one of these cannot be pickled whole, its items are sent one by one.
+_CONTAINERS = (
     dict,
     list,
     argparse.Namespace,
@@ -42,7 +42,7 @@ class Copy:
 
 @dataclasses.dataclass(frozen=True)
 class Named:
-    """Something that an import gives."""
+    """An object that the worker imports, as "module:name"."""
 
     name: str
 
@@ -59,7 +59,7 @@ Node = Copy | Named | Parts
 
 
 def library_objects(imports: Collection[str]) -> dict[int, str]:
-    """By id: those modules' markers, and the likes of os.environ, which must not be copied."""
+    """The names, by id, of objects that must not be copied: sentinels, os.environ and the like."""
     found = {}
     for name in sorted(imports & sys.modules.keys()):
         is_standard = modules.top(name) in sys.stdlib_module_names
@@ -73,14 +73,14 @@ def library_objects(imports: Collection[str]) -> dict[int, str]:
     return found
 
 
-class Reader:
-    """On the trainer. `needed` gets the modules that the states name."""
+class StateReader:
+    """On the trainer: reads modules' states. `needed` collects the modules that they refer to."""
 
     def __init__(self, own: modules.OwnModules, by_name: dict[int, str]) -> None:
         self._own = own
         self._by_name = by_name
         self._can_pickle: dict[int, tuple[object, bool]] = {}
-        self._open: set[int] = set()
+        self._visiting: set[int] = set()
         self.needed: set[str] = set()
 
     def read(self, name: str) -> dict[str, Node]:
@@ -102,15 +102,15 @@ class Reader:
             self.needed.add(name.partition(":")[0])
             return Named(name)
         if kind in (set, frozenset) and all(type(item) is str for item in value):
-            return Copy(_Ordered(kind, sorted(value)))
+            return Copy(_SortedSet(kind, sorted(value)))
         if id(value) not in self._can_pickle:
             pickler = try_pickling_global(value)
             self.needed |= pickler.modules if pickler else set()
             self._can_pickle[id(value)] = value, pickler is not None
         if self._can_pickle[id(value)][1]:
             return Copy(value)
-        is_open = issubclass(kind, _OPEN) or self._own.find(kind.__module__)
-        return self._parts(value, "") if is_open else Parts(kind.__qualname__, {})
+        is_container = issubclass(kind, _CONTAINERS) or self._own.find(kind.__module__)
+        return self._parts(value, "") if is_container else Parts(kind.__qualname__, {})
 
     def _is_defined_at(self, value: Any, place: str) -> bool:
         if issubclass(type(value), type | types.FunctionType):
@@ -118,9 +118,9 @@ class Reader:
         return any(self._is_defined_at(inner, place) for inner in wrapped(value).values())
 
     def _parts(self, value: Any, place: str) -> Parts:
-        if id(value) in self._open:
+        if id(value) in self._visiting:
             return Parts(type(value).__qualname__, {})
-        self._open.add(id(value))
+        self._visiting.add(id(value))
         is_class, is_own = issubclass(type(value), type), self._is_own_function(value)
         found = _slots(value) if is_class or is_own or not place else wrapped(value)
         if is_own and value.__code__ not in self._codes:  # Its file has been edited.
@@ -142,7 +142,7 @@ class Reader:
         if is_class and issubclass(value, enum.Enum):
             parts = {key: node for key, node in parts.items() if isinstance(node, Parts)}
             parts |= {name: self._parts(each, "") for name, each in value.__members__.items()}
-        self._open.remove(id(value))
+        self._visiting.remove(id(value))
         return Parts(type(value).__qualname__, parts)
 
     def _is_home_of(self, function: Any) -> bool:
@@ -155,7 +155,7 @@ class Reader:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Ordered:
+class _SortedSet:
     """A set that pickles alike on all ranks."""
 
     kind: type
@@ -166,7 +166,7 @@ class _Ordered:
 
 
 def _attributes(owner: Any) -> dict[str, Any]:
-    """Without what Python itself keeps there."""
+    """The object's own attributes, without those that the interpreter maintains."""
     if not (type(owner).__dictoffset__ or issubclass(type(owner), threading.local)):
         return {}
     return {
@@ -208,17 +208,17 @@ def _slots(value: Any) -> dict[Any, Any]:
     return found
 
 
-def lay_over(module: Any, key: str, node: Node, is_sent: Callable[[str, str], bool]) -> None:
-    """On a worker. `is_sent(ours, theirs)` tells whether a path is the copy of the trainer's."""
+def apply_state(module: Any, key: str, node: Node, is_copy_of: Callable[[str, str], bool]) -> None:
+    """On a worker: sets one global. A path stays if it `is_copy_of` the trainer's in a snapshot."""
 
     def merged(ours: Any, node: Node, path: str) -> Any:
         if isinstance(node, Named):
             return old_pickles.resolve(node.name)
         if isinstance(node, Copy):
             are_paths = all(isinstance(each, str | pathlib.PurePath) for each in (ours, node.value))
-            return ours if are_paths and is_sent(str(ours), str(node.value)) else node.value
+            return ours if are_paths and is_copy_of(str(ours), str(node.value)) else node.value
         if type(ours).__qualname__ != node.kind:
-            return Unsent(path, node.kind)
+            return Unpicklable(path, node.kind)
         present = _slots(ours) | wrapped(ours)
         for inner, part in node.parts.items():
             step = f"[{inner[0]!r}]" if type(inner) is tuple else f".{inner}"
@@ -229,22 +229,22 @@ def lay_over(module: Any, key: str, node: Node, is_sent: Callable[[str, str], bo
     vars(module)[key] = merged(vars(module).get(key, _ABSENT), node, f"{module.__name__}.{key}")
 
 
-def remove_others(module: Any, keys: Collection[str]) -> None:
-    """On a worker: the globals that the trainer has deleted."""
+def remove_deleted(module: Any, keys: Collection[str]) -> None:
+    """On a worker: removes the globals that the trainer has deleted."""
     for key in _attributes(module).keys() - {*keys}:
         if not issubclass(type(vars(module)[key]), types.ModuleType):
             del vars(module)[key]
 
 
 def _put(owner: Any, key: Any, value: Any, path: str) -> Any:
-    """Gives `owner`, or what replaces it if it cannot be changed."""
+    """Sets one slot. Returns `owner`, or its replacement if it is immutable."""
     if key == _RESULTS:
         return caches.with_results(owner.__wrapped__, owner.cache_parameters(), value)
     if key == "__func__" and type(owner) in (staticmethod, classmethod):
         return type(owner)(value)
     try:
         if key == _OVERLOADS:
-            caches.with_overloads(owner, {} if isinstance(value, Unsent) else value)
+            caches.with_overloads(owner, {} if isinstance(value, Unpicklable) else value)
         elif key == _VALUE:
             owner.set(value)
         elif type(key) is int:
@@ -256,7 +256,7 @@ def _put(owner: Any, key: Any, value: Any, path: str) -> Any:
         elif key == "__code__":
             owner.__code__ = value.replace(co_filename=owner.__code__.co_filename)
         elif key in ("__defaults__", "__kwdefaults__"):
-            if not isinstance(value, Unsent):
+            if not isinstance(value, Unpicklable):
                 setattr(owner, key, value)
         elif isinstance(owner, type):
             type.__setattr__(owner, key, value)
@@ -270,8 +270,8 @@ def _put(owner: Any, key: Any, value: Any, path: str) -> Any:
     return owner
 
 
-class Unsent:
-    """Stands for what cannot be pickled, and what an import does not make. Any use is an error."""
+class Unpicklable:
+    """Replaces a value that neither pickling nor the import provides. Any use of it is an error."""
 
     def __init__(self, path: str, kind: str) -> None:
         self._message = (

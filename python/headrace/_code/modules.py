@@ -18,6 +18,8 @@ _NOT_OWN = (
     os.path.dirname(os.__file__) + os.sep,
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
 )
+# The module of the user's script. In a process that multiprocessing spawns it has the second name.
+SCRIPT_NAMES = ("__main__", "__mp_main__")
 _INSTALLED = ("/site-packages/", "/dist-packages/", "<frozen ")
 _LOOKUPS = frozenset({"globals", "eval", "exec"})
 _IMPORT = dis.opmap["IMPORT_NAME"]
@@ -34,24 +36,24 @@ class Module:
 
 @dataclasses.dataclass(frozen=True)
 class Scan:
-    """Of some code, and all that it defines."""
+    """What a code object and all its nested functions refer to."""
 
     codes: frozenset[types.CodeType]
     names: frozenset[str]
     texts: frozenset[str]
     imports: frozenset[str]  # `from a import b` gives a and a.b, although b may be no module.
-    first_imports: frozenset[str]  # Those outside its functions.
+    top_level_imports: frozenset[str]  # Those outside its functions.
 
 
 class OwnModules:
-    """Those that are not installed. One with compiled parts counts as installed anywhere."""
+    """The modules that are not installed. A package with compiled parts counts as installed."""
 
     def __init__(self, is_left_out: Callable[[str], bool]) -> None:
         self._is_left_out = is_left_out
         self._found: dict[str, Module | None] = {}
         files = {name: str(attribute(name, "__file__")) for name in sys.modules.copy()}
         self._foreign = {top(name) for name, file in files.items() if file.endswith(".so")}
-        self._foreign |= {"__main__", "__mp_main__"}
+        self._foreign |= {*SCRIPT_NAMES}
         self._by_value = cloudpickle.list_registry_pickle_by_value()
         candidates = (name for name, file in files.items() if not is_installed(file))
         # In the order in which their imports ended.
@@ -60,7 +62,7 @@ class OwnModules:
             self.source(name)
 
     def find(self, name: str) -> Module | None:
-        """It imports nothing."""
+        """The module if it is the user's own, else None. It imports nothing."""
         if name not in self._found:
             is_foreign = top(name) in self._foreign or name in self._by_value
             module = None if is_foreign else self._locate(name)
@@ -70,7 +72,7 @@ class OwnModules:
         return self._found[name]
 
     def source(self, name: str) -> bytes:
-        """Of an imported module, as it was before any later edit."""
+        """The text of an imported module when it was first seen, without later edits."""
         module, spec = self.find(name), attribute(name, "__spec__")
         if not module or not module.file:
             return b""
@@ -137,7 +139,7 @@ def is_installed(path: str) -> bool:
 
 @functools.cache
 def _is_below_install_folder(folder: str) -> bool:
-    """As `pip install --target` makes."""
+    """Whether it is in a folder that `pip install --target` has filled."""
     roots = (root for root in sys.path if root and folder.startswith(root + os.sep))
     name = glob.escape
     return any(
@@ -156,14 +158,14 @@ def _scan_source(source: bytes, package: str) -> Scan:
 
 def scan(code: types.CodeType, package: str | None) -> Scan:
     codes = [code]
-    for each in codes:  # It grows.
+    for each in codes:  # The loop also visits what it appends.
         codes += [value for value in each.co_consts if isinstance(value, types.CodeType)]
     return Scan(
         codes=frozenset(codes),
         names=frozenset(name for each in codes for name in each.co_names),
         texts=frozenset(text for each in codes for text in each.co_consts if type(text) is str),
         imports=frozenset(name for each in codes for name in _imports(each, package)),
-        first_imports=frozenset(_imports(code, package)),
+        top_level_imports=frozenset(_imports(code, package)),
     )
 
 

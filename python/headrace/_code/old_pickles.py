@@ -15,6 +15,7 @@ _MOVED_MODULES = {
     "_arguments": "_base.arguments",
     "_binary_formats": "_formats.binary",
     "_cluster": "_base.cluster",
+    "_code.shipment": "_code.bundle",
     "_dataset": "_datasets.dataset",
     "_errors": "_base.errors",
     "_features": "_datasets.features",

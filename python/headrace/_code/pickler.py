@@ -5,7 +5,6 @@ import ctypes
 import functools
 import importlib
 import inspect
-import io
 import mmap
 import operator
 import os
@@ -25,6 +24,7 @@ import numpy as np
 from headrace import _core
 from headrace._base.pickling import reduce_storage
 from headrace._code import caches
+from headrace._code.modules import SCRIPT_NAMES
 
 Reduced = tuple[Any, ...] | None
 
@@ -41,10 +41,10 @@ _GLOBAL_GENERATORS = {
 
 
 class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Leaves the contents of arrays out of the pickle, and notes what it comes across.
+    """Keeps arrays' contents out of band, and records the code and modules that it meets.
 
     Args:
-        by_name: By id, "module:name" for objects whose copies would not do.
+        by_name: Maps an object's id to "module:name". Such an object is imported, not copied.
     """
 
     def __init__(self, file: Any = None, by_name: Mapping[int, str] | None = None) -> None:
@@ -54,8 +54,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         def stays(buffer: pickle.PickleBuffer) -> bool:
             return buffer.raw().nbytes < _APART_BYTES_MIN or bool(keep(buffer.raw()))
 
-        super().__init__(file or _Nowhere(), buffer_callback=stays)
-        self.classes: list[type] = []  # Those that it copies.
+        super().__init__(file or types.SimpleNamespace(write=lambda _: None), buffer_callback=stays)
+        self.classes: list[type] = []  # Those that are pickled by value.
         self.code: list[Any] = []  # All functions and classes.
         self.modules: set[str] = set()  # Those that the pickle names.
         self.generators: list[Any] = []
@@ -69,7 +69,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             for module, name in _GLOBAL_GENERATORS.items()
             if sys.modules.get(module)
         } | dict(by_name or {})
-        # In a process that multiprocessing has spawned, the script goes by this name.
+        # cloudpickle would take the script of a spawned process for an importable module.
         if getattr(script := sys.modules.get("__mp_main__"), "__name__", "") == "__mp_main__":
             cloudpickle.register_pickle_by_value(script)
 
@@ -165,12 +165,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._files.find(address, size)
 
 
-class _Nowhere(io.RawIOBase):
-    def write(self, data: Any) -> int:
-        return 0
-
-
 def importable_name(value: Any) -> str | None:
+    """The "module:name" of a function or class, or "module:", unless it is the script's."""
     with contextlib.suppress(Exception):
         if issubclass(type(value), types.ModuleType):
             name = object.__getattribute__(value, "__dict__")["__name__"]
@@ -181,13 +177,13 @@ def importable_name(value: Any) -> str | None:
                 found = getattr(found, key)
         else:
             return None
-        if found is value and not name.startswith(("__main__:", "__mp_main__:")):
+        if found is value and name.partition(":")[0] not in SCRIPT_NAMES:
             return str(name)
     return None
 
 
 def try_pickling(value: object) -> CodePickler | None:
-    """What it has noted, or None if `value` cannot be pickled."""
+    """The pickler with what it has recorded, or None if `value` cannot be pickled."""
     with contextlib.suppress(Exception):
         (pickler := CodePickler()).dump(value)
         return pickler
@@ -195,13 +191,13 @@ def try_pickling(value: object) -> CodePickler | None:
 
 
 def try_pickling_global(value: object) -> CodePickler | None:
-    """Also None for what is on a device, such as the model. Each worker would open the GPU."""
+    """Also None for a value on a GPU, such as the model: each worker would open the device."""
     pickler = try_pickling(value)
     return None if pickler and pickler.uses_device else pickler
 
 
-def path_to_culprit(value: Any, can_pickle: Callable[[Any], object] = try_pickling) -> str:
-    """Leads from a value that cannot be pickled to the part that is why, as in "Rows.files[0]"."""
+def path_to_unpicklable(value: Any, can_pickle: Callable[[Any], object] = try_pickling) -> str:
+    """The path to the part of `value` that cannot be pickled, such as "Rows.files[0]"."""
     if can_pickle(value):
         return ""
     path = getattr(value, "__name__", None) or type(value).__name__
@@ -240,7 +236,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _annotations(owner: Any) -> Any:
-    """As text, unless all can be evaluated."""
+    """The annotations' values, or their text if one cannot be evaluated."""
     library = importlib.import_module("annotationlib")
     try:
         return library.get_annotations(owner)

@@ -13,14 +13,12 @@ from headrace._code.modules import OwnModules
 
 BYTES_MAX = 256 << 20
 FILES_MAX = 20_000
-# What a module outside any package names beside itself is more likely a dataset, if it is larger.
+# A module outside any package may name files beside itself. Above these limits they count as data.
 _BESIDE_BYTES_MAX = 32 << 20
 _BESIDE_FILES_MAX = 1000
 _LARGEST_SHOWN = 5
 
-Files = dict[
-    str, tuple[bytes, bool]
-]  # By absolute path: the contents, and whether it is a program.
+Files = dict[str, tuple[bytes, bool]]  # By absolute path: the contents, and whether executable.
 _Rules = list[tuple[str, pathspec.GitIgnoreSpec]]  # Each with its folder, the outermost first.
 
 
@@ -80,7 +78,7 @@ class Snapshot:
     def _named_beside(
         self, own: OwnModules, name: str, folder: str, imports_by_name: bool
     ) -> list[str]:
-        """Such a module shares its folder with anything, and can find it only by `__file__`."""
+        """The files beside a module outside any package that its strings name, with `__file__`."""
         if name not in self._beside:
             scan = own.scan(name)
             patterns = {
@@ -142,7 +140,7 @@ class Snapshot:
 
 
 def _rules_for(folder: str) -> _Rules:
-    """Git's, also where it is not installed or a project was copied without its repository."""
+    """Git's ignore rules. They apply also without git, and in a copy without its repository."""
     folders = [folder]
     while not os.path.exists(os.path.join(folders[0], ".git")) and folders[0] != os.sep:
         folders.insert(0, os.path.dirname(folders[0]))

@@ -10,13 +10,13 @@ from headrace._base.pickling import Codec
 
 @dataclasses.dataclass(frozen=True)
 class UserCode:
-    """Something of the user's that runs on workers. `kind` is the method that was given it."""
+    """A function or dataset of the user's that runs on workers. `kind` is the method, as "map"."""
 
     kind: str
     target: Any
     splits: Sequence[Any] = ()
-    may_draw: bool = True  # From the global generators, which take 8 us to seed.
-    is_final: bool = False  # Whether nothing can change its result before that is sent.
+    may_draw: bool = True  # Whether to seed the global random generators, which takes 8 us.
+    is_final: bool = False  # Whether its result is sent before any more of the user's code runs.
 
     @property
     def name(self) -> str:
@@ -26,8 +26,8 @@ class UserCode:
 
 
 @dataclasses.dataclass(frozen=True)
-class Code:
-    """A pipeline's Python. By default, workers have it already."""
+class CodeBundle:
+    """A pipeline's pickled Python. The default is for workers that have the functions already."""
 
     constants: list[object] = dataclasses.field(default_factory=lambda: [None])
     imports: list[str] = dataclasses.field(default_factory=list)

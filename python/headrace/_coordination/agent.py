@@ -156,7 +156,7 @@ class Agent:
         return {decode(key): value for key, value in entries.items()}
 
     def devices(self, timeout: float | None = None) -> dict[Task, Names]:
-        """Each task's, once all have joined."""
+        """Each task's devices. It waits until all tasks have joined."""
         found = self._native.devices(self._limit(timeout))
         return {Task(*task): [*map(decode, names)] for task, names in found.items()}
 
@@ -167,7 +167,7 @@ class Agent:
         agree: bool = False,
         timeout: float | None = None,
     ) -> Tasks:
-        """Those of all tasks, or of `tasks`, that are alive.
+        """The tasks that are alive, among all or among `tasks`.
 
         With `agree`, it waits until all of those have asked, and gives each the same answer.
         """
@@ -190,7 +190,7 @@ class Agent:
         return states
 
     def progress(self, step: int) -> None:
-        """Tells that this task has come to `step`. It does not wait."""
+        """Reports that this task has reached `step`. It does not wait."""
         self._native.progress(check.integer("step", step, 0, _STEP_MAX))
 
     def notify_preemption(self) -> None:
@@ -218,7 +218,7 @@ class Agent:
             self.close()
 
     def close(self) -> None:
-        """Leaves in good order. Calls in flight and later calls raise Cancelled."""
+        """Leaves the run without failing it. Calls in flight and later calls raise Cancelled."""
         self._end(None)
 
     def __enter__(self) -> Self:
@@ -256,7 +256,7 @@ class Agent:
 
 
 def _notify_on(number: int, native: _core.Agent) -> Any:
-    """Sets a handler, which forked children undo. Returns the one before."""
+    """Installs a signal handler, and returns the previous one. Forked children use that one."""
     process = os.getpid()
 
     def handle(*_: object) -> None:
@@ -271,6 +271,6 @@ def _notify_on(number: int, native: _core.Agent) -> Any:
 
 
 def _watch(membership: Membership, on_error: Callable[[Error], object]) -> None:
-    """It holds the membership, so an agent that only watches need not be kept."""
+    """This thread keeps the membership alive, so the caller need not keep the agent."""
     if error := membership.native.await_error():
         on_error(error)

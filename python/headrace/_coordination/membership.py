@@ -1,4 +1,4 @@
-"""A native agent's life in a Python process, for tasks and for guests alike."""
+"""Ties a native agent's lifetime to a Python process. Both Agent and the PyTorch Store use it."""
 
 import functools
 import os
@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from headrace import _core
 from headrace._base import arguments as check
-from headrace._base import process
+from headrace._base.lifetime import at_end
 from headrace._base.task import Task
 
 
@@ -33,7 +33,7 @@ class Membership:
         recoverable: bool = False,
         stall_timeout: float = 0,
     ) -> None:
-        """`who` is a task, or the name of a guest's space."""
+        """`who` is a task, or the key namespace of a client that is no task of the run."""
         self.native = _core.Agent(
             address=check.locator("address", address),
             credentials=check.credentials(token_file),
@@ -47,7 +47,7 @@ class Membership:
             timeout=timeout,
         )
         self._process = os.getpid()
-        process.at_end(self, functools.partial(_finish, self.native, isinstance(who, Task)))
+        at_end(self, functools.partial(_finish, self.native, isinstance(who, Task)))
         if isinstance(who, Task) and _is_multiprocessing_child():
             os._exit = _end_tasks_and_exit
 
@@ -97,7 +97,7 @@ def _fatal_error(by_multiprocessing: bool) -> BaseException | None:
     """The exception on which the program ends, as far as it is known."""
     if by_multiprocessing and _is_multiprocessing_child():
         return sys.exc_info()[1]
-    # In a shell one ends nothing, and neither does one that some code has caught and shown.
+    # An exception is not fatal in an interactive shell, or if code has caught and printed it.
     trace = getattr(sys, "last_traceback", None)
     if hasattr(sys, "ps1") or trace is None or trace.tb_frame.f_back is not None:
         return None

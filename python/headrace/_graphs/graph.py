@@ -7,7 +7,9 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
+
+from numpy.typing import ArrayLike, DTypeLike
 
 from headrace import _core
 from headrace._base import arguments as check
@@ -16,9 +18,6 @@ from headrace._base.errors import InvalidArgument, InvalidType, NotFound
 from headrace._base.task import Task
 from headrace._graphs import values
 from headrace._graphs.op_inputs import Symbolic, fit_attrs, fit_inputs
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, DTypeLike
 
 _PACKAGE = os.path.dirname(__file__)
 
@@ -41,7 +40,7 @@ class Operators(Symbolic):
     """Arithmetic as NumPy's, except that both sides must have one type. `==` is identity.
 
     Attributes:
-        graph: The one that it belongs to.
+        graph: The graph that it belongs to.
         dtype: NumPy's name for its type, or "string", "resource" or "variant".
     """
 
@@ -129,7 +128,7 @@ class Variable(Operators):
     Each method only adds a node, which does nothing until a session runs it. Each update is atomic.
 
     Attributes:
-        name: Under which sessions share it.
+        name: The name under which sessions share it.
         shape: None if it is not known.
         initializer: Sets it to its initial value, whatever it holds.
     """
@@ -354,7 +353,7 @@ class Graph:
         return value.read() if isinstance(value, Variable) else value
 
     def _outputs(self, node: str) -> tuple[Output, ...]:
-        """Those of a node that has just been added."""
+        """The outputs of a new node. It also records the line that added the node."""
         self._origins[node] = _caller()
         types = self._root.output_types(node) or []
         return tuple(Output(self, node, index, dtype) for index, dtype in enumerate(types))

@@ -71,7 +71,7 @@ def fit_inputs(
 def _infer(items: list[tuple[str, _core.Arg, Any]]) -> dict[str, str]:
     """A type attr follows the graph's own values, or else arrays, or else Python's numbers."""
     types: dict[str, str] = {}
-    for what, arg, item in sorted(items, key=lambda each: _weakness(each[2])):
+    for what, arg, item in sorted(items, key=lambda each: _type_priority(each[2])):
         if isinstance(item, Symbolic) and item._handle is not None and arg.type == "resource":
             types = {"dtype": item.dtype, "T": item.dtype} | types
         elif arg.type_attr and not arg.has_many_types and arg.type_attr not in types:
@@ -79,7 +79,7 @@ def _infer(items: list[tuple[str, _core.Arg, Any]]) -> dict[str, str]:
     return types
 
 
-def _weakness(item: object) -> int:
+def _type_priority(item: object) -> int:
     if isinstance(item, Symbolic):
         return 0
     if values.has_type(item):

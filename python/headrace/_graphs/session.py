@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 from headrace import _core
 from headrace._base import arguments as check
-from headrace._base import process
 from headrace._base.cluster import ClusterSpec, DeviceName
 from headrace._base.errors import Error, InvalidArgument, InvalidType
+from headrace._base.lifetime import Closing, at_end
 from headrace._graphs.graph import Graph, Node, Operation, Output, Variable
 from headrace._graphs.values import to_array
 
 
-class Session:
+class Session(Closing):
     """Runs steps of a graph, also with the nodes that are added later. Thread-safe.
 
     It is made once the master and its tasks are up. It closes when it is collected, or when the
@@ -68,7 +68,7 @@ class Session:
             soft_placement=check.flag("soft_placement", soft_placement),
             timeout=self._timeout,
         )
-        process.at_end(self, lambda _: native.close())
+        at_end(self, lambda _: native.close())
 
     def run(
         self, fetches: Any, feeds: Mapping[Any, Any] | None = None, *, timeout: float | None = None
@@ -107,7 +107,7 @@ class Session:
         return _map(found.get, names)
 
     def devices(self) -> list[str]:
-        """The whole names of those that this session may use."""
+        """The full names of the devices that this session may use."""
         return sorted(self._native.devices(self._timeout))
 
     def close(self) -> None:
@@ -124,12 +124,6 @@ class Session:
     ) -> None:
         """Ends all of that master's sessions, and drops the shared variables of its cluster."""
         _core.Session.reset(_address(target), check.credentials(token_file), _limit(timeout, None))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _node(self, what: str, given: object) -> Node:
         if isinstance(given, str):

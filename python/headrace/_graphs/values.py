@@ -1,26 +1,22 @@
 """Python values as a graph's types, shapes, tensors and attrs. `what` names one in an error."""
 
-from __future__ import annotations
-
 import numbers
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 _RANK_MAX = 32
-# NumPy's kinds of number. One may become any that is not lower.
+# NumPy's kinds of number. A value may be converted to a kind of the same or a higher rank.
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _PYTHON_TYPES = {"b": "bool", "i": "int64", "u": "uint64", "f": "float32", "c": "complex64"}
 
 
 def type_name(what: str, dtype: Any) -> str:
-    import numpy as np
-
     if isinstance(dtype, str) and _core.is_graph_type(check.text(what, dtype)):
         return dtype
     try:
@@ -35,7 +31,7 @@ def type_name(what: str, dtype: Any) -> str:
 
 
 def sizes(what: str, shape: object) -> list[int] | None:
-    """-1 stands for a size that is not known, and None for a rank."""
+    """The sizes of a shape, with -1 for an unknown size. None if the rank is unknown."""
     if shape is None:
         return None
     if not isinstance(shape, list | tuple):
@@ -45,7 +41,7 @@ def sizes(what: str, shape: object) -> list[int] | None:
 
 
 def has_type(value: object) -> bool:
-    """Unlike Python's own numbers and lists, which take on the type that is needed."""
+    """True for NumPy's values. Python's numbers and lists take whichever type an op needs."""
     return hasattr(value, "dtype")
 
 
@@ -58,8 +54,6 @@ def own_type(what: str, value: object) -> str:
 
 def to_array(what: str, value: object, dtype: str) -> NDArray[Any]:
     """Floats may lose precision. Any other loss is refused."""
-    import numpy as np
-
     if dtype == "string":
         return _strings(what, value)
     if dtype in ("resource", "variant"):
@@ -83,8 +77,6 @@ def to_array(what: str, value: object, dtype: str) -> NDArray[Any]:
 
 
 def to_attr(what: str, value: Any) -> _core.Attr:
-    import numpy as np
-
     if isinstance(value, list | tuple):
         items = [to_attr(what, item) for item in value]
         try:
@@ -116,8 +108,6 @@ def _kind(dtype: Any) -> str:
 
 
 def _array(what: str, value: object) -> NDArray[Any]:
-    import numpy as np
-
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
@@ -146,8 +136,6 @@ def _encode(what: str, item: object) -> bytes:
 
 
 def _strings(what: str, value: object) -> NDArray[Any]:
-    import numpy as np
-
     # As objects, since NumPy's own strings would lose their trailing zeros.
     items = np.array(value, object)
     _check_rank(what, items.ndim)

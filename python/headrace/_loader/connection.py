@@ -1,100 +1,84 @@
 """A loader's native reader and local workers, once it has started."""
 
-import dataclasses
 import logging
 import os
+import threading
+import time
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.paths import redact
-from headrace._base.pickling import Codec
-from headrace._loader import ranks as _ranks
-from headrace._loader.waiting import SLICE_SECONDS, Notices, Wait
+from headrace._loader.ranks import ranks_on_this_host
+from headrace._loader.request import Settings
+from headrace._loader.waiting import SLICE_SECONDS, WaitMonitor
 from headrace._service import launch
 from headrace._service.local_pool import LocalPool
-
-if TYPE_CHECKING:
-    from headrace._worker.inline import Inline
 
 T = TypeVar("T")
 
 _DEFAULT_PROCESSES_MAX = 16
-_PROCESS_BYTES = 512 << 20  # What a worker that imports a framework is reckoned to take.
+_PROCESS_BYTES = 512 << 20  # An estimate for a worker that imports a framework.
 
 _log = logging.getLogger("headrace")
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    job: _core.Job
-    options: _core.ReadOptions
-    codec: Codec
-    needs_workers: bool  # Of its own, if it has no service: one with several threads will not do.
-    service: str | None
-    token_file: str | None
-    workers: int | None
-    timeout: float | None
-    wrap: Callable[[Any], Any] | None
-    inline: "Inline | None" = None  # For workers=0.
-    launcher: _core.Launcher | None = None  # If its processes are not to be the warm server's.
-
-
 class Connection:
     def __init__(self, settings: Settings) -> None:
-        self.timeout = settings.timeout
+        self.waits = WaitMonitor(settings.request.timeout)
         self._process = os.getpid()
         self._pool: LocalPool | None = None
-        self._notices = Notices()
         self._inline = settings.inline
         try:
-            network = self._reach(settings)
+            network = self._open_network(settings)
             self.reader = _core.Reader(
-                settings.job, settings.options, network, settings.codec, settings.wrap
+                settings.job, settings.options, network, settings.codec, settings.request.wrap
             )
         except BaseException:
             self._close_pool()
             raise
 
-    def _reach(self, settings: Settings) -> _core.Network:
-        ranks = _ranks.ranks_on_this_host()
+    def _open_network(self, settings: Settings) -> _core.Network:
+        request = settings.request
+        ranks = ranks_on_this_host()
         cpus = max(1, _core.available_cpus() // ranks)
         self.workers_min = 1
-        if settings.service:
-            credentials = check.credentials(settings.token_file)
-            self.workers_min = count = settings.workers or 0
+        if request.service:
+            credentials = check.credentials(request.token_file)
+            self.workers_min = count = request.workers or 0
             if count:
-                self._pool = LocalPool(count, max(1, cpus // count), settings.service, credentials)
-            return _core.Network.remote(settings.service, credentials)
+                self._pool = LocalPool(count, max(1, cpus // count), request.service, credentials)
+            return _core.Network.remote(request.service, credentials)
         if inline := settings.inline:
             return _core.Network.in_process(1, 1, None, lambda _: inline.stages)
-        if not settings.needs_workers:
-            return _core.Network.in_process(1, settings.workers or cpus, None, None)
+        # With sharding="off" each worker gives a copy, so threads of one worker would not do.
+        if not request.dataset._functions and request.sharding != "off":
+            return _core.Network.in_process(1, request.workers or cpus, None, None)
         affordable = max(1, _core.memory_limit() // ranks // _PROCESS_BYTES - 1)
         useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, settings.job.lanes or cpus)
-        self.workers_min = count = settings.workers or useful
+        self.workers_min = count = request.workers or useful
         if not (launcher := settings.launcher):
             (launcher := _core.Launcher()).use(launch.warm_fork_server())
         return _core.Network.in_process(count, max(1, cpus // count), launcher, None)
 
     def wait(self, attempt: Callable[[float], T | str]) -> T:
-        """Repeats `attempt(seconds)` for as long as it only says what it is waiting for."""
+        """Repeats `attempt(seconds)` while it returns a string, which says what it waits for."""
         if self._inline:  # Its waits are the caller's own work, or time in a debugger.
             while isinstance(result := self._inline.step(attempt, self.reader.run_task), str):
                 self.warn()
             return cast(T, result)
-        wait, progress = Wait(self.timeout), None
+        start, progress = time.monotonic(), None
         while isinstance(result := attempt(SLICE_SECONDS), str):
             self.warn()
             if self._pool:
                 self._pool.check()
             stats = self.reader.stats()
             if progress not in (None, stats.others_progress):
-                wait = Wait(self.timeout)
+                start = time.monotonic()
             progress = stats.others_progress
-            wait.go_on(result, stats.reached_dispatcher, self._notices)
+            self.waits.check(start, result, stats.reached_dispatcher)
         self.warn()
         return result
 
@@ -105,11 +89,16 @@ class Connection:
             warnings.warn(redact(message), RuntimeWarning, stacklevel=2)
 
     def close(self) -> None:
-        if os.getpid() != self._process:
-            return
-        self.reader.close()
-        self._close_pool()
+        if os.getpid() == self._process:
+            self.reader.close()
+            self._close_pool()
 
     def _close_pool(self) -> None:
         if self._pool:
             self._pool.close()
+
+
+def exit_if_program_ends() -> None:
+    """For a Cancelled error: ends a daemon thread quietly if the exit has closed its loader."""
+    if threading.current_thread().daemon and not threading.main_thread().is_alive():
+        raise SystemExit from None

@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace import _core
 from headrace._base import arguments as check
-from headrace._code.user_code import Code
+from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
 from headrace._loader.policy import Policy
 
@@ -13,7 +13,7 @@ _LANES_MAX = 4096
 
 
 def make_job(
-    dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy, code: Code
+    dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy, code: CodeBundle
 ) -> _core.Job:
     pipeline: dict[str, Any] = {"source": dataset._source, "stages": dataset._stages}
     if dataset._functions:

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,19 +16,20 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import Cancelled, InvalidArgument, InvalidType
-from headrace._code.user_code import Code
+from headrace._base.lifetime import Closing
+from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
 from headrace._loader import outputs, ranks
-from headrace._loader import policy as _policy
 from headrace._loader import state as _state
 from headrace._loader import stats as _stats
-from headrace._loader.connection import Connection, Settings
-from headrace._loader.request import TARGETS, Request, memory_budget
-from headrace._loader.state import Place
-from headrace._loader.waiting import SLICE_SECONDS, Notices, Wait
+from headrace._loader.connection import Connection, exit_if_program_ends
+from headrace._loader.policy import Sharding
+from headrace._loader.request import TARGETS, Request, Settings, memory_budget
+from headrace._loader.state import Bookmark
+from headrace._loader.waiting import SLICE_SECONDS, WaitMonitor
 
 if TYPE_CHECKING:
-    from headrace._code.shipment import Packer
+    from headrace._code.bundle import Bundler
 
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
@@ -35,7 +37,7 @@ _WORKERS_MAX = 1024
 _ALL_DROPPED = "the epoch is empty: each lane drops its own short batch, so try fewer lanes="
 
 
-class Loader:
+class Loader(Closing):
     """Iterates over a dataset; one pass is one epoch. It starts its workers on first use.
 
     Unless it is unordered, the batches depend on the pipeline, the data and `seed` alone.
@@ -90,7 +92,7 @@ class Loader:
         world_size: int | None = None,
         workers: int | None = None,
         lanes: int | None = None,
-        sharding: _policy.Sharding = "file_or_data",
+        sharding: Sharding = "file_or_data",
         ordered: bool | None = None,
         coordinated: bool = False,
         share: bool = False,
@@ -134,28 +136,28 @@ class Loader:
             wrap=outputs.converter(output),
             token_file=None if token_file is None else check.path("token_file", token_file),
         )
-        self._packer: Packer | None = None
+        self._bundler: Bundler | None = None
         if dataset._functions and workers != 0:
-            from headrace._code import shipment
+            from headrace._code import bundle
 
-            self._packer = shipment.Packer(code)
+            self._bundler = bundle.Bundler(code)
         self._is_persistent = check.flag("persistent_workers", persistent_workers)
         self._lock = threading.RLock()
         self._connection: Connection | None = None
-        self._first: Place | None = Place(0)  # Where to begin, until the reader has been told.
-        self._origin = Place(0)  # Where it began.
+        self._pending: Bookmark | None = Bookmark(0)  # Where to begin, until the reader is told.
+        self._start_bookmark = Bookmark(0)  # To start again from if the rank changes.
         self._reads_num_valid = False
         is_pending = rank == "auto" and ranks.awaits_framework()
-        self._take_rank(*((0, 1) if is_pending else ranks.resolve(rank, world_size)))
+        self._set_rank(*((0, 1) if is_pending else ranks.resolve(rank, world_size)))
         # A framework may yet be started, and show that this process is not alone.
-        is_open = self._world_size == 1 and (world_size is None or rank == "auto")
-        self._open_rank = (rank, world_size) if is_open else None
+        may_change = self._world_size == 1 and (world_size is None or rank == "auto")
+        self._unresolved_rank = (rank, world_size) if may_change else None
         if self._job.warning:
             warnings.warn(self._job.warning, RuntimeWarning, stacklevel=2)
 
     def connect(self) -> None:
         """Starts now, and waits until the workers that are there have loaded the pipeline."""
-        self._follow_launcher()
+        self._resolve_rank()
         connection = self._start()
         try:
             connection.wait(functools.partial(connection.reader.connect, connection.workers_min))
@@ -169,40 +171,40 @@ class Loader:
         A pass that has handed out a batch uses up its epoch, unless it is a first look at a single
         batch. Threads may share the iterator.
         """
-        if self._open_rank and ranks.awaits_framework():
-            return self._look()
-        self._follow_launcher()
+        if self._unresolved_rank and ranks.awaits_framework():
+            return self._preview()
+        self._resolve_rank()
         return self._begin_pass()
 
-    def _look(self) -> Iterator[Any]:
-        """One batch can be shown before the rank is known."""
+    def _preview(self) -> Iterator[Any]:
+        """Lets Lightning look at one batch before the rank is known."""
         batches = self._begin_pass()
         yield from itertools.islice(batches, 1)
-        self._follow_launcher()
+        self._resolve_rank()
         yield from batches
 
     def _begin_pass(self) -> _Pass:
         self._identify()
         self._send_changes()
-        if self.sharding == "off" and self._first and self._start().workers_min:
+        if self.sharding == "off" and self._pending and self._start().workers_min:
             self.connect()  # Each local worker is to give a copy, so none may be late.
         with self._lock:
             connection = self._start()
-            if self._spent and self.epoch in self._spent:
+            if self._finished_epochs and self.epoch in self._finished_epochs:
                 raise InvalidArgument(
                     f"epoch {self.epoch} of this shared stream is used up; go on to another epoch, "
                     "or omit name= for a stream of this loader's own"
                 )
-            if self._first:
-                connection.reader.resume(*dataclasses.astuple(self._first))
-                self._origin, self._first = self._first, None
+            if self._pending:
+                connection.reader.resume(*dataclasses.astuple(self._pending))
+                self._start_bookmark, self._pending = self._pending, None
             current = connection.reader.begin_pass(None)
         return _Pass(self, connection, current)
 
     def _send_changes(self) -> None:
         with self._lock:
             settings, dataset = self._open_settings(), self._request.dataset
-            if not self._packer or (self._is_persistent and not self._first):
+            if not self._bundler or (self._is_persistent and not self._pending):
                 return
             if "indexable" in dataset._source:
                 before, now = dataset._source["length"], len(dataset._functions[0].target)
@@ -219,17 +221,17 @@ class Loader:
                 if self._connection:
                     self._connection.reader.reload(job, code.codec)
 
-    def _pack(self) -> Code:
-        assert self._packer
+    def _pack(self) -> CodeBundle:
+        assert self._bundler
         request = self._request
         is_shared = self._world_size > 1 or request.share or (request.name and not self.ordered)
-        reach: Any = "shared" if is_shared else "own"
+        scope: Any = "shared" if is_shared else "own"
         functions = request.dataset._marked_functions()
-        return self._packer.pack(functions, reach if request.service else "local")
+        return self._bundler.pack(functions, scope if request.service else "local")
 
     def __len__(self) -> int:
         """This rank's steps in an epoch."""
-        self._follow_launcher()
+        self._resolve_rank()
         if self._steps is None:
             raise InvalidType(
                 "the length is not known for records of files, from_splits or mix; after filter, "
@@ -246,11 +248,13 @@ class Loader:
         epoch = check.integer("epoch", epoch)
         with self._lock:
             self._open_settings()
-            if not self._first:
+            if not self._pending:
                 self._start().reader.begin_pass(epoch)
-                self._origin = self._origin if self._origin.epoch == epoch else Place(epoch)
-            elif self._first.epoch != epoch:
-                self._first = Place(epoch)
+                self._start_bookmark = (
+                    self._start_bookmark if self._start_bookmark.epoch == epoch else Bookmark(epoch)
+                )
+            elif self._pending.epoch != epoch:
+                self._pending = Bookmark(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the batches handed out so far, as JSON values.
@@ -261,11 +265,11 @@ class Loader:
         self._check_ordered()
         self._identify()
         with self._lock:
-            place = self._first
-            if place is None:
+            bookmark = self._pending
+            if bookmark is None:
                 assert self._connection
-                place = Place(*self._connection.reader.save())
-            return _state.save(place, self._job, self._request.fingerprint())
+                bookmark = Bookmark(*self._connection.reader.save())
+            return _state.save(bookmark, self._job, self._request.fingerprint())
 
     def load_state_dict(self, state: Mapping[str, Any], *, moved: bool = False) -> None:
         """Makes the next pass go on from `state`, also with another world size or batch size.
@@ -275,12 +279,12 @@ class Loader:
         """
         self._check_ordered()
         if not ranks.awaits_framework():
-            self._follow_launcher()
+            self._resolve_rank()
         self._identify()
         with self._lock:
             settings, request = self._open_settings(), self._request
             lanes_given = request.lanes is not None
-            place, job = _state.load(
+            bookmark, job = _state.load(
                 state, self._job, request.fingerprint, lanes_given=lanes_given, moved=moved
             )
             if job is not self._job:
@@ -288,31 +292,31 @@ class Loader:
                 self._settings = dataclasses.replace(settings, job=job)
                 request.saved_lanes = job.lanes
                 self._disconnect()
-            self._origin = place
-            self._drops_in_lanes &= place.step == 0
-            self._first = None if self._connection else place
+            self._start_bookmark = bookmark
+            self._drops_in_lanes &= bookmark.step == 0
+            self._pending = None if self._connection else bookmark
             if self._connection:
-                self._connection.reader.resume(*dataclasses.astuple(place))
+                self._connection.reader.resume(*dataclasses.astuple(bookmark))
 
     @property
     def rank(self) -> int:
-        self._follow_launcher()
+        self._resolve_rank()
         return self._rank
 
     @property
     def world_size(self) -> int:
-        self._follow_launcher()
+        self._resolve_rank()
         return self._world_size
 
     @property
     def epoch(self) -> int:
         """The epoch of the latest pass, or of the next one once that has run to its end."""
-        return self._first.epoch if self._first else self._stat("epoch")
+        return self._pending.epoch if self._pending else self._stat("epoch")
 
     @property
     def step(self) -> int:
         """How many batches of this epoch have been handed out, those before a state included."""
-        return self._first.step if self._first else self._stat("step")
+        return self._pending.step if self._pending else self._stat("step")
 
     @property
     def num_valid(self) -> int:
@@ -338,13 +342,7 @@ class Loader:
             if self._connection:
                 self._finalizer()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _take_rank(self, rank: int, world_size: int) -> None:
+    def _set_rank(self, rank: int, world_size: int) -> None:
         policy = self._request.policy(world_size)
         self._rank, self._world_size = rank, world_size
         self.sharding, self.ordered = policy.sharding, policy.ordered
@@ -352,11 +350,11 @@ class Loader:
             from headrace._worker.inline import Inline
 
             inline = Inline(self._request.dataset._marked_functions())
-            settings = self._request.settings(policy, rank, Code(codec=inline.codec))
+            settings = self._request.settings(policy, rank, CodeBundle(codec=inline.codec))
             settings = dataclasses.replace(settings, inline=inline)
         else:
             settings = self._request.settings(
-                policy, rank, self._pack() if self._packer else Code()
+                policy, rank, self._pack() if self._bundler else CodeBundle()
             )
         self._job = settings.job
         self._identification = None
@@ -365,16 +363,16 @@ class Loader:
         self._settings = dataclasses.replace(settings, options=options)
         self._steps = self._job.steps(settings.options)
         is_consumer = policy.group(self._job.on_demand) == _core.Group.consumers
-        # A consumer's empty epoch may only mean that others were quicker.
+        # A consumer's epoch may be empty just because other consumers took all of it.
         self._drops_in_lanes = (
             self._job.lanes > 1 and not is_consumer and _drops_remainders(self._request.dataset)
         )
-        # The epochs that a consumer has finished. Other loaders may read an epoch again.
-        self._spent: set[int] | None = set() if is_consumer else None
+        # Only a consumer of a shared stream cannot read an epoch again.
+        self._finished_epochs: set[int] | None = set() if is_consumer else None
 
-    def _follow_launcher(self) -> None:
+    def _resolve_rank(self) -> None:
         with self._lock:
-            if not self._open_rank or self._settings is None:
+            if not self._unresolved_rank or self._settings is None:
                 return
             if ranks.awaits_framework():
                 raise InvalidArgument(
@@ -382,7 +380,7 @@ class Loader:
                     "loader there; configure_optimizers can ask for len(loader) or "
                     "trainer.estimated_stepping_batches"
                 )
-            rank, world_size = ranks.resolve(*self._open_rank)
+            rank, world_size = ranks.resolve(*self._unresolved_rank)
             if world_size == 1:
                 return
             if self._stat("batches") > 1:
@@ -390,10 +388,10 @@ class Loader:
                     f"this loader has been reading everything, and now is rank {rank} of "
                     f"{world_size}; make it after the framework has started its processes"
                 )
-            self._take_rank(rank, world_size)
-            self._open_rank = None
+            self._set_rank(rank, world_size)
+            self._unresolved_rank = None
             self._disconnect()
-            self._first = self._first or self._origin
+            self._pending = self._pending or self._start_bookmark
 
     def _identify(self) -> None:
         """Storage may never answer, so this waits without the lock, which close() needs."""
@@ -402,11 +400,11 @@ class Loader:
                 return
             self._identification = pending = self._identification or _core.Identification(self._job)
             was_open = self._settings is not None
-        wait, notices = Wait(self._request.timeout), Notices()
+        waits, start = WaitMonitor(self._request.timeout), time.monotonic()
         while isinstance(job := pending.result(SLICE_SECONDS), str):
             if was_open:
                 self._open_settings()
-            wait.go_on(job, True, notices)
+            waits.check(start, job, has_contact=True)
         with self._lock:
             if self._identification is pending:
                 self._job, self._identification = job, None
@@ -468,13 +466,12 @@ class _Pass:
             self._loader.close()
             raise
         except Cancelled:
-            if threading.current_thread().daemon and not threading.main_thread().is_alive():
-                raise SystemExit from None  # The program is ending, and has closed its loaders.
+            exit_if_program_ends()
             raise
         if result:
             return result[0]
-        if self._loader._spent is not None:
-            self._loader._spent.add(self._epoch)
+        if self._loader._finished_epochs is not None:
+            self._loader._finished_epochs.add(self._epoch)
         self._connection.warn()
         if self._loader._drops_in_lanes and not self._loader._stat("batches"):
             warnings.warn(_ALL_DROPPED, RuntimeWarning, stacklevel=2)

@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from headrace._base import arguments as check
 from headrace._base.errors import DataError, InvalidArgument
 
@@ -32,8 +34,6 @@ def converter(output: str) -> Callable[[Any], Any] | None:
 
 def _check_fits(array: Any, narrowed: Any) -> None:
     """Unless told otherwise, JAX keeps only the low 32 bits of an integer."""
-    import numpy as np
-
     if narrowed == array.dtype:
         return
     limits = np.iinfo(narrowed)

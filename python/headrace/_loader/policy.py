@@ -1,16 +1,15 @@
-"""What a loader's arguments about order, sharding and sharing come to, and which cannot work."""
+"""A loader's order, sharding and sharing, and the combinations that cannot work."""
 
 import dataclasses
 from typing import Literal
 
 from headrace import _core
-from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 
 Sharding = Literal["file_or_data", "file", "data", "hint", "dynamic", "off"]
 
-_STATIC = ("file_or_data", "file", "data", "hint")
-_UNORDERED = ("dynamic", "off")
+STATIC = ("file_or_data", "file", "data", "hint")
+UNORDERED = ("dynamic", "off")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Policy:
                 "which needs a service= to keep count"
             )
         if self.last_step != "uneven":
-            cause = f'sharding="{self.sharding}"' if self.sharding in _UNORDERED else "a name="
+            cause = f'sharding="{self.sharding}"' if self.sharding in UNORDERED else "a name="
             raise InvalidArgument(
                 f"the ranks of an unordered job with {cause} take their data first come first "
                 f'served, so last_step="{self.last_step}" cannot give them equal steps; pass '
@@ -53,40 +52,19 @@ class Policy:
         return _core.Group.consumers
 
 
-def resolve(
-    *,
-    sharding: object,
-    ordered: object,
-    coordinated: object,
-    share: object,
-    last_step: object,
-    world_size: int,
-    has_service: bool,
-    named: bool,
-) -> Policy:
-    name = check.choice("sharding", sharding, (*_STATIC, *_UNORDERED))
-    policy = Policy(
-        sharding=name,
-        ordered=name in _STATIC if ordered is None else check.flag("ordered", ordered),
-        coordinated=check.flag("coordinated", coordinated),
-        share=check.flag("share", share),
-        last_step=check.choice("last_step", last_step, _core.LastStep.__members__),
-        world_size=world_size,
-        has_service=has_service,
-        named=named,
-    )
-    unordered = f'sharding="{name}"' if name in _UNORDERED else "ordered=False"
-    if policy.ordered and name in _UNORDERED:
+def validate(policy: Policy) -> None:
+    name = policy.sharding
+    unordered = f'sharding="{name}"' if name in UNORDERED else "ordered=False"
+    if policy.ordered and name in UNORDERED:
         raise InvalidArgument(f"with {unordered} the order depends on timing; omit ordered=True")
     if policy.coordinated and not policy.ordered:
         raise InvalidArgument(f"coordinated=True needs a fixed order, which {unordered} gives up")
     if policy.share and not policy.ordered:
         raise InvalidArgument(f"share=True needs the same batches in all jobs; omit {unordered}")
-    if policy.share and not has_service:
+    if policy.share and not policy.has_service:
         raise InvalidArgument("share=True needs a service=, whose workers keep the batches")
     if policy.coordinated and policy.last_step == "uneven":
         raise InvalidArgument(
             "coordinated=True gives every rank a batch in each round; last_step must be "
             '"spread", "pad" or "drop"'
         )
-    return policy

@@ -53,7 +53,7 @@ def awaits_framework() -> bool:
     return is_launched and has_lightning and _framework() is None
 
 
-def apparent() -> tuple[int, int]:
+def best_guess() -> tuple[int, int]:
     """The launcher's rank and world size, for uses in which a wrong guess does no harm."""
     try:
         return resolve("auto", None)
@@ -63,16 +63,16 @@ def apparent() -> tuple[int, int]:
 
 def ranks_on_this_host() -> int:
     for name in ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"):
-        if name in os.environ:
-            return max(1, _variable(name))
+        if (text := os.environ.get(name)) is not None:
+            try:
+                return max(1, int(text))
+            except ValueError:
+                raise InvalidArgument(f"{name} must be a number, not {text!r}") from None
     return 1
 
 
-def _launch() -> _Launch | None:
-    if known := _framework():
-        return known
-    found = _core.find_launch()
-    return _Launch(found.rank, found.world_size, found.evidence) if found else None
+def _launch() -> _Launch | _core.Launch | None:
+    return _framework() or _core.find_launch()
 
 
 def _framework() -> _Launch | None:
@@ -85,10 +85,3 @@ def _framework() -> _Launch | None:
     if jax and jax.distributed.is_initialized() and (size := jax.process_count()) > 1:
         return _Launch(jax.process_index(), size, f"jax.distributed with {size} processes")
     return None
-
-
-def _variable(name: str) -> int:
-    try:
-        return int(os.environ[name])
-    except ValueError:
-        raise InvalidArgument(f"{name} must be a number, not {os.environ[name]!r}") from None

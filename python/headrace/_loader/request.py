@@ -1,20 +1,25 @@
 """From a loader's arguments to its job and its reader's options, once its rank is known."""
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headrace import _core
 from headrace._base import arguments as check
-from headrace._code.user_code import Code
+from headrace._base.pickling import Codec
+from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
-from headrace._loader import policy as _policy
 from headrace._loader import ranks, state
-from headrace._loader.connection import Settings
 from headrace._loader.fingerprint import Fingerprint
 from headrace._loader.job import make_job
+from headrace._loader.policy import STATIC, UNORDERED, Policy, validate
+
+if TYPE_CHECKING:
+    from headrace._worker.inline import Inline
 
 TARGETS = ("auto", "any", "local")  # In the order of Attach.Target.
 
@@ -38,7 +43,7 @@ class Request:
     timeout: float | None = None
     wrap: Callable[[Any], Any] | None = None
     token_file: str | None
-    saved_lanes: int | None = None  # Of a loaded state, if they are not the default.
+    saved_lanes: int | None = None  # A loaded state's, if they differ from the default.
     _fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict)
 
     def fingerprint(self, version: int = state.VERSION) -> Fingerprint:
@@ -47,19 +52,23 @@ class Request:
             self._fingerprints[version] = Fingerprint(self.dataset, self.seed, version)
         return self._fingerprints[version]
 
-    def policy(self, world_size: int) -> _policy.Policy:
-        return _policy.resolve(
-            sharding=self.sharding,
-            ordered=self.ordered,
-            coordinated=self.coordinated,
-            share=self.share,
-            last_step=self.last_step,
+    def policy(self, world_size: int) -> Policy:
+        sharding = check.choice("sharding", self.sharding, (*STATIC, *UNORDERED))
+        ordered = sharding in STATIC if self.ordered is None else self.ordered
+        policy = Policy(
+            sharding=sharding,
+            ordered=check.flag("ordered", ordered),
+            coordinated=check.flag("coordinated", self.coordinated),
+            share=check.flag("share", self.share),
+            last_step=check.choice("last_step", self.last_step, _core.LastStep.__members__),
             world_size=world_size,
             has_service=self.service is not None,
             named=bool(self.name),
         )
+        validate(policy)
+        return policy
 
-    def settings(self, policy: _policy.Policy, rank: int, code: Code) -> Settings:
+    def settings(self, policy: Policy, rank: int, code: CodeBundle) -> Settings:
         lanes = self.saved_lanes or self.lanes
         job = make_job(self.dataset, self.seed, self.name, lanes, policy, code)
         group = policy.group(job.on_demand)
@@ -75,32 +84,34 @@ class Request:
             group=group,
             group_key=b"" if group == _core.Group.none else self._group_key(job, policy),
             attempt=self.attempt,
-            code=self._code(policy) if group == _core.Group.consumers else b"",
+            code=self._code_digest(policy) if group == _core.Group.consumers else b"",
         )
-        return Settings(
-            job=job,
-            options=options,
-            codec=code.codec,
-            needs_workers=bool(self.dataset._functions) or policy.sharding == "off",
-            service=self.service,
-            token_file=self.token_file,
-            workers=self.workers,
-            timeout=self.timeout,
-            wrap=self.wrap,
-        )
+        return Settings(self, job, options, code.codec)
 
-    def _code(self, policy: _policy.Policy) -> bytes:
-        """Ranks are known to be one job, and their functions often refer to the rank."""
+    def _code_digest(self, policy: Policy) -> bytes:
+        """Leaves out values if there are several ranks, whose functions often hold the rank."""
         from headrace._code.digest import digest_code
 
         return digest_code(self.dataset._functions, with_values=policy.world_size == 1)
 
-    def _group_key(self, job: _core.Job, policy: _policy.Policy) -> bytes:
+    def _group_key(self, job: _core.Job, policy: Policy) -> bytes:
         """Equal for ranks of one job even if their code pickles differently. Journals hold it."""
         functions = [code.name for code in self.dataset._functions]
         identity = [self.name, policy.sharding, policy.ordered, job.mark, functions]
         described = json.dumps([identity, self.fingerprint().values]).encode()
         return hashlib.sha256(described + job.data_id()).digest()[:16]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What it takes to open a reader."""
+
+    request: Request
+    job: _core.Job
+    options: _core.ReadOptions
+    codec: Codec
+    inline: Inline | None = None  # For workers=0.
+    launcher: _core.Launcher | None = None  # Starts job processes. Default: the shared fork server.
 
 
 def memory_budget(memory: int | str | None) -> int:

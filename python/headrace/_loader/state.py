@@ -1,4 +1,4 @@
-"""A loader's state: a place in a job, and what job it is in. docs/formats.md has the format."""
+"""A loader's state: a bookmark in a job, and what job it is in. docs/formats.md has the format."""
 
 import base64
 import dataclasses
@@ -18,21 +18,21 @@ VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class Bookmark:
     epoch: int
     step: int = 0
     position: bytes = b""  # Empty at the epoch's start.
 
 
-def save(place: Place, job: _core.Job, fingerprint: Fingerprint) -> Json:
+def save(at: Bookmark, job: _core.Job, fingerprint: Fingerprint) -> Json:
     """Here and below, `job` has been identified."""
     return {
         "format": _FORMAT,
         "version": VERSION,
-        "epoch": place.epoch,
-        "step": place.step,
-        "position": base64.b64encode(place.position).decode(),
-        "checksum": _checksum(place, VERSION),
+        "epoch": at.epoch,
+        "step": at.step,
+        "position": base64.b64encode(at.position).decode(),
+        "checksum": _checksum(at, VERSION),
         **fingerprint.values,
         "stages": list(fingerprint.values["stages"]),
         "data": base64.b64encode(_core.identity_of(job)).decode(),
@@ -47,16 +47,16 @@ def load(
     *,
     lanes_given: bool,
     moved: bool,
-) -> tuple[Place, _core.Job]:
-    """The place, and `job` with the lanes that the state has. `fingerprint_for` takes a version."""
+) -> tuple[Bookmark, _core.Job]:
+    """The bookmark, and `job` with the state's lanes. `fingerprint_for` takes a version."""
     state = check_format(state, "headrace.Loader", _FORMAT, VERSION)
     version = state["version"]
     fingerprint = fingerprint_for(version)
-    model = save(Place(0), job, fingerprint)
+    model = save(Bookmark(0), job, fingerprint)
     if version == 1:
         del model["data"]
-    _check_shape(state, model)
-    place = _place(state)
+    check_keys(state, model)
+    at = _bookmark(state)
     differences = fingerprint.differences(state, job.resizable, moved)
     if not differences and not lanes_given and job.lanes and state["lanes"] != job.lanes:
         job = job.with_lanes(check.integer("the state's lanes", state["lanes"], 1, 2**31))
@@ -65,8 +65,8 @@ def load(
         raise InvalidArgument(redact(f"the state is of another job: {'; '.join(differences)}"))
     if version > 1:
         _core.check_same_data(job, _decoded(state, "data"), moved)
-    job.check(place.epoch, place.step, place.position)
-    return place, job
+    job.check(at.epoch, at.step, at.position)
+    return at, job
 
 
 def check_format(state: object, owner: str, name: str, version_max: int) -> Mapping[str, Any]:
@@ -102,34 +102,37 @@ def _layout_differences(saved: Mapping[str, Any], ours: Json) -> list[str]:
     return []
 
 
-def _check_shape(state: Mapping[str, Any], model: Json) -> None:
-    for key, value in model.items():
+def check_keys(state: Mapping[str, Any], model: Json) -> None:
+    """`model` maps each key that the state must have to an example of its value, or to a type."""
+    for key, example in model.items():
         if key not in state:
             raise InvalidArgument(f"the state is damaged: it lacks {key!r}")
         found = state[key]
-        if isinstance(value, list):
+        if isinstance(example, list):
             fits = isinstance(found, list | tuple) and all(isinstance(x, str) for x in found)
+        elif isinstance(example, int):
+            fits = hasattr(found, "__index__")
         else:
-            fits = isinstance(found, str) if isinstance(value, str) else hasattr(found, "__index__")
+            fits = isinstance(found, str if isinstance(example, str) else example)
         if not fits:
             raise InvalidArgument(f"the state is damaged: {key!r} is a {type(found).__name__}")
 
 
-def _place(state: Mapping[str, Any]) -> Place:
+def _bookmark(state: Mapping[str, Any]) -> Bookmark:
     epoch, step = (check.integer(f"the state's {key}", state[key]) for key in ("epoch", "step"))
-    place = Place(epoch, step, _decoded(state, "position"))
-    if _checksum(place, state["version"]) != state["checksum"]:
+    at = Bookmark(epoch, step, _decoded(state, "position"))
+    if _checksum(at, state["version"]) != state["checksum"]:
         raise InvalidArgument(
             "the state is damaged or has been edited: its epoch, step and position do not match "
             "its checksum. To pass over batches, take them; to choose an epoch, call set_epoch()"
         )
-    return place
+    return at
 
 
-def _checksum(place: Place, version: int) -> str:
+def _checksum(at: Bookmark, version: int) -> str:
     """At an epoch's start, nothing depends on which it is."""
-    numbers = f"{place.epoch} {place.step} " if version > 1 and place.step else ""
-    return f"{zlib.crc32(numbers.encode() + place.position):08x}"
+    numbers = f"{at.epoch} {at.step} " if version > 1 and at.step else ""
+    return f"{zlib.crc32(numbers.encode() + at.position):08x}"
 
 
 def _decoded(state: Mapping[str, Any], key: str) -> bytes:

@@ -17,7 +17,7 @@ def with_label(
 
 
 def blank() -> dict[str, Any]:
-    """Those of a loader that has not started."""
+    """The statistics of a loader that has not started."""
     return {
         "batches": 0,
         "wait_seconds": 0.0,

@@ -1,6 +1,5 @@
 """A loader's waits: each says what it is for, and ends at a timeout."""
 
-import dataclasses
 import logging
 import time
 
@@ -18,26 +17,20 @@ _NOTICE_SECONDS = 30.0
 _log = logging.getLogger("headrace")
 
 
-@dataclasses.dataclass
-class Notices:
-    """Keeps a run of long waits from flooding the log."""
+class WaitMonitor:
+    """Ends a loader's waits at `timeout`, and logs long ones without flooding the log."""
 
-    next_at: float = 0.0
-
-
-class Wait:
     def __init__(self, timeout: float | None) -> None:
-        self._timeout = timeout
-        self._start = time.monotonic()
+        self.timeout = timeout
+        self._next_notice = 0.0
 
-    def go_on(self, what: str, has_contact: bool, notices: Notices) -> None:
-        """After each slice. Without `has_contact`, the dispatcher has never answered."""
+    def check(self, start: float, what: str, has_contact: bool) -> None:
+        """Call it after each slice. `has_contact` is whether the dispatcher has ever answered."""
         now = time.monotonic()
-        lasted = now - self._start
-        limit = self._timeout or (_TIMEOUT_SECONDS if has_contact else _FIRST_CONTACT_SECONDS)
-        if lasted >= limit:
+        limit = self.timeout or (_TIMEOUT_SECONDS if has_contact else _FIRST_CONTACT_SECONDS)
+        if now - start >= limit:
             error = DeadlineExceeded if has_contact else Unavailable
             raise error(redact(f"gave up after {limit:g} s of waiting for {what}"))
-        if lasted >= _FIRST_NOTICE_SECONDS and now >= notices.next_at:
-            notices.next_at = now + _NOTICE_SECONDS
-            _log.warning("headrace: waiting for %s (%.0f s so far)", redact(what), lasted)
+        if now - start >= _FIRST_NOTICE_SECONDS and now >= self._next_notice:
+            self._next_notice = now + _NOTICE_SECONDS
+            _log.warning("headrace: waiting for %s (%.0f s so far)", redact(what), now - start)

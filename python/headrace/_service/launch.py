@@ -18,7 +18,7 @@ _warm: tuple[tuple[int, dict[str, str]], _core.ForkServer] | None = None
 
 
 def child_variables(*more_folders: str) -> dict[str, str]:
-    """With these, a child finds the same modules."""
+    """The environment in which a child imports the same modules as this process."""
     folders = (entry for entry in (*sys.path, *more_folders) if isinstance(entry, str))
     return worker_variables() | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, folders))}
 
@@ -29,7 +29,7 @@ def encoded(texts: Iterable[str] | Mapping[str, str]) -> list[bytes]:
 
 
 def warm_fork_server() -> _core.ForkServer:
-    """It keeps its imports from loader to loader, unless those would now come out otherwise."""
+    """The fork server that all loaders share. A change of environment or sys.path replaces it."""
     global _warm
     conditions = os.getpid(), child_variables()
     if not _warm or _warm[0] != conditions:

@@ -56,7 +56,7 @@ class LocalPool:
             self._stop(signal.SIGKILL, _KILL_SECONDS)
 
     def _exit_status(self) -> int | None:
-        """It leaves the supervisor unreaped, so that its id, the group's too, goes to no other."""
+        """Does not reap the supervisor, so that its process group's id cannot be reused."""
         if self._supervisor.returncode is not None:
             return self._supervisor.returncode
         try:

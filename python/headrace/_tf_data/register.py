@@ -6,11 +6,11 @@ from typing import Any
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
-from headrace._code.user_code import Code
+from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
-from headrace._loader import policy as _policy
 from headrace._loader.job import make_job
 from headrace._loader.loader import Folders, Loader
+from headrace._loader.policy import Policy
 from headrace._tf_data import element_spec as _element_spec
 
 # Stages that leave the shapes of a batch as they are.
@@ -44,7 +44,7 @@ def register(
         token_file: Holds the service's token. Default: HEADRACE_TOKEN, or the user's own file.
         code: As for a `Loader`.
     """
-    from headrace._code.shipment import Packer
+    from headrace._code.bundle import Bundler
 
     if not isinstance(dataset, Dataset):
         raise check.wrong_type("dataset", "a headrace.Dataset", dataset)
@@ -54,7 +54,7 @@ def register(
     seed = check.integer("seed", seed, 0, 2**64 - 1)
     timeout = check.seconds("timeout", timeout)
     credentials = check.credentials(token_file)
-    policy = _policy.Policy(
+    policy = Policy(
         sharding="hint" if {"shard": {}} in dataset._stages else "file_or_data",
         ordered=True,
         coordinated=False,
@@ -64,8 +64,9 @@ def register(
         has_service=True,
         named=True,
     )
-    packed = Packer(code).pack(dataset._marked_functions(), "own") if dataset._functions else Code()
-    job = make_job(dataset, seed, name, lanes, policy, packed)
+    functions = dataset._marked_functions()
+    bundle = Bundler(code).pack(functions, "own") if functions else CodeBundle()
+    job = make_job(dataset, seed, name, lanes, policy, bundle)
     if element_spec is None:
         described = _element_spec.of_batch(
             _first(dataset, seed, policy, code), _known_axes(dataset)
@@ -75,7 +76,7 @@ def register(
     _core.publish(job, service, credentials, name, described, timeout)
 
 
-def _first(dataset: Dataset, seed: int, policy: _policy.Policy, code: Folders) -> Any:
+def _first(dataset: Dataset, seed: int, policy: Policy, code: Folders) -> Any:
     options: dict[str, Any] = {"sharding": policy.sharding, "world_size": 1, "lanes": 1}
     with Loader(dataset, seed=seed, workers=1, memory=1, code=code, **options) as loader:
         for batch in loader:

@@ -1,4 +1,4 @@
-"""Copies what a stage's result shares with the stage, which may fill it again later."""
+"""Copies the parts of a stage's result that the stage still holds, such as a reused buffer."""
 
 import collections
 import copy
@@ -20,7 +20,7 @@ Given = dict[int, Any]  # By id.
 
 
 def contents(value: Any, found: Given, depth: int = 0) -> Given:
-    """Of a stage's input, before the stage runs. They may go into its result as they are."""
+    """The objects in a stage's input. They need no copy if they reappear in its result."""
     found[id(value)] = value
     if isinstance(value, np.ndarray):
         found[id(value.base)] = value.base

@@ -26,11 +26,11 @@ _DRAFT_SECONDS_MAX = 3600
 _LINKS_MAX = 2000  # In one folder.
 
 
-class Mirror(importlib.abc.MetaPathFinder):
-    """A snapshot's folder, which has each file below the trainer's absolute path.
+class SnapshotImporter(importlib.abc.MetaPathFinder):
+    """Imports from a snapshot's folder, where the trainer's /a/b.py is ROOT/a/b.py.
 
     Whatever else this host has in those folders is linked, so that a path from `__file__` leads to
-    data as it does at home. The folder is not evicted while this process lives.
+    data as on the trainer. The folder is not evicted while this process lives.
     """
 
     def __init__(self, archive: Any, modules: Mapping[str, Module]) -> None:
@@ -39,14 +39,16 @@ class Mirror(importlib.abc.MetaPathFinder):
         for path in files:
             if path == "/" or path != os.path.normpath("/" + path.lstrip("/")):
                 raise InvalidArgument(f"the job's code has the path {path!r}, which is not plain")
-        self.root = _open(f"{hashlib.sha256(archive).hexdigest()[:32]}-{len(archive)}", files)
+        self.root = _open_snapshot(
+            f"{hashlib.sha256(archive).hexdigest()[:32]}-{len(archive)}", files
+        )
         folders = {os.path.dirname(path) for path in files}
         while parents := {*map(os.path.dirname, folders)} - folders:
             folders |= parents
         for folder in folders:
             self._link(folder)
 
-    def is_sent(self, ours: str, theirs: str) -> bool:
+    def is_copy_of(self, ours: str, theirs: str) -> bool:
         """Whether a path that an import has made here is the copy of the trainer's."""
         is_copy = os.path.isabs(theirs) and ours == self.root + theirs and os.path.exists(ours)
         return is_copy and os.path.realpath(ours).startswith(self.root)
@@ -77,7 +79,7 @@ class Mirror(importlib.abc.MetaPathFinder):
                         os.symlink(entry.path, self.root + entry.path)
 
 
-def _cache() -> str:
+def _cache_folder() -> str:
     folder = os.path.join(os.path.realpath(tempfile.gettempdir()), f".headrace-{os.geteuid()}")
     os.makedirs(folder, 0o700, exist_ok=True)
     facts = os.lstat(folder)
@@ -88,8 +90,8 @@ def _cache() -> str:
     return folder
 
 
-def _open(name: str, files: Mapping[str, tuple[bytes, bool]]) -> str:
-    cache = _cache()
+def _open_snapshot(name: str, files: Mapping[str, tuple[bytes, bool]]) -> str:
+    cache = _cache_folder()
     folder = os.path.join(cache, name)
     while True:
         if not os.path.isdir(folder):
@@ -99,7 +101,7 @@ def _open(name: str, files: Mapping[str, tuple[bytes, bool]]) -> str:
             if os.path.samestat(os.fstat(held), os.stat(folder)):
                 os.utime(folder)
                 # A stage may have changed its files, or a cleaner removed them.
-                _mend(folder, files)
+                _restore_files(folder, files)
                 _evict(cache)
                 return folder
 
@@ -107,14 +109,14 @@ def _open(name: str, files: Mapping[str, tuple[bytes, bool]]) -> str:
 def _write(folder: str, files: Mapping[str, tuple[bytes, bool]]) -> None:
     draft = tempfile.mkdtemp(prefix="draft-", dir=os.path.dirname(folder))
     try:
-        _mend(draft, files)
+        _restore_files(draft, files)
         with contextlib.suppress(OSError):  # Another process was quicker.
             os.rename(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _mend(folder: str, files: Mapping[str, tuple[bytes, bool]]) -> None:
+def _restore_files(folder: str, files: Mapping[str, tuple[bytes, bool]]) -> None:
     for path, (data, is_program) in files.items():
         with contextlib.suppress(OSError), open(folder + path, "rb") as present:
             if present.read(len(data) + 1) == data:
@@ -145,5 +147,5 @@ def _evict(cache: str) -> None:
             with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
                 stack.callback(os.close, held := os.open(path, os.O_RDONLY))
                 fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.rename(path, doomed := os.path.join(cache, f"draft-{name}"))
-                shutil.rmtree(doomed)
+                os.rename(path, evicted := os.path.join(cache, f"draft-{name}"))
+                shutil.rmtree(evicted)

@@ -37,12 +37,12 @@ Start = Callable[[list[str], socket.socket, list[socket.socket]], BaseProcess]
 class _Child:
     process: BaseProcess
     stream: socket.socket
-    receipt: socket.socket
-    kill_at: float | None = None  # Set once its worker has let go.
+    sentinel: socket.socket
+    kill_at: float | None = None  # Set once the worker has closed its end of the stream.
 
 
 class Server:
-    """A process has `grace` seconds to end by itself. Its process group, if any, ends with it."""
+    """Starts a process for each request, and kills it `grace` seconds after its stream closes."""
 
     def __init__(self, requests: socket.socket, start: Start, grace: float) -> None:
         self._requests = requests
@@ -51,7 +51,7 @@ class Server:
         self._children: list[_Child] = []
 
     def run(self) -> None:
-        """Until the socket has closed, and all processes are gone."""
+        """Returns when the socket has closed and all processes have ended."""
         while self._requests.fileno() >= 0 or self._children:
             poller = select.poll()
             if self._requests.fileno() >= 0:
@@ -61,11 +61,11 @@ class Server:
                 if child.kill_at is None:
                     poller.register(child.stream, select.POLLRDHUP)
             ready = dict(poller.poll(_POLL_MS if self._children else None))
-            self._children = [child for child in self._children if self._tend(child, ready)]
+            self._children = [child for child in self._children if self._poll_child(child, ready)]
             if self._requests.fileno() in ready:
                 self._accept()
 
-    def hurry(self) -> None:
+    def kill_children(self) -> None:
         """Kills the processes at once. It may be called from a signal handler or another thread."""
         self.grace = 0
         for child in [*self._children]:
@@ -74,19 +74,19 @@ class Server:
     def _accept(self) -> None:
         if not (request := _receive(self._requests)):
             return self._requests.close()
-        modules, stream, receipt = request
-        others = [end for child in self._children for end in (child.stream, child.receipt)]
+        modules, stream, sentinel = request
+        others = [end for child in self._children for end in (child.stream, child.sentinel)]
         try:
-            process = self._start(modules, stream, [self._requests, receipt, *others])
+            process = self._start(modules, stream, [self._requests, sentinel, *others])
         except Exception:
             traceback.print_exc()
-            _close(stream, receipt)
+            _close(stream, sentinel)
         else:
-            self._children.append(_Child(process, stream, receipt))
+            self._children.append(_Child(process, stream, sentinel))
         return None
 
-    def _tend(self, child: _Child, ready: dict[int, int]) -> bool:
-        """False once it is gone."""
+    def _poll_child(self, child: _Child, ready: dict[int, int]) -> bool:
+        """Kills the child if that is due. Returns False once it has ended."""
         process = child.process
         if child.kill_at is None and child.stream.fileno() in ready:
             child.kill_at = time.monotonic() + self.grace
@@ -102,7 +102,7 @@ class Server:
             print(f"headrace: worker process {process.pid} {how}", file=sys.stderr, flush=True)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid or 0, signal.SIGKILL)
-        _close(child.stream, child.receipt)
+        _close(child.stream, child.sentinel)
         return False
 
 
@@ -120,11 +120,11 @@ def _receive(requests: socket.socket) -> tuple[list[str], socket.socket, socket.
             end.close()
 
 
-def _close(stream: socket.socket, receipt: socket.socket) -> None:
+def _close(stream: socket.socket, sentinel: socket.socket) -> None:
     with contextlib.suppress(OSError):  # The process's children may still have it.
         stream.shutdown(socket.SHUT_RDWR)
     stream.close()
-    receipt.close()
+    sentinel.close()
 
 
 def fork(
@@ -172,12 +172,12 @@ def _route(requests: socket.socket) -> None:
         return ours
 
     while request := _receive(requests):
-        modules, stream, receipt = request
+        modules, stream, sentinel = request
         key = frozenset(name.partition(".")[0] for name in modules) | {"headrace", "numpy"}
-        message = [" ".join([*modules, "\n"]).encode()], [stream.fileno(), receipt.fileno()]
-        with stream, receipt:
+        message = [" ".join([*modules, "\n"]).encode()], [stream.fileno(), sentinel.fileno()]
+        with stream, sentinel:
             for _ in range(2):
-                parent = parents.pop(key, None) or start_parent([stream, receipt])
+                parent = parents.pop(key, None) or start_parent([stream, sentinel])
                 try:
                     socket.send_fds(parent, *message)
                 except OSError:  # It has died.

@@ -8,7 +8,7 @@ from typing import Any
 
 from headrace import _core
 from headrace._base.pickling import LocalCodec
-from headrace._code.shipment import Packer
+from headrace._code.bundle import Bundler
 from headrace._code.user_code import UserCode
 from headrace._worker import seeding, stages
 
@@ -19,7 +19,7 @@ class Inline:
     """The user's own functions, not copies. They draw the same numbers as on workers."""
 
     def __init__(self, functions: Sequence[UserCode]) -> None:
-        self._generators = Packer().generators(functions) if functions else []
+        self._generators = Bundler().generators(functions) if functions else []
         self.codec = LocalCodec()
         self.stages = stages.make(functions, self.codec, self._generators)
         self._lock = threading.RLock()

@@ -1,4 +1,4 @@
-"""In a job's process: makes stages of what headrace._code.shipment has packed."""
+"""In a job's process: makes stages from a code bundle. See headrace._code.bundle."""
 
 import importlib
 import io
@@ -11,12 +11,12 @@ from typing import Any
 from headrace._base.errors import Error, ModuleError, NotFound
 from headrace._base.pickling import Codec
 from headrace._code import environment, module_state
+from headrace._code.bundle import VERSION, Header
 from headrace._code.old_pickles import Unpickler
-from headrace._code.shipment import VERSION, Header
 from headrace._code.user_code import UserCode
 from headrace._worker import seeding, stages
-from headrace._worker.code_cache import Mirror
-from headrace._worker.second_import import sparing_files
+from headrace._worker.code_cache import SnapshotImporter
+from headrace._worker.second_import import protecting_files
 
 
 def load(constants: list[Any]) -> list[stages.Stage]:
@@ -37,28 +37,28 @@ def _load(versions: list[int], *constants: Any) -> tuple[list[UserCode], list[ty
     header_bytes, archive, code, joined, arrays = constants
     header: Header = Unpickler(io.BytesIO(header_bytes)).load()
     header.environment.enter()
-    mirror = _enter_folders(header, archive)
+    importer = _enter_folders(header, archive)
     sys.argv = header.arguments or sys.argv
     apart = iter(arrays)
     buffers = [joined[slice(*span)] if span else next(apart) for span in header.spans]
     unpickler = Unpickler(io.BytesIO(code), buffers=buffers)
     script = sys.modules["__main__"] = sys.modules["__mp_main__"] = _Script("__main__")
-    with sparing_files():
+    with protecting_files():
         vars(script).update(all_globals := unpickler.load())
         for name, keys in unpickler.load().items():
-            assert mirror
-            _restore(name, keys, unpickler, mirror)
+            assert importer
+            _restore(name, keys, unpickler, importer)
     functions = [unpickler.load() for _ in range(unpickler.load())]
     classes, generators, of_script = unpickler.load()
     for each in of_script:
         vars(script).update({each.__name__: each} if each.__name__ == each.__qualname__ else {})
         getattr(each, "__globals__", {}).update(all_globals)
-    header.environment.withhold()
+    header.environment.guard_rank_variables()
     return functions, classes, generators
 
 
 class _Script(types.ModuleType):
-    """Has what was sent of the trainer's script."""
+    """The worker's `__main__`. It holds those globals of the trainer's script that were sent."""
 
     def __repr__(self) -> str:  # For pickle's error, which hides any other.
         return "the script, of which workers get only what the stages refer to; name it in a stage"
@@ -70,7 +70,7 @@ def _check_python(major: int, minor: int) -> None:
         raise ModuleError(f"it runs Python {ours}, and the trainer Python {major}.{minor}")
 
 
-def _enter_folders(header: Header, archive: Any) -> Mirror | None:
+def _enter_folders(header: Header, archive: Any) -> SnapshotImporter | None:
     for path in header.in_place:
         if not os.path.exists(path):
             raise NotFound(
@@ -81,21 +81,21 @@ def _enter_folders(header: Header, archive: Any) -> Mirror | None:
         sys.path[:] = header.search_path
     folder = header.environment.folder
     has_folder = os.access(folder, os.X_OK)
-    mirror = None
+    importer = None
     if header.modules or not has_folder or archive.tobytes() != pickle.dumps({}):
-        mirror = Mirror(archive, header.modules)
-        mirror.install()
-        copies = (mirror.root + entry for entry in header.search_path)
+        importer = SnapshotImporter(archive, header.modules)
+        importer.install()
+        copies = (importer.root + entry for entry in header.search_path)
         sys.path[:0] = [copy for copy in copies if os.path.realpath(copy) == copy]
         if not has_folder:
-            os.makedirs(folder := mirror.root + folder, exist_ok=True)
+            os.makedirs(folder := importer.root + folder, exist_ok=True)
             header.environment.refuse_relative_paths()
     os.chdir(folder)
     importlib.invalidate_caches()
-    return mirror
+    return importer
 
 
-def _restore(name: str, keys: list[str], unpickler: Unpickler, mirror: Mirror) -> None:
+def _restore(name: str, keys: list[str], unpickler: Unpickler, importer: SnapshotImporter) -> None:
     try:
         module = importlib.import_module(name)
     except ImportError:  # If the stages do need it, they raise this again.
@@ -114,12 +114,12 @@ def _restore(name: str, keys: list[str], unpickler: Unpickler, mirror: Mirror) -
             "adds others"
         ) from error
     if module:
-        module_state.remove_others(module, keys)
+        module_state.remove_deleted(module, keys)
     for key in keys:
         try:
             node = unpickler.load()
             if module:
-                module_state.lay_over(module, key, node, mirror.is_sent)
+                module_state.apply_state(module, key, node, importer.is_copy_of)
         except (Error, ModuleNotFoundError):
             raise
         except Exception as error:
@@ -130,12 +130,12 @@ def _restore(name: str, keys: list[str], unpickler: Unpickler, mirror: Mirror) -
 
 
 def _load_v1(data: bytes) -> tuple[list[UserCode], list[type], list[Any]]:
-    """From a journal of registered datasets. Its modules are imported from the worker's path."""
-    shipment = Unpickler(io.BytesIO(data)).load()
-    _check_python(*shipment.python)
-    if os.access(shipment.folder, os.X_OK):
-        os.chdir(shipment.folder)
-    unpickler = Unpickler(io.BytesIO(shipment.code))
+    """Format version 1, from an old journal. Modules are imported from the worker's own path."""
+    bundle = Unpickler(io.BytesIO(data)).load()
+    _check_python(*bundle.python)
+    if os.access(bundle.folder, os.X_OK):
+        os.chdir(bundle.folder)
+    unpickler = Unpickler(io.BytesIO(bundle.code))
     functions = [unpickler.load() for _ in range(unpickler.load())]
     unpickler.load()
     return functions, unpickler.load(), []

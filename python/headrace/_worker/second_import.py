@@ -13,7 +13,7 @@ _CLOCK_SLACK_SECONDS = 0.02  # Files' times come from a coarser clock.
 
 
 @contextlib.contextmanager
-def sparing_files() -> Iterator[None]:
+def protecting_files() -> Iterator[None]:
     """Within it, no file that was there before is written to or removed.
 
     A module may well start with `FileHandler("train.log", "w")`. Such a file is appended to from
@@ -24,7 +24,7 @@ def sparing_files() -> Iterator[None]:
     began, is_over = time.time() - _CLOCK_SLACK_SECONDS, False
     real_open: Any = builtins.open
 
-    def is_earlier(path: Any) -> bool:
+    def existed_before(path: Any) -> bool:
         is_path = not is_over and isinstance(path, str | bytes | os.PathLike)
         return is_path and os.path.exists(path) and os.fsdecode(os.path.abspath(path)) not in made
 
@@ -32,25 +32,25 @@ def sparing_files() -> Iterator[None]:
         if is_over or not {*"wa"} & {*mode} or isinstance(file, int) or "opener" in options:
             return real_open(file, mode, *arguments, **options)
         path = os.fsdecode(os.path.abspath(file))
-        if not (is_earlier(file) and os.path.isfile(file)):
+        if not (existed_before(file) and os.path.isfile(file)):
             made.add(path)
             return real_open(file, mode, *arguments, **options)
-        stand_in = real_open(
+        placeholder = real_open(
             file, mode, *arguments, **options, opener=lambda *_: os.memfd_create("")
         )
-        diverted.append((stand_in, path))
-        return stand_in
+        diverted.append((placeholder, path))
+        return placeholder
 
-    def sparing(remove: Callable[..., None]) -> Callable[..., None]:
+    def guarded(remove: Callable[..., None]) -> Callable[..., None]:
         def remove_if_new(path: Any, *arguments: Any, **options: Any) -> None:
-            if "dir_fd" in options or not (is_earlier(path) and os.stat(path).st_ctime < began):
+            if "dir_fd" in options or not (existed_before(path) and os.stat(path).st_ctime < began):
                 remove(path, *arguments, **options)
 
         return remove_if_new
 
     changes: list[tuple[Any, str, Any]] = [(builtins, "open", open_file), (io, "open", open_file)]
     for module, name in ((os, "remove"), (os, "unlink"), (shutil, "rmtree")):
-        changes.append((module, name, sparing(getattr(module, name))))
+        changes.append((module, name, guarded(getattr(module, name))))
     with contextlib.ExitStack() as stack:
         for module, name, replacement in changes:
             stack.callback(setattr, module, name, getattr(module, name))

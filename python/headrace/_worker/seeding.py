@@ -17,7 +17,7 @@ _key = 0
 
 
 def seed(key: int) -> None:
-    """The global ones."""
+    """Seeds the global generators of Python, NumPy and PyTorch."""
     global _key
     _key = key
     random.seed(key)
@@ -75,7 +75,7 @@ class Reseeder:
         self.has_any = bool(generators)
 
     def seed_all(self, key: int) -> None:
-        """The global ones too."""
+        """Seeds the global generators too."""
         seed(key)
         self.seed(key)
 
@@ -93,7 +93,7 @@ class Reseeder:
 
 @contextlib.contextmanager
 def restoring(generators: Sequence[Any]) -> Iterator[None]:
-    """For stages that run in the trainer: those and the global ones end as they began."""
+    """For stages in the trainer: restores these generators and the global ones afterwards."""
     kept = [each for each in (random, np.random, _torch_generator(), *generators) if each]
     states = [get_state(each) for each in kept]
     try:

@@ -1,5 +1,6 @@
 """The actors. Each holds one `headrace` process, which ends when the actor does."""
 
+import functools
 import subprocess
 import sys
 import threading
@@ -11,12 +12,30 @@ import ray
 from headrace._base.errors import Unavailable
 from headrace._service import launch
 from headrace._service.status import status
-from headrace.ray._access import TokenFile
 
 # One call waits for the process to end, so the others need threads of their own.
 CALLS_AT_ONCE = 3
 
 _READY = "listening on "
+
+
+class TokenFile:
+    """A path to the token, valid in any process. Ray neither logs nor shows pickled arguments."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+
+    def __fspath__(self) -> str:
+        return _in_memory(self._token)
+
+    def __repr__(self) -> str:
+        return "<the token of a headrace.ray.Pool>"
+
+
+@functools.cache
+def _in_memory(token: str) -> str:
+    # It stays open, since a loader reads it only when it starts. SIGKILL leaves no file.
+    return f"/proc/self/fd/{launch.token_descriptor(token.encode())}"
 
 
 class _Server:

@@ -1,21 +1,23 @@
 """The pool that a driver holds."""
 
 import atexit
+import dataclasses
 import logging
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import ray
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
-from headrace.ray._access import Access, TokenFile
-from headrace.ray._crew import Crew, Recipe
-from headrace.ray._sizing import Sizer
+from headrace._base.lifetime import Closing
+from headrace.ray._actors import TokenFile
+from headrace.ray._manager import ActorConfig, ActorManager
+from headrace.ray._sizing import Autoscaler
 
-_TEND_SECONDS = 0.25
+_RECONCILE_SECONDS = 0.25
 _WORKERS_MAX = 10_000
 _OUR_FLAGS = ("--dispatcher", "--exit-with-parent", "--listen", "--quiet", "--token-file")
 _OUR_DISPATCHER_FLAGS = (*_OUR_FLAGS, "--exit-when-idle")
@@ -25,7 +27,15 @@ _OUR_OPTIONS = ("get_if_exists", "lifetime", "max_concurrency", "max_restarts", 
 _log = logging.getLogger("headrace")
 
 
-class Pool:
+@dataclasses.dataclass(frozen=True)
+class PoolHandle:
+    """What a Pool becomes when it is sent to a task or an actor."""
+
+    address: str
+    token_file: TokenFile
+
+
+class Pool(Closing):
     """A dispatcher and workers, as actors. They last until `close`, or until this process ends.
 
     It waits only for the dispatcher. Workers join as Ray finds room for them. In a task or an
@@ -64,39 +74,41 @@ class Pool:
     ) -> None:
         low = check.integer("min_workers", min_workers, 0, _WORKERS_MAX)
         high = check.integer("max_workers", max_workers, max(low, 1), _WORKERS_MAX)
-        sizer = Sizer(low, high, check.seconds("shrink_after", shrink_after, zero=True))
+        autoscaler = Autoscaler(low, high, check.seconds("shrink_after", shrink_after, zero=True))
         cpus = check.number("cpus_per_worker", cpus_per_worker)
         if cpus < 0:
             raise InvalidArgument(f"cpus_per_worker must be at least 0, not {cpus_per_worker}")
         timeout = check.seconds("timeout", timeout)
         flags = _flags("worker_flags", worker_flags, _OUR_WORKER_FLAGS)
-        recipe = Recipe(
+        config = ActorConfig(
             port=check.integer("port", port, 0, 65535),
             dispatcher_flags=_flags("dispatcher_flags", dispatcher_flags, _OUR_DISPATCHER_FLAGS),
             worker_flags=[f"--threads={max(1, int(cpus))}", *flags],
             worker_options=_options(actor_options, cpus),
             token=check.credentials(token_file).token,
         )
-        self._crew = Crew(recipe, sizer)
+        self._manager = ActorManager(config, autoscaler)
         self._process = os.getpid()
         self._job = ray.get_runtime_context().get_job_id()
         self._closing = threading.Event()
         self._close_lock = threading.Lock()
         try:
-            self._crew.start(timeout)
+            self._manager.start(timeout)
         except BaseException:
-            self._crew.dismiss()
+            self._manager.stop()
             raise
-        self.address = self._crew.address
-        self.token_file = TokenFile(recipe.token)
-        self._thread = threading.Thread(target=self._tend, name="headrace.ray.Pool", daemon=True)
+        self.address = self._manager.address
+        self.token_file = TokenFile(config.token)
+        self._thread = threading.Thread(
+            target=self._reconcile_loop, name="headrace.ray.Pool", daemon=True
+        )
         self._thread.start()
         atexit.register(self.close)  # It runs before Ray's own handler, which came earlier.
 
     @property
     def size(self) -> int:
         """How many workers are running, apart from those that are draining."""
-        return self._crew.running_workers
+        return self._manager.running_workers
 
     def close(self) -> None:
         """Ends all actors and their processes."""
@@ -106,26 +118,20 @@ class Pool:
             self._closing.set()
             self._thread.join()
             if self._is_connected():
-                self._crew.dismiss()
+                self._manager.stop()
             atexit.unregister(self.close)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __reduce__(self) -> tuple[type[Access], tuple[str, TokenFile]]:
-        return Access, (self.address, self.token_file)
+    def __reduce__(self) -> tuple[type[PoolHandle], tuple[str, TokenFile]]:
+        return PoolHandle, (self.address, self.token_file)
 
     def _is_connected(self) -> bool:
         # After ray.shutdown() the actors are gone, and a call would start a new Ray.
         return ray.is_initialized() and ray.get_runtime_context().get_job_id() == self._job  # type: ignore[no-any-return]
 
-    def _tend(self) -> None:
+    def _reconcile_loop(self) -> None:
         try:
-            while not self._closing.wait(_TEND_SECONDS) and self._is_connected():
-                self._crew.tend()
+            while not self._closing.wait(_RECONCILE_SECONDS) and self._is_connected():
+                self._manager.reconcile()
         except Exception:
             _log.exception("headrace: the pool can no longer start or stop actors")
 

@@ -7,12 +7,12 @@ _RETRY_SECONDS_MAX = 30.0
 _HEALTHY_SECONDS = 10.0
 
 
-class Sizer:
+class Autoscaler:
     """The most workers that were wanted in the last `delay` seconds, within the limits."""
 
     def __init__(self, low: int, high: int, delay: float) -> None:
         self._low, self._high, self._delay = low, high, delay
-        # Each figure that no later one has reached, and when it was last seen.
+        # A sliding-window maximum: decreasing sizes, each with the time when it was last wanted.
         self._peaks: collections.deque[tuple[int, float]] = collections.deque()
 
     @property
@@ -28,7 +28,7 @@ class Sizer:
 
 
 class Backoff:
-    """Spaces out the replacements of actors that die young."""
+    """Delays the replacement of actors that die soon after they start."""
 
     def __init__(self) -> None:
         self._pause = 0.0

@@ -10,7 +10,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch.utils import data
@@ -18,21 +18,20 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._base.lifetime import Closing
+from headrace._code.bundle import Bundler
 from headrace._loader import ranks
 from headrace._loader import stats as _stats
 from headrace._loader.loader import Folders
 from headrace._loader.request import memory_budget
 from headrace.torch import _lane, _loader_state, _passes
+from headrace.torch._batch_spec import BatchSpec
 from headrace.torch._generators import States, draw_seed
-from headrace.torch._lane import Lane, Place
-from headrace.torch._lanes_pass import ByLane
-from headrace.torch._order import Order, Progress
-from headrace.torch._recipe import Recipe
-from headrace.torch._sampling import Sampling, mix
-from headrace.torch._workers import Layout, Workers
-
-if TYPE_CHECKING:
-    from headrace._code.shipment import Packer
+from headrace.torch._iterable_pass import IterablePass
+from headrace.torch._lane import Lane, LanePosition
+from headrace.torch._order import EpochOrder, Progress
+from headrace.torch._sampling import Sampling, derive_seed
+from headrace.torch._workers import ReaderConfig, Workers
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -41,23 +40,23 @@ _USE_WORKERS = "The trainer makes its batches itself: pass num_workers= or servi
 
 
 @dataclasses.dataclass
-class _Running:
-    """What a copy of the loader does not share with it."""
+class _Runtime:
+    """The part of a loader that is neither copied nor pickled."""
 
     latest: Workers | None = None
     workers: weakref.WeakSet[Workers] = dataclasses.field(default_factory=weakref.WeakSet)
-    packer: Packer | None = None
+    bundler: Bundler | None = None
     lane: Lane | None = None  # Of the latest pass in the trainer, if that has a state.
-    may_be_spent: bool = False  # The dataset has been given the state of an epoch's end.
+    may_be_exhausted: bool = False  # The dataset has been given the state of an epoch's end.
     progress: Progress = dataclasses.field(default_factory=lambda: Progress(finished=True))
-    # A state within an epoch, until a pass takes a batch: itself, and what it holds.
+    # A loaded mid-epoch state and its decoded form, until a pass takes a batch.
     loaded: tuple[Mapping[str, Any], Progress, States] | None = None
     batches: int = 0
     wait_seconds: float = 0.0
     wait_share: float = 0.0  # Of the latest epoch, up to its latest batch.
 
 
-class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
+class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
     """`torch.utils.data.DataLoader`, with workers that may die or be elsewhere, and with a state.
 
     docs/dataloader.md lists the differences.
@@ -106,7 +105,7 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
         self.memory = memory_budget(memory)
         self.code = code
         self.allow_inexact_replay = check.flag("allow_inexact_replay", allow_inexact_replay)
-        self._running = _Running()
+        self._runtime = _Runtime()
         super().__init__(
             dataset,
             batch_size,
@@ -138,80 +137,74 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
         if self._is_in_trainer:
             is_iterable = sampling.is_iterable
             order = (self._lane_order if is_iterable else self._order)(sampling, progress)
-            self._running.progress = order.progress
-            return _Batches(self, _passes.InTrainer(self, order), order.progress, pins, None)
+            self._runtime.progress = order.progress
+            return _Batches(self, _passes.InTrainerPass(self, order), order.progress, pins, None)
         if self.num_workers and not (progress or sampling.is_iterable or self._keeps_seed()):
             iter(sampling.outer)  # As PyTorch does. Workers see what that does to the dataset.
-        workers, name = self._start_workers(), object()
-        end = functools.partial(_end_pass, workers, name, self.persistent_workers)
+        workers, pass_id = self._start_workers(), object()
+        end = functools.partial(_end_pass, workers, pass_id, self.persistent_workers)
         try:
             if sampling.is_iterable:
                 progress = progress or self._first_places(sampling)
-                batches = ByLane(self, progress, workers, name)
+                batches = IterablePass(self, progress, workers, pass_id)
             else:
-                workers.serve(name)
+                workers.begin_pass(pass_id)
                 order = self._order(sampling, progress)
                 progress = order.progress
-                batches = _passes.ByRequest(self, order, workers, name)
+                batches = _passes.MapStylePass(self, order, workers, pass_id)
         except BaseException:
             end(False)
             raise
-        self._running.progress = progress
+        self._runtime.progress = progress
         return _Batches(self, batches, progress, pins, end)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the batches handed out so far, as JSON values. It never waits."""
-        if self._running.loaded:
-            return copy.deepcopy(dict(self._running.loaded[0]))
-        return _loader_state.save(self, self._running.progress, self._running.lane)
+        if self._runtime.loaded:
+            return copy.deepcopy(dict(self._runtime.loaded[0]))
+        return _loader_state.save(self, self._runtime.progress, self._runtime.lane)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, and later ones as they would have."""
         progress, generators = _loader_state.load(self, state)
         sampling = Sampling(self)
-        self._running.loaded = self._running.lane = None
-        if self.persistent_workers and self._running.latest:
-            self._running.latest.stop()
+        self._runtime.loaded = self._runtime.lane = None
+        if self.persistent_workers and self._runtime.latest:
+            self._runtime.latest.stop()
         if progress.finished:
             if self._is_in_trainer and any(progress.datasets):
                 self.dataset.load_state_dict((progress.datasets[0] or {})["dataset"])
-                self._running.may_be_spent = progress.seed is not None
+                self._runtime.may_be_exhausted = progress.seed is not None
             sampling.load_states(progress.samplers)
             sampling.generators.restore(generators)
-            self._running.progress = progress
+            self._runtime.progress = progress
         else:
-            self._running.loaded = copy.deepcopy(state), progress, generators
+            self._runtime.loaded = copy.deepcopy(state), progress, generators
         sampling.set_epoch(progress.epoch)
 
     def stats(self) -> dict[str, Any]:
         """As `headrace.Loader.stats`."""
-        running = self._running
-        latest = running.latest
+        runtime = self._runtime
+        latest = runtime.latest
         stats = _stats.collect(latest.reader, latest.rank) if latest else _stats.blank()
-        if self._is_in_trainer and running.batches:
-            stats["wait_share"] = share = running.wait_share
-            stats["rank_wait_shares"] = {ranks.apparent()[0]: share}
+        if self._is_in_trainer and runtime.batches:
+            stats["wait_share"] = share = runtime.wait_share
+            stats["rank_wait_shares"] = {ranks.best_guess()[0]: share}
             stats["advice"] = _USE_WORKERS if share >= _WAIT_SHARE_MIN else ""
-        return stats | {"batches": running.batches, "wait_seconds": running.wait_seconds}
+        return stats | {"batches": runtime.batches, "wait_seconds": runtime.wait_seconds}
 
     def close(self) -> None:
         """Ends the passes under way and the local workers. A later pass starts new ones."""
-        running = self._running
-        for workers in list(running.workers):
+        runtime = self._runtime
+        for workers in list(runtime.workers):
             workers.close()
-        running.latest = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        runtime.latest = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": None}
+        return vars(self) | {"_runtime": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _running=_Running())
+        self.__dict__.update(state, _runtime=_Runtime())
 
     def __getattr__(self, name: str) -> Any:
         # Accelerate asks for this before it replaces the loader with one of PyTorch's.
@@ -231,22 +224,25 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
         return not self.num_workers and not self.service
 
     def _keeps_seed(self) -> bool:
-        """With persistent workers PyTorch draws only the first epoch's, so the others follow it."""
-        return bool(self.persistent_workers) and self._running.progress.seed is not None
+        """With persistent workers PyTorch draws only the first epoch's seed. We derive the rest."""
+        return bool(self.persistent_workers) and self._runtime.progress.seed is not None
 
     def _draw_seed(self, progress: Progress) -> None:
-        last = self._running.progress
+        last = self._runtime.progress
         if self._keeps_seed():
-            progress.seed, progress.origin = mix(last.seed), (last.origin[0], last.origin[1] + 1)
+            progress.seed, progress.origin = (
+                derive_seed(last.seed),
+                (last.origin[0], last.origin[1] + 1),
+            )
         else:
             progress.seed = seed = draw_seed(self.generator)
             progress.origin = seed, 0
 
     def _resumed(self, sampling: Sampling) -> Progress | None:
         """The place of a loaded state, unless the script has gone on to a later epoch."""
-        if not self._running.loaded:
+        if not self._runtime.loaded:
             return None
-        _, progress, generators = self._running.loaded
+        _, progress, generators = self._runtime.loaded
         epoch = sampling.epoch()
         if epoch is not None and progress.epoch is not None and epoch < progress.epoch:
             raise InvalidArgument(
@@ -254,50 +250,50 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
                 f"{epoch}; start the loop over epochs at the state's"
             )
         sampling.generators.restore(generators)
-        self._running.progress = progress
+        self._runtime.progress = progress
         if progress.epoch in (None, epoch):
             return copy.deepcopy(progress)
-        self._running.loaded = None
+        self._runtime.loaded = None
         return None
 
-    def _order(self, sampling: Sampling, resumed: Progress | None) -> Order:
+    def _order(self, sampling: Sampling, resumed: Progress | None) -> EpochOrder:
         """It calls the sampler and draws the seed in the sequence in which PyTorch does."""
         start = functools.partial(iter, sampling.outer)
         if resumed:
-            return Order.resume(sampling, resumed, start, _passes.lookahead(self))
+            return EpochOrder.resume(sampling, resumed, start, _passes.lookahead(self))
         progress = Progress(epoch=sampling.epoch())
         if self.num_workers:
             self._draw_seed(progress)
-        order = Order.begin(sampling, progress, start)
+        order = EpochOrder.begin(sampling, progress, start)
         if not self.num_workers:
             self._draw_seed(progress)
         return order
 
-    def _lane_order(self, sampling: Sampling, resumed: Progress | None) -> Order:
+    def _lane_order(self, sampling: Sampling, resumed: Progress | None) -> EpochOrder:
         """For an iterable dataset that is read in the trainer."""
-        running, recipe = self._running, Recipe.of(self)
-        may_be_spent, running.may_be_spent = running.may_be_spent, False
-        start = functools.partial(Lane, recipe, Place(), may_be_spent)
+        runtime, spec = self._runtime, BatchSpec.of(self)
+        may_be_exhausted, runtime.may_be_exhausted = runtime.may_be_exhausted, False
+        start = functools.partial(Lane, spec, LanePosition(), may_be_exhausted)
         if not resumed:
             progress = Progress(
                 epoch=sampling.epoch(), digests=[(0, 0)], datasets=[None], ended=[False]
             )
             self._draw_seed(progress)
-            order = Order.begin(sampling, progress, start)
+            order = EpochOrder.begin(sampling, progress, start)
         elif _lane.can_load(
             self.dataset, place := resumed.places()[0], not self.allow_inexact_replay
         ):
-            order = Order(sampling, resumed, Lane(recipe, place))
+            order = EpochOrder(sampling, resumed, Lane(spec, place))
         else:
-            order = Order.resume(sampling, resumed, start, 0)
+            order = EpochOrder.resume(sampling, resumed, start, 0)
             if place.taken and order.lane and not self.allow_inexact_replay:
                 # The script's own draws came between the dataset's, and so changed its noise.
                 _lane.check_replay(self.dataset, place, order.lane.digest, not order.has_drawn)
-        running.lane = order.lane if order.lane and order.lane.has_state else None
+        runtime.lane = order.lane if order.lane and order.lane.has_state else None
         return order
 
     def _first_places(self, sampling: Sampling) -> Progress:
-        count, last = max(1, self.num_workers), self._running.progress
+        count, last = max(1, self.num_workers), self._runtime.progress
         progress = Progress(epoch=sampling.epoch(), lanes=[0] * count, ended=[False] * count)
         progress.digests, progress.datasets = [(0, 0)] * count, [None] * count
         if self.persistent_workers and len(last.datasets) == count:
@@ -306,23 +302,21 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
         self._draw_seed(progress)
         return progress
 
-    def _packer(self) -> Packer | None:
-        if self.service and not self._running.packer:
-            from headrace._code.shipment import Packer
-
-            self._running.packer = Packer(self.code)
-        return self._running.packer if self.service else None
+    def _bundler(self) -> Bundler | None:
+        if self.service and not self._runtime.bundler:
+            self._runtime.bundler = Bundler(self.code)
+        return self._runtime.bundler if self.service else None
 
     def _start_workers(self) -> Workers:
-        running, packer = self._running, self._packer()
-        workers = running.latest
-        is_fit = workers and workers.close.alive and workers.layout == Layout.of(self)
+        runtime, bundler = self._runtime, self._bundler()
+        workers = runtime.latest
+        is_fit = workers and workers.close.alive and workers.config == ReaderConfig.of(self)
         if not workers or not is_fit or (workers.is_started and not self.persistent_workers):
-            workers = running.latest = Workers(self)
-            running.workers.add(workers)
+            workers = runtime.latest = Workers(self)
+            runtime.workers.add(workers)
         with workers.lock:
-            if not workers.is_started or (packer and packer.has_shared_memory_changed()):
-                workers.start(self, packer)
+            if not workers.is_started or (bundler and bundler.has_shared_memory_changed()):
+                workers.start(self, bundler)
         return workers
 
     def _pins(self) -> bool:
@@ -337,8 +331,8 @@ class DataLoader(data.DataLoader[T_co]):  # type: ignore[misc]
         return True
 
 
-def _end_pass(workers: Workers, name: object, are_persistent: bool, wait: bool) -> None:
-    if not are_persistent and workers.user in (name, None):
+def _end_pass(workers: Workers, pass_id: object, are_persistent: bool, wait: bool) -> None:
+    if not are_persistent and workers.pass_id in (pass_id, None):
         workers.stop(wait)
 
 
@@ -357,7 +351,7 @@ class _Batches:
         self._batches = batches
         self._progress = progress
         self._pins = pins
-        self._loaded = loader._running.loaded
+        self._loaded = loader._runtime.loaded
         self._began = time.perf_counter()
         self._waited = 0.0
 
@@ -370,10 +364,10 @@ class _Batches:
     def __next__(self) -> Any:
         if self._progress.finished:
             raise StopIteration
-        running = self._loader._running
-        running.progress = self._progress
-        if running.loaded is self._loaded:
-            running.loaded = None
+        runtime = self._loader._runtime
+        runtime.progress = self._progress
+        if runtime.loaded is self._loaded:
+            runtime.loaded = None
         start = time.perf_counter()
         try:
             batch = self._batches.take()
@@ -384,8 +378,8 @@ class _Batches:
             raise
         finally:
             end = time.perf_counter()
-            running.wait_seconds += end - start
+            runtime.wait_seconds += end - start
             self._waited += end - start
-            running.wait_share = self._waited / (end - self._began)
-        running.batches += 1
+            runtime.wait_share = self._waited / (end - self._began)
+        runtime.batches += 1
         return pin_memory(batch) if self._pins else batch

@@ -31,7 +31,7 @@ def global_part(states: States) -> States:
 
 
 class Generators:
-    """The global ones, the loader's, and those that are attributes of `holders`."""
+    """The global generators, the loader's, and those that are attributes of `holders`."""
 
     def __init__(self, generator: Any, holders: Sequence[object]) -> None:
         found = {"generator": generator}
@@ -52,8 +52,8 @@ class Generators:
             set_state(self._all[name], state)
 
     @contextlib.contextmanager
-    def noting(self, draws: list[States], with_own: bool) -> Iterator[None]:
-        """Adds to `draws` the earlier states of those that the block draws from."""
+    def recording(self, draws: list[States], with_own: bool) -> Iterator[None]:
+        """Appends to `draws` the earlier states of the generators that the block draws from."""
         before = self.states()
         try:
             yield

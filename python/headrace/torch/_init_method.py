@@ -15,7 +15,7 @@ import torch.distributed as dist
 from headrace._loader import ranks
 from headrace.torch._store import Store, StoreError
 
-_LOOK_AGAIN = datetime.timedelta(seconds=0.1)
+_POLL_INTERVAL = datetime.timedelta(seconds=0.1)
 _RANKS_SHOWN_MAX = 20
 
 
@@ -39,14 +39,18 @@ def _connect(
     yield dist.PrefixStore(group, store), rank, world_size
 
 
+def _until(deadline: float) -> datetime.timedelta:
+    return datetime.timedelta(seconds=max(0.001, deadline - time.monotonic()))
+
+
 # The keys of an earlier group may still be there, so each gets a new prefix. Rank 0 draws it, and
-# each other rank believes it only on seeing its own random word answered under it.
+# each other rank accepts it only once rank 0 has answered its random nonce under that prefix.
 def _lead(store: Store, world_size: int, deadline: float) -> str:
     group = secrets.token_hex(8)
     store.set("leader", group)
     keys = [f"{group}/here/{rank}" for rank in range(1, world_size)]
     try:
-        store.wait(keys, datetime.timedelta(seconds=max(0.001, deadline - time.monotonic())))
+        store.wait(keys, _until(deadline))
     except StoreError as error:
         if not isinstance(error.__cause__, TimeoutError):
             raise
@@ -56,23 +60,21 @@ def _lead(store: Store, world_size: int, deadline: float) -> str:
             f"{len(missing)} of {world_size} ranks did not come in time: "
             f"{', '.join(map(str, missing[:_RANKS_SHOWN_MAX]))}"
         ) from None
-    for word in store.multi_get(keys):
-        store.set(f"{group}/go/{word.decode()}", b"")
+    for nonce in store.multi_get(keys):
+        store.set(f"{group}/go/{nonce.decode()}", b"")
     return group
 
 
 def _follow(store: Store, rank: int, deadline: float) -> str:
-    word = secrets.token_hex(8)
+    nonce = secrets.token_hex(8)
     group = ""
     while time.monotonic() < deadline:
         try:
-            store.wait(
-                ["leader"], datetime.timedelta(seconds=max(0.001, deadline - time.monotonic()))
-            )
+            store.wait(["leader"], _until(deadline))
             if (leader := store.get("leader").decode()) != group:
                 group = leader
-                store.set(f"{group}/here/{rank}", word)
-            store.wait([f"{group}/go/{word}"], _LOOK_AGAIN)
+                store.set(f"{group}/here/{rank}", nonce)
+            store.wait([f"{group}/go/{nonce}"], _POLL_INTERVAL)
             return group
         except StoreError as error:
             if not isinstance(error.__cause__, TimeoutError):

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +12,18 @@ import torch
 
 from headrace._base.errors import DataError
 from headrace._base.pickling import as_array
-from headrace.torch._recipe import Recipe
+from headrace.torch._batch_spec import BatchSpec
 
 _DEPTH_MAX = 6
 _OBJECTS_MAX = 10_000
-_ITEMS_MAX = 61  # Of a long list or an array, about as many count.
+_ITEMS_MAX = 61  # A digest samples about this many items of a long list or an array.
 
-# Of the samples so far: of their floating-point values, and of all the rest. States hold it.
+# Two checksums of the samples so far: floating-point values, and all others. States store it.
 Digest = tuple[int, int]
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class LanePosition:
     taken: int = 0  # Batches.
     digest: Digest | None = (0, 0)  # None if it is not known.
     # If they have a state_dict(): the "dataset"'s and the "iterator"'s. A worker adds its global
@@ -33,63 +33,69 @@ class Place:
 
 
 class Lane:
-    """Gives what `collate` is given, batch after batch."""
+    """Iterates over the dataset, and yields each batch's samples before they are collated."""
 
-    def __init__(self, recipe: Recipe, start: Place, may_be_spent: bool = False) -> None:
-        """`start` must have a state, or be the beginning. For `may_be_spent`, see `__next__`."""
-        self._recipe = recipe
+    def __init__(
+        self, spec: BatchSpec, start: LanePosition, may_be_exhausted: bool = False
+    ) -> None:
+        """`start` has a state, or is the beginning. For `may_be_exhausted`, see `__next__`."""
+        self._spec = spec
         self.taken, self.digest, self.ended = start.taken, start.digest, start.ended
-        self._may_be_spent = may_be_spent
+        self._may_be_exhausted = may_be_exhausted
         state = start.state or {}
         if "dataset" in state:
-            recipe.dataset.load_state_dict(state["dataset"])
-        samples: Any = iter(() if start.ended else recipe.dataset)
+            spec.dataset.load_state_dict(state["dataset"])
+        samples: Any = iter(() if start.ended else spec.dataset)
         self._samples = samples
         if "iterator" in state and start.taken and not start.ended:
             samples.load_state_dict(state["iterator"])
 
     @property
     def has_state(self) -> bool:
-        return has_state(self._recipe.dataset) or has_state(self._samples)
+        return has_state(self._spec.dataset) or has_state(self._samples)
 
-    def place(self) -> Place:
-        owners = {"dataset": self._recipe.dataset, "iterator": self._samples}
+    def place(self) -> LanePosition:
+        owners = {"dataset": self._spec.dataset, "iterator": self._samples}
         state = {name: owner.state_dict() for name, owner in owners.items() if has_state(owner)}
-        return Place(self.taken, self.digest, state or None, self.ended)
+        return LanePosition(self.taken, self.digest, state or None, self.ended)
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        size = self._recipe.batch_size if self._recipe.batched else 1
+        size = self._spec.batch_size if self._spec.batched else 1
         group = self._take(size)
-        if not group and self._may_be_spent:
+        if not group and self._may_be_exhausted:
             # Given the state of an epoch's end, some datasets first finish that epoch.
-            self._samples, self.ended = iter(self._recipe.dataset), False
+            self._samples, self.ended = iter(self._spec.dataset), False
             group = self._take(size)
-        self._may_be_spent = False
-        if not group or (self.ended and self._recipe.drop_last):
+        self._may_be_exhausted = False
+        if not group or (self.ended and self._spec.drop_last):
             raise StopIteration
         self.taken += 1
         self.digest = self.digest and _extend(self.digest, group)
-        return group if self._recipe.batched else group[0]
+        return group if self._spec.batched else group[0]
 
     def _take(self, size: int | None) -> list[Any]:
-        # Many datasets' iterators have no __iter__ of their own.
-        group = [] if self.ended else list(map(next, itertools.repeat(self._samples, size or 0)))
+        group = [] if self.ended else list(take(self._samples, size or 0))
         self.ended = len(group) != size
         # A Hugging Face stream would go back to a loaded state at the start of each later epoch.
-        if vars(self._recipe.dataset).get("_starting_state_dict"):
-            self._recipe.dataset._starting_state_dict = None
+        if vars(self._spec.dataset).get("_starting_state_dict"):
+            self._spec.dataset._starting_state_dict = None
         return group
+
+
+def take(items: Iterator[Any], count: int | None) -> Iterator[Any]:
+    """Like islice, but without the iterator's own __iter__, which many datasets' iterators lack."""
+    return itertools.islice(map(next, itertools.repeat(items)), count)
 
 
 def has_state(owner: Any) -> bool:
     return hasattr(owner, "state_dict") and hasattr(owner, "load_state_dict")
 
 
-def can_load(dataset: Any, place: Place, is_exact: bool) -> bool:
-    """Whether the place's state may stand in for a replay."""
+def can_load(dataset: Any, place: LanePosition, is_exact: bool) -> bool:
+    """Whether loading the position's state is as good as reading the dataset again up to there."""
     return bool(place.state) and not (is_exact and place.taken and _drops_a_buffer(dataset, set()))
 
 
@@ -100,18 +106,14 @@ def _drops_a_buffer(value: Any, seen: set[int]) -> bool:
     if id(value) in seen or len(seen) > _OBJECTS_MAX or "datasets" not in sys.modules:
         return False
     seen.add(id(value))
-    is_list = isinstance(value, list | tuple)
-    parts = (
-        value[:_ITEMS_MAX]
-        if is_list
-        else vars(value).values()
-        if type(value).__dictoffset__
-        else ()
-    )
+    attributes = vars(value).values() if type(value).__dictoffset__ else ()
+    parts = value[:_ITEMS_MAX] if isinstance(value, list | tuple) else attributes
     return any(_drops_a_buffer(part, seen) for part in parts if hasattr(type(part), "__iter__"))
 
 
-def check_replay(dataset: Any, place: Place, digest: Digest | None, with_floats: bool) -> None:
+def check_replay(
+    dataset: Any, place: LanePosition, digest: Digest | None, with_floats: bool
+) -> None:
     """`digest` is that of reading as far as `place` again."""
     first = 0 if with_floats else 1
     if place.digest and (not digest or digest[first:] != place.digest[first:]):
@@ -141,10 +143,8 @@ def _add(value: Any, sums: list[int], depth: int) -> None:
         is_float, data = value.dtype.kind in "fcV", b"" if value.dtype.hasobject else some.tobytes()
     elif isinstance(value, str | bytes):
         text = value[:: _stride(len(value) // _ITEMS_MAX)]
-        is_float, data = (
-            False,
-            text.encode(errors="surrogatepass") if isinstance(text, str) else text,
-        )
+        is_float = False
+        data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     else:
         for item in _items(value, depth) if depth < _DEPTH_MAX else ():
             _add(item, sums, depth + 1)

@@ -9,7 +9,7 @@ from typing import Any
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._datasets.dataset import Json
-from headrace._loader.state import check_format
+from headrace._loader.state import check_format, check_keys
 from headrace.torch._generators import Generators, States, encode
 from headrace.torch._lane import Lane, has_state
 from headrace.torch._order import Progress
@@ -87,7 +87,7 @@ def _with_generators(state: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _load_lanes(state: Mapping[str, Any], progress: Progress, is_iterable: bool) -> None:
-    """What version 3 has added."""
+    """Reads the keys that version 3 added."""
     count = is_iterable * (not progress.finished) * max(1, len(progress.lanes))
     if state["version"] < 3:
         progress.origin = progress.seed or 0, 0
@@ -111,7 +111,7 @@ def _load_lanes(state: Mapping[str, Any], progress: Progress, is_iterable: bool)
 
 
 def load(loader: Any, state: object) -> tuple[Progress, States]:
-    """The progress, and what the generators are to be when it goes on. It changes nothing."""
+    """Returns the progress and the generators' states. It does not change the loader."""
     state = _checked(state)
     sampling = Sampling(loader)
     ours = _identity(loader, sampling)
@@ -142,9 +142,8 @@ def load(loader: Any, state: object) -> tuple[Progress, States]:
         _load_lanes(state, progress, sampling.is_iterable)
     except Exception as error:
         raise InvalidArgument(f"the state is damaged: {error!r}") from error
-    if any("dataset" in each for each in progress.datasets if each) and not has_state(
-        loader.dataset
-    ):
+    needs_state = any("dataset" in each for each in progress.datasets if each)
+    if needs_state and not has_state(loader.dataset):
         raise InvalidArgument(
             "the state does not fit this loader: the dataset has lost its state_dict()"
         )
@@ -169,11 +168,7 @@ def _identity(loader: Any, sampling: Sampling) -> Json:
 
 def _checked(state: object) -> Mapping[str, Any]:
     state = check_format(state, _FORMAT, _FORMAT, _VERSION)
-    for key, kind in _KINDS.items():
-        if key not in state:
-            raise InvalidArgument(f"the state is damaged: it lacks {key!r}")
-        if not isinstance(state[key], kind):
-            raise InvalidArgument(f"the state is damaged: {key!r} is a {type(state[key]).__name__}")
+    check_keys(state, _KINDS)
     if state["version"] > 1 and state.get("checksum") != _checksum(state):
         raise InvalidArgument(
             "the state is damaged or has been edited: its step does not match its checksum"

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 from headrace._base.errors import InvalidArgument
 from headrace.torch._generators import States, global_part
-from headrace.torch._lane import Digest, Lane, Place
+from headrace.torch._lane import Digest, Lane, LanePosition, take
 from headrace.torch._sampling import Sampling, describe
 
 
 @dataclasses.dataclass
 class Progress:
-    """Of one pass. It counts only what has been handed out."""
+    """How far one pass has come. It counts only batches that have been handed out."""
 
     seed: int | None = None
     epoch: int | None = None  # The sampler's.
@@ -22,14 +22,14 @@ class Progress:
     step: int = 0
     digest: int = 0  # Of the indices.
     taken: int = 0  # Samples of a plain DistributedSampler, by all ranks.
-    lanes: list[int] = dataclasses.field(default_factory=list)  # Each one's batches.
+    lanes: list[int] = dataclasses.field(default_factory=list)  # Batches taken from each.
     next_lane: int = 0
-    # For each lane, or for an iterable dataset in the trainer. See Place.
+    # For each lane, or for an iterable dataset in the trainer. See LanePosition.
     digests: list[Digest | None] = dataclasses.field(default_factory=list)
     datasets: list[dict[str, Any] | None] = dataclasses.field(default_factory=list)
     ended: list[bool] = dataclasses.field(default_factory=list)
-    are_copies: bool | None = None  # Whether the lanes are. None until that is known.
-    origin: tuple[int, int] = (0, 0)  # See Origin.
+    are_copies: bool | None = None  # Whether all lanes give the same batches, once known.
+    origin: tuple[int, int] = (0, 0)  # See SeedOrigin.
     samplers: list[Any] = dataclasses.field(default_factory=list)  # Their states at the start.
     # The generators before the sampler's __iter__, and then before its first index.
     draws: list[States] = dataclasses.field(default_factory=list)
@@ -39,16 +39,16 @@ class Progress:
         self.digest = _extend(self.digest, indices)
         self.taken += stride
 
-    def places(self) -> list[Place]:
+    def places(self) -> list[LanePosition]:
         counts = self.lanes or [self.step]
-        return [*map(Place, counts, self.digests, self.datasets, self.ended)]
+        return [*map(LanePosition, counts, self.digests, self.datasets, self.ended)]
 
-    def move(self, lane: int, place: Place) -> None:
+    def move(self, lane: int, place: LanePosition) -> None:
         self.lanes[lane], self.digests[lane] = place.taken, place.digest
         self.datasets[lane], self.ended[lane] = place.state, place.ended
 
 
-class Order:
+class EpochOrder:
     """Iterates over a sampler or a dataset, and notes what it takes to do so again."""
 
     has_drawn = False  # Whether resuming it has drawn from a global generator.
@@ -62,14 +62,14 @@ class Order:
     @classmethod
     def begin(cls, sampling: Sampling, progress: Progress, start: Callable[[], Any]) -> Self:
         progress.samplers = sampling.states()
-        with sampling.generators.noting(progress.draws, with_own=False):
+        with sampling.generators.recording(progress.draws, with_own=False):
             return cls(sampling, progress, start())
 
     @classmethod
     def resume(
         cls, sampling: Sampling, progress: Progress, start: Callable[[], Any], ahead: int
     ) -> Self:
-        """The generators are to be as they were at the save, when `ahead` more had been drawn."""
+        """Replays the sampler to the saved step, and `ahead` further, as the saved run had."""
         if sampling.distributed is not None:
             return cls(sampling, progress, iter(sampling.rest(progress.taken)))
         generators = sampling.generators
@@ -81,10 +81,10 @@ class Order:
             if len(progress.draws) > 1:
                 generators.restore(progress.draws[1])
                 before = global_part(generators.states())
-                _pass_over(items, sampling, progress)
+                _skip_taken(items, sampling, progress)
                 order.has_drawn = global_part(generators.states()) != before
-                drawn = _take(items, max(ahead, progress.step == 0))
-                order._items = itertools.chain(list(drawn), _take(items, None))
+                drawn = take(items, max(ahead, progress.step == 0))
+                order._items = itertools.chain(list(drawn), take(items, None))
         finally:
             generators.restore(saved)
         return order
@@ -95,22 +95,17 @@ class Order:
     def __next__(self) -> Any:
         if len(self.progress.draws) > 1:
             return next(self._items)
-        with self.sampling.generators.noting(self.progress.draws, with_own=True):
+        with self.sampling.generators.recording(self.progress.draws, with_own=True):
             return next(self._items)
-
-
-def _take(items: Iterator[Any], count: int | None) -> Iterator[Any]:
-    """Like islice, but it neither needs nor calls the iterator's own __iter__."""
-    return itertools.islice(map(next, itertools.repeat(items)), count)
 
 
 def _extend(digest: int, indices: str) -> int:
     return zlib.crc32(indices.encode(errors="backslashreplace"), digest)
 
 
-def _pass_over(items: Iterator[Any], sampling: Sampling, progress: Progress) -> None:
+def _skip_taken(items: Iterator[Any], sampling: Sampling, progress: Progress) -> None:
     count = digest = 0
-    for item in _take(items, progress.step):
+    for item in take(items, progress.step):
         count += 1
         digest = _extend(digest, "" if sampling.is_iterable else describe(item))
     if count < progress.step:

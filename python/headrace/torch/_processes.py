@@ -1,4 +1,4 @@
-"""A DataLoader's own workers: processes that start as PyTorch's do, from one moment's dataset."""
+"""A DataLoader's own workers: processes that start as PyTorch's do."""
 
 import contextlib
 import gc
@@ -20,6 +20,9 @@ import cloudpickle
 
 from headrace import _core
 from headrace._base.pickling import Codec
+from headrace._code.bundle import unsendable
+from headrace._code.modules import SCRIPT_NAMES
+from headrace._code.pickler import importable_name
 from headrace._code.user_code import UserCode
 from headrace._worker import fork_server, stages
 
@@ -33,8 +36,8 @@ _inherited_files: list[int] = []  # In a spawned worker.
 class Processes:
     """Each worker is made from the dataset as it is now, also one that later replaces another.
 
-    For a fork, a child of the trainer stands still and forks them. Otherwise a thread starts them
-    from one pickle.
+    With the start method "fork", an idle child of the trainer forks them. Otherwise a thread starts
+    them all from one pickle.
     """
 
     def __init__(self, code: UserCode, context: Any) -> None:
@@ -46,7 +49,7 @@ class Processes:
             self._runner = context.Process(target=_fork_workers, args=(theirs, code), daemon=True)
             with theirs, _may_have_children():
                 self._runner.start()
-            self._hurry = self._runner.terminate
+            self._kill = self._runner.terminate
         else:
             with contextlib.ExitStack() as on_error:
                 on_error.enter_context(theirs)
@@ -54,30 +57,30 @@ class Processes:
                 on_error.pop_all()
             self._runner = threading.Thread(target=server.run, name="headrace-spawn", daemon=True)
             self._runner.start()
-            self._hurry = server.hurry
+            self._kill = server.kill_children
 
     def is_alive(self) -> bool:
         return bool(self._runner.is_alive())
 
     def end(self, seconds: float = 0, by_force: bool = False) -> None:
-        """After their job has been freed. It waits that long for them."""
+        """Call it after their job has been freed. It waits up to `seconds` for them to exit."""
         self.server.close()
         if seconds:
             self._runner.join(seconds)
         if by_force and self._runner.is_alive():
-            self._hurry()
+            self._kill()
             self._runner.join(seconds)
 
 
 class LockWatch:
-    """For one wait after a worker's death. Nothing frees a lock that the worker held."""
+    """Finds a multiprocessing lock that a dead worker held, and that nothing will release."""
 
     def __init__(self) -> None:
         self._began: float | None = None
         self._held: list[Any] | None = None
 
     def stuck_lock(self) -> Any:
-        """One that was held at each call of the last seconds, or None."""
+        """A lock that was held at every call for several seconds, or None."""
         self._began = self._began or time.monotonic()
         waited = time.monotonic() - self._began
         if waited < _LOCK_SECONDS or not (module := sys.modules.get("multiprocessing.synchronize")):
@@ -92,7 +95,7 @@ class LockWatch:
 
 @contextlib.contextmanager
 def _may_have_children() -> Iterator[None]:
-    """A daemon may not, for fear of orphans. Ours end with their parent."""
+    """multiprocessing forbids a daemon to have children, but ours end with their parent."""
     process = multiprocessing.current_process()
     is_daemon, process.daemon = process.daemon, False
     try:
@@ -109,7 +112,7 @@ def _fork_workers(requests: socket.socket, code: UserCode) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, lambda *_: None)  # The trainer decides what stops.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, lambda *_: server.hurry())
+    signal.signal(signal.SIGTERM, lambda *_: server.kill_children())
     with _may_have_children():
         server.run()
 
@@ -134,14 +137,11 @@ class _Spawner:
         try:
             self._pickle = self._dumps(code)
         except Exception as error:
-            from headrace._code.shipment import unsendable
-
-            recipe = code.target.recipe
-            parts = recipe.dataset, recipe.collate, recipe.initialise
+            parts = code.target.spec.user_objects()
             raise unsendable(code.name, parts, error, can_pickle=self._can_pickle) from error
 
     def __call__(self, _: list[str], stream: socket.socket, __: object) -> BaseProcess:
-        arguments = stream, self._pickle, [*map(_Handed, self._files)]
+        arguments = stream, self._pickle, [*map(_InheritedFile, self._files)]
         process: BaseProcess = self._context.Process(target=_resume, args=arguments, daemon=True)
         with _may_have_children():
             process.start()
@@ -172,16 +172,12 @@ class _Spawner:
         return False
 
 
-class _Handed:
+class _InheritedFile:
     def __init__(self, file: int) -> None:
         self._file = file
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _detached, (reduction.DupFd(self._file),)
-
-
-def _detached(file: Any) -> int:
-    return int(file.detach())
+        return operator.methodcaller("detach"), (reduction.DupFd(self._file),)
 
 
 def _resume(stream: socket.socket, pickled: bytes, files: list[int]) -> None:
@@ -193,44 +189,37 @@ class InheritedCodec(Codec):
     """For workers that have the trainer's own classes, and so need no copies of them."""
 
     def reduce_code(self, code: Any) -> tuple[Any, ...] | None:
-        if code.__module__ in ("__main__", "__mp_main__") and "<" not in code.__qualname__:
+        if code.__module__ in SCRIPT_NAMES and "<" not in code.__qualname__:
             with contextlib.suppress(AttributeError):
                 if _in_script(code.__qualname__) is code:
                     return _in_script, (code.__qualname__,)
-        if isinstance(code, type) and not _is_importable(code):
-            if code not in _copies:
-                _copies[code] = b""
+        if isinstance(code, type) and not importable_name(code) and code.__module__ != "builtins":
+            if code not in _pickled_classes:
+                _pickled_classes[code] = b""
                 with contextlib.suppress(Exception):
                     if len(copy := cloudpickle.dumps(code)) <= _CLASS_BYTES_MAX:
-                        _copies[code] = copy
-            return _inherited_class, (id(code), code.__qualname__, _copies[code])
+                        _pickled_classes[code] = copy
+            return _inherited_class, (id(code), code.__qualname__, _pickled_classes[code])
         return None
 
 
 # For classes that have no name to be imported by.
-_copies: dict[type, bytes] = {}
-_found: dict[tuple[int, str], type] = {}
+_pickled_classes: dict[type, bytes] = {}
+_classes_by_address: dict[tuple[int, str], type] = {}
 
 
 def _in_script(name: str) -> Any:
     return operator.attrgetter(name)(sys.modules["__main__"])
 
 
-def _is_importable(cls: type) -> bool:
-    found: Any = sys.modules.get(cls.__module__)
-    for part in cls.__qualname__.split("."):
-        found = getattr(found, part, None)
-    return found is cls or cls.__module__ == "builtins"
-
-
 def _inherited_class(address: int, name: str, copy: bytes) -> type:
     """A fork leaves a class at its address. One that is not there was made by the other side."""
-    if (address, name) not in _found:
+    if (address, name) not in _classes_by_address:
         classes: list[type] = [object]
         seen = set()
         while classes and (id(classes[-1]), classes[-1].__qualname__) != (address, name):
             if id(cls := classes.pop()) not in seen:
                 seen.add(id(cls))
                 classes += type.__subclasses__(cls)
-        _found[address, name] = classes[-1] if classes else cloudpickle.loads(copy)
-    return _found[address, name]
+        _classes_by_address[address, name] = classes[-1] if classes else cloudpickle.loads(copy)
+    return _classes_by_address[address, name]

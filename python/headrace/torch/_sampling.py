@@ -24,7 +24,7 @@ _STOCK = (
 
 
 def describe(indices: Any) -> str:
-    """The same in every process, which a repr need not be."""
+    """The indices as text that is the same in every process, which a repr need not be."""
     if hasattr(indices, "tolist"):
         return repr(indices.tolist())
     if isinstance(indices, Mapping):
@@ -38,14 +38,14 @@ def are_integers(indices: Any) -> bool:
     return type(indices) is int or (type(indices) is list and {*map(type, indices)} == {int})
 
 
-def mix(*parts: object) -> int:
-    """A seed, the same in every release."""
+def derive_seed(*parts: object) -> int:
+    """The result must be the same in every release."""
     text = " ".join(map(str, parts)).encode(errors="backslashreplace")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little") >> 1
 
 
 class Sampling:
-    """Of an iterable dataset, which is its own sampler, only the epoch and generators count."""
+    """A loader's nested samplers. For an iterable dataset, only its epoch and generators matter."""
 
     def __init__(self, loader: Any) -> None:
         self.is_iterable = isinstance(loader.dataset, data.IterableDataset)
@@ -63,8 +63,8 @@ class Sampling:
         self.generators = Generators(loader.generator, self._chain)
 
     @property
-    def runs_ahead_unseen(self) -> bool:
-        """Whether a script cannot tell how far the sampler has run, once it has begun."""
+    def can_prefetch_deeply(self) -> bool:
+        """Whether drawing further ahead than PyTorch does has no effect that a script can see."""
         keeps_drawing = (
             type(self._stock) is data.RandomSampler and self._stock.generator is not None
         )
@@ -83,7 +83,7 @@ class Sampling:
             found = getattr(sampler, "rank", None), getattr(sampler, "num_replicas", None)
             if isinstance(found[0], int) and isinstance(found[1], int):
                 return found[0], found[1]
-        return _ranks.apparent()
+        return _ranks.best_guess()
 
     def name(self) -> str:
         if (sampler := self.distributed) is not None:

@@ -10,7 +10,7 @@ import secrets
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 
@@ -18,6 +18,7 @@ from headrace._base import arguments as check
 from headrace._base.errors import Error, InvalidArgument, InvalidType
 from headrace._coordination.membership import Membership, decode, encode
 
+T = TypeVar("T")
 Value = bytes | str
 
 # C++ holds only its own half of a store, and cannot call one whose Python half has been collected.
@@ -48,7 +49,9 @@ class Store(dist.Store):  # type: ignore[misc]
         token_file: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__()
-        seconds = _seconds(timeout)
+        if isinstance(timeout, datetime.timedelta):
+            timeout = timeout.total_seconds()
+        seconds = check.seconds("timeout", timeout)
         self.set_timeout(datetime.timedelta(seconds=seconds))
         with _as_store_errors():
             self._membership = Membership(
@@ -60,23 +63,19 @@ class Store(dist.Store):  # type: ignore[misc]
         _extend_prefix_store()
 
     def set(self, key: str, value: Value) -> None:
-        with _as_store_errors():
-            self._native.set(encode("key", key), encode("value", value), self._limit())
+        self._call(self._native.set, key, encode("value", value))
 
     def get(self, key: str) -> bytes:
         if isinstance(key, str) and key.endswith(_ECHO):
             return encode("key", key)
-        with _as_store_errors():
-            return self._native.get(encode("key", key), self._limit())
+        return self._call(self._native.get, key)
 
     def add(self, key: str, amount: int) -> int:
         amount = check.int64("amount", amount)
-        with _as_store_errors():
-            return self._native.add(encode("key", key), amount, self._limit())
+        return self._call(self._native.add, key, amount)
 
     def append(self, key: str, value: Value) -> None:
-        with _as_store_errors():
-            self._native.append(encode("key", key), encode("value", value), self._limit())
+        self._call(self._native.append, key, encode("value", value))
 
     def compare_set(self, key: str, expected_value: Value, desired_value: Value) -> bytes:
         """The value now stored, or `expected_value` if none is. Empty also matches no value."""
@@ -97,13 +96,10 @@ class Store(dist.Store):  # type: ignore[misc]
             self.set(key, value)
 
     def check(self, keys: Sequence[str]) -> bool:
-        with _as_store_errors():
-            found = (self._native.try_get(encode("key", key), self._limit()) for key in keys)
-            return all(value is not None for value in found)
+        return all(self._call(self._native.try_get, key) is not None for key in keys)
 
     def delete_key(self, key: str) -> bool:
-        with _as_store_errors():
-            return self._native.delete(encode("key", key), self._limit()) > 0
+        return self._call(self._native.delete, key) > 0
 
     def list_keys(self) -> list[str]:
         with _as_store_errors():
@@ -128,8 +124,7 @@ class Store(dist.Store):  # type: ignore[misc]
             self._get_all([key], _time_left(start, seconds))
 
     def queue_len(self, key: str) -> int:
-        with _as_store_errors():
-            items = self._native.try_get(encode("key", key), self._limit()) or b""
+        items = self._call(self._native.try_get, key) or b""
         count = end = 0
         while end + _ITEM_SIZE.size <= len(items):
             count, end = count + 1, end + _ITEM_SIZE.size + _ITEM_SIZE.unpack_from(items, end)[0]
@@ -141,7 +136,7 @@ class Store(dist.Store):  # type: ignore[misc]
         return True
 
     def clone(self) -> Store:
-        """One with a timeout of its own. It shares this store's connection, and closes with it."""
+        """A store with its own timeout. It shares this store's connection, and closes with it."""
         clone = type(self).__new__(type(self))
         dist.Store.__init__(clone)
         clone.__dict__.update(self.__dict__, _is_clone=True)
@@ -160,21 +155,21 @@ class Store(dist.Store):  # type: ignore[misc]
     deleteKey = delete_key
     getNumKeys = num_keys
 
+    def _call(self, method: Callable[..., T], key: str, *arguments: object) -> T:
+        with _as_store_errors():
+            return method(encode("key", key), *arguments, self._limit())
+
     def _limit(self) -> float | None:
         """To PyTorch, a timeout of zero is none."""
         return float(self.timeout.total_seconds()) or None
 
     def _swap(self, key: str, old: bytes | None, new: bytes) -> tuple[bool, bytes | None]:
-        with _as_store_errors():
-            return self._native.compare_and_set(encode("key", key), old, new, self._limit())
+        return self._call(self._native.compare_and_set, key, old, new)
 
     def _get_all(self, keys: Sequence[str], seconds: float | None) -> list[bytes]:
         start = time.monotonic()
-        values = []
         with _as_store_errors():
-            for key in keys:
-                values.append(self._native.get(encode("key", key), _time_left(start, seconds)))
-        return values
+            return [self._native.get(encode("key", k), _time_left(start, seconds)) for k in keys]
 
 
 @functools.cache
@@ -205,12 +200,6 @@ def _extend_prefix_store() -> None:
 
 def _time_left(start: float, seconds: float | None) -> float | None:
     return seconds and max(0.001, start + seconds - time.monotonic())
-
-
-def _seconds(timeout: datetime.timedelta | float) -> float:
-    if isinstance(timeout, datetime.timedelta):
-        timeout = timeout.total_seconds()
-    return check.seconds("timeout", timeout)
 
 
 @contextlib.contextmanager

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from headrace._base.pickling import Joined, is_plain
-
-Reduced = tuple[Any, ...] | None
+from headrace._code.pickler import Reduced
 
 # Smaller batches are computed several at a time before any is sent. They are copied at once, in
 # case the dataset fills one buffer again and again.
@@ -82,13 +81,13 @@ def _reduce_tensor(tensor: Any) -> Reduced:
         if wraps_others or tensor.layout != torch.strided:
             return None
         bare = torch.Tensor.detach(tensor).as_subclass(torch.Tensor)
-        return _dressed, (bare, kind, tensor.requires_grad, vars(tensor))
+        return _restore_subclass, (bare, kind, tensor.requires_grad, vars(tensor))
     if not is_plain(tensor):
         return None
     if not tensor.is_contiguous():
         axes = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         if (dense := tensor.permute(axes)).is_contiguous():  # Such as channels_last.
-            return _permuted, (dense, [axes.index(axis) for axis in range(tensor.ndim)])
+            return torch.permute, (dense, [axes.index(axis) for axis in range(tensor.ndim)])
     return _tensor, (_part(_bytes_of(tensor)), tensor.dtype, tuple(tensor.shape))
 
 
@@ -96,11 +95,9 @@ def _tensor(data: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
     return torch.frombuffer(data, dtype=dtype).view(shape)
 
 
-def _permuted(tensor: Any, axes: list[int]) -> Any:
-    return tensor.permute(axes)
-
-
-def _dressed(bare: Any, kind: type, requires_grad: bool, attributes: dict[str, Any]) -> Any:
+def _restore_subclass(
+    bare: Any, kind: type, requires_grad: bool, attributes: dict[str, Any]
+) -> Any:
     tensor = torch.Tensor._make_subclass(kind, bare, requires_grad)
     vars(tensor).update(attributes)
     return tensor

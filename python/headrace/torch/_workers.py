@@ -8,25 +8,22 @@ import secrets
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.utils import data
 
 from headrace import _core
 from headrace._base import errors
 from headrace._base.errors import Cancelled, DataError, DeadlineExceeded, Error, InvalidType
-from headrace._code.user_code import Code, UserCode
+from headrace._code.bundle import Bundler, unsendable
+from headrace._code.user_code import CodeBundle, UserCode
 from headrace._datasets import sources
 from headrace._loader import ranks, stats
-from headrace._loader.connection import Connection
+from headrace._loader.connection import Connection, exit_if_program_ends
 from headrace._loader.request import Request
+from headrace.torch._batch_spec import BatchSpec
 from headrace.torch._processes import InheritedCodec, LockWatch, Processes
-from headrace.torch._recipe import Recipe
-from headrace.torch._surroundings import Surroundings
-from headrace.torch._work import Failure, Fetch, Read
-
-if TYPE_CHECKING:
-    from headrace._code.shipment import Packer
+from headrace.torch._stages import Failure, IterableStage, MapStyleStage, WorkerEnvironment
 
 _END_SECONDS = 0.8
 _DATA_LOSS = 15
@@ -42,8 +39,8 @@ class WorkersDied(DataError, RuntimeError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """What a reader cannot change."""
+class ReaderConfig:
+    """The loader's settings that are fixed once its reader is open."""
 
     service: str | None
     count: int
@@ -52,7 +49,7 @@ class Layout:
     process: int = dataclasses.field(default_factory=os.getpid)
 
     @classmethod
-    def of(cls, loader: Any) -> "Layout":
+    def of(cls, loader: Any) -> "ReaderConfig":
         is_iterable = isinstance(loader.dataset, data.IterableDataset)
         pinning = None if loader.service else _core.Pinning.preferred
         if is_iterable or loader.worker_init_fn:
@@ -62,32 +59,32 @@ class Layout:
 
 
 class Workers:
-    """It serves one pass at a time, which is its `user` and holds `lock`."""
+    """Serves one pass at a time. That pass is `pass_id`, and holds `lock` during its calls."""
 
     def __init__(self, owner: Any) -> None:
-        self.layout = layout = Layout.of(owner)
+        self.config = config = ReaderConfig.of(owner)
         self.name = type(owner.dataset).__name__
-        self.rank = ranks.apparent()[0]
+        self.rank = ranks.best_guess()[0]
         self.lock = threading.RLock()
-        self.user: object = None
+        self.pass_id: object = None
         self.is_started = False
         request = Request(
-            dataset=sources.supplied().map(Fetch),
-            service=layout.service,
+            dataset=sources.supplied().map(MapStyleStage),
+            service=config.service,
             name="",
-            workers=None if layout.service else layout.count,
-            ordered=layout.in_order,
+            workers=None if config.service else config.count,
+            ordered=config.in_order,
             memory=owner.memory,
             token_file=owner.token_file,
         )
         # The constant keeps equal loaders apart on a service.
-        settings = request.settings(request.policy(1), 0, Code([secrets.token_hex(16)]))
-        options = stats.with_label(settings.options, self.name, ranks.apparent()[1], self.rank)
-        if layout.pinning is not None:
-            options = _core.with_pinning(options, layout.count, layout.pinning)
+        settings = request.settings(request.policy(1), 0, CodeBundle([secrets.token_hex(16)]))
+        options = stats.with_label(settings.options, self.name, ranks.best_guess()[1], self.rank)
+        if config.pinning is not None:
+            options = _core.with_pinning(options, config.count, config.pinning)
         self._job, self.codec = settings.job, settings.codec
         self._launcher = _core.Launcher()
-        self._processes: list[Processes] = []  # The last are the present ones.
+        self._processes: list[Processes] = []  # The last entry is the current one.
         self._connection = Connection(
             dataclasses.replace(settings, options=options, launcher=self._launcher)
         )
@@ -96,44 +93,44 @@ class Workers:
         self._passes = self._crashes_before = 0
         self._has_connected = False
 
-    def start(self, owner: Any, packer: "Packer | None") -> None:
-        """New processes get the dataset as it is now. A service needs a `packer`."""
+    def start(self, owner: Any, bundler: Bundler | None) -> None:
+        """New processes get the dataset as it is now. A service needs a `bundler`."""
         self.stop()
-        kind = Read if self.layout.pinning == _core.Pinning.single else Fetch
-        work = kind(Recipe.of(owner), Surroundings.here() if packer else None)
+        stage_type = IterableStage if self.config.pinning == _core.Pinning.single else MapStyleStage
+        work = stage_type(BatchSpec.of(owner), WorkerEnvironment.here() if bundler else None)
         function = UserCode("fetch", work, may_draw=False)
-        if packer:
-            code = _pack(packer, function)
+        if bundler:
+            code = _pack(bundler, function)
         else:
             self._processes[:] = [each for each in self._processes if each.is_alive()]
             self._processes.append(Processes(function, owner.multiprocessing_context))
             self._launcher.use(self._processes[-1].server)
-            code = Code(codec=InheritedCodec())
+            code = CodeBundle(codec=InheritedCodec())
         self.codec = code.codec
         self.reader.reload(code.put_into(self._job), code.codec)
         self.is_started = True
         self._crashes_before = self.reader.stats().crashes
         # A pool says at once what it lacks. Nor is `timeout` meant for the wait for imports.
-        if owner.timeout or (packer and not self._has_connected):
-            self._wait(functools.partial(self.reader.connect, 0 if packer else 1), None)
+        if owner.timeout or (bundler and not self._has_connected):
+            self._wait(functools.partial(self.reader.connect, 0 if bundler else 1), None)
             self._has_connected = True
 
     def stop(self, wait: bool = False) -> None:
-        self.user = None
-        if self.is_started and self.close.alive and self.layout.process == os.getpid():
+        self.pass_id = None
+        if self.is_started and self.close.alive and self.config.process == os.getpid():
             self.is_started = False
             self.reader.reload(None, self.codec)
             if self._processes:
                 self._processes[-1].end(_END_SECONDS if wait else 0)
 
-    def serve(self, user: object) -> None:
-        """Drops all requests so far."""
-        self._passes += 2  # The one after a pass may have been begun.
+    def begin_pass(self, pass_id: object) -> None:
+        """Drops all earlier requests."""
+        self._passes += 2  # The reader may already have begun the next number.
         self._pass = self.reader.begin_pass(self._passes)
-        self.user = user
+        self.pass_id = pass_id
 
     def ask(self, requests: Sequence[tuple[bytes, int]]) -> None:
-        """Each has the id of the worker that is to answer it."""
+        """Each request comes with the id of the worker that is to answer it."""
         if requests:
             self.reader.supply(self._pass, requests)
 
@@ -158,14 +155,13 @@ class Workers:
     def _wait(self, attempt: Any, timeout: float | None) -> Any:
         try:
             if isinstance(result := attempt(0), str):
-                self._connection.timeout = timeout
+                self._connection.waits.timeout = timeout
                 result = self._connection.wait(attempt)
             return result
         except DeadlineExceeded as error:
             raise TimedOut(f"DataLoader timed out: {error}") from None
         except Cancelled:
-            if threading.current_thread().daemon and not threading.main_thread().is_alive():
-                raise SystemExit from None  # The program is ending, and has closed its loaders.
+            exit_if_program_ends()
             raise
         except BaseException as error:
             self.close()
@@ -174,14 +170,11 @@ class Workers:
             raise
 
 
-def _pack(packer: "Packer", function: UserCode) -> Code:
-    from headrace._code.shipment import unsendable
-
+def _pack(bundler: Bundler, function: UserCode) -> CodeBundle:
     try:
-        return packer.pack([function], "own")
+        return bundler.pack([function], "own")
     except InvalidType as error:
-        recipe = function.target.recipe
-        parts = recipe.dataset, recipe.collate, recipe.initialise
+        parts = function.target.spec.user_objects()
         raise unsendable(function.name, parts, error.__cause__ or error) from error.__cause__
 
 

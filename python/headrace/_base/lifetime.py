@@ -1,9 +1,23 @@
-"""What native objects need of a process that ends or forks."""
+"""Closes native objects at the end of a `with` block, of their owner or of the process."""
 
 import os
 import sys
 import weakref
 from collections.abc import Callable
+from typing import Self
+
+
+class Closing:
+    """A context manager that calls `close`."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def at_end(owner: object, finish: Callable[[bool], None]) -> None:

@@ -1,4 +1,4 @@
-"""Hands what the ranks report to the judges."""
+"""Hands what the ranks report to the checkers."""
 
 import contextlib
 import functools
@@ -8,22 +8,22 @@ from pathlib import Path
 
 import headrace as hr
 from soak import jobs
-from soak.cluster import PATIENCE_SECONDS, Member
-from soak.judges import Batch, CountJudge, EpochJudge, Violation
+from soak.checks import Batch, CounterChecker, EpochChecker, Violation
+from soak.cluster import TIMEOUT_SECONDS, Member
 
 
-class Referee:
-    """Its own loaders, which use no service, are the undisturbed run. `stack` closes them."""
+class Monitor:
+    """Its own loaders, which use no service, give the reference batches. `stack` closes them."""
 
     def __init__(self, data: Path, seed: int, stack: contextlib.ExitStack) -> None:
-        self.epochs: dict[str, EpochJudge] = {}
+        self.epochs: dict[str, EpochChecker] = {}
         for name, job in jobs.all_jobs(data, slow=False).items():
-            undisturbed = None
+            reference = None
             if job.ordered:
                 loader = hr.Loader(job.dataset, seed=seed, workers=1, world_size=1)
-                undisturbed = functools.partial(_digests, stack.enter_context(loader))
-            self.epochs[name] = EpochJudge(name, job.size, jobs.RANKS, undisturbed)
-        self.counts = [CountJudge(rank) for rank in range(jobs.RANKS)]
+                reference = functools.partial(_digests, stack.enter_context(loader))
+            self.epochs[name] = EpochChecker(name, job.size, jobs.RANKS, reference)
+        self.counts = [CounterChecker(rank) for rank in range(jobs.RANKS)]
         self.longest_pause_seconds = 0.0
         self._checkpoint_times = [time.monotonic()] * jobs.RANKS
 
@@ -46,8 +46,8 @@ class Referee:
 
     def on_end(self, member: Member) -> None:
         if member.rank is not None:
-            for judge in self.epochs.values():
-                judge.on_death(member.rank)
+            for checker in self.epochs.values():
+                checker.on_death(member.rank)
 
     def all_have_saved_since(self, moment: float) -> bool:
         return min(self._checkpoint_times) > moment
@@ -56,7 +56,7 @@ class Referee:
         earliest = min(self._checkpoint_times)
         pause = time.monotonic() - earliest
         self.longest_pause_seconds = max(self.longest_pause_seconds, pause)
-        if pause > PATIENCE_SECONDS:
+        if pause > TIMEOUT_SECONDS:
             rank = self._checkpoint_times.index(earliest)
             raise Violation(f"rank {rank} has finished no round for {pause:.0f} s")
 

@@ -1,4 +1,4 @@
-"""On the trainer: a pipeline's Python, as constants of its job. docs/formats.md lists them."""
+"""On the trainer: pickles a pipeline's Python into constants of its job. See docs/formats.md."""
 
 import contextlib
 import dataclasses
@@ -16,17 +16,16 @@ import numpy as np
 from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._base.pickling import Codec
 from headrace._code import module_state, modules
-from headrace._code.environment import Environment, Reach
-from headrace._code.pickler import CodePickler, path_to_culprit, try_pickling_global
+from headrace._code.environment import Environment, WorkerScope
+from headrace._code.pickler import CodePickler, path_to_unpicklable, try_pickling_global
 from headrace._code.snapshot import Snapshot
-from headrace._code.user_code import Code, UserCode
+from headrace._code.user_code import CodeBundle, UserCode
 
 VERSION = 2
 
 _GENERATORS_MAX = 1000
-_OWN_ARRAY_BYTES_MIN = 64 << 10  # Smaller ones are joined.
+_OWN_ARRAY_BYTES_MIN = 64 << 10  # Smaller buffers are joined into one constant.
 _ALIGNMENT = 64
-_SCRIPT = ("__main__", "__mp_main__")
 _IMPORT_BY_NAME = frozenset({"import_module", "__import__"})
 _READ_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args"})
 
@@ -38,13 +37,13 @@ class Header:
     search_path: list[str]
     in_place: list[str]  # Paths that the modules name, and that were too large to send.
     arguments: list[str] | None  # sys.argv, if the modules read it.
-    # For each buffer of the pickle: its place among the joined ones, or None if it is an array.
+    # For each out-of-band buffer: its range in the joined bytes, or None if it is sent separately.
     spans: list[tuple[int, int] | None]
 
 
 @dataclasses.dataclass
-class _Uses:
-    """What some code leads to."""
+class _Dependencies:
+    """The modules, names and strings that the stages use, directly or through imports."""
 
     own: set[str] = dataclasses.field(default_factory=set)
     installed: set[str] = dataclasses.field(default_factory=set)
@@ -53,34 +52,34 @@ class _Uses:
     texts: set[str] = dataclasses.field(default_factory=set)
 
 
-class Packer:
-    """Packs a loader's functions, again for each pass. Equal code gives equal constants."""
+class Bundler:
+    """Bundles a loader's functions before each pass. Unchanged code gives equal constants."""
 
     def __init__(self, code: object = None) -> None:
         self._snapshot = Snapshot(code)
-        self._own: set[str] = set()  # The modules of the last time.
-        self._sends_script = False  # All of its globals, and not only those that the code names.
+        self._own: set[str] = set()  # The user's modules that earlier bundles needed.
+        self._sends_script = False  # Whether to send all of the script's globals.
         self._shared: list[Any] = []
         self._shared_digest = 0
 
-    def pack(self, functions: Sequence[UserCode], reach: Reach) -> Code:
+    def pack(self, functions: Sequence[UserCode], scope: WorkerScope) -> CodeBundle:
         own = modules.OwnModules(self._snapshot.is_left_out)
         file, pickler, uses = self._pickle(functions, own)
         self._shared = pickler.shared
         self._shared_digest = _digest(self._shared)
         files, in_place = self._snapshot.take(own, uses.own, bool(uses.names & _IMPORT_BY_NAME))
-        joined, arrays, spans = _divide(pickler.buffers)
+        joined, arrays, spans = _join_small_buffers(pickler.buffers)
         imports = sorted(filter(_is_worth_importing, uses.installed))
         packages = {*map(modules.top, imports)} - {"headrace"}
         folders = {os.path.dirname(path) for path in files}
         search_path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         header = Header(
-            environment=Environment.here(reach, packages, uses.required, uses.texts),
+            environment=Environment.here(scope, packages, uses.required, uses.texts),
             modules={name: found for name in sorted(uses.own) if (found := own.find(name))},
             search_path=[
                 entry
                 for entry in search_path
-                if reach == "local" or any(f"{f}/".startswith(f"{entry}/") for f in folders)
+                if scope == "local" or any(f"{f}/".startswith(f"{entry}/") for f in folders)
             ],
             in_place=in_place,
             arguments=sys.argv if uses.names & _READ_ARGUMENTS else None,
@@ -92,14 +91,14 @@ class Packer:
             *(np.frombuffer(each, np.uint8) for each in contents),
             arrays,
         ]
-        return Code(constants, imports, Codec(pickler.classes))
+        return CodeBundle(constants, imports, Codec(pickler.classes))
 
     def has_shared_memory_changed(self) -> bool:
-        """Since it last packed. A forked worker would see that."""
+        """Since the last bundle. PyTorch's forked workers would see such a change."""
         return _digest(self._shared) != self._shared_digest
 
     def generators(self, functions: Sequence[UserCode]) -> list[Any]:
-        """Those that workers would reseed. The functions need not be fit to be sent."""
+        """The random generators that the functions hold. They need not be picklable."""
         found: list[Any] = []
         with contextlib.suppress(InvalidType):
             self._pickle(functions, modules.OwnModules(self._snapshot.is_left_out), found)
@@ -110,13 +109,16 @@ class Packer:
         functions: Sequence[UserCode],
         own: modules.OwnModules,
         generators: list[Any] | None = None,
-    ) -> tuple[io.BytesIO, CodePickler, _Uses]:
-        """Modules' states come first, but only pickling the functions shows which are needed."""
+    ) -> tuple[io.BytesIO, CodePickler, _Dependencies]:
+        """Modules' states must precede the functions, but the functions show which are needed.
+
+        So this pickles again until the set of modules stops growing.
+        """
         while True:
             names = [name for name in own.loaded if name in self._own]
             imports = {each for name in names for each in own.scan(name).imports}
             by_name = module_state.library_objects({i for i in imports if not own.find(i)})
-            reader = module_state.Reader(own, by_name)
+            reader = module_state.StateReader(own, by_name)
             states = {name: reader.read(name) for name in names}
             pickler = CodePickler(file := io.BytesIO(), by_name)
             if generators is not None:
@@ -130,8 +132,8 @@ class Packer:
             pickler.dump(len(functions))
             for function in functions:
                 _dump_function(pickler, function)
-            uses = _follow(pickler, first, reader.needed, own)
-            of_script = [each for each in pickler.code if each.__module__ in _SCRIPT]
+            uses = _find_dependencies(pickler, first, reader.needed, own)
+            of_script = [each for each in pickler.code if each.__module__ in modules.SCRIPT_NAMES]
             needs_script = "__main__" in uses.installed or any(
                 type(each) is types.FunctionType and modules.looks_up_by_name(each.__code__)
                 for each in of_script
@@ -165,8 +167,8 @@ def _dump_function(pickler: CodePickler, function: UserCode) -> None:
 def unsendable(
     name: str, parts: Sequence[Any], error: BaseException, **options: Any
 ) -> InvalidType:
-    """For `name`, of which one of `parts` could not be pickled."""
-    paths = (path_to_culprit(part, **options) for part in parts)
+    """The error for the stage `name`. It points to the object in `parts` that cannot be pickled."""
+    paths = (path_to_unpicklable(part, **options) for part in parts)
     path = next(filter(None, paths), "its contents")
     return InvalidType(
         f"{name} cannot be sent to workers, because of {path}: "
@@ -175,9 +177,11 @@ def unsendable(
     )
 
 
-def _follow(pickler: CodePickler, first: int, needed: set[str], own: modules.OwnModules) -> _Uses:
-    """`pickler.code` is that of the functions from `first` on."""
-    uses = _Uses()
+def _find_dependencies(
+    pickler: CodePickler, first: int, needed: set[str], own: modules.OwnModules
+) -> _Dependencies:
+    """`pickler.code[first:]` belongs to the stages, and the rest to the modules' states."""
+    uses = _Dependencies()
     wanted = pickler.modules | needed
     for place, function in ((n, f) for n, c in enumerate(pickler.code) for f in _functions_in(c)):
         home = str(function.__globals__.get("__name__"))
@@ -199,7 +203,9 @@ def _follow(pickler: CodePickler, first: int, needed: set[str], own: modules.Own
             wanted |= scan.imports
             uses.names |= scan.names
             uses.texts |= scan.texts
-            uses.installed |= scan.first_imports & sys.modules.keys() | scan.imports & {"__main__"}
+            uses.installed |= scan.top_level_imports & sys.modules.keys() | scan.imports & {
+                "__main__"
+            }
         # `package.part.f()` needs a part that only the script may have imported.
         parts = (name.rpartition(".") for name in own.loaded)
         wanted |= {"".join(p) for p in parts if p[0] in uses.own and p[2] in uses.names}
@@ -221,14 +227,16 @@ def _with_parents(names: set[str]) -> set[str]:
 
 
 def _is_worth_importing(name: str) -> bool:
-    """By the process from which a job's own is forked."""
+    """Whether the fork server should import the module before it forks the job's process."""
     package = modules.top(name)
     if package in sys.stdlib_module_names or package.startswith("__") or not package.isidentifier():
         return False
     return name in sys.modules or package not in sys.modules or package == "headrace"
 
 
-def _divide(buffers: list[memoryview]) -> tuple[bytearray, list[Any], list[tuple[int, int] | None]]:
+def _join_small_buffers(
+    buffers: list[memoryview],
+) -> tuple[bytearray, list[Any], list[tuple[int, int] | None]]:
     joined, arrays = bytearray(), []
     spans: list[tuple[int, int] | None] = []
     for buffer in buffers:

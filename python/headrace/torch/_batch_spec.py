@@ -6,7 +6,7 @@ from typing import Any, Self
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class BatchSpec:
     dataset: Any
     collate: Callable[[Any], Any]
     initialise: Callable[[int], None] | None
@@ -26,6 +26,9 @@ class Recipe:
             drop_last=loader.drop_last,
             workers=max(1, loader.num_workers),
         )
+
+    def user_objects(self) -> tuple[Any, ...]:
+        return self.dataset, self.collate, self.initialise
 
     def samples(self, indices: Any) -> Any:
         """Of a map-style dataset: what `collate` is given."""

@@ -1,4 +1,4 @@
-"""A pool's actors, as its driver sees them."""
+"""On the driver: starts, replaces and stops a pool's actors."""
 
 import concurrent.futures
 import dataclasses
@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from headrace._base.errors import DeadlineExceeded, InvalidArgument, Unavailable
 from headrace.ray import _actors
-from headrace.ray._sizing import Backoff, Sizer
+from headrace.ray._sizing import Autoscaler, Backoff
 
 _KILL_SECONDS = 10.0
 _NOTICE_SECONDS = 30.0
@@ -22,7 +22,7 @@ _log = logging.getLogger("headrace")
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class ActorConfig:
     token: str = dataclasses.field(repr=False)
     port: int
     dispatcher_flags: Sequence[str]
@@ -30,7 +30,7 @@ class Recipe:
     worker_options: Mapping[str, Any]
 
 
-class _Member:
+class _TrackedActor:
     def __init__(self, actor: Any, first_call: str) -> None:
         self.actor = actor
         self.asked_at = time.monotonic()
@@ -50,7 +50,7 @@ class _Member:
     def age(self, now: float) -> float:
         return 0.0 if self._started_at is None else now - self._started_at
 
-    def fate(self) -> str:
+    def exit_reason(self) -> str:
         if error := self.started.exception() or self.ended.exception():
             return _cause(error)
         return f"its process ended with status {self.ended.result()}"
@@ -59,15 +59,15 @@ class _Member:
         self._started_at = time.monotonic()
 
 
-class Crew:
-    """Only `start` and `dismiss` wait for Ray. One thread at a time may call its methods."""
+class ActorManager:
+    """Only `start` and `stop` wait for Ray. One thread at a time may call its methods."""
 
-    def __init__(self, recipe: Recipe, sizer: Sizer) -> None:
+    def __init__(self, config: ActorConfig, autoscaler: Autoscaler) -> None:
         self.address = ""
-        self._recipe = recipe
-        self._sizer = sizer
+        self._config = config
+        self._autoscaler = autoscaler
         try:
-            self._worker_class = _remote(_actors.HeadraceWorker, recipe.worker_options)
+            self._worker_class = _remote(_actors.HeadraceWorker, config.worker_options)
         except (TypeError, ValueError) as error:
             raise InvalidArgument(f"actor_options: {error}") from None
         # Trainers know one address, so the dispatcher must come back on the same node. That of
@@ -75,63 +75,63 @@ class Crew:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         options = {"num_cpus": 0, "scheduling_strategy": here}
         self._dispatcher_class = _remote(_actors.HeadraceDispatcher, options)
-        self._dispatcher: _Member | None = None
-        self._workers: list[_Member] = []  # The oldest first.
-        self._draining: list[_Member] = []
+        self._dispatcher: _TrackedActor | None = None
+        self._workers: list[_TrackedActor] = []  # The oldest first.
+        self._draining: list[_TrackedActor] = []
         self._dispatcher_backoff, self._worker_backoff = Backoff(), Backoff()
-        self._question: Future[int] | None = None
+        self._size_request: Future[int] | None = None
         self._answered_at = time.monotonic()
-        self._told_of_unplaced = False
+        self._warned_of_unplaced = False
 
     @property
     def running_workers(self) -> int:
-        """Any thread may ask."""
+        """Safe to call from any thread."""
         return sum(worker.is_running for worker in self._workers)
 
     def start(self, timeout: float) -> None:
-        self._dispatcher = dispatcher = self._new_dispatcher(self._recipe.port)
+        self._dispatcher = dispatcher = self._new_dispatcher(self._config.port)
         if not concurrent.futures.wait([dispatcher.started], timeout).done:
             raise DeadlineExceeded(f"Ray has not started the dispatcher's actor in {timeout:g} s")
         if dispatcher.started.exception():
-            raise Unavailable(f"the pool's dispatcher cannot start: {dispatcher.fate()}")
+            raise Unavailable(f"the pool's dispatcher cannot start: {dispatcher.exit_reason()}")
         self.address = dispatcher.started.result()
-        self.tend()
+        self.reconcile()
 
-    def tend(self) -> None:
+    def reconcile(self) -> None:
         now = time.monotonic()
-        self._tend_dispatcher(now)
-        self._bury_workers(now)
+        self._reconcile_dispatcher(now)
+        self._reap_workers(now)
         self._resize(now)
-        self._tell_of_unplaced(now)
+        self._warn_of_unplaced(now)
 
-    def dismiss(self) -> None:
-        members = [*self._workers, *self._draining, *filter(None, [self._dispatcher])]
+    def stop(self) -> None:
+        actors = [*self._workers, *self._draining, *filter(None, [self._dispatcher])]
         self._workers, self._draining, self._dispatcher = [], [], None
-        ends = [member.actor.kill.remote().future() for member in members if member.is_running]
+        ends = [tracked.actor.kill.remote().future() for tracked in actors if tracked.is_running]
         concurrent.futures.wait(ends, _KILL_SECONDS)
-        for member in members:
-            ray.kill(member.actor)
+        for tracked in actors:
+            ray.kill(tracked.actor)
 
-    def _new_dispatcher(self, port: int) -> _Member:
-        flags, token = self._recipe.dispatcher_flags, self._recipe.token
-        return _Member(self._dispatcher_class.remote(flags, port, token), "listen")
+    def _new_dispatcher(self, port: int) -> _TrackedActor:
+        flags, token = self._config.dispatcher_flags, self._config.token
+        return _TrackedActor(self._dispatcher_class.remote(flags, port, token), "listen")
 
-    def _tend_dispatcher(self, now: float) -> None:
-        if self._question and self._question.done():
-            self._take_answer(self._question, now)
-            self._question = None
+    def _reconcile_dispatcher(self, now: float) -> None:
+        if self._size_request and self._size_request.done():
+            self._on_wanted_size(self._size_request, now)
+            self._size_request = None
         if self._dispatcher is None:
             if self._dispatcher_backoff.is_due(now):
                 self._dispatcher = self._new_dispatcher(int(self.address.rpartition(":")[2]))
         elif self._dispatcher.is_over:
-            _bury(self._dispatcher, "the dispatcher", self._dispatcher_backoff, now)
+            _reap(self._dispatcher, "the dispatcher", self._dispatcher_backoff, now)
             self._dispatcher = None
-        elif self._dispatcher.is_running and not self._question:
-            self._question = self._dispatcher.actor.wanted_workers.remote(self.address).future()
+        elif self._dispatcher.is_running and not self._size_request:
+            self._size_request = self._dispatcher.actor.wanted_workers.remote(self.address).future()
 
-    def _take_answer(self, question: Future[int], now: float) -> None:
-        if not (error := question.exception()):
-            self._sizer.observe(question.result(), now)
+    def _on_wanted_size(self, request: Future[int], now: float) -> None:
+        if not (error := request.exception()):
+            self._autoscaler.observe(request.result(), now)
         elif now - self._answered_at > _NOTICE_SECONDS:
             message = "headrace: the pool keeps its size, as its dispatcher does not answer: %s"
             _log.warning(message, _cause(error))
@@ -139,42 +139,42 @@ class Crew:
             return
         self._answered_at = now
 
-    def _bury_workers(self, now: float) -> None:
+    def _reap_workers(self, now: float) -> None:
         for worker in [worker for worker in self._workers if worker.is_over]:
-            _bury(worker, "a worker", self._worker_backoff, now)
+            _reap(worker, "a worker", self._worker_backoff, now)
             self._workers = [other for other in self._workers if other is not worker]
         for worker in [worker for worker in self._draining if worker.is_over]:
             ray.kill(worker.actor)
             self._draining.remove(worker)
 
     def _resize(self, now: float) -> None:
-        while len(self._workers) < self._sizer.size and self._worker_backoff.is_due(now):
-            flags = [f"--dispatcher={self.address}", *self._recipe.worker_flags]
-            actor = self._worker_class.remote(flags, self._recipe.token)
-            self._workers = [*self._workers, _Member(actor, "__ray_ready__")]
-        if len(self._workers) <= self._sizer.size:
+        while len(self._workers) < self._autoscaler.size and self._worker_backoff.is_due(now):
+            flags = [f"--dispatcher={self.address}", *self._config.worker_flags]
+            actor = self._worker_class.remote(flags, self._config.token)
+            self._workers = [*self._workers, _TrackedActor(actor, "__ray_ready__")]
+        if len(self._workers) <= self._autoscaler.size:
             return
-        # Those that have no place yet go first, and then the newest.
+        # Remove the workers that Ray has not yet placed first, and then the newest.
         ranked = sorted(self._workers, key=lambda worker: not worker.is_running)
-        self._workers = ranked[: self._sizer.size]
-        for worker in ranked[self._sizer.size :]:
+        self._workers = ranked[: self._autoscaler.size]
+        for worker in ranked[self._autoscaler.size :]:
             if worker.is_running:
                 worker.actor.drain.remote()
                 self._draining.append(worker)
             else:
                 ray.kill(worker.actor)
 
-    def _tell_of_unplaced(self, now: float) -> None:
+    def _warn_of_unplaced(self, now: float) -> None:
         late = sum(
             not worker.started.done() and now - worker.asked_at > _NOTICE_SECONDS
             for worker in self._workers
         )
-        if late and not self._told_of_unplaced:
+        if late and not self._warned_of_unplaced:
             message = (
                 "headrace: Ray has not yet placed %d of the pool's %d workers; see `ray status`"
             )
             _log.warning(message, late, len(self._workers))
-        self._told_of_unplaced = bool(late)
+        self._warned_of_unplaced = bool(late)
 
 
 def _cause(error: BaseException) -> str:
@@ -187,7 +187,7 @@ def _remote(cls: type, options: Mapping[str, Any]) -> Any:
     return ray.remote(**options, max_concurrency=_actors.CALLS_AT_ONCE, max_restarts=0)(cls)
 
 
-def _bury(member: _Member, what: str, backoff: Backoff, now: float) -> None:
-    _log.warning("headrace: replacing %s of the pool: %s", what, member.fate())
-    ray.kill(member.actor)
-    backoff.note_death(member.age(now), now)
+def _reap(tracked: _TrackedActor, what: str, backoff: Backoff, now: float) -> None:
+    _log.warning("headrace: replacing %s of the pool: %s", what, tracked.exit_reason())
+    ray.kill(tracked.actor)
+    backoff.note_death(tracked.age(now), now)

@@ -1,18 +1,18 @@
-"""Says whether what the soak has seen keeps the promises. It knows no process and no clock."""
+"""Checks what the ranks and processes report against the guarantees. It has no I/O or clock."""
 
 import collections
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-# By how much each use may rise. Allocators keep some of what is freed.
+# By how much each resource may grow. Allocators keep some of what is freed.
 _SLACK = {"heap KiB": 4096, "shared KiB": 8192, "mappings": 32, "descriptors": 4, "threads": 3}
 
 Usage = Mapping[str, int]
 
 
 class Violation(Exception):
-    """A broken promise."""
+    """A broken guarantee."""
 
 
 class Batch(NamedTuple):
@@ -29,29 +29,29 @@ def check_each_once(what: str, ids: Iterable[int], size: int, may_repeat: bool =
         raise Violation(f"{what} lost {len(lost)} samples: {lost[:20]}")
 
 
-class EpochJudge:
-    """Judges each epoch of a job once all ranks are past it.
+class EpochChecker:
+    """Checks each epoch of a job once all ranks are past it.
 
-    `undisturbed` gives the digests of an epoch's batches. It is None for the consumers of one
+    `reference` gives the digests of an epoch's batches. It is None for the consumers of one
     stream, whose batches have no order.
 
     Attributes:
-        epochs, samples: How many it has judged.
-        excused: How many of those epochs were allowed to repeat samples.
+        epochs, samples: How many it has checked.
+        with_repeats: How many of those epochs were allowed to repeat samples.
     """
 
     def __init__(
-        self, name: str, size: int, ranks: int, undisturbed: Callable[[int], list[str]] | None
+        self, name: str, size: int, ranks: int, reference: Callable[[int], list[str]] | None
     ) -> None:
         self._name = name
         self._size = size
-        self._undisturbed = undisturbed
+        self._reference = reference
         self._reached = [0] * ranks
         self._open: dict[int, list[list[Batch]]] = collections.defaultdict(
             lambda: [[] for _ in range(ranks)]
         )
         self._repeating: set[int] = set()
-        self.epochs = self.samples = self.excused = 0
+        self.epochs = self.samples = self.with_repeats = 0
 
     def take(self, rank: int, batch: Batch) -> None:
         if batch.epoch < self._reached[rank]:
@@ -59,33 +59,33 @@ class EpochJudge:
         self._reached[rank] = batch.epoch
         self._open[batch.epoch][rank].append(batch)
         while self.epochs < min(self._reached):
-            self._judge(self.epochs)
+            self._check_epoch(self.epochs)
             self.epochs += 1
 
     def on_death(self, rank: int) -> None:
         """A consumer's last batches come again. It may have begun an epoch without reporting it."""
-        if not self._undisturbed:
+        if not self._reference:
             self._repeating.update((self._reached[rank], self._reached[rank] + 1))
 
-    def _judge(self, epoch: int) -> None:
+    def _check_epoch(self, epoch: int) -> None:
         what = f"{self._name}: epoch {epoch}"
         by_rank = self._open[epoch]
         del self._open[epoch]
         ids = [id_ for batches in by_rank for batch in batches for id_ in batch.ids]
         check_each_once(what, ids, self._size, may_repeat=epoch in self._repeating)
         self.samples += len(ids)
-        self.excused += epoch in self._repeating
-        if not self._undisturbed:
+        self.with_repeats += epoch in self._repeating
+        if not self._reference:
             return
         if len({len(batches) for batches in by_rank}) > 1:
             raise Violation(f"{what} had unequal steps: {[*map(len, by_rank)]}")
         found = [batch.digest for step in zip(*by_rank, strict=True) for batch in step if batch.ids]
-        if found != self._undisturbed(epoch):
+        if found != self._reference(epoch):
             raise Violation(f"{what} has other batches than an undisturbed run")
 
 
-class CountJudge:
-    """Follows a rank, which in each round adds 1 to its counter, reads all, and meets the rest."""
+class CounterChecker:
+    """Checks one rank, which in each round adds 1 to its counter, reads all, and waits for all."""
 
     def __init__(self, rank: int) -> None:
         self._rank = rank
