@@ -22,7 +22,7 @@ class Adapter {
   virtual ~Adapter() = default;
 
   // The gRPC calls that the server's port should pass to it. They may still arrive after Stop.
-  virtual rpc::StockService guests() = 0;
+  virtual rpc::StockService stock_service() = 0;
   virtual void OnTick(TimePoint now) = 0;
   // Called after the loop has ended. It must release its open calls and all that it has borrowed.
   virtual void Stop() = 0;

@@ -17,18 +17,18 @@ namespace {
 // The largest message is a consumer's Leave, which lists its lanes. An adapter's limit is added.
 constexpr size_t kDispatcherFrameBytesMax = 64 << 20;
 
-constexpr size_t kGuestRequestBytesMin = 4 << 20;
+constexpr size_t kStockRequestBytesMin = 4 << 20;
 
 // A listening port for Headrace's streams. It also starts gRPC if an adapter takes calls.
 class Port {
  public:
   StatusOr<Address> Open(const Address& address, rpc::TcpLoop::Service service, rpc::Accept accept,
-                         const rpc::Accept& admin, rpc::StockService guests) {
+                         const rpc::Accept& admin, rpc::StockService stock) {
     rpc::TcpLoop::Divert divert;
-    if (guests.service) {
-      guests.request_bytes_max = std::max(guests.request_bytes_max, kGuestRequestBytesMin);
-      guests.pings_callers = true;
-      grpc_ = rpc::UnaryServer::Start(std::move(guests), service.credentials.tls);
+    if (stock.service) {
+      stock.request_bytes_max = std::max(stock.request_bytes_max, kStockRequestBytesMin);
+      stock.pings_callers = true;
+      grpc_ = rpc::UnaryServer::Start(std::move(stock), service.credentials.tls);
       divert = std::bind_front(&rpc::UnaryServer::Adopt, grpc_.get());
     }
     service.other_methods[rpc::kAdminMethod] = admin;
@@ -59,12 +59,11 @@ class DispatcherServer final : public Server {
     service_.emplace(
         Dispatcher::Options{options.worker_timeout, options.job_timeout, options.mode});
     HR_RETURN_IF_ERROR(service_->Start(std::move(durability), options.adapter));
-    const rpc::StockService guests =
-        options.adapter ? options.adapter->guests() : rpc::StockService();
+    const auto stock = options.adapter ? options.adapter->stock_service() : rpc::StockService();
     rpc::TcpLoop::Service streams = TcpService(options.credentials, kDispatcherMethod);
-    streams.frame_bytes_max = kDispatcherFrameBytesMax + guests.request_bytes_max;
+    streams.frame_bytes_max = kDispatcherFrameBytesMax + stock.request_bytes_max;
     HR_ASSIGN_OR_RETURN(address_, port_.Open(options.listen, std::move(streams),
-                                             service_->Acceptor(), options.admin, guests));
+                                             service_->Acceptor(), options.admin, stock));
     return {};
   }
 
@@ -95,17 +94,16 @@ class WorkerServer final : public Server {
                   options.adapter}) {}
 
   Status Start(const WorkerOptions& options) {
-    const rpc::StockService guests =
-        options.adapter ? options.adapter->guests() : rpc::StockService();
+    const auto stock = options.adapter ? options.adapter->stock_service() : rpc::StockService();
     HR_ASSIGN_OR_RETURN(address_,
                         port_.Open(options.listen, TcpService(options.credentials, kWorkerMethod),
-                                   service_.Acceptor(), options.admin, guests));
+                                   service_.Acceptor(), options.admin, stock));
     HR_ASSIGN_OR_RETURN(dispatcher_loop_, rpc::TcpLoop::Make());
     WorkerRegistration::Options registration{.dispatcher = options.dispatcher.ToString(),
                                              .on_refused = options.on_refused};
     registration.dial = DialDispatcher(*dispatcher_loop_, options.dispatcher, options.credentials);
     registration.info.set_address(rpc::Advertised(options.advertise, address_).ToString());
-    registration.info.set_admits_tokenless(!guests.trust.empty());
+    registration.info.set_admits_tokenless(!stock.trust.empty());
     registration.info.set_host_id(LocalHostId());
     registration.info.mutable_tags()->Assign(options.tags.begin(), options.tags.end());
     if (auto local = ListenSharedMemory(options.credentials.token, service_.Acceptor());

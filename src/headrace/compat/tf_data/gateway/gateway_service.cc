@@ -37,7 +37,7 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
     options_.journals = access_.open_journal && !access_.trust.empty();
   }
 
-  rpc::StockService guests() override {
+  rpc::StockService stock_service() override {
     return {this, kMethodPrefix, access_.trust, access_.trust.empty() ? 0 : kDatasetBytesMax};
   }
 

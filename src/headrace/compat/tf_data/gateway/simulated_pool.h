@@ -223,9 +223,9 @@ class SimulatedPool {
         address.empty() ? std::string(kDispatcherPrefix) + method : std::string(kGetElement),
         request, absl::StrCat(worker == workers_.end() ? 0 : worker->connection));
     if (address.empty() && dispatcher_) {
-      dispatcher_->gateway->guests().service->OnCall(dispatcher_->calls.emplace_back(call));
+      dispatcher_->gateway->stock_service().service->OnCall(dispatcher_->calls.emplace_back(call));
     } else if (worker != workers_.end()) {
-      worker->handler->guests().service->OnCall(worker->calls.emplace_back(call));
+      worker->handler->stock_service().service->OnCall(worker->calls.emplace_back(call));
     } else {
       call->Fail(Unavailable("connection refused"), {});
     }

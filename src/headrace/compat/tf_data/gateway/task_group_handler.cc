@@ -14,7 +14,7 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
   TaskGroupHandler(rpc::Trust trust, size_t cache_bytes)
       : trust_(std::move(trust)), budget_{.bytes = cache_bytes} {}
 
-  rpc::StockService guests() override { return {this, kMethodPrefix, trust_}; }
+  rpc::StockService stock_service() override { return {this, kMethodPrefix, trust_}; }
 
   void Start(service::WorkerContext& worker) override {
     worker_ = &worker;
