@@ -169,14 +169,6 @@ def test_an_unreadable_image_is_named_at_its_own_step(tmp_path, damage, cause):
         assert loader.step == 2
 
 
-def test_a_file_that_has_vanished_is_named(tmp_path):
-    (tmp_path / "gone.jpg").touch()
-    dataset = hr.image_folder(tmp_path)
-    (tmp_path / "gone.jpg").unlink()
-    with pytest.raises(hr.DataError, match=r"gone\.jpg: No such file"):
-        read(dataset)
-
-
 @pytest.mark.parametrize(
     ("stages", "message"),
     [

@@ -1,6 +1,5 @@
 import gzip
 import io
-import itertools
 import subprocess
 import tarfile
 
@@ -113,17 +112,6 @@ def test_a_large_archive_is_cut_between_samples(source):
     spread = read(dataset, lanes=4)
     assert spread != SAMPLES
     assert sorted(spread, key=lambda sample: sample["__key__"]) == SAMPLES
-
-
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_a_state_resumes_within_an_archive(source, pack):
-    dataset = source(pack(archived(members_of(SAMPLES))))
-    with hr.Loader(dataset) as loader:
-        assert list(itertools.islice(loader, 23)) == SAMPLES[:23]
-        state = loader.state_dict()
-    with hr.Loader(dataset) as loader:
-        loader.load_state_dict(state)
-        assert list(loader) == SAMPLES[23:]
 
 
 def test_fields_keep_only_some_members(source):

@@ -175,7 +175,7 @@ SOURCES = [
     Source(
         "image_files",
         lambda _: hr.image_folder(data.IMAGE_FOLDER),
-        Damage(images_with_one_removed, r"dog/5\.png", skippable=False),
+        Damage(images_with_one_removed, r"dog/5\.png: No such file", skippable=False),
     ),
     Source(
         "files",

@@ -51,7 +51,8 @@ def test_a_state_resumes_at_every_step(case, variant, tmp_path):
     with open_loader(dataset, workers=0) as loader:
         for step, state in reversed([*enumerate(states)]):
             loader.load_state_dict(json.loads(json.dumps(state)))
-            assert [*map(digest, loader)] == batches[step:], step
+            rest = [(digest(batch), loader.state_dict()) for batch in loader]
+            assert rest == [*zip(batches[step:], states[step + 1 :], strict=True)], step
 
 
 @each_variant(DAMAGEABLE)
