@@ -28,7 +28,7 @@ endif()
 include(cmake/Targets.cmake)
 
 # From the lowest floor up.
-foreach(folder base proto tensor io journal cluster media formats ops pipeline graph rpc service
+foreach(folder base proto tensor io journal cluster media formats ops pipeline sources stages graph rpc service
                loader coordination session status compat cli)
   add_subdirectory(src/headrace/${folder})
 endforeach()

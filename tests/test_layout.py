@@ -18,6 +18,7 @@ FLOORS = [
     {"formats"},
     {"ops"},
     {"pipeline", "graph"},
+    {"sources", "stages"},
     {"service", "coordination", "session"},
     {"loader", "status"},
     {"compat"},
@@ -105,3 +106,16 @@ def test_python_imports_have_no_cycle():
     imports = python_imports()
     # A CycleError lists the modules of the cycle.
     assert set(graphlib.TopologicalSorter(imports).static_order()) == set(imports)
+
+
+def test_only_its_own_file_asks_for_a_kind_of_stage_or_source():
+    messages = (SOURCE / "proto" / "pipeline.proto").read_text()
+    oneofs = re.findall(
+        r"message (?:Source|Stage) \{.*?\n  oneof kind \{(.*?)\}", messages, re.DOTALL
+    )
+    kinds = re.findall(r"(\w+) = \d", "".join(oneofs))
+    assert {"range", "shuffle"} <= set(kinds)
+    asks = re.compile(rf"(source|stage)(\(\))?(\.|->)has_({'|'.join(kinds)})\(")
+    folders = ("pipeline", "service", "compat", "cli")
+    paths = [path for folder in folders for path in (SOURCE / folder).rglob("*.[ch]*")]
+    assert [path for path in paths if asks.search(path.read_text())] == []

@@ -14,6 +14,7 @@ void BindInspect(nb::module_& module);
 void BindIdentity(nb::module_& module);
 void BindIndexedOutputs(nb::module_& module);
 void BindJob(nb::module_& module);
+void BindRegistry(nb::module_& module);
 void BindProcesses(nb::module_& module);
 void BindPublish(nb::module_& module);
 void BindReader(nb::module_& module);

@@ -45,7 +45,6 @@ nb::dict ListFeatures(const nb::bytes& record) {
 void CheckImage(const nb::bytes& file, int64_t pixels_max) {
   const ImageProgram program{.decode = DecodeImage{.pixels_max = pixels_max}};
   const ImageInput input{.bytes = View(file)};
-  Check(ValidateImageProgram(program));
   Check(WithoutGil([&] {
     Buffer pixels;
     return RunImageProgram(program, input, {}, [&](const ImageSize& size) -> StatusOr<char*> {

@@ -91,11 +91,11 @@ Job WithLanes(const Job& job, uint32_t lanes) {
   return Job(std::move(spec));
 }
 
-// Which of the lanes' stages is the mark, counting from 1. Zero if none is.
-size_t MarkOf(const Job& job) {
+// Which of the lanes' stages is the shard point, counting from 1. Zero if none is.
+size_t ShardPointOf(const Job& job) {
   const std::vector<PlannedStage>& stages = job.plan.lane_stages;
-  const auto mark = std::ranges::find_if(stages, IsMark, &PlannedStage::stage);
-  return mark == stages.end() ? 0 : mark - stages.begin() + 1;
+  const auto point = std::ranges::find_if(stages, &PlannedStage::Is<effect::ShardPoint>);
+  return point == stages.end() ? 0 : point - stages.begin() + 1;
 }
 
 }  // namespace
@@ -157,7 +157,7 @@ void BindJob(nb::module_& module) {
       .def("data_id", [](const Job& job) { return Bytes(job.spec.DataId()); })
       .def_prop_ro("is_identified", [](const Job& job) { return job.spec.data.has_value(); })
       .def_prop_ro("lanes", [](const Job& job) { return job.plan.lanes; })
-      .def_prop_ro("mark", &MarkOf)
+      .def_prop_ro("shard_point", &ShardPointOf)
       .def_prop_ro("on_demand", [](const Job& job) { return job.plan.on_demand; })
       .def_prop_ro("resizable", [](const Job& job) { return job.plan.resizable.id; })
       .def_prop_ro("round_size", [](const Job& job) { return job.plan.round_size; })

@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
   BindGraph(module);
   BindInspect(module);
   BindJob(module);
+  BindRegistry(module);
   BindIdentity(module);
   BindIndexedOutputs(module);
   BindProcesses(module);

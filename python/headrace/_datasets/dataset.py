@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, ParamSpec, Self, TypeVar
 
 from headrace import _core
 from headrace._base import arguments as check
@@ -26,10 +27,26 @@ Field = str | int | None
 Remainder = Literal["keep", "drop", "pad"]
 Size = int | tuple[int, int]
 
-_SIDE_MAX = 32768
-_BATCH_SIZE_MAX = 2**24
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictionary()
+
+
+def _stage(method: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Puts the method's name before the errors about its arguments.
+
+    A method checks only its arguments' types. The stage's C++ file checks their values.
+    """
+
+    @functools.wraps(method)
+    def named(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return method(*args, **kwargs)
+        except (InvalidArgument, InvalidType) as error:
+            raise type(error)(f"{method.__name__}: {error}") from None
+
+    return named
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -43,13 +60,14 @@ class Dataset:
     _stages: tuple[Json, ...] = ()
     _inputs: tuple[Dataset, ...] = dataclasses.field(default=(), kw_only=True)  # Of a mix.
 
+    @_stage
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
         """Reorders the samples, differently in each epoch.
 
         With random access, the whole dataset is permuted. Otherwise the files or splits are, and
         then samples are shuffled `window` or `window_bytes` at a time, whichever is less.
         """
-        return self._then({"shuffle": _window("shuffle", window, window_bytes)})
+        return self._then({"shuffle": _window(window, window_bytes)})
 
     def map(self, fn: Callable[[Any], Any]) -> Self:
         """Replaces each sample with `fn(sample)`."""
@@ -67,27 +85,30 @@ class Dataset:
         """Replaces each sample with the samples that `fn(sample)` returns or yields."""
         return self._calling("flat_map", fn, lambda ref: {"flat_map": ref})
 
+    @_stage
     def take(self, count: int) -> Self:
         """Keeps the first `count` samples of the whole dataset."""
-        return self._then({"take": check.integer("take: count", count)})
+        return self._then({"take": check.integer("count", count)})
 
+    @_stage
     def skip(self, count: int) -> Self:
         """Drops the first `count` samples of the whole dataset. After `shuffle`, for one epoch."""
-        return self._then({"skip": check.integer("skip: count", count)})
+        return self._then({"skip": check.integer("count", count)})
 
+    @_stage
     def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """Two parts with no sample in common. The second has `fraction` of the samples.
 
         The parts depend on the data and `seed` alone, so they are the same in every epoch.
         """
         split = {
-            "fraction": check.number("split: fraction", fraction),
-            "seed": check.integer("split: seed", seed, 0, 2**64 - 1),
+            "fraction": check.number("fraction", fraction),
+            "seed": check.integer("seed", seed, 0, 2**64 - 1),
         }
-        _check_stage({"split": split})
         first, second = (self._then({"split": split | {"second": part}}) for part in (False, True))
         return first, second
 
+    @_stage
     def shard(self, count: int | None = None, index: int | None = None) -> Self:
         """Keeps every `count`th sample of the whole dataset, from `index` on.
 
@@ -96,25 +117,26 @@ class Dataset:
         """
         if count is None and index is None:
             return self._then({"shard": {}})
-        count = check.integer("shard: count", count, 1, 2**32)
-        index = check.integer("shard: index", index, 0, count - 1)
-        return self._then({"shard": {"count": count, "index": index}})
+        count = check.integer("count", count, 1)  # In the message, zero stands for no arguments.
+        return self._then({"shard": {"count": count, "index": check.integer("index", index)}})
 
+    @_stage
     def repeat(self, count: int | None = None) -> Self:
         """Makes `count` passes in each epoch, or passes without end. Each has fresh randomness."""
-        passes = {} if count is None else {"count": check.integer("repeat: count", count)}
+        passes = {} if count is None else {"count": check.integer("count", count)}
         return self._then({"repeat": passes})
 
+    @_stage
     def skip_errors(self, max_fraction: float = 0.5) -> Self:
         """Drops, counts and logs bad records, and the samples on which an earlier stage fails.
 
         More than `max_fraction` of the samples is an error, as is a file that cannot be read on.
         """
-        fraction = check.number("skip_errors: max_fraction", max_fraction)
-        if not 0 <= fraction <= 1:
-            raise InvalidArgument(f"skip_errors: max_fraction must be from 0 to 1, not {fraction}")
-        return self._then({"skip_errors": {"fraction_max": fraction}})
+        return self._then(
+            {"skip_errors": {"fraction_max": check.number("max_fraction", max_fraction)}}
+        )
 
+    @_stage
     def batch(
         self,
         size: int,
@@ -128,11 +150,12 @@ class Dataset:
         makes the batch. Dicts, tuples and lists are structure, and are batched item by item, so
         make token ids an array. A short batch is kept, dropped, or padded by repeating its rows.
         """
-        batch = {"size": _size("batch", size), "remainder": _remainder("batch", remainder)}
+        batch = {"size": check.int64("size", size), "remainder": _remainder(remainder)}
         if collate is None:
             return self._then({"batch": batch})
         return self._calling("collate", collate, lambda ref: {"batch": {**batch, "collate": ref}})
 
+    @_stage
     def padded_batch(
         self,
         size: int,
@@ -147,12 +170,13 @@ class Dataset:
         options take one value for all fields, or a dict of values by field.
         """
         batch = {
-            "size": _size("padded_batch", size),
-            "remainder": _remainder("padded_batch", remainder),
-            "padding": padding.describe("padded_batch", pad_value, pad_to),
+            "size": check.int64("size", size),
+            "remainder": _remainder(remainder),
+            "padding": padding.describe(pad_value, pad_to),
         }
         return self._then({"batch": batch})
 
+    @_stage
     def bucket_by_length(
         self,
         length: Field | Callable[[Any], int],
@@ -177,28 +201,26 @@ class Dataset:
             window: The buckets are emptied after this many samples for each coordinated rank,
             window_bytes: or after this many bytes.
         """
-        stage = "bucket_by_length"
         if not isinstance(boundaries, Iterable):
-            raise check.wrong_type(f"{stage}: boundaries", "a list of lengths", boundaries)
-        limits = [
-            check.integer(f"{stage}: a boundary", each, 1, padding.LENGTH_MAX)
-            for each in boundaries
-        ]
+            raise check.wrong_type("boundaries", "a list of lengths", boundaries)
+        limits = [check.int64("a boundary", each) for each in boundaries]
         sizes = size if isinstance(size, Iterable) else [size] * (len(limits) + 1)
         bucket = {
             "boundaries": limits,
-            "sizes": [_size(stage, each) for each in sizes],
+            "sizes": [check.int64("size", each) for each in sizes],
             "batch": {
-                "remainder": _remainder(stage, remainder),
-                "padding": padding.describe(stage, pad_value, to_boundary=pad_to_boundary),
+                "remainder": _remainder(remainder),
+                "padding": padding.describe(pad_value, to_boundary=pad_to_boundary),
             },
-            "window": _window(stage, window, window_bytes),
+            "window": _window(window, window_bytes),
         }
-        _check_stage({"bucket": bucket})
         if callable(length):
-            return self._calling(stage, length, lambda ref: {"bucket": bucket | {"function": ref}})
-        return self._then({"bucket": bucket | {"field": check.field(f"{stage}: length", length)}})
+            return self._calling(
+                "bucket_by_length", length, lambda ref: {"bucket": bucket | {"function": ref}}
+            )
+        return self._then({"bucket": bucket | {"field": check.field("length", length)}})
 
+    @_stage
     def pack(
         self,
         fields: padding.Name | Sequence[padding.Name],
@@ -211,27 +233,23 @@ class Dataset:
         Each row is a dict of those fields, `segment_ids` and `positions`. No token is lost.
         """
         names = list(fields) if isinstance(fields, list | tuple) else [fields]
-        described = [check.field("pack: a field", name) for name in names]
-        if len(set(names)) != len(names):
-            raise InvalidArgument(f"pack: a field is named twice in {names}")
         pack = {
-            "fields": described,
-            "length": check.integer("pack: length", length, 1, _BATCH_SIZE_MAX),
-            "padding": padding.describe("pack", pad_value),
+            "fields": [check.field("a field", name) for name in names],
+            "length": check.int64("length", length),
+            "padding": padding.describe(pad_value),
         }
-        _check_stage({"pack": pack})
         return self._then({"pack": pack})
 
+    @_stage
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Self:
         """Parses `tf.train.Example` records to dicts. It is quicker after `batch`.
 
         `features` gives each a type, `(type, shape)` or `(type, shape, default)`, or is what
         TensorFlow takes. Without it, each feature of a record becomes an array or a list of bytes.
         """
-        stage = {"parse_example": {"features": _features.describe(features)}}
-        _check_stage(stage)
-        return self._then(stage)
+        return self._then({"parse_example": {"features": _features.describe(features)}})
 
+    @_stage
     def decode_image(
         self,
         field: Field = None,
@@ -245,22 +263,29 @@ class Dataset:
         In all image stages, `field` is a dict's key or a tuple's index, or None if the sample
         itself is the image. With `exif_orientation`, a photo is turned as its camera recorded.
         """
-        if channels not in (1, 3):
-            raise InvalidArgument(f"decode_image: channels must be 1 or 3, not {channels!r}")
-        pixels_max = check.integer("decode_image: max_pixels", max_pixels, 1)
-        decode = {"channels": int(channels), "pixels_max": pixels_max}
-        decode["exif_orientation"] = check.flag("decode_image: exif_orientation", exif_orientation)
+        decode = {
+            "channels": check.int64("channels", channels),
+            "pixels_max": check.int64("max_pixels", max_pixels),
+            "exif_orientation": check.flag("exif_orientation", exif_orientation),
+        }
         return self._image("decode", field, decode)
 
+    @_stage
     def resize(self, field: Field, size: Size) -> Self:
         """Resizes to (height, width), or the shorter side to `size`. Bilinear and antialiased."""
-        sides = _sides("resize", size)
-        return self._image("resize", field, sides if _is_pair(size) else {**sides, "width": 0})
+        sides = _sides(size)
+        if not _is_pair(size):
+            del sides["width"]
+        elif sides["width"] == 0:  # In the message, that stands for a single number.
+            raise InvalidArgument("size must be at least 1, not 0")
+        return self._image("resize", field, sides)
 
+    @_stage
     def center_crop(self, field: Field, size: Size) -> Self:
         """Cuts out the middle. An image that is too small is padded with black."""
-        return self._image("center_crop", field, _sides("center_crop", size))
+        return self._image("center_crop", field, _sides(size))
 
+    @_stage
     def random_resized_crop(
         self,
         field: Field,
@@ -270,17 +295,18 @@ class Dataset:
         ratio: tuple[float, float] = (3 / 4, 4 / 3),
     ) -> Self:
         """Resizes a random box, with `scale` of the area and a width to height of `ratio`."""
-        crop: Json = {"size": _sides("random_resized_crop", size)}
+        crop: Json = {"size": _sides(size)}
         for name, bounds in (("scale", scale), ("ratio", ratio)):
-            label = f"random_resized_crop: {name}"
-            low, high = (check.number(label, bound) for bound in check.pair(label, bounds))
+            low, high = (check.number(name, bound) for bound in check.pair(name, bounds))
             crop |= {f"{name}_min": low, f"{name}_max": high}
         return self._image("random_resized_crop", field, crop)
 
+    @_stage
     def random_flip(self, field: Field = None, p: float = 0.5) -> Self:
         """Mirrors left and right with probability `p`."""
-        return self._image("random_flip", field, check.number("random_flip: p", p))
+        return self._image("random_flip", field, check.number("p", p))
 
+    @_stage
     def normalize(
         self,
         field: Field = None,
@@ -291,9 +317,9 @@ class Dataset:
     ) -> Self:
         """Gives float32 `(pixel / 255 - mean) / std`. The defaults are ImageNet's."""
         values = {
-            "mean": check.numbers_of("normalize: mean", mean),
-            "deviation": check.numbers_of("normalize: std", std),
-            "channels_first": check.flag("normalize: channels_first", channels_first),
+            "mean": check.numbers_of("mean", mean),
+            "deviation": check.numbers_of("std", std),
+            "channels_first": check.flag("channels_first", channels_first),
         }
         return self._image("normalize", field, values)
 
@@ -348,9 +374,14 @@ class Dataset:
         is_plain = type(last.target).__name__ in ("list", "ndarray", "Tensor", "TensorDataset")
         return *others, dataclasses.replace(last, is_final=bool(is_final) or is_plain)
 
-    def _then(self, stage: Json, *functions: UserCode) -> Self:
+    def _then(self, stage: Json, *functions: UserCode, constants: Iterable[object] = ()) -> Self:
+        """`stage` refers to its functions and constants by number, after those that exist."""
+        _core.check_stage(json.dumps(stage))
         return dataclasses.replace(
-            self, _stages=(*self._stages, stage), _functions=(*self._functions, *functions)
+            self,
+            _stages=(*self._stages, stage),
+            _functions=(*self._functions, *functions),
+            _constants=(*self._constants, *constants),
         )
 
     def _calling(self, kind: str, fn: object, make_stage: Callable[[Json], Json]) -> Self:
@@ -358,27 +389,17 @@ class Dataset:
         return self._then(make_stage({"index": len(self._functions)}), code)
 
     def _image(self, op: str, field: Field, parameters: object) -> Self:
-        stage = {"image": {op: parameters} | check.field("an image stage's field", field)}
-        _check_stage(stage)
-        return self._then(stage)
+        return self._then({"image": {op: parameters} | check.field("field", field)})
 
 
-def _check_stage(stage: Json) -> None:
-    _core.count_lanes(json.dumps({"pipeline": {"stages": [stage]}}))
+def _remainder(remainder: object) -> str:
+    return check.choice("remainder", remainder, ("keep", "drop", "pad")).upper()
 
 
-def _size(stage: str, size: object) -> int:
-    return check.integer(f"{stage}: size", size, 1, _BATCH_SIZE_MAX)
-
-
-def _remainder(stage: str, remainder: object) -> str:
-    return check.choice(f"{stage}: remainder", remainder, ("keep", "drop", "pad")).upper()
-
-
-def _window(stage: str, samples: object, size: object) -> Json:
+def _window(samples: object, size: object) -> Json:
     return {
-        "window_samples": check.integer(f"{stage}: window", samples, 1),
-        "window_bytes": check.byte_count(f"{stage}: window_bytes", size),
+        "window_samples": check.integer("window", samples),
+        "window_bytes": check.byte_count("window_bytes", size),
     }
 
 
@@ -386,8 +407,6 @@ def _is_pair(size: object) -> bool:
     return isinstance(size, list | tuple)
 
 
-def _sides(stage: str, size: Size) -> Json:
-    name = f"{stage}: size"
-    sides = check.pair(name, size) if _is_pair(size) else (size, size)
-    height, width = (check.integer(name, side, 1, _SIDE_MAX) for side in sides)
-    return {"height": height, "width": width}
+def _sides(size: Size) -> Json:
+    height, width = check.pair("size", size) if _is_pair(size) else (size, size)
+    return {"height": check.int64("size", height), "width": check.int64("size", width)}

@@ -10,11 +10,8 @@ from headrace._base.errors import InvalidArgument
 Name = str | int
 PadValue = float | Mapping[Name, float]
 
-LENGTH_MAX = 2**31 - 1
-
 
 def describe(
-    stage: str,
     value: PadValue,
     length: int | Mapping[Name, int] | None = None,
     to_boundary: bool | Sequence[Name] = False,
@@ -28,10 +25,10 @@ def describe(
     def rule(key: Name | None) -> dict[str, Any]:
         fill, size, bounded = (s.get(key) if isinstance(s, Mapping) else s for s in settings)
         return {
-            "field": check.field(f"{stage}: a field", key),
-            "value": _number(f"{stage}: pad_value", 0 if fill is None else fill),
-            "length": 0 if size is None else check.integer(f"{stage}: pad_to", size, 1, LENGTH_MAX),
-            "to_boundary": bounded is not None and check.flag(f"{stage}: pad_to_boundary", bounded),
+            "field": check.field("a field", key),
+            "value": _number("pad_value", 0 if fill is None else fill),
+            "length": 0 if size is None else check.integer("pad_to", size, 1),
+            "to_boundary": bounded is not None and check.flag("pad_to_boundary", bounded),
         }
 
     keys = dict.fromkeys(key for s in settings if isinstance(s, Mapping) for key in s)

@@ -1,7 +1,8 @@
 """What must stay the same for a saved place in a job to mean the same samples.
 
-Users' code is not part of it, so that they may fix a bug or a comment and go on. Loader states
-hold fingerprints, so this is a stored format: see docs/formats.md.
+The stages' settings come from their messages: see `may_change` in pipeline.proto. Users' code is
+not part of it, so that they may fix a bug or a comment and go on. Loader states hold fingerprints,
+so this is a stored format: see docs/formats.md.
 """
 
 import dataclasses
@@ -11,6 +12,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from headrace import _core
 from headrace._base.paths import redact, redact_v1
 from headrace._datasets.dataset import Dataset, Json
 
@@ -87,7 +89,7 @@ def _stage_differences(saved: list[str], ours: list[str], resizable: int) -> lis
 def _describe_source(dataset: Dataset) -> str:
     kind = dataset._source_name
     if kind != "mix":
-        return _call(kind, dataset._source[kind] if kind == "range" else {})
+        return _core.source_outline(kind, json.dumps(dataset._source))
     mix = dataset._source[kind]
     inputs = [
         f"{given['weight']} of {_describe_source(each)}[{each._source['length']}]"
@@ -98,31 +100,8 @@ def _describe_source(dataset: Dataset) -> str:
 
 
 def _describe_stages(dataset: Dataset) -> list[str]:
-    return [_describe(stage) for stage in dataset._stages if stage != {"shard": {}}]
-
-
-def _describe(stage: Json) -> str:
-    """Leaves out what changes the samples' values alone."""
-    [(kind, given)] = stage.items()
-    if kind == "image":
-        return str(next(iter(given)))
-    if kind in ("take", "skip"):
-        return f"{kind}({given})"
-    if kind == "batch":
-        return _call(kind, {"size": given["size"], "remainder": given["remainder"].lower()})
-    if kind == "pack":
-        return _call(kind, {"length": given["length"]})
-    if kind == "bucket":
-        limits = {name: given[name] for name in ("boundaries", "sizes")} | given["window"]
-        return _call(
-            "bucket_by_length", limits | {"remainder": given["batch"]["remainder"].lower()}
-        )
-    return _call(kind, given if kind in ("shuffle", "repeat", "shard", "split") else {})
-
-
-def _call(name: str, arguments: Json) -> str:
-    listed = ", ".join(f"{key}={value}" for key, value in arguments.items())
-    return f"{name}({listed})" if listed else name
+    outlines = (_core.stage_outline(json.dumps(stage)) for stage in dataset._stages)
+    return [outline for outline in outlines if outline is not None]
 
 
 def _listing(dataset: Dataset, version: int) -> tuple[str, list[str]]:

@@ -97,7 +97,7 @@ class Request:
     def _group_key(self, job: _core.Job, policy: Policy) -> bytes:
         """Equal for ranks of one job even if their code pickles differently. Journals hold it."""
         functions = [code.name for code in self.dataset._functions]
-        identity = [self.name, policy.sharding, policy.ordered, job.mark, functions]
+        identity = [self.name, policy.sharding, policy.ordered, job.shard_point, functions]
         described = json.dumps([identity, self.fingerprint().values]).encode()
         return hashlib.sha256(described + job.data_id()).digest()[:16]
 

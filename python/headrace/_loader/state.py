@@ -86,7 +86,11 @@ def check_format(state: object, owner: str, name: str, version_max: int) -> Mapp
 
 def _layout(job: _core.Job) -> Json:
     """Nothing of it matters to an indexed job."""
-    return {"lanes": job.lanes, "mark": job.mark, "round_size": job.round_size if job.lanes else 0}
+    return {
+        "lanes": job.lanes,
+        "mark": job.shard_point,
+        "round_size": job.round_size if job.lanes else 0,
+    }
 
 
 def _layout_differences(saved: Mapping[str, Any], ours: Json) -> list[str]:

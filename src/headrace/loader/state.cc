@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "headrace/pipeline/identity.h"
+#include "headrace/pipeline/outline.h"
 #include "headrace/pipeline/value_digest.h"
 
 namespace headrace {
@@ -25,8 +26,7 @@ uint64_t OutlineOf(const v1::Pipeline& pipeline, const Plan& plan) {
   if (pipeline.source().has_range()) *source.mutable_range() = pipeline.source().range();
   for (const v1::Stage& given : pipeline.stages()) {
     v1::Stage& stage = *outline.add_stages() = given;
-    if (stage.has_image()) stage.mutable_image()->Clear();
-    if (stage.has_parse_example()) stage.mutable_parse_example()->Clear();
+    ClearWhatMayChange(stage);
     if (std::cmp_equal(outline.stages_size(), plan.resizable.id)) stage.mutable_batch()->Clear();
   }
   const uint64_t kind =

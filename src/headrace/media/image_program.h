@@ -80,13 +80,11 @@ struct ImageInput {
 // normalises. The room must not overlap the input.
 using ImageDestination = std::function<StatusOr<char*>(const ImageSize&)>;
 
-// InvalidArgument, naming the operation and the value, unless all parameters make sense.
-Status ValidateImageProgram(const ImageProgram& program);
-
-// Runs a valid program. ops[i] draws from keys[i]. Calls `destination` once on success.
-// A damaged, truncated or oversized image is a DataError, returned without calling `destination`.
-// Damage inside a JPEG can go unseen below the last row that is needed; truncation cannot.
-// The result is the same as from running the operations one program at a time. Thread-safe.
+// Runs a program whose parameters stages/image/ has checked. ops[i] draws from keys[i]. Calls
+// `destination` once on success. A damaged, truncated or oversized image is a DataError, returned
+// without calling `destination`. Damage inside a JPEG can go unseen below the last row that is
+// needed; truncation cannot. The result is the same as from running the operations one program at a
+// time. Thread-safe.
 Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
                        std::span<const uint64_t> keys, const ImageDestination& destination);
 

@@ -83,30 +83,5 @@ TEST(ImageProgram, PassesOnTheErrorOfTheDestination) {
   EXPECT_EQ(RunImageProgram({}, {"1", {1, 1, 1}}, {}, refuse), Unavailable("full"));
 }
 
-TEST(ImageProgram, ValidationNamesTheOperationAndTheValue) {
-  const std::pair<ImageProgram, const char*> cases[] = {
-      {{.decode = DecodeImage{2}}, "decode_image: .* not 2"},
-      {{.decode = DecodeImage{3, 0}}, "decode_image: .* not 0"},
-      {{.ops = {Resize{0}}}, "resize: .* not 0"},
-      {{.ops = {Resize{8, -1}}}, "resize: .* not -1"},
-      {{.ops = {Resize{32768, 32768}}}, "resize: .*32768 by 32768"},
-      {{.ops = {CenterCrop{32769, 1}}}, "center_crop: .* not 32769"},
-      {{.ops = {RandomResizedCrop{8, 0}}}, "random_resized_crop: .* not 0"},
-      {{.ops = {RandomResizedCrop{8, 8, 0.9, 0.1}}}, "random_resized_crop: scale .*0.9, 0.1"},
-      {{.ops = {RandomResizedCrop{8, 8, 1, 1, 1, INFINITY}}}, "random_resized_crop: ratio .*inf"},
-      {{.ops = {RandomFlip{NAN}}}, "random_flip: .* not nan"},
-      {{.normalize = Normalize{}}, "normalize: .* not 0 and 0"},
-      {{.normalize = Normalize{{0, 0}, {1, 1, 1}}}, "normalize: .* not 2 and 3"},
-      {{.normalize = Normalize{{NAN}, {1}}}, "normalize: .*mean.* not nan"},
-      {{.normalize = Normalize{{0}, {0}}}, "normalize: .*deviation.* not 0"},
-      {{DecodeImage{1}, {}, Normalize{{0, 0, 0}, {1}}}, "normalize: 3 values .*channels=1"},
-  };
-  for (const auto& [program, pattern] : cases) {
-    const Status status = ValidateImageProgram(program);
-    EXPECT_EQ(status.code(), StatusCode::kInvalidArgument) << pattern;
-    EXPECT_THAT(Message(status), testing::ContainsRegex(pattern));
-  }
-}
-
 }  // namespace
 }  // namespace headrace

@@ -127,7 +127,6 @@ std::string EncodeWebp(const TestImage& image, bool lossless) {
 
 StatusOr<TestImage> RunProgram(const ImageProgram& program, const ImageInput& input,
                                uint64_t first_key) {
-  HR_RETURN_IF_ERROR(ValidateImageProgram(program));
   std::vector<uint64_t> keys(program.ops.size());
   std::iota(keys.begin(), keys.end(), first_key);
   TestImage result;

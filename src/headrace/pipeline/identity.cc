@@ -5,7 +5,7 @@
 #include "headrace/base/random.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/io/file.h"
-#include "headrace/pipeline/stage_kinds.h"
+#include "headrace/pipeline/registry.h"
 #include "headrace/pipeline/value_digest.h"
 
 namespace headrace {
@@ -14,40 +14,15 @@ namespace {
 using Versions = std::vector<const v1::FileVersion*>;
 using Parts = google::protobuf::RepeatedField<uint32_t>;
 
-constexpr uint64_t kSampledMax = 2048;
 constexpr uint64_t kSampledBytes = 16 << 20;
 constexpr size_t kPartsMax = 32;
 constexpr int kThreadsMax = 8;
 
-std::span<const std::string> StringsAt(std::span<const Element> constants, uint32_t index) {
-  const Tensor* strings = index < constants.size() ? constants[index].As<Tensor>() : nullptr;
-  if (!strings || !IsString(strings->dtype())) return {};
-  return strings->strings();
-}
-
 bool IsLocal(std::string_view path) { return path.starts_with('/'); }
-
-// Adds those files that the source's constants list.
-void ListSampledFiles(v1::Source& source, std::span<const Element> constants) {
-  std::string root;
-  std::span<const std::string> names;
-  if (source.has_files()) names = StringsAt(constants, source.files().paths());
-  if (const uint32_t index = source.image_files().root();
-      source.has_image_files() && index < constants.size() && constants[index].As<Blob>()) {
-    root = std::string(constants[index].As<Blob>()->data.view()) + "/";
-    names = StringsAt(constants, source.image_files().names());
-  }
-  for (uint64_t number : SampledNumbers(names.size())) {
-    if (!IsLocal(root + names[number])) continue;
-    v1::FileVersion& version = *source.add_versions();
-    version.set_number(number);
-    version.set_path(root + names[number]);
-  }
-}
 
 // A path need not be that of a file which the trainer can read: whatever reads it later will say
 // so. But a failing disk must not make the identity another.
-Status Sample(v1::FileVersion& version, uint64_t bytes) {
+Status SampleContents(v1::FileVersion& version, uint64_t bytes) {
   const StatusOr<uint64_t> sample =
       StatFile(version.path()).ok() ? SampleFile(version.path(), bytes) : absl::NotFoundError("");
   if (absl::IsNotFound(sample.status()) || absl::IsPermissionDenied(sample.status())) return {};
@@ -65,48 +40,27 @@ Status SampleFiles(v1::Source& source) {
   // Network file systems answer many reads in the time of one.
   ThreadPool threads("headrace-sample", std::min(kThreadsMax, static_cast<int>(local.size() / 4)));
   return threads.ParallelFor(
-      local.size(), [&](size_t i) { return Sample(*local[i], kSampledBytes / local.size()); });
-}
-
-// An image folder may have millions of versions, so a few entries stand for them all.
-void DigestImageTags(v1::Source& source, std::span<const Element> constants) {
-  const v1::Source::ImageFiles& files = source.image_files();
-  const std::span<const std::string> tags = StringsAt(constants, files.tags());
-  const std::span<const std::string> names = StringsAt(constants, files.names());
-  const size_t size = DivideUp(tags.size(), kSampledMax);
-  for (size_t first = 0; first < tags.size() && tags.size() == names.size(); first += size) {
-    uint64_t digest = 0;
-    for (const std::string& tag : tags.subspan(first, std::min(size, tags.size() - first))) {
-      digest = Fold(digest, tag);
-    }
-    v1::FileVersion& version = *source.add_versions();
-    version.set_number(first);
-    version.set_path(names[first]);
-    version.set_digest(absl::StrCat(digest));
-  }
+      local.size(), [&](size_t i) { return SampleContents(*local[i], kSampledBytes / local.size()); });
 }
 
 Status Visit(v1::Source& source, std::span<const Element> constants, v1::ValueDigest& values) {
-  for (int i = 0; i < source.mix().inputs_size(); ++i) {
-    v1::Source::Mix::Input& input = *source.mutable_mix()->mutable_inputs(i);
+  for (int i = 0; i < InputsOf(source).size(); ++i) {
+    auto& input = MutableInput(source, i);
     const size_t first = std::min<size_t>(input.first_constant(), constants.size());
     HR_RETURN_IF_ERROR(
         Visit(*input.mutable_pipeline()->mutable_source(), constants.subspan(first), values));
-  }
-  if (source.has_arrays() && source.arrays().constant() < constants.size()) {
-    AddToDigest(constants[source.arrays().constant()], values);
   }
   if (source.has_items()) {
     values.set_contents(MixKey(values.contents(), source.items().contents()));
     values.set_paths(MixKey(values.paths(), source.items().paths()));
   }
-  if (source.image_files().has_tags()) DigestImageTags(source, constants);
-  ListSampledFiles(source, constants);
+  HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(source));
+  if (kind->identify.get()) kind->identify(source, {constants}, values);
   return SampleFiles(source);
 }
 
 void Collect(const v1::Source& source, Versions& local, Versions& remote) {
-  for (const auto& input : source.mix().inputs()) Collect(input.pipeline().source(), local, remote);
+  for (const auto& input : InputsOf(source)) Collect(input.pipeline().source(), local, remote);
   for (const v1::FileVersion& version : source.versions()) {
     if (version.sampled_bytes() > 0) local.push_back(&version);
     if (!version.path().empty() && !IsLocal(version.path())) remote.push_back(&version);
@@ -146,9 +100,20 @@ std::vector<uint64_t> SampledNumbers(uint64_t count) {
   return numbers;
 }
 
+void AddSampledFiles(v1::Source& source, const std::string& root,
+                     std::span<const std::string> names) {
+  for (uint64_t number : SampledNumbers(names.size())) {
+    if (!IsLocal(root + names[number])) continue;
+    v1::FileVersion& version = *source.add_versions();
+    version.set_number(number);
+    version.set_path(root + names[number]);
+  }
+}
+
 bool HasDataToIdentify(const v1::Source& source) {
-  return source.has_files() || source.has_image_files() || source.has_arrays() ||
-         source.has_mix() || !source.versions().empty();
+  const StatusOr<const SourceKind*> kind = KindOf(source);
+  return (kind.ok() && (*kind)->identify.get()) || !InputsOf(source).empty() ||
+         !source.versions().empty();
 }
 
 StatusOr<v1::DataIdentity> Identify(v1::Pipeline& pipeline, std::span<const Element> constants) {

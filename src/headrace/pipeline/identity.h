@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "headrace/proto/bookmark.pb.h"
@@ -14,8 +15,14 @@
 
 namespace headrace {
 
-// Which of `count` files or items are sampled: all, or 2,048 from the first to the last.
+inline constexpr uint64_t kSampledMax = 2048;
+
+// Which of `count` files or items are sampled: all, or kSampledMax from the first to the last.
 std::vector<uint64_t> SampledNumbers(uint64_t count);
+
+// For a source's `identify`: adds a sample of its local files, whose paths are `root` + a name.
+void AddSampledFiles(v1::Source& source, const std::string& root,
+                     std::span<const std::string> names);
 
 // Whether Identify has anything to read.
 bool HasDataToIdentify(const v1::Source& source);

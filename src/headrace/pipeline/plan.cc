@@ -1,43 +1,25 @@
 #include "headrace/pipeline/plan.h"
 
 #include <algorithm>
-#include <cmath>
-#include <span>
 #include <utility>
 
-#include "headrace/pipeline/stage_order.h"
+#include "headrace/pipeline/lane_count.h"
 
 namespace headrace {
 namespace {
 
 using v1::Division;
-using v1::Stage;
-using Stages = std::vector<PlannedStage>;
 
-constexpr uint64_t kDefaultLanesMax = 16;
-constexpr uint64_t kDefaultLanesOnDemandMax = 256;
-// Each lane repeats the work before a mark.
-constexpr uint64_t kDefaultLanesAtMark = 4;
-// Each lane may end on a short batch, so small datasets get few lanes.
-constexpr uint64_t kSamplesPerLaneMin = 256;
-constexpr uint64_t kBatchesPerLaneMin = 16;
 // Taking this few samples is a look at the data, for which one lane is no loss.
 constexpr uint64_t kPeekMax = 1024;
 constexpr uint64_t kSplitLengthMax = 64;
-// Lanes must get nearly equal shares of a mix's input, or they would end at different times.
-constexpr uint64_t kInputSplitsPerLaneMin = 16;
-constexpr double kEvenSplitsMax = 1.1;
-// Each lane reads all of an input whose splits do not give that. This bounds the reads of a sample.
-constexpr double kMixReadsMax = 4;
-constexpr int kMixInputsMax = 1024;
-constexpr int kMixDepthMax = 4;
 
 constexpr char kOneLaneWarning[] =
     "this pipeline runs as one lane, on one worker, because take(), skip() or shard(count, index) "
     "counts samples whose number is not known in advance; move it next to the source, or pass "
     "lanes=1. In an ordered job, take() and skip() may also come last, after batch()";
 
-// Whether a pipeline is the job's own or an input of a mix, and what that mix asks of it.
+// Whether a pipeline is the job's own or the input of a source, and what that source asks of it.
 struct Role {
   int depth = 0;
   bool shuffled = false;
@@ -45,52 +27,53 @@ struct Role {
 
 StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Division& division);
 
-bool IsSequential(const v1::Source& source) {
-  return source.has_splits() || source.has_files() || source.has_mix() || source.has_imported();
+bool IsShardPoint(const PlannedStage& planned) { return planned.Is<effect::ShardPoint>(); }
+
+// Whether it picks samples by their number in the whole dataset.
+bool CountsSamples(const PlannedStage& planned) {
+  return planned.Is<effect::Slice, effect::Stride>();
 }
 
-PlannedStage Mark() {
-  PlannedStage mark;
-  mark.stage.mutable_shard();
-  return mark;
+StatusOr<uint64_t> LengthAfter(const PlannedStage& planned, uint64_t length) {
+  return planned.kind->random_access.get()->length(planned.stage, length);
 }
 
 // The first of the stages that see only a lane's share of the data.
-Stages::iterator Divided(Stages& stages) {
-  const auto mark = std::ranges::find_if(stages, IsMark, &PlannedStage::stage);
-  return mark == stages.end() ? stages.begin() : mark + 1;
+PlannedStages::iterator FirstDivided(PlannedStages& stages) {
+  const auto point = std::ranges::find_if(stages, IsShardPoint);
+  return point == stages.end() ? stages.begin() : point + 1;
 }
 
-bool CountsDividedData(Stages& stages) {
-  return std::ranges::any_of(Divided(stages), stages.end(), Counts, &PlannedStage::stage);
+bool CountsDividedData(PlannedStages& stages) {
+  return std::ranges::any_of(FirstDivided(stages), stages.end(), CountsSamples);
 }
 
-Status CheckSharding(const v1::Pipeline& pipeline, const Division& division) {
-  if (AnyStage(pipeline.source(), IsMark)) {
-    return InvalidArgument("shard() without arguments belongs after mix(), not in its inputs");
+Status CheckSharding(const v1::Source& source, const SourceKind& kind, const PlannedStages& stages,
+                     const Division& division) {
+  if (AnyInputStage(source, IsShardPoint)) {
+    return InvalidArgument("shard() without arguments belongs after ", kind.name.get(),
+                           "(), not in its inputs");
   }
-  const auto marks = std::ranges::count_if(pipeline.stages(), IsMark);
+  const auto points = std::ranges::count_if(stages, IsShardPoint);
   const bool hinted = division.sharding() == Division::HINT;
-  if (hinted && marks != 1) {
+  if (hinted && points != 1) {
     return InvalidArgument(
         "sharding=\"hint\" needs exactly one shard() without arguments in the "
         "pipeline, to mark the place; it has ",
-        marks);
+        points);
   }
-  if (!hinted && marks > 0) {
+  if (!hinted && points > 0) {
     return InvalidArgument(
         "shard() without arguments marks the place for sharding=\"hint\"; pass "
         "that to the loader, or give shard() a count and an index");
   }
-  const v1::Source& source = pipeline.source();
-  if (division.sharding() != Division::FILE || source.has_image_files() || source.has_mix())
-    return {};
-  if (!IsSequential(source)) {
+  if (division.sharding() != Division::FILE) return {};
+  if (!kind.has_files) {
     return InvalidArgument(
         "sharding=\"file\" needs a source with files or splits; this one has "
         "none, so use \"data\" or \"file_or_data\"");
   }
-  if (division.lanes() <= source.length()) return {};
+  if (kind.access != Access::kSplits || division.lanes() <= source.length()) return {};
   return InvalidArgument("sharding=\"file\" cannot fill ", division.lanes(), " lanes from ",
                          source.length(), " splits; use fewer lanes, or \"file_or_data\"");
 }
@@ -100,76 +83,60 @@ bool DividesByData(const Plan& plan, const Division& division) {
          (division.sharding() == Division::FILE_OR_DATA && division.lanes() > plan.length);
 }
 
-// A window alone mixes sorted data badly, so the first shuffle of the lanes also reorders their
-// input, provided that no stage before it depends on the order.
+// Makes the indexed stages end with a permutation of their output, keyed as stage `id`.
+void PermuteIndices(Plan& plan, uint64_t id) {
+  static const StageKind kind = {.name = "shuffle",
+                                 .check = NoCheck,
+                                 .effect = nullptr,
+                                 .random_access = RandomAccess{SameLength, FindShuffled},
+                                 .cursor = nullptr};
+  plan.indexed_stages.push_back({{}, &kind, effect::Shuffle{}, id, plan.length});
+}
+
+// A window alone shuffles sorted data badly, so the lanes' first shuffle also reorders their input,
+// provided that no stage before it depends on the order.
 void ShuffleAtTheSource(Plan& plan, bool sequential_source) {
   bool window_needed = false;
   for (auto stage = plan.lane_stages.begin(); stage != plan.lane_stages.end(); ++stage) {
-    if (Counts(stage->stage) || IsBatch(stage->stage)) return;
-    window_needed |=
-        stage->stage.has_flat_map() || stage->stage.has_repeat() || stage->stage.has_pack();
-    if (!stage->stage.has_shuffle()) continue;
+    if (CountsSamples(*stage) || stage->Is<effect::Batch>()) return;
+    window_needed |= stage->Is<effect::Expand, effect::Repeat, effect::Join>();
+    if (!stage->Is<effect::Shuffle>()) continue;
     if (sequential_source) {
       plan.shuffle_splits = true;
     } else if (plan.length != kEndless) {
-      plan.indexed_stages.push_back({stage->stage, stage->id, plan.length});
+      PermuteIndices(plan, stage->id);
       if (!window_needed) plan.lane_stages.erase(stage);
     }
     return;
   }
 }
 
-// Moves the take and skip stages that only one-to-one stages follow to the reader.
+// Moves to the reader the slices that only one-to-one stages follow.
 void SliceAtTheReader(Plan& plan) {
-  Stages& stages = plan.lane_stages;
+  PlannedStages& stages = plan.lane_stages;
   auto stage = stages.end();
-  while (stage != stages.begin() && (IsSlice(stage[-1].stage) || IsOneToOne(stage[-1].stage))) {
-    --stage;
-  }
+  while (stage != stages.begin() && stage[-1].Is<effect::Slice, effect::OneToOne>()) --stage;
   while (stage != stages.end()) {
-    if (!IsSlice(stage->stage)) {
+    const auto* slice = stage->As<effect::Slice>();
+    if (!slice) {
       ++stage;
       continue;
     }
-    plan.skip = std::min(kLengthMax, plan.skip + std::min(kLengthMax, stage->stage.skip()));
-    plan.take = *LengthAfter(stage->stage, plan.take);
+    plan.skip = std::min(kLengthMax, plan.skip + std::min(kLengthMax, slice->skip));
+    plan.take = *LengthAfter(*stage, plan.take);
     stage = stages.erase(stage);
   }
 }
 
-uint64_t UsefulLanes(const Plan& plan, bool sequential_source) {
-  if (plan.lane_stages.empty() && !sequential_source) return plan.length;
-  if (!sequential_source) {
-    const auto batch = std::ranges::find_if(plan.lane_stages, IsBatch, &PlannedStage::stage);
-    uint64_t size = batch == plan.lane_stages.end() ? 0 : batch->stage.batch().size();
-    if (batch != plan.lane_stages.end() && batch->stage.has_bucket()) {
-      for (uint64_t each : batch->stage.bucket().sizes()) size += each;
-      size *= std::max(1U, plan.round_size);
-    }
-    return plan.length / std::max(kSamplesPerLaneMin, kBatchesPerLaneMin * size);
-  }
-  if (plan.has_mark) return kDefaultLanesAtMark;
-  // A lane mixes only its own splits, so shuffling shares them between mixing and parallelism.
-  if (plan.shuffle_splits) return std::ceil(std::sqrt(static_cast<double>(plan.length)));
-  return plan.length;
+// A slice of single samples always counts them in the source's order, which takes one lane.
+// Otherwise take(n) and skip(n).batch(), the usual way to hold out a validation set, would overlap.
+bool SlicesSamples(PlannedStages& stages) {
+  const auto batch = std::ranges::find_if(stages, &PlannedStage::Is<effect::Batch>);
+  const auto first = std::min(FirstDivided(stages), batch);
+  return std::ranges::any_of(first, batch, &PlannedStage::Is<effect::Slice>);
 }
 
-uint32_t CountLanes(const Plan& plan, bool sequential_source, uint32_t asked) {
-  uint64_t most = plan.on_demand ? kDefaultLanesOnDemandMax : kDefaultLanesMax;
-  if (plan.has_mark) most = kDefaultLanesAtMark;
-  const uint64_t lanes = asked > 0 ? asked : std::min(most, UsefulLanes(plan, sequential_source));
-  return std::max<uint64_t>(1, plan.has_mark ? lanes : std::min(lanes, plan.length));
-}
-
-// Samples are always sliced in the source's order, wherever the slice stands. Otherwise take(n) and
-// skip(n).batch(), the usual way to hold out a validation set, would overlap.
-bool SlicesSamples(Stages& stages) {
-  const auto batch = std::ranges::find_if(stages, IsBatch, &PlannedStage::stage);
-  const auto first = std::min(Divided(stages), batch);
-  return std::ranges::any_of(first, batch, IsSlice, &PlannedStage::stage);
-}
-
-void DealByRule(Plan& plan) {
+void DivideRoundRobin(Plan& plan) {
   const bool slices_samples = SlicesSamples(plan.lane_stages);
   SliceAtTheReader(plan);
   if (plan.lanes > 1 && (slices_samples || CountsDividedData(plan.lane_stages))) {
@@ -180,108 +147,51 @@ void DealByRule(Plan& plan) {
 
 // Every lane runs the whole pipeline, and keeps its share of the result.
 void DivideAtTheEnd(Plan& plan) {
-  std::erase_if(plan.lane_stages,
-                [](const PlannedStage& planned) { return IsMark(planned.stage); });
-  plan.lane_stages.push_back(Mark());
-  plan.has_mark = true;
+  std::erase_if(plan.lane_stages, IsShardPoint);
+  plan.lane_stages.push_back({.effect = effect::ShardPoint{}});
+  plan.has_shard_point = true;
 }
 
-// An input of a mix has as many lanes as the mix asks for, whatever that costs.
-void DealAsInput(Plan& plan, bool sequential_source, bool shuffled, uint32_t lanes) {
+// An input has as many lanes as its source asks for, whatever that costs.
+void DivideAsInput(Plan& plan, bool sequential_source, bool shuffled, uint32_t lanes) {
   plan.lanes = lanes;
   if (lanes > 1 && CountsDividedData(plan.lane_stages)) DivideAtTheEnd(plan);
-  if (!shuffled || std::ranges::any_of(plan.lane_stages, Counts, &PlannedStage::stage)) return;
+  if (!shuffled || std::ranges::any_of(plan.lane_stages, CountsSamples)) return;
   plan.shuffle_splits = sequential_source;
-  if (sequential_source || plan.length == kEndless) return;
-  plan.indexed_stages.push_back({.id = kStagesMax + 1, .input_length = plan.length});
-  plan.indexed_stages.back().stage.mutable_shuffle();
+  if (!sequential_source && plan.length != kEndless) PermuteIndices(plan, kStagesMax + 1);
 }
 
-// A lane never sees a pass end, so repeats move to before the place where the data is divided.
-// Returns those that thereby repeat the list of splits.
-Stages DealOnDemand(Plan& plan, const Division& division) {
-  Stages& stages = plan.lane_stages;
+// On demand, a lane never sees a pass end, so each repeat moves to before the place where the data
+// is divided. Returns the repeats that now apply to the list of splits.
+PlannedStages DivideOnDemand(Plan& plan, const Division& division) {
+  PlannedStages& stages = plan.lane_stages;
   if (CountsDividedData(stages)) {
-    const auto is_peek = [](const Stage& stage) {
-      return stage.has_take() && stage.take() <= kPeekMax;
+    const auto is_peek = [](const PlannedStage& planned) {
+      return planned.Is<effect::Slice>() && planned.As<effect::Slice>()->take <= kPeekMax;
     };
     if (plan.lanes > 1 && division.sharding() != Division::OFF &&
-        std::ranges::none_of(stages, is_peek, &PlannedStage::stage)) {
+        std::ranges::none_of(stages, is_peek)) {
       plan.warning = kOneLaneWarning;
     }
     DivideAtTheEnd(plan);
     plan.lanes = 1;
   }
-  const auto first = Divided(stages) - (plan.has_mark ? 1 : 0);
-  const auto others = std::stable_partition(
-      first, stages.end(), [](const PlannedStage& planned) { return planned.stage.has_repeat(); });
-  if (plan.has_mark) return {};
-  Stages repeats(first, others);
+  const auto first = FirstDivided(stages) - (plan.has_shard_point ? 1 : 0);
+  const auto others =
+      std::stable_partition(first, stages.end(), std::mem_fn(&PlannedStage::Is<effect::Repeat>));
+  if (plan.has_shard_point) return {};
+  PlannedStages repeats(first, others);
   stages.erase(first, others);
   return repeats;
 }
 
-// Whether dealing out its splits gives each of `lanes` about as much.
-bool DealsEvenly(const v1::Source& source, uint64_t lanes) {
-  if (lanes == 1 || !IsSequential(source) || source.has_mix()) return true;
-  const double unevenness = std::max(1.0, source.unevenness());
-  if (source.length() % lanes == 0 && unevenness <= kEvenSplitsMax) return true;
-  return static_cast<double>(source.length()) / unevenness >=
-         static_cast<double>(lanes * kInputSplitsPerLaneMin);
-}
-
-// The share of a mix's samples that all of `lanes` would read.
-double RereadShare(const v1::Source& source, uint64_t lanes) {
-  if (!source.has_mix()) return DealsEvenly(source, lanes) ? 0 : 1;
-  double weights = 0;
-  double reread = 0;
-  for (const auto& input : source.mix().inputs()) {
-    weights += input.weight();
-    reread += input.weight() * RereadShare(input.pipeline().source(), lanes);
-  }
-  return reread / weights;
-}
-
-// How many splits a mix is best cut into: as many as its inputs suggest, if that wastes little.
-StatusOr<uint64_t> CountMixSplits(const v1::Source& source, const Role& role,
-                                  const Division& division) {
-  const auto& inputs = source.mix().inputs();
-  if (inputs.empty() || inputs.size() > kMixInputsMax || role.depth == kMixDepthMax) {
-    return InvalidArgument("mix takes from 1 to ", kMixInputsMax,
-                           " datasets, and may be nested at most ", kMixDepthMax, " deep");
-  }
-  for (const auto& input : inputs) {
-    if (!(input.weight() > 0)) return InvalidArgument("mix: the weights must be positive");
-  }
-  // On demand, a split may have to wait until another has ended.
-  const auto is_endless = [](const Stage& stage) {
-    return stage.has_repeat() && !stage.repeat().has_count();
-  };
-  if (division.on_demand() && AnyStage(source, is_endless)) return 1;
-  if (division.lanes() > 0) return division.lanes();
-
-  uint64_t splits = 1;
-  for (const auto& input : inputs) {
-    const v1::Source& inner = input.pipeline().source();
-    uint64_t useful = inner.length() / kSamplesPerLaneMin;
-    if (inner.has_mix()) {
-      HR_ASSIGN_OR_RETURN(useful, CountMixSplits(inner, {role.depth + 1}, division));
-    } else if (IsSequential(inner)) {
-      useful = inner.length();
-    }
-    splits = std::clamp(useful, splits, kDefaultLanesMax);
-  }
-  while (1 + RereadShare(source, splits) * static_cast<double>(splits - 1) > kMixReadsMax) --splits;
-  return splits;
-}
-
-// A split of a mix may never end, so no lane that is dealt by rule gets two.
-Status PlanInputs(Plan& plan, const v1::Source::Mix& mix, const Role& role) {
-  if (plan.has_mark || !plan.on_demand) plan.length = plan.has_mark ? 1 : plan.lanes;
+// A split that merges inputs may never end, so round-robin must not give a lane two of them.
+Status PlanInputs(Plan& plan, const v1::Source& source, const Role& role) {
+  if (plan.has_shard_point || !plan.on_demand) plan.length = plan.has_shard_point ? 1 : plan.lanes;
   Division division;
   division.set_lanes(plan.length);
-  for (const auto& input : mix.inputs()) {
-    const bool even = DealsEvenly(input.pipeline().source(), plan.length);
+  for (const auto& input : InputsOf(source)) {
+    const bool even = DividesEvenly(input.pipeline().source(), plan.length);
     division.set_sharding(even ? Division::FILE_OR_DATA : Division::DATA);
     HR_ASSIGN_OR_RETURN(Plan inner, PlanAs(role, input.pipeline(), division));
     plan.inputs.push_back(std::move(inner));
@@ -291,22 +201,23 @@ Status PlanInputs(Plan& plan, const v1::Source::Mix& mix, const Role& role) {
 
 Status PlanLanes(Plan& plan, const v1::Source& source, const Role& role, const Division& division) {
   const bool sequential_source = IsSequential(source);
-  plan.has_mark = std::ranges::any_of(plan.lane_stages, IsMark, &PlannedStage::stage);
+  plan.has_shard_point = std::ranges::any_of(plan.lane_stages, IsShardPoint);
   plan.on_demand = division.on_demand();
   ShuffleAtTheSource(plan, sequential_source);
-  if (role.depth > 0) DealAsInput(plan, sequential_source, role.shuffled, division.lanes());
-  // A mix's own splits are all alike, so it is its inputs that are read in a random order.
-  const Role inputs{role.depth + 1, source.has_mix() && std::exchange(plan.shuffle_splits, false)};
-  Stages repeats;
+  if (role.depth > 0) DivideAsInput(plan, sequential_source, role.shuffled, division.lanes());
+  // Splits that merge inputs are all alike, so it is the inputs that are read in a random order.
+  const bool has_inputs = HasAccess(source, Access::kInputs);
+  const Role inputs{role.depth + 1, has_inputs && std::exchange(plan.shuffle_splits, false)};
+  PlannedStages repeats;
   if (role.depth == 0) {
     plan.lanes = CountLanes(plan, sequential_source, division.lanes());
     if (plan.on_demand) {
-      repeats = DealOnDemand(plan, division);
+      repeats = DivideOnDemand(plan, division);
     } else {
-      DealByRule(plan);
+      DivideRoundRobin(plan);
     }
   }
-  if (source.has_mix()) HR_RETURN_IF_ERROR(PlanInputs(plan, source.mix(), inputs));
+  if (has_inputs) HR_RETURN_IF_ERROR(PlanInputs(plan, source, inputs));
 
   plan.splits = plan.length;
   if (!sequential_source) {
@@ -316,50 +227,58 @@ Status PlanLanes(Plan& plan, const v1::Source& source, const Role& role, const D
     plan.split_length = std::clamp<uint64_t>(plan.length / parts, 1, most);
     plan.splits = DivideUp(plan.length, plan.split_length);
   }
-  plan.pieces = plan.has_mark || plan.length == kEndless ? kEndless : plan.splits;
+  plan.pieces = plan.has_shard_point || plan.length == kEndless ? kEndless : plan.splits;
   for (const PlannedStage& repeat : repeats) {
-    HR_ASSIGN_OR_RETURN(plan.pieces, LengthAfter(repeat.stage, plan.pieces));
+    HR_ASSIGN_OR_RETURN(plan.pieces, LengthAfter(repeat, plan.pieces));
   }
   return {};
 }
 
-// A place in the output is a place among the samples only if no later stage counts or mixes
-// batches.
+// A job can resume with another batch size only if the number of batches taken tells which samples
+// were taken. So no stage after the batch stage may count or reorder batches.
 void FindResizable(Plan& plan) {
   if (plan.skip > 0 || plan.take != kEndless) return;
-  const Stages& stages = plan.indexed() ? plan.indexed_stages : plan.lane_stages;
+  const PlannedStages& stages = plan.indexed() ? plan.indexed_stages : plan.lane_stages;
   int repeats = 0;
   for (auto planned = stages.rbegin(); planned != stages.rend(); ++planned) {
-    if (planned->stage.has_batch()) plan.resizable = *planned;
-    if (!IsOneToOne(planned->stage) && !(planned->stage.has_repeat() && ++repeats == 1)) return;
+    if (const auto* batch = planned->As<effect::Batch>(); batch && !batch->has_buckets()) {
+      plan.resizable = {planned->id, planned->input_length, *batch};
+    }
+    if (!planned->Is<effect::OneToOne>() && !(planned->Is<effect::Repeat>() && ++repeats == 1))
+      return;
   }
 }
 
 void FindSkipRules(Plan& plan) {
-  bool sees_all = plan.has_mark;
+  bool sees_all = plan.has_shard_point;
   for (const Plan& input : plan.inputs) {
     for (const SkipRule& rule : input.skip_rules) {
       plan.skip_rules.push_back({rule.fraction_max, rule.sees_all || sees_all});
     }
   }
   for (const PlannedStage& planned : plan.lane_stages) {
-    sees_all &= !IsMark(planned.stage);
-    if (!planned.stage.has_skip_errors()) continue;
-    plan.skip_rules.push_back({planned.stage.skip_errors().fraction_max(), sees_all});
+    sees_all &= !IsShardPoint(planned);
+    if (const auto* filter = planned.As<effect::Filter>(); filter && filter->faults_max) {
+      plan.skip_rules.push_back({*filter->faults_max, sees_all});
+    }
   }
 }
 
-// Otherwise an index means another sample in each epoch or pass.
-bool HasFixedOrder(const Stages& indexed) {
-  return std::ranges::none_of(indexed, [](const PlannedStage& planned) {
-    return planned.stage.has_shuffle() || planned.stage.has_repeat();
-  });
+// Whether `next` can join the plan's indexed stages.
+bool KeepsRandomAccess(const Plan& plan, const PlannedStage& next) {
+  if (!next.kind->random_access.get()) return false;
+  if (next.Is<effect::Shuffle, effect::Partition>() && plan.length == kEndless) return false;
+  // After these stages, an index means another sample in each epoch or pass.
+  return !next.Is<effect::Partition>() ||
+         std::ranges::none_of(plan.indexed_stages,
+                              &PlannedStage::Is<effect::Shuffle, effect::Repeat>);
 }
 
-StatusOr<uint64_t> SourceLength(const v1::Source& source, const Role& role,
+StatusOr<uint64_t> SourceLength(const v1::Source& source, const SourceKind& kind, const Role& role,
                                 const Division& division) {
-  if (source.has_supplied()) return kEndless;
-  if (source.has_mix()) return CountMixSplits(source, role, division);
+  if (kind.check) HR_RETURN_IF_ERROR(kind.check(source));
+  if (kind.access == Access::kSupplied) return kEndless;
+  if (kind.access == Access::kInputs) return CountMergedSplits(source, role.depth, division);
   if (source.length() <= kLengthMax) return source.length();
   return InvalidArgument("a source may have at most 2**62 samples");
 }
@@ -368,27 +287,29 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   if (pipeline.stages_size() > kStagesMax) {
     return InvalidArgument("a pipeline may have at most ", kStagesMax, " stages");
   }
+  const v1::Source& source = pipeline.source();
+  HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(source));
   Plan plan{.round_size = division.round_size()};
-  HR_ASSIGN_OR_RETURN(plan.length, SourceLength(pipeline.source(), role, division));
-  HR_RETURN_IF_ERROR(CheckStageOrder(pipeline, /*in_rounds=*/plan.round_size > 0));
-  HR_RETURN_IF_ERROR(CheckSharding(pipeline, division));
+  HR_ASSIGN_OR_RETURN(plan.length, SourceLength(source, *kind, role, division));
+  HR_ASSIGN_OR_RETURN(PlannedStages stages, OrderStages(pipeline, plan.round_size > 0));
+  HR_RETURN_IF_ERROR(CheckSharding(source, *kind, stages, division));
 
-  // Ranges of indices divide any other source already.
-  const bool sequential_source = IsSequential(pipeline.source());
-  if (sequential_source && DividesByData(plan, division)) plan.lane_stages.push_back(Mark());
-  for (const PlannedStage& planned : OrderStages(pipeline)) {
-    const Stage& stage = planned.stage;
-    HR_RETURN_IF_ERROR(ValidateStage(stage));
-    if (sequential_source || !plan.lane_stages.empty() || !KeepsRandomAccess(stage, plan.length) ||
-        (stage.has_split() && !HasFixedOrder(plan.indexed_stages))) {
-      plan.lane_stages.push_back(planned);
-    } else if (!IsMark(stage)) {
-      plan.indexed_stages.push_back({stage, planned.id, plan.length});
-      HR_ASSIGN_OR_RETURN(plan.length, LengthAfter(stage, plan.length));
+  // A source with random access needs no shard point: ranges of indices divide its data.
+  const bool sequential_source = IsSequential(source);
+  if (sequential_source && DividesByData(plan, division)) {
+    plan.lane_stages.push_back({.effect = effect::ShardPoint{}});
+  }
+  for (PlannedStage& planned : stages) {
+    if (sequential_source || !plan.lane_stages.empty() || !KeepsRandomAccess(plan, planned)) {
+      plan.lane_stages.push_back(std::move(planned));
+    } else if (!IsShardPoint(planned)) {
+      planned.input_length = plan.length;
+      HR_ASSIGN_OR_RETURN(plan.length, LengthAfter(planned, plan.length));
+      plan.indexed_stages.push_back(std::move(planned));
     }
   }
   if (sequential_source || !plan.lane_stages.empty() || division.on_demand() || role.depth > 0) {
-    HR_RETURN_IF_ERROR(PlanLanes(plan, pipeline.source(), role, division));
+    HR_RETURN_IF_ERROR(PlanLanes(plan, source, role, division));
   }
   FindSkipRules(plan);
   FindResizable(plan);
@@ -401,6 +322,17 @@ StatusOr<Plan> PlanPipeline(const v1::Pipeline& pipeline, const Division& divisi
   if (division.lanes() > kLanesMax) return InvalidArgument("lanes must be at most ", kLanesMax);
   if (division.round_size() > kWorldSizeMax) return InvalidArgument("a round has too many ranks");
   return PlanAs({}, pipeline, division);
+}
+
+BatchPart RowsOfBatch(const PlannedStage& planned, const Place& place, const Shift& shift) {
+  const uint64_t size = planned.As<effect::Batch>()->size;
+  const uint64_t first = place.index * size + (place.pass == shift.pass ? shift.samples : 0);
+  return {first, std::min(size, planned.input_length - std::min(first, planned.input_length))};
+}
+
+Place FindShuffled(const PlannedStage& planned, Place place, uint64_t seed, uint64_t epoch) {
+  const uint64_t key = MixKey(seed, epoch, place.pass, planned.id);
+  return {Permute(place.index, planned.input_length, key), place.pass};
 }
 
 }  // namespace headrace

@@ -1,4 +1,4 @@
-// Decides how a pipeline is divided. Readers and workers each derive the same plan.
+// Decides how a pipeline's work is divided. Readers and workers each derive the same plan.
 //
 // Loader states refer to places in a plan, so a change to how a given pipeline and lane count are
 // planned is a change of their format.
@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "headrace/pipeline/stage_kinds.h"
+#include "headrace/pipeline/stage_order.h"
 
 namespace headrace {
 
@@ -16,36 +16,32 @@ inline constexpr uint32_t kLanesMax = 4096;
 inline constexpr int kStagesMax = 256;
 inline constexpr uint32_t kWorldSizeMax = 1 << 20;
 
-struct PlannedStage {
-  v1::Stage stage;
-  uint64_t id = 0;            // Keys the stage's randomness. Counts from 1, passing over marks.
-  uint64_t input_length = 0;  // Known for indexed stages only.
-};
-
-// Of one skip_errors stage.
+// Of one stage that drops the samples with a fault.
 struct SkipRule {
   double fraction_max = 0;
-  bool sees_all = false;  // It comes before a mark, so every lane counts the same samples.
+  bool sees_all = false;  // It comes before the shard point, so every lane counts the same samples.
 };
 
-// The stages that keep random access come first. If nothing follows them, any batch is plain
-// arithmetic. Otherwise their output, or a sequential source, is cut into splits for lanes.
+// The stages that keep random access come first. If no other stage follows them, the plan is
+// indexed: batch k can be computed from k alone. Otherwise their output, or a source without random
+// access, is cut into splits, and lanes run the remaining stages on those.
 //
-// The lanes divide either those splits or, if a stage is a mark, the samples that reach it. They do
-// so by rule or on demand. On demand, the splits or samples are called pieces.
+// The lanes divide the splits between them. If there is a shard point, every lane reads all splits,
+// and they divide the samples that reach that point. Either is done round-robin or on demand. On
+// demand, the splits or samples that a lane asks for are called pieces.
 struct Plan {
   bool indexed() const { return lanes == 0; }
   bool HasLane(uint32_t lane) const { return on_demand || lane < lanes; }
 
-  std::vector<PlannedStage> indexed_stages;
+  PlannedStages indexed_stages;
   uint64_t length = 0;  // After the indexed stages.
 
-  std::vector<PlannedStage> lane_stages;
+  PlannedStages lane_stages;
   uint32_t lanes = 0;  // On demand: the most that are worth running.
   uint64_t splits = 0;
   uint64_t split_length = 0;    // Where splits are ranges of the indexed stages' output.
   bool shuffle_splits = false;  // Whether lanes take splits in a random order, several at a time.
-  bool has_mark = false;
+  bool has_shard_point = false;
 
   bool on_demand = false;
   uint64_t pieces = 0;  // kEndless also if only the lanes can find out.
@@ -55,10 +51,14 @@ struct Plan {
   uint64_t take = kEndless;
   uint32_t round_size = 0;  // If not zero, the stream takes this many batches at a lane's turn.
 
-  // The batch stage whose size may change when a job resumes. Its id is zero if there is none.
-  PlannedStage resizable;
+  // The batch stage whose size may change when a job resumes. All zero if there is none.
+  struct Resizable {
+    uint64_t id = 0;
+    uint64_t input_length = 0;
+    effect::Batch batch;
+  } resizable;
 
-  // Of a mix. Each has a lane for every split of the mix.
+  // Of a source with inputs. Each has a lane for every split of that source.
   std::vector<Plan> inputs;
   // First those of the inputs, in order, and then its own.
   std::vector<SkipRule> skip_rules;
@@ -67,5 +67,10 @@ struct Plan {
 };
 
 StatusOr<Plan> PlanPipeline(const v1::Pipeline& pipeline, const v1::Division& division);
+
+// The rows of its input that an indexed batch stage puts at `place`. The count may be zero.
+BatchPart RowsOfBatch(const PlannedStage& planned, const Place& place, const Shift& shift);
+// Where a shuffle of its whole input finds `place`.
+Place FindShuffled(const PlannedStage& planned, Place place, uint64_t seed, uint64_t epoch);
 
 }  // namespace headrace

@@ -1,101 +1,155 @@
 #include "headrace/pipeline/program.h"
 
-#include "headrace/pipeline/bucket_cursor.h"
-#include "headrace/pipeline/example_stage.h"
-#include "headrace/pipeline/image_stage.h"
-#include "headrace/pipeline/indexed_stages.h"
-#include "headrace/pipeline/lane_stages.h"
-#include "headrace/pipeline/mix_source.h"
-#include "headrace/pipeline/pack_cursor.h"
-#include "headrace/pipeline/select_cursor.h"
-#include "headrace/pipeline/skip_cursor.h"
+#include "headrace/pipeline/cursors.h"
 #include "headrace/pipeline/split_cursor.h"
-#include "headrace/pipeline/split_stage.h"
-#include "headrace/pipeline/stage_kinds.h"
-#include "headrace/pipeline/stage_order.h"
 #include "headrace/pipeline/timed_stages.h"
 
 namespace headrace {
 namespace {
 
-using Stages = std::span<const PlannedStage>;
+// An indexed stage that finds each output somewhere in its input.
+class LookupStage final : public Indexed {
+ public:
+  LookupStage(IndexedPtr input, PlannedStage planned)
+      : input_(std::move(input)), planned_(std::move(planned)) {}
 
-const PlannedStage& TakeFirst(Stages& stages) {
-  return std::exchange(stages, stages.subspan(1)).front();
-}
-
-std::string NameOfTaken(Stages before, Stages left, const Functions& functions) {
-  return NameOfStages(before.first(before.size() - left.size()), functions);
-}
-
-bool StartsWithTransform(Stages stages) { return IsOneToOne(stages[0].stage); }
-
-StatusOr<std::shared_ptr<const Transform>> TakeTransform(Stages& stages, const Functions& functions,
-                                                         const Describer& describer) {
-  if (stages[0].stage.has_image()) return FuseImageStages(stages, describer);
-  const PlannedStage& planned = TakeFirst(stages);
-  if (planned.stage.has_parse_example()) {
-    return MakeExampleParser(planned.stage.parse_example(), describer);
+  StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const override {
+    const auto find = planned_.kind->random_access.get()->find;
+    for (Place& place : places) place = find(planned_, place, context.seed, context.epoch);
+    return input_->Get(std::move(places), context);
   }
-  HR_ASSIGN_OR_RETURN(auto function, FindFunction(functions, planned.stage.map().index()));
-  return MakeMap(std::move(function), planned.id, describer);
-}
 
-// `boundary` is zero outside a bucket that has one.
-Padding MakePadding(const v1::Padding& description, uint32_t boundary) {
-  const auto rule = [&](const v1::Padding::Rule& from) {
-    return PadRule{from.value(), from.to_boundary() ? boundary : from.length()};
-  };
-  Padding padding{.others = rule(description.others())};
-  for (const v1::Padding::Rule& field : description.fields()) {
-    if (const std::optional<Key> key = FieldOf(field.field())) padding.fields[*key] = rule(field);
+ private:
+  IndexedPtr input_;
+  PlannedStage planned_;
+};
+
+class TransformStage final : public Indexed {
+ public:
+  TransformStage(IndexedPtr input, TransformPtr transform)
+      : input_(std::move(input)), transform_(std::move(transform)) {}
+
+  StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const override {
+    HR_ASSIGN_OR_RETURN(Samples samples, input_->Get(std::move(places), context));
+    HR_RETURN_IF_ERROR(transform_->Apply(samples, context));
+    return samples;
   }
-  return padding;
-}
 
-StatusOr<Batcher> MakeBatcher(const v1::Stage::Batch& batch, uint64_t stage,
-                              const Functions& functions, const Describer& describer,
-                              uint32_t boundary = 0) {
-  Batcher batcher{.size = batch.size(), .stage = stage, .describer = describer};
-  if (batch.remainder() == v1::Stage::Batch::DROP) batcher.remainder = Batcher::Remainder::kDrop;
-  if (batch.remainder() == v1::Stage::Batch::PAD) batcher.remainder = Batcher::Remainder::kPad;
-  if (batch.has_padding()) batcher.padding = MakePadding(batch.padding(), boundary);
-  if (batch.has_collate()) {
-    HR_ASSIGN_OR_RETURN(batcher.collate, FindFunction(functions, batch.collate().index()));
+ private:
+  IndexedPtr input_;
+  TransformPtr transform_;
+};
+
+// A pipeline from its source to its last stage.
+struct Chain {
+  std::shared_ptr<const Describer> describer;
+  IndexedPtr indexed;
+  CursorFactory open;  // Null if the plan is indexed.
+};
+
+// Builds the chains of a job's pipeline and of its inputs.
+class ChainBuilder {
+ public:
+  StatusOr<Chain> Build(const v1::Source& description, const Plan& plan,
+                        const Attachments& attachments, const Importer* importer) {
+    HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(description));
+    SourceSetup setup{attachments, description, {}, importer, kind->name.get()};
+    HR_RETURN_IF_ERROR(BuildInputs(plan, setup));
+    HR_ASSIGN_OR_RETURN(Source source, kind->build(setup));
+    Chain chain{source.describer};
+    if (source.indexed) chain.indexed = timer_.Add(setup.label, source.indexed);
+    HR_RETURN_IF_ERROR(AddStages(plan.indexed_stages, plan, attachments, chain));
+    if (plan.indexed()) return chain;
+
+    if (chain.indexed) source.splits = SplitByRange(chain.indexed, plan.length, plan.split_length);
+    // Before a shard point, every lane reads everything.
+    chain.open = ReadSplits(source.splits, {.splits = plan.splits,
+                                            .lanes = plan.has_shard_point ? 1 : plan.lanes,
+                                            .shuffled = plan.shuffle_splits,
+                                            .on_demand = plan.on_demand && !plan.has_shard_point});
+    if (!chain.indexed) chain.open = timer_.Add(setup.label, std::move(chain.open));
+    HR_RETURN_IF_ERROR(AddStages(plan.lane_stages, plan, attachments, chain));
+    return chain;
   }
-  return batcher;
-}
 
-Window WindowOf(const v1::Stage::Shuffle& limits) {
-  return {limits.window_samples(), limits.window_bytes()};
-}
+  std::vector<std::string> StageNames() && { return std::move(timer_).Finish(); }
 
-StatusOr<Buckets> MakeBuckets(const PlannedStage& planned, uint32_t round_size,
-                              const Functions& functions, const Describer& describer) {
-  const v1::Stage::Bucket& bucket = planned.stage.bucket();
-  Buckets buckets{.boundaries = {bucket.boundaries().begin(), bucket.boundaries().end()},
-                  .field = FieldOf(bucket.field()),
-                  .window = WindowOf(bucket.window()),
-                  .round_size = round_size};
-  for (int i = 0; i < bucket.sizes_size(); ++i) {
-    const uint32_t boundary = i < bucket.boundaries_size() ? bucket.boundaries(i) : 0;
-    HR_ASSIGN_OR_RETURN(Batcher batcher,
-                        MakeBatcher(bucket.batch(), planned.id, functions, describer, boundary));
-    batcher.size = bucket.sizes(i);
-    buckets.batchers.push_back(std::move(batcher));
+ private:
+  Status BuildInputs(const Plan& plan, SourceSetup& setup) {
+    for (const auto& input : InputsOf(setup.source)) {
+      if (input.first_constant() > setup.constants.size() ||
+          input.first_function() > setup.functions.size()) {
+        return MismatchedData();
+      }
+      const Attachments own{setup.constants.subspan(input.first_constant()),
+                            setup.functions.subspan(input.first_function())};
+      HR_ASSIGN_OR_RETURN(Chain chain, Build(input.pipeline().source(),
+                                             plan.inputs[setup.inputs.size()], own, nullptr));
+      setup.inputs.push_back({std::move(chain.open), std::move(chain.describer)});
+    }
+    return {};
   }
-  if (bucket.has_function()) {
-    HR_ASSIGN_OR_RETURN(buckets.measure, FindFunction(functions, bucket.function().index()));
-  }
-  return buckets;
-}
 
-Packing MakePacking(const v1::Stage::Pack& pack, const Describer& describer) {
-  Packing packing{
-      .length = pack.length(), .padding = MakePadding(pack.padding(), 0), .describer = describer};
-  for (const v1::Field& field : pack.fields()) packing.fields.push_back(*FieldOf(field));
-  return packing;
-}
+  // Extends the chain's lanes if it has them, and else its indexed part.
+  Status AddStages(std::span<const PlannedStage> stages, const Plan& plan,
+                   const Attachments& attachments, Chain& chain) {
+    while (!stages.empty()) {
+      const PlannedStage& planned = std::exchange(stages, stages.subspan(1)).front();
+      if (planned.Is<effect::ShardPoint>()) {
+        chain.open = plan.on_demand ? SelectPieces(std::move(chain.open))
+                                    : SelectInTurn(std::move(chain.open), plan.lanes);
+        continue;
+      }
+      StageSetup setup{planned, attachments, *chain.describer, plan.lanes, plan.round_size};
+      setup.is_resizable = planned.id == plan.resizable.id;
+      if (const auto* filter = planned.As<effect::Filter>(); filter && filter->faults_max) {
+        setup.skip_counter = skip_counters_++;
+      }
+      // Stages that only count samples take too little time to be listed.
+      if (!planned.Is<effect::Slice, effect::Stride, effect::Repeat>()) {
+        setup.label = planned.kind->name;
+      }
+      HR_RETURN_IF_ERROR(planned.kind->transform ? AddTransform(setup, stages, chain)
+                                                 : AddStage(setup, chain));
+      if (chain.open) {
+        chain.open = timer_.Add(setup.label, std::move(chain.open));
+      } else {
+        chain.indexed = timer_.Add(setup.label, std::move(chain.indexed));
+      }
+    }
+    return {};
+  }
+
+  // Removes from `following` the stages that the transform fuses.
+  static Status AddTransform(StageSetup& setup, std::span<const PlannedStage>& following,
+                             Chain& chain) {
+    HR_ASSIGN_OR_RETURN(std::unique_ptr<Transform> transform, setup.kind->transform(setup));
+    for (; !following.empty() && transform->Fuse(following[0]); following = following.subspan(1)) {
+      absl::StrAppend(&setup.label, "+", following[0].kind->name.get());
+    }
+    if (chain.open) {
+      chain.open = TransformLane(std::move(chain.open), std::move(transform));
+    } else {
+      chain.indexed =
+          std::make_shared<TransformStage>(std::move(chain.indexed), std::move(transform));
+    }
+    return {};
+  }
+
+  static Status AddStage(StageSetup& setup, Chain& chain) {
+    if (chain.open) {
+      HR_ASSIGN_OR_RETURN(chain.open, setup.kind->cursor(std::move(chain.open), setup));
+    } else if (const auto gather = setup.kind->random_access.get()->gather) {
+      HR_ASSIGN_OR_RETURN(chain.indexed, gather(std::move(chain.indexed), setup));
+    } else {
+      chain.indexed = std::make_shared<LookupStage>(std::move(chain.indexed), setup);
+    }
+    return {};
+  }
+
+  StageTimer timer_;
+  size_t skip_counters_ = 0;
+};
 
 StatusOr<Output> Finish(Sample& sample, const Describer& describer, const Context& context) {
   if (const auto* host = sample.value.As<Element::Host>()) {
@@ -111,7 +165,7 @@ StatusOr<Output> Finish(Sample& sample, const Describer& describer, const Contex
 StatusOr<std::optional<Output>> Lane::Next(const Context& context) {
   Samples samples;
   std::optional<Context> counting;  // A copy may allocate, so only skip_errors pays for one.
-  if (!skips_.tallies.empty()) counting.emplace(context).skips = &skips_;
+  if (!skips_.counts.empty()) counting.emplace(context).skips = &skips_;
   HR_RETURN_IF_ERROR(cursor_->Read(1, samples, counting ? *counting : context));
   if (samples.empty()) return std::nullopt;
   digest_ = Digest(samples, digest_);
@@ -121,7 +175,7 @@ StatusOr<std::optional<Output>> Lane::Next(const Context& context) {
 
 Position Lane::Save() const {
   Position position = {digest_};
-  for (const auto& [seen, skipped] : skips_.tallies)
+  for (const auto& [seen, skipped] : skips_.counts)
     position.insert(position.end(), {seen, skipped});
   cursor_->Save(position);
   return position;
@@ -135,142 +189,14 @@ StatusOr<std::unique_ptr<const Program>> Program::Build(const v1::Pipeline& pipe
   auto program = std::make_unique<Program>();
   HR_ASSIGN_OR_RETURN(program->plan_, PlanPipeline(pipeline, division));
   program->has_one_pass_ = SkipsReshuffled(pipeline);
-  StageList timed;
-  program->timed_ = &timed;
-  HR_RETURN_IF_ERROR(program->Assemble(pipeline.source(), constants, functions, importer));
-  program->timed_ = nullptr;
-  program->stage_names_ = std::move(timed).Finish();
+  ChainBuilder builder;
+  HR_ASSIGN_OR_RETURN(Chain chain, builder.Build(pipeline.source(), program->plan_,
+                                                 {constants, functions}, importer));
+  program->describer_ = std::move(chain.describer);
+  program->indexed_ = std::move(chain.indexed);
+  program->open_ = std::move(chain.open);
+  program->stage_names_ = std::move(builder).StageNames();
   return std::unique_ptr<const Program>(std::move(program));
-}
-
-Status Program::Assemble(const v1::Source& source, std::span<const Element> constants,
-                         const Functions& functions, const Importer* importer) {
-  if (source.has_mix()) {
-    HR_ASSIGN_OR_RETURN(source_, BuildMix(source.mix(), constants, functions));
-  } else if (source.has_imported() && importer) {
-    HR_ASSIGN_OR_RETURN(source_, importer->Import(source, constants));
-  } else {
-    HR_ASSIGN_OR_RETURN(source_, BuildSource(source, constants, functions));
-  }
-  const std::string name = NameOfSource(source, functions);
-  if (source_.indexed) indexed_ = timed_->Add(name, source_.indexed);
-  HR_RETURN_IF_ERROR(AddIndexedStages(functions));
-  return plan_.indexed() ? Status() : AddLaneStages(name, functions);
-}
-
-StatusOr<Source> Program::BuildMix(const v1::Source::Mix& mix, std::span<const Element> constants,
-                                   const Functions& functions) {
-  std::vector<MixInput> inputs;
-  for (const v1::Source::Mix::Input& input : mix.inputs()) {
-    if (input.first_constant() > constants.size() || input.first_function() > functions.size()) {
-      return InvalidArgument("an input of mix lacks its data");
-    }
-    Program inner;
-    inner.plan_ = plan_.inputs[inputs.size()];
-    inner.timed_ = timed_;
-    inner.next_tally_ = next_tally_;
-    HR_RETURN_IF_ERROR(inner.Assemble(
-        input.pipeline().source(), constants.subspan(input.first_constant()),
-        {functions.begin() + input.first_function(), functions.end()}, /*importer=*/nullptr));
-    next_tally_ = inner.next_tally_;
-    inputs.push_back({std::move(inner.open_), inner.source_.describer, input.weight()});
-  }
-  return MakeMixSource(std::move(inputs), mix.stops_at_first());
-}
-
-Status Program::AddIndexedStages(const Functions& functions) {
-  for (Stages stages = plan_.indexed_stages; !stages.empty();) {
-    const Stages before = stages;
-    HR_RETURN_IF_ERROR(AddIndexedStage(stages, functions));
-    indexed_ = timed_->Add(NameOfTaken(before, stages, functions), indexed_);
-  }
-  return {};
-}
-
-Status Program::AddIndexedStage(Stages& stages, const Functions& functions) {
-  const Describer& describer = *source_.describer;
-  if (StartsWithTransform(stages)) {
-    HR_ASSIGN_OR_RETURN(auto transform, TakeTransform(stages, functions, describer));
-    indexed_ = TransformIndexed(indexed_, std::move(transform));
-    return {};
-  }
-  const PlannedStage& planned = TakeFirst(stages);
-  if (planned.stage.has_batch()) {
-    HR_ASSIGN_OR_RETURN(Batcher batcher,
-                        MakeBatcher(planned.stage.batch(), planned.id, functions, describer));
-    indexed_ =
-        BatchIndexed(indexed_, planned, std::move(batcher), planned.id == plan_.resizable.id);
-  } else if (!planned.stage.has_take()) {
-    indexed_ = MoveIndexed(indexed_, planned);
-  }
-  return {};
-}
-
-Status Program::AddLaneStages(const std::string& source_name, const Functions& functions) {
-  // Before a mark, every lane reads everything.
-  const Deal deal{.splits = plan_.splits,
-                  .lanes = plan_.has_mark ? 1 : plan_.lanes,
-                  .shuffled = plan_.shuffle_splits,
-                  .on_demand = plan_.on_demand && !plan_.has_mark};
-  open_ = ReadSplits(
-      indexed_ ? SplitByRange(indexed_, plan_.length, plan_.split_length) : source_.splits, deal);
-  if (!indexed_) open_ = timed_->Add(source_name, std::move(open_));
-  for (Stages stages = plan_.lane_stages; !stages.empty();) {
-    const Stages before = stages;
-    if (StartsWithTransform(stages)) {
-      HR_ASSIGN_OR_RETURN(auto transform, TakeTransform(stages, functions, *source_.describer));
-      open_ = TransformLane(std::move(open_), std::move(transform));
-    } else {
-      HR_ASSIGN_OR_RETURN(open_, LaneStage(TakeFirst(stages), functions));
-    }
-    open_ = timed_->Add(NameOfTaken(before, stages, functions), std::move(open_));
-  }
-  return {};
-}
-
-StatusOr<CursorFactory> Program::LaneStage(const PlannedStage& planned,
-                                           const Functions& functions) {
-  const Describer& describer = *source_.describer;
-  const v1::Stage& stage = planned.stage;
-  CursorFactory input = std::move(open_);
-  if (stage.has_filter()) {
-    HR_ASSIGN_OR_RETURN(auto function, FindFunction(functions, stage.filter().index()));
-    return FilterLane(std::move(input), {std::move(function), planned.id, describer});
-  }
-  if (stage.has_flat_map()) {
-    HR_ASSIGN_OR_RETURN(auto function, FindFunction(functions, stage.flat_map().index()));
-    return FlatMapLane(std::move(input), {std::move(function), planned.id, describer});
-  }
-  if (stage.has_batch()) {
-    HR_ASSIGN_OR_RETURN(auto batcher, MakeBatcher(stage.batch(), planned.id, functions, describer));
-    return BatchLane(std::move(input), std::move(batcher));
-  }
-  if (stage.has_bucket()) {
-    HR_ASSIGN_OR_RETURN(auto buckets,
-                        MakeBuckets(planned, std::max(1U, plan_.round_size), functions, describer));
-    return BucketLane(std::move(input), std::move(buckets));
-  }
-  if (stage.has_pack()) return PackLane(std::move(input), MakePacking(stage.pack(), describer));
-  if (stage.has_split()) return SplitLane(std::move(input), stage.split());
-  if (stage.has_skip_errors()) {
-    return SkipErrorsLane(std::move(input), stage.skip_errors().fraction_max(), next_tally_++);
-  }
-  if (stage.has_shuffle()) {
-    return ShuffleLane(std::move(input), WindowOf(stage.shuffle()), planned.id);
-  }
-  if (stage.has_repeat()) {
-    std::optional<uint64_t> count;
-    if (stage.repeat().has_count()) count = stage.repeat().count();
-    return RepeatLane(std::move(input), count, plan_.lanes);
-  }
-  if (IsMark(stage)) {
-    return plan_.on_demand ? SelectPieces(std::move(input))
-                           : SelectInTurn(std::move(input), plan_.lanes);
-  }
-  if (stage.has_shard()) {
-    return SelectEvery(std::move(input), stage.shard().index(), stage.shard().count());
-  }
-  return SliceLane(std::move(input), stage.skip(), stage.has_take() ? stage.take() : kEndless);
 }
 
 StatusOr<Output> Program::Compute(uint64_t index, const Context& context) const {
@@ -279,7 +205,7 @@ StatusOr<Output> Program::Compute(uint64_t index, const Context& context) const 
     return InvalidArgument("the pipeline has no batch ", index);
   }
   HR_ASSIGN_OR_RETURN(Samples samples, indexed_->Get({{.index = index}}, context));
-  return Finish(samples[0], *source_.describer, context);
+  return Finish(samples[0], *describer_, context);
 }
 
 StatusOr<std::unique_ptr<Lane>> Program::OpenLane(uint32_t lane, const Position& position,
@@ -294,11 +220,11 @@ StatusOr<std::unique_ptr<Lane>> Program::OpenLane(uint32_t lane, const Position&
   const uint64_t digest = words.Next();
   Skips skips;
   for (size_t i = 0; i < plan_.skip_rules.size(); ++i) {
-    skips.tallies.push_back({words.Next(), words.Next()});
+    skips.counts.push_back({words.Next(), words.Next()});
   }
   CursorPtr cursor = open_(lane, pass);
   HR_RETURN_IF_ERROR(cursor->Restore(words, context));
-  return std::make_unique<Lane>(std::move(cursor), digest, std::move(skips), *source_.describer);
+  return std::make_unique<Lane>(std::move(cursor), digest, std::move(skips), *describer_);
 }
 
 }  // namespace headrace

@@ -8,13 +8,10 @@
 #include <vector>
 
 #include "headrace/pipeline/cursor.h"
-#include "headrace/pipeline/importer.h"
 #include "headrace/pipeline/plan.h"
 #include "headrace/pipeline/source.h"
 
 namespace headrace {
-
-class StageList;
 
 // One lane of one epoch, under way. It must not outlive its program. Not thread-safe.
 class Lane {
@@ -29,8 +26,8 @@ class Lane {
   StatusOr<std::optional<Output>> Next(const Context& context);
   // Includes a digest of all samples so far, so two runs that differ have different positions.
   Position Save() const;
-  // The tallies so far, and the errors since the last call.
-  Skips TakeSkips() { return {skips_.tallies, std::exchange(skips_.errors, {})}; }
+  // The counts so far, and the errors since the last call.
+  Skips TakeSkips() { return {skips_.counts, std::exchange(skips_.errors, {})}; }
 
  private:
   CursorPtr cursor_;
@@ -60,23 +57,11 @@ class Program {
                                            const Context& context) const;
 
  private:
-  Status Assemble(const v1::Source& source, std::span<const Element> constants,
-                  const Functions& functions, const Importer* importer);
-  StatusOr<Source> BuildMix(const v1::Source::Mix& mix, std::span<const Element> constants,
-                            const Functions& functions);
-  Status AddIndexedStages(const Functions& functions);
-  // Adds the first of `stages`, or several that are fused, and removes them.
-  Status AddIndexedStage(std::span<const PlannedStage>& stages, const Functions& functions);
-  Status AddLaneStages(const std::string& source_name, const Functions& functions);
-  StatusOr<CursorFactory> LaneStage(const PlannedStage& planned, const Functions& functions);
-
   Plan plan_;
   bool has_one_pass_ = false;  // See SkipsReshuffled.
   std::vector<std::string> stage_names_;
-  StageList* timed_ = nullptr;  // These two while it is assembled.
-  size_t next_tally_ = 0;
-  Source source_;  // Stages borrow its describer, so it is declared before them.
-  std::shared_ptr<const Indexed> indexed_;
+  std::shared_ptr<const Describer> describer_;  // Stages borrow it, so it is declared before them.
+  IndexedPtr indexed_;
   CursorFactory open_;
 };
 

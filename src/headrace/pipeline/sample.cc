@@ -20,6 +20,20 @@ bool IsWorkerFault(const Status& status) {
   return status.GetPayload(kWorkerFaultPayload).has_value();
 }
 
+StatusOr<Element*> FindField(Element& sample, const std::optional<Key>& field) {
+  if (!field) return &sample;
+  Nest* nest = sample.As<Nest>();
+  if (Element* item = nest ? nest->Find(*field) : nullptr) return item;
+  return DataError("it has no field ", DescribeKey(*field), "; it is ", sample.Describe());
+}
+
+Status CheckSkipped(const Skips::Count& count, double fraction_max, uint64_t seen_min) {
+  const auto seen = static_cast<double>(std::max({count.seen, seen_min, uint64_t{1}}));
+  if (static_cast<double>(count.skipped) / seen <= fraction_max) return {};
+  return DataError("skip_errors: ", count.skipped, " of ", count.seen,
+                   " samples were bad, which is more than max_fraction=", fraction_max);
+}
+
 Status CheckRoom(std::span<const Sample> samples, size_t made) {
   // Measuring a host's value takes time, which only many samples are worth.
   constexpr size_t kSamplesMin = 1024;

@@ -24,6 +24,9 @@ std::optional<Key> FieldOf(const Description& description) {
   return std::nullopt;
 }
 
+// That item of `sample`, or the sample itself if there is no `field`. A DataError if it lacks it.
+StatusOr<Element*> FindField(Element& sample, const std::optional<Key>& field);
+
 // Where in the source a sample came from. An indexed source leaves `split` at zero.
 struct Origin {
   uint64_t split = 0;
@@ -45,13 +48,20 @@ struct Sample {
 
 using Samples = std::vector<Sample>;
 
+// Folds the samples' keys, in order, into `digest`.
+inline uint64_t Digest(std::span<const Sample> samples, uint64_t digest = 0) {
+  for (const Sample& sample : samples) digest = MixKey(digest, sample.key);
+  return digest;
+}
+
 // What a pipeline hands out. The value is native.
 struct Output {
   Element value;
   uint64_t valid_rows = 1;
 };
 
-// The pieces of an on-demand plan that one lane has been given.
+// The pieces that one lane of an on-demand plan has been given. A piece is a split, or a sample at
+// the shard point.
 class Pieces {
  public:
   virtual ~Pieces() = default;
@@ -59,8 +69,8 @@ class Pieces {
   virtual StatusOr<std::optional<uint64_t>> At(uint64_t turn, const std::stop_token& stop) = 0;
 };
 
-// Moves the batches of one pass of an indexed plan by some samples, so that a job can go on with
-// another batch size from a sample that is no multiple of it.
+// Moves the batches of one pass of an indexed plan by some samples. A job that has taken 10 samples
+// and resumes with batches of 4 has a shift of 2, so that batch 2 starts at sample 10.
 struct Shift {
   uint64_t pass = 0;
   int64_t samples = 0;
@@ -75,14 +85,18 @@ struct BatchPart {
 
 // What the skip_errors stages of one lane have come across.
 struct Skips {
-  struct Tally {
+  struct Count {
     uint64_t seen = 0;
     uint64_t skipped = 0;
   };
 
-  std::vector<Tally> tallies;       // One for each stage.
+  std::vector<Count> counts;        // One for each stage.
   std::vector<std::string> errors;  // A few, until someone takes them.
 };
+
+// An error if more than `fraction_max` of the samples were skipped. It takes their number to be at
+// least `seen_min`.
+Status CheckSkipped(const Skips::Count& count, double fraction_max, uint64_t seen_min = 0);
 
 // Everything referred to must outlive the call that receives the context.
 struct Context {
@@ -117,13 +131,13 @@ struct Context {
   Skips* skips = nullptr;                 // The lane's. Null while it is being restored.
 };
 
-// Marks an error that lies with where the work was done: a file that is missing there, forbidden or
-// of another version. It is no fault of a sample, and another worker may do better.
+// Marks an error as the worker's and not the sample's: on this worker a file is missing, forbidden
+// or of another version. Another worker may succeed.
 Status AsWorkerFault(Status status);
 bool IsWorkerFault(const Status& status);
 
-// Does `work` for a sample that has no fault. If skip_errors follows, an error that lies with the
-// data stays in the sample and is not returned.
+// Does `work`, unless the sample already has a fault. If skip_errors follows, an error caused by
+// the data is stored in the sample and not returned.
 template <typename Work>
 Status Attempt(Sample& sample, const Context& context, Work work) {
   if (!sample.fault.ok()) return {};
@@ -135,8 +149,8 @@ Status Attempt(Sample& sample, const Context& context, Work work) {
   return {};
 }
 
-// To be called when `samples[made]` is about to get its value. Fails if the values of the first
-// ones show that so many cannot be held at once.
+// Call it before computing `samples[made]`. It fails if, going by the size of the first few values,
+// all of `samples` would not fit in memory.
 Status CheckRoom(std::span<const Sample> samples, size_t made);
 
 // The `count`th pass that a repeat stage makes during `pass`. Successive passes get successive

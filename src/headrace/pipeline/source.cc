@@ -2,12 +2,8 @@
 
 #include <algorithm>
 
-#include "headrace/pipeline/basic_sources.h"
-#include "headrace/pipeline/file_source.h"
-#include "headrace/pipeline/image_files.h"
-#include "headrace/pipeline/listed_files.h"
-#include "headrace/proto/pipeline.pb.h"
-#include "headrace/tensor/stack.h"
+#include "headrace/io/url.h"
+#include "headrace/pipeline/stage_times.h"
 
 namespace headrace {
 namespace {
@@ -54,68 +50,6 @@ class RangeSplits final : public Splits {
   uint64_t split_length_;
 };
 
-template <typename T>
-const T* FindConstant(std::span<const Element> constants, uint32_t index) {
-  return index < constants.size() ? constants[index].As<T>() : nullptr;
-}
-
-Status Mismatched() {
-  return InvalidArgument("the pipeline's source is unknown or does not match its data");
-}
-
-// Null if the source has none.
-StatusOr<std::shared_ptr<const Function>> FindOptional(const Functions& functions, bool present,
-                                                       const v1::FunctionRef& function) {
-  if (!present) return nullptr;
-  return FindFunction(functions, function.index());
-}
-
-StatusOr<Source> BuildFiles(const v1::Source& source, std::span<const Element> constants,
-                            const Functions& functions) {
-  const v1::Source::Files& files = source.files();
-  const auto* paths = FindConstant<Tensor>(constants, files.paths());
-  const auto* splits = FindConstant<Tensor>(constants, files.splits());
-  if (!paths || !splits || splits->dtype() != DType::kInt64 ||
-      splits->shape() != Shape{static_cast<int64_t>(source.length()), 4}) {
-    return Mismatched();
-  }
-  HR_ASSIGN_OR_RETURN(auto open, FindOptional(functions, files.has_open(), files.open()));
-  return MakeFileSource(source, *paths, *splits, std::move(open));
-}
-
-StatusOr<Source> BuildIndexed(const v1::Source& source, std::span<const Element> constants,
-                              const Functions& functions) {
-  const auto length = static_cast<int64_t>(source.length());
-  if (source.has_range()) return MakeRangeSource(source.range().start(), source.range().step());
-  if (source.has_supplied()) return MakeSuppliedSource();
-  if (source.has_indexable()) {
-    HR_ASSIGN_OR_RETURN(auto get, FindFunction(functions, source.indexable().index()));
-    return MakeIndexableSource(std::move(get));
-  }
-  if (source.has_arrays() && source.arrays().constant() < constants.size()) {
-    const Element& columns = constants[source.arrays().constant()];
-    HR_ASSIGN_OR_RETURN(const int64_t rows, CountRows(columns));
-    if (rows == length) return MakeArraySource(columns);
-  }
-  if (source.has_image_files()) {
-    const v1::Source::ImageFiles& files = source.image_files();
-    const auto* root = FindConstant<Blob>(constants, files.root());
-    const auto* names = FindConstant<Tensor>(constants, files.names());
-    const auto* labels = FindConstant<Tensor>(constants, files.labels());
-    HR_ASSIGN_OR_RETURN(auto fetch, FindOptional(functions, files.has_fetch(), files.fetch()));
-    if (root && names && labels && IsString(names->dtype()) && names->shape() == Shape{length} &&
-        labels->shape() == Shape{length}) {
-      ImageFiles images{std::string(root->data.view()), *names, *labels, {}, std::move(fetch)};
-      if (const auto* tags = FindConstant<Tensor>(constants, files.tags());
-          files.has_tags() && tags && IsString(tags->dtype()) && tags->shape() == Shape{length}) {
-        images.tags = *tags;
-      }
-      return MakeImageFileSource(source, std::move(images));
-    }
-  }
-  return Mismatched();
-}
-
 }  // namespace
 
 std::string Describer::Describe(const Sample& sample) const {
@@ -127,26 +61,49 @@ Status Describer::Blame(const Status& status, const std::string& stage,
   return WithContext(status, stage + " failed on " + Describe(sample));
 }
 
-StatusOr<Source> BuildSource(const v1::Source& source, std::span<const Element> constants,
-                             const Functions& functions) {
-  if (source.has_files()) return BuildFiles(source, constants, functions);
-  if (source.has_splits()) {
-    HR_ASSIGN_OR_RETURN(auto read, FindFunction(functions, source.splits().index()));
-    return MakeHostSplits(source, std::move(read));
+Status Describer::Materialize(Sample& sample, const char* stage, Allocator& allocator,
+                              bool borrow) const {
+  const Status status = sample.value.Materialize(allocator, borrow);
+  return status.ok() ? status : Blame(status, stage, sample);
+}
+
+std::string Labelled(const char* noun, uint64_t index, const std::string& label) {
+  return label.empty() ? absl::StrCat(noun, " ", index)
+                       : absl::StrCat(noun, " ", index, " (", label, ")");
+}
+
+std::string IndexedSource::DescribeOrigin(const Origin& origin) const {
+  return Labelled("sample", origin.index, RedactUrl(Label(origin.index)));
+}
+
+StatusOr<Samples> IndexedSource::Get(std::vector<Place> places, const Context& context) const {
+  Samples samples(places.size());
+  for (size_t i = 0; i < places.size(); ++i) {
+    samples[i].key = MixKey(places[i].pass, places[i].index);
+    samples[i].identity = samples[i].origin.index = places[i].index;
   }
-  // The others check each file as they come to it.
-  HR_RETURN_IF_ERROR(ListedFiles(source).CheckSome());
-  return BuildIndexed(source, constants, functions);
+  HR_RETURN_IF_ERROR(Gather(samples, context));
+  const auto load = [&](size_t i) -> Status {
+    HR_RETURN_IF_ERROR(Enter(context, "the source", samples[i]));
+    return Attempt(samples[i], context, [&]() -> Status {
+      HR_ASSIGN_OR_RETURN(samples[i].value, Load(samples[i], context));
+      return {};
+    });
+  };
+  if (LoadsInParallel()) {
+    HR_RETURN_IF_ERROR(Stopwatch::ParallelFor(context.threads, places.size(), load));
+  } else {
+    for (size_t i = 0; i < places.size(); ++i) {
+      HR_RETURN_IF_ERROR(CheckRoom(samples, i));
+      HR_RETURN_IF_ERROR(load(i));
+    }
+  }
+  return samples;
 }
 
 std::shared_ptr<const Splits> SplitByRange(std::shared_ptr<const Indexed> indexed, uint64_t length,
                                            uint64_t split_length) {
   return std::make_shared<RangeSplits>(std::move(indexed), length, split_length);
-}
-
-StatusOr<std::shared_ptr<const Function>> FindFunction(const Functions& functions, uint32_t index) {
-  if (index >= functions.size()) return InvalidArgument("the pipeline has no function ", index);
-  return functions[index];
 }
 
 }  // namespace headrace

@@ -10,9 +10,8 @@
 
 namespace headrace {
 
-namespace v1 {
-class Source;
-}
+// In place of a stage's id, this keys the randomness of a source.
+inline constexpr uint64_t kSourceStage = 0;
 
 // Names samples in error messages.
 class Describer {
@@ -31,10 +30,17 @@ class Describer {
   Status Enter(const Context& context, const Function& stage, const Sample& sample) const {
     return Enter(context, [&] { return stage.Name(); }, sample);
   }
+  Status Enter(const Context& context, const char* stage, const Sample& sample) const {
+    return Enter(context, [&] { return std::string(stage); }, sample);
+  }
+  // Makes the sample's value native. An error names `stage` and the sample.
+  Status Materialize(Sample& sample, const char* stage, Allocator& allocator,
+                     bool borrow = false) const;
   // Adds the stage and the sample to an error.
   Status Blame(const Status& status, const std::string& stage, const Sample& sample) const;
 };
 
+// A sample of a stage with random access. Each pass of a repeat has randomness of its own.
 struct Place {
   uint64_t index = 0;
   uint64_t pass = 0;
@@ -48,6 +54,9 @@ class Indexed {
   virtual StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const = 0;
 };
 
+using IndexedPtr = std::shared_ptr<const Indexed>;
+
+// Data that can only be read in order, in numbered parts.
 class Splits {
  public:
   virtual ~Splits() = default;
@@ -58,18 +67,34 @@ class Splits {
 // Has either `indexed` or `splits`.
 struct Source {
   std::shared_ptr<const Describer> describer;
-  std::shared_ptr<const Indexed> indexed;
+  IndexedPtr indexed;
   std::shared_ptr<const Splits> splits;
 };
 
-// Any source but a mix. Checks that the constants are what the description says.
-StatusOr<Source> BuildSource(const v1::Source& source, std::span<const Element> constants,
-                             const Functions& functions);
+// For example "sample 17 (cats/tom.jpg)". The label may be empty.
+std::string Labelled(const char* noun, uint64_t index, const std::string& label);
+
+// The base of the sources with random access.
+class IndexedSource : public Indexed, public Describer {
+ public:
+  StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const final;
+  std::string DescribeOrigin(const Origin& origin) const final;
+
+ private:
+  // Gives the samples, whose identities are filled in, whatever is best fetched for all at once.
+  virtual Status Gather(Samples& /*samples*/, const Context& /*context*/) const { return {}; }
+  // The value for such a sample.
+  virtual StatusOr<Element> Load(const Sample& sample, const Context& context) const = 0;
+  virtual std::string Label(uint64_t /*index*/) const { return ""; }
+  virtual bool LoadsInParallel() const { return false; }
+};
+
+inline Source AsSource(const std::shared_ptr<const IndexedSource>& source) {
+  return {.describer = source, .indexed = source};
+}
 
 // Cuts the first `length` samples of `indexed` into splits of `split_length`.
-std::shared_ptr<const Splits> SplitByRange(std::shared_ptr<const Indexed> indexed, uint64_t length,
+std::shared_ptr<const Splits> SplitByRange(IndexedPtr indexed, uint64_t length,
                                            uint64_t split_length);
-
-StatusOr<std::shared_ptr<const Function>> FindFunction(const Functions& functions, uint32_t index);
 
 }  // namespace headrace

@@ -7,15 +7,15 @@ namespace headrace {
 namespace {
 
 constexpr size_t kInterleavedMax = 16;
-constexpr uint64_t kDealStage = UINT64_MAX;
+constexpr uint64_t kSplitOrderStage = UINT64_MAX;
 
 class SplitCursor final : public Cursor {
  public:
-  SplitCursor(const Splits& splits, const Deal& deal, uint32_t lane, uint64_t pass)
+  SplitCursor(const Splits& splits, const SplitAssignment& assignment, uint32_t lane, uint64_t pass)
       : splits_(splits),
-        deal_(deal),
+        assignment_(assignment),
         pass_(pass),
-        first_place_((lane + deal.lanes - pass % deal.lanes) % deal.lanes) {}
+        first_place_((lane + assignment.lanes - pass % assignment.lanes) % assignment.lanes) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     const size_t goal = out.size() + count;
@@ -29,7 +29,7 @@ class SplitCursor final : public Cursor {
       OpenSplit split = std::move(open_.front());
       open_.pop_front();
       const size_t before = out.size();
-      const size_t asked = deal_.shuffled ? 1 : goal - before;
+      const size_t asked = assignment_.shuffled ? 1 : goal - before;
       HR_RETURN_IF_ERROR(split.cursor->Read(asked, out, context));
       if (out.size() == before + asked) open_.push_back(std::move(split));
     }
@@ -65,34 +65,36 @@ class SplitCursor final : public Cursor {
   };
 
   size_t Width() const {
-    if (!deal_.shuffled) return 1;
-    if (!deal_.on_demand) return kInterleavedMax;
+    if (!assignment_.shuffled) return 1;
+    if (!assignment_.on_demand) return kInterleavedMax;
     // The first lane to start must leave splits for the others.
-    return std::clamp<uint64_t>(deal_.splits / deal_.lanes, 1, kInterleavedMax);
+    return std::clamp<uint64_t>(assignment_.splits / assignment_.lanes, 1, kInterleavedMax);
   }
 
   // None if the lane has fewer splits.
   StatusOr<std::optional<Place>> PlaceAt(uint64_t turn, const Context& context) const {
-    if (deal_.on_demand) {
+    if (assignment_.on_demand) {
       HR_ASSIGN_OR_RETURN(const auto piece, context.pieces->At(turn, context.stop));
-      if (!piece || deal_.splits == 0) return std::nullopt;
-      return Place{*piece % deal_.splits, InnerPass(pass_, *piece / deal_.splits)};
+      if (!piece || assignment_.splits == 0) return std::nullopt;
+      return Place{*piece % assignment_.splits, InnerPass(pass_, *piece / assignment_.splits)};
     }
-    if (first_place_ >= deal_.splits || turn > (deal_.splits - 1 - first_place_) / deal_.lanes) {
+    if (first_place_ >= assignment_.splits ||
+        turn > (assignment_.splits - 1 - first_place_) / assignment_.lanes) {
       return std::nullopt;
     }
-    return Place{first_place_ + turn * deal_.lanes, pass_};
+    return Place{first_place_ + turn * assignment_.lanes, pass_};
   }
 
-  // `place` is in the order of dealing.
+  // `place` counts the splits in the order in which they are assigned.
   CursorPtr Open(const Place& place, const Context& context) const {
-    if (!deal_.shuffled) return splits_.Open(place.index, place.pass);
-    const uint64_t split = Permute(place.index, deal_.splits, context.Key(place.pass, kDealStage));
+    if (!assignment_.shuffled) return splits_.Open(place.index, place.pass);
+    const uint64_t split =
+        Permute(place.index, assignment_.splits, context.Key(place.pass, kSplitOrderStage));
     return splits_.Open(split, place.pass);
   }
 
   const Splits& splits_;
-  Deal deal_;
+  SplitAssignment assignment_;
   uint64_t pass_;
   uint64_t first_place_;
   uint64_t started_ = 0;
@@ -101,9 +103,9 @@ class SplitCursor final : public Cursor {
 
 }  // namespace
 
-CursorFactory ReadSplits(std::shared_ptr<const Splits> splits, const Deal& deal) {
-  return [splits = std::move(splits), deal](uint32_t lane, uint64_t pass) {
-    return std::make_unique<SplitCursor>(*splits, deal, lane, pass);
+CursorFactory ReadSplits(std::shared_ptr<const Splits> splits, const SplitAssignment& assignment) {
+  return [splits = std::move(splits), assignment](uint32_t lane, uint64_t pass) {
+    return std::make_unique<SplitCursor>(*splits, assignment, lane, pass);
   };
 }
 

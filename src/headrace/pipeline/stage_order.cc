@@ -5,101 +5,131 @@
 namespace headrace {
 namespace {
 
-using v1::Stage;
+// The pipeline's stages as written, without those that are invalid, which planning it will report.
+PlannedStages ValidStages(const v1::Pipeline& pipeline) {
+  PlannedStages stages;
+  for (const v1::Stage& stage : pipeline.stages()) {
+    if (auto planned = PlanStage(stage); planned.ok()) stages.push_back(*std::move(planned));
+  }
+  return stages;
+}
 
-bool Groups(const Stage& stage) { return IsBatch(stage) || stage.has_pack(); }
+bool MakesGroups(const PlannedStage& planned) { return planned.Is<effect::Batch, effect::Join>(); }
 
-Status CheckRounds(const v1::Pipeline& pipeline) {
-  if (AnyStage(pipeline.source(), [](const Stage& stage) { return stage.has_bucket(); })) {
+bool HasBuckets(const PlannedStage& planned) {
+  return planned.Is<effect::Batch>() && planned.As<effect::Batch>()->has_buckets();
+}
+
+Status CheckRounds(const v1::Source& source, const PlannedStages& stages) {
+  if (AnyInputStage(source, HasBuckets)) {
     return InvalidArgument(
         "with coordinated=True, bucket_by_length() belongs after mix(), which would break up its "
         "rounds");
   }
   bool bucketed = false;
-  for (const Stage& stage : pipeline.stages()) {
-    if (bucketed && !IsOneToOne(stage) && !stage.has_repeat()) {
+  for (const PlannedStage& planned : stages) {
+    if (bucketed && !planned.Is<effect::OneToOne, effect::Repeat>()) {
       return InvalidArgument(
           "with coordinated=True, only map() and repeat() may follow bucket_by_length(); any other "
           "stage would break up its rounds");
     }
-    bucketed |= stage.has_bucket();
+    bucketed |= HasBuckets(planned);
   }
   return {};
 }
 
-Status CheckSingleSamples(const v1::Pipeline& pipeline) {
-  bool grouped = AnyStage(pipeline.source(), Groups);
-  for (const Stage& stage : pipeline.stages()) {
-    if (grouped && stage.has_skip_errors()) {
+Status CheckSingleSamples(const v1::Source& source, const PlannedStages& stages) {
+  bool grouped = AnyInputStage(source, MakesGroups);
+  for (const PlannedStage& planned : stages) {
+    if (const auto* filter = planned.As<effect::Filter>();
+        grouped && filter && filter->faults_max) {
       return InvalidArgument(
-          "skip_errors() drops single samples, so put it before batch() or pack(), and after the "
+          planned.kind->name.get(),
+          "() drops single samples, so put it before batch() or pack(), and after the "
           "stages that may fail");
     }
-    if (grouped && stage.has_split()) {
-      return InvalidArgument("split() divides single samples, so put it before batch() or pack()");
+    if (grouped && planned.Is<effect::Partition>()) {
+      return InvalidArgument(planned.kind->name.get(),
+                             "() divides single samples, so put it before batch() or pack()");
     }
-    grouped |= Groups(stage);
+    grouped |= MakesGroups(planned);
   }
   return {};
 }
 
-// How far the stages have come towards dropping other samples in each pass.
-enum class Drift { kNone, kShuffled, kSkipped, kRepeated };
+// How much of the sequence "shuffle, skip, repeat" a pipeline contains, in that order.
+enum class Reshuffle { kNone, kShuffled, kSkipped, kRepeated };
 
-Drift DriftOf(const v1::Pipeline& pipeline) {
-  Drift drift = Drift::kNone;
-  for (const auto& input : pipeline.source().mix().inputs()) {
-    drift = std::max(drift, DriftOf(input.pipeline()));
+Reshuffle ReshuffleOf(const v1::Pipeline& pipeline) {
+  using enum Reshuffle;
+  Reshuffle seen = kNone;
+  for (const auto& input : InputsOf(pipeline.source())) {
+    seen = std::max(seen, ReshuffleOf(input.pipeline()));
   }
-  for (const Stage& stage : pipeline.stages()) {
-    const bool repeats =
-        stage.has_repeat() && (!stage.repeat().has_count() || stage.repeat().count() > 1);
-    if (drift == Drift::kNone && stage.has_shuffle()) drift = Drift::kShuffled;
-    if (drift == Drift::kShuffled && stage.skip() > 0) drift = Drift::kSkipped;
-    if (drift == Drift::kSkipped && repeats) drift = Drift::kRepeated;
+  for (const PlannedStage& planned : ValidStages(pipeline)) {
+    const auto* slice = planned.As<effect::Slice>();
+    const auto* repeat = planned.As<effect::Repeat>();
+    if (seen == kNone && planned.Is<effect::Shuffle>()) seen = kShuffled;
+    if (seen == kShuffled && slice && slice->skip > 0) seen = kSkipped;
+    if (seen == kSkipped && repeat && repeat->passes > 1) seen = kRepeated;
   }
-  return drift;
+  return seen;
 }
 
-bool CommutesWithSplit(const PlannedStage& planned) {
-  const Stage& stage = planned.stage;
-  return IsOneToOne(stage) || IsMark(stage) || stage.has_shuffle() || stage.has_repeat() ||
-         stage.has_filter() || stage.has_skip_errors();
+bool CommutesWithPartition(const PlannedStage& planned) {
+  return planned
+      .Is<effect::OneToOne, effect::ShardPoint, effect::Shuffle, effect::Repeat, effect::Filter>();
 }
 
 }  // namespace
 
-bool AnyStage(const v1::Source& source, bool (*test)(const Stage&)) {
-  return std::ranges::any_of(source.mix().inputs(), [&](const auto& input) {
-    return std::ranges::any_of(input.pipeline().stages(), test) ||
-           AnyStage(input.pipeline().source(), test);
+StatusOr<PlannedStage> PlanStage(const v1::Stage& stage) {
+  HR_ASSIGN_OR_RETURN(const StageKind* kind, KindOf(stage));
+  if (Status status = kind->check(stage); !status.ok())
+    return WithContext(status, kind->name.get());
+  return PlannedStage{stage, kind, kind->effect(stage)};
+}
+
+StatusOr<PlannedStages> OrderStages(const v1::Pipeline& pipeline, bool in_rounds) {
+  PlannedStages written;
+  uint64_t id = 0;  // Zero is the source's.
+  for (const v1::Stage& stage : pipeline.stages()) {
+    HR_ASSIGN_OR_RETURN(PlannedStage planned, PlanStage(stage));
+    if (!planned.Is<effect::ShardPoint>()) planned.id = ++id;
+    written.push_back(std::move(planned));
+  }
+  HR_RETURN_IF_ERROR(CheckSingleSamples(pipeline.source(), written));
+  if (ReshuffleOf(pipeline) == Reshuffle::kRepeated) return ReshuffledSkip();
+  if (in_rounds) HR_RETURN_IF_ERROR(CheckRounds(pipeline.source(), written));
+
+  PlannedStages stages;
+  for (PlannedStage& planned : written) {
+    auto place = stages.end();
+    while (planned.Is<effect::Partition>() && place != stages.begin() &&
+           CommutesWithPartition(place[-1])) {
+      --place;
+    }
+    stages.insert(place, std::move(planned));
+  }
+  return stages;
+}
+
+bool AnyInputStage(const v1::Source& source, bool (*test)(const PlannedStage&)) {
+  return std::ranges::any_of(InputsOf(source), [&](const auto& input) {
+    return std::ranges::any_of(ValidStages(input.pipeline()), test) ||
+           AnyInputStage(input.pipeline().source(), test);
   });
 }
 
-Status CheckStageOrder(const v1::Pipeline& pipeline, bool in_rounds) {
-  HR_RETURN_IF_ERROR(CheckSingleSamples(pipeline));
-  if (DriftOf(pipeline) == Drift::kRepeated) return ReshuffledSkip();
-  return in_rounds ? CheckRounds(pipeline) : Status();
+bool SkipsReshuffled(const v1::Pipeline& pipeline) {
+  return ReshuffleOf(pipeline) >= Reshuffle::kSkipped;
 }
-
-bool SkipsReshuffled(const v1::Pipeline& pipeline) { return DriftOf(pipeline) >= Drift::kSkipped; }
 
 Status ReshuffledSkip() {
   return InvalidArgument(
       "skip() after shuffle() is good for one pass only: the next has another order, and so has "
       "the samples that the first left out. To hold out a validation set, use split(fraction); to "
       "resume, use load_state_dict(); or else put skip() before shuffle()");
-}
-
-std::vector<PlannedStage> OrderStages(const v1::Pipeline& pipeline) {
-  std::vector<PlannedStage> stages;
-  uint64_t id = 0;  // Zero is the source's.
-  for (const Stage& stage : pipeline.stages()) {
-    auto place = stages.end();
-    while (stage.has_split() && place != stages.begin() && CommutesWithSplit(place[-1])) --place;
-    stages.insert(place, {stage, IsMark(stage) ? 0 : ++id});
-  }
-  return stages;
 }
 
 }  // namespace headrace

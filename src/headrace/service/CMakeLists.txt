@@ -14,4 +14,4 @@ headrace_library(service_server
 
 headrace_library(service
   SOURCES *.cc constants/*.cc transport/*.cc
-  DEPENDS headrace_pipeline headrace_rpc PkgConfig::XXHASH)
+  DEPENDS headrace_rpc headrace_sources headrace_stages PkgConfig::XXHASH)

@@ -8,7 +8,7 @@
 
 #include "headrace/base/clock.h"
 #include "headrace/cluster/locator.h"
-#include "headrace/pipeline/importer.h"
+#include "headrace/pipeline/registry.h"
 #include "headrace/proto/data.pb.h"
 #include "headrace/rpc/credentials.h"
 #include "headrace/service/adapter.h"

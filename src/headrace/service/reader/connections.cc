@@ -29,7 +29,7 @@ Connections::Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64
       parts_(parts),
       random_(seed),
       pinned_(parts.pinning, seed) {
-  if (!spec.job.pipeline().source().has_supplied()) spec_ = std::move(spec);
+  if (!HasAccess(spec.job.pipeline().source(), Access::kSupplied)) spec_ = std::move(spec);
   *open_.mutable_open() = std::move(open);
 }
 
@@ -40,7 +40,7 @@ void Connections::Reload(std::optional<JobSpec> spec) {
   }
   spec_ = std::move(spec);
   if (!spec_) return;
-  const bool is_supplied = spec_->job.pipeline().source().has_supplied();
+  const bool is_supplied = HasAccess(spec_->job.pipeline().source(), Access::kSupplied);
   instance_ = is_supplied ? absl::StrCat(++reloads_, "/") : spec_->Id();
   if (parts_.pinning.count > 0) peers_.clear();
   for (auto& [worker, peer] : peers_) peer.joined_late = false;

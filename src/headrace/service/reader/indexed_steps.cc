@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "headrace/pipeline/indexed_stages.h"
-
 namespace headrace::service {
 
 IndexedSteps::IndexedSteps(const Plan& plan, const RankShare& share, uint64_t seed,
@@ -11,7 +9,7 @@ IndexedSteps::IndexedSteps(const Plan& plan, const RankShare& share, uint64_t se
     : plan_(plan), share_(share), seed_(seed), epoch_(start.epoch()) {
   if (plan.length == 0) return;
   if (plan.resizable.id != 0) {
-    size_ = plan.resizable.stage.batch().size();
+    size_ = plan.resizable.batch.size;
     pass_samples_ = plan.resizable.input_length;
   }
   // A resume with another batch size may fall inside a batch. The shift moves the rest of this pass
@@ -28,15 +26,16 @@ IndexedSteps::IndexedSteps(const Plan& plan, const RankShare& share, uint64_t se
 }
 
 uint64_t IndexedSteps::BatchesIn(uint64_t samples) const {
-  const bool drops = plan_.resizable.stage.batch().remainder() == v1::Stage::Batch::DROP;
+  const bool drops = plan_.resizable.batch.remainder == v1::Stage::Batch::DROP;
   return drops ? samples / size_ : DivideUp(samples, size_);
 }
 
 IndexedSteps::Extent IndexedSteps::ExtentOf(uint64_t batch) const {
   Place place{.index = batch};
   auto planned = plan_.indexed_stages.rbegin();
-  for (; !planned->stage.has_batch(); ++planned)
-    place = PlaceInInput(*planned, place, seed_, epoch_);
+  for (; !planned->Is<effect::Batch>(); ++planned) {
+    place = planned->kind->random_access.get()->find(*planned, place, seed_, epoch_);
+  }
   return {place.pass, RowsOfBatch(*planned, place, shift_)};
 }
 

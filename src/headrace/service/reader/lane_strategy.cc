@@ -61,7 +61,7 @@ class LaneStrategy final : public FetchStrategy {
     *bookmark.mutable_lanes() = taken_.lanes();
     bookmark.set_next_lane(taken_.next_lane());
     bookmark.set_turns(taken_.turns());
-    bookmark.set_batch_size(plan_.resizable.stage.batch().size());
+    bookmark.set_batch_size(plan_.resizable.batch.size);
     bookmark.set_variant(taken_.variant());
   }
 

@@ -12,12 +12,13 @@ constexpr uint32_t kRanksPerWorkerMax = 4;
 
 // If a lane of an endless repeat has read this many splits without giving a batch, it never will.
 uint64_t EmptySplitsMax(const Plan& plan) {
-  if (plan.pieces != kEndless || plan.has_mark || plan.length == kEndless) return kEndless;
+  if (plan.pieces != kEndless || plan.has_shard_point || plan.length == kEndless) return kEndless;
   __uint128_t splits = __uint128_t{32} * plan.splits + 100'000;
   for (const PlannedStage& planned : plan.lane_stages) {
-    const v1::Stage& stage = planned.stage;
-    splits += stage.shuffle().window_samples() + stage.bucket().window().window_samples() +
-              stage.batch().size();
+    if (const auto* shuffle = planned.As<effect::Shuffle>()) splits += shuffle->window;
+    if (const auto* batch = planned.As<effect::Batch>()) {
+      splits += batch->has_buckets() ? batch->window : batch->size;
+    }
   }
   return static_cast<uint64_t>(std::min<__uint128_t>(splits, kEndless));
 }

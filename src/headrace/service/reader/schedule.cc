@@ -83,7 +83,7 @@ Schedule::Schedule(const Plan& plan, const v1::Job& job, const ReadOptions& opti
       is_consumer_(options.group == Group::kConsumers) {
   if (is_consumer_) context_.consumer.emplace();
   strategy_ = MakeStrategy(context_);
-  if (job.pipeline().source().has_supplied()) context_.supplied.emplace();
+  if (HasAccess(job.pipeline().source(), Access::kSupplied)) context_.supplied.emplace();
 }
 
 void Schedule::OnWorkerLoading(WorkerId worker, uint32_t threads) {
@@ -290,7 +290,7 @@ void Schedule::Resume(v1::Bookmark bookmark) {
 }
 
 void Schedule::Begin(v1::Bookmark bookmark) {
-  const uint64_t batch_size = context_.plan.resizable.stage.batch().size();
+  const uint64_t batch_size = context_.plan.resizable.batch.size;
   if (!bookmark.lanes().empty() && bookmark.batch_size() != batch_size) {
     const std::string bytes = bookmark.SerializeAsString();
     bookmark.set_variant(XXH3_64bits(bytes.data(), bytes.size()) | 1);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "headrace/pipeline/skip_cursor.h"
+#include "headrace/pipeline/sample.h"
 
 namespace headrace::service {
 namespace {
@@ -14,7 +14,7 @@ constexpr size_t kErrorsMax = 10;  // For the log, in each epoch.
 
 void SkipCounter::Add(const v1::Skips& skips) {
   Epoch& epoch = epochs_[skips.lane().epoch()];
-  std::vector<Skips::Tally>& tallies = epoch.lanes[KeyOf(skips.lane())];
+  std::vector<Skips::Count>& tallies = epoch.lanes[KeyOf(skips.lane())];
   tallies.resize(plan_.skip_rules.size());
   for (int i = 0; i < skips.stages_size() && std::cmp_less(i, tallies.size()); ++i) {
     const v1::Skips::Counts& tally = skips.stages(i);
@@ -63,11 +63,11 @@ std::vector<std::string> SkipCounter::TakeNotes(std::optional<uint64_t> epoch) {
   return std::exchange(notes_, {});
 }
 
-Skips::Tally SkipCounter::Sum(const Epoch& epoch, size_t stage) const {
-  Skips::Tally sum;
+Skips::Count SkipCounter::Sum(const Epoch& epoch, size_t stage) const {
+  Skips::Count sum;
   for (const auto& [lane, tallies] : epoch.lanes) {
     if (released_.contains(lane)) continue;
-    const Skips::Tally& tally = tallies[stage];
+    const Skips::Count& tally = tallies[stage];
     if (!plan_.skip_rules[stage].sees_all) {
       sum = {sum.seen + tally.seen, sum.skipped + tally.skipped};
     } else if (tally.seen > sum.seen) {

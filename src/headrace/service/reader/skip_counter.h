@@ -33,13 +33,13 @@ class SkipCounter {
 
  private:
   struct Epoch {
-    std::map<LaneKey, std::vector<Skips::Tally>> lanes;
+    std::map<LaneKey, std::vector<Skips::Count>> lanes;
     std::set<LaneKey> ended;
     std::vector<std::string> errors;
     size_t errors_told = 0;
   };
 
-  Skips::Tally Sum(const Epoch& epoch, size_t stage) const;
+  Skips::Count Sum(const Epoch& epoch, size_t stage) const;
   void Tell(Epoch& epoch);
 
   const Plan& plan_;

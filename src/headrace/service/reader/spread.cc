@@ -9,20 +9,17 @@
 namespace headrace::service {
 namespace {
 
-using Stages = std::vector<PlannedStage>;
-
-auto LastBatch(const Stages& stages) {
-  return std::ranges::find_if(stages.rbegin(), stages.rend(), IsBatch, &PlannedStage::stage);
+auto LastBatch(const PlannedStages& stages) {
+  return std::ranges::find_if(stages.rbegin(), stages.rend(), &PlannedStage::Is<effect::Batch>);
 }
 
-// The settings of the plan's last batch stage. Null if it has none.
-const v1::Stage::Batch* LastBatchSettings(const Plan& plan) {
-  for (const Stages* stages : {&plan.lane_stages, &plan.indexed_stages}) {
+// What the plan's last batch stage does with a short batch.
+v1::Stage::Batch::Remainder LastRemainder(const Plan& plan) {
+  for (const PlannedStages* stages : {&plan.lane_stages, &plan.indexed_stages}) {
     const auto last = LastBatch(*stages);
-    if (last == stages->rend()) continue;
-    return last->stage.has_bucket() ? &last->stage.bucket().batch() : &last->stage.batch();
+    if (last != stages->rend()) return last->As<effect::Batch>()->remainder;
   }
-  return nullptr;
+  return v1::Stage::Batch::KEEP;
 }
 
 // Groups batches into steps that each have a row for every rank, without adding a step.
@@ -65,27 +62,24 @@ class StepSearch {
 
 RankShare ResolveLastStep(RankShare share, const Plan& plan) {
   if (share.last_step != LastStep::kSpread) return share;
-  const v1::Stage::Batch* batch = LastBatchSettings(plan);
-  const auto remainder = batch ? batch->remainder() : v1::Stage::Batch::KEEP;
+  const auto remainder = LastRemainder(plan);
   if (remainder == v1::Stage::Batch::DROP) share.last_step = LastStep::kDrop;
   if (remainder == v1::Stage::Batch::PAD || share.world_size == 1) share.last_step = LastStep::kPad;
   return share;
 }
 
 Cutting CuttingOf(const Plan& plan, const RankShare& share) {
-  const Stages& stages = plan.indexed() ? plan.indexed_stages : plan.lane_stages;
+  const PlannedStages& stages = plan.indexed() ? plan.indexed_stages : plan.lane_stages;
   const auto last = LastBatch(stages);
   if (share.last_step != LastStep::kSpread || last == stages.rend()) return Cutting::kImpossible;
-  const v1::Stage& stage = last->stage;
-  const uint64_t size =
-      stage.has_bucket() ? std::ranges::max(stage.bucket().sizes()) : stage.batch().size();
+  const effect::Batch& batch = *last->As<effect::Batch>();
   // Buckets fill their own rounds.
-  if (size == 1 || (stage.has_bucket() && plan.round_size > 0)) return Cutting::kImpossible;
+  if (batch.size == 1 || (batch.has_buckets() && plan.round_size > 0)) return Cutting::kImpossible;
   if (plan.indexed()) return Cutting::kByWorker;
-  bool is_stacked = !stage.batch().has_collate();
+  bool is_stacked = batch.stacks;
   for (const PlannedStage& later : std::ranges::subrange(stages.rbegin(), last)) {
-    if (!IsOneToOne(later.stage) && !later.stage.has_repeat()) return Cutting::kImpossible;
-    is_stacked &= later.stage.has_repeat();
+    if (!later.Is<effect::OneToOne, effect::Repeat>()) return Cutting::kImpossible;
+    is_stacked &= later.Is<effect::Repeat>();
   }
   return is_stacked ? Cutting::kByReader : Cutting::kByWorker;
 }

@@ -133,7 +133,7 @@ void LaneHandler::RequestSplits(ServedLane& lane) {
 }
 
 void LaneHandler::NoteSkips(ServedLane& lane, const LaneResult& result) {
-  const std::vector<Skips::Tally>& tallies = result.skips.tallies;
+  const std::vector<Skips::Count>& tallies = result.skips.counts;
   if (tallies.empty()) return;
   v1::Skips& skips = lane.skips;
   *skips.mutable_lane() = lane.ref;

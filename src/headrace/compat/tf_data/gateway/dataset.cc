@@ -38,8 +38,8 @@ int64_t CardinalityOf(const Plan& plan) {
   if (plan.indexed()) return plan.length == kEndless ? GraphFacts::kInfinite : plan.length;
   bool endless = plan.length == kEndless;
   for (const PlannedStage& planned : plan.lane_stages) {
-    endless |= planned.stage.has_repeat() && !planned.stage.repeat().has_count();
-    endless &= !planned.stage.has_take();
+    if (const auto* repeat = planned.As<effect::Repeat>()) endless |= repeat->passes == kEndless;
+    if (const auto* slice = planned.As<effect::Slice>()) endless &= slice->take == kEndless;
   }
   return endless && plan.take == kEndless ? GraphFacts::kInfinite : GraphFacts::kUnknown;
 }

@@ -1,2 +1,2 @@
 headrace_library(importer
-  DEPENDS headrace_graph headrace_pipeline)
+  DEPENDS headrace_graph headrace_stages)

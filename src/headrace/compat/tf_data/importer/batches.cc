@@ -4,7 +4,8 @@
 #include "headrace/compat/tf_data/importer/builders.h"
 #include "headrace/compat/tf_data/importer/elements.h"
 #include "headrace/compat/tf_data/importer/replayer.h"
-#include "headrace/pipeline/lane_stages.h"
+#include "headrace/pipeline/cursors.h"
+#include "headrace/stages/batcher.h"
 #include "headrace/tensor/pad.h"
 #include "headrace/tensor/stack.h"
 

@@ -5,7 +5,7 @@
 
 #include "headrace/compat/tf_data/importer/builders.h"
 #include "headrace/compat/tf_data/importer/recipe.h"
-#include "headrace/pipeline/select_cursor.h"
+#include "headrace/pipeline/cursors.h"
 
 namespace headrace::compat::importer {
 namespace {

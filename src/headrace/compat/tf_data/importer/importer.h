@@ -9,7 +9,7 @@
 
 #include "headrace/compat/tf_data/importer/counts.h"
 #include "headrace/io/data_root.h"
-#include "headrace/pipeline/importer.h"
+#include "headrace/pipeline/registry.h"
 #include "headrace/proto/pipeline.pb.h"
 
 namespace headrace::compat {

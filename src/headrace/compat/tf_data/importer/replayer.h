@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "headrace/pipeline/lane_stages.h"
+#include "headrace/pipeline/cursors.h"
 
 namespace headrace::compat::importer {
 

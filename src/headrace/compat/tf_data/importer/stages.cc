@@ -5,8 +5,8 @@
 #include "headrace/compat/tf_data/importer/bound.h"
 #include "headrace/compat/tf_data/importer/builders.h"
 #include "headrace/compat/tf_data/importer/elements.h"
-#include "headrace/pipeline/lane_stages.h"
-#include "headrace/pipeline/select_cursor.h"
+#include "headrace/pipeline/cursors.h"
+#include "headrace/stages/repeat.h"
 
 namespace headrace::compat::importer {
 namespace {

@@ -1,0 +1,80 @@
+// What a stage does to the sequence of samples. This is all that the planner and the reader know of
+// a stage, so they work for a new one without a change.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "headrace/proto/pipeline.pb.h"
+
+namespace headrace {
+
+// The length of what never ends.
+inline constexpr uint64_t kEndless = UINT64_MAX;
+inline constexpr uint64_t kLengthMax = uint64_t{1} << 62;
+
+inline uint64_t DivideUp(uint64_t value, uint64_t divisor) {
+  return value / divisor + (value % divisor != 0 ? 1 : 0);
+}
+
+namespace effect {
+
+// Replaces each sample's value, and keeps the number and the order.
+struct OneToOne {};
+
+// Drops some samples, judging each by itself.
+struct Filter {
+  // Set if it drops the samples that have a fault: the greatest share that may have one.
+  std::optional<double> faults_max;
+};
+
+// Gives any number of samples for each one.
+struct Expand {};
+
+// Joins or cuts neighbouring samples into new ones.
+struct Join {};
+
+// Makes batches: either of consecutive samples, or by sorting a window of them into buckets.
+struct Batch {
+  bool has_buckets() const { return window > 0; }
+
+  uint64_t size = 0;  // The largest.
+  v1::Stage::Batch::Remainder remainder = v1::Stage::Batch::KEEP;
+  bool stacks = false;  // Whether each array's first axis is the rows, so that a reader can cut it.
+  uint64_t window = 0;  // In samples. Zero: it has no buckets.
+  uint64_t bucket_rows = 0;  // The sum of the buckets' sizes.
+};
+
+// Gives another order in each epoch and pass.
+struct Shuffle {
+  uint64_t window = 0;  // In samples, where the input has no random access.
+};
+
+struct Repeat {
+  uint64_t passes = kEndless;
+};
+
+// Keeps a range of the whole dataset.
+struct Slice {
+  uint64_t skip = 0;
+  uint64_t take = kEndless;
+};
+
+// Keeps every nth sample of the whole dataset.
+struct Stride {};
+
+// Keeps the same samples in every epoch, whatever their order.
+struct Partition {};
+
+// Drops nothing. Every lane runs the stages before it on all samples, and the lanes divide the
+// samples here.
+struct ShardPoint {};
+
+}  // namespace effect
+
+using Effect = std::variant<effect::OneToOne, effect::Filter, effect::Expand, effect::Join,
+                            effect::Batch, effect::Shuffle, effect::Repeat, effect::Slice,
+                            effect::Stride, effect::Partition, effect::ShardPoint>;
+
+}  // namespace headrace

@@ -1,0 +1,149 @@
+// image_folder: the bytes of one file, and its label, for each index.
+#include <sys/stat.h>
+
+#include "headrace/base/blocking_read.h"
+#include "headrace/io/file.h"
+#include "headrace/pipeline/identity.h"
+#include "headrace/pipeline/listed_files.h"
+#include "headrace/pipeline/registry.h"
+#include "headrace/pipeline/value_digest.h"
+
+namespace headrace {
+namespace {
+
+constexpr size_t kImageFileBytesMax = size_t{1} << 30;
+
+// See v1::Source::ImageFiles. All tensors have one length.
+struct ImageFiles {
+  std::string root;
+  Tensor names;
+  Tensor labels;
+  std::optional<Tensor> tags;
+  // Maps a list of (URL, None, tag) to their contents. Null for local files.
+  std::shared_ptr<const Function> fetch;
+};
+
+Element Text(std::string_view text) {
+  return Element(Blob{Blob::Kind::kText, Buffer::CopyOf(text)});
+}
+
+class ImageFileSource final : public IndexedSource {
+ public:
+  ImageFileSource(const v1::Source& description, ImageFiles files)
+      : listed_(description), files_(std::move(files)) {
+    files_.labels.Freeze();
+  }
+
+ private:
+  Status Gather(Samples& samples, const Context& context) const override {
+    if (!files_.fetch || samples.empty()) return {};
+    Nest requests{.kind = Nest::Kind::kList};
+    for (const Sample& sample : samples) {
+      const uint64_t index = sample.origin.index;
+      const Element tag = Text(files_.tags ? files_.tags->strings()[index] : "");
+      requests.items.emplace_back(
+          Nest{.kind = Nest::Kind::kTuple, .items = {Text(Label(index)), Element(), tag}});
+    }
+    const BlockingRead blocking(files_.root);
+    HR_ASSIGN_OR_RETURN(Element fetched,
+                        files_.fetch->Map(Element(std::move(requests)), /*key=*/0));
+    HR_RETURN_IF_ERROR(fetched.Materialize(context.scratch));
+    Nest* contents = fetched.As<Nest>();
+    if (!contents || contents->items.size() != samples.size()) {
+      return Error(StatusCode::kInternal, "image_folder: the files came as ", fetched.Describe());
+    }
+    for (size_t i = 0; i < samples.size(); ++i) samples[i].value = std::move(contents->items[i]);
+    return {};
+  }
+
+  StatusOr<Element> Load(const Sample& sample, const Context& context) const override {
+    const uint64_t index = sample.origin.index;
+    const Blob* fetched = sample.value.As<Blob>();
+    StatusOr<Buffer> bytes =
+        fetched ? fetched->data : ReadFile(Label(index), kImageFileBytesMax, context.scratch);
+    if (!bytes.ok()) return Unreadable(bytes.status(), index);
+    Nest dict{.keys = {"image", "label"}};
+    dict.items.emplace_back(Blob{Blob::Kind::kBytes, *std::move(bytes)});
+    dict.items.emplace_back(files_.labels.Row(static_cast<int64_t>(index)));
+    return Element(std::move(dict));
+  }
+
+  // skip_errors may drop a broken link or a forbidden file, provided that this worker can read
+  // those that the trainer could. It must not drop one for a lack of memory or descriptors, a
+  // failing disk or a missing mount: another run would read it, and give other batches.
+  Status Unreadable(const Status& status, uint64_t index) const {
+    const bool lasts = absl::IsNotFound(status) || absl::IsPermissionDenied(status);
+    Status error = Error(lasts ? StatusCode::kDataLoss : status.code(),
+                         "image_folder: cannot read ", status.message());
+    if (!lasts) return error;
+    struct stat facts{};
+    const bool is_listed = ::lstat(Label(index).c_str(), &facts) == 0;
+    return is_listed && listed_.Check(index).ok() && listed_.CheckSome().ok()
+               ? error
+               : AsWorkerFault(error);
+  }
+
+  std::string Label(uint64_t index) const override {
+    return absl::StrCat(files_.root, "/", files_.names.strings()[index]);
+  }
+  bool LoadsInParallel() const override { return true; }
+
+  ListedFiles listed_;
+  ImageFiles files_;
+};
+
+void IdentifyImageFiles(v1::Source& source, const Attachments& attachments, v1::ValueDigest&) {
+  const v1::Source::ImageFiles& files = source.image_files();
+  const std::span<const std::string> names = attachments.StringsAt(files.names());
+  if (const auto* root = attachments.Find<Blob>(files.root())) {
+    AddSampledFiles(source, std::string(root->data.view()) + "/", names);
+  }
+  const std::span<const std::string> tags = attachments.StringsAt(files.tags());
+  if (!files.has_tags() || tags.size() != names.size()) return;
+  // A folder of URLs may have millions of tags, so each entry stands for a run of them.
+  const size_t size = DivideUp(tags.size(), kSampledMax);
+  for (size_t first = 0; first < tags.size(); first += size) {
+    uint64_t digest = 0;
+    for (const std::string& tag : tags.subspan(first, std::min(size, tags.size() - first))) {
+      digest = Fold(digest, tag);
+    }
+    v1::FileVersion& version = *source.add_versions();
+    version.set_number(first);
+    version.set_path(names[first]);
+    version.set_digest(absl::StrCat(digest));
+  }
+}
+
+StatusOr<Source> BuildImageFiles(SourceSetup& setup) {
+  HR_RETURN_IF_ERROR(ListedFiles(setup.source).CheckSome());
+  const v1::Source::ImageFiles& files = setup.source.image_files();
+  const Shape shape = {static_cast<int64_t>(setup.source.length())};
+  const auto* root = setup.Find<Blob>(files.root());
+  const auto* names = setup.Find<Tensor>(files.names());
+  const auto* labels = setup.Find<Tensor>(files.labels());
+  if (!root || !names || !labels || !IsString(names->dtype()) || names->shape() != shape ||
+      labels->shape() != shape) {
+    return MismatchedData();
+  }
+  ImageFiles images{std::string(root->data.view()), *names, *labels};
+  if (files.has_fetch()) {
+    HR_ASSIGN_OR_RETURN(images.fetch, setup.FunctionAt(files.fetch()));
+  }
+  if (const auto* tags = setup.Find<Tensor>(files.tags());
+      files.has_tags() && tags && IsString(tags->dtype()) && tags->shape() == shape) {
+    images.tags = *tags;
+  }
+  return AsSource(std::make_shared<ImageFileSource>(setup.source, std::move(images)));
+}
+
+const bool kImageFilesRegistered =
+    RegisterSource(v1::Source::kImageFiles, {
+                                                .name = "image_folder",
+                                                .access = Access::kRandom,
+                                                .has_files = true,
+                                                .identify = IdentifyImageFiles,
+                                                .build = BuildImageFiles,
+                                            });
+
+}  // namespace
+}  // namespace headrace

@@ -1,0 +1,92 @@
+// batch and padded_batch: groups of consecutive samples.
+#include <algorithm>
+
+#include "headrace/pipeline/plan.h"
+#include "headrace/stages/batcher.h"
+
+namespace headrace {
+namespace {
+
+class IndexedBatches final : public Indexed {
+ public:
+  IndexedBatches(IndexedPtr input, const StageSetup& setup, Batcher batcher)
+      : input_(std::move(input)),
+        planned_(setup),
+        batcher_(std::move(batcher)),
+        is_resizable_(setup.is_resizable) {}
+
+  StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const override {
+    Samples batches;
+    for (const Place& place : places) {
+      auto [first, count] = RowsOfBatch(planned_, place, is_resizable_ ? context.shift : Shift());
+      if (context.part) {
+        first += context.part->first;
+        count = std::min(context.part->count, batcher_.size);
+      }
+      if (count == 0 || first >= planned_.input_length || count > planned_.input_length - first) {
+        return InvalidArgument("the pipeline has no sample ", first);
+      }
+      std::vector<Place> rows(count);
+      for (size_t i = 0; i < rows.size(); ++i) rows[i] = {first + i, place.pass};
+      HR_ASSIGN_OR_RETURN(Samples samples, context.part
+                                               ? input_->Get(std::move(rows), context.WithoutPart())
+                                               : input_->Get(std::move(rows), context));
+      HR_ASSIGN_OR_RETURN(batches.emplace_back(), batcher_.Collate(std::move(samples), context));
+    }
+    return batches;
+  }
+
+ private:
+  IndexedPtr input_;
+  PlannedStage planned_;
+  Batcher batcher_;
+  bool is_resizable_;
+};
+
+Status CheckBatch(const v1::Stage& stage) {
+  HR_RETURN_IF_ERROR(CheckRange("size", stage.batch().size(), 1, kBatchSizeMax));
+  return Batcher::Check(stage.batch());
+}
+
+Effect BatchEffect(const v1::Stage& stage) {
+  const v1::Stage::Batch& batch = stage.batch();
+  return effect::Batch{.size = static_cast<uint64_t>(batch.size()),
+                       .remainder = batch.remainder(),
+                       .stacks = !batch.has_collate()};
+}
+
+StatusOr<uint64_t> BatchCount(const v1::Stage& stage, uint64_t length) {
+  if (length == kEndless) return length;
+  const uint64_t size = stage.batch().size();
+  return stage.batch().remainder() == v1::Stage::Batch::DROP ? length / size
+                                                             : DivideUp(length, size);
+}
+
+StatusOr<Batcher> BatcherOf(StageSetup& setup) {
+  HR_ASSIGN_OR_RETURN(Batcher batcher, Batcher::From(setup.stage.batch(), setup));
+  if (batcher.collate) setup.label = batcher.collate->Name();
+  return batcher;
+}
+
+StatusOr<IndexedPtr> MakeIndexedBatches(IndexedPtr input, StageSetup& setup) {
+  HR_ASSIGN_OR_RETURN(Batcher batcher, BatcherOf(setup));
+  return std::make_shared<IndexedBatches>(std::move(input), setup, std::move(batcher));
+}
+
+StatusOr<CursorFactory> MakeBatchCursor(CursorFactory input, StageSetup& setup) {
+  HR_ASSIGN_OR_RETURN(Batcher batcher, BatcherOf(setup));
+  return BatchLane(std::move(input), std::move(batcher));
+}
+
+const bool kBatchRegistered = RegisterStage(
+    v1::Stage::kBatch,
+    {
+        .name = "batch",
+        .check = CheckBatch,
+        .effect = BatchEffect,
+        .random_access = RandomAccess{.length = BatchCount, .gather = MakeIndexedBatches},
+        .cursor = MakeBatchCursor,
+    });
+
+}  // namespace
+}  // namespace headrace

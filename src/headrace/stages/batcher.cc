@@ -1,0 +1,116 @@
+#include "headrace/stages/batcher.h"
+
+#include "headrace/pipeline/cursors.h"
+#include "headrace/tensor/stack.h"
+
+namespace headrace {
+namespace {
+
+class BatchCursor final : public StageCursor {
+ public:
+  BatchCursor(CursorPtr input, const Batcher& batcher)
+      : StageCursor(std::move(input)), batcher_(batcher) {}
+
+  Status Read(size_t count, Samples& out, const Context& context) override {
+    const size_t rows_min = batcher_.remainder == Batcher::Remainder::kDrop ? batcher_.size : 1;
+    for (; count > 0; --count) {
+      Samples rows;
+      HR_RETURN_IF_ERROR(context.part ? input().Read(batcher_.size, rows, context.WithoutPart())
+                                      : input().Read(batcher_.size, rows, context));
+      if (rows.size() < rows_min) break;
+      HR_ASSIGN_OR_RETURN(out.emplace_back(), batcher_.CollatePart(std::move(rows), context));
+    }
+    return {};
+  }
+
+ private:
+  const Batcher& batcher_;
+};
+
+}  // namespace
+
+Padding PaddingOf(const v1::Padding& description, int64_t boundary) {
+  const auto rule = [&](const v1::Padding::Rule& from) {
+    return PadRule{from.value(), from.to_boundary() ? boundary : from.length()};
+  };
+  Padding padding{.others = rule(description.others())};
+  for (const v1::Padding::Rule& field : description.fields()) {
+    if (const std::optional<Key> key = FieldOf(field.field())) padding.fields[*key] = rule(field);
+  }
+  return padding;
+}
+
+Status Batcher::Check(const v1::Stage::Batch& batch) {
+  for (const v1::Padding::Rule& rule : batch.padding().fields()) {
+    HR_RETURN_IF_ERROR(CheckRange("pad_to", rule.length(), 0, kPadLengthMax));
+  }
+  return CheckRange("pad_to", batch.padding().others().length(), 0, kPadLengthMax);
+}
+
+StatusOr<Batcher> Batcher::From(const v1::Stage::Batch& batch, const StageSetup& setup,
+                                int64_t boundary) {
+  Batcher batcher{
+      .size = static_cast<uint64_t>(batch.size()), .stage = setup.id, .describer = setup.describer};
+  if (batch.remainder() == v1::Stage::Batch::DROP) batcher.remainder = Batcher::Remainder::kDrop;
+  if (batch.remainder() == v1::Stage::Batch::PAD) batcher.remainder = Batcher::Remainder::kPad;
+  if (batch.has_padding()) batcher.padding = PaddingOf(batch.padding(), boundary);
+  if (batch.has_collate()) {
+    HR_ASSIGN_OR_RETURN(batcher.collate, setup.FunctionAt(batch.collate()));
+  }
+  return batcher;
+}
+
+StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
+  Sample batch{
+      .key = Digest(rows), .origin = rows[0].origin, .is_batch = true, .valid_rows = rows.size()};
+  // Padding repeats the real rows, so that it is well-formed for any model.
+  const size_t count = remainder == Remainder::kPad ? size : rows.size();
+  const auto row = [&](size_t i) -> Sample& { return rows[i % rows.size()]; };
+
+  HR_RETURN_IF_ERROR(describer.Enter(context, "batch", batch));
+  if (collate) {
+    Nest list{.kind = Nest::Kind::kList};
+    for (size_t i = 0; i < count; ++i) list.items.push_back(row(i).value);
+    StatusOr<Element> value = collate->Map(Element(std::move(list)), context.Key(batch.key, stage));
+    if (!value.ok()) return describer.Blame(value.status(), collate->Name(), batch);
+    batch.value = *std::move(value);
+    return batch;
+  }
+
+  std::vector<Element> copies;
+  std::vector<Element*> values;
+  values.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    HR_RETURN_IF_ERROR(describer.Materialize(row(i), "batch", context.scratch, /*borrow=*/true));
+    values.push_back(&row(i).value);
+  }
+  const auto describe = [&](size_t i) { return describer.Describe(row(i)); };
+  if (padding) {
+    // Each row gets a place of its own in the padded batch, also one that is repeated.
+    copies.reserve(count);
+    for (Element*& value : values) value = &copies.emplace_back(*value);
+    HR_RETURN_IF_ERROR(PadAlike(values, *padding, context.output, describe));
+  }
+  HR_ASSIGN_OR_RETURN(batch.value, Stack(values, context.output, describe));
+  return batch;
+}
+
+StatusOr<Sample> Batcher::CollatePart(Samples rows, const Context& context) const {
+  if (context.part) {
+    const auto [first, count] = *context.part;
+    if (count == 0 || first > rows.size() || count > rows.size() - first) {
+      return describer.Blame(DataError("it has fewer samples than before; a filter, flat_map or "
+                                       "split reader is not deterministic"),
+                             "batch", rows[0]);
+    }
+    rows.erase(rows.begin(), rows.begin() + static_cast<ptrdiff_t>(first));
+    rows.resize(count);
+  }
+  return Collate(std::move(rows), context);
+}
+
+CursorFactory BatchLane(CursorFactory input, Batcher batcher) {
+  return WrapCursor<BatchCursor>(std::move(input), std::move(batcher));
+}
+
+}  // namespace headrace

@@ -1,0 +1,43 @@
+// What the stages that make batches or pad share.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "headrace/pipeline/registry.h"
+#include "headrace/tensor/pad.h"
+
+namespace headrace {
+
+inline constexpr int64_t kBatchSizeMax = 1 << 24;
+inline constexpr int64_t kPadLengthMax = INT32_MAX;
+
+// `boundary` is zero outside a bucket that has one.
+Padding PaddingOf(const v1::Padding& description, int64_t boundary = 0);
+
+// Makes one batch of some samples.
+struct Batcher {
+  enum class Remainder { kKeep, kDrop, kPad };
+
+  // Checks all of `batch` but its size.
+  static Status Check(const v1::Stage::Batch& batch);
+  static StatusOr<Batcher> From(const v1::Stage::Batch& batch, const StageSetup& setup,
+                                int64_t boundary = 0);
+
+  // `rows` has from 1 to `size` samples.
+  StatusOr<Sample> Collate(Samples rows, const Context& context) const;
+  // For a lane, which has read the whole batch: collates the context's part of it, if it has one.
+  StatusOr<Sample> CollatePart(Samples rows, const Context& context) const;
+
+  uint64_t size = 1;
+  Remainder remainder = Remainder::kKeep;
+  std::shared_ptr<const Function> collate;  // Null: stack.
+  std::optional<Padding> padding;
+  uint64_t stage = 0;
+  const Describer& describer;
+};
+
+// Batches of consecutive samples.
+CursorFactory BatchLane(CursorFactory input, Batcher batcher);
+
+}  // namespace headrace

@@ -1,0 +1,98 @@
+#include "headrace/stages/field_op.h"
+
+#include <mutex>
+
+#include "absl/container/inlined_vector.h"
+#include "headrace/pipeline/stage_times.h"
+
+namespace headrace {
+namespace {
+
+// One buffer with a row for each sample, made when the first sample tells its size. Thread-safe.
+class Slab {
+ public:
+  Slab(Allocator& allocator, size_t rows) : allocator_(allocator), rows_(rows) {}
+
+  StatusOr<Buffer> Row(size_t row, size_t bytes) {
+    std::lock_guard lock(mutex_);
+    if (!whole_.owner()) {
+      HR_ASSIGN_OR_RETURN(whole_, allocator_.Allocate(rows_ * bytes));
+    }
+    if (whole_.size() != rows_ * bytes) return allocator_.Allocate(bytes);  // A size of its own.
+    return whole_.Slice(row * bytes, bytes);
+  }
+
+ private:
+  Allocator& allocator_;
+  size_t rows_;
+  std::mutex mutex_;
+  Buffer whole_;  // Guarded by mutex_.
+};
+
+class SlabRow final : public Allocator {
+ public:
+  SlabRow(Slab& slab, size_t row) : slab_(slab), row_(row) {}
+  StatusOr<Buffer> Allocate(size_t bytes) override { return slab_.Row(row_, bytes); }
+
+ private:
+  Slab& slab_;
+  size_t row_;
+};
+
+class FieldTransform final : public Transform {
+ public:
+  FieldTransform(std::unique_ptr<FieldOp> op, std::optional<Key> field, const StageSetup& setup)
+      : op_(std::move(op)),
+        field_(std::move(field)),
+        name_(setup.kind->name),
+        describer_(setup.describer),
+        ids_{setup.id} {}
+
+  bool Fuse(const PlannedStage& next) override {
+    if (!op_->Fuse(next)) return false;
+    ids_.push_back(next.id);
+    return true;
+  }
+
+  Status Apply(std::span<Sample> samples, const Context& context) const override {
+    // Only this thread may touch a host's value.
+    for (Sample& sample : samples) {
+      HR_RETURN_IF_ERROR(Attempt(
+          sample, context, [&] { return describer_.Materialize(sample, name_, context.scratch); }));
+    }
+    Slab slab(context.output, samples.size());
+    return Stopwatch::ParallelFor(context.threads, samples.size(), [&](size_t i) {
+      Sample& sample = samples[i];
+      return Attempt(sample, context, [&]() -> Status {
+        HR_RETURN_IF_ERROR(describer_.Enter(context, name_, sample));
+        SlabRow row(slab, i);
+        const Status status = Run(sample, context, op_->GivesOneSize() ? row : context.scratch);
+        return status.ok() ? status : describer_.Blame(status, name_, sample);
+      });
+    });
+  }
+
+ private:
+  Status Run(Sample& sample, const Context& context, Allocator& allocator) const {
+    HR_ASSIGN_OR_RETURN(Element * value, FindField(sample.value, field_));
+    absl::InlinedVector<uint64_t, 8> keys;
+    for (uint64_t id : ids_) keys.push_back(context.Key(sample.key, id));
+    HR_ASSIGN_OR_RETURN(*value, op_->Apply(*value, keys, allocator));
+    return {};
+  }
+
+  std::unique_ptr<FieldOp> op_;
+  std::optional<Key> field_;
+  const char* name_;
+  const Describer& describer_;
+  std::vector<uint64_t> ids_;  // Of its stage and those fused with it.
+};
+
+}  // namespace
+
+std::unique_ptr<Transform> ApplyToField(std::unique_ptr<FieldOp> op, std::optional<Key> field,
+                                        const StageSetup& setup) {
+  return std::make_unique<FieldTransform>(std::move(op), std::move(field), setup);
+}
+
+}  // namespace headrace

@@ -1,0 +1,33 @@
+// random_resized_crop: a random box, resized.
+#include <cmath>
+
+#include "headrace/stages/image/fusion.h"
+
+namespace headrace {
+namespace {
+
+Status CheckRandomResizedCrop(const v1::Stage& stage) {
+  const auto check = [](const char* argument, double low, double high) -> Status {
+    if (low > 0 && low <= high && std::isfinite(high)) return {};
+    return InvalidArgument(argument, " must be a finite range with 0 < low <= high, not (", low,
+                           ", ", high, ")");
+  };
+  const v1::ImageStage::RandomResizedCrop& crop = stage.image().random_resized_crop();
+  HR_RETURN_IF_ERROR(CheckImageSize(crop.size().height(), crop.size().width()));
+  HR_RETURN_IF_ERROR(check("scale", crop.scale_min(), crop.scale_max()));
+  return check("ratio", crop.ratio_min(), crop.ratio_max());
+}
+
+void AppendRandomResizedCrop(const v1::ImageStage& stage, ImageProgram& program) {
+  const v1::ImageStage::RandomResizedCrop& crop = stage.random_resized_crop();
+  program.ops.emplace_back(RandomResizedCrop{
+      static_cast<int>(crop.size().height()), static_cast<int>(crop.size().width()),
+      crop.scale_min(), crop.scale_max(), crop.ratio_min(), crop.ratio_max()});
+}
+
+const bool kRandomResizedCropRegistered =
+    RegisterFusedImageStage(v1::ImageStage::kRandomResizedCrop, "random_resized_crop",
+                            CheckRandomResizedCrop, AppendRandomResizedCrop);
+
+}  // namespace
+}  // namespace headrace
