@@ -114,6 +114,12 @@ STAGES = [
         not_an_image("random_resized_crop"),
     ),
     Stage("random_flip", lambda d: d.random_flip("image"), IMAGES, not_an_image("random_flip")),
+    Stage(
+        "color_jitter",
+        lambda d: d.color_jitter("image", 0.4, 0.4, 0.4, 0.1, p=0.8),
+        IMAGES,
+        not_an_image("color_jitter"),
+    ),
     Stage("normalize", lambda d: d.normalize("image"), IMAGES, not_an_image("normalize")),
 ]
 

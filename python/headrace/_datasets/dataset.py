@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import math
 import operator
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,6 +27,7 @@ Json = dict[str, Any]
 Field = str | int | None
 Remainder = Literal["keep", "drop", "pad"]
 Size = int | tuple[int, int]
+Spread = float | tuple[float, float]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -307,6 +309,27 @@ class Dataset:
         return self._image("random_flip", field, check.number("p", p))
 
     @_stage
+    def color_jitter(
+        self,
+        field: Field = None,
+        brightness: Spread = 0,
+        contrast: Spread = 0,
+        saturation: Spread = 0,
+        hue: Spread = 0,
+        *,
+        p: float = 1.0,
+    ) -> Self:
+        """With probability `p`, changes the colours at random, as torchvision's `ColorJitter` does.
+
+        A number x draws a factor from 1 - x to 1 + x, or a hue shift from -x to x of the colour
+        circle. A pair gives the range itself.
+        """
+        factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
+        jitter = {name: _spread(name, value, 1, 0) for name, value in factors.items()}
+        others = {"hue": _spread("hue", hue, 0, -math.inf), "probability": check.number("p", p)}
+        return self._image("color_jitter", field, jitter | others)
+
+    @_stage
     def normalize(
         self,
         field: Field = None,
@@ -401,6 +424,14 @@ def _window(samples: object, size: object) -> Json:
         "window_samples": check.integer("window", samples),
         "window_bytes": check.byte_count("window_bytes", size),
     }
+
+
+def _spread(name: str, value: Spread, centre: float, least: float) -> Json:
+    if _is_pair(value):
+        low, high = (check.number(name, bound) for bound in check.pair(name, value))
+        return {"low": low, "high": high}
+    reach = check.number(name, value)
+    return {"low": max(least, centre - reach), "high": centre + reach}
 
 
 def _is_pair(size: object) -> bool:
