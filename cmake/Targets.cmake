@@ -11,6 +11,10 @@ endif()
 # namespace. With -DCMAKE_UNITY_BUILD=OFF, the first build is slower and an edit compiles one file.
 option(CMAKE_UNITY_BUILD "Compile the sources of each target as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+# GCC stops inlining when a large unit has grown by 40%. That would leave calls in hot code which
+# are inlined when its file is compiled alone.
+add_compile_options(
+  $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:--param=inline-unit-growth=200>)
 
 # ccache makes a second build quick, as after `make clean` or a change of branch. It needs this
 # sloppiness for precompiled headers, and the depend mode spares it a run of the preprocessor.
