@@ -23,7 +23,7 @@ using namespace std::string_literals;
 
 StatusOr<std::unique_ptr<RecordFile>> Records(const MemoryFile& file, const v1::Format& format,
                                               const Span& span) {
-  return RecordFile::Open(format, file, {"file", file.size()}, span, {});
+  return RecordFile::Open(format, file.Open({"file", file.size()}), span);
 }
 
 struct Reading {

@@ -23,6 +23,12 @@ def s3_options(endpoint):
     return {"endpoint_url": endpoint, "key": "k", "secret": "s", "client_kwargs": region}
 
 
+def fetch(client, *files):
+    """The contents of each file, which is a URL or a tuple of a URL, a size and a version."""
+    listed = [(file, None, "") if isinstance(file, str) else file for file in files]
+    return [data for _, [data] in client.read([(file, [(0, 2**30)]) for file in listed])]
+
+
 @contextlib.contextmanager
 def s3_server():
     address = free_address()

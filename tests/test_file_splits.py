@@ -30,6 +30,14 @@ def test_one_huge_file_spreads_over_the_workers(tmp_path, cluster):
     assert hr.Loader(whole).state_dict()["lanes"] == 1
 
 
+def test_a_large_file_gives_the_batches_that_the_cpp_loader_gives(tmp_path):
+    """LargeFile.IsCutAsInPython in loader/loader_test.cc has the same file and the same order."""
+    path = tmp_path / "large.jsonl"
+    path.write_text("".join(f"{n}{' ' * 2**21}\n" for n in range(25)))
+    order = " ".join(str(n) for batch in read(hr.jsonl(path).batch(3)) for n in batch)
+    assert order == "0 1 2 9 10 11 17 18 19 3 4 5 12 13 14 20 21 22 6 7 8 15 16 23 24"
+
+
 def test_shuffling_one_class_shards_mixes_the_classes(tmp_path):
     for shard in range(256):
         numbers(tmp_path / f"{shard:03}.jsonl", [shard] * 200)

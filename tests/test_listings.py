@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from headrace._storage import Fetcher, Opener, list_files
+from headrace._storage import Client, list_files
 from headrace._storage.tree import Disk, walk
-from storage_servers import WebServer
+from storage_servers import WebServer, fetch
 from storage_services import S3, Gcs, as_file, as_html, as_json
 from support import picture, read
 from test_patterns import touch
@@ -39,8 +39,8 @@ def keys(bucket, pattern):
     """Also checks that each is read as it was listed."""
     files = listed(f"{bucket.root}/{pattern}", bucket.options)
     found = [file.path.removeprefix(f"{bucket.root}/") for file in files]
-    fetch = vars(bucket).setdefault("fetch", Fetcher(bucket.options))  # Connecting is slow.
-    contents = fetch([(file.path, file.size, file.version) for file in files])
+    client = vars(bucket).setdefault("client", Client(bucket.options))  # Connecting is slow.
+    contents = fetch(client, *((file.path, file.size, file.version) for file in files))
     assert contents == [bucket.files[key] for key in found]
     return sorted(found)
 
@@ -221,17 +221,17 @@ def test_a_sign_in_page_is_not_data(web, is_redirected):
     with pytest.raises(error, match=r"a\.txt.* web page"):
         listed(url)
     with pytest.raises(error, match=r"a\.txt.* web page"):
-        list(Opener()((url, 0, None, None)))
+        list(Client().stream((url, None, ""), 0, None))
     web.answer = lambda request: as_html(SIGN_IN)
     with pytest.raises(hr.DataError, match=r"a\.txt is a web page"):
-        list(Opener()((url, 7, None, None)))
+        list(Client().stream((url, None, ""), 7, None))
 
 
 def test_html_is_data_where_its_name_or_its_content_says_so(web):
     contents = {"/a.html": SIGN_IN.encode(), "/export.php": b"a,b\n" * 1000}
     web.answer = lambda r: as_file(r, contents[r.path], **{"Content-Type": "text/html"})
     files = listed([web.url + path for path in contents])
-    assert Fetcher()([(file.path, file.size, "") for file in files]) == [*contents.values()]
+    assert fetch(Client(), *((file.path, file.size, "") for file in files)) == [*contents.values()]
 
 
 def test_a_local_subfolder_that_leads_nowhere_is_an_error(tmp_path):

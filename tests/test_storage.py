@@ -1,5 +1,6 @@
 """Remote storage: an S3 server, and a web server that misbehaves."""
 
+import collections
 import datetime
 import gzip
 import hashlib
@@ -11,8 +12,10 @@ import os
 import pickle
 import ssl
 import tarfile
+import threading
 import traceback
 import zlib
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -24,8 +27,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import headrace as hr
-from headrace._storage import Fetcher, File, Opener, list_files, remote_stream
-from storage_servers import WebServer, s3_options, s3_server
+from headrace._storage import Client, File, list_files, remote_stream
+from storage_servers import WebServer, fetch, s3_options, s3_server
 from support import free_address, picture, plain, read, run_script, wait_until
 from tfrecord_support import framed
 
@@ -50,7 +53,7 @@ def target(request, web):
 
 
 def stream(url, options=None, offset=0, ahead_until=None, size=None):
-    return Opener(options)((url, offset, ahead_until, size))
+    return Client(options).stream((url, size, ""), offset, ahead_until)
 
 
 def listed(pattern, options=None):
@@ -73,7 +76,7 @@ def test_a_break_is_never_taken_for_the_end(web, has_ranges, framing, is_gzipped
     web.fault = lambda number: ("break", 30_000 * number) if number < 7 else None
     assert b"".join(stream(file.path, offset=100_000, size=file.size)) == DATA[100_000:]
     (web.folder / "empty").touch()
-    assert Fetcher()([file.path, f"{web.url}/empty"]) == [DATA, b""]
+    assert fetch(Client(), file.path, f"{web.url}/empty") == [DATA, b""]
 
 
 def test_a_server_without_ranges_sends_the_file_once(web, target):
@@ -165,13 +168,15 @@ def test_a_file_that_was_replaced_since_its_listing_is_refused(web, protocol):
     [file] = listed(url or f"local://{path}", options)
     assert listed(file.path, options) == [file]
     assert listed(path) == [File(str(path), len(DATA), "")]
-    assert b"".join(Opener(options)((file.path, 5, None, file.size, file.version))) == DATA[5:]
-    assert Fetcher(options)([(file.path, file.size, file.version)]) == [DATA]
+    assert (
+        b"".join(Client(options).stream((file.path, file.size, file.version), 5, None)) == DATA[5:]
+    )
+    assert fetch(Client(options), (file.path, file.size, file.version)) == [DATA]
     path.write_bytes(DATA[::-1])
     with pytest.raises(hr.FailedPrecondition, match=r"a\.bin was replaced"):
-        list(Opener(options)((file.path, 5, None, file.size, file.version)))
+        list(Client(options).stream((file.path, file.size, file.version), 5, None))
     with pytest.raises(hr.FailedPrecondition, match=r"a\.bin was replaced"):
-        Fetcher(options)([(file.path, None, file.version)])
+        fetch(Client(options), (file.path, None, file.version))
 
 
 def test_little_is_fetched_beyond_what_is_wanted(web):
@@ -187,8 +192,8 @@ def test_little_is_fetched_beyond_what_is_wanted(web):
 
 def test_streams_read_ahead_within_one_budget(web, monkeypatch):
     monkeypatch.setattr(remote_stream, "_AHEAD_BYTES_MAX", 2**19)
-    opener = Opener()
-    streams = [opener((f"{web.url}/bucket/a.bin", 0, None, len(DATA))) for _ in range(4)]
+    client = Client()
+    streams = [client.stream((f"{web.url}/bucket/a.bin", len(DATA), ""), 0, None) for _ in range(4)]
     taken = sum(len(next(filter(None, chunks))) for chunks in streams * 6)
     wait_until(lambda: sum(end - start for _, start, end in web.sent) > taken)
     assert sum(end - start for _, start, end in web.sent) <= taken + 2**19
@@ -228,6 +233,69 @@ def test_a_listing_names_an_unreachable_host_or_wrong_credentials(web):
     for pattern in ("s3://bucket/*", "s3://bucket/a.bin"):
         with pytest.raises(hr.PermissionDenied, match="check the credentials"):
             listed(pattern, s3_options(web.url))
+
+
+@pytest.mark.parametrize("has_ranges", [False, True])
+def test_ranges_come_in_the_order_asked_and_end_with_the_file(web, target, has_ranges):
+    web.has_ranges = has_ranges
+    url, options = target
+    ranges = [(10, 20), (900_000, 900_100), (5, 6), (len(DATA) - 3, len(DATA) + 3)]
+    [(version, data)] = Client(options).read([((url, len(DATA), ""), ranges)])
+    assert data == [DATA[start:end] for start, end in ranges]
+    assert version == f"etag:{zlib.crc32(DATA)}"
+
+
+def test_a_read_that_is_no_longer_wanted_hangs_up(web):
+    web.fault = lambda number: ("stall", 10)
+    request = (f"{web.url}/bucket/a.bin", None, ""), [(0, 100)]
+    with pytest.raises(hr.Cancelled):
+        Client().read([request], lambda: bool(web.stalled))
+    wait_until(lambda: not web.stalled, 10)
+
+
+def cpu_ticks_by_thread_name(root):
+    """Of the process `root` and its descendants."""
+    ticks = collections.Counter()
+    for task in Path(f"/proc/{root}/task").iterdir():
+        name, _, rest = (task / "stat").read_text().partition("(")[2].rpartition(")")
+        ticks[name] += sum(map(int, rest.split()[11:13]))
+        for child in (task / "children").read_text().split():
+            ticks += cpu_ticks_by_thread_name(child)
+    return ticks
+
+
+def test_a_native_pipeline_over_urls_runs_on_the_thread_pool(web, cluster):
+    for name in "ab":
+        (web.folder / f"{name}.jsonl.gz").write_bytes(gzip.compress(b'{"n": 1}\n' * 20))
+    urls = f"{web.url}/{{a,b}}.jsonl.gz"
+    cluster.start()
+    worker = cluster.add_worker("--threads", "2")
+    dataset = hr.jsonl(urls).batch(10)
+
+    # Neither file is served until both have been asked for, which takes two threads.
+    both_asked = threading.Barrier(2)
+    asked = set()
+
+    def answer(request):
+        if request.path not in asked:
+            asked.add(request.path)
+            both_asked.wait(10)
+
+    web.answer = answer
+    with cluster.loader(dataset, lanes=2) as loader:
+        assert sum(batch["n"].sum() for batch in loader) == 40
+    assert not both_asked.broken
+
+    # With much to decompress and parse for each byte fetched, Python's threads stay nearly idle.
+    for name in "ab":
+        (web.folder / f"{name}.jsonl.gz").write_bytes(gzip.compress(b'{"n": 1}\n' * 200_000))
+    with cluster.loader(hr.jsonl(urls).batch(10_000), lanes=2) as loader:
+        batches = iter(loader)
+        next(batches)
+        before = cpu_ticks_by_thread_name(worker.process.pid)
+        assert sum(1 for _ in [*batches, *loader, *loader]) == 39 + 2 * 40
+        spent = cpu_ticks_by_thread_name(worker.process.pid) - before
+    assert spent["headrace-work"] > 0.6 * spent.total()
 
 
 def test_only_the_wanted_columns_of_parquet_are_fetched(web):
@@ -371,7 +439,7 @@ def test_s3_is_listed_afresh_and_past_one_page(s3):
     system.pipe({"many/d/": b"", "many/d/_SUCCESS": b"", "many/d/0000.bin": b""})
     empty = File("s3://many/d/0000.bin", 0, f"etag:{hashlib.md5(b'').hexdigest()}")
     assert listed("s3://many/d", s3) == listed("s3://many", s3) == [empty]
-    assert Fetcher(s3)(["s3://many/d/0000.bin"]) == [b""]
+    assert fetch(Client(s3), "s3://many/d/0000.bin") == [b""]
     system.pipe({f"many/d/{i:04}.bin": b"x" for i in range(5)})
     version = f"etag:{hashlib.md5(b'x').hexdigest()}"
     expected = [File(f"s3://many/d/{i:04}.bin", 1, version) for i in range(5)]

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from headrace._storage import Fetcher, Opener, list_files, remote_retries
-from storage_servers import WebServer
+from headrace._storage import Client, list_files, remote_retries
+from storage_servers import WebServer, fetch
 from storage_services import S3, Gcs, Hub, as_file, as_json
 from support import picture, read, wait_until
 
@@ -54,7 +54,7 @@ def listed(pattern, options=None):
 
 
 def content(file, options=None):
-    return b"".join(Opener(options, [file])((file.path, 0, None, file.size, file.version)))
+    return b"".join(Client(options, [file]).stream((file.path, file.size, file.version), 0, None))
 
 
 def parquet_of(numbers):
@@ -152,7 +152,7 @@ def test_a_pause_holds_for_all_requests_and_may_be_a_date(web):
     store = Plain(web, {"a": b"a"})
     until = email.utils.formatdate(time.time() + 2, usegmt=True)
     refused = refuse_for(web, store, 0.9, {"Retry-After": until})
-    assert Fetcher()([f"{web.url}/a"] * 200) == [b"a"] * 200
+    assert fetch(Client(), *[f"{web.url}/a"] * 200) == [b"a"] * 200
     assert 1 <= len(refused) <= 64
 
 
@@ -171,7 +171,7 @@ def test_a_long_failure_is_logged_with_its_url(web, monkeypatch, caplog):
     monkeypatch.setattr(remote_retries, "_NOTICE_SECONDS", 0.05)
     store = Plain(web, {"a": b"a"})
     web.answer = lambda request: store(request) if caplog.text else (503, {}, b"")
-    assert Fetcher()([f"{web.url}/a"]) == [b"a"]
+    assert fetch(Client(), f"{web.url}/a") == [b"a"]
     assert f"cannot read {web.url}/a at byte 0: HTTP 503" in caplog.text
 
 
@@ -204,10 +204,10 @@ def test_a_failed_refresh_of_aws_credentials_is_tried_again(web, tmp_path, monke
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     options = S3(web, {"a": b"a"}).options
     del options["key"], options["secret"]
-    fetch = Fetcher(options)
+    client = Client(options)
     for _ in range(2):
         (tmp_path / "fail-once").touch()
-        assert fetch(["s3://bucket/a"]) == [b"a"]
+        assert fetch(client, "s3://bucket/a") == [b"a"]
         assert not (tmp_path / "fail-once").exists()
     os.remove(tmp_path / "keys")
     with pytest.raises(hr.Unavailable, match="the credentials cannot be refreshed"):
@@ -227,7 +227,7 @@ def test_a_failed_refresh_of_google_credentials_is_tried_again(web, tmp_path):
         names = {"client_id": "c", "client_secret": "s", "token_uri": tokens.url}
         options = bucket.options | {"token": Credentials(None, refresh_token="r", **names)}
         web.fault = {0: 401}.get
-        assert Fetcher(options)(["gs://bucket/a"]) == [b"a"]
+        assert fetch(Client(options), "gs://bucket/a") == [b"a"]
         assert len(tokens.requests) > 1 and web.requests[-1][1]["Authorization"] == "Bearer new"
 
 
@@ -276,7 +276,7 @@ def test_the_hubs_revisions_pages_and_errors(hub):
 
 
 @pytest.mark.parametrize("source", ["text_lines", "parquet", "image_folder", "mix"])
-def test_the_lanes_of_a_worker_sit_out_an_outage_together(web, source, service):
+def test_the_lanes_of_a_worker_sit_out_an_outage_together(web, source, cluster):
     ending, data = {"parquet": ("pq", parquet_of([1])), "image_folder": ("png", png())}.get(
         source, ("txt", b"a\n")
     )
@@ -288,10 +288,13 @@ def test_the_lanes_of_a_worker_sit_out_an_outage_together(web, source, service):
         dataset = hr.mix([hr.text_lines(f"{web.url}/d/", **options) for _ in range(4)]).shuffle()
     else:
         dataset = getattr(hr, source)(f"{web.url}/d/", **options)
+    cluster.start()
+    for _ in range(2):
+        cluster.add_worker("--threads", "1")
     web.fault, web.requests = lambda number: 503, []
     with pytest.raises(hr.Unavailable, match=rf"{web.url}/d/.*HTTP 503 .*tried for 1 s"):
-        read(dataset, service=service, lanes=16)
-    # Each of the two workers goes on trying with one file, and tries the others just once.
+        read(dataset, service=cluster.address, lanes=16)
+    # Each of the two threads goes on trying with one file, and tries the others just once.
     attempts = collections.Counter(path for path, _ in web.requests)
     assert sum(count > 2 for count in attempts.values()) <= 2, attempts
 
@@ -299,17 +302,17 @@ def test_the_lanes_of_a_worker_sit_out_an_outage_together(web, source, service):
 def test_a_server_that_is_silent_is_waited_for_once(web):
     (web.folder / "a").write_bytes(b"a")
     web.fault = lambda number: ("stall", 0)
-    fetch = Fetcher({"retry_seconds": 1})
+    client = Client({"retry_seconds": 1})
     for _ in range(5):
         with pytest.raises(hr.Unavailable, match="does not answer"):
-            fetch([f"{web.url}/a"])
+            fetch(client, f"{web.url}/a")
     assert len(web.requests) < 5
     web.fault = lambda number: None
-    wait_until(lambda: succeeds(fetch, f"{web.url}/a"))
+    wait_until(lambda: succeeds(client, f"{web.url}/a"))
 
 
-def succeeds(fetch, url):
+def succeeds(client, url):
     try:
-        return fetch([url]) == [b"a"]
+        return fetch(client, url) == [b"a"]
     except hr.Unavailable:
         return False

@@ -1,91 +1,148 @@
-// Reading files in the trainer's own process: to plan their splits, and for `headrace check`.
+// Formats and files in the trainer's own process: for making sources, for Parquet, and for
+// `headrace check`.
 #include <google/protobuf/util/json_util.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.h"
 #include "convert.h"
 #include "headrace/formats/record_file.h"
-#include "headrace/pipeline/host_files.h"
+#include "headrace/formats/splits.h"
+#include "headrace/io/regular_file.h"
 #include "python_host.h"
 
 namespace headrace::python {
 namespace {
 
-v1::Format ParseFormat(const std::string& json) {
-  v1::Format format;
-  const auto parsed = google::protobuf::util::JsonStringToMessage(json, &format);
+// Enough to raise the exception of a failed read with its own type.
+nb::object PlainCodec() { return nb::module_::import_("headrace._base.pickling").attr("Codec")(); }
+
+template <typename Body>
+auto ReadWithoutGil(Body body) {
+  auto result = WithoutGil(body);
+  if (!result.ok()) Check(result.status(), PlainCodec());
+  return *std::move(result);
+}
+
+// `headrace check` gives all of its options to each format, which ignores those that it lacks.
+template <typename Message>
+Message ParseOptions(const std::string& json) {
+  google::protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = true;
+  Message message;
+  const auto parsed = google::protobuf::util::JsonStringToMessage(json, &message, options);
   if (!parsed.ok()) Check(InvalidArgument("the format is malformed: ", parsed.ToString()));
+  return message;
+}
+
+v1::Format ParseFormat(const std::string& json) {
+  auto format = ParseOptions<v1::Format>(json);
+  Check(CheckFormat(format));
   return format;
 }
 
-// One whole file. Not for several threads at once.
+nb::tuple FilledLimits(const std::string& json) {
+  auto limits = ParseOptions<v1::Format::Limits>(json);
+  Check(CheckLimits(limits));
+  return nb::make_tuple(limits.record_bytes(), limits.decompressed_bytes(), limits.nesting());
+}
+
+// The records of one whole file. Not for several threads at once.
 class Records {
  public:
-  // `open` is the stage that reads URLs; see HostFiles.
-  Records(const std::string& format, const nb::bytes& path, std::optional<uint64_t> size,
-          nb::handle open)
-      : host_(MakeFunction(open)), codec_(open.attr("codec")), format_(ParseFormat(format)) {
-    const File file{Raw(path), size};
-    const FileSystem& files = HostFiles::For(file.path, &host_);
-    file_ =
-        Unwrap(WithoutGil([&] { return RecordFile::Open(format_, files, file, {}, {}); }), codec_);
-  }
+  Records(const std::string& format, const File& file)
+      : format_(ParseFormat(format)),
+        file_(ReadWithoutGil([&] { return RecordFile::Open(format_, file); })) {}
 
   // An exception stands for each bad record. One for the whole file is raised after those before
   // it.
   nb::list Read(size_t count) {
     nb::list values;
+    const nb::object codec = PlainCodec();
     for (; count > 0 && failure_.ok(); --count) {
       const StatusOr<std::optional<Record>> record = file_->Next();
       failure_ = record.status();
       if (!record.ok() || !*record) break;
       try {
-        values.append(ToPython(Unwrap((*record)->value), codec_));
+        values.append(ToPython(Unwrap((*record)->value), codec));
       } catch (const nb::python_error& error) {
         if (!error.matches(PyExc_Exception)) throw;
         values.append(error.value());
       }
     }
-    if (values.empty()) Check(failure_, codec_);
+    if (values.empty()) Check(failure_, codec);
     return values;
-  }
-
-  // `poll(offset)` is called now and then, and may raise.
-  nb::list FindCuts(uint64_t spacing, const nb::callable& poll) {
-    const auto cuts = WithoutGil([&] {
-      return file_->FindCuts(spacing, [&] {
-        const Gil gil;
-        CallPython(poll, file_->file_offset());
-      });
-    });
-    nb::list pairs;
-    for (const Cut& cut : Unwrap(cuts, codec_))
-      pairs.append(nb::make_tuple(cut.offset, cut.record));
-    return pairs;
   }
 
   uint64_t file_offset() const { return file_->file_offset(); }
 
  private:
-  HostFiles host_;
-  nb::object codec_;
   v1::Format format_;
   std::unique_ptr<RecordFile> file_;
   Status failure_;
 };
 
+// The table of splits, and their unevenness. `poll(file, offset)` may raise.
+nb::tuple CutIntoSplits(const std::string& json, const std::vector<File>& files,
+                        std::optional<uint64_t> split_bytes, const nb::callable& poll) {
+  const v1::Format format = ParseFormat(json);
+  const CutOptions options{split_bytes, [&](size_t file, uint64_t offset) {
+                             const Gil gil;
+                             CallPython(poll, file, offset);
+                           }};
+  const auto splits = ReadWithoutGil([&] { return CutFiles(format, files, options); });
+  return nb::make_tuple(ToPython(Element(ToTensor(splits)), nb::none()), Unevenness(splits));
+}
+
+void BindFile(nb::module_& module) {
+  nb::class_<ByteStream>(module, "ByteStream").def("next", [](ByteStream& stream) {
+    return Bytes(ReadWithoutGil([&] { return stream.Next(); }));
+  });
+  nb::class_<File>(module, "File")
+      .def(
+          "__init__",
+          [](File* self, const nb::bytes& path, std::optional<uint64_t> size, nb::handle version,
+             nb::handle client) {
+            new (self) File({Raw(path), size, Raw(EncodeText(version))}, MakeUrlReader(client));
+          },
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("size", [](File& file) { return ReadWithoutGil([&] { return file.Size(); }); })
+      .def("read",
+           [](File& file, uint64_t start, uint64_t end) {
+             return Bytes(ReadWithoutGil([&] { return file.ReadAt(ByteRange{start, end}); }));
+           })
+      .def("stream", [](const File& file, uint64_t start, uint64_t end, uint64_t first_bytes) {
+        return ReadWithoutGil([&] { return file.Stream({start, end}, first_bytes); }).release();
+      });
+}
+
 }  // namespace
 
 void BindFiles(nb::module_& module) {
+  BindFile(module);
   nb::class_<Records>(module, "Records")
-      .def(nb::init<const std::string&, const nb::bytes&, std::optional<uint64_t>, nb::handle>(),
-           nb::arg("format"), nb::arg("path"), nb::arg("size").none(), nb::arg("open"))
+      .def(nb::init<const std::string&, const File&>())
       .def("read", &Records::Read)
-      .def("find_cuts", &Records::FindCuts)
       .def_prop_ro("file_offset", &Records::file_offset);
-  module.def("cuts_anywhere",
-             [](const std::string& format) { return CutsAnywhere(ParseFormat(format)); });
+  module.def("format_names", [] {
+    std::vector<std::string> names;
+    for (const FormatKind& kind : FormatKinds()) names.push_back(kind.name());
+    return names;
+  });
+  module.def("check_format", [](const std::string& json) {
+    return Unwrap(FindFormat(ParseFormat(json)))->extensions;
+  });
+  module.def("stat_file", [](const nb::bytes& path) {
+    const FileFacts facts = ReadWithoutGil([path = Raw(path)] { return StatFile(path); });
+    return nb::make_tuple(facts.size, facts.stamp);
+  });
+  module.def("check_limits", &FilledLimits);
+  module.def("sniff_format", [](const File& file, const std::string& json) {
+    const auto common = ParseOptions<v1::Format>(json);
+    return ReadWithoutGil([&] { return SniffFormat(file, common); })->name();
+  });
+  module.def("cut_files", &CutIntoSplits, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace headrace::python

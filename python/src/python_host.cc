@@ -29,7 +29,8 @@ class PythonFunction final : public Function {
       : name_(View(EncodeText(stage.attr("name")))),
         call_(stage.attr("call")),
         describe_(stage.attr("describe")),
-        codec_(stage.attr("codec")) {}
+        codec_(stage.attr("codec")),
+        urls_(stage.attr("client").is_none() ? nullptr : MakeUrlReader(stage.attr("client"))) {}
 
   StatusOr<Element> Map(const Element& value, uint64_t key) const override {
     return WithPython(codec_.get(), [&] { return HoldPython(Call(value, key), codec_.get()); });
@@ -54,6 +55,8 @@ class PythonFunction final : public Function {
     return WithPython(codec_.get(), describe).value_or("");
   }
 
+  std::shared_ptr<const UrlReader> Urls() const override { return urls_; }
+
  private:
   nb::object Call(const Element& value, uint64_t key) const {
     return CallPython(call_.get(), ToPython(value, codec_.get()), key);
@@ -63,6 +66,7 @@ class PythonFunction final : public Function {
   Held call_;
   Held describe_;
   Held codec_;
+  std::shared_ptr<const UrlReader> urls_;
 };
 
 }  // namespace

@@ -20,4 +20,7 @@ class PythonHost final : public Host {
 // Wraps a headrace._worker.stages.Stage, or anything like one. It needs the GIL.
 std::shared_ptr<const Function> MakeFunction(nb::handle stage);
 
+// Wraps a headrace._storage.Client. It needs the GIL.
+std::shared_ptr<const UrlReader> MakeUrlReader(nb::handle client);
+
 }  // namespace headrace::python

@@ -12,13 +12,13 @@ from typing import Any
 
 import tqdm
 
+from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import Error, InvalidArgument
-from headrace._check.formats import EXTENSIONS
 from headrace._check.report import Report
-from headrace._check.scan import Scanner, Settings
-from headrace._formats import files as _files
-from headrace._formats import text as _text_formats
+from headrace._check.scan import EXTENSIONS, Scanner, Settings
+from headrace._formats.files import common_options
+from headrace._formats.text import describe_csv
 from headrace._storage import list_files
 
 _EXIT_BAD_DATA = 1
@@ -51,7 +51,7 @@ def _scan(patterns: list[str], settings: Settings) -> Report:
     report = Report()
     # disable=None shows it only on a terminal.
     with tqdm.tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None) as bar:
-        for count in Scanner(settings, report).scan(files):
+        for count in Scanner(settings, report, files).scan():
             bar.update(count)
     return report
 
@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("limits").add_argument
     add("--max-record-bytes", metavar="SIZE", help="such as 1GiB")
     add("--max-decompressed-bytes", metavar="SIZE", help="of one file")
-    add("--max-depth", type=int, default=_text_formats.DEPTH_MAX, metavar="N", help="of nesting")
+    add("--max-depth", type=int, metavar="N", help="of nesting")
     add("--max-pixels", type=int, default=2**28, metavar="N", help="of an image")
 
     add = parser.add_argument_group("CSV").add_argument
@@ -107,35 +107,23 @@ def _json(text: str) -> dict[str, Any]:
 
 
 def _settings(flags: argparse.Namespace) -> Settings:
-    options: Any = {
-        name: value
-        for name in ("max_record_bytes", "max_decompressed_bytes")
-        if (value := getattr(flags, name)) is not None
-    }
-    encoding = _text_formats.iconv_name("--encoding", flags.encoding)
-    depth_max = check.integer("--max-depth", flags.max_depth, 1, _text_formats.DEPTH_MAX)
-    fields = {"fields": flags.fields or []}
-    given = {"tfrecord": {}, "webdataset": fields, "text_lines": {}, "jsonl": fields}
-    descriptions = {
-        kind: _files.describe_format(kind, own, options, encoding=encoding, nesting=depth_max)
-        for kind, own in (given | {"csv": _describe_csv(flags)}).items()
-    }
-    limits = descriptions["csv"]["limits"]
-    return Settings(
+    given = {name: value for name, value in vars(flags).items() if value is not None}
+    settings = Settings(
         format=flags.format,
-        descriptions=descriptions,
-        fields=flags.fields,
+        common=common_options(given, flags.encoding, flags.max_depth),
+        options=_describe_csv(flags),
         storage_options=flags.storage_options,
-        record_bytes_max=limits["record_bytes"],
-        decompressed_bytes_max=limits["decompressed_bytes"],
-        depth_max=depth_max,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
     )
+    _core.check_limits(json.dumps(settings.common["limits"]))
+    for kind in _core.format_names():
+        _core.check_format(settings.describe(kind))
+    return settings
 
 
 def _describe_csv(flags: argparse.Namespace) -> dict[str, Any]:
     types = {name: _TYPES.get(text, text) for name, text in flags.types.items()}
-    return _text_formats.describe_csv(
+    return describe_csv(
         types=types,
         fields=flags.fields,
         fill={name: _fill(name, text, types.get(name)) for name, text in flags.fill.items()},

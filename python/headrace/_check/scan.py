@@ -4,7 +4,9 @@ import concurrent.futures
 import dataclasses
 import functools
 import itertools
+import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,11 +14,16 @@ import numpy as np
 
 from headrace import _core
 from headrace._base.errors import DataError, Error, InvalidArgument, ModuleError
-from headrace._check import formats
+from headrace._base.paths import split_query
 from headrace._check.report import Report, Tally
-from headrace._formats import files as _files
-from headrace._storage import Fetcher, File, Opener, is_url, redact
+from headrace._formats import image_folder, parquet
+from headrace._storage import Client, File, redact
 
+# The core's formats, and the two that are read otherwise.
+EXTENSIONS = {name: (*_core.check_format(json.dumps({name: {}})),) for name in _core.format_names()}
+EXTENSIONS |= {"parquet": parquet.EXTENSIONS, "image": image_folder.EXTENSIONS}
+
+_AFTER_EXTENSION = re.compile(r"([-_.]\d+-of-\d+|\.(gz|gzip|zst|zstd|zlib|z))+$")
 _RECORDS_AT_ONCE = 64
 _IMAGE_BYTES_MAX = 2**30
 _WHOLE = "(record)"
@@ -25,27 +32,27 @@ _WHOLE = "(record)"
 @dataclasses.dataclass(frozen=True)
 class Settings:
     format: str | None
-    descriptions: Mapping[str, dict[str, Any]]  # A Format message for each native format.
-    fields: list[str] | None
+    common: dict[str, Any]  # The fields of a Format message that all formats share.
+    options: dict[str, Any]  # Each format's own message takes those that it has.
     storage_options: Mapping[str, Any] | None
-    record_bytes_max: int
-    decompressed_bytes_max: int
-    depth_max: int
     pixels_max: int
+
+    def describe(self, kind: str) -> str:
+        return json.dumps({kind: self.options} | self.common)
 
 
 class Scanner:
     """Its scans yield how many more bytes of the files they are done with."""
 
-    def __init__(self, settings: Settings, report: Report) -> None:
+    def __init__(self, settings: Settings, report: Report, files: Sequence[File]) -> None:
+        self._files = files
         self._settings = settings
         self._report = report
-        self._fetch = Fetcher(settings.storage_options)
+        self._client = Client(settings.storage_options, files)
         self._threads = concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0)))
 
-    def scan(self, files: Sequence[File]) -> Iterator[int]:
-        self._fetch = Fetcher(self._settings.storage_options, files)
-        for kind, group in itertools.groupby(files, self._format_of):
+    def scan(self) -> Iterator[int]:
+        for kind, group in itertools.groupby(self._files, self._format_of):
             if kind == "image":
                 yield from self._scan_images(group)
                 continue
@@ -53,25 +60,23 @@ class Scanner:
                 yield from self._scan_file(file, kind) if kind else [file.size or 0]
 
     def _format_of(self, file: File) -> str | None:
-        if kind := self._settings.format or formats.by_name(file.path):
-            return kind
+        if self._settings.format:
+            return self._settings.format
+        name = _AFTER_EXTENSION.sub("", split_query(file.path)[0].lower())
+        for kind, extensions in EXTENSIONS.items():
+            if name.endswith(extensions):
+                return kind
         try:
-            head = self._head(file)
-            return formats.by_content(file.path, head, lambda k: self._open(file, k).read(1))
-        except (Error, OSError) as error:
+            opened = self._client.open(file)
+            head = opened.read(0, image_folder.HEAD_BYTES)
+            if head.startswith(b"PAR1"):
+                return "parquet"
+            if image_folder.HEAD.match(head):
+                return "image"
+            return _core.sniff_format(opened, json.dumps(self._settings.common))
+        except Error as error:
             self._give_up(error)
             return None
-
-    def _head(self, file: File) -> bytes:
-        if is_url(file.path):
-            request = (file.path, 0, formats.HEAD_BYTES, file.size, file.version)
-            return next(filter(None, Opener(self._settings.storage_options, [file])(request)), b"")
-        with open(file.path, "rb") as opened:
-            return opened.read(formats.HEAD_BYTES)
-
-    def _open(self, file: File, kind: str) -> _core.Records:
-        settings = self._settings
-        return _files.open_records(settings.descriptions[kind], file, settings.storage_options)
 
     def _give_up(self, error: Exception) -> None:
         # These are faults of the command, which every file would meet.
@@ -95,7 +100,7 @@ class Scanner:
     def _records(self, file: File, kind: str) -> Iterator[int]:
         """Yields offsets in the file."""
         tally = self._report.tallies[kind]
-        records = self._open(file, kind)
+        records = _core.Records(self._settings.describe(kind), self._client.open(file))
         before = tally.records
         while values := records.read(_RECORDS_AT_ONCE):
             if kind == "webdataset":
@@ -118,7 +123,7 @@ class Scanner:
         if isinstance(sample, Exception):
             return sample
         for extension, content in sample.items():
-            if not f".{extension}".endswith(formats.EXTENSIONS["image"]):
+            if not f".{extension}".endswith(image_folder.EXTENSIONS):
                 continue
             try:
                 _core.check_image(content, self._settings.pixels_max)
@@ -136,12 +141,14 @@ class Scanner:
             raise ModuleError("to read Parquet, run `pip install pyarrow`") from error
 
         settings = self._settings
-        limits = settings.decompressed_bytes_max, settings.depth_max
+        limits = json.dumps(settings.common["limits"])
+        record_bytes_max, bytes_max, depth_max = _core.check_limits(limits)
+        fields = settings.options["fields"] or None
         try:
-            names, groups = plan([file], settings.fields, *limits, settings.storage_options)
+            names, groups = plan([file], fields, bytes_max, depth_max, settings.storage_options)
         except (DataError, InvalidArgument) as error:
             raise DataError(f"parquet: {error}") from None
-        read = Reader(settings.storage_options, [file], names, settings.record_bytes_max)
+        read = Reader(settings.storage_options, [file], names, record_bytes_max)
         for done, group in enumerate(groups, 1):
             try:
                 for row in read(group):
@@ -165,16 +172,11 @@ class Scanner:
         if (file.size or 0) > _IMAGE_BYTES_MAX:
             return f"it has more than {_IMAGE_BYTES_MAX} bytes"
         try:
-            _core.check_image(self._content(file), self._settings.pixels_max)
-        except (Error, OSError) as error:
+            content = self._client.open(file).read(0, _IMAGE_BYTES_MAX)
+            _core.check_image(content, self._settings.pixels_max)
+        except Error as error:
             return str(error)
         return None
-
-    def _content(self, file: File) -> bytes:
-        if is_url(file.path):
-            return self._fetch([(file.path, file.size, file.version)])[0]
-        with open(file.path, "rb") as opened:
-            return opened.read()
 
 
 def _count_features(tally: Tally, record: bytes) -> None:

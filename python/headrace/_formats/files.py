@@ -1,33 +1,33 @@
-"""What the sources of all native formats share: their options, and cutting files into splits."""
+"""What the sources of all native formats share: their options, and their lists of files."""
 
+import codecs
 import dataclasses
 import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from headrace import _core, _storage
 from headrace._base import arguments as check
-from headrace._base.errors import InvalidType
-from headrace._base.pickling import Codec
+from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._code.user_code import UserCode
-from headrace._datasets import sources
-from headrace._datasets import versions as _versions
+from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
 from headrace._storage import File
 
 Pattern = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-# Loader states refer to splits, so the rule that these make is part of their format.
-_SPLIT_BYTES_MIN = 16 * 2**20
-_SPLITS_WANTED = 256
-# A file is cut if it is more than this share of the data. For some formats that takes a scan.
-_SHARE_MAX = 1 / 16
-_SHARE_MAX_WITH_SCAN = 1 / 4
-
+# Where iconv spells an encoding otherwise than Python.
+_ICONV_SPELLINGS = {
+    "-sig": "",
+    "-le": "le",
+    "-be": "be",
+    "euc_": "euc-",
+    "iso2022_": "iso-2022-",
+    "mac-roman": "macintosh",
+}
 _NOTICE_SECONDS = 5.0
 _log = logging.getLogger("headrace")
 
@@ -44,112 +44,113 @@ class Options(TypedDict, total=False):
 def from_files(
     kind: str,
     pattern: Pattern,
-    extensions: tuple[str, ...],
     given: Json,
     options: Options,
-    *,
     encoding: str | None = None,
-    nesting: int = 64,
+    max_depth: int | None = None,
 ) -> Dataset:
     """`kind` is the source's name, and `given` the JSON form of its message in formats.proto."""
-    import numpy as np
-
-    described = describe_format(kind, given, options, encoding=encoding, nesting=nesting)
-    storage_options = options.get("storage_options")
-    files = _storage.list_files(kind, pattern, extensions, storage_options)
-    spacing_of = _spacing(kind, described, options.get("split_bytes", "auto"), files)
-    splits = [
-        (number, -1 if file.size is None else file.size, *cut)
-        for number, file in enumerate(files)
-        for cut in [(0, 0), *_find_cuts(described, file, spacing_of(file), storage_options)]
-    ]
-    source: Json = {"paths": 0, "splits": 1, "format": described}
-    functions: tuple[UserCode, ...] = ()
-    if any(_storage.is_url(file.path) for file in files):
-        source["open"] = {"index": 0}
-        functions = (UserCode("flat_map", _storage.Opener(storage_options, files)),)
-    paths = np.array([os.fsencode(file.path) for file in files], dtype=object)
-    constants = (paths, np.array(splits, dtype=np.int64))
-    ends = [
-        next_[2] if next_[0] == this[0] else this[1] for this, next_ in pairwise([*splits, (-1,)])
-    ]
-    sizes = [end - split[2] for split, end in zip(splits, ends, strict=True)]
-    versions = {"versions": _versions.of_urls(kind, files, storage_options)}
-    return Dataset({"files": source} | sources.sized(sizes) | versions, constants, functions)
-
-
-def describe_format(
-    kind: str, given: Json, options: Options, *, encoding: str | None = None, nesting: int = 64
-) -> Json:
-    """The JSON form of a Format message."""
     for name in sorted(options.keys() - Options.__annotations__.keys()):
         raise InvalidType(f"{kind}() got an unexpected keyword argument {name!r}")
-    record_bytes = options.get("max_record_bytes", "1GiB")
-    decompressed_bytes = options.get("max_decompressed_bytes", "1TiB")
+    with _storage.naming(kind):
+        described = {kind: given} | common_options(options, encoding, max_depth)
+        spacing = _spacing(options.get("split_bytes", "auto"))
+    extensions = _core.check_format(json.dumps(described))
+    storage_options = options.get("storage_options")
+    files = _storage.list_files(kind, pattern, (*extensions,), storage_options)
+    listing = Listing(kind, files, storage_options)
+    splits, unevenness = _core.cut_files(
+        json.dumps(described), listing.open(), spacing, _scan_notices(files)
+    )
+    message = {"paths": 0, "splits": 1, "format": described}
+    more = {"length": len(splits), "unevenness": unevenness}
+    return listing.dataset("files", message, more, splits)
+
+
+def common_options(options: Mapping[str, Any], encoding: object, max_depth: object) -> Json:
+    """The fields of a Format message that all formats share. The core has their defaults."""
     limits = {
-        "record_bytes": check.byte_count(f"{kind}: max_record_bytes", record_bytes),
-        "decompressed_bytes": check.byte_count(
-            f"{kind}: max_decompressed_bytes", decompressed_bytes
-        ),
-        "nesting": nesting,
+        name: check.byte_count(f"max_{name}", options[f"max_{name}"])
+        for name in ("record_bytes", "decompressed_bytes")
+        if f"max_{name}" in options
     }
-    return {kind: given, "limits": limits, "encoding": encoding or ""}
+    if max_depth is not None:
+        limits["nesting"] = check.integer("max_depth", max_depth, 0, 2**32 - 1)
+    return {"limits": limits, "encoding": _iconv_name(encoding)}
 
 
-def open_records(
-    described: Json, file: File, storage_options: Mapping[str, Any] | None
-) -> _core.Records:
-    """Reads a whole file in this process."""
-    stage = _OpenHere(_storage.Opener(storage_options, [file]))
-    return _core.Records(json.dumps(described), os.fsencode(file.path), file.size, stage)
+def names(name: str, value: object) -> list[str]:
+    """For an option that lists names. In its message, an empty list stands for None."""
+    if value is None:
+        return []
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        raise check.wrong_type(name, "a list of strings", value)
+    if not value:
+        raise InvalidArgument(f"{name} is empty; give it one name or more, or None for all")
+    return [check.text(f"{name}: each", item) for item in value]
 
 
 @dataclasses.dataclass(frozen=True)
-class _OpenHere:
-    """An opener in the form of a worker's `Stage`, which would also seed the global generators."""
+class Listing:
+    """The files of a source that the core reads."""
 
-    opener: _storage.Opener
-    name = "open"
-    describe = str
-    codec = Codec()
+    kind: str
+    files: list[File]
+    storage_options: Mapping[str, Any] | None
 
-    def call(self, request: Any, _key: int) -> Callable[[int], tuple[bytes, ...]]:
-        chunks: Iterator[bytes] = self.opener(request)
-        return lambda _key: () if (chunk := next(chunks, None)) is None else (chunk,)
+    def open(self) -> list[_core.File]:
+        return [*map(_storage.Client(self.storage_options, self.files).open, self.files)]
+
+    def dataset(self, field: str, message: Json, more: Json, table: object) -> Dataset:
+        """`message` is that `field` of a Source message, and `more` has its other fields.
+
+        The dataset's constants are the paths and `table`.
+        """
+        import numpy as np
+
+        functions: tuple[UserCode, ...] = ()
+        if any(_storage.is_url(file.path) for file in self.files):
+            message = message | {"open": {"index": 0}}
+            functions = (UserCode("flat_map", _storage.Opener(self.storage_options, self.files)),)
+        paths = np.array([os.fsencode(file.path) for file in self.files], dtype=object)
+        more = more | {"versions": versions.of_urls(self.kind, self.files, self.storage_options)}
+        return Dataset({field: message} | more, (paths, table), functions)
 
 
-def _spacing(
-    kind: str, described: Json, split_bytes: object, files: list[File]
-) -> Callable[[File], int]:
-    """How far apart a file's cuts are to be. Zero: it stays whole."""
+def _spacing(split_bytes: object) -> int | None:
+    """As CutOptions in formats/splits.h has it."""
     if split_bytes is None:
-        return lambda _: 0
-    if split_bytes == "auto":
-        total = sum(file.size or 0 for file in files)
-        spacing = max(_SPLIT_BYTES_MIN, total // _SPLITS_WANTED)
-        share = _SHARE_MAX if _core.cuts_anywhere(json.dumps(described)) else _SHARE_MAX_WITH_SCAN
-        size_min = max(2 * spacing, total * share)
-    else:
-        size_min = spacing = check.byte_count(f"{kind}: split_bytes", split_bytes)
-    return lambda file: spacing if (file.size or 0) > size_min else 0
+        return 0
+    return None if split_bytes == "auto" else check.byte_count("split_bytes", split_bytes)
 
 
-def _find_cuts(
-    described: Json, file: File, spacing: int, storage_options: Mapping[str, Any] | None
-) -> list[tuple[int, int]]:
-    if not spacing:
-        return []
+def _scan_notices(files: Sequence[File]) -> Callable[[int, int], None]:
+    """Logs the progress of a long scan for cuts."""
     next_notice = time.monotonic() + _NOTICE_SECONDS
 
-    def poll(offset: int) -> None:
+    def poll(number: int, offset: int) -> None:
         nonlocal next_notice
         if time.monotonic() >= next_notice:
             next_notice = time.monotonic() + 6 * _NOTICE_SECONDS
             _log.warning(
                 "headrace: scanning %s to spread it over the workers (%.0f%% so far); "
                 "split_bytes=None leaves it whole",
-                _storage.redact(file.path),
-                100 * offset / (file.size or 1),
+                _storage.redact(files[number].path),
+                100 * offset / (files[number].size or 1),
             )
 
-    return open_records(described, file, storage_options).find_cuts(spacing, poll)
+    return poll
+
+
+def _iconv_name(encoding: object) -> str:
+    """From any of Python's names to iconv's. Empty for None."""
+    if encoding is None:
+        return ""
+    text = check.text("encoding", encoding)
+    try:
+        text = codecs.lookup(text).name
+    except (LookupError, ValueError):
+        raise InvalidArgument(f"encoding must be one such as 'cp1252', not {encoding!r}") from None
+    for ours, theirs in _ICONV_SPELLINGS.items():
+        text = text.replace(ours, theirs)
+    return text

@@ -19,7 +19,7 @@ from headrace._storage.tree import Tree, Trees, walk
 
 EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp")
 _UNSUPPORTED = (".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff")
-_HEAD_BYTES = 12
+HEAD_BYTES = 12
 HEAD = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|RIFF....WEBP", re.DOTALL)
 _UNSUPPORTED_HEAD = re.compile(
     rb"GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0|....ftyp(avif|heic)", re.DOTALL
@@ -131,7 +131,7 @@ class _Lister:
         if self._pattern is not None:
             return [item for item in files if fnmatch.fnmatchcase(item[0].name, self._pattern)]
         bare = [file.path for file, _ in files if "." not in file.name]
-        heads = dict(zip(bare, self._tree.heads(bare, _HEAD_BYTES), strict=True))
+        heads = dict(zip(bare, self._tree.heads(bare, HEAD_BYTES), strict=True))
         return [item for item in files if self._is_image(item[0].name, heads.get(item[0].path))]
 
     def _is_image(self, name: str, head: bytes | None) -> bool:

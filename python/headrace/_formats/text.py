@@ -1,6 +1,5 @@
 """Sources that read text: lines, JSON Lines and CSV."""
 
-import codecs
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -10,21 +9,7 @@ from headrace._base.errors import InvalidArgument
 from headrace._datasets.dataset import Dataset
 from headrace._formats import files
 
-TEXT_EXTENSIONS = (".txt", ".text")
-JSONL_EXTENSIONS = (".jsonl", ".ndjson", ".json")
-CSV_EXTENSIONS = (".csv", ".tsv")
-
-DEPTH_MAX = 64
 _COLUMN_TYPES = {str: "TEXT", int: "INT64", float: "FLOAT64", bool: "BOOL"}
-# Where iconv spells an encoding otherwise than Python.
-_ICONV_SPELLINGS = {
-    "-sig": "",
-    "-le": "le",
-    "-be": "be",
-    "euc_": "euc-",
-    "iso2022_": "iso-2022-",
-    "mac-roman": "macintosh",
-}
 
 
 def text_lines(
@@ -36,10 +21,7 @@ def text_lines(
 ) -> Dataset:
     """A string for each line of the files, without its line end."""
     given = {"keep_blank": check.flag("text_lines: keep_blank", keep_blank)}
-    encoding = iconv_name("text_lines: encoding", encoding)
-    return files.from_files(
-        "text_lines", pattern, TEXT_EXTENSIONS, given, options, encoding=encoding
-    )
+    return files.from_files("text_lines", pattern, given, options, encoding)
 
 
 def jsonl(
@@ -47,19 +29,12 @@ def jsonl(
     *,
     fields: Sequence[str] | None = None,
     encoding: str | None = None,
-    max_depth: int = DEPTH_MAX,
+    max_depth: int = 64,
     **options: Unpack[files.Options],
 ) -> Dataset:
     """What `json.loads` gives for each line of the files. `fields` keeps only these keys."""
-    return files.from_files(
-        "jsonl",
-        pattern,
-        JSONL_EXTENSIONS,
-        {"fields": _names("jsonl: fields", fields)},
-        options,
-        encoding=iconv_name("jsonl: encoding", encoding),
-        nesting=check.integer("jsonl: max_depth", max_depth, 1, DEPTH_MAX),
-    )
+    given = {"fields": files.names("jsonl: fields", fields)}
+    return files.from_files("jsonl", pattern, given, options, encoding, max_depth)
 
 
 def csv(
@@ -83,8 +58,7 @@ def csv(
     of files without a header, and `skip_rows` counts the lines above the table.
     """
     given = describe_csv(types, fields, fill, delimiter, names, skip_rows, decimal, quoted)
-    encoding = iconv_name("csv: encoding", encoding)
-    return files.from_files("csv", pattern, CSV_EXTENSIONS, given, options, encoding=encoding)
+    return files.from_files("csv", pattern, given, options, encoding)
 
 
 def describe_csv(
@@ -97,50 +71,20 @@ def describe_csv(
     decimal: object,
     quoted: object,
 ) -> dict[str, Any]:
-    """Checks the options of `csv`, and returns them as a Csv message."""
-    decimal = check.choice("csv: decimal", decimal, (".", ","))
+    """The options of `csv` as a Csv message, whose values the core checks."""
+    decimal = check.text("csv: decimal", str(decimal))
     given: dict[str, Any] = {
         "columns": _columns(_by_column("types", types), _by_column("fill", fill), decimal),
-        "fields": _names("csv: fields", fields),
-        "names": _names("csv: names", names),
+        "fields": files.names("csv: fields", fields),
+        "names": files.names("csv: names", names),
         "decimal": decimal,
         "unquoted": not check.flag("csv: quoted", quoted),
     }
     if delimiter is not None:
-        given["delimiter"] = delimiter = check.text("csv: delimiter", delimiter)
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
-            raise InvalidArgument(
-                "csv: delimiter must be one ASCII character, and no quotation mark or line end, "
-                f"not {delimiter!r}"
-            )
+        given["delimiter"] = check.text("csv: delimiter", delimiter)
     if skip_rows is not None:
         given["skip_rows"] = check.integer("csv: skip_rows", skip_rows, 0, 2**32 - 1)
     return given
-
-
-def iconv_name(name: str, value: object) -> str:
-    """From any of Python's names to iconv's. Empty for None."""
-    if value is None:
-        return ""
-    text = check.text(name, value)
-    try:
-        text = codecs.lookup(text).name
-    except (LookupError, ValueError):
-        raise InvalidArgument(f"{name} must be one such as 'cp1252', not {value!r}") from None
-    for ours, theirs in _ICONV_SPELLINGS.items():
-        text = text.replace(ours, theirs)
-    return text
-
-
-def _names(name: str, value: object) -> list[str]:
-    if value is None:
-        return []
-    if isinstance(value, str) or not isinstance(value, Sequence):
-        raise check.wrong_type(name, "a list of strings", value)
-    names = [check.text(f"{name}: each", item) for item in value]
-    if not names or len(set(names)) < len(names):
-        raise InvalidArgument(f"{name} must have one name or more, and none twice, not {value!r}")
-    return names
 
 
 def _by_column(name: str, value: object) -> dict[str, Any]:

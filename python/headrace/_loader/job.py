@@ -5,9 +5,11 @@ from typing import Any
 
 from headrace import _core
 from headrace._base import arguments as check
+from headrace._base.pickling import LocalCodec
 from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
 from headrace._loader.policy import Policy
+from headrace._storage import Fetcher, Opener
 
 _LANES_MAX = 4096
 
@@ -18,6 +20,10 @@ def make_job(
     pipeline: dict[str, Any] = {"source": dataset._source, "stages": dataset._stages}
     if dataset._functions:
         pipeline["host_code"] = len(dataset._constants)
+        # With workers=0, which has a LocalCodec, everything runs on the caller's thread.
+        pipeline["host_only_reads_urls"] = not isinstance(code.codec, LocalCodec) and all(
+            isinstance(function.target, Opener | Fetcher) for function in dataset._functions
+        )
     division = {
         "lanes": 0 if lanes is None else check.integer("lanes", lanes, 1, _LANES_MAX),
         "sharding": policy.sharding.upper(),

@@ -3,17 +3,19 @@
 import contextlib
 import dataclasses
 import functools
+import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from headrace import _core
 from headrace._base.errors import Error
 from headrace._base.paths import Entry, Pin, is_url, redact
 from headrace._storage.patterns import Matcher, items_of
 from headrace._storage.tree import Trees
 
 if TYPE_CHECKING:
-    from headrace._storage.remote import Storage
+    from headrace._storage.remote import RemoteFile, Storage
     from headrace._storage.remote_retries import Outage
 
 __all__ = [
@@ -24,7 +26,6 @@ __all__ = [
     "is_url",
     "list_files",
     "naming",
-    "pins_of",
     "redact",
     "share_outage",
 ]
@@ -72,10 +73,6 @@ def _without_markers(files: list[Entry]) -> list[Entry]:
     return [file for file in files if file.path not in markers]
 
 
-def pins_of(files: Iterable[File | Entry]) -> dict[str, str]:
-    return dict(file.pin for file in files if file.pin)
-
-
 @contextlib.contextmanager
 def naming(name: str) -> Iterator[None]:
     """Puts a source's name before its errors."""
@@ -85,17 +82,61 @@ def naming(name: str) -> Iterator[None]:
         raise type(error)(f"{name}: {error}") from error.__cause__
 
 
-class Client:
-    """Travels to workers without its cached properties, and connects there on first use.
+# A file as native code names it: its URL, and the size and the version that it must have.
+_Listed = tuple[str | bytes, int | None, str]
 
-    Of `files`, which it is to read, it keeps only the commits at which they were listed.
+
+class Client:
+    """Reads URLs for the native `File`, which calls `read` and `stream` from any thread.
+
+    It travels to workers without its cached properties, and connects there on first use. Of
+    `files`, which it is to read, it keeps only the commits at which they were listed. With
+    `is_listing`, it gives up as soon as a listing would.
     """
 
+    # For the pickles of earlier releases.
+    _pins: Mapping[str, str] = {}
+    _is_listing = False
+
     def __init__(
-        self, storage_options: Mapping[str, Any] | None = None, files: Iterable[File | Entry] = ()
+        self,
+        storage_options: Mapping[str, Any] | None = None,
+        files: Iterable[File | Entry] = (),
+        is_listing: bool = False,
     ) -> None:
         self._options = dict(storage_options or {})
-        self._pins = pins_of(files)
+        self._pins = dict(file.pin for file in files if file.pin)
+        self._is_listing = is_listing
+
+    def open(self, file: File) -> _core.File:
+        """A local file or a URL, for use in this process."""
+        return _core.File(os.fsencode(file.path), file.size, file.version, self)
+
+    def read(
+        self,
+        requests: Sequence[tuple[_Listed, Sequence[tuple[int, int]]]],
+        is_cancelled: Callable[[], bool] = bool,
+    ) -> list[tuple[str, list[bytes]]]:
+        """For each file and its (start, end) ranges: the version that was served, and the bytes."""
+        from headrace._storage.remote import run_all
+
+        files = [(self._remote(file), ranges) for file, ranges in requests]
+        contents = run_all((file.read_ranges(ranges) for file, ranges in files), is_cancelled)
+        return [(file.version, data) for (file, _), data in zip(files, contents, strict=True)]
+
+    def stream(
+        self, file: _Listed, start: int, ahead_until: int | None, first_bytes: int = 0
+    ) -> Iterator[bytes]:
+        """See `Stream`."""
+        from headrace._storage.remote_stream import Stream
+
+        return Stream(self._remote(file), start, ahead_until, first_bytes)
+
+    def _remote(self, file: _Listed) -> "RemoteFile":
+        from headrace._storage.remote import RemoteFile
+
+        url = os.fsdecode(file[0])
+        return RemoteFile(self._storage.store(url), url, *file[1:])
 
     def __getstate__(self) -> dict[str, Any]:
         cached = functools.cached_property
@@ -103,10 +144,10 @@ class Client:
         return {k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, 0), cached)}
 
     @functools.cached_property
-    def storage(self) -> "Storage":
+    def _storage(self) -> "Storage":
         from headrace._storage.remote import Storage
 
-        return Storage(self._options, pins=self._pins, outage=self.outage)
+        return Storage(self._options, self._is_listing, self._pins, self.outage)
 
     @functools.cached_property
     def outage(self) -> "Outage":
@@ -122,32 +163,10 @@ def share_outage(functions: Iterable[object]) -> None:
         client.outage = clients[0].outage
 
 
+# Journals hold these two names, in pickles and in the keys of shared streams.
 class Opener(Client):
-    def __call__(self, request: tuple[Any, ...]) -> Iterator[bytes]:
-        """From (url, offset, ahead_until, size[, version]) to the file's bytes. See `Stream`.
-
-        The size and the version are as listed. A file with others is a FailedPrecondition.
-        """
-        from headrace._storage.remote import RemoteFile
-        from headrace._storage.remote_stream import Stream
-
-        url, offset, ahead_until, size, *version = request
-        file = RemoteFile(self.storage.store(url), url, size, *map(_text, version))
-        return Stream(file, offset, ahead_until)
+    """The client of a source of records or arrays."""
 
 
 class Fetcher(Client):
-    def __call__(self, requests: Sequence[str | bytes | tuple[Any, ...]]) -> list[bytes]:
-        """The whole contents of small files. Each request is a URL, or (url, size, version)."""
-        from headrace._storage.remote import RemoteFile, run_all
-
-        files = []
-        for request in requests:
-            url, size, version = request if isinstance(request, tuple) else (request, None, "")
-            url = _text(url)
-            files.append(RemoteFile(self.storage.store(url), url, size, _text(version)))
-        return run_all(file.read_all() for file in files)
-
-
-def _text(value: str | bytes | None) -> str:
-    return value.decode() if isinstance(value, bytes) else value or ""
+    """The client of an `image_folder`."""

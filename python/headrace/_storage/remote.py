@@ -5,10 +5,10 @@ import concurrent.futures
 import copy
 import re
 import threading
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from headrace._base.errors import DataError, Error, FailedPrecondition, InvalidArgument, ModuleError
+from headrace._base.errors import Cancelled, Error, FailedPrecondition, InvalidArgument, ModuleError
 from headrace._base.paths import is_http, redact
 from headrace._storage import remote_failures as failures
 from headrace._storage import versions
@@ -22,7 +22,7 @@ T = TypeVar("T")
 _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "adlfs"}
 _PACKAGES |= {"http": "aiohttp", "https": "aiohttp", "abfs": "adlfs"}
 _PACKAGES |= {"hf": "aiohttp huggingface_hub"}
-_WHOLE_FILE_BYTES_MAX = 2**30
+WAIT_SECONDS = 0.2  # Between looks at whether a read is still wanted.
 
 
 class Storage:
@@ -103,17 +103,22 @@ def submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
     return asyncio.run_coroutine_threadsafe(work, get_loop())
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
+def run(work: Coroutine[Any, Any, T], is_cancelled: Callable[[], bool] = bool) -> T:
     future = submit(work)
     try:
+        while not concurrent.futures.wait([future], WAIT_SECONDS).done:
+            if is_cancelled():
+                raise Cancelled("the read was cancelled")
         return future.result()
     finally:
-        future.cancel()  # After Ctrl-C.
+        future.cancel()  # Also after Ctrl-C.
 
 
-def run_all(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+def run_all(
+    works: Iterable[Coroutine[Any, Any, T]], is_cancelled: Callable[[], bool] = bool
+) -> list[T]:
     """See `gather`. Draws from `works` on the event loop."""
-    return run(gather(works))
+    return run(gather(works), is_cancelled)
 
 
 class RemoteFile:
@@ -155,14 +160,16 @@ class RemoteFile:
                 await retries.pause_after(error, what)
         return b"".join(pieces)
 
-    async def read_all(self) -> bytes:
+    async def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Reads them concurrently once the server is known to have ranges. Closes the file."""
+        data: list[bytes] = []
         try:
-            data = await self.read(0, _WHOLE_FILE_BYTES_MAX + 1)
+            while len(data) < len(ranges) and not self.has_ranges:
+                data.append(await self.read(*ranges[len(data)]))
+            rest = ranges[len(data) :]
+            return data + (await gather(self.read(*each) for each in rest) if rest else [])
         finally:
             await self.close()
-        if len(data) > _WHOLE_FILE_BYTES_MAX:
-            raise DataError(f"{redact(self.url)} is larger than 1 GiB")
-        return data
 
     async def close(self) -> None:
         if self._kept:

@@ -34,8 +34,8 @@ _jitter = random.Random()
 class Outage:
     """What the requests of one job know together.
 
-    A worker reads for one lane at a time. If each request had only its own clock, the lanes would
-    sit out an outage one after another.
+    A worker's thread reads for one lane at a time. If each request had only its own clock, the
+    lanes would wait through an outage one after another.
     """
 
     since: float = math.inf  # No request has succeeded from then on, and some keep failing.

@@ -6,14 +6,13 @@ import threading
 import weakref
 from collections.abc import Iterator
 
-from headrace._storage.remote import RemoteFile, submit
+from headrace._storage.remote import WAIT_SECONDS, RemoteFile, submit
 
 _AHEAD_BYTES_MAX = 256 * 2**20  # For all streams of the process.
 _FIRST_BLOCK_BYTES = 64 * 2**10
 _BLOCK_BYTES_MAX = 8 * 2**20
 _BLOCKS_MAX = 4
 _GROWTH = 4
-_WAIT_SECONDS = 0.2
 
 _streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
 _streams_lock = threading.Lock()
@@ -28,16 +27,12 @@ class Stream(Iterator[bytes]):
     """
 
     def __init__(
-        self,
-        file: RemoteFile,
-        offset: int,
-        ahead_until: int | None,
-        first_bytes: int = _FIRST_BLOCK_BYTES,
+        self, file: RemoteFile, offset: int, ahead_until: int | None, first_bytes: int
     ) -> None:
         self._file = file
         self._offset = offset  # Of the first byte that has not been requested.
         self._ahead_until = ahead_until
-        self._block_bytes = first_bytes
+        self._block_bytes = max(first_bytes, _FIRST_BLOCK_BYTES)
         self._blocks: collections.deque[concurrent.futures.Future[bytes]] = collections.deque()
         self._given = 0
         self.held_bytes = 0
@@ -55,7 +50,7 @@ class Stream(Iterator[bytes]):
         if not self._blocks:
             self._request(is_needed=True)
         self._read_ahead()
-        if not concurrent.futures.wait([self._blocks[0]], _WAIT_SECONDS).done:
+        if not concurrent.futures.wait([self._blocks[0]], WAIT_SECONDS).done:
             return b""
         block = self._blocks.popleft()
         self.held_bytes -= self._lengths.popleft()

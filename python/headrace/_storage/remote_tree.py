@@ -50,7 +50,8 @@ class RemoteTree:
         return run_all(self._children(*place, prefix) for place in self._with_stores(folders))
 
     def heads(self, paths: Sequence[str], count: int) -> list[bytes]:
-        return run_all(_head(*place, count) for place in self._with_stores(paths))
+        files = [RemoteFile(*place, None) for place in self._with_stores(paths)]
+        return [head for [head] in run_all(file.read_ranges([(0, count)]) for file in files)]
 
     def identity(self, path: str) -> str:
         return path
@@ -78,14 +79,6 @@ async def _stat(store: Store, url: str) -> Entry | None:
         if _lacks_container(error):
             raise
         return None
-
-
-async def _head(store: Store, url: str, count: int) -> bytes:
-    file = RemoteFile(store, url, None)
-    try:
-        return await file.read(0, count)
-    finally:
-        await file.close()
 
 
 def _lacks_container(error: NotFound) -> bool:

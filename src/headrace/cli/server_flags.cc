@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "absl/strings/str_replace.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 
 namespace headrace::cli {
 namespace {

@@ -3,5 +3,9 @@ add_subdirectory(example)
 add_subdirectory(binary)
 add_subdirectory(text)
 
+headrace_library(format_registry
+  SOURCES registry.cc
+  DEPENDS headrace_io headrace_proto headrace_tensor)
+
 headrace_library(records
   DEPENDS headrace_binary_formats headrace_text_formats)

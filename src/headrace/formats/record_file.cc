@@ -1,12 +1,5 @@
 #include "headrace/formats/record_file.h"
 
-#include <array>
-
-#include "headrace/formats/binary/tfrecord.h"
-#include "headrace/formats/binary/webdataset.h"
-#include "headrace/formats/text/csv.h"
-#include "headrace/formats/text/json_lines.h"
-#include "headrace/formats/text/text_lines.h"
 #include "headrace/io/url.h"
 
 namespace headrace {
@@ -14,54 +7,23 @@ namespace {
 
 constexpr uint64_t kPollBytes = 1 << 20;
 
-struct Kind {
-  v1::Format::KindCase number;
-  const char* name;
-  const char* unit;  // What Cut::record counts.
-  OpenFormat* open;
-  bool cuts_anywhere;
-};
-
-constexpr std::array<Kind, 5> kKinds = {{
-    {v1::Format::kTfrecord, "tfrecord", "record", OpenTfRecord, false},
-    {v1::Format::kWebdataset, "webdataset", "sample", OpenWebDataset, false},
-    {v1::Format::kTextLines, "text_lines", "line", OpenTextLines, true},
-    {v1::Format::kJsonl, "jsonl", "line", OpenJsonLines, true},
-    {v1::Format::kCsv, "csv", "line", OpenCsv, false},
-}};
-
-const Kind& KindOf(const v1::Format& format) {
-  static constexpr Kind kUnknown = {v1::Format::KIND_NOT_SET, "files", "record", nullptr, false};
-  for (const Kind& kind : kKinds) {
-    if (kind.number == format.kind_case()) return kind;
-  }
-  return kUnknown;
-}
-
 }  // namespace
 
-const char* FormatName(const v1::Format& format) { return KindOf(format).name; }
-
-bool CutsAnywhere(const v1::Format& format) { return KindOf(format).cuts_anywhere; }
-
-std::string DescribePlace(const v1::Format& format, const std::string& path, const Cut& place,
+std::string DescribePlace(const FormatKind& kind, const std::string& path, const Cut& place,
                           uint64_t counted_from) {
   const std::string part = counted_from > 0 ? absl::StrCat(" after byte ", counted_from, ",") : "";
-  return absl::StrCat(RedactUrl(path), ", ", KindOf(format).unit, " ", place.record + 1, part,
-                      " at byte ", place.offset);
+  return absl::StrCat(RedactUrl(path), ", ", kind.unit, " ", place.record + 1, part, " at byte ",
+                      place.offset);
 }
 
-StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(const v1::Format& format,
-                                                       const FileSystem& files, File file,
-                                                       const Span& span, std::stop_token stop) {
-  const Kind& kind = KindOf(format);
-  if (!kind.open) return InvalidArgument("the files' format is unknown");
-  auto opened = std::make_unique<RecordFile>(
-      format, ByteReader(files, std::move(file), span.end, std::move(stop)), span);
-  auto reader = kind.open(opened->bytes_, format, span.from);
+StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(const v1::Format& format, File file,
+                                                       const Span& span) {
+  HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format));
+  auto opened = std::make_unique<RecordFile>(*kind, std::move(file), span);
+  auto reader = kind->open(opened->bytes_, format, span.from);
   if (!reader.ok()) {
     return WithContext(reader.status(),
-                       absl::StrCat(kind.name, ": ", RedactUrl(opened->bytes_.file().path)));
+                       absl::StrCat(kind->name(), ": ", RedactUrl(opened->bytes_.file().path)));
   }
   opened->reader_ = *std::move(reader);
   if (span.stops_at_bad_record) opened->reader_->StopAtBadRecord();
@@ -80,8 +42,8 @@ StatusOr<std::optional<Record>> RecordFile::Next() {
 StatusOr<std::vector<Cut>> RecordFile::FindCuts(uint64_t spacing,
                                                 const std::function<void()>& poll) {
   std::vector<Cut> cuts;
-  if (!bytes_.seekable() || !bytes_.file().size || spacing == 0) return cuts;
-  if (CutsAnywhere(format_)) {
+  if (!bytes_.seekable() || !bytes_.file().size || kind_.cutting == Cutting::kNever) return cuts;
+  if (kind_.cutting == Cutting::kAnywhere) {
     const uint64_t size = *bytes_.file().size;
     for (uint64_t i = 1; i < size / spacing; ++i) cuts.push_back({size / (size / spacing) * i});
     return cuts;
@@ -102,8 +64,8 @@ StatusOr<std::vector<Cut>> RecordFile::FindCuts(uint64_t spacing,
 
 Status RecordFile::Locate(const Status& status, const Cut& place) const {
   return WithContext(
-      status, absl::StrCat(FormatName(format_), ": ",
-                           DescribePlace(format_, bytes_.file().path, place, span_.counted_from)));
+      status, absl::StrCat(kind_.name(), ": ",
+                           DescribePlace(kind_, bytes_.file().path, place, span_.counted_from)));
 }
 
 }  // namespace headrace

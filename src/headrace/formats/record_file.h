@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "headrace/formats/record_reader.h"
+#include "headrace/formats/registry.h"
 
 namespace headrace {
 
@@ -19,25 +19,20 @@ struct Span {
   bool stops_at_bad_record = false;  // See RecordReader::StopAtBadRecord.
 };
 
-// The public name, such as "jsonl".
-const char* FormatName(const v1::Format& format);
-// Whether a file can be cut at any offset, without reading up to there.
-bool CutsAnywhere(const v1::Format& format);
 // For example "/data/a.jsonl, line 7 at byte 2048". It leaves out the secrets of a URL.
-std::string DescribePlace(const v1::Format& format, const std::string& path, const Cut& place,
+std::string DescribePlace(const FormatKind& kind, const std::string& path, const Cut& place,
                           uint64_t counted_from);
 
 // A RecordReader with its file. Every error names the file and the place, also that of a bad
 // record.
 class RecordFile {
  public:
-  // Borrows `format` and `files`.
-  static StatusOr<std::unique_ptr<RecordFile>> Open(const v1::Format& format,
-                                                    const FileSystem& files, File file,
-                                                    const Span& span, std::stop_token stop);
+  // Borrows `format`.
+  static StatusOr<std::unique_ptr<RecordFile>> Open(const v1::Format& format, File file,
+                                                    const Span& span = {});
 
-  RecordFile(const v1::Format& format, ByteReader bytes, const Span& span)
-      : format_(format), bytes_(std::move(bytes)), span_(span) {}
+  RecordFile(const FormatKind& kind, File file, const Span& span)
+      : kind_(kind), bytes_(std::move(file), span.end), span_(span) {}
 
   StatusOr<std::optional<Record>> Next();
   Cut Tell() const { return reader_->Tell(); }
@@ -51,7 +46,7 @@ class RecordFile {
  private:
   Status Locate(const Status& status, const Cut& place) const;
 
-  const v1::Format& format_;
+  const FormatKind& kind_;
   ByteReader bytes_;
   Span span_;
   std::unique_ptr<RecordReader> reader_;

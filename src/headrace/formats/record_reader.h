@@ -45,8 +45,8 @@ class RecordReader {
 
 // Each format has a function of this type. `bytes` is at the file's start. The function looks there
 // for compression, an encoding or a header, and then moves to `from`. The reader borrows `bytes`
-// and `format`. For text_lines and jsonl, `from.offset` may also lie within a line, and then stands
-// for the start of the next.
+// and `format`. If the format can be cut anywhere, `from.offset` may also lie within a record, and
+// then stands for the start of the next.
 using OpenFormat = StatusOr<std::unique_ptr<RecordReader>>(ByteReader& bytes,
                                                            const v1::Format& format, Cut from);
 

@@ -42,14 +42,14 @@ class JoinedStream final : public ByteStream {
 
 Status ByteReader::Open() {
   if (stream_) return {};
-  HR_ASSIGN_OR_RETURN(auto stream, files_.Open(file_, *file_offset_, ahead_until_, stop_));
+  HR_ASSIGN_OR_RETURN(auto stream, file_.Stream({*file_offset_, ahead_until_}));
   stream_ = std::make_unique<CountedStream>(std::move(stream), *file_offset_);
   return {};
 }
 
 StatusOr<Buffer> ByteReader::NextChunk() {
   if (ended_) return Buffer();
-  if (stop_.stop_requested()) return Error(StatusCode::kCancelled, "cancelled");
+  HR_RETURN_IF_ERROR(file_.CheckCancelled());
   HR_RETURN_IF_ERROR(Open());
   HR_ASSIGN_OR_RETURN(Buffer chunk, stream_->Next());
   ended_ = chunk.size() == 0;
@@ -80,8 +80,8 @@ Status ByteReader::Fill(size_t count) {
 }
 
 StatusOr<Buffer> ByteReader::Take(size_t count) {
-  if (!filtered_ && file_.size)
-    count = std::min(count, *file_.size - std::min(*file_.size, offset_));
+  if (!filtered_ && file().size)
+    count = std::min(count, *file().size - std::min(*file().size, offset_));
   HR_ASSIGN_OR_RETURN(const Buffer taken, HeapAllocator().Allocate(count));
   size_t done = 0;
   while (done < count) {
@@ -96,9 +96,9 @@ StatusOr<Buffer> ByteReader::Take(size_t count) {
 }
 
 Status ByteReader::Seek(uint64_t offset) {
-  if (!filtered_ && offset > *file_offset_ && offset - *file_offset_ > files_.SeekCostBytes() &&
+  if (!filtered_ && offset > *file_offset_ && offset - *file_offset_ > file_.SeekCostBytes() &&
       !ended_) {
-    offset_ = *file_offset_ = std::min(offset, file_.size.value_or(offset));
+    offset_ = *file_offset_ = std::min(offset, file().size.value_or(offset));
     stream_ = nullptr;
     held_ = {};
   }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string_view>
 
-#include "headrace/io/file_system.h"
+#include "headrace/io/file.h"
 
 namespace headrace {
 
@@ -14,9 +14,9 @@ class ByteReader {
  public:
   using Filter = std::function<StatusOr<std::unique_ptr<ByteStream>>(std::unique_ptr<ByteStream>)>;
 
-  // Borrows `files`. Opens nothing yet. See FileSystem::Open for `ahead_until`.
-  ByteReader(const FileSystem& files, File file, uint64_t ahead_until, std::stop_token stop)
-      : files_(files), file_(std::move(file)), ahead_until_(ahead_until), stop_(std::move(stop)) {}
+  // Opens nothing yet. A URL is not read ahead beyond `ahead_until`.
+  explicit ByteReader(File file, uint64_t ahead_until = kFileEnd)
+      : file_(std::move(file)), ahead_until_(ahead_until) {}
 
   // The next bytes: at least `count`, unless the file ends first. Valid until the next call of
   // Peek, Take, Seek or AddFilter. A caller that keeps asking for one more byte takes linear time.
@@ -38,7 +38,7 @@ class ByteReader {
   // From here on, reads what `filter` makes of the rest. Offsets start again at zero.
   Status AddFilter(const Filter& filter);
 
-  const File& file() const { return file_; }
+  const FileInfo& file() const { return file_.info(); }
   uint64_t offset() const { return offset_; }
   // Whether Seek takes constant time.
   bool seekable() const { return !filtered_; }
@@ -51,10 +51,8 @@ class ByteReader {
   StatusOr<Buffer> NextChunk();
   Status Fill(size_t count);
 
-  const FileSystem& files_;
   File file_;
   uint64_t ahead_until_;
-  std::stop_token stop_;
   std::unique_ptr<uint64_t> file_offset_ = std::make_unique<uint64_t>();  // The stream adds to it.
   std::unique_ptr<ByteStream> stream_;                                    // Null until it is read.
   bool filtered_ = false;

@@ -1,97 +1,211 @@
 #include "headrace/io/file.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cerrno>
+#include <atomic>
 
 #include "headrace/base/blocking_read.h"
-#include "headrace/base/random.h"
+#include "headrace/base/host_limits.h"
+#include "headrace/io/regular_file.h"
 
 namespace headrace {
 namespace {
 
-// Without O_NONBLOCK, opening a named pipe would wait for ever.
-FileDescriptor OpenToRead(const std::string& path) {
-  return FileDescriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+// Reads start small, because a scan wants only a header at each place.
+constexpr size_t kFirstReadBytes = 4 << 10;
+constexpr size_t kReadBytesMax = 120 << 10;  // Below the size for which malloc maps fresh pages.
+
+// Lanes that shuffle a mix read thousands of files at once, and a trainer needs descriptors too. So
+// streams beyond this many open their file for each read.
+uint64_t KeptFilesMax() { return std::min<uint64_t>(256, OpenFileLimit() / 4); }
+
+StatusOr<RegularFile> OpenAsListed(FileInfo& info) {
+  HR_ASSIGN_OR_RETURN(RegularFile file, RegularFile::Open(info.path));
+  if (file.size() != info.size.value_or(file.size())) {
+    return DataError(info.path, ": it has ", file.size(), " bytes, but had ", *info.size,
+                     " when it was listed");
+  }
+  info.size = file.size();
+  return file;
 }
+
+StatusOr<Buffer> ReadWithin(const RegularFile& file, ByteRange range) {
+  const uint64_t end = std::min(range.end, file.size());
+  const uint64_t start = std::min(range.start, end);
+  return file.Read(start, end - start, HeapAllocator());
+}
+
+class LocalStream final : public ByteStream {
+ public:
+  LocalStream(FileInfo info, uint64_t offset, uint64_t first_bytes, std::stop_token stop)
+      : info_(std::move(info)),
+        offset_(offset),
+        read_bytes_(std::clamp(first_bytes, kFirstReadBytes, kReadBytesMax)),
+        stop_(std::move(stop)),
+        keeps_open_(streams().fetch_add(1) < KeptFilesMax()) {}
+  LocalStream(const LocalStream&) = delete;
+  ~LocalStream() override { --streams(); }
+
+  StatusOr<Buffer> Next() override {
+    if (stop_.stop_requested()) return Error(StatusCode::kCancelled, "cancelled");
+    const BlockingRead blocking(info_.path);
+    if (!file_) {
+      HR_ASSIGN_OR_RETURN(file_, OpenAsListed(info_));
+    }
+    HR_ASSIGN_OR_RETURN(Buffer chunk, ReadWithin(*file_, {offset_, offset_ + read_bytes_}));
+    offset_ += chunk.size();
+    read_bytes_ = std::min(4 * read_bytes_, kReadBytesMax);
+    if (!keeps_open_) file_.reset();
+    return chunk;
+  }
+
+ private:
+  static std::atomic<uint64_t>& streams() {
+    static std::atomic<uint64_t> count = 0;
+    return count;
+  }
+
+  FileInfo info_;
+  uint64_t offset_;
+  uint64_t read_bytes_;
+  std::stop_token stop_;
+  bool keeps_open_;
+  std::optional<RegularFile> file_;
+};
+
+class UrlStream final : public ByteStream {
+ public:
+  UrlStream(FileInfo info, uint64_t offset, UrlReader::Chunks chunks, std::stop_token stop)
+      : info_(std::move(info)),
+        offset_(offset),
+        chunks_(std::move(chunks)),
+        stop_(std::move(stop)) {}
+
+  StatusOr<Buffer> Next() override {
+    const BlockingRead blocking(info_.path);
+    while (!stop_.stop_requested()) {
+      HR_ASSIGN_OR_RETURN(std::optional<Buffer> chunk, chunks_());
+      if (!chunk) {
+        if (offset_ == info_.size.value_or(offset_)) return Buffer();
+        return Unavailable("it ended at byte ", offset_, ", but had ", *info_.size,
+                           " when it was listed");
+      }
+      offset_ += chunk->size();
+      if (chunk->size() > 0) return *std::move(chunk);
+    }
+    return Error(StatusCode::kCancelled, "cancelled");
+  }
+
+ private:
+  FileInfo info_;
+  uint64_t offset_;
+  UrlReader::Chunks chunks_;
+  std::stop_token stop_;
+};
 
 }  // namespace
 
-StatusOr<Buffer> ReadFile(const std::string& path, size_t bytes_max, Allocator& allocator) {
-  const BlockingRead blocking(path);
-  HR_ASSIGN_OR_RETURN(const RegularFile file, RegularFile::Open(path));
-  return file.ReadAll(bytes_max, allocator);
+File::File(FileInfo info, std::shared_ptr<const UrlReader> urls, std::stop_token stop)
+    : info_(std::move(info)),
+      urls_(info_.path.starts_with('/') ? nullptr : std::move(urls)),
+      stop_(std::move(stop)) {}
+
+StatusOr<uint64_t> File::Size() {
+  if (info_.size) return *info_.size;
+  if (is_local()) {
+    HR_ASSIGN_OR_RETURN(const FileFacts facts, StatFile(info_.path));
+    return info_.size.emplace(facts.size);
+  }
+  HR_ASSIGN_OR_RETURN(const auto stream, Stream({0, kFileEnd}));
+  for (uint64_t size = 0;;) {
+    HR_ASSIGN_OR_RETURN(const Buffer chunk, stream->Next());
+    if (chunk.size() == 0) return info_.size.emplace(size);
+    size += chunk.size();
+  }
 }
 
-StatusOr<FileFacts> StatFile(const std::string& path) {
-  const BlockingRead blocking(path);
-  struct stat facts{};
-  if (::stat(path.c_str(), &facts) != 0) return SystemError(errno, path);
-  if (!S_ISREG(facts.st_mode)) return DataError(path, ": not a regular file");
-  return FileFacts{
-      static_cast<uint64_t>(facts.st_size),
-      MixKey(facts.st_ino, facts.st_size, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec)};
-}
-
-StatusOr<uint64_t> SampleFile(const std::string& path, uint64_t bytes_max) {
+StatusOr<uint64_t> File::Identity(uint64_t sampled_bytes) {
   constexpr uint64_t kBlocksMax = 16;
   constexpr uint64_t kBlockBytesMin = 4 << 10;
-  const BlockingRead blocking(path);
-  HR_ASSIGN_OR_RETURN(const RegularFile file, RegularFile::Open(path));
-  const uint64_t bytes = std::min(file.size(), bytes_max);
-  const uint64_t blocks =
-      bytes == file.size() ? 1 : std::clamp<uint64_t>(bytes / kBlockBytesMin, 2, kBlocksMax);
-  const uint64_t size = bytes / blocks;
-  uint64_t digest = file.size();
-  for (uint64_t block = 0; block < blocks; ++block) {
-    const uint64_t offset = (file.size() - size) * block / std::max<uint64_t>(1, blocks - 1);
-    HR_ASSIGN_OR_RETURN(const Buffer data, file.Read(offset, size, HeapAllocator()));
-    digest = XXH3_64bits_withSeed(data.data(), data.size(), digest);
+  HR_ASSIGN_OR_RETURN(const uint64_t size, Size());
+  if (const std::string& version = info_.version; !version.empty()) {
+    return XXH3_64bits_withSeed(version.data(), version.size(), size);
+  }
+  const uint64_t bytes = std::min(size, sampled_bytes);
+  const uint64_t count =
+      bytes == size ? 1 : std::clamp<uint64_t>(bytes / kBlockBytesMin, 2, kBlocksMax);
+  const uint64_t block_bytes = bytes / count;
+  std::vector<ByteRange> ranges;
+  for (uint64_t block = 0; block < count; ++block) {
+    const uint64_t start = (size - block_bytes) * block / std::max<uint64_t>(1, count - 1);
+    ranges.push_back({start, start + block_bytes});
+  }
+  HR_ASSIGN_OR_RETURN(const std::vector<Buffer> blocks, ReadAt(ranges));
+  uint64_t digest = size;
+  for (const Buffer& block : blocks) {
+    digest = XXH3_64bits_withSeed(block.data(), block.size(), digest);
   }
   return digest;
 }
 
-// Unlike stat, open makes a network file system look afresh.
-bool IsFileAt(const FileDescriptor& file, const std::string& path) {
-  struct stat held{};
-  struct stat named{};
-  return ::fstat(file.get(), &held) == 0 && ::fstat(OpenToRead(path).get(), &named) == 0 &&
-         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+StatusOr<std::vector<Buffer>> File::ReadAt(std::span<const ByteRange> ranges) {
+  const BlockingRead blocking(info_.path);
+  if (urls_) return urls_->Read({{{&info_, ranges}}}, stop_);
+  HR_ASSIGN_OR_RETURN(const RegularFile file, OpenAsListed(info_));
+  std::vector<Buffer> buffers;
+  for (const ByteRange& range : ranges) {
+    HR_ASSIGN_OR_RETURN(buffers.emplace_back(), ReadWithin(file, range));
+  }
+  return buffers;
 }
 
-StatusOr<RegularFile> RegularFile::Open(const std::string& path) {
-  FileDescriptor file = OpenToRead(path);
-  struct stat facts{};
-  if (!file.valid() || ::fstat(file.get(), &facts) != 0) return SystemError(errno, path);
-  if (!S_ISREG(facts.st_mode)) return DataError(path, ": not a regular file");
-  return RegularFile(path, std::move(file), static_cast<uint64_t>(facts.st_size));
+StatusOr<Buffer> File::ReadAt(ByteRange range) {
+  HR_ASSIGN_OR_RETURN(std::vector<Buffer> buffers, ReadAt(std::span(&range, 1)));
+  return std::move(buffers[0]);
 }
 
-StatusOr<Buffer> RegularFile::ReadAll(size_t bytes_max, Allocator& allocator) const {
-  if (size_ > bytes_max) {
-    return DataError(path_, ": has ", size_, " bytes, and the limit is ", bytes_max);
+StatusOr<Buffer> File::Map() {
+  if (urls_) {
+    HR_ASSIGN_OR_RETURN(const uint64_t size, Size());
+    return ReadAt({.end = size});
   }
-  return Read(0, size_, allocator);
+  const BlockingRead blocking(info_.path);
+  HR_ASSIGN_OR_RETURN(const RegularFile file, OpenAsListed(info_));
+  return file.Map();
 }
 
-StatusOr<Buffer> RegularFile::Read(uint64_t offset, size_t size, Allocator& allocator) const {
-  if (offset > size_ || size > size_ - offset) {
-    return DataError(path_, ": is truncated: it ends before the ", size, " bytes at ", offset,
-                     " do");
+StatusOr<std::unique_ptr<ByteStream>> File::Stream(ByteRange range, uint64_t first_bytes) const {
+  if (is_local()) return std::make_unique<LocalStream>(info_, range.start, first_bytes, stop_);
+  HR_ASSIGN_OR_RETURN(UrlReader::Chunks chunks, urls_->Stream(info_, range, first_bytes));
+  return std::make_unique<UrlStream>(info_, range.start, std::move(chunks), stop_);
+}
+
+StatusOr<std::vector<Buffer>> File::ReadMany(std::span<Ranges> files) {
+  std::vector<UrlReader::Request> requests;
+  const File* remote = nullptr;
+  for (auto& [file, ranges] : files) {
+    if (file.is_local()) continue;
+    requests.push_back({&file.info_, ranges});
+    if (!remote) remote = &file;
   }
-  HR_ASSIGN_OR_RETURN(Buffer data, allocator.Allocate(size));
-  for (size_t done = 0; done < size;) {
-    const ssize_t count = ::pread(descriptor_.get(), data.data() + done, size - done,
-                                  static_cast<off_t>(offset + done));
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return SystemError(errno, path_);
-    if (count == 0) return DataError(path_, ": became shorter while it was read");
-    done += count;
+  std::vector<Buffer> fetched;
+  if (remote) {
+    const BlockingRead blocking(remote->info_.path);
+    HR_ASSIGN_OR_RETURN(fetched, remote->urls_->Read(requests, remote->stop_));
   }
-  return data;
+  std::vector<Buffer> buffers;
+  auto next = fetched.begin();
+  for (auto& [file, ranges] : files) {
+    if (file.is_local()) {
+      HR_ASSIGN_OR_RETURN(const std::vector<Buffer> read, file.ReadAt(ranges));
+      buffers.insert(buffers.end(), read.begin(), read.end());
+    } else {
+      buffers.insert(buffers.end(), next, next + std::ssize(ranges));
+      next += std::ssize(ranges);
+    }
+  }
+  return buffers;
 }
 
 }  // namespace headrace

@@ -1,51 +1,110 @@
+// The one way in which sources read a data file, whether it is on disk or at a URL.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
 #include <string>
+#include <vector>
 
 #include "headrace/base/buffer.h"
-#include "headrace/base/file_descriptor.h"
 
 namespace headrace {
 
-// Reads a whole regular file of at most `bytes_max` bytes. Errors name the path.
-StatusOr<Buffer> ReadFile(const std::string& path, size_t bytes_max,
-                          Allocator& allocator = HeapAllocator());
+// An offset after the end of any file.
+inline constexpr uint64_t kFileEnd = UINT64_MAX;
 
-// Whether `path` still leads to that open file.
-bool IsFileAt(const FileDescriptor& file, const std::string& path);
+// What a listing said about a file. A read that finds another size or version is an error.
+struct FileInfo {
+  std::string path;
+  std::optional<uint64_t> size;
+  std::string version;  // Of a URL, if its storage tells one.
+  // The version as the server's replies spell it, once a read has seen one. Later reads expect it.
+  std::string served_version;
+};
 
-// An open file, which stays the same whatever becomes of its name. Errors name the path.
-class RegularFile {
+struct ByteRange {
+  uint64_t start = 0;
+  uint64_t end = 0;  // Exclusive.
+};
+
+// Bytes in order. Not thread-safe.
+class ByteStream {
  public:
-  static StatusOr<RegularFile> Open(const std::string& path);
+  virtual ~ByteStream() = default;
+  // Empty at the end, and never because something went wrong.
+  virtual StatusOr<Buffer> Next() = 0;
+};
 
-  const std::string& path() const { return path_; }
-  uint64_t size() const { return size_; }
-  bool IsStillThere() const { return IsFileAt(descriptor_, path_); }
+// Ranged reads of URLs, with retries and version checks. The Python package implements it on
+// fsspec. Thread-safe. No error is a DataError, so none is taken for damage in the file.
+class UrlReader {
+ public:
+  struct Request {
+    FileInfo* file;  // Read fills in its `served_version`.
+    std::span<const ByteRange> ranges;
+  };
 
-  StatusOr<Buffer> ReadAll(size_t bytes_max, Allocator& allocator = HeapAllocator()) const;
-  // A DataError if the file ends first.
-  StatusOr<Buffer> Read(uint64_t offset, size_t size, Allocator& allocator) const;
+  virtual ~UrlReader() = default;
+  // One buffer for each range of each request. They are fetched concurrently.
+  virtual StatusOr<std::vector<Buffer>> Read(std::span<const Request> requests,
+                                             const std::stop_token& stop) const = 0;
+  // See File::Stream. A chunk is empty while the stream still waits, and absent at the end.
+  using Chunks = std::function<StatusOr<std::optional<Buffer>>()>;
+  virtual StatusOr<Chunks> Stream(const FileInfo& file, ByteRange range,
+                                  uint64_t first_bytes) const = 0;
+  // Reading on by this many bytes costs about as much as a new request.
+  virtual uint64_t SeekCostBytes() const { return 4 << 20; }
+};
+
+// A file's name and the means to read it. It holds nothing open, and is cheap to copy. Not
+// thread-safe: give each thread a copy.
+class File {
+ public:
+  // Without `urls`, and for an absolute path, it is a file on this machine.
+  explicit File(FileInfo info, std::shared_ptr<const UrlReader> urls = nullptr,
+                std::stop_token stop = {});
+
+  const FileInfo& info() const { return info_; }
+  bool is_local() const { return !urls_; }
+  Status CheckCancelled() const {
+    return stop_.stop_requested() ? Error(StatusCode::kCancelled, "cancelled") : Status();
+  }
+
+  // Reads a URL to its end if the listing gave no size.
+  StatusOr<uint64_t> Size();
+  // A digest that changes when the file does: of its size and its version or, if it has none, of
+  // `sampled_bytes` in blocks from its first byte to its last. A local copy has the same digest.
+  // Loader states hold those of local files, so the rule is part of their format.
+  StatusOr<uint64_t> Identity(uint64_t sampled_bytes);
+  // The bytes of each range. A buffer is short only where the file ends.
+  StatusOr<std::vector<Buffer>> ReadAt(std::span<const ByteRange> ranges);
+  StatusOr<Buffer> ReadAt(ByteRange range);
+  // The whole file, read-only. A local file is mapped, and a URL is downloaded.
+  StatusOr<Buffer> Map();
+  // The bytes from `range.start` to the file's end. A URL is read ahead up to `range.end`, and
+  // from there on demand. Reads grow, starting at `first_bytes` or at a size that suits a header.
+  StatusOr<std::unique_ptr<ByteStream>> Stream(ByteRange range, uint64_t first_bytes = 0) const;
+  // Reading on by this many bytes costs about as much as a new stream.
+  uint64_t SeekCostBytes() const { return urls_ ? urls_->SeekCostBytes() : 32 << 10; }
+
+  // As ReadAt, for many files, whose URLs are fetched concurrently and must share a UrlReader. The
+  // result has the buffers of the first file, then those of the second, and so on.
+  struct Ranges;
+  static StatusOr<std::vector<Buffer>> ReadMany(std::span<Ranges> files);
 
  private:
-  RegularFile(std::string path, FileDescriptor descriptor, uint64_t size)
-      : path_(std::move(path)), descriptor_(std::move(descriptor)), size_(size) {}
-
-  std::string path_;
-  FileDescriptor descriptor_;
-  uint64_t size_;
+  FileInfo info_;
+  std::shared_ptr<const UrlReader> urls_;
+  std::stop_token stop_;
 };
 
-struct FileFacts {
-  uint64_t size = 0;
-  uint64_t stamp = 0;  // Changes whenever the file does, and means nothing on another host.
+struct File::Ranges {
+  File file;
+  std::vector<ByteRange> ranges;
 };
-// Fails unless it is a regular file.
-StatusOr<FileFacts> StatFile(const std::string& path);
-
-// A digest of the file's size and of `bytes_max` of its bytes, in blocks from its first byte to its
-// last. A copy has the same. Loader states hold these, so the rule is part of their format.
-StatusOr<uint64_t> SampleFile(const std::string& path, uint64_t bytes_max);
 
 }  // namespace headrace

@@ -1,23 +1,39 @@
-// A file system for the tests and fuzzers of the readers.
+// A file in memory, for the tests and fuzzers of the readers.
 #pragma once
 
 #include <algorithm>
 #include <string>
 #include <string_view>
 
-#include "headrace/io/file_system.h"
+#include "headrace/io/file.h"
 
 namespace headrace {
 
-// One file under every name, which arrives in chunks of one size. Not thread-safe.
-class MemoryFile final : public FileSystem {
+// Has the same content at every URL, and streams it in chunks of one size. Not thread-safe.
+class MemoryFile final : public UrlReader {
  public:
   MemoryFile(std::string_view content, size_t chunk_bytes, uint64_t seek_cost_bytes = 0)
       : content_(content), chunk_bytes_(chunk_bytes), seek_cost_bytes_(seek_cost_bytes) {}
 
-  StatusOr<std::unique_ptr<ByteStream>> Open(const File&, uint64_t offset, uint64_t,
-                                             std::stop_token) const override {
-    return std::make_unique<Stream>(*this, std::min(offset, size()));
+  // The result borrows this object.
+  File Open(FileInfo info = {}) const {
+    return File(std::move(info), {this, [](const UrlReader*) {}});
+  }
+
+  StatusOr<std::vector<Buffer>> Read(std::span<const Request> requests,
+                                     const std::stop_token&) const override {
+    std::vector<Buffer> buffers;
+    for (const Request& request : requests) {
+      for (const auto& [start, end] : request.ranges) buffers.push_back(Copy(start, end - start));
+    }
+    return buffers;
+  }
+  StatusOr<Chunks> Stream(const FileInfo&, ByteRange range, uint64_t) const override {
+    return Chunks([this, offset = range.start]() mutable {
+      const Buffer chunk = Copy(offset, chunk_bytes_);
+      offset += chunk.size();
+      return chunk.size() > 0 ? std::optional(chunk) : std::nullopt;
+    });
   }
   uint64_t SeekCostBytes() const override { return seek_cost_bytes_; }
 
@@ -25,22 +41,12 @@ class MemoryFile final : public FileSystem {
   uint64_t bytes_read() const { return bytes_read_; }
 
  private:
-  class Stream final : public ByteStream {
-   public:
-    Stream(const MemoryFile& file, uint64_t offset) : file_(file), offset_(offset) {}
-
-    // Each chunk is an allocation of its own, so that AddressSanitizer sees a read past its end.
-    StatusOr<Buffer> Next() override {
-      Buffer chunk = Buffer::Adopt(file_.content_.substr(offset_, file_.chunk_bytes_));
-      offset_ += chunk.size();
-      file_.bytes_read_ += chunk.size();
-      return chunk;
-    }
-
-   private:
-    const MemoryFile& file_;
-    uint64_t offset_;
-  };
+  // Each result is an allocation of its own, so that AddressSanitizer sees a read past its end.
+  Buffer Copy(uint64_t offset, uint64_t count) const {
+    Buffer bytes = Buffer::Adopt(content_.substr(std::min(offset, size()), count));
+    bytes_read_ += bytes.size();
+    return bytes;
+  }
 
   std::string content_;
   size_t chunk_bytes_;

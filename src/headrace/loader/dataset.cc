@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "headrace/formats/registry.h"
+#include "headrace/formats/splits.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace {
 namespace {
 
 // The Python package's defaults.
-constexpr uint64_t kRecordBytesMax = uint64_t{1} << 30;
-constexpr uint64_t kDecompressedBytesMax = uint64_t{1} << 40;
 constexpr int64_t kPixelsMax = int64_t{1} << 28;
 
 Element Integers(Shape shape, const std::vector<int64_t>& values) {
@@ -32,17 +32,17 @@ StatusOr<std::string> Absolute(const std::string& path) {
   return absolute.string();
 }
 
-StatusOr<int64_t> SizeOf(const std::string& path) {
-  std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) return SystemError(error.value(), path);
-  return static_cast<int64_t>(size);
-}
-
-void FillLimits(v1::Format::Limits& limits) {
-  if (limits.record_bytes() == 0) limits.set_record_bytes(kRecordBytesMax);
-  if (limits.decompressed_bytes() == 0) limits.set_decompressed_bytes(kDecompressedBytesMax);
-  if (limits.nesting() == 0) limits.set_nesting(kNestingMax);
+// Makes `paths` absolute.
+StatusOr<Tensor> SplitsOf(std::vector<std::string>& paths, v1::Format& format) {
+  if (paths.empty()) return InvalidArgument("name at least one file");
+  HR_RETURN_IF_ERROR(CheckFormat(format));
+  std::vector<File> files;
+  for (std::string& path : paths) {
+    HR_ASSIGN_OR_RETURN(path, Absolute(path));
+    HR_RETURN_IF_ERROR(files.emplace_back(FileInfo{path}).Size().status());
+  }
+  HR_ASSIGN_OR_RETURN(const std::vector<FileSplit> splits, CutFiles(format, files, {}));
+  return ToTensor(splits);
 }
 
 }  // namespace
@@ -83,33 +83,30 @@ Dataset Dataset::ImageFiles(const std::string& root, std::vector<std::string> na
 }
 
 Dataset Dataset::Files(std::vector<std::string> paths, v1::Format format) {
-  if (paths.empty()) return Dataset(InvalidArgument("Files: name at least one file"));
-  if (format.kind_case() == v1::Format::KIND_NOT_SET) {
-    return Dataset(InvalidArgument("Files: choose a format, as with format.mutable_tfrecord()"));
-  }
-  std::vector<int64_t> splits;
-  double total = 0;
-  double largest = 0;
-  for (int64_t i = 0; i < std::ssize(paths); ++i) {
-    const StatusOr<std::string> path = Absolute(paths[i]);
-    const StatusOr<int64_t> size = path.ok() ? SizeOf(*path) : path.status();
-    if (!size.ok()) return Dataset(WithContext(size.status(), "Files"));
-    paths[i] = *path;
-    splits.insert(splits.end(), {i, *size, 0, 0});
-    total += static_cast<double>(*size);
-    largest = std::max(largest, static_cast<double>(*size));
-  }
-  FillLimits(*format.mutable_limits());
-
-  const int64_t count = std::ssize(paths);
+  StatusOr<Tensor> splits = SplitsOf(paths, format);
+  if (!splits.ok()) return Dataset(WithContext(splits.status(), "Files"));
   Dataset dataset;
-  v1::Source& source = *dataset.pipeline_.mutable_source();
-  source.set_length(count);
-  if (total > 0) source.set_unevenness(largest * static_cast<double>(count) / total);
-  source.mutable_files()->set_splits(1);
-  *source.mutable_files()->mutable_format() = std::move(format);
-  dataset.constants_ = {Strings(std::move(paths)), Integers({count, 4}, splits)};
+  v1::Source::Files& files = *dataset.pipeline_.mutable_source()->mutable_files();
+  files.set_splits(1);
+  *files.mutable_format() = std::move(format);
+  dataset.constants_ = {Strings(std::move(paths)), Element()};
+  return dataset.WithSplits(*std::move(splits));
+}
+
+Dataset Dataset::WithSplits(Tensor table) const {
+  Dataset dataset = *this;
+  dataset.pipeline_.mutable_source()->set_length(table.shape()[0]);
+  dataset.pipeline_.mutable_source()->set_unevenness(Unevenness(ToFileSplits(table)));
+  dataset.constants_[1] = Element(std::move(table));
   return dataset;
+}
+
+std::unique_ptr<Dataset> Dataset::Uncut() const {
+  if (!pipeline_.source().has_files()) return nullptr;
+  std::vector<FileSplit> splits = ToFileSplits(*constants_[1].As<Tensor>());
+  const auto is_cut = [](const FileSplit& split) { return split.from.offset > 0; };
+  if (std::erase_if(splits, is_cut) == 0) return nullptr;
+  return std::make_unique<Dataset>(WithSplits(ToTensor(splits)));
 }
 
 Dataset Dataset::Shuffle(uint64_t window, uint64_t window_bytes) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,7 +24,8 @@ class Dataset {
   // {"image": bytes, "label": int64} for each of `names`, which are paths below `root`.
   static Dataset ImageFiles(const std::string& root, std::vector<std::string> names,
                             const std::vector<int64_t>& labels);
-  // The records of local files. Each file is one split.
+  // The records of local files. Large files are cut into splits as docs/files.md says, which for
+  // some formats takes a scan.
   static Dataset Files(std::vector<std::string> paths, v1::Format format);
 
   Dataset Shuffle(uint64_t window = 10'000, uint64_t window_bytes = uint64_t{64} << 20) const;
@@ -46,6 +48,9 @@ class Dataset {
 
   Dataset() = default;
   explicit Dataset(Status failure) : status_(std::move(failure)) {}
+  Dataset WithSplits(Tensor table) const;
+  // The same dataset with one split for each file. Null if it has no file that was cut.
+  std::unique_ptr<Dataset> Uncut() const;
   Dataset ThenImage(const std::string& field, v1::ImageStage image) const;
 
   Status status_;

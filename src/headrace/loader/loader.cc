@@ -58,6 +58,13 @@ struct Loader::Parts {
   StateCodec states;
   std::unique_ptr<service::Reader> reader;
   std::shared_ptr<service::Reader::Pass> pass;  // Null between epochs.
+  Options options;
+  // Older releases cut no files, and their states count whole files as splits. So if a file is cut,
+  // the loader keeps both forms of its dataset, and Resume switches to the one that the state is
+  // of.
+  std::unique_ptr<Dataset> cut;
+  std::unique_ptr<Dataset> uncut;
+  bool reads_uncut = false;
 };
 
 const Tensor* Loader::Batch::Find(const std::string& key) const {
@@ -100,6 +107,9 @@ StatusOr<std::unique_ptr<Loader>> Loader::Open(const Dataset& dataset, const Opt
   auto parts = std::make_unique<Parts>(Parts{{spec, plan}});
   HR_ASSIGN_OR_RETURN(parts->reader,
                       service::Reader::Start(std::move(spec), reading, std::move(network)));
+  parts->options = options;
+  parts->uncut = dataset.Uncut();
+  if (parts->uncut) parts->cut = std::make_unique<Dataset>(dataset);
   return std::unique_ptr<Loader>(new Loader(std::move(parts)));
 }
 
@@ -119,6 +129,16 @@ StatusOr<std::optional<Loader::Batch>> Loader::Next(const Wait& wait) {
 std::string Loader::State() { return parts_->states.Save(parts_->reader->Save()); }
 
 Status Loader::Resume(const std::string& state, bool moved) {
+  if (parts_->uncut && MayBeStateOf(state, parts_->uncut->pipeline_) != parts_->reads_uncut) {
+    const Dataset& dataset = parts_->reads_uncut ? *parts_->cut : *parts_->uncut;
+    HR_ASSIGN_OR_RETURN(const std::unique_ptr<Loader> other, Open(dataset, parts_->options));
+    HR_RETURN_IF_ERROR(other->Resume(state, moved));
+    other->parts_->reads_uncut = !parts_->reads_uncut;
+    other->parts_->cut = std::move(parts_->cut);
+    other->parts_->uncut = std::move(parts_->uncut);
+    parts_.swap(other->parts_);
+    return {};
+  }
   HR_ASSIGN_OR_RETURN(const v1::Bookmark bookmark, parts_->states.Load(state, moved));
   HR_RETURN_IF_ERROR(parts_->reader->Resume(bookmark));
   parts_->pass = nullptr;

@@ -152,6 +152,53 @@ TEST(Loader, ReadsFiles) {
   EXPECT_THAT(Refusal(Dataset::Files({folder + "/a.txt"}, format)), HasSubstr("a.txt: No such"));
 }
 
+// The numbers below 25 in a file of 50 MiB, which is cut into three splits.
+class LargeFile : public testing::Test {
+ protected:
+  LargeFile() {
+    std::filesystem::create_directories(folder_);
+    std::ofstream file(folder_ + "/large.jsonl");
+    for (int n = 0; n < 25; ++n) file << n << std::string(1 << 21, ' ') << '\n';
+  }
+  ~LargeFile() override { std::filesystem::remove_all(folder_); }
+
+  std::unique_ptr<Loader> OpenLoader() const {
+    v1::Format format;
+    format.mutable_jsonl();
+    return Open(Dataset::Files({folder_ + "/large.jsonl"}, format).Batch(3));
+  }
+
+ private:
+  const std::string folder_ = absl::StrCat(testing::TempDir(), "large-", Entropy());
+};
+
+// tests/test_file_splits.py has the same file and the same order.
+TEST_F(LargeFile, IsCutAsInPython) {
+  EXPECT_THAT(Numbers(*OpenLoader()), ElementsAre(0, 1, 2, 9, 10, 11, 17, 18, 19, 3, 4, 5, 12, 13,
+                                                  14, 20, 21, 22, 6, 7, 8, 15, 16, 23, 24));
+}
+
+TEST_F(LargeFile, ResumesFromAReleasedStateThatLeftItWhole) {
+  // Saved after four batches, in another folder.
+  const std::string released = absl::HexStringToBytes(
+      "0068656164726163652e6c6f61646572020a2010042218080412140a12dca5a3a1ae9bf2f78d010101009a80800c"
+      "0c300438031916485b59ba12119d20012a132f746d702f66696c65735f67656e2f6f6c642f31d672804e3e8bef42"
+      "3a061a04ac2281eb31326564366666346430336431653638");
+  const auto loader = OpenLoader();
+  EXPECT_THAT(Numbers(*loader, 1), ElementsAre(0, 1, 2));
+  const std::string of_cut_file = loader->State();
+  EXPECT_THAT(Message(loader->Resume(released)), HasSubstr("moved = true"));
+  ASSERT_EQ(loader->Resume(released, /*moved=*/true), Status());
+  EXPECT_THAT(Numbers(*loader, 2), ElementsAre(12, 13, 14, 15, 16, 17));
+
+  const auto next = OpenLoader();
+  ASSERT_EQ(next->Resume(loader->State()), Status());
+  EXPECT_THAT(Numbers(*next), ElementsAre(18, 19, 20, 21, 22, 23, 24));
+
+  ASSERT_EQ(loader->Resume(of_cut_file), Status());
+  EXPECT_THAT(Numbers(*loader, 2), ElementsAre(9, 10, 11, 17, 18, 19));
+}
+
 TEST(Loader, BatchesTheColumnsOfCsvAndJsonLines) {
   std::string folder = testing::TempDir() + "/loader-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
@@ -181,6 +228,9 @@ TEST(Loader, NamesBadArguments) {
   EXPECT_THAT(Refusal(Dataset::ImageFiles("/", {"a"}, {}).Batch(1)), HasSubstr("but 0 labels"));
   EXPECT_THAT(Refusal(Dataset::FromArrays(Element(1.0))), HasSubstr("FromArrays"));
   EXPECT_THAT(Refusal(Dataset::Files({"a"}, {})), HasSubstr("choose a format"));
+  v1::Format csv;
+  csv.mutable_csv()->set_delimiter("::");
+  EXPECT_THAT(Refusal(Dataset::Files({"a"}, csv)), HasSubstr("csv: delimiter must be"));
   v1::Stage python;
   python.mutable_map();
   EXPECT_THAT(Refusal(Dataset::Range(4).Then(python)), HasSubstr("function"));

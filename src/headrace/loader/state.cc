@@ -52,6 +52,26 @@ void DescribeFiles(const service::JobSpec& spec, v1::LoaderState& state) {
   state.set_names(names);
 }
 
+StatusOr<v1::LoaderState> ParseState(const std::string& bytes) {
+  Status damaged = InvalidArgument("the state is damaged");
+  v1::LoaderState saved;
+  if (!bytes.starts_with(kMagic)) {
+    if (!saved.mutable_bookmark()->ParseFromString(bytes)) return damaged;
+    return saved;
+  }
+  const size_t first = kMagic.size() + 1;
+  if (bytes.size() < first + kChecksumDigits) return damaged;
+  if (const int version = static_cast<uint8_t>(bytes[first - 1]); version > kVersion) {
+    return InvalidArgument("the state has format version ", version,
+                           ", and this Headrace reads up to ", int{kVersion}, "; use a newer one");
+  }
+  const std::string checked = bytes.substr(0, bytes.size() - kChecksumDigits);
+  if (!bytes.ends_with(ChecksumOf(checked)) || !saved.ParseFromString(checked.substr(first))) {
+    return damaged;
+  }
+  return saved;
+}
+
 }  // namespace
 
 StateCodec::StateCodec(const service::JobSpec& spec, const Plan& plan)
@@ -71,22 +91,8 @@ std::string StateCodec::Save(v1::Bookmark bookmark) const {
 }
 
 StatusOr<v1::Bookmark> StateCodec::Load(const std::string& bytes, bool moved) const {
-  Status damaged = InvalidArgument("the state is damaged");
-  v1::LoaderState saved;
-  if (!bytes.starts_with(kMagic)) {
-    if (!saved.mutable_bookmark()->ParseFromString(bytes)) return damaged;
-    return saved.bookmark();
-  }
-  const size_t first = kMagic.size() + 1;
-  if (bytes.size() < first + kChecksumDigits) return damaged;
-  if (const int version = static_cast<uint8_t>(bytes[first - 1]); version > kVersion) {
-    return InvalidArgument("the state has format version ", version,
-                           ", and this Headrace reads up to ", int{kVersion}, "; use a newer one");
-  }
-  const std::string checked = bytes.substr(0, bytes.size() - kChecksumDigits);
-  if (!bytes.ends_with(ChecksumOf(checked)) || !saved.ParseFromString(checked.substr(first))) {
-    return damaged;
-  }
+  HR_ASSIGN_OR_RETURN(const v1::LoaderState saved, ParseState(bytes));
+  if (!bytes.starts_with(kMagic)) return saved.bookmark();
   const auto other = [](const auto&... why) {
     return InvalidArgument("the state is of another job: ", why...);
   };
@@ -104,6 +110,13 @@ StatusOr<v1::Bookmark> StateCodec::Load(const std::string& bytes, bool moved) co
   }
   HR_RETURN_IF_ERROR(CheckSameData(saved.data(), ours_.data(), pipeline_, moved));
   return saved.bookmark();
+}
+
+bool MayBeStateOf(const std::string& bytes, const v1::Pipeline& pipeline) {
+  if (!bytes.starts_with(kMagic)) return true;
+  const StatusOr<v1::LoaderState> saved = ParseState(bytes);
+  const StatusOr<Plan> plan = PlanPipeline(pipeline, {});
+  return saved.ok() && plan.ok() && saved->outline() == OutlineOf(pipeline, *plan);
 }
 
 }  // namespace headrace

@@ -22,4 +22,7 @@ class StateCodec {
   v1::LoaderState ours_;
 };
 
+// Whether the state has the source and the stages of `pipeline`, or is too old to tell.
+bool MayBeStateOf(const std::string& bytes, const v1::Pipeline& pipeline);
+
 }  // namespace headrace

@@ -3,7 +3,7 @@
 
 #include "absl/strings/numbers.h"
 #include "headrace/formats/text/csv_rows.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/tensor_proto.h"
 #include "headrace/ops/tensors.h"

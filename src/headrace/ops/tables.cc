@@ -5,7 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 #include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/tensors.h"

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/io/file.h"
 #include "headrace/tensor/element.h"
 
 namespace headrace {
@@ -35,6 +36,8 @@ class Function {
   virtual std::string Name() const = 0;
   // For error messages: what a source's function reads for this index or split, or "".
   virtual std::string DescribeInput(uint64_t index) const = 0;
+  // Null unless this function is a source's access to URLs. Any thread may use the result.
+  virtual std::shared_ptr<const UrlReader> Urls() const { return nullptr; }
 };
 
 using Functions = std::vector<std::shared_ptr<const Function>>;

@@ -5,6 +5,7 @@
 #include "headrace/base/random.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 #include "headrace/pipeline/registry.h"
 #include "headrace/pipeline/value_digest.h"
 
@@ -23,8 +24,9 @@ bool IsLocal(std::string_view path) { return path.starts_with('/'); }
 // A path need not be that of a file which the trainer can read: whatever reads it later will say
 // so. But a failing disk must not make the identity another.
 Status SampleContents(v1::FileVersion& version, uint64_t bytes) {
-  const StatusOr<uint64_t> sample =
-      StatFile(version.path()).ok() ? SampleFile(version.path(), bytes) : absl::NotFoundError("");
+  const StatusOr<uint64_t> sample = StatFile(version.path()).ok()
+                                        ? File({version.path()}).Identity(bytes)
+                                        : absl::NotFoundError("");
   if (absl::IsNotFound(sample.status()) || absl::IsPermissionDenied(sample.status())) return {};
   if (!sample.ok()) return WithContext(sample.status(), "identifying the data");
   version.set_sampled_bytes(bytes);
@@ -39,8 +41,9 @@ Status SampleFiles(v1::Source& source) {
   }
   // Network file systems answer many reads in the time of one.
   ThreadPool threads("headrace-sample", std::min(kThreadsMax, static_cast<int>(local.size() / 4)));
-  return threads.ParallelFor(
-      local.size(), [&](size_t i) { return SampleContents(*local[i], kSampledBytes / local.size()); });
+  return threads.ParallelFor(local.size(), [&](size_t i) {
+    return SampleContents(*local[i], kSampledBytes / local.size());
+  });
 }
 
 Status Visit(v1::Source& source, std::span<const Element> constants, v1::ValueDigest& values) {

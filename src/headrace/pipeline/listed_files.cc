@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 #include "headrace/pipeline/sample.h"
 
 namespace headrace {
@@ -11,13 +11,14 @@ namespace {
 constexpr size_t kCheckedAtOnce = 8;
 constexpr uint32_t kSampledBytesMax = 64 << 20;
 
-Status Unseen(const Status& status) {
+Status UnreadableHere(const Status& status) {
   return AsWorkerFault(Error(status.code(), "cannot read ", status.message()));
 }
 
 }  // namespace
 
-ListedFiles::ListedFiles(const v1::Source& source) {
+ListedFiles::ListedFiles(const v1::Source& source, std::shared_ptr<const UrlReader> urls)
+    : urls_(std::move(urls)) {
   for (const v1::FileVersion& version : source.versions()) {
     const bool is_checked = version.sampled_bytes() > 0 && !version.is_optional();
     if (is_checked || !version.tag().empty()) files_[version.number()].version = version;
@@ -27,7 +28,7 @@ ListedFiles::ListedFiles(const v1::Source& source) {
 Status ListedFiles::Check(uint64_t number, const std::string& path,
                           std::optional<uint64_t> size) const {
   const StatusOr<FileFacts> facts = StatFile(path);
-  if (!facts.ok()) return Unseen(facts.status());
+  if (!facts.ok()) return UnreadableHere(facts.status());
   if (facts->size != size.value_or(facts->size)) {
     return AsWorkerFault(DataError(path, ": it has ", facts->size, " bytes, but had ", *size,
                                    " when it was listed"));
@@ -36,8 +37,8 @@ Status ListedFiles::Check(uint64_t number, const std::string& path,
   if (found == files_.end() || found->second.checked_stamp == facts->stamp) return {};
   const v1::FileVersion& version = found->second.version;
   const StatusOr<uint64_t> sample =
-      SampleFile(path, std::min(version.sampled_bytes(), kSampledBytesMax));
-  if (!sample.ok()) return Unseen(sample.status());
+      File({path, facts->size}).Identity(std::min(version.sampled_bytes(), kSampledBytesMax));
+  if (!sample.ok()) return UnreadableHere(sample.status());
   if (*sample != version.sample()) {
     return AsWorkerFault(
         DataError(path, ": its contents are not those that the loader saw when it started"));
@@ -61,10 +62,12 @@ Status ListedFiles::CheckSome() const {
   return {};
 }
 
-const std::string& ListedFiles::TagOf(uint64_t number) const {
+StatusOr<File> ListedFiles::Open(uint64_t number, const std::string& path,
+                                 std::optional<uint64_t> size, const std::stop_token& stop) const {
   const auto found = files_.find(number);
-  return (found == files_.end() ? v1::FileVersion::default_instance() : found->second.version)
-      .tag();
+  File file({path, size, found == files_.end() ? "" : found->second.version.tag()}, urls_, stop);
+  if (file.is_local()) HR_RETURN_IF_ERROR(Check(number, path, size));
+  return file;
 }
 
 }  // namespace headrace

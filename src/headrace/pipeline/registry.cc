@@ -25,6 +25,13 @@ StatusOr<std::shared_ptr<const Function>> Attachments::FunctionAt(
   return InvalidArgument("the pipeline has no function ", function.index());
 }
 
+StatusOr<std::shared_ptr<const UrlReader>> Attachments::UrlsAt(
+    bool has_function, const v1::FunctionRef& function) const {
+  if (!has_function) return nullptr;
+  HR_ASSIGN_OR_RETURN(const auto found, FunctionAt(function));
+  return found->Urls();
+}
+
 StatusOr<const Element*> Attachments::ConstantAt(uint32_t index) const {
   if (index < constants.size()) return &constants[index];
   return InvalidArgument("the pipeline has no constant ", index);

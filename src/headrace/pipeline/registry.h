@@ -61,6 +61,9 @@ struct PlannedStage {
 struct Attachments {
   // Each fails if the job has no such item.
   StatusOr<std::shared_ptr<const Function>> FunctionAt(const v1::FunctionRef& function) const;
+  // Null unless the source `has_function` for reading URLs.
+  StatusOr<std::shared_ptr<const UrlReader>> UrlsAt(bool has_function,
+                                                    const v1::FunctionRef& function) const;
   StatusOr<const Element*> ConstantAt(uint32_t index) const;
   // Null if there is none, or it has another type.
   template <typename T>

@@ -10,7 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "headrace/cluster/launch.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 #include "headrace/rpc/openssl_use.h"
 #include "headrace/rpc/tls_session.h"
 

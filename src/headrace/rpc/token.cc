@@ -14,7 +14,7 @@
 #include "headrace/base/file_descriptor.h"
 #include "headrace/base/random.h"
 #include "headrace/cluster/launch.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 #include "headrace/rpc/openssl_use.h"
 
 namespace headrace::rpc {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "headrace/formats/record_file.h"
-#include "headrace/pipeline/host_files.h"
+#include "headrace/formats/splits.h"
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/listed_files.h"
 #include "headrace/pipeline/registry.h"
@@ -10,29 +10,22 @@
 namespace headrace {
 namespace {
 
-// A row of the table of splits.
-struct SplitRow {
-  uint64_t file;
-  uint64_t size;  // kFileEnd if it is not known.
-  Cut from;
-};
-
 class FileSource final : public Splits, public Describer {
  public:
-  FileSource(const v1::Source& source, Tensor paths, std::vector<SplitRow> rows,
-             std::shared_ptr<const Function> open)
-      : format_(source.files().format()),
-        listed_(source),
+  FileSource(const v1::Source& source, const FormatKind& kind, v1::Format format, Tensor paths,
+             std::vector<FileSplit> splits, std::shared_ptr<const UrlReader> urls)
+      : kind_(kind),
+        format_(std::move(format)),
+        listed_(source, std::move(urls)),
         paths_(std::move(paths)),
-        rows_(std::move(rows)),
-        host_(open ? std::make_unique<HostFiles>(std::move(open)) : nullptr) {}
+        splits_(std::move(splits)) {}
 
   CursorPtr Open(uint64_t split, uint64_t pass) const override {
     return std::make_unique<FileCursor>(*this, split, pass);
   }
 
   std::string DescribeOrigin(const Origin& origin) const override {
-    return DescribePlace(format_, paths_.strings()[rows_[origin.split].file],
+    return DescribePlace(kind_, paths_.strings()[splits_[origin.split].file],
                          {origin.offset, origin.index}, SpanOf(origin.split).counted_from);
   }
 
@@ -51,10 +44,10 @@ class FileSource final : public Splits, public Describer {
         HR_ASSIGN_OR_RETURN(std::optional<Record> record, file_->Next());
         if (!record) break;
         const auto [offset, number] = record->start;
-        // So a sample's randomness does not depend on how its file is cut.
         Sample& sample = out.emplace_back();
-        sample.key = MixKey(pass_, source_.rows_[split_].file, offset);
-        sample.identity = MixKey(source_.rows_[split_].file, offset);
+        // Keys come from the file and the offset, so randomness does not depend on the cuts.
+        sample.key = MixKey(pass_, source_.splits_[split_].file, offset);
+        sample.identity = MixKey(source_.splits_[split_].file, offset);
         sample.origin = {.split = split_, .index = number, .offset = offset};
         HR_RETURN_IF_ERROR(Attempt(sample, context, [&] { return record->value.status(); }));
         if (record->value.ok()) sample.value = *std::move(record->value);
@@ -82,28 +75,25 @@ class FileSource final : public Splits, public Describer {
   };
 
   Span SpanOf(uint64_t split) const {
-    const SplitRow& row = rows_[split];
-    const bool is_last = split + 1 == rows_.size() || rows_[split + 1].file != row.file;
-    return {.from = row.from,
-            .end = is_last ? kFileEnd : rows_[split + 1].from.offset,
-            .counted_from = CutsAnywhere(format_) ? row.from.offset : 0};
+    const Cut& from = splits_[split].from;
+    return {.from = from,
+            .end = EndOf(splits_, split),
+            .counted_from = kind_.cutting == Cutting::kAnywhere ? from.offset : 0};
   }
 
   StatusOr<std::unique_ptr<RecordFile>> OpenFile(uint64_t split, const Span& span,
                                                  const std::stop_token& stop) const {
-    const SplitRow& row = rows_[split];
-    File file{.path = paths_.strings()[row.file], .version = listed_.TagOf(row.file)};
-    if (row.size != kFileEnd) file.size = row.size;
-    const FileSystem& files = HostFiles::For(file.path, host_.get());
-    if (&files == &LocalFiles()) HR_RETURN_IF_ERROR(listed_.Check(row.file, file.path, file.size));
-    return RecordFile::Open(format_, files, std::move(file), span, stop);
+    const FileSplit& row = splits_[split];
+    const auto size = row.size == kFileEnd ? std::nullopt : std::optional(row.size);
+    HR_ASSIGN_OR_RETURN(File file, listed_.Open(row.file, paths_.strings()[row.file], size, stop));
+    return RecordFile::Open(format_, std::move(file), span);
   }
 
+  const FormatKind& kind_;
   v1::Format format_;
   ListedFiles listed_;
   Tensor paths_;
-  std::vector<SplitRow> rows_;
-  std::unique_ptr<const HostFiles> host_;
+  std::vector<FileSplit> splits_;
 };
 
 void IdentifyFiles(v1::Source& source, const Attachments& attachments, v1::ValueDigest&) {
@@ -118,19 +108,17 @@ StatusOr<Source> BuildFiles(SourceSetup& setup) {
       splits->shape() != Shape{static_cast<int64_t>(setup.source.length()), 4}) {
     return MismatchedData();
   }
-  std::shared_ptr<const Function> open;
-  if (files.has_open()) {
-    HR_ASSIGN_OR_RETURN(open, setup.FunctionAt(files.open()));
-  }
-  std::vector<SplitRow> rows(splits->data().size() / sizeof(SplitRow));
-  splits->data().view().copy(reinterpret_cast<char*>(rows.data()), rows.size() * sizeof(SplitRow));
-  for (const SplitRow& row : rows) {
+  v1::Format format = files.format();
+  HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format));
+  HR_RETURN_IF_ERROR(CheckFormat(format));
+  HR_ASSIGN_OR_RETURN(auto urls, setup.UrlsAt(files.has_open(), files.open()));
+  std::vector<FileSplit> rows = ToFileSplits(*splits);
+  for (const FileSplit& row : rows) {
     if (row.file >= paths->strings().size()) return InvalidArgument("a split has no file");
   }
-  const auto* format = v1::Format::descriptor()->FindFieldByNumber(files.format().kind_case());
-  if (format) setup.label = format->name();
-  auto source =
-      std::make_shared<FileSource>(setup.source, *paths, std::move(rows), std::move(open));
+  setup.label = kind->name();
+  auto source = std::make_shared<FileSource>(setup.source, *kind, std::move(format), *paths,
+                                             std::move(rows), std::move(urls));
   return Source{.describer = source, .splits = source};
 }
 

@@ -1,8 +1,7 @@
 // image_folder: the bytes of one file, and its label, for each index.
 #include <sys/stat.h>
 
-#include "headrace/base/blocking_read.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/listed_files.h"
 #include "headrace/pipeline/registry.h"
@@ -19,13 +18,8 @@ struct ImageFiles {
   Tensor names;
   Tensor labels;
   std::optional<Tensor> tags;
-  // Maps a list of (URL, None, tag) to their contents. Null for local files.
-  std::shared_ptr<const Function> fetch;
+  std::shared_ptr<const UrlReader> urls;  // Null for local files.
 };
-
-Element Text(std::string_view text) {
-  return Element(Blob{Blob::Kind::kText, Buffer::CopyOf(text)});
-}
 
 class ImageFileSource final : public IndexedSource {
  public:
@@ -36,23 +30,21 @@ class ImageFileSource final : public IndexedSource {
 
  private:
   Status Gather(Samples& samples, const Context& context) const override {
-    if (!files_.fetch || samples.empty()) return {};
-    Nest requests{.kind = Nest::Kind::kList};
+    if (!files_.urls) return {};
+    std::vector<File::Ranges> files;
     for (const Sample& sample : samples) {
       const uint64_t index = sample.origin.index;
-      const Element tag = Text(files_.tags ? files_.tags->strings()[index] : "");
-      requests.items.emplace_back(
-          Nest{.kind = Nest::Kind::kTuple, .items = {Text(Label(index)), Element(), tag}});
+      const std::string version = files_.tags ? files_.tags->strings()[index] : "";
+      files.push_back({File({.path = Label(index), .version = version}, files_.urls, context.stop),
+                       {{0, kImageFileBytesMax + 1}}});
     }
-    const BlockingRead blocking(files_.root);
-    HR_ASSIGN_OR_RETURN(Element fetched,
-                        files_.fetch->Map(Element(std::move(requests)), /*key=*/0));
-    HR_RETURN_IF_ERROR(fetched.Materialize(context.scratch));
-    Nest* contents = fetched.As<Nest>();
-    if (!contents || contents->items.size() != samples.size()) {
-      return Error(StatusCode::kInternal, "image_folder: the files came as ", fetched.Describe());
+    HR_ASSIGN_OR_RETURN(std::vector<Buffer> contents, File::ReadMany(files));
+    for (size_t i = 0; i < samples.size(); ++i) {
+      if (contents[i].size() > kImageFileBytesMax) {
+        return DataError("image_folder: ", Describe(samples[i]), " is larger than 1 GiB");
+      }
+      samples[i].value = Element(Blob{Blob::Kind::kBytes, std::move(contents[i])});
     }
-    for (size_t i = 0; i < samples.size(); ++i) samples[i].value = std::move(contents->items[i]);
     return {};
   }
 
@@ -126,9 +118,7 @@ StatusOr<Source> BuildImageFiles(SourceSetup& setup) {
     return MismatchedData();
   }
   ImageFiles images{std::string(root->data.view()), *names, *labels};
-  if (files.has_fetch()) {
-    HR_ASSIGN_OR_RETURN(images.fetch, setup.FunctionAt(files.fetch()));
-  }
+  HR_ASSIGN_OR_RETURN(images.urls, setup.UrlsAt(files.has_fetch(), files.fetch()));
   if (const auto* tags = setup.Find<Tensor>(files.tags());
       files.has_tags() && tags && IsString(tags->dtype()) && tags->shape() == shape) {
     images.tags = *tags;

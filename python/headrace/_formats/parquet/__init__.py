@@ -1,6 +1,7 @@
 """Parquet files, with a split for each row group."""
 
 import collections
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
 from headrace._datasets.sources import sized
-from headrace._formats.files import Pattern
+from headrace._formats.files import Pattern, common_options
 from headrace._storage import is_url, list_files, naming
 
 EXTENSIONS = (".parquet", ".parq", ".pq")
@@ -31,9 +32,13 @@ def parquet(
     Numbers keep their type, lists of numbers are arrays, structs are dicts and nulls are None.
     """
     names = None if fields is None else _checked(fields)
-    record_bytes_max = check.byte_count("parquet: max_record_bytes", max_record_bytes)
-    bytes_max = check.byte_count("parquet: max_decompressed_bytes", max_decompressed_bytes)
-    nesting_max = check.integer("parquet: max_depth", max_depth, 1, 64)
+    options = {
+        "max_record_bytes": max_record_bytes,
+        "max_decompressed_bytes": max_decompressed_bytes,
+    }
+    with naming("parquet"):
+        limits = json.dumps(common_options(options, None, max_depth)["limits"])
+        record_bytes_max, bytes_max, nesting_max = _core.check_limits(limits)
     try:
         from headrace._formats.parquet.plan import plan
         from headrace._formats.parquet.reader import Reader

@@ -2,7 +2,6 @@
 
 import bisect
 import dataclasses
-import errno
 import io
 import os
 import zlib
@@ -12,11 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headrace._base.errors import DataError, Error, NotFound, PermissionDenied
-from headrace._base.paths import is_url, redact
-from headrace._storage import File
-from headrace._storage.remote import RemoteFile, Storage, run, submit
-from headrace._storage.remote_stream import Stream
+from headrace import _core
+from headrace._base.errors import DataError
 
 _BUFFER_BYTES = 2**20  # For each column that is being read.
 _MAGIC = b"PAR1"
@@ -33,35 +29,26 @@ _OTHER_HEADS = {
 @dataclasses.dataclass(frozen=True)
 class Footer:
     metadata: Any
-    size: int  # The file's.
     checksum: int
-    version: str  # The file's, as replies spell it.
+    file: _core.File  # It reads only the version that has this footer.
 
 
-def read_footer(storage: Storage, file: File) -> Footer:
-    if not is_url(file.path):
-        try:
-            with open(file.path, "rb") as local:
-                return _parse_footer(file.path, _Local(local))
-        except OSError as error:
-            raise unreadable(file.path, error) from error
-    with _Remote(storage, file.path, file.size, file.version) as remote:
-        return _parse_footer(redact(file.path), remote)
-
-
-def unreadable(path: str, error: OSError) -> Error:
-    kinds = {errno.ENOENT: NotFound, errno.ENOTDIR: NotFound, errno.EACCES: PermissionDenied}
-    return kinds.get(error.errno or 0, DataError)(f"cannot read {path}: {error.strerror}")
-
-
-def open_file(storage: Storage, path: str, footer: Footer, spans: Iterable[tuple[int, int]]) -> Any:
-    """A file for pyarrow, which will read each of `spans` from its start to its end.
-
-    `spans` is not looked at before the first read.
-    """
-    if not is_url(path):
-        return pa.OSFile(os.fsencode(path))
-    return _Remote(storage, path, footer.size, footer.version, spans)
+def read_footer(file: _core.File, name: str) -> Footer:
+    size = file.size()
+    tail = file.read(max(size - _TAIL_BYTES, 0), size)
+    if tail.endswith(b"PARE"):
+        raise DataError(f"{name} is encrypted, which is not supported")
+    if size < 12 or not tail.endswith(_MAGIC):
+        raise DataError(f"{name} {_diagnose(file.read(0, 32))}")
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if length > min(size - len(_MAGIC), _FOOTER_BYTES_MAX):
+        raise DataError(f"{name} is damaged: it has {size} bytes, and claims a footer of {length}")
+    footer = tail[-length:] if length <= len(tail) else file.read(size - length, size)
+    try:
+        metadata = pq.read_metadata(pa.BufferReader(_MAGIC + footer))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise DataError(f"{name} has a damaged footer: {str(error).strip()}") from None
+    return Footer(metadata, zlib.crc32(footer), file)
 
 
 def open_parquet(source: Any, metadata: Any) -> Any:
@@ -76,24 +63,6 @@ def open_parquet(source: Any, metadata: Any) -> Any:
     )
 
 
-def _parse_footer(name: str, file: "_Local | _Remote") -> Footer:
-    size = file.size
-    tail = file.read_at(max(size - _TAIL_BYTES, 0), size)
-    if tail.endswith(b"PARE"):
-        raise DataError(f"{name} is encrypted, which is not supported")
-    if size < 12 or not tail.endswith(_MAGIC):
-        raise DataError(f"{name} {_diagnose(file.read_at(0, 32))}")
-    length = int.from_bytes(tail[-8:-4], "little") + 8
-    if length > min(size - len(_MAGIC), _FOOTER_BYTES_MAX):
-        raise DataError(f"{name} is damaged: it has {size} bytes, and claims a footer of {length}")
-    footer = tail[-length:] if length <= len(tail) else file.read_at(size - length, size)
-    try:
-        metadata = pq.read_metadata(pa.BufferReader(_MAGIC + footer))
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise DataError(f"{name} has a damaged footer: {str(error).strip()}") from None
-    return Footer(metadata, size, zlib.crc32(footer), file.version)
-
-
 def _diagnose(head: bytes) -> str:
     if not head:
         return "is empty"
@@ -103,25 +72,13 @@ def _diagnose(head: bytes) -> str:
     return f"is not a Parquet file: {next(causes, f'it starts with {head[:16]!r}')}"
 
 
-class _Local:
-    version = ""
-
-    def __init__(self, file: io.BufferedReader) -> None:
-        self.size = os.fstat(file.fileno()).st_size
-        self._file = file
-
-    def read_at(self, start: int, end: int) -> bytes:
-        self._file.seek(start)
-        return self._file.read(end - start)
-
-
 @dataclasses.dataclass
 class _Span:
     """A large column, or small ones that lie side by side."""
 
     start: int  # Of `data`.
     end: int
-    chunks: Stream
+    chunks: _core.ByteStream
     data: bytes = b""
 
     def read_at(self, start: int, end: int) -> bytes:
@@ -130,30 +87,21 @@ class _Span:
             pieces.append(self.data[max(start - self.start, 0) : end - self.start])
             if end <= self.start + len(self.data):
                 return b"".join(pieces)
-            self.start, self.data = self.start + len(self.data), next(filter(None, self.chunks))
+            self.start, self.data = self.start + len(self.data), self.chunks.next()
 
 
-class _Remote(io.RawIOBase):
-    def __init__(
-        self,
-        storage: Storage,
-        url: str,
-        size: int | None,
-        version: str,
-        spans: Iterable[tuple[int, int]] = (),
-    ) -> None:
+class Prefetched(io.RawIOBase):
+    """A remote file for pyarrow, which will read each of `spans` from its start to its end.
+
+    `spans` is not looked at before the first read.
+    """
+
+    def __init__(self, file: _core.File, spans: Iterable[tuple[int, int]]) -> None:
+        self._file = file
         self._expected = iter(spans)
         self._spans: list[_Span] = []
-        self._store = storage.store(url)
-        self._file = RemoteFile(self._store, url, size, version)
         self._position = 0
-        while self._file.size is None:  # Only reading it through will tell.
-            self._position += len(self.read_at(self._position, self._position + _BUFFER_BYTES))
-        self.size = self._file.size
-
-    @property
-    def version(self) -> str:
-        return self._file.version
+        self.size = file.size()
 
     def _start_spans(self) -> None:
         merged: list[tuple[int, int]] = []
@@ -162,15 +110,13 @@ class _Remote(io.RawIOBase):
                 start = merged.pop()[0]
             if 0 <= start < end <= self.size:
                 merged.append((start, end))
-        for start, end in merged:
-            file = RemoteFile(self._store, self._file.url, self.size, self.version)
-            self._spans.append(_Span(start, end, Stream(file, start, end, _BUFFER_BYTES)))
+        self._spans += [_Span(*span, self._file.stream(*span, _BUFFER_BYTES)) for span in merged]
 
     def read_at(self, start: int, end: int) -> bytes:
         after = bisect.bisect_right(self._spans, start, key=lambda span: span.start)
         if after and end <= self._spans[after - 1].end:
             return self._spans[after - 1].read_at(start, end)
-        return run(self._file.read(start, end))
+        return self._file.read(start, end)
 
     def read(self, count: int = -1, /) -> bytes:
         self._start_spans()
@@ -189,7 +135,5 @@ class _Remote(io.RawIOBase):
         return True
 
     def close(self) -> None:
-        if not self.closed:
-            self._spans.clear()
-            submit(self._file.close())
+        self._spans.clear()
         super().close()

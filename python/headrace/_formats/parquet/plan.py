@@ -12,8 +12,7 @@ from headrace._base.errors import DataError, InvalidArgument
 from headrace._base.paths import redact_v1
 from headrace._formats.parquet.file import open_parquet, read_footer
 from headrace._formats.parquet.values import describe
-from headrace._storage import File, pins_of, redact
-from headrace._storage.remote import Storage
+from headrace._storage import Client, File, redact
 
 _THREADS = 32
 _NAMES_SHOWN = 20
@@ -53,14 +52,14 @@ def plan(
     storage_options: Mapping[str, Any] | None,
 ) -> tuple[list[str], list[RowGroup]]:
     """The columns to read, and at least one row group."""
-    storage = Storage(storage_options, is_listing=True, pins=pins_of(files))
+    client = Client(storage_options, files, is_listing=True)
     names = fields
     known: dict[str, tuple[str, str]] = {}  # Each column's type, and the file that showed it.
     groups = []
     with contextlib.ExitStack() as stack:
         threads = concurrent.futures.ThreadPoolExecutor(_THREADS)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        for summary in threads.map(lambda file: _summarize(storage, file), files):
+        for summary in threads.map(lambda file: _summarize(client, file), files):
             if summary.decompressed_bytes > decompressed_bytes_max:
                 raise DataError(
                     f"{summary.name} decompresses to {summary.decompressed_bytes} bytes; "
@@ -76,9 +75,9 @@ def plan(
     return names or [], [group for group in groups if group.rows] or groups[:1]
 
 
-def _summarize(storage: Storage, file: File) -> _Summary:
+def _summarize(client: Client, file: File) -> _Summary:
     name = redact(file.path)
-    footer = read_footer(storage, file)
+    footer = read_footer(client.open(file), name)
     metadata = footer.metadata
     try:
         schema = open_parquet(pa.BufferReader(b""), metadata).schema_arrow
@@ -92,7 +91,7 @@ def _summarize(storage: Storage, file: File) -> _Summary:
     groups = []
     for number, rows in enumerate(counts or [0]):
         group = RowGroup(f"{name}, row group {number} with {rows} rows")
-        group.path, group.size, group.version = file.path, footer.size, file.version
+        group.path, group.size, group.version = file.path, footer.file.size(), file.version
         group.footer_checksum, group.number, group.rows = footer.checksum, number, rows
         groups.append(group)
     return _Summary(name, sum(group.total_byte_size for group in stored), columns, groups)

@@ -1,5 +1,6 @@
 """On a worker: the rows of a row group."""
 
+import copy
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -7,11 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace import _core
 from headrace._base.errors import DataError, Error, FailedPrecondition
-from headrace._formats.parquet.file import Footer, open_file, open_parquet, read_footer, unreadable
+from headrace._formats.parquet.file import Footer, Prefetched, open_parquet, read_footer
 from headrace._formats.parquet.plan import RowGroup
 from headrace._formats.parquet.values import rows, values
-from headrace._storage import Client, File, is_url
+from headrace._storage import Client, File, is_url, redact
 
 _BATCH_BYTES = 4 * 2**20
 _FIRST_BATCH_ROWS = 16
@@ -54,7 +56,9 @@ class Reader(Client):
         spans = self._spans(footer.metadata, group.number)
         row_bytes = footer.metadata.row_group(group.number).total_byte_size // group.rows
         count_max = min(max(_BATCH_BYTES // max(row_bytes, 1), 1), _BATCH_ROWS_MAX)
-        with open_file(self.storage, group.path, footer, spans) as source:
+        path = group.path
+        source = Prefetched(footer.file, spans) if is_url(path) else pa.OSFile(os.fsencode(path))
+        with source:
             file = open_parquet(source, footer.metadata)
             # A footer does not tell how large a dictionary's values are once they are repeated.
             count = min(count_max, _FIRST_BATCH_ROWS)
@@ -97,24 +101,25 @@ class Reader(Client):
                 yield start, start + chunk.total_compressed_size
 
     def _footer(self, group: RowGroup) -> Footer:
+        """A footer can be large, so the latest ones are kept for the file's other row groups."""
         changed = FailedPrecondition("the file has changed since parquet() listed it")
-        try:
-            local = None if is_url(group.path) else os.stat(group.path)
-        except OSError as error:
-            raise unreadable(group.path, error) from None
-        if local and local.st_size != group.size:
+        path = group.path
+        size, stamp = (group.size, 0) if is_url(path) else _core.stat_file(os.fsencode(path))
+        if size != group.size:
             raise changed
-        file = File(group.path, group.size, group.version)
-        footer = self._footers(file, local.st_mtime_ns if local else None)
-        if (footer.size, footer.checksum) != (group.size, group.footer_checksum):
+        footer = self._footers(File(path, size, group.version), stamp)
+        if footer.checksum != group.footer_checksum:
             raise changed
         return footer
 
     @functools.cached_property
-    def _footers(self) -> Callable[[File, int | None], Footer]:
-        """By file and time of change. A footer is as long as its file has row groups."""
-        storage = self.storage
-        return functools.lru_cache(_FOOTERS_KEPT)(lambda file, _: read_footer(storage, file))
+    def _footers(self) -> Callable[[File, int], Footer]:
+        # A cache that referred to `self` would keep it and its connections alive.
+        client = copy.copy(self)
+        client.outage = self.outage
+        return functools.lru_cache(_FOOTERS_KEPT)(
+            lambda file, _: read_footer(client.open(file), redact(file.path))
+        )
 
 
 def _values(batch: Any, name: str) -> list[Any]:

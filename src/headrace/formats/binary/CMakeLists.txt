@@ -1,3 +1,3 @@
-headrace_library(binary_formats
-  DEPENDS headrace_io headrace_proto headrace_tensor headrace_utf8 PkgConfig::ARCHIVE
+headrace_library(binary_formats SELF_REGISTERING
+  DEPENDS headrace_format_registry headrace_utf8 PkgConfig::ARCHIVE
   TEST_DEPENDS z)

@@ -6,8 +6,7 @@
 #include <zstd.h>
 
 #include "headrace/base/random.h"
-#include "headrace/formats/binary/tfrecord.h"
-#include "headrace/formats/binary/webdataset.h"
+#include "headrace/formats/registry.h"
 #include "headrace/io/checksum.h"
 #include "headrace/io/decompress.h"
 #include "headrace/io/file_testing.h"
@@ -69,7 +68,7 @@ std::string Zstd(const std::string& data) {
 StatusOr<std::string> Unpack(std::string_view file, size_t chunk_bytes = 4096,
                              uint64_t bytes_max = kBytesMax) {
   const MemoryFile files(file, chunk_bytes);
-  ByteReader bytes(files, {}, kFileEnd, {});
+  ByteReader bytes(files.Open());
   HR_RETURN_IF_ERROR(Decompress(bytes, bytes_max));
   HR_ASSIGN_OR_RETURN(const std::string_view all, bytes.Peek(2 * kBytesMax));
   return std::string(all);
@@ -218,6 +217,14 @@ std::string Flatten(const Element& value) {
 
 using Place = std::pair<uint64_t, uint64_t>;
 
+using Kind = v1::Format::KindCase;
+constexpr Kind kTfRecord = v1::Format::kTfrecord;
+constexpr Kind kWebDataset = v1::Format::kWebdataset;
+
+auto Open(Kind kind, ByteReader& bytes, const v1::Format& format, Cut from) {
+  return std::ranges::find(FormatKinds(), kind, &FormatKind::number)->open(bytes, format, from);
+}
+
 struct Reading {
   Status status;
   std::vector<std::string> records;  // A bad one is "bad".
@@ -225,16 +232,16 @@ struct Reading {
   std::vector<Place> ends;
 };
 
-Reading Read(OpenFormat* open, std::string_view file, size_t chunk_bytes, Place from = {},
+Reading Read(Kind kind, std::string_view file, size_t chunk_bytes, Place from = {},
              bool skip = false) {
   v1::Format format;
   format.mutable_limits()->set_record_bytes(kBytesMax);
   format.mutable_limits()->set_decompressed_bytes(kBytesMax);
   const MemoryFile files(file, chunk_bytes);
-  ByteReader bytes(files, {}, kFileEnd, {});
+  ByteReader bytes(files.Open());
   Reading reading;
   reading.status = [&]() -> Status {
-    HR_ASSIGN_OR_RETURN(const auto reader, open(bytes, format, {from.first, from.second}));
+    HR_ASSIGN_OR_RETURN(const auto reader, Open(kind, bytes, format, {from.first, from.second}));
     while (true) {
       std::optional<Cut> start;
       if (skip) {
@@ -253,15 +260,15 @@ Reading Read(OpenFormat* open, std::string_view file, size_t chunk_bytes, Place 
 }
 
 struct Case {
-  OpenFormat* open = nullptr;
+  Kind kind = kTfRecord;
   std::string file;
   std::vector<std::string> records;
 };
 
 // Each format and dialect, plain and compressed.
 std::vector<Case> Cases(Random& random, size_t count) {
-  Case records = {OpenTfRecord};
-  Case samples = {OpenWebDataset};
+  Case records = {kTfRecord};
+  Case samples = {kWebDataset};
   Members members = {{"./", ""}};
   for (size_t i = 0; i < count; ++i) {
     records.file += TfRecord(records.records.emplace_back(Noise(random, random.Below(3) * 150)));
@@ -274,13 +281,13 @@ std::vector<Case> Cases(Random& random, size_t count) {
       if (random.Below(3) == 0) members.emplace_back("._" + extension, "metadata");
     }
   }
-  std::vector<Case> cases = {records, {OpenTfRecord, Gzip(records.file), records.records}};
+  std::vector<Case> cases = {records, {kTfRecord, Gzip(records.file), records.records}};
   for (auto* dialect : {archive_write_set_format_gnutar, archive_write_set_format_pax_restricted,
                         archive_write_set_format_pax, archive_write_set_format_ustar}) {
     samples.file = Tar(members, dialect);
     cases.push_back(samples);
   }
-  cases.push_back({OpenWebDataset, Zstd(samples.file), samples.records});
+  cases.push_back({kWebDataset, Zstd(samples.file), samples.records});
   return cases;
 }
 
@@ -291,16 +298,16 @@ std::vector<T> From(const std::vector<T>& items, size_t first) {
 
 TEST(BinaryFormats, GoOnFromEveryCut) {
   Random random(5);
-  for (const auto& [open, file, records] : Cases(random, 20)) {
-    const Reading whole = Read(open, file, 1 << 20);
+  for (const auto& [kind, file, records] : Cases(random, 20)) {
+    const Reading whole = Read(kind, file, 1 << 20);
     ASSERT_EQ(whole.records, records) << whole.status;
-    const Reading scan = Read(open, file, 100, {}, /*skip=*/true);
+    const Reading scan = Read(kind, file, 100, {}, /*skip=*/true);
     EXPECT_TRUE(scan.status.ok()) << scan.status;
     EXPECT_EQ(scan.starts, whole.starts);
     EXPECT_EQ(scan.ends, whole.ends);
     for (size_t i = 0; i < records.size(); ++i) {
       for (const auto& [cut, first] : {std::pair(whole.starts[i], i), {whole.ends[i], i + 1}}) {
-        const Reading rest = Read(open, file, 1 + random.Below(2000), cut);
+        const Reading rest = Read(kind, file, 1 + random.Below(2000), cut);
         EXPECT_TRUE(rest.status.ok()) << rest.status;
         EXPECT_EQ(cut.second, first);
         EXPECT_EQ(rest.records, From(records, first));
@@ -314,43 +321,43 @@ TEST(BinaryFormats, AHeaderThatPassesWithinAnArchivePassesAtACut) {
   std::string file = Tar({{"a.x", ""}, {"b.x", ""}}, archive_write_set_format_ustar);
   // The second member's device number is no number, but adds up to the same checksum.
   file.replace(512 + 337, 2, "@ ");
-  const Reading whole = Read(OpenWebDataset, file, 4096);
+  const Reading whole = Read(kWebDataset, file, 4096);
   ASSERT_THAT(whole.records, ElementsAre("__key__=a;x=;", "__key__=b;x=;"));
-  EXPECT_EQ(Read(OpenWebDataset, file, 4096, whole.starts[1]).records, From(whole.records, 1));
+  EXPECT_EQ(Read(kWebDataset, file, 4096, whole.starts[1]).records, From(whole.records, 1));
 }
 
 TEST(BinaryFormats, TruncationIsNeverAShortEnd) {
   Random random(6);
-  for (const auto& [open, file, records] : Cases(random, 2)) {
-    const Reading whole = Read(open, file, 4096);
+  for (const auto& [kind, file, records] : Cases(random, 2)) {
+    const Reading whole = Read(kind, file, 4096);
     for (size_t size = 1; size < file.size(); ++size) {
       // Nothing marks the end of a plain TFRecord file.
-      if (open == OpenTfRecord && file[0] != '\x1f' && size == whole.ends[0].first) continue;
+      if (kind == kTfRecord && file[0] != '\x1f' && size == whole.ends[0].first) continue;
       const std::string_view part = std::string_view(file).substr(0, size);
-      const Reading reading = Read(open, part, 700);
+      const Reading reading = Read(kind, part, 700);
       if (reading.status.ok()) {
         ASSERT_EQ(reading.records, records) << size;
         continue;
       }
       ASSERT_THAT(Fault(reading.status), HasSubstr("truncated")) << size;
       ASSERT_TRUE(std::equal(reading.records.begin(), reading.records.end(), records.begin()));
-      ASSERT_FALSE(Read(open, part, 700, {}, /*skip=*/true).status.ok()) << size;
+      ASSERT_FALSE(Read(kind, part, 700, {}, /*skip=*/true).status.ok()) << size;
     }
   }
 }
 
 TEST(BinaryFormats, DamageIsADataError) {
   Random random(7);
-  for (const auto& [open, file, records] : Cases(random, 4)) {
+  for (const auto& [kind, file, records] : Cases(random, 4)) {
     for (int round = 0; round < 1000; ++round) {
       std::string damaged = file;
       for (uint64_t i = random.Below(3); i < 3; ++i) {
         damaged[random.Below(file.size())] = static_cast<char>(random.Next());
       }
-      const Reading reading = Read(open, damaged, 700);
+      const Reading reading = Read(kind, damaged, 700);
       if (!reading.status.ok()) Fault(reading.status);
       // A tar archive has no checksum for its members' content.
-      if (open != OpenTfRecord) continue;
+      if (kind != kTfRecord) continue;
       ASSERT_TRUE(!reading.status.ok() || reading.records.size() == records.size());
       for (size_t i = 0; i < reading.records.size(); ++i) {
         ASSERT_THAT(reading.records[i], testing::AnyOf(records[i], "bad"));
@@ -362,10 +369,10 @@ TEST(BinaryFormats, DamageIsADataError) {
 TEST(BinaryFormats, AStartThatLooksCompressedStillReads) {
   for (const size_t length : {0x8b1f, 0x9c78, 0x0178}) {
     const std::string data(length, 'a');
-    EXPECT_THAT(Read(OpenTfRecord, TfRecord(data), 4096).records, ElementsAre(data));
+    EXPECT_THAT(Read(kTfRecord, TfRecord(data), 4096).records, ElementsAre(data));
   }
   const std::string file = Tar({{"BZh91AY&SY.a", "b"}}, archive_write_set_format_ustar);
-  EXPECT_THAT(Read(OpenWebDataset, file, 4096).records, ElementsAre("__key__=BZh91AY&SY;a=b;"));
+  EXPECT_THAT(Read(kWebDataset, file, 4096).records, ElementsAre("__key__=BZh91AY&SY;a=b;"));
 }
 
 TEST(BinaryFormats, ARecordAboveTheLimitIsRefusedWithoutDecompressingIt) {
@@ -375,11 +382,11 @@ TEST(BinaryFormats, ARecordAboveTheLimitIsRefusedWithoutDecompressingIt) {
   v1::Format format;
   format.mutable_limits()->set_record_bytes(1000);
   format.mutable_limits()->set_decompressed_bytes(kBytesMax);
-  for (const auto& [open, plain] :
-       {std::pair{&OpenWebDataset, tar}, std::pair{&OpenTfRecord, TfRecord(large)}}) {
+  for (const auto& [kind, plain] :
+       {std::pair{kWebDataset, tar}, std::pair{kTfRecord, TfRecord(large)}}) {
     const MemoryFile file(Gzip(plain), 1000);
-    ByteReader bytes(file, {}, kFileEnd, {});
-    const auto reader = open(bytes, format, {}).value();
+    ByteReader bytes(file.Open());
+    const auto reader = Open(kind, bytes, format, {}).value();
     reader->StopAtBadRecord();
     const Record record = reader->Next().value().value();
     EXPECT_THAT(Message(record.value.status()), testing::HasSubstr("max_record_bytes="));
@@ -389,7 +396,7 @@ TEST(BinaryFormats, ARecordAboveTheLimitIsRefusedWithoutDecompressingIt) {
 
 TEST(BinaryFormats, AHugeLengthIsNeitherAllocatedNorAnEnd) {
   for (const uint64_t length : {uint64_t{1} << 50, UINT64_MAX}) {
-    const Reading reading = Read(OpenTfRecord, WithChecksum(BytesOf(length)) + "abc", 4096);
+    const Reading reading = Read(kTfRecord, WithChecksum(BytesOf(length)) + "abc", 4096);
     EXPECT_THAT(reading.records, testing::Each("bad"));
     Fault(reading.status);
   }

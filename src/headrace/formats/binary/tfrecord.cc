@@ -1,8 +1,10 @@
-#include "headrace/formats/binary/tfrecord.h"
-
+// TFRecord files. Each record is a blob of bytes, and a cut is where a record's length starts. A
+// record that is too large, or whose data fails its checksum, is bad. A length that fails its own
+// checksum ends the file.
 #include <bit>
 #include <utility>
 
+#include "headrace/formats/registry.h"
 #include "headrace/io/checksum.h"
 #include "headrace/io/decompress.h"
 
@@ -108,8 +110,6 @@ class TfRecordReader final : public RecordReader {
   Cut next_;
 };
 
-}  // namespace
-
 StatusOr<std::unique_ptr<RecordReader>> OpenTfRecord(ByteReader& bytes, const v1::Format& format,
                                                      Cut from) {
   // Some lengths look like the start of compressed data: 35,615 is gzip's.
@@ -120,4 +120,15 @@ StatusOr<std::unique_ptr<RecordReader>> OpenTfRecord(ByteReader& bytes, const v1
   return std::make_unique<TfRecordReader>(bytes, format.limits().record_bytes(), from);
 }
 
+const bool kRegisteredTfRecord = RegisterFormat({
+    .number = v1::Format::kTfrecord,
+    .unit = "record",
+    .extensions = {".tfrecord", ".tfrecords", ".tfrec", ".tfr", ".record", ".records"},
+    .cutting = Cutting::kAfterScan,
+    .check = nullptr,
+    .sniff = SniffByReading,
+    .open = OpenTfRecord,
+});
+
+}  // namespace
 }  // namespace headrace

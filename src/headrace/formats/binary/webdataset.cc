@@ -1,9 +1,13 @@
-#include "headrace/formats/binary/webdataset.h"
-
+// WebDataset archives. Each record is a dict of "__key__" and the content of each member by its
+// extension. A cut is where the headers of a sample's first member start, or the end marker. A
+// sample is bad if it is too large, has an extension twice, has a link for a member, or has none of
+// the wanted fields.
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 #include "headrace/formats/binary/tar_reader.h"
+#include "headrace/formats/registry.h"
 #include "headrace/io/decompress.h"
 #include "headrace/io/utf8.h"
 
@@ -97,7 +101,7 @@ class WebDatasetReader final : public RecordReader {
         bytes_max_(format.limits().record_bytes()),
         next_(from) {
     for (const std::string& field : format.webdataset().fields()) {
-      fields_.insert(absl::AsciiStrToLower(field));
+      fields_.insert(absl::AsciiStrToLower(absl::StripPrefix(field, ".")));
     }
   }
 
@@ -165,8 +169,6 @@ class WebDatasetReader final : public RecordReader {
   std::optional<Name> name_;  // Of the member at next_. None at the start and at the end.
 };
 
-}  // namespace
-
 StatusOr<std::unique_ptr<RecordReader>> OpenWebDataset(ByteReader& bytes, const v1::Format& format,
                                                        Cut from) {
   // An archive starts with a member's name, which can look like the start of compressed data.
@@ -181,4 +183,15 @@ StatusOr<std::unique_ptr<RecordReader>> OpenWebDataset(ByteReader& bytes, const 
   return std::make_unique<WebDatasetReader>(bytes, format, from);
 }
 
+const bool kRegisteredWebDataset = RegisterFormat({
+    .number = v1::Format::kWebdataset,
+    .unit = "sample",
+    .extensions = {".tar", ".tgz", ".tzst"},
+    .cutting = Cutting::kAfterScan,
+    .check = nullptr,
+    .sniff = SniffByReading,
+    .open = OpenWebDataset,
+});
+
+}  // namespace
 }  // namespace headrace

@@ -8,7 +8,7 @@
 #include "headrace/base/atomic_file.h"
 #include "headrace/formats/checkpoint/bundle_index.h"
 #include "headrace/io/data_root.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 
 namespace headrace::bundle {
 

@@ -10,7 +10,7 @@
 
 #include "headrace/formats/checkpoint/bundle_index.h"
 #include "headrace/io/data_root.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 
 namespace headrace::bundle {
 

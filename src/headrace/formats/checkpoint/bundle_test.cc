@@ -11,7 +11,7 @@
 #include "headrace/formats/checkpoint/bundle_data.h"
 #include "headrace/formats/checkpoint/sorted_table.h"
 #include "headrace/io/checksum.h"
-#include "headrace/io/file.h"
+#include "headrace/io/regular_file.h"
 
 namespace headrace::bundle {
 namespace {

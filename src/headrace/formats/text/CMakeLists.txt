@@ -1,3 +1,3 @@
-headrace_library(text_formats
-  DEPENDS headrace_io headrace_proto headrace_tensor headrace_utf8 absl::flat_hash_map
+headrace_library(text_formats SELF_REGISTERING
+  DEPENDS headrace_format_registry headrace_utf8 absl::flat_hash_map
           simdjson::simdjson)

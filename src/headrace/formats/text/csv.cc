@@ -1,5 +1,5 @@
-#include "headrace/formats/text/csv.h"
-
+// CSV files. Each record is a row, as a dict by column.
+#include "headrace/formats/registry.h"
 #include "headrace/formats/text/csv_columns.h"
 #include "headrace/formats/text/csv_layout.h"
 #include "headrace/formats/text/encoding.h"
@@ -167,8 +167,6 @@ class CsvReader final : public RecordReader {
   csv::Cells cells_;
 };
 
-}  // namespace
-
 StatusOr<std::unique_ptr<RecordReader>> OpenCsv(ByteReader& bytes, const v1::Format& format,
                                                 Cut from) {
   HR_RETURN_IF_ERROR(StartText(bytes, format));
@@ -178,4 +176,31 @@ StatusOr<std::unique_ptr<RecordReader>> OpenCsv(ByteReader& bytes, const v1::For
   return reader;
 }
 
+Status CheckCsv(const v1::Format& format) {
+  const v1::Format::Csv& options = format.csv();
+  HR_RETURN_IF_ERROR(CheckDistinct("fields", options.fields()));
+  HR_RETURN_IF_ERROR(CheckDistinct("names", options.names()));
+  if (const std::string& text = options.delimiter();
+      options.has_delimiter() && (text.size() != 1 || text.find_first_of("\"\r\n") == 0)) {
+    return InvalidArgument("delimiter must be one ASCII character, and no quotation mark or line ",
+                           "end, not ", Quoted(text));
+  }
+  if (const std::string& mark = options.decimal();
+      options.has_decimal() && mark != "." && mark != ",") {
+    return InvalidArgument("decimal must be one of '.', ',', not ", Quoted(mark));
+  }
+  return {};
+}
+
+const bool kRegisteredCsv = RegisterFormat({
+    .number = v1::Format::kCsv,
+    .unit = "line",
+    .extensions = {".csv", ".tsv"},
+    .cutting = Cutting::kAfterScan,
+    .check = CheckCsv,
+    .sniff = nullptr,  // A table cannot be told from other text.
+    .open = OpenCsv,
+});
+
+}  // namespace
 }  // namespace headrace

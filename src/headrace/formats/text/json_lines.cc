@@ -1,11 +1,11 @@
-#include "headrace/formats/text/json_lines.h"
-
+// JSON Lines files. Each record is the value on one line.
 #include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "headrace/formats/registry.h"
 #include "headrace/formats/text/encoding.h"
 #include "headrace/formats/text/json.h"
 #include "headrace/formats/text/line_reader.h"
@@ -21,7 +21,7 @@ class JsonLinesReader final : public RecordReader {
       : bytes_(bytes),
         lines_(bytes, format.limits().record_bytes()),
         fields_(format.jsonl().fields().begin(), format.jsonl().fields().end()),
-        depth_max_(std::min<uint32_t>(format.limits().nesting(), kNestingMax)) {}
+        depth_max_(static_cast<int>(format.limits().nesting())) {}
 
   Status Seek(Cut from) {
     at_first_ = from.offset <= bytes_.offset();
@@ -91,8 +91,6 @@ class JsonLinesReader final : public RecordReader {
   std::optional<Cut> damage_;
 };
 
-}  // namespace
-
 StatusOr<std::unique_ptr<RecordReader>> OpenJsonLines(ByteReader& bytes, const v1::Format& format,
                                                       Cut from) {
   HR_RETURN_IF_ERROR(StartText(bytes, format));
@@ -101,4 +99,24 @@ StatusOr<std::unique_ptr<RecordReader>> OpenJsonLines(ByteReader& bytes, const v
   return reader;
 }
 
+Status CheckJsonLines(const v1::Format& format) {
+  return CheckDistinct("fields", format.jsonl().fields());
+}
+
+StatusOr<Match> SniffJsonLines(ByteReader& bytes, const v1::Format& format) {
+  HR_ASSIGN_OR_RETURN(const std::optional<std::string> line, FirstLine(bytes, format));
+  return line && Trim(*line).starts_with('{') ? Match::kLikely : Match::kNone;
+}
+
+const bool kRegisteredJsonLines = RegisterFormat({
+    .number = v1::Format::kJsonl,
+    .unit = "line",
+    .extensions = {".jsonl", ".ndjson", ".json"},
+    .cutting = Cutting::kAnywhere,
+    .check = CheckJsonLines,
+    .sniff = SniffJsonLines,
+    .open = OpenJsonLines,
+});
+
+}  // namespace
 }  // namespace headrace

@@ -4,6 +4,8 @@
 
 #include "headrace/formats/text/encoding.h"
 
+#include "headrace/formats/text/encoding.h"
+
 namespace headrace {
 
 size_t FindLineEnd(std::string_view text, size_t from) {
@@ -70,6 +72,20 @@ StatusOr<Line> LineReader::Read(uint64_t bytes_max) {
   bytes_.Consume(end);
   if (too_long) return Line{place_, TooLong("the line", bytes_max), finished};
   return Line{place_, text.substr(0, size), finished};
+}
+
+StatusOr<std::optional<std::string>> FirstLine(ByteReader& bytes, const v1::Format& format) {
+  HR_RETURN_IF_ERROR(StartText(bytes, format));
+  LineReader lines(bytes, format.limits().record_bytes());
+  lines.StopAtLongLine();
+  while (true) {
+    HR_ASSIGN_OR_RETURN(const std::optional<Line> line, lines.Next());
+    if (!line) return "";
+    if (line->blank()) continue;
+    const bool is_text = line->text.ok() && CheckUtf8(*line->text).ok() &&
+                         line->text->find('\0') == std::string_view::npos;
+    return is_text ? std::optional(std::string(*line->text)) : std::nullopt;
+  }
 }
 
 }  // namespace headrace

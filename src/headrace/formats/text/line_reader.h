@@ -47,4 +47,8 @@ class LineReader {
   bool stops_ = false;
 };
 
+// For sniffing, at a file's start: its first line that is not blank, or else "". None if that line
+// is not text.
+StatusOr<std::optional<std::string>> FirstLine(ByteReader& bytes, const v1::Format& format);
+
 }  // namespace headrace

@@ -4,9 +4,7 @@
 #include <algorithm>
 #include <random>
 
-#include "headrace/formats/text/csv.h"
-#include "headrace/formats/text/json_lines.h"
-#include "headrace/formats/text/text_lines.h"
+#include "headrace/formats/registry.h"
 #include "headrace/io/file_testing.h"
 
 namespace headrace {
@@ -51,11 +49,12 @@ Status ReadInto(Outcome& outcome, Kind kind, const MemoryFile& file, const Reque
   format.mutable_limits()->set_record_bytes(request.record_bytes);
   format.mutable_limits()->set_decompressed_bytes(1 << 20);
   format.mutable_limits()->set_nesting(kNestingMax);
-  ByteReader bytes(file, {"data.jsonl", file.size()}, request.end, {});
-  OpenFormat* open = kind == Kind::kLines  ? OpenTextLines
-                     : kind == Kind::kJson ? OpenJsonLines
-                                           : OpenCsv;
-  HR_ASSIGN_OR_RETURN(const auto reader, open(bytes, format, request.from));
+  if (kind == Kind::kLines) format.mutable_text_lines();
+  if (kind == Kind::kJson) format.mutable_jsonl();
+  if (kind == Kind::kCsv) format.mutable_csv();
+  ByteReader bytes(file.Open({"data.jsonl", file.size()}), request.end);
+  HR_ASSIGN_OR_RETURN(const FormatKind* registered, FindFormat(format));
+  HR_ASSIGN_OR_RETURN(const auto reader, registered->open(bytes, format, request.from));
   if (request.stops) reader->StopAtBadRecord();
   while (true) {
     outcome.tells.push_back(reader->Tell());

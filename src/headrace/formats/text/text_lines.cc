@@ -1,5 +1,5 @@
-#include "headrace/formats/text/text_lines.h"
-
+// Text files. Each record is a line without its end.
+#include "headrace/formats/registry.h"
 #include "headrace/formats/text/encoding.h"
 #include "headrace/formats/text/line_reader.h"
 
@@ -32,8 +32,6 @@ class TextLinesReader final : public RecordReader {
   bool keep_blank_;
 };
 
-}  // namespace
-
 StatusOr<std::unique_ptr<RecordReader>> OpenTextLines(ByteReader& bytes, const v1::Format& format,
                                                       Cut from) {
   HR_RETURN_IF_ERROR(StartText(bytes, format));
@@ -42,4 +40,20 @@ StatusOr<std::unique_ptr<RecordReader>> OpenTextLines(ByteReader& bytes, const v
   return std::make_unique<TextLinesReader>(lines, format.text_lines().keep_blank());
 }
 
+StatusOr<Match> SniffTextLines(ByteReader& bytes, const v1::Format& format) {
+  HR_ASSIGN_OR_RETURN(const std::optional<std::string> line, FirstLine(bytes, format));
+  return line ? Match::kPossible : Match::kNone;
+}
+
+const bool kRegisteredTextLines = RegisterFormat({
+    .number = v1::Format::kTextLines,
+    .unit = "line",
+    .extensions = {".txt", ".text"},
+    .cutting = Cutting::kAnywhere,
+    .check = nullptr,
+    .sniff = SniffTextLines,
+    .open = OpenTextLines,
+});
+
+}  // namespace
 }  // namespace headrace

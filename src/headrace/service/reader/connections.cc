@@ -25,7 +25,8 @@ constexpr int kAddressWarningsMax = 3;
 }  // namespace
 
 Connections::Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64_t seed)
-    : has_host_code_(spec.job.pipeline().has_host_code()),
+    : has_host_stages_(spec.job.pipeline().has_host_code() &&
+                       !spec.job.pipeline().host_only_reads_urls()),
       parts_(parts),
       random_(seed),
       pinned_(parts.pinning, seed) {
@@ -48,9 +49,9 @@ void Connections::Reload(std::optional<JobSpec> spec) {
   OnTick();
 }
 
-// A job's host functions run on one thread of its process.
+// A job's Python stages run on one thread of its process.
 uint32_t Connections::Parallelism(const Peer& peer) const {
-  return has_host_code_ ? 1 : std::max(1U, peer.info.threads());
+  return has_host_stages_ ? 1 : std::max(1U, peer.info.threads());
 }
 
 void Connections::OnWelcome(Duration timeout) {

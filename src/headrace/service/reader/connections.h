@@ -154,7 +154,7 @@ class Connections {
   std::string ExplainNoWorkers() const;
 
   std::optional<JobSpec> spec_;  // None while the workers should not load the job.
-  const bool has_host_code_;
+  const bool has_host_stages_;
   std::string instance_;
   uint64_t reloads_ = 0;
   v1::Header open_;

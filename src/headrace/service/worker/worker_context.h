@@ -59,7 +59,7 @@ class RunningTasks {
 // What all jobs of one worker share. Native jobs run on the thread pool. With a launcher, each job
 // that has host (Python) functions gets its own process. With a host, the worker is in such a
 // process or in the trainer's: its owner's thread runs all tasks, and only native stages use the
-// thread pool.
+// thread pool. But if the host only reads URLs, the job's tasks run on the pool.
 struct WorkerContext {
   struct Options {
     int threads = 1;
@@ -117,7 +117,7 @@ struct WorkerContext {
 struct JobContext {
   // Makes one whose runner is not loaded yet. Call it on the loop.
   static JobContext For(WorkerContext& worker, const v1::Job& job) {
-    const bool hosted = worker.host_tasks.has_value();
+    const bool hosted = worker.host_tasks && !job.pipeline().host_only_reads_urls();
     JobContext context{worker, hosted ? *worker.host_tasks : worker.threads, ++worker.last_job,
                        job.share()};
     context.runner = context.Make<JobRunner>(job.seed(), worker.threads, worker.environment,

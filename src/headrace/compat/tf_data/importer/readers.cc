@@ -5,7 +5,7 @@
 #include "headrace/compat/tf_data/importer/elements.h"
 #include "headrace/compat/tf_data/importer/hand.h"
 #include "headrace/compat/tf_data/importer/plain_records.h"
-#include "headrace/formats/binary/tfrecord.h"
+#include "headrace/formats/registry.h"
 #include "headrace/io/decompress.h"
 
 namespace headrace::compat::importer {
@@ -77,7 +77,7 @@ class FileCursor final : public Cursor {
       Runtime& runtime = scope_.part->runtime;
       HR_ASSIGN_OR_RETURN(std::string path, runtime.device().files.Resolve(name()));
       split_ = runtime.NoteFile(name());
-      bytes_.emplace(LocalFiles(), File{std::move(path)}, kFileEnd, stop_.get_token());
+      bytes_.emplace(File({std::move(path)}, nullptr, stop_.get_token()));
       HR_ASSIGN_OR_RETURN(reader_, open_(*bytes_, next_));
     }
     StatusOr<std::optional<Record>> record = reader_->Next();
@@ -132,6 +132,7 @@ Status MoveTo(ByteReader& bytes, bool is_compressed, uint64_t offset) {
 const v1::Format& RecordFormat() {
   static const v1::Format* const format = [] {
     auto* made = new v1::Format;
+    made->mutable_tfrecord();
     made->mutable_limits()->set_record_bytes(kRecordBytesMax);
     made->mutable_limits()->set_decompressed_bytes(kDecompressedBytesMax);
     return made;
@@ -144,7 +145,7 @@ const v1::Format& RecordFormat() {
 StatusOr<Built> BuildTfRecords(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
   HR_RETURN_IF_ERROR(IsCompressed(dataset.String(1)).status());  // The content tells which it is.
   return FilesOf(dataset, scope, [](ByteReader& bytes, Cut from) {
-    return OpenTfRecord(bytes, RecordFormat(), from);
+    return FindFormat(RecordFormat()).value()->open(bytes, RecordFormat(), from);
   });
 }
 

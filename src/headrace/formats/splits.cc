@@ -1,0 +1,74 @@
+#include "headrace/formats/splits.h"
+
+#include <algorithm>
+
+#include "headrace/formats/record_file.h"
+
+namespace headrace {
+namespace {
+
+constexpr uint64_t kSplitBytesMin = 16 << 20;
+constexpr uint64_t kSplitsWanted = 256;
+// By default a file is cut only if it is more than 1/16 of the data, or 1/4 if that takes a scan.
+constexpr uint64_t kShareDivisor = 16;
+constexpr uint64_t kShareDivisorWithScan = 4;
+
+}  // namespace
+
+StatusOr<std::vector<FileSplit>> CutFiles(const v1::Format& format, std::span<const File> files,
+                                          const CutOptions& options) {
+  HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format));
+  uint64_t total = 0;
+  for (const File& file : files) total += file.info().size.value_or(0);
+  const uint64_t spacing =
+      options.split_bytes.value_or(std::max(kSplitBytesMin, total / kSplitsWanted));
+  const uint64_t divisor =
+      kind->cutting == Cutting::kAnywhere ? kShareDivisor : kShareDivisorWithScan;
+  const uint64_t whole_bytes_max =
+      options.split_bytes.value_or(std::max(2 * spacing, total / divisor));
+
+  std::vector<FileSplit> splits;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const uint64_t size = files[i].info().size.value_or(kFileEnd);
+    splits.push_back({i, size});
+    if (spacing == 0 || size == kFileEnd || size <= whole_bytes_max) continue;
+    HR_ASSIGN_OR_RETURN(const auto records, RecordFile::Open(format, files[i]));
+    const auto poll = [&] { options.poll(i, records->file_offset()); };
+    HR_ASSIGN_OR_RETURN(const std::vector<Cut> cuts, records->FindCuts(spacing, poll));
+    for (const Cut& cut : cuts) splits.push_back({i, size, cut});
+  }
+  return splits;
+}
+
+double Unevenness(std::span<const FileSplit> splits) {
+  uint64_t total = 0;
+  uint64_t largest = 0;
+  for (size_t i = 0; i < splits.size(); ++i) {
+    if (splits[i].size == kFileEnd) return 0;
+    const uint64_t bytes = std::min(EndOf(splits, i), splits[i].size) - splits[i].from.offset;
+    total += bytes;
+    largest = std::max(largest, bytes);
+  }
+  if (total == 0) return 0;
+  return static_cast<double>(largest) * static_cast<double>(splits.size()) /
+         static_cast<double>(total);
+}
+
+uint64_t EndOf(std::span<const FileSplit> splits, size_t split) {
+  const bool is_last = split + 1 == splits.size() || splits[split + 1].file != splits[split].file;
+  return is_last ? kFileEnd : splits[split + 1].from.offset;
+}
+
+Tensor ToTensor(std::span<const FileSplit> splits) {
+  const std::string_view bytes(reinterpret_cast<const char*>(splits.data()), splits.size_bytes());
+  return {DType::kInt64, {std::ssize(splits), 4}, Buffer::CopyOf(bytes)};
+}
+
+std::vector<FileSplit> ToFileSplits(const Tensor& table) {
+  std::vector<FileSplit> splits(table.data().size() / sizeof(FileSplit));
+  table.data().view().copy(reinterpret_cast<char*>(splits.data()),
+                           splits.size() * sizeof(FileSplit));
+  return splits;
+}
+
+}  // namespace headrace

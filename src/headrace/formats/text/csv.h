@@ -1,9 +1,0 @@
-#pragma once
-
-#include "headrace/formats/record_reader.h"
-
-namespace headrace {
-
-OpenFormat OpenCsv;
-
-}  // namespace headrace
