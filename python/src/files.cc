@@ -10,6 +10,7 @@
 #include "headrace/formats/record_file.h"
 #include "headrace/formats/splits.h"
 #include "headrace/io/regular_file.h"
+#include "headrace/pipeline/registry.h"
 #include "python_host.h"
 
 namespace headrace::python {
@@ -95,6 +96,15 @@ nb::tuple CutIntoSplits(const std::string& json, const std::vector<File>& files,
   return nb::make_tuple(ToPython(Element(ToTensor(splits)), nb::none()), Unevenness(splits));
 }
 
+// The source's length, and its constant. See SourceKind::inspect.
+nb::tuple InspectFiles(const std::string& json, std::vector<File> files) {
+  auto source = ParseOptions<v1::Source>(json);
+  const SourceKind& kind = *Unwrap(KindOf(source));
+  if (!kind.inspect) Check(InvalidArgument(kind.name.get(), " has no files to inspect"));
+  const Element constant = ReadWithoutGil([&] { return kind.inspect(source, files); });
+  return nb::make_tuple(source.length(), ToPython(constant, nb::none()));
+}
+
 void BindFile(nb::module_& module) {
   nb::class_<ByteStream>(module, "ByteStream").def("next", [](ByteStream& stream) {
     return Bytes(ReadWithoutGil([&] { return stream.Next(); }));
@@ -137,6 +147,7 @@ void BindFiles(nb::module_& module) {
     const FileFacts facts = ReadWithoutGil([path = Raw(path)] { return StatFile(path); });
     return nb::make_tuple(facts.size, facts.stamp);
   });
+  module.def("inspect_files", &InspectFiles);
   module.def("check_limits", &FilledLimits);
   module.def("sniff_format", [](const File& file, const std::string& json) {
     const auto common = ParseOptions<v1::Format>(json);

@@ -101,6 +101,12 @@ class Listing:
     def open(self) -> list[_core.File]:
         return [*map(_storage.Client(self.storage_options, self.files).open, self.files)]
 
+    def inspected(self, message: Json) -> Dataset:
+        """For a source that reads its length from its files: see SourceKind::inspect."""
+        with _storage.naming(self.kind):
+            length, table = _core.inspect_files(json.dumps({self.kind: message}), self.open())
+        return self.dataset(self.kind, message, {"length": length}, table)
+
     def dataset(self, field: str, message: Json, more: Json, table: object) -> Dataset:
         """`message` is that `field` of a Source message, and `more` has its other fields.
 

@@ -119,6 +119,8 @@ def _listing(dataset: Dataset, version: int) -> tuple[str, list[str]]:
         # Positions hold offsets, which mean nothing in a file of another size.
         paths = [hide(os.fsdecode(path)) for path in constants[0]]
         items = [f"{paths[n]} (byte {at} of {size})" for n, size, at, _ in constants[1].tolist()]
+    elif "paths" in (message := dataset._source[dataset._source_name]):
+        items = [*constants[message["paths"]]]
     elif "splits" in dataset._source:
         items = dataset._functions[0].splits
         if version == 1:

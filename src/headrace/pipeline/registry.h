@@ -175,6 +175,9 @@ struct SourceKind {
   // Must check that the constants are what the message says: they come from the network.
   Required<StatusOr<Source> (*)(SourceSetup&)> build;
   Status (*check)(const v1::Source&) = nullptr;  // For a source that has settings with limits.
+  // For a source whose length is in its files. Runs once, when the source is made: sets the length,
+  // and returns a constant with what workers need to know, so that they need not read it again.
+  StatusOr<Element> (*inspect)(v1::Source&, std::span<File>) = nullptr;
 };
 
 // To initialise a constant in the kind's own file. Each returns true.
