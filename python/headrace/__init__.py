@@ -28,6 +28,7 @@ from headrace._datasets.mix import mix
 from headrace._datasets.sources import from_arrays, from_indexable, from_splits, range
 from headrace._formats.binary import tfrecord, webdataset
 from headrace._formats.image_folder import ImageFolder, image_folder
+from headrace._formats.npy import npy
 from headrace._formats.parquet import parquet
 from headrace._formats.text import csv, jsonl, text_lines
 from headrace._graphs.graph import Graph, Operation, Output, Variable
@@ -76,6 +77,7 @@ __all__ = [
     "join",
     "jsonl",
     "mix",
+    "npy",
     "parquet",
     "range",
     "register",

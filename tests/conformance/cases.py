@@ -147,6 +147,19 @@ def images_with_one_removed(folder):
     return dataset
 
 
+def npy_files(folder):
+    rows = np.arange(24, dtype=">i4").reshape(12, 2)
+    for name, array in (("x0", rows[:5]), ("x1", rows[5:]), ("y", np.array([*"abcdefghijkl"]))):
+        np.save(folder / f"{name}.npy", array)
+    return hr.npy({"x": folder / "x*", "y": folder / "y.npy"})
+
+
+def npy_files_with_one_cut_short(folder):
+    dataset, path = npy_files(folder), folder / "x1.npy"
+    path.write_bytes(path.read_bytes()[:-1])
+    return dataset
+
+
 def mixed(second):
     return hr.mix([hr.range(100, 106).shuffle(), second], [1, 2], stop="all")
 
@@ -189,6 +202,7 @@ SOURCES = [
         Damage(lambda folder: lines(folder, b"b1\n\xff\nb3\n"), r"b\.txt, line 2"),
         indexed=False,
     ),
+    Source("npy", npy_files, Damage(npy_files_with_one_cut_short, r"x1\.npy", skippable=False)),
     Source(
         "mix",
         lambda _: mixed(hr.from_indexable(Reciprocals(None))),
