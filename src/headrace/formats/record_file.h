@@ -14,7 +14,7 @@ namespace headrace {
 struct Span {
   Cut from;
   uint64_t end = kFileEnd;
-  // Not zero if the records are numbered from this offset, because nobody has counted those before.
+  // If not zero, record numbers start at this offset, because the earlier records were not counted.
   uint64_t counted_from = 0;
   bool stops_at_bad_record = false;  // See RecordReader::StopAtBadRecord.
 };

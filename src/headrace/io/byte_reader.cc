@@ -22,7 +22,7 @@ class CountedStream final : public ByteStream {
   uint64_t& count_;
 };
 
-// What a reader held, and then the rest.
+// The bytes that a ByteReader had buffered, followed by the rest of its stream.
 class JoinedStream final : public ByteStream {
  public:
   JoinedStream(Buffer first, std::unique_ptr<ByteStream> rest)

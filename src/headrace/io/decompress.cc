@@ -106,7 +106,7 @@ class DecodedStream final : public ByteStream {
   DecodedStream(std::unique_ptr<Codec> codec, std::unique_ptr<ByteStream> input, uint64_t bytes_max)
       : codec_(std::move(codec)), input_(std::move(input)), bytes_max_(bytes_max) {}
 
-  // What comes before a fault is given first.
+  // Bytes that were decoded before an error are returned first.
   StatusOr<Buffer> Next() override {
     HR_RETURN_IF_ERROR(fault_);
     const Buffer chunk = Buffer::Allocate(kChunkBytes);
@@ -184,12 +184,13 @@ bool IsZlib(std::string_view start) {
   const Buffer scratch = Buffer::Allocate(kChunkBytes);
   std::span<char> room(scratch.data(), scratch.size());
   const StatusOr<bool> finished = inflater->Decode(start, room);
-  // A little text can pass for the start of a stream.
+  // A few bytes of text can look like the start of a zlib stream.
   return finished.ok() && (*finished || binary);
 }
 
 bool IsZstd(std::string_view start) {
-  const bool skippable = start.size() >= 4 && (start[0] & 0xf0) == 0x50 &&  // As pzstd begins.
+  const bool skippable = start.size() >= 4 &&
+                         (start[0] & 0xf0) == 0x50 &&  // pzstd starts its files with such a frame.
                          start.substr(1, 3) == "\x2a\x4d\x18";
   return skippable || start.starts_with("\x28\xb5\x2f\xfd");
 }
@@ -210,7 +211,7 @@ Status RefuseOthers(std::string_view start) {
   return {};
 }
 
-// What is left of a failed download has no content to go by.
+// A failed download leaves too few bytes to sniff, so the file's name decides.
 bool IsStub(std::string_view path, std::string_view start) {
   const std::string name = absl::AsciiStrToLower(Piece(path.substr(0, path.rfind('?'))));
   const auto is_named = [&](const char* ending) { return name.ends_with(ending); };

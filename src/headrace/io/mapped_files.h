@@ -1,4 +1,4 @@
-// Which of this process's memory shows a file.
+// Finds the file that a range of this process's memory is mapped from.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace headrace {
 
-// The mappings that were there when it was made.
+// A snapshot of the process's mappings, taken by the constructor.
 class MappedFiles {
  public:
   struct Place {

@@ -71,7 +71,7 @@ Status TarReader::Open() {
   archive_read_support_format_tar(archive_.get());
   // Reading on to the file's end also reaches the checksum of a compressed one.
   archive_read_set_format_option(archive_.get(), "tar", "read_concatenated_archives", "1");
-  // Finding out the format would be stricter with this header than a reader from the start is.
+  // libarchive's format detection may reject a header that it accepts in the middle of an archive.
   if (start_ > 0) archive_read_set_format(archive_.get(), ARCHIVE_FORMAT_TAR);
 
   const auto read = [](archive*, void* data, const void** chunk) -> la_ssize_t {
@@ -87,7 +87,8 @@ Status TarReader::Open() {
   };
   const auto skip = [](archive*, void* data, la_int64_t count) -> la_int64_t {
     auto& self = *static_cast<TarReader*>(data);
-    if (!self.read_status_.ok()) return 0;  // It then reads, and so learns of the fault.
+    if (!self.read_status_.ok())
+      return 0;  // libarchive then reads instead, and gets the error there.
     const uint64_t before = self.bytes_.offset();
     self.read_status_ = self.bytes_.Seek(before + count);
     return static_cast<la_int64_t>(self.bytes_.offset() - before);

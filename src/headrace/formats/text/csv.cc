@@ -120,8 +120,8 @@ class CsvReader final : public RecordReader {
     return columns_.Convert(cells_);
   }
 
-  // Trailing delimiters must be the file's habit. In one row alone, they may be cells that a stray
-  // delimiter has pushed along.
+  // Trailing delimiters are accepted if the header or most rows have them too. In one row alone,
+  // they may mean that a stray delimiter has shifted its cells.
   bool HasRightWidth() const {
     const size_t count = cells_.size();
     if (count <= names_.size()) return count == names_.size();

@@ -34,7 +34,7 @@ struct Outline {
   size_t numbers = 0;
 };
 
-// The sample as one delimiter would have it.
+// The file's first rows, as split by one candidate delimiter.
 struct Reading {
   auto score() const { return std::tuple(agreeing, agreeing > 0 ? rows[top].used : 0); }
 
@@ -95,7 +95,7 @@ Reading Read(std::string_view sample, bool whole, Dialect dialect, const v1::For
   const size_t agreeing = std::count_if(rows.begin() + top, rows.end(), [&](const Outline& row) {
     return row.well_quoted && row.cells >= width && row.used <= width;
   });
-  // A few delimiters further down do not make a table of a single column.
+  // A file of one column stays one column, even if a few later rows contain the delimiter.
   if (width < 2 || (top > 0 && (2 * agreeing <= rows.size() - top || agreeing < 2))) return reading;
   reading.top = top;
   reading.agreeing = agreeing;
@@ -118,7 +118,7 @@ StatusOr<Reading> ChooseReading(std::string_view sample, bool whole, std::string
   return best;
 }
 
-// The other way to read a title is as the header of one column, whose cells hold the delimiter.
+// A title line could also be the header of a single column whose cells contain the delimiter.
 bool HasClearTitle(const Reading& reading) {
   const Outline& title = reading.rows[0];
   const Outline& header = reading.rows[reading.top];
@@ -126,7 +126,8 @@ bool HasClearTitle(const Reading& reading) {
   return header.numbers == 0 && !reading.dialect.spaced && (title.has_words || title.cells > 1);
 }
 
-// A title with the delimiter in it looks like a header, but for the gap and the words that follow.
+// A title that contains the delimiter looks like a header. Only the blank line and the real header
+// after it show the difference.
 bool MayStartWithTitle(std::span<const Outline> rows) {
   return rows.size() > 2 && rows[1].after_gap && rows[1].numbers == 0 && !rows[2].after_gap &&
          rows[2].numbers > 0;

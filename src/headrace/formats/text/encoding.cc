@@ -63,7 +63,7 @@ class Transcoder final : public ByteStream {
       left_ = held_.size();
     }
     if (left_ > 0) return DataError("the file is truncated within a character of ", encoding_);
-    // Some encodings hold a letter back, in case an accent follows.
+    // For some encodings iconv buffers a letter, in case a combining accent follows.
     ::iconv(converter_.get(), nullptr, nullptr, &to, &room);
     return chunk.Slice(0, chunk.size() - room);
   }

@@ -43,7 +43,7 @@ StatusOr<std::optional<Line>> LineReader::Next() {
   HR_ASSIGN_OR_RETURN(Line line, Read(line_bytes_max_));
   if (bytes_.offset() == place_.offset) return std::nullopt;
   place_ = {bytes_.offset(), place_.record + 1};
-  // Files that were joined have their marks in the middle.
+  // Concatenated files have byte-order marks at the starts of later lines.
   if (line.text.ok() && line.text->starts_with(kUtf8Mark))
     line.text->remove_prefix(kUtf8Mark.size());
   return line;
