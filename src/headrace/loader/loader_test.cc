@@ -222,7 +222,7 @@ TEST(Loader, BatchesTheColumnsOfCsvAndJsonLines) {
 }
 
 TEST(Loader, NamesBadArguments) {
-  EXPECT_THAT(Refusal(Dataset::Range(4).Batch(0)), HasSubstr("the size must be from 1"));
+  EXPECT_THAT(Refusal(Dataset::Range(4).Batch(0)), HasSubstr("batch: size must be at least 1"));
   EXPECT_THAT(Refusal(Dataset::Range(4), {.rank = 1}), HasSubstr("not below world_size"));
   EXPECT_THAT(Refusal(Dataset::Range(4).DecodeImage("image")), HasSubstr("decode_image"));
   EXPECT_THAT(Refusal(Dataset::ImageFiles("/", {"a"}, {}).Batch(1)), HasSubstr("but 0 labels"));
