@@ -1,13 +1,11 @@
 // Arithmetic on each item. Integers wrap around.
 #include <cmath>
 
-#include "headrace/ops/cast.h"
 #include "headrace/ops/containers.h"
 #include "headrace/ops/elementwise.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {

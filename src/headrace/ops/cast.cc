@@ -1,10 +1,10 @@
-#include "headrace/ops/cast.h"
+// Defines Convert, of tensors.h.
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <limits>
 
-#include "headrace/ops/pixel_loops.h"
+#include "headrace/ops/simd.h"
 #include "headrace/ops/tensors.h"
 
 namespace headrace::ops {

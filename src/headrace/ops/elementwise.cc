@@ -4,7 +4,6 @@
 
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {

@@ -2,12 +2,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "headrace/ops/cast.h"
 #include "headrace/ops/containers.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {
@@ -46,56 +44,52 @@ std::optional<int64_t> StepsBetween(T start, T limit, T delta) {
   return std::nullopt;
 }
 
-Status Range(Call& call) {
-  for (const Value& input : call.inputs) {
-    if (Count(input.tensor()) != 1) return CheckRank(input.tensor(), 0, "each bound");
-  }
-  return ForNumber(call.in(0).dtype(), [&]<typename T>(T) {
-    const T start = *Items<T>(call.in(0));
-    const T limit = *Items<T>(call.in(1));
-    const T delta = *Items<T>(call.in(2));
-    const bool leads_there = (delta > 0 && start <= limit) || (delta < 0 && start >= limit);
-    const auto count = leads_there ? StepsBetween(start, limit, delta) : std::nullopt;
-    if (!count) return InvalidArgument("cannot go from ", start, " to ", limit, " by ", delta);
-    HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, call.in(0).dtype(), {*count}));
-    for (int64_t i = 0; i < *count; ++i) {
-      reinterpret_cast<T*>(to)[i] = start + static_cast<T>(i) * delta;
+Kernel RangeKernel(Setup& setup) {
+  RequireWide(setup, "Tidx");
+  return OnTensors([](Call& call) {
+    for (const Value& input : call.inputs) {
+      if (Count(input.tensor()) != 1) return CheckRank(input.tensor(), 0, "each bound");
     }
-    return Status();
+    return ForNumber(call.in(0).dtype(), [&]<typename T>(T) {
+      const T start = *Items<T>(call.in(0));
+      const T limit = *Items<T>(call.in(1));
+      const T delta = *Items<T>(call.in(2));
+      const bool leads_there = (delta > 0 && start <= limit) || (delta < 0 && start >= limit);
+      const auto count = leads_there ? StepsBetween(start, limit, delta) : std::nullopt;
+      if (!count) return InvalidArgument("cannot go from ", start, " to ", limit, " by ", delta);
+      HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, call.in(0).dtype(), {*count}));
+      for (int64_t i = 0; i < *count; ++i) {
+        reinterpret_cast<T*>(to)[i] = start + static_cast<T>(i) * delta;
+      }
+      return Status();
+    });
   });
 }
 
-Kernel RangeKernel(Setup& setup) {
-  RequireWide(setup, "Tidx");
-  return OnTensors(Range);
-}
-
 // An index out of range sets nothing.
-Status SetOneHot(Call& call, int64_t axis_number) {
-  if (ItemSize(call.in(0).dtype()) < sizeof(int32_t)) {
-    HR_ASSIGN_OR_RETURN(call.inputs[0], Convert(call.device, call.in(0), DType::kInt32));
-  }
-  HR_ASSIGN_OR_RETURN(const Ints indices, Ints::Of(call.in(0), "indices"));
-  HR_ASSIGN_OR_RETURN(const int64_t depth, OneInt(call.in(1), "the depth"));
-  HR_RETURN_IF_ERROR(CheckRank(call.in(2), 0, "on_value"));
-  HR_RETURN_IF_ERROR(CheckRank(call.in(3), 0, "off_value"));
-  const Shape& old = call.in(0).shape();
-  HR_ASSIGN_OR_RETURN(const size_t axis, Axis(axis_number, old.size() + 1));
-  const Shape shape = Joined(Joined(Part(old, 0, axis), {depth}), Part(old, axis));
-  HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, call.in(2).dtype(), shape));
-  const size_t item_size = ItemSize(call.in(2).dtype());
-  Repeat(Items<char>(call.in(3)), item_size, Count(shape), to);
-  const int64_t inner = Count(old, axis);
-  for (int64_t i = 0; i < indices.size(); ++i) {
-    if (indices[i] < 0 || indices[i] >= depth) continue;
-    const int64_t place = (i / inner * depth + indices[i]) * inner + i % inner;
-    std::memcpy(to + place * item_size, Items<char>(call.in(2)), item_size);
-  }
-  return {};
-}
-
 Kernel OneHot(Setup& setup) {
-  return Moving([axis = setup.attrs.Int("axis", -1)](Call& call) { return SetOneHot(call, axis); });
+  return Moving([axis_number = setup.attrs.Int("axis", -1)](Call& call) {
+    if (ItemSize(call.in(0).dtype()) < sizeof(int32_t)) {
+      HR_ASSIGN_OR_RETURN(call.inputs[0], Convert(call.device, call.in(0), DType::kInt32));
+    }
+    HR_ASSIGN_OR_RETURN(const Ints indices, Ints::Of(call.in(0), "indices"));
+    HR_ASSIGN_OR_RETURN(const int64_t depth, OneInt(call.in(1), "the depth"));
+    HR_RETURN_IF_ERROR(CheckRank(call.in(2), 0, "on_value"));
+    HR_RETURN_IF_ERROR(CheckRank(call.in(3), 0, "off_value"));
+    const Shape& old = call.in(0).shape();
+    HR_ASSIGN_OR_RETURN(const size_t axis, Axis(axis_number, old.size() + 1));
+    const Shape shape = Joined(Joined(Part(old, 0, axis), {depth}), Part(old, axis));
+    HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, call.in(2).dtype(), shape));
+    const size_t item_size = ItemSize(call.in(2).dtype());
+    Repeat(Items<char>(call.in(3)), item_size, Count(shape), to);
+    const int64_t inner = Count(old, axis);
+    for (int64_t i = 0; i < indices.size(); ++i) {
+      if (indices[i] < 0 || indices[i] >= depth) continue;
+      const int64_t place = (i / inner * depth + indices[i]) * inner + i % inner;
+      std::memcpy(to + place * item_size, Items<char>(call.in(2)), item_size);
+    }
+    return Status();
+  });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "headrace/ops/families.h"
+#include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {
 namespace {
@@ -19,10 +20,7 @@ Kernel Constant(Setup& setup) {
     setup.attrs.Refuse(
         InvalidArgument("the value is ", value->Describe(), ", not of ", TypeName(type)));
   }
-  return [value = std::move(value)](Call& call) {
-    call.outputs[0] = *value;
-    return Status();
-  };
+  return value ? Returning(*std::move(value)) : nullptr;
 }
 
 Kernel Unfed(Setup& setup) {

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "headrace/media/image_decoder.h"
-#include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/wrappers.h"

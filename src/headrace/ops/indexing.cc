@@ -8,7 +8,6 @@
 #include "headrace/ops/families.h"
 #include "headrace/ops/shared.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {

@@ -2,12 +2,10 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "headrace/ops/cast.h"
 #include "headrace/ops/elementwise.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/shared.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {

@@ -161,27 +161,25 @@ Kernel GetElementShape(Setup& setup) {
   });
 }
 
-Status StackElements(Call& call, const Container& list) {
-  HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(list.item_type));
-  HR_ASSIGN_OR_RETURN(const Shape each, ElementShape(list, call.inputs[1]));
-  const bool has_strings = IsString(dtype);
-  HR_ASSIGN_OR_RETURN(const Tensor all, Zeros(call.device, has_strings ? DType::kUint64 : dtype,
-                                              Joined({list.size}, each)));
-  HR_RETURN_IF_ERROR(list.items.ForEach([&](int64_t index, const Value& item) {
-    HR_RETURN_IF_ERROR(CheckSameShape(each, item.tensor().shape()));
-    HR_ASSIGN_OR_RETURN(const Tensor row,
-                        has_strings ? Addresses(call.device, item.tensor()) : item.tensor());
-    CopyBytes(row.data().view(), Items<char>(all) + index * row.data().size());
-    return Status();
-  }));
-  return SetOutput(call, 0, has_strings ? StringsAt(call.device, all) : all);
-}
-
 Kernel StackList(Setup& setup) {
   const int64_t size = setup.attrs.Int("num_elements", -1);
   return OnList(ElementType(setup), [size](Call& call, const Container& list) {
-    if (size == -1 || size == list.size) return StackElements(call, list);
-    return InvalidArgument("the list has ", list.size, " elements, not ", size);
+    if (size != -1 && size != list.size) {
+      return InvalidArgument("the list has ", list.size, " elements, not ", size);
+    }
+    HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(list.item_type));
+    HR_ASSIGN_OR_RETURN(const Shape each, ElementShape(list, call.inputs[1]));
+    const bool has_strings = IsString(dtype);
+    HR_ASSIGN_OR_RETURN(const Tensor all, Zeros(call.device, has_strings ? DType::kUint64 : dtype,
+                                                Joined({list.size}, each)));
+    HR_RETURN_IF_ERROR(list.items.ForEach([&](int64_t index, const Value& item) {
+      HR_RETURN_IF_ERROR(CheckSameShape(each, item.tensor().shape()));
+      HR_ASSIGN_OR_RETURN(const Tensor row,
+                          has_strings ? Addresses(call.device, item.tensor()) : item.tensor());
+      CopyBytes(row.data().view(), Items<char>(all) + index * row.data().size());
+      return Status();
+    }));
+    return SetOutput(call, 0, has_strings ? StringsAt(call.device, all) : all);
   });
 }
 

@@ -7,7 +7,6 @@
 #include "headrace/ops/simd.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {

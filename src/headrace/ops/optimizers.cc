@@ -2,7 +2,7 @@
 #include "headrace/ops/families.h"
 #include "headrace/ops/simd.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/variable_access.h"
+#include "headrace/ops/variables.h"
 
 namespace headrace::ops {
 namespace {
@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kPieceItemsMin = 1 << 17;
 
 enum class Rule { kDescent, kMomentum, kAdagrad, kAdam };
+enum Layout { kDense, kSparse };  // Of the gradient.
 
 // An op's inputs are its variables, and then scalars with the gradient somewhere among them. A
 // sparse op's indices follow the gradient.
@@ -78,8 +79,10 @@ Status Step(const Call& call, const Optimizer& optimizer, std::span<Tensor* cons
   });
 }
 
-Kernel OptimizerKernel(Setup& setup, Optimizer optimizer, bool is_sparse) {
-  optimizer.is_sparse = is_sparse;
+template <const Optimizer& kOptimizer, Layout kLayout = kDense>
+Kernel Apply(Setup& setup) {
+  Optimizer optimizer = kOptimizer;
+  optimizer.is_sparse = kLayout == kSparse;
   optimizer.option = optimizer.rule == Rule::kAdagrad ? setup.attrs.Bool("update_slots", true)
                                                       : setup.attrs.Bool("use_nesterov", false);
   return Updating(optimizer.variables, [optimizer](Call& call) {
@@ -88,16 +91,6 @@ Kernel OptimizerKernel(Setup& setup, Optimizer optimizer, bool is_sparse) {
         call.inputs[optimizer.gradient_at].type(),
         [&](std::span<Tensor* const> variables) { return Step(call, optimizer, variables); });
   });
-}
-
-template <const Optimizer& kOptimizer>
-Kernel Dense(Setup& setup) {
-  return OptimizerKernel(setup, kOptimizer, false);
-}
-
-template <const Optimizer& kOptimizer>
-Kernel Sparse(Setup& setup) {
-  return OptimizerKernel(setup, kOptimizer, true);
 }
 
 constexpr Optimizer kDescent = {.rule = Rule::kDescent, .variables = 1, .gradient_at = 2};
@@ -109,42 +102,42 @@ constexpr Optimizer kAdam = {.rule = Rule::kAdam, .variables = 3, .gradient_at =
 }  // namespace
 
 constinit const OpTable kOptimizerOps = {
-    {"ResourceApplyGradientDescent(var: resource, alpha: T, delta: T) -> ()", Dense<kDescent>},
+    {"ResourceApplyGradientDescent(var: resource, alpha: T, delta: T) -> ()", Apply<kDescent>},
     {"ResourceApplyMomentum(var: resource, accum: resource, lr: T, grad: T, momentum: T) -> ()",
-     Dense<kMomentum>},
-    {"ResourceApplyAdagrad(var: resource, accum: resource, lr: T, grad: T) -> ()", Dense<kAdagrad>},
+     Apply<kMomentum>},
+    {"ResourceApplyAdagrad(var: resource, accum: resource, lr: T, grad: T) -> ()", Apply<kAdagrad>},
     {"ResourceApplyAdagradV2(var: resource, accum: resource, lr: T, epsilon: T, grad: T) -> ()",
-     Dense<kAdagradV2>},
+     Apply<kAdagradV2>},
     {"ResourceApplyAdam(var: resource, m: resource, v: resource, beta1_power: T, beta2_power: T, "
      "lr: T, beta1: T, beta2: T, epsilon: T, grad: T) -> ()",
-     Dense<kAdam>},
+     Apply<kAdam>},
     {"ResourceSparseApplyMomentum(var: resource, accum: resource, lr: T, grad: T, "
      "indices: Tindices, momentum: T) -> ()",
-     Sparse<kMomentum>},
+     Apply<kMomentum, kSparse>},
     {"ResourceSparseApplyAdagrad(var: resource, accum: resource, lr: T, grad: T, "
      "indices: Tindices) -> ()",
-     Sparse<kAdagrad>},
+     Apply<kAdagrad, kSparse>},
     {"ResourceSparseApplyAdagradV2(var: resource, accum: resource, lr: T, epsilon: T, grad: T, "
      "indices: Tindices) -> ()",
-     Sparse<kAdagradV2>},
-    {"ApplyGradientDescent(var: ref T, alpha: T, delta: T) -> (out: ref T)", Dense<kDescent>},
+     Apply<kAdagradV2, kSparse>},
+    {"ApplyGradientDescent(var: ref T, alpha: T, delta: T) -> (out: ref T)", Apply<kDescent>},
     {"ApplyMomentum(var: ref T, accum: ref T, lr: T, grad: T, momentum: T) -> (out: ref T)",
-     Dense<kMomentum>},
-    {"ApplyAdagrad(var: ref T, accum: ref T, lr: T, grad: T) -> (out: ref T)", Dense<kAdagrad>},
+     Apply<kMomentum>},
+    {"ApplyAdagrad(var: ref T, accum: ref T, lr: T, grad: T) -> (out: ref T)", Apply<kAdagrad>},
     {"ApplyAdagradV2(var: ref T, accum: ref T, lr: T, epsilon: T, grad: T) -> (out: ref T)",
-     Dense<kAdagradV2>},
+     Apply<kAdagradV2>},
     {"ApplyAdam(var: ref T, m: ref T, v: ref T, beta1_power: T, beta2_power: T, lr: T, beta1: T, "
      "beta2: T, epsilon: T, grad: T) -> (out: ref T)",
-     Dense<kAdam>},
+     Apply<kAdam>},
     {"SparseApplyMomentum(var: ref T, accum: ref T, lr: T, grad: T, indices: Tindices, "
      "momentum: T) -> (out: ref T)",
-     Sparse<kMomentum>},
+     Apply<kMomentum, kSparse>},
     {"SparseApplyAdagrad(var: ref T, accum: ref T, lr: T, grad: T, indices: Tindices) -> "
      "(out: ref T)",
-     Sparse<kAdagrad>},
+     Apply<kAdagrad, kSparse>},
     {"SparseApplyAdagradV2(var: ref T, accum: ref T, lr: T, epsilon: T, grad: T, "
      "indices: Tindices) -> (out: ref T)",
-     Sparse<kAdagradV2>},
+     Apply<kAdagradV2, kSparse>},
 };
 
 }  // namespace headrace::ops

@@ -7,7 +7,6 @@
 #include "headrace/ops/families.h"
 #include "headrace/ops/tensor_proto.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {
@@ -31,35 +30,31 @@ Status ReadWholeFile(Call& call) {
   return SetOutput(call, 0, Tensor(DType::kBytes, {}, std::move(contents.strings)));
 }
 
-Status CopyRaw(Call& call, Type type, bool is_little_endian) {
-  HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(type));
-  const size_t item_size = ItemSize(dtype);
-  if (item_size == 0) return Unsupported(dtype);
-  const std::span<const std::string> strings = call.in(0).strings();
-  const size_t size = strings.empty() ? 0 : strings[0].size();
-  if (size % item_size != 0) {
-    return InvalidArgument(size, " bytes are not a whole number of ", TypeName(type));
-  }
-  const Shape shape = Joined(call.in(0).shape(), {static_cast<int64_t>(size / item_size)});
-  HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, dtype, shape));
-  const bool is_complex = dtype == DType::kComplex64 || dtype == DType::kComplex128;
-  const size_t word = is_complex ? item_size / 2 : item_size;
-  for (const std::string& bytes : strings) {
-    if (bytes.size() != size) {
-      return InvalidArgument("the strings differ in length, ", size, " and ", bytes.size());
-    }
-    CopyBytes(bytes, to);
-    for (size_t i = 0; !is_little_endian && i < size; i += word)
-      std::reverse(to + i, to + i + word);
-    to += size;
-  }
-  return {};
-}
-
 Kernel DecodeRaw(Setup& setup) {
   return OnTensors([type = setup.attrs.TypeAt("out_type"),
                     is_little_endian = setup.attrs.Bool("little_endian", true)](Call& call) {
-    return CopyRaw(call, type, is_little_endian);
+    HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(type));
+    const size_t item_size = ItemSize(dtype);
+    if (item_size == 0) return Unsupported(dtype);
+    const std::span<const std::string> strings = call.in(0).strings();
+    const size_t size = strings.empty() ? 0 : strings[0].size();
+    if (size % item_size != 0) {
+      return InvalidArgument(size, " bytes are not a whole number of ", TypeName(type));
+    }
+    const Shape shape = Joined(call.in(0).shape(), {static_cast<int64_t>(size / item_size)});
+    HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, dtype, shape));
+    const bool is_complex = dtype == DType::kComplex64 || dtype == DType::kComplex128;
+    const size_t word = is_complex ? item_size / 2 : item_size;
+    for (const std::string& bytes : strings) {
+      if (bytes.size() != size) {
+        return InvalidArgument("the strings differ in length, ", size, " and ", bytes.size());
+      }
+      CopyBytes(bytes, to);
+      for (size_t i = 0; !is_little_endian && i < size; i += word)
+        std::reverse(to + i, to + i + word);
+      to += size;
+    }
+    return Status();
   });
 }
 

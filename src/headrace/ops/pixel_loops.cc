@@ -1,4 +1,4 @@
-#include "headrace/ops/pixel_loops.h"
+#include "headrace/ops/simd.h"
 
 #include <cstring>
 

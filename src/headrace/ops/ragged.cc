@@ -10,43 +10,39 @@
 namespace headrace::ops {
 namespace {
 
-Status ScatterSparse(Call& call, bool needs_order) {
-  const Shape& listed = call.in(0).shape();
-  HR_ASSIGN_OR_RETURN(const Ints indices, Ints::Of(call.in(0), "sparse_indices"));
-  HR_ASSIGN_OR_RETURN(const Shape shape, ShapeIn(call.in(1), "output_shape"));
-  const int64_t rank = std::ssize(shape);
-  if (listed.size() > 2 || Count(listed, 1) != rank || rank == 0) {
-    return InvalidArgument("indices of ", ShapeText(listed), " do not fit the shape ",
-                           ShapeText(shape));
-  }
-  const int64_t count = Count(listed, 0, 1);
-  const Tensor& values = call.in(2);
-  if (!values.shape().empty()) HR_RETURN_IF_ERROR(CheckSameShape(values.shape(), {count}));
-  HR_RETURN_IF_ERROR(CheckRank(call.in(3), 0, "default_value"));
-  HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, values.dtype(), shape));
-  const size_t size = ItemSize(values.dtype());
-  Repeat(Items<char>(call.in(3)), size, Count(shape), to);
-  for (int64_t i = 0, last = -1; i < count; ++i) {
-    int64_t place = 0;
-    for (int64_t axis = 0; axis < rank; ++axis) {
-      const int64_t index = indices[i * rank + axis];
-      if (index < 0 || index >= shape[axis]) {
-        return InvalidArgument("indices[", i, "] is outside the shape ", ShapeText(shape));
-      }
-      place = place * shape[axis] + index;
-    }
-    if (needs_order && std::exchange(last, place) >= place) {
-      return InvalidArgument("indices[", i, "] is repeated or out of order");
-    }
-    std::memcpy(to + place * size, Items<char>(values) + (values.shape().empty() ? 0 : i * size),
-                size);
-  }
-  return {};
-}
-
 Kernel SparseToDense(Setup& setup) {
   return Moving([needs_order = setup.attrs.Bool("validate_indices", true)](Call& call) {
-    return ScatterSparse(call, needs_order);
+    const Shape& listed = call.in(0).shape();
+    HR_ASSIGN_OR_RETURN(const Ints indices, Ints::Of(call.in(0), "sparse_indices"));
+    HR_ASSIGN_OR_RETURN(const Shape shape, ShapeIn(call.in(1), "output_shape"));
+    const int64_t rank = std::ssize(shape);
+    if (listed.size() > 2 || Count(listed, 1) != rank || rank == 0) {
+      return InvalidArgument("indices of ", ShapeText(listed), " do not fit the shape ",
+                             ShapeText(shape));
+    }
+    const int64_t count = Count(listed, 0, 1);
+    const Tensor& values = call.in(2);
+    if (!values.shape().empty()) HR_RETURN_IF_ERROR(CheckSameShape(values.shape(), {count}));
+    HR_RETURN_IF_ERROR(CheckRank(call.in(3), 0, "default_value"));
+    HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, values.dtype(), shape));
+    const size_t size = ItemSize(values.dtype());
+    Repeat(Items<char>(call.in(3)), size, Count(shape), to);
+    for (int64_t i = 0, last = -1; i < count; ++i) {
+      int64_t place = 0;
+      for (int64_t axis = 0; axis < rank; ++axis) {
+        const int64_t index = indices[i * rank + axis];
+        if (index < 0 || index >= shape[axis]) {
+          return InvalidArgument("indices[", i, "] is outside the shape ", ShapeText(shape));
+        }
+        place = place * shape[axis] + index;
+      }
+      if (needs_order && std::exchange(last, place) >= place) {
+        return InvalidArgument("indices[", i, "] is repeated or out of order");
+      }
+      std::memcpy(to + place * size, Items<char>(values) + (values.shape().empty() ? 0 : i * size),
+                  size);
+    }
+    return Status();
   });
 }
 
@@ -204,36 +200,32 @@ Status RaggedToSparse(Call& call) {
 }
 
 // A range for each start, limit and step. A scalar among them serves every row.
-Status ListRanges(Call& call, Type split_type) {
-  Shape shape;
-  Ints ints[3];
-  for (size_t i = 0; i < 3; ++i) {
-    HR_ASSIGN_OR_RETURN(ints[i], Ints::Of(call.in(i), "a range"));
-    if (call.in(i).shape().empty()) continue;
-    HR_RETURN_IF_ERROR(CheckRank(call.in(i), 1, "a range's input"));
-    if (shape.empty()) shape = call.in(i).shape();
-    HR_RETURN_IF_ERROR(CheckSameShape(shape, call.in(i).shape()));
-  }
-  Splits splits = {0};
-  std::vector<int64_t> values;
-  for (int64_t row = 0; row < Count(shape); ++row) {
-    const auto at = [&](size_t input) { return ints[input][ints[input].size() == 1 ? 0 : row]; };
-    const int64_t step = at(2);
-    if (step == 0) return InvalidArgument("a range's step must not be 0");
-    const __int128_t span = __int128_t{at(1)} - at(0);
-    const auto count = static_cast<int64_t>(
-        std::clamp<__int128_t>((span + step - (step > 0 ? 1 : -1)) / step, 0, INT64_MAX / 16));
-    const int64_t total = splits.emplace_back(splits.back() + count);
-    HR_RETURN_IF_ERROR(CheckBytes(call.device, DType::kInt64, {total}, total * sizeof(int64_t)));
-    for (int64_t i = 0; i < count; ++i) values.push_back(at(0) + i * step);
-  }
-  HR_RETURN_IF_ERROR(SetInts(call, 0, split_type, {std::ssize(splits)}, splits));
-  return SetInts(call, 1, call.inputs[0].type(), {std::ssize(values)}, values);
-}
-
 Kernel RaggedRange(Setup& setup) {
-  return OnTensors([type = setup.attrs.TypeAt("Tsplits", Type::kInt64)](Call& call) {
-    return ListRanges(call, type);
+  return OnTensors([split_type = setup.attrs.TypeAt("Tsplits", Type::kInt64)](Call& call) {
+    Shape shape;
+    Ints ints[3];
+    for (size_t i = 0; i < 3; ++i) {
+      HR_ASSIGN_OR_RETURN(ints[i], Ints::Of(call.in(i), "a range"));
+      if (call.in(i).shape().empty()) continue;
+      HR_RETURN_IF_ERROR(CheckRank(call.in(i), 1, "a range's input"));
+      if (shape.empty()) shape = call.in(i).shape();
+      HR_RETURN_IF_ERROR(CheckSameShape(shape, call.in(i).shape()));
+    }
+    Splits splits = {0};
+    std::vector<int64_t> values;
+    for (int64_t row = 0; row < Count(shape); ++row) {
+      const auto at = [&](size_t input) { return ints[input][ints[input].size() == 1 ? 0 : row]; };
+      const int64_t step = at(2);
+      if (step == 0) return InvalidArgument("a range's step must not be 0");
+      const __int128_t span = __int128_t{at(1)} - at(0);
+      const auto count = static_cast<int64_t>(
+          std::clamp<__int128_t>((span + step - (step > 0 ? 1 : -1)) / step, 0, INT64_MAX / 16));
+      const int64_t total = splits.emplace_back(splits.back() + count);
+      HR_RETURN_IF_ERROR(CheckBytes(call.device, DType::kInt64, {total}, total * sizeof(int64_t)));
+      for (int64_t i = 0; i < count; ++i) values.push_back(at(0) + i * step);
+    }
+    HR_RETURN_IF_ERROR(SetInts(call, 0, split_type, {std::ssize(splits)}, splits));
+    return SetInts(call, 1, call.inputs[0].type(), {std::ssize(values)}, values);
   });
 }
 

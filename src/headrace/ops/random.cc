@@ -4,12 +4,10 @@
 #include <limits>
 #include <numeric>
 
-#include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/random_stream.h"
 #include "headrace/ops/shared.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {
@@ -89,20 +87,16 @@ Status DrawBits(const Call& /*call*/, const Tensor& output, Philox source) {
   return {};
 }
 
-Kernel RandomKernel(Setup& setup, Draw draw) {
-  RequireWide(setup, draw == DrawInts ? "Tout" : "dtype");
-  return OnTensors([draw, stream = RandomStream(setup),
-                    type = setup.attrs.TypeAt(draw == DrawInts ? "Tout" : "dtype")](Call& call) {
+template <Draw kDraw>
+Kernel Drawing(Setup& setup) {
+  const char* attr = kDraw == DrawInts ? "Tout" : "dtype";
+  RequireWide(setup, attr);
+  return OnTensors([stream = RandomStream(setup), type = setup.attrs.TypeAt(attr)](Call& call) {
     HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(type));
     HR_ASSIGN_OR_RETURN(const Shape shape, ShapeIn(call.in(0), "the shape"));
     HR_RETURN_IF_ERROR(NewOutput(call, 0, dtype, shape).status());
-    return draw(call, call.outputs[0].tensor(), stream.Take(Count(shape) * kBlocksPerItem));
+    return kDraw(call, call.outputs[0].tensor(), stream.Take(Count(shape) * kBlocksPerItem));
   });
-}
-
-template <Draw kDraw>
-Kernel Drawing(Setup& setup) {
-  return RandomKernel(setup, kDraw);
 }
 
 // Reorders the first axis.

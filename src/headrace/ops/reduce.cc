@@ -4,13 +4,11 @@
 #include <cstring>
 #include <limits>
 
-#include "headrace/ops/cast.h"
 #include "headrace/ops/elementwise.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/shared.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/widening.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {
@@ -89,29 +87,21 @@ StatusOr<Tensor> MeanTo(const Device& device, const Tensor& tensor, const Shape&
   return sums;
 }
 
-Status Reduce(Call& call, Reducer reducer, bool keeps_axes) {
-  const Shape& shape = call.in(0).shape();
-  HR_ASSIGN_OR_RETURN(const Shape axes, AxesIn(call.in(1), shape.size()));
-  Shape kept = shape;
-  for (const int64_t axis : axes) kept[axis] = 1;
-  HR_ASSIGN_OR_RETURN(const Tensor result, reducer(call.device, call.in(0), kept));
-  Shape rest;
-  for (int64_t axis = 0; axis < std::ssize(kept); ++axis) {
-    if (keeps_axes || std::ranges::count(axes, axis) == 0) rest.push_back(kept[axis]);
-  }
-  return SetOutput(call, 0, Reshaped(result, std::move(rest)));
-}
-
-Kernel ReductionKernel(Setup& setup, Reducer reducer) {
-  RequireDomain(setup, Domain::kNumbers);
-  return OnTensors([reducer, keeps_axes = setup.attrs.Bool("keep_dims", false)](Call& call) {
-    return Reduce(call, reducer, keeps_axes);
-  });
-}
-
 template <Reducer kReducer>
 Kernel Reduction(Setup& setup) {
-  return ReductionKernel(setup, kReducer);
+  RequireDomain(setup, Domain::kNumbers);
+  return OnTensors([keeps_axes = setup.attrs.Bool("keep_dims", false)](Call& call) {
+    const Shape& shape = call.in(0).shape();
+    HR_ASSIGN_OR_RETURN(const Shape axes, AxesIn(call.in(1), shape.size()));
+    Shape kept = shape;
+    for (const int64_t axis : axes) kept[axis] = 1;
+    HR_ASSIGN_OR_RETURN(const Tensor result, kReducer(call.device, call.in(0), kept));
+    Shape rest;
+    for (int64_t axis = 0; axis < std::ssize(kept); ++axis) {
+      if (keeps_axes || std::ranges::count(axes, axis) == 0) rest.push_back(kept[axis]);
+    }
+    return SetOutput(call, 0, Reshaped(result, std::move(rest)));
+  });
 }
 
 // The first of equals wins.
@@ -165,34 +155,30 @@ Status L2Loss(Call& call) {
   });
 }
 
-Status RunningSums(Call& call, bool is_exclusive, bool is_reversed) {
-  const Tensor& input = call.in(0);
-  const Shape& shape = input.shape();
-  HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
-  HR_RETURN_IF_ERROR(NewOutput(call, 0, input.dtype(), shape).status());
-  const int64_t size = shape[axis];
-  const int64_t inner = Count(shape, axis + 1);
-  const int64_t lines = size == 0 ? 0 : Count(shape) / size;
-  return ForNumber(input.dtype(), [&]<typename T>(T) {
-    const T* from = Items<T>(input);
-    T* to = Items<T>(call.outputs[0].tensor());
-    for (int64_t line = 0; line < lines; ++line) {
-      const int64_t start = line / inner * size * inner + line % inner;
-      T sum = 0;
-      for (int64_t i = 0; i < size; ++i) {
-        const int64_t at = start + (is_reversed ? size - 1 - i : i) * inner;
-        to[at] = is_exclusive ? sum : sum + from[at];
-        sum += from[at];
-      }
-    }
-    return Status();
-  });
-}
-
 Kernel Cumsum(Setup& setup) {
   return OnTensors([is_exclusive = setup.attrs.Bool("exclusive", false),
                     is_reversed = setup.attrs.Bool("reverse", false)](Call& call) {
-    return RunningSums(call, is_exclusive, is_reversed);
+    const Tensor& input = call.in(0);
+    const Shape& shape = input.shape();
+    HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
+    HR_RETURN_IF_ERROR(NewOutput(call, 0, input.dtype(), shape).status());
+    const int64_t size = shape[axis];
+    const int64_t inner = Count(shape, axis + 1);
+    const int64_t lines = size == 0 ? 0 : Count(shape) / size;
+    return ForNumber(input.dtype(), [&]<typename T>(T) {
+      const T* from = Items<T>(input);
+      T* to = Items<T>(call.outputs[0].tensor());
+      for (int64_t line = 0; line < lines; ++line) {
+        const int64_t start = line / inner * size * inner + line % inner;
+        T sum = 0;
+        for (int64_t i = 0; i < size; ++i) {
+          const int64_t at = start + (is_reversed ? size - 1 - i : i) * inner;
+          to[at] = is_exclusive ? sum : sum + from[at];
+          sum += from[at];
+        }
+      }
+      return Status();
+    });
   });
 }
 

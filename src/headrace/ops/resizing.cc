@@ -2,10 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
-#include "headrace/ops/pixel_loops.h"
 #include "headrace/ops/shared.h"
+#include "headrace/ops/simd.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/wrappers.h"
 

@@ -1,5 +1,6 @@
-// The loops that gain most from wide vectors. simd_loops.cc is compiled once for each kind of CPU.
-// It includes nothing else of ours, or the linker might pick its copy of a shared inline function.
+// The loops that gain most from wide vectors. simd_loops.cc and pixel_loops.cc are compiled once
+// for each kind of CPU. They include nothing else of ours, or the linker might pick their copy of a
+// shared inline function.
 #pragma once
 
 #include <cstdint>
@@ -49,15 +50,44 @@ struct SimdLoops {
   void (*adam)(const Update<T>&);
 };
 
+// A place between two items.
+struct Tap {
+  int64_t first;
+  int64_t second;  // Never before `first`.
+  float weight;    // Of the second.
+};
+
+// How to sample a row of pixels.
+struct RowTaps {
+  const Tap* taps;  // For the first channel of each new pixel, from left to right.
+  int64_t count;
+  int64_t channels;
+  int64_t row_items;
+};
+
+// A sampled row needs room for this many items after its end.
+inline constexpr int kRowSlackItems = 4;
+
+// These never fuse a product with a sum, so that every CPU gives the same pixels.
+struct PixelLoops {
+  void (*sample_bytes)(const uint8_t* row, const RowTaps&, float* to);
+  void (*sample_floats)(const float* row, const RowTaps&, float* to);
+  void (*blend)(const float* first, const float* second, float weight, float* to, int64_t count);
+  // As Convert does.
+  void (*bytes_to_floats)(const uint8_t* from, float* to, int64_t count);
+  void (*floats_to_bytes)(const float* from, uint8_t* to, int64_t count);
+};
+
 namespace baseline {
 template <typename T>
 const SimdLoops<T>& Loops();
-}
-
+extern const PixelLoops kPixelLoops;
+}  // namespace baseline
 namespace avx2 {
 template <typename T>
 const SimdLoops<T>& Loops();
-}
+extern const PixelLoops kPixelLoops;
+}  // namespace avx2
 
 // The best for this CPU. T is float or double.
 template <typename T>
@@ -66,6 +96,14 @@ const SimdLoops<T>& Simd() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2::Loops<T>();
 #endif
   return baseline::Loops<T>();
+}
+
+// The best for this CPU.
+inline const PixelLoops& Pixels() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return avx2::kPixelLoops;
+#endif
+  return baseline::kPixelLoops;
 }
 
 }  // namespace headrace::ops

@@ -2,7 +2,6 @@
 #include <re2/re2.h>
 
 #include "absl/strings/str_format.h"
-#include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
@@ -12,87 +11,63 @@ namespace headrace::ops {
 namespace {
 
 // A scalar is joined to every item of the others.
-Status JoinItems(Call& call, const std::string& separator) {
-  Shape shape;
-  for (const Value& input : call.inputs) {
-    const Shape& other = input.tensor().shape();
-    if (shape.empty()) shape = other;
-    if (!other.empty()) HR_RETURN_IF_ERROR(CheckSameShape(shape, other));
-  }
-  const size_t count = Count(shape);
-  size_t bytes = 0;
-  for (size_t i = 0; i < call.inputs.size() && bytes <= call.device.tensor_bytes_max; ++i) {
-    bytes += call.in(i).ByteSize() * (call.in(i).shape().empty() ? count : 1);
-    if (i > 0) bytes += separator.size() * count;
-  }
-  return SetOutput(call, 0, NewStrings(call.device, shape, bytes, [&](int64_t index) {
-                     std::string text;
-                     for (size_t i = 0; i < call.inputs.size(); ++i) {
-                       if (i > 0) text += separator;
-                       text += call.in(i).strings()[call.in(i).shape().empty() ? 0 : index];
-                     }
-                     return text;
-                   }));
-}
-
 Kernel Join(Setup& setup) {
   return OnTensors([separator = setup.attrs.String("separator", "")](Call& call) {
-    return JoinItems(call, separator);
+    Shape shape;
+    for (const Value& input : call.inputs) {
+      const Shape& other = input.tensor().shape();
+      if (shape.empty()) shape = other;
+      if (!other.empty()) HR_RETURN_IF_ERROR(CheckSameShape(shape, other));
+    }
+    const size_t count = Count(shape);
+    size_t bytes = 0;
+    for (size_t i = 0; i < call.inputs.size() && bytes <= call.device.tensor_bytes_max; ++i) {
+      bytes += call.in(i).ByteSize() * (call.in(i).shape().empty() ? count : 1);
+      if (i > 0) bytes += separator.size() * count;
+    }
+    return SetOutput(call, 0, NewStrings(call.device, shape, bytes, [&](int64_t index) {
+                       std::string text;
+                       for (size_t i = 0; i < call.inputs.size(); ++i) {
+                         if (i > 0) text += separator;
+                         text += call.in(i).strings()[call.in(i).shape().empty() ? 0 : index];
+                       }
+                       return text;
+                     }));
   });
 }
 
 // Of the axes that are joined, the first named changes fastest.
-Status JoinAlong(Call& call, const std::string& separator, bool keeps_axes) {
-  const Shape& shape = call.in(0).shape();
-  HR_ASSIGN_OR_RETURN(const Shape axes, AxesIn(call.in(1), shape.size()));
-  const Strides strides = DenseStrides(shape);
-  std::array<bool, kRankMax> is_joined{};
-  Window window;
-  for (const int64_t axis : axes) {
-    is_joined[axis] = true;
-    window = {Joined({shape[axis]}, window.sizes), Joined({strides[axis]}, window.strides)};
-  }
-  const int64_t parts = Count(window.sizes);
-  Shape rest;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    if (keeps_axes || !is_joined[axis]) rest = Joined({is_joined[axis] ? 1 : shape[axis]}, rest);
-    if (is_joined[axis]) continue;
-    window = {Joined({shape[axis]}, window.sizes), Joined({strides[axis]}, window.strides)};
-  }
-  HR_ASSIGN_OR_RETURN(Tensor order, Addresses(call.device, call.in(0)));
-  HR_ASSIGN_OR_RETURN(order, window.Read(call.device, order, window.sizes));
-  const size_t bytes = call.in(0).ByteSize() + separator.size() * Count(shape);
-  return SetOutput(call, 0, NewStrings(call.device, rest, bytes, [&](int64_t index) {
-                     std::string text;
-                     for (int64_t i = 0; i < parts; ++i) {
-                       if (i > 0) text += separator;
-                       text += *Items<const std::string*>(order)[index * parts + i];
-                     }
-                     return text;
-                   }));
-}
-
 Kernel ReduceJoin(Setup& setup) {
   return OnTensors([separator = setup.attrs.String("separator", ""),
                     keeps_axes = setup.attrs.Bool("keep_dims", false)](Call& call) {
-    return JoinAlong(call, separator, keeps_axes);
+    const Shape& shape = call.in(0).shape();
+    HR_ASSIGN_OR_RETURN(const Shape axes, AxesIn(call.in(1), shape.size()));
+    const Strides strides = DenseStrides(shape);
+    std::array<bool, kRankMax> is_joined{};
+    Window window;
+    for (const int64_t axis : axes) {
+      is_joined[axis] = true;
+      window = {Joined({shape[axis]}, window.sizes), Joined({strides[axis]}, window.strides)};
+    }
+    const int64_t parts = Count(window.sizes);
+    Shape rest;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (keeps_axes || !is_joined[axis]) rest = Joined({is_joined[axis] ? 1 : shape[axis]}, rest);
+      if (is_joined[axis]) continue;
+      window = {Joined({shape[axis]}, window.sizes), Joined({strides[axis]}, window.strides)};
+    }
+    HR_ASSIGN_OR_RETURN(Tensor order, Addresses(call.device, call.in(0)));
+    HR_ASSIGN_OR_RETURN(order, window.Read(call.device, order, window.sizes));
+    const size_t bytes = call.in(0).ByteSize() + separator.size() * Count(shape);
+    return SetOutput(call, 0, NewStrings(call.device, rest, bytes, [&](int64_t index) {
+                       std::string text;
+                       for (int64_t i = 0; i < parts; ++i) {
+                         if (i > 0) text += separator;
+                         text += *Items<const std::string*>(order)[index * parts + i];
+                       }
+                       return text;
+                     }));
   });
-}
-
-Status Print(Call& call, int decimals) {
-  const DType dtype = call.in(0).dtype();
-  if (IsString(dtype)) return SetOutput(call, 0, call.in(0));
-  const DType wide_dtype = IsReal(dtype) ? DType::kFloat64 : DType::kInt64;
-  HR_ASSIGN_OR_RETURN(const Tensor wide, Convert(call.device, call.in(0), wide_dtype));
-  const auto print = [&](int64_t index) -> std::string {
-    if (IsReal(dtype)) return absl::StrFormat("%.*f", decimals, Items<double>(wide)[index]);
-    if (dtype == DType::kBool) return Items<int64_t>(wide)[index] != 0 ? "true" : "false";
-    if (dtype == DType::kUint64) return absl::StrCat(Items<uint64_t>(wide)[index]);
-    return absl::StrCat(Items<int64_t>(wide)[index]);
-  };
-  size_t bytes = 0;
-  for (int64_t i = 0; i < Count(wide); ++i) bytes += print(i).size();
-  return SetOutput(call, 0, NewStrings(call.device, wide.shape(), bytes, print));
 }
 
 Kernel AsString(Setup& setup) {
@@ -104,7 +79,19 @@ Kernel AsString(Setup& setup) {
   const int64_t precision = attrs.Int("precision", -1);
   attrs.Require(precision <= 100, "precision", "at most 100");
   return OnTensors([decimals = precision < 0 ? 6 : static_cast<int>(precision)](Call& call) {
-    return Print(call, decimals);
+    const DType dtype = call.in(0).dtype();
+    if (IsString(dtype)) return SetOutput(call, 0, call.in(0));
+    const DType wide_dtype = IsReal(dtype) ? DType::kFloat64 : DType::kInt64;
+    HR_ASSIGN_OR_RETURN(const Tensor wide, Convert(call.device, call.in(0), wide_dtype));
+    const auto print = [&](int64_t index) -> std::string {
+      if (IsReal(dtype)) return absl::StrFormat("%.*f", decimals, Items<double>(wide)[index]);
+      if (dtype == DType::kBool) return Items<int64_t>(wide)[index] != 0 ? "true" : "false";
+      if (dtype == DType::kUint64) return absl::StrCat(Items<uint64_t>(wide)[index]);
+      return absl::StrCat(Items<int64_t>(wide)[index]);
+    };
+    size_t bytes = 0;
+    for (int64_t i = 0; i < Count(wide); ++i) bytes += print(i).size();
+    return SetOutput(call, 0, NewStrings(call.device, wide.shape(), bytes, print));
   });
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/wrappers.h"

@@ -6,7 +6,6 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "headrace/io/regular_file.h"
-#include "headrace/ops/cast.h"
 #include "headrace/ops/families.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/wrappers.h"
@@ -83,11 +82,7 @@ Kernel MakeTable(Setup& setup) {
   const Type key_type = attrs.TypeAt("key_dtype");
   attrs.Require(key_type == Type::kString || key_type == Type::kInt32 || key_type == Type::kInt64,
                 "key_dtype", "string, int32 or int64");
-  return
-      [table = Value(std::make_shared<Table>(key_type, attrs.TypeAt("value_dtype")))](Call& call) {
-        call.outputs[0] = table;
-        return Status();
-      };
+  return Returning(Value(std::make_shared<Table>(key_type, attrs.TypeAt("value_dtype"))));
 }
 
 Status FillTable(Table& table, const Tensor& keys, const Tensor& values) {

@@ -57,6 +57,10 @@ bool IsUnshared(const Tensor& tensor);
 bool IsAligned(const Tensor& tensor);
 // For numbers.
 StatusOr<Tensor> CopyOf(const Device& device, const Tensor& tensor);
+// Converts among bools, integers and reals. An integer that does not fit wraps around. A real that
+// does not fit an integer type becomes the nearest that does, and NaN becomes zero.
+StatusOr<Tensor> Convert(const Device& device, const Tensor& tensor, DType dtype);
+bool IsReal(DType dtype);
 // Moves an input out, so that its memory may be reused.
 Tensor Take(Call& call, size_t index);
 

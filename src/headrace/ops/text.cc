@@ -155,21 +155,6 @@ Kernel Substring(Setup& setup) {
   return OnTensors(CutAll);
 }
 
-Status ReplaceAll(Call& call, const RE2& pattern, const std::string& rewrite, bool is_global) {
-  const Shape& shape = call.in(0).shape();
-  std::vector<std::string> texts;
-  size_t bytes = 0;
-  for (const std::string& old : call.in(0).strings()) {
-    // RE2 cannot be stopped midway, so the longest result that is possible must fit.
-    const size_t bytes_max = bytes + (old.size() + 1) * (rewrite.size() + 1);
-    HR_RETURN_IF_ERROR(CheckBytes(call.device, DType::kBytes, shape, bytes_max));
-    std::string& text = texts.emplace_back(old);
-    is_global ? RE2::GlobalReplace(&text, pattern, rewrite) : RE2::Replace(&text, pattern, rewrite);
-    bytes += sizeof(std::string) + text.size();
-  }
-  return SetOutput(call, 0, Tensor(DType::kBytes, shape, std::move(texts)));
-}
-
 Kernel Replace(Setup& setup) {
   const auto pattern = std::make_shared<const RE2>(setup.attrs.String("pattern"), RE2::Quiet);
   const std::string rewrite = setup.attrs.String("rewrite");
@@ -179,7 +164,19 @@ Kernel Replace(Setup& setup) {
     setup.attrs.Refuse(InvalidArgument("bad rewrite: ", fault));
   }
   return OnTensors([=, is_global = setup.attrs.Bool("replace_global", true)](Call& call) {
-    return ReplaceAll(call, *pattern, rewrite, is_global);
+    const Shape& shape = call.in(0).shape();
+    std::vector<std::string> texts;
+    size_t bytes = 0;
+    for (const std::string& old : call.in(0).strings()) {
+      // RE2 cannot be stopped midway, so the longest result that is possible must fit.
+      const size_t bytes_max = bytes + (old.size() + 1) * (rewrite.size() + 1);
+      HR_RETURN_IF_ERROR(CheckBytes(call.device, DType::kBytes, shape, bytes_max));
+      std::string& text = texts.emplace_back(old);
+      is_global ? RE2::GlobalReplace(&text, *pattern, rewrite)
+                : RE2::Replace(&text, *pattern, rewrite);
+      bytes += sizeof(std::string) + text.size();
+    }
+    return SetOutput(call, 0, Tensor(DType::kBytes, shape, std::move(texts)));
   });
 }
 

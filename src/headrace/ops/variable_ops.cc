@@ -4,7 +4,7 @@
 #include "headrace/ops/shared.h"
 #include "headrace/ops/strided.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/ops/variable_access.h"
+#include "headrace/ops/variables.h"
 #include "headrace/ops/wrappers.h"
 
 namespace headrace::ops {
@@ -25,12 +25,7 @@ std::shared_ptr<Handle> HandleOf(Setup& setup) {
   return handle;
 }
 
-Kernel MakeHandle(Setup& setup) {
-  return [handle = Value(HandleOf(setup))](Call& call) {
-    call.outputs[0] = handle;
-    return Status();
-  };
-}
+Kernel MakeHandle(Setup& setup) { return Returning(Value(HandleOf(setup))); }
 
 Kernel MakeReference(Setup& setup) {
   return [handle = HandleOf(setup), type = setup.attrs.TypeAt("dtype"),
@@ -90,46 +85,43 @@ Kernel Destroy(Setup& setup) {
 // For DisableCopyOnRead: a read never copies here.
 Status CheckHandle(Call& call) { return HandleIn(call.device, call.inputs[0]).status(); }
 
-Status Store(Call& call, bool keeps_shape) {
-  HR_ASSIGN_OR_RETURN(const auto variable, FindVariable(call.device, call.inputs[0], true));
-  const auto* reference = call.inputs[0].As<Reference>();
-  PartialShape shape = reference ? reference->shape : std::nullopt;
-  std::lock_guard lock(variable->mutex);
-  if (variable->tensor) {
-    HR_RETURN_IF_ERROR(CheckVariableType(call.inputs[0], *variable->tensor, call.inputs[1].type()));
-    shape = variable->tensor->shape();
-  }
-  if (keeps_shape && !Fits(call.in(1).shape(), shape)) {
-    return InvalidArgument("cannot assign ", ShapeText(call.in(1).shape()), " to a variable of ",
-                           Describe(shape));
-  }
-  variable->tensor = Take(call, 1);
-  return {};
-}
-
 template <bool kKeepsShapeByDefault>
 Kernel Assign(Setup& setup) {
   const bool keeps_shape = setup.attrs.Bool("validate_shape", kKeepsShapeByDefault);
-  return Updating(1, [keeps_shape](Call& call) { return Store(call, keeps_shape); });
-}
-
-Status Adjust(Call& call, const Loops& loops) {
-  const Tensor& change = call.in(1);
-  HR_ASSIGN_OR_RETURN(const Loop loop, loops.For(change.dtype()));
-  return WithVariable(call, call.inputs[1].type(), [&](Tensor& held) {
-    HR_RETURN_IF_ERROR(CheckSameShape(held.shape(), change.shape()));
-    HR_ASSIGN_OR_RETURN(Tensor result, IsUnshared(held)
-                                           ? held
-                                           : NewTensor(call.device, held.dtype(), held.shape()));
-    loop(Items<char>(held), Items<char>(change), Items<char>(result), Count(held));
-    held = std::move(result);
+  return Updating(1, [keeps_shape](Call& call) {
+    HR_ASSIGN_OR_RETURN(const auto variable, FindVariable(call.device, call.inputs[0], true));
+    const auto* reference = call.inputs[0].As<Reference>();
+    PartialShape shape = reference ? reference->shape : std::nullopt;
+    std::lock_guard lock(variable->mutex);
+    if (variable->tensor) {
+      HR_RETURN_IF_ERROR(
+          CheckVariableType(call.inputs[0], *variable->tensor, call.inputs[1].type()));
+      shape = variable->tensor->shape();
+    }
+    if (keeps_shape && !Fits(call.in(1).shape(), shape)) {
+      return InvalidArgument("cannot assign ", ShapeText(call.in(1).shape()), " to a variable of ",
+                             Describe(shape));
+    }
+    variable->tensor = Take(call, 1);
     return Status();
   });
 }
 
 template <const Loops& kLoops>
 Kernel AssignWith(Setup& /*setup*/) {
-  return Updating(1, [](Call& call) { return Adjust(call, kLoops); });
+  return Updating(1, [](Call& call) {
+    const Tensor& change = call.in(1);
+    HR_ASSIGN_OR_RETURN(const Loop loop, kLoops.For(change.dtype()));
+    return WithVariable(call, call.inputs[1].type(), [&](Tensor& held) {
+      HR_RETURN_IF_ERROR(CheckSameShape(held.shape(), change.shape()));
+      HR_ASSIGN_OR_RETURN(Tensor result, IsUnshared(held)
+                                             ? held
+                                             : NewTensor(call.device, held.dtype(), held.shape()));
+      loop(Items<char>(held), Items<char>(change), Items<char>(result), Count(held));
+      held = std::move(result);
+      return Status();
+    });
+  });
 }
 
 // With no `loop`, the rows are replaced. A scalar stands for rows that are full of it.

@@ -10,19 +10,24 @@ Status PrepareTensors(const Device& device, std::span<Value> values) {
   return {};
 }
 
-Status Move(const Kernel& kernel, Call& call) {
-  HR_RETURN_IF_ERROR(PrepareTensors(call.device, call.inputs));
-  std::vector<Tensor> strings;
-  for (Value& input : call.inputs) {
-    if (!IsString(input.tensor().dtype())) continue;
-    strings.push_back(input.tensor());
-    HR_ASSIGN_OR_RETURN(input, Addresses(call.device, strings.back()));
-  }
-  HR_RETURN_IF_ERROR(kernel(call));
-  if (strings.empty()) return {};
-  for (Value& output : call.outputs) {
-    if (output.tensor().dtype() != DType::kUint64) continue;
-    HR_ASSIGN_OR_RETURN(output, StringsAt(call.device, output.tensor()));
+bool IsWide(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kFloat64 || dtype == DType::kInt32 ||
+         dtype == DType::kInt64;
+}
+
+// An object counts as a string, which is no number either.
+DType DTypeAt(Setup& setup, const char* attr) {
+  return DTypeOf(setup.attrs.TypeAt(attr, Type::kFloat32)).value_or(DType::kBytes);
+}
+
+void Refuse(Setup& setup, const char* attr) {
+  setup.attrs.Refuse(Unsupported(setup.attrs.TypeAt(attr)));
+}
+
+Status ConvertAll(const Device& device, std::span<Value> values, DType from, DType to) {
+  for (Value& value : values) {
+    if (value.tensor().dtype() != from) continue;
+    HR_ASSIGN_OR_RETURN(value, Convert(device, value.tensor(), to));
   }
   return {};
 }
@@ -49,7 +54,29 @@ Kernel OnTensors(Kernel kernel, size_t first) {
 }
 
 Kernel Moving(Kernel kernel) {
-  return [kernel = std::move(kernel)](Call& call) { return Move(kernel, call); };
+  return [kernel = std::move(kernel)](Call& call) {
+    HR_RETURN_IF_ERROR(PrepareTensors(call.device, call.inputs));
+    std::vector<Tensor> strings;
+    for (Value& input : call.inputs) {
+      if (!IsString(input.tensor().dtype())) continue;
+      strings.push_back(input.tensor());
+      HR_ASSIGN_OR_RETURN(input, Addresses(call.device, strings.back()));
+    }
+    HR_RETURN_IF_ERROR(kernel(call));
+    if (strings.empty()) return Status();
+    for (Value& output : call.outputs) {
+      if (output.tensor().dtype() != DType::kUint64) continue;
+      HR_ASSIGN_OR_RETURN(output, StringsAt(call.device, output.tensor()));
+    }
+    return Status();
+  };
+}
+
+Kernel Returning(Value value) {
+  return [value = std::move(value)](Call& call) {
+    call.outputs[0] = value;
+    return Status();
+  };
 }
 
 StatusOr<Tensor> Addresses(const Device& device, const Tensor& strings) {
@@ -68,6 +95,43 @@ StatusOr<Tensor> StringsAt(const Device& device, const Tensor& addresses) {
   }
   return NewStrings(device, addresses.shape(), bytes,
                     [&](int64_t i) { return strings[i] ? *strings[i] : std::string(); });
+}
+
+DType WideOf(DType dtype) {
+  switch (dtype) {
+    case DType::kInt8:
+    case DType::kInt16:
+    case DType::kUint8:
+    case DType::kUint16:
+      return DType::kInt32;
+    case DType::kUint32:
+      return DType::kInt64;
+    case DType::kFloat16:
+    case DType::kBfloat16:
+      return DType::kFloat32;
+    default:
+      return dtype;
+  }
+}
+
+void RequireDomain(Setup& setup, Domain domain) {
+  const DType wide = WideOf(DTypeAt(setup, "T"));
+  if (domain == Domain::kReals ? !IsReal(wide) : !IsWide(wide)) Refuse(setup, "T");
+}
+
+void RequireWide(Setup& setup, const char* attr) {
+  if (!IsWide(DTypeAt(setup, attr))) Refuse(setup, attr);
+}
+
+Kernel Widening(Setup& setup, Domain domain, Kernel kernel) {
+  RequireDomain(setup, domain);
+  const DType narrow = DTypeAt(setup, "T");
+  if (WideOf(narrow) == narrow) return kernel;
+  return OnTensors([kernel = std::move(kernel), narrow](Call& call) {
+    HR_RETURN_IF_ERROR(ConvertAll(call.device, call.inputs, narrow, WideOf(narrow)));
+    HR_RETURN_IF_ERROR(kernel(call));
+    return ConvertAll(call.device, call.outputs, WideOf(narrow), narrow);
+  });
 }
 
 }  // namespace headrace::ops

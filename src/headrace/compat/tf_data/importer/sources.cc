@@ -4,8 +4,8 @@
 #include "headrace/compat/tf_data/importer/builders.h"
 #include "headrace/compat/tf_data/importer/elements.h"
 #include "headrace/compat/tf_data/importer/hand.h"
-#include "headrace/ops/cast.h"
 #include "headrace/ops/philox.h"
+#include "headrace/ops/tensors.h"
 
 namespace headrace::compat::importer {
 namespace {
