@@ -6,7 +6,6 @@
 #include "headrace/base/log.h"
 #include "headrace/cli/command.h"
 #include "headrace/rpc/socket.h"
-#include "headrace/status/idle.h"
 #include "headrace/status/report.h"
 
 namespace headrace::cli {

@@ -5,7 +5,6 @@
 #include <cstdlib>
 
 #include "absl/strings/str_split.h"
-#include "headrace/cluster/cluster_spec.h"
 
 namespace headrace {
 namespace {

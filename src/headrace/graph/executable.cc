@@ -1,7 +1,5 @@
 #include "headrace/graph/executable.h"
 
-#include <algorithm>
-
 namespace headrace::graph {
 namespace {
 

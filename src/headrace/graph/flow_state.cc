@@ -1,7 +1,5 @@
 #include "headrace/graph/flow_state.h"
 
-#include <algorithm>
-
 namespace headrace::graph {
 
 using Instruction = Executable::Instruction;

@@ -89,14 +89,6 @@ std::string Graph::FreeName(const std::string& wanted) const {
   return name;
 }
 
-StatusOr<std::vector<ops::Slot>> Graph::OutputsOf(const Node& node) const {
-  return SlotsOf(node, true);
-}
-
-StatusOr<std::vector<ops::Slot>> Graph::InputsOf(const Node& node) const {
-  return SlotsOf(node, false);
-}
-
 StatusOr<std::vector<ops::Slot>> Graph::SlotsOf(const Node& node, bool of_outputs) const {
   const std::vector<ops::Arg>* args = nullptr;
   if (const ops::Op* op = ops::FindOp(node.op)) {

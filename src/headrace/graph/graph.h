@@ -83,8 +83,8 @@ class Graph {
   std::string FreeName(const std::string& wanted) const;
 
   // The outputs of the node's op, or of the function that it names. Unimplemented if it is neither.
-  StatusOr<std::vector<ops::Slot>> OutputsOf(const Node& node) const;
-  StatusOr<std::vector<ops::Slot>> InputsOf(const Node& node) const;
+  StatusOr<std::vector<ops::Slot>> OutputsOf(const Node& node) const { return SlotsOf(node, true); }
+  StatusOr<std::vector<ops::Slot>> InputsOf(const Node& node) const { return SlotsOf(node, false); }
 
  private:
   StatusOr<std::vector<ops::Slot>> SlotsOf(const Node& node, bool of_outputs) const;

@@ -1,7 +1,5 @@
 #include "headrace/graph/graph_proto.h"
 
-#include <algorithm>
-
 #include "headrace/ops/tensor_proto.h"
 
 namespace headrace::graph {

@@ -1,7 +1,6 @@
 #include "headrace/graph/rendezvous.h"
 
 #include <charconv>
-#include <cstring>
 
 #include "absl/strings/str_split.h"
 

@@ -1,4 +1,5 @@
-// The weights of a bilinear, antialiased resize along one axis.
+// A bilinear, antialiased resize. image_filter.cc makes its weights along one axis, and
+// image_resample.cc applies them.
 #pragma once
 
 #include <cstdint>
@@ -33,5 +34,9 @@ Interval FilterSupport(int from, int to, Interval window);
 
 // The filter for `window`. Its source pixel 0 is the first of FilterSupport(from, to, window).
 Filter MakeFilter(int from, int to, Interval window);
+
+// Filters `source` (1 to 4 channels) into `result`: packed, rows.size() high, columns.size() wide.
+// Touches no byte outside either. The arithmetic is integer, so every CPU gives the same pixels.
+void Resample(const ImageView& source, const Filter& rows, const Filter& columns, uint8_t* result);
 
 }  // namespace headrace

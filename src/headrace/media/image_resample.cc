@@ -1,6 +1,6 @@
 // Each result row is made in two steps. Source rows are blended into one row of 16-bit values,
 // which stays in the first-level cache, and then that row's columns are blended into bytes.
-#include "headrace/media/image_resample.h"
+#include "headrace/media/image_filter.h"
 
 #include <algorithm>
 #include <cstring>

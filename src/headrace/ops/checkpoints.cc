@@ -1,6 +1,5 @@
 // Ops that save and restore tensors, whole or in slices.
 #include <algorithm>
-#include <cstring>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"

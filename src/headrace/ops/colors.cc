@@ -1,5 +1,4 @@
 // Ops that change the colours of images.
-#include <algorithm>
 #include <cmath>
 
 #include "headrace/ops/families.h"

@@ -196,33 +196,32 @@ Status Pad(Call& call) {
 }
 
 // Fills the margins that Pad has left, an axis at a time. `gap` is 1 if the edge is not repeated.
-Status Mirror(Call& call, int64_t gap) {
-  HR_RETURN_IF_ERROR(Pad(call));
-  HR_ASSIGN_OR_RETURN(const Ints paddings, Ints::Of(call.in(1), "paddings"));
-  const Tensor& padded = call.outputs[0].tensor();
-  for (int64_t i = 0; i < paddings.size(); ++i) {
-    const size_t axis = i / 2;
-    const int64_t size = call.in(0).shape()[axis];
-    const int64_t width = paddings[i];
-    if (width == 0) continue;
-    if (width > size - gap) {
-      return InvalidArgument("cannot mirror ", ShapeText(call.in(0).shape()), " by ", width);
-    }
-    const bool is_before = i % 2 == 0;
-    const int64_t edge = is_before ? width : paddings[i - 1] + size;
-    const int64_t last = is_before ? edge + gap + width - 1 : edge - gap - 1;
-    Window backwards = Band(padded.shape(), axis, last, width);
-    backwards.strides[axis] *= -1;
-    HR_ASSIGN_OR_RETURN(const Tensor margin, backwards.Read(call.device, padded, backwards.sizes));
-    Band(padded.shape(), axis, is_before ? 0 : edge, width).Write(margin, padded);
-  }
-  return {};
-}
-
 Kernel MirrorPad(Setup& setup) {
   const std::string mode = setup.attrs.String("mode");
   setup.attrs.Require(mode == "REFLECT" || mode == "SYMMETRIC", "mode", "REFLECT or SYMMETRIC");
-  return Moving([gap = mode == "REFLECT" ? 1 : 0](Call& call) { return Mirror(call, gap); });
+  return Moving([gap = mode == "REFLECT" ? 1 : 0](Call& call) {
+    HR_RETURN_IF_ERROR(Pad(call));
+    HR_ASSIGN_OR_RETURN(const Ints paddings, Ints::Of(call.in(1), "paddings"));
+    const Tensor& padded = call.outputs[0].tensor();
+    for (int64_t i = 0; i < paddings.size(); ++i) {
+      const size_t axis = i / 2;
+      const int64_t size = call.in(0).shape()[axis];
+      const int64_t width = paddings[i];
+      if (width == 0) continue;
+      if (width > size - gap) {
+        return InvalidArgument("cannot mirror ", ShapeText(call.in(0).shape()), " by ", width);
+      }
+      const bool is_before = i % 2 == 0;
+      const int64_t edge = is_before ? width : paddings[i - 1] + size;
+      const int64_t last = is_before ? edge + gap + width - 1 : edge - gap - 1;
+      Window backwards = Band(padded.shape(), axis, last, width);
+      backwards.strides[axis] *= -1;
+      HR_ASSIGN_OR_RETURN(const Tensor margin,
+                          backwards.Read(call.device, padded, backwards.sizes));
+      Band(padded.shape(), axis, is_before ? 0 : edge, width).Write(margin, padded);
+    }
+    return Status();
+  });
 }
 
 }  // namespace

@@ -134,45 +134,43 @@ StatusOr<std::vector<Splits>> LevelsIn(const Call& call, const std::vector<std::
 }
 
 // The call's first input asks for sizes. -1 leaves one, or all, as the rows need them.
-Status PadRows(Call& call, const std::vector<std::string>& kinds) {
-  const Tensor& values = call.in(1);
-  HR_ASSIGN_OR_RETURN(const std::vector<Splits> levels, LevelsIn(call, kinds));
-  HR_ASSIGN_OR_RETURN(Shape shape, BoundingShape(levels, values.shape()));
-  HR_ASSIGN_OR_RETURN(Shape wanted, FewInts(call.in(0), "the shape"));
-  if (call.in(0).shape().empty() && wanted[0] == -1) wanted.assign(shape.size(), -1);
-  const Shape item = Part(values.shape(), 1);
-  if (wanted.size() != shape.size() || !Fits(item, Part(wanted, levels.size() + 1))) {
-    return InvalidArgument("cannot pad a ragged ", ShapeText(shape), " to ", ShapeText(wanted));
-  }
-  for (size_t axis = 0; axis <= levels.size(); ++axis) {
-    if (wanted[axis] != -1) shape[axis] = wanted[axis];
-  }
-  if (Broadcast(call.in(2).shape(), item) != StatusOr<Shape>(item)) {
-    return InvalidArgument("a default of ", ShapeText(call.in(2).shape()), " does not fit ",
-                           ShapeText(item));
-  }
-  HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, values.dtype(), shape));
-  const size_t size = ItemSize(values.dtype());
-  const Strides strides = DenseStrides(shape);
-  CopyStrided(shape, size, Items<char>(call.in(2)),
-              BroadcastStrides(call.in(2).shape(), shape.size()), to, strides);
-  const size_t item_bytes = Count(item) * size;
-  const auto copy = [&](const Shape& index, int64_t first, int64_t count) {
-    const int64_t place =
-        std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{});
-    CopyBytes({Items<char>(values) + first * item_bytes, count * item_bytes}, to + place * size);
-  };
-  if (Count(shape) > 0) RowWalk{levels, shape, copy}.Run();
-  return {};
-}
-
 Kernel RaggedToDense(Setup& setup) {
   const std::vector<std::string> kinds = setup.attrs.Strings("row_partition_types");
   if (std::ssize(kinds) != setup.attrs.Int("num_row_partition_tensors") ||
       kinds.size() > kRankMax) {
     setup.attrs.Refuse(InvalidArgument("the attr 'row_partition_types' must name each partition"));
   }
-  return Moving([kinds](Call& call) { return PadRows(call, kinds); });
+  return Moving([kinds](Call& call) {
+    const Tensor& values = call.in(1);
+    HR_ASSIGN_OR_RETURN(const std::vector<Splits> levels, LevelsIn(call, kinds));
+    HR_ASSIGN_OR_RETURN(Shape shape, BoundingShape(levels, values.shape()));
+    HR_ASSIGN_OR_RETURN(Shape wanted, FewInts(call.in(0), "the shape"));
+    if (call.in(0).shape().empty() && wanted[0] == -1) wanted.assign(shape.size(), -1);
+    const Shape item = Part(values.shape(), 1);
+    if (wanted.size() != shape.size() || !Fits(item, Part(wanted, levels.size() + 1))) {
+      return InvalidArgument("cannot pad a ragged ", ShapeText(shape), " to ", ShapeText(wanted));
+    }
+    for (size_t axis = 0; axis <= levels.size(); ++axis) {
+      if (wanted[axis] != -1) shape[axis] = wanted[axis];
+    }
+    if (Broadcast(call.in(2).shape(), item) != StatusOr<Shape>(item)) {
+      return InvalidArgument("a default of ", ShapeText(call.in(2).shape()), " does not fit ",
+                             ShapeText(item));
+    }
+    HR_ASSIGN_OR_RETURN(char* to, NewOutput(call, 0, values.dtype(), shape));
+    const size_t size = ItemSize(values.dtype());
+    const Strides strides = DenseStrides(shape);
+    CopyStrided(shape, size, Items<char>(call.in(2)),
+                BroadcastStrides(call.in(2).shape(), shape.size()), to, strides);
+    const size_t item_bytes = Count(item) * size;
+    const auto copy = [&](const Shape& index, int64_t first, int64_t count) {
+      const int64_t place =
+          std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{});
+      CopyBytes({Items<char>(values) + first * item_bytes, count * item_bytes}, to + place * size);
+    };
+    if (Count(shape) > 0) RowWalk{levels, shape, copy}.Run();
+    return Status();
+  });
 }
 
 Status RaggedToSparse(Call& call) {

@@ -105,39 +105,35 @@ Kernel Reduction(Setup& setup) {
 }
 
 // The first of equals wins.
-Status FindExtremes(Call& call, bool wants_largest, Type type) {
-  const DType dtype = call.in(0).dtype();
-  HR_ASSIGN_OR_RETURN(
-      const Tensor input,
-      Convert(call.device, call.in(0), dtype == DType::kBool ? DType::kInt32 : WideOf(dtype)));
-  const Shape& shape = input.shape();
-  HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
-  const int64_t size = shape[axis];
-  if (size == 0) return InvalidArgument("the axis ", axis, " of ", ShapeText(shape), " is empty");
-  const Shape rest = Joined(Part(shape, 0, axis), Part(shape, axis + 1));
-  HR_ASSIGN_OR_RETURN(const Tensor result, NewTensor(call.device, DType::kInt64, rest));
-  const std::span found(Items<int64_t>(result), Count(rest));
-  const int64_t inner = Count(shape, axis + 1);
-  HR_RETURN_IF_ERROR(ForNumber(input.dtype(), [&]<typename T>(T) {
-    for (size_t i = 0; i < found.size(); ++i) {
-      const T* items = Items<T>(input) + i / inner * size * inner + i % inner;
-      int64_t best = 0;
-      for (int64_t j = 1; j < size; ++j) {
-        const T item = items[j * inner];
-        if (wants_largest ? item > items[best * inner] : item < items[best * inner]) best = j;
-      }
-      found[i] = best;
-    }
-    return Status();
-  }));
-  return SetInts(call, 0, type, rest, found);
-}
-
 template <bool kWantsLargest>
 Kernel ArgExtreme(Setup& setup) {
   if (setup.attrs.TypeAt("T") != Type::kBool) RequireDomain(setup, Domain::kNumbers);
   return OnTensors([type = setup.attrs.TypeAt("output_type", Type::kInt64)](Call& call) {
-    return FindExtremes(call, kWantsLargest, type);
+    const DType dtype = call.in(0).dtype();
+    HR_ASSIGN_OR_RETURN(
+        const Tensor input,
+        Convert(call.device, call.in(0), dtype == DType::kBool ? DType::kInt32 : WideOf(dtype)));
+    const Shape& shape = input.shape();
+    HR_ASSIGN_OR_RETURN(const size_t axis, AxisIn(call.in(1), shape.size()));
+    const int64_t size = shape[axis];
+    if (size == 0) return InvalidArgument("the axis ", axis, " of ", ShapeText(shape), " is empty");
+    const Shape rest = Joined(Part(shape, 0, axis), Part(shape, axis + 1));
+    HR_ASSIGN_OR_RETURN(const Tensor result, NewTensor(call.device, DType::kInt64, rest));
+    const std::span found(Items<int64_t>(result), Count(rest));
+    const int64_t inner = Count(shape, axis + 1);
+    HR_RETURN_IF_ERROR(ForNumber(input.dtype(), [&]<typename T>(T) {
+      for (size_t i = 0; i < found.size(); ++i) {
+        const T* items = Items<T>(input) + i / inner * size * inner + i % inner;
+        int64_t best = 0;
+        for (int64_t j = 1; j < size; ++j) {
+          const T item = items[j * inner];
+          if (kWantsLargest ? item > items[best * inner] : item < items[best * inner]) best = j;
+        }
+        found[i] = best;
+      }
+      return Status();
+    }));
+    return SetInts(call, 0, type, rest, found);
   });
 }
 

@@ -1,6 +1,5 @@
 #include "headrace/ops/strided.h"
 
-#include <algorithm>
 #include <cstring>
 
 #include "headrace/ops/tensors.h"

@@ -1,8 +1,6 @@
 #include "headrace/ops/tensor_proto.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
 #include "headrace/ops/variables.h"
 #include "headrace/tensor/pad.h"

@@ -1,9 +1,11 @@
-// A server's status, and the forms in which it is shown.
+// A server's status: the forms in which it is shown, and whether it shows work.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
+#include "headrace/base/clock.h"
 #include "headrace/proto/status.pb.h"
 
 namespace headrace::status {
@@ -20,5 +22,17 @@ std::string ToJson(const v1::ServerStatus& status);
 
 // Escapes whatever text in it is not UTF-8, which neither protobuf nor JSON would carry.
 void MendText(google::protobuf::Message& message);
+
+// Says for how long a dispatcher or a coordinator has had nothing to do, from polls of its status.
+class IdleClock {
+ public:
+  // None while it has work, and until it has had some. Work that came and went since the last call
+  // counts too.
+  std::optional<Duration> Observe(const v1::ServerStatus& status, TimePoint now);
+
+ private:
+  double arrivals_ = 0;
+  std::optional<TimePoint> last_busy_;
+};
 
 }  // namespace headrace::status

@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "headrace/status/idle.h"
 #include "headrace/status/report.h"
 
 namespace headrace::status {

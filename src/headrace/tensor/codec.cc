@@ -1,7 +1,6 @@
 #include "headrace/tensor/codec.h"
 
 #include <bit>
-#include <cstring>
 #include <utility>
 
 #include "headrace/base/buffer_pool.h"

@@ -1,7 +1,6 @@
 #include "headrace/tensor/stack.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 #include <vector>
 

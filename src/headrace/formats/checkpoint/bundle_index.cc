@@ -1,6 +1,5 @@
 #include "headrace/formats/checkpoint/bundle_index.h"
 
-#include <algorithm>
 #include <bit>
 
 #include "absl/strings/escaping.h"

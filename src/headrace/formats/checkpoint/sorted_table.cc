@@ -5,8 +5,6 @@
 #include <leveldb/env.h>
 #include <leveldb/table_builder.h>
 
-#include <algorithm>
-
 #include "absl/functional/function_ref.h"
 #include "headrace/io/checksum.h"
 #include "headrace/tensor/varint.h"

@@ -1,6 +1,5 @@
 #include "headrace/session/master/worker_group.h"
 
-#include <algorithm>
 #include <set>
 
 #include "headrace/base/random.h"

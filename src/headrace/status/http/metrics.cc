@@ -1,4 +1,4 @@
-#include "headrace/status/http/metrics.h"
+#include "headrace/status/http/routes.h"
 
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>

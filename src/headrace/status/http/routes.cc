@@ -6,7 +6,6 @@
 
 #include "absl/strings/match.h"
 #include "headrace/status/http/assets.h"
-#include "headrace/status/http/metrics.h"
 #include "headrace/status/report.h"
 
 namespace headrace::status {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "headrace/base/clock.h"
+#include "headrace/proto/status.pb.h"
 #include "headrace/status/http/message.h"
 #include "headrace/status/report.h"
 
@@ -37,5 +38,9 @@ class Routes {
   const std::optional<std::string> loopback_name_;
   Snapshot snapshot_;
 };
+
+// In Prometheus's text format. However large the cluster, the series are a few thousand at most:
+// only the first jobs, and their first ranks and stages, get their own. All text must be UTF-8.
+std::string ToMetrics(const v1::ServerStatus& status);
 
 }  // namespace headrace::status
