@@ -5,8 +5,8 @@
 #include <bit>
 
 #include "headrace/base/random.h"
-#include "headrace/tensor/nest_columns.h"
 #include "headrace/tensor/packed_nest.h"
+#include "headrace/tensor/stack.h"
 
 namespace headrace {
 namespace {

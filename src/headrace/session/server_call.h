@@ -1,3 +1,4 @@
+// What a graph server gives its master and its worker: their calls, and the parts that they share.
 #pragma once
 
 #include <deque>
@@ -12,10 +13,26 @@
 #include "headrace/base/clock.h"
 #include "headrace/base/status.h"
 #include "headrace/base/thread_pool.h"
+#include "headrace/base/timer_queue.h"
 #include "headrace/io/utf8.h"
+#include "headrace/rpc/unary.h"
+#include "headrace/session/options.h"
 #include "headrace/session/tensor_message.h"
 
 namespace headrace::session {
+
+struct ServerContext {
+  const Options& options;
+  const DeviceName device;
+  const uint64_t incarnation;
+  ThreadPool& pool;
+  TimerQueue& timers;
+  Allocator& allocator;
+  const rpc::ChannelPtr own_worker;
+  // `with_token` says that the address came from a caller with the token. Any other address is
+  // called with only a stock client's rights, unless it is in the server's own cluster spec.
+  const std::function<rpc::ChannelPtr(const Address&, bool with_token)> dial;
+};
 
 // A call that a graph server is working on. The server's destructor waits for every one.
 // Thread-safe.

@@ -1,9 +1,10 @@
+#include "headrace/status/report.h"
+
 #include <google/protobuf/util/json_util.h>
 
 #include <utility>
 
 #include "headrace/io/utf8.h"
-#include "headrace/status/report.h"
 
 namespace headrace::status {
 

@@ -8,7 +8,6 @@
 #include <optional>
 #include <vector>
 
-#include "headrace/tensor/nest_columns.h"
 #include "headrace/tensor/packed_nest.h"
 #include "headrace/tensor/stack.h"
 #include "headrace/tensor/varint.h"

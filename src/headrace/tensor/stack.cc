@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "headrace/base/host_limits.h"
-#include "headrace/tensor/nest_columns.h"
 
 namespace headrace {
 namespace {

@@ -8,16 +8,11 @@
 #include <cstdio>
 #include <mutex>
 #include <set>
-#include <span>
-#include <string>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 
-#include "headrace/base/atomic_file.h"
 #include "headrace/formats/checkpoint/bundle_data.h"
-#include "headrace/io/data_root.h"
-#include "headrace/io/regular_file.h"
 
 namespace headrace::bundle {
 namespace {

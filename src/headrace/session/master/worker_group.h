@@ -7,7 +7,6 @@
 
 #include "headrace/session/master/fan_out.h"
 #include "headrace/session/server_call.h"
-#include "headrace/session/server_context.h"
 
 namespace headrace::session {
 

@@ -8,7 +8,6 @@
 #include "headrace/proto/session.pb.h"
 #include "headrace/rpc/channel_cache.h"
 #include "headrace/session/server_call.h"
-#include "headrace/session/server_context.h"
 
 namespace headrace::session {
 

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "headrace/base/clock.h"
-#include "headrace/proto/status.pb.h"
 #include "headrace/status/http/message.h"
 #include "headrace/status/report.h"
 
