@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import headrace as hr
 from storage_servers import WebServer
-from support import plain, read, run_script
+from support import plain, read, run_script, start_script, wait_until
 
 WIDE = ["i2", "i4", "i8", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 NUMBERS = ["?", "i1", "u1", *(order + code for order in "<>" for code in WIDE)]
@@ -122,6 +123,17 @@ def test_a_url_is_read_by_ranges_and_at_one_version(tmp_path):
         save(path, np.zeros((10_000, 10), np.int64))
         with pytest.raises(hr.FailedPrecondition, match=r"a\.npy was replaced"):
             dataset[500]
+
+
+def test_ctrl_c_ends_the_wait_for_a_header(tmp_path):
+    save(tmp_path / "a.npy", np.arange(1000))
+    script = "import sys, headrace; headrace.npy(sys.argv[1])"
+    with WebServer(tmp_path) as web:
+        web.fault = lambda number: ("stall", 10)  # The listing's one byte arrives.
+        with start_script(tmp_path, script, f"{web.url}/a.npy") as process:
+            wait_until(lambda: web.stalled)
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=10)[1].splitlines()[-1] == "KeyboardInterrupt"
 
 
 def test_a_huge_file_is_not_loaded(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 import headrace as hr
 from headrace._code.old_pickles import Unpickler, resolve
+from headrace._storage import File
 
 # Only add to this.
 STORED = {
@@ -56,6 +57,14 @@ def test_a_stored_class_or_function_is_found(module, name):
 def test_a_public_function_is_found_under_its_old_module(module, name):
     assert load_global(module, name) is getattr(hr, name)
     assert resolve(f"headrace.{module}:{name}") is getattr(hr, name)
+
+
+@pytest.mark.parametrize("name", ["Opener", "Fetcher"])
+def test_a_client_with_the_attributes_of_the_first_release_reads_urls(tmp_path, name):
+    (tmp_path / "a").write_bytes(b"content")
+    stored = f"ccopyreg\n__newobj__\n(cheadrace._storage\n{name}\ntR(dV_options\n(dsb."
+    client = Unpickler(io.BytesIO(stored.encode())).load()
+    assert client.open(File(f"local://{tmp_path}/a", 7)).read(3, 9) == b"tent"
 
 
 def test_current_names_are_left_alone():
