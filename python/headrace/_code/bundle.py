@@ -203,9 +203,8 @@ def _find_dependencies(
             wanted |= scan.imports
             uses.names |= scan.names
             uses.texts |= scan.texts
-            uses.installed |= scan.top_level_imports & sys.modules.keys() | scan.imports & {
-                "__main__"
-            }
+            uses.installed |= scan.top_level_imports & sys.modules.keys()
+            uses.installed |= scan.imports & {"__main__"}
         # `package.part.f()` needs a part that only the script may have imported.
         parts = (name.rpartition(".") for name in own.loaded)
         wanted |= {"".join(p) for p in parts if p[0] in uses.own and p[2] in uses.names}

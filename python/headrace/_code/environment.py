@@ -125,8 +125,6 @@ class Environment:
     def refuse_relative_paths(self) -> None:
         """For a worker without the trainer's folder: a relative path not sent is a clear error."""
 
-        real_stat, real_lstat = os.stat, os.lstat
-
         def check(path: Any, must_exist: bool = False, is_listing: bool = False) -> None:
             if not isinstance(path, str | bytes | os.PathLike) or os.path.isabs(path):
                 return
@@ -156,7 +154,7 @@ class Environment:
             return checked
 
         sys.addaudithook(on_event)
-        os.stat, os.lstat = checking(real_stat), checking(real_lstat)
+        os.stat, os.lstat = checking(os.stat), checking(os.lstat)
 
 
 def _is_users_call() -> bool:

@@ -176,7 +176,6 @@ def _imports(code: types.CodeType, package: str | None) -> Iterator[str]:
     for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opcode == _IMPORT:
             with contextlib.suppress(ImportError):
-                yield (
-                    name := importlib.util.resolve_name("." * level.argval + step.argval, package)
-                )
+                name = importlib.util.resolve_name("." * level.argval + step.argval, package)
+                yield name
                 yield from (f"{name}.{member}" for member in members.argval or () if member != "*")

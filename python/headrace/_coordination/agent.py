@@ -75,7 +75,6 @@ def join(
         address,
         own,
         timeout=timeout,
-        outage=timeout,
         token_file=token_file,
         devices=[check.text("a device", device) for device in devices],
         wait=check.flag("wait", wait),

@@ -25,8 +25,7 @@ class Membership:
         address: str | os.PathLike[str],
         who: Task | str,
         *,
-        timeout: float | None,
-        outage: float,
+        timeout: float,
         token_file: str | os.PathLike[str] | None,
         devices: Sequence[str] = (),
         wait: bool = False,
@@ -43,7 +42,7 @@ class Membership:
             wait_for_all=wait,
             recoverable=recoverable,
             stall_timeout=stall_timeout,
-            outage_max=outage,
+            outage_max=timeout,
             timeout=timeout,
         )
         self._process = os.getpid()
@@ -105,9 +104,8 @@ def _fatal_error(by_multiprocessing: bool) -> BaseException | None:
 
 
 def _is_multiprocessing_child() -> bool:
-    return "multiprocessing" in sys.modules and bool(
-        sys.modules["multiprocessing"].parent_process()
-    )
+    module = sys.modules.get("multiprocessing")
+    return bool(module and module.parent_process())
 
 
 _exit = os._exit

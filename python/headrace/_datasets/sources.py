@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, NotFound
@@ -77,11 +79,6 @@ def from_splits(
     return Dataset(source, _functions=(UserCode("from_splits", read, listed),))
 
 
-def supplied() -> Dataset:
-    """The bytes that the trainer gives to its reader's `supply`. Only maps may follow."""
-    return Dataset({"supplied": {}, "length": 0})
-
-
 def sized(sizes: Sequence[int]) -> Json:
     """What a Source message says of splits of these sizes. A negative one is not known."""
     total = sum(sizes)
@@ -97,8 +94,6 @@ def _match(pattern: str) -> list[str]:
 
 
 def _columns(tree: Any, path: str) -> Any:
-    import numpy as np
-
     if isinstance(tree, Mapping):
         return {key: _columns(item, f"{path}[{key!r}]") for key, item in tree.items()}
     if isinstance(tree, tuple):
@@ -119,8 +114,6 @@ def _columns(tree: Any, path: str) -> Any:
 
 def _check_numbers_kept(rows: list[Any], array: Any, path: str) -> None:
     """To give a list's items one type, NumPy makes floats of large ints, and text of numbers."""
-    import numpy as np
-
     is_text = array.dtype.kind in "SU"
     if not is_text and not (abs(array) >= 2.0 ** (np.finfo(array.dtype).nmant + 1)).any():
         return

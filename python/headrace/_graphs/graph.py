@@ -17,7 +17,7 @@ from headrace._base.cluster import DeviceName
 from headrace._base.errors import InvalidArgument, InvalidType, NotFound
 from headrace._base.task import Task
 from headrace._graphs import values
-from headrace._graphs.op_inputs import Symbolic, fit_attrs, fit_inputs
+from headrace._graphs.values import Symbolic, fit_attrs, fit_inputs
 
 _PACKAGE = os.path.dirname(__file__)
 

@@ -1,6 +1,7 @@
-"""Python values as a graph's types, shapes, tensors and attrs. `what` names one in an error."""
+"""Python values as a graph's types, tensors, attrs and op inputs. `what` names one in an error."""
 
 import numbers
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,14 @@ _RANK_MAX = 32
 # NumPy's kinds of number. A value may be converted to a kind of the same or a higher rank.
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _PYTHON_TYPES = {"b": "bool", "i": "int64", "u": "uint64", "f": "float32", "c": "complex64"}
+
+
+class Symbolic:
+    """A value that a graph computes, as opposed to a Python value."""
+
+    name: str
+    dtype: str
+    _handle: "Symbolic | None" = None  # A variable's, which ops take as a resource.
 
 
 def type_name(what: str, dtype: Any) -> str:
@@ -141,3 +150,82 @@ def _strings(what: str, value: object) -> NDArray[Any]:
     _check_rank(what, items.ndim)
     encoded = [_encode(what, item) for item in items.flat]
     return np.array(encoded, object if encoded else bytes).reshape(items.shape)
+
+
+def fit_attrs(
+    op: str, args: Sequence[_core.Arg], attrs: Mapping[str, Any]
+) -> tuple[dict[str, _core.Attr], dict[str, str]]:
+    """The native attrs, and the type in each of those that holds one type of `args`."""
+    has_many = {arg.type_attr: arg.has_many_types for arg in args}
+    native, types = {}, {}
+    for key, value in attrs.items():
+        what = f"{op}: the attr {key!r}"
+        if has_many.get(key):
+            if not isinstance(value, list | tuple):
+                raise check.wrong_type(what, "a list of types", value)
+            items = [_core.Attr.of_type(type_name(what, item)) for item in value]
+            native[key] = _core.Attr.of_list(items)
+        elif key in has_many:
+            types[key] = type_name(what, value)
+            native[key] = _core.Attr.of_type(types[key])
+        elif key == "shape":
+            native[key] = _core.Attr.of_shape(sizes(what, value))
+        else:
+            native[key] = to_attr(what, value)
+    return native, types
+
+
+def fit_inputs(
+    op: str,
+    args: Sequence[_core.Arg],
+    inputs: Sequence[Any],
+    types: Mapping[str, str],
+    to_output: Callable[[str, Any, str], Symbolic],
+) -> list[str | list[str]]:
+    """The name or names for each of `args`. `to_output` takes what, a value and its type."""
+    whats = [f"{op}: its input {arg.name!r}" for arg in args]
+    groups = []
+    for what, arg, given in zip(whats, args, inputs, strict=True):
+        if arg.is_list and not isinstance(given, list | tuple):
+            raise check.wrong_type(what, "a list", given)
+        groups.append(given if arg.is_list else [given])
+    rows = list(zip(whats, args, groups, strict=True))
+    known = _infer([(what, arg, item) for what, arg, group in rows for item in group]) | {**types}
+
+    def name(what: str, arg: _core.Arg, item: Any) -> str:
+        if isinstance(item, Symbolic) and item._handle is not None and arg.type == "resource":
+            item = item._handle
+        dtype = known.get(arg.type_attr) or arg.type or _type_of(what, arg, item)
+        return to_output(what, item, dtype).name
+
+    names = [[name(what, arg, item) for item in group] for what, arg, group in rows]
+    return [group if arg.is_list else group[0] for arg, group in zip(args, names, strict=True)]
+
+
+def _infer(items: list[tuple[str, _core.Arg, Any]]) -> dict[str, str]:
+    """A type attr follows the graph's own values, or else arrays, or else Python's numbers."""
+    types: dict[str, str] = {}
+    for what, arg, item in sorted(items, key=lambda each: _type_priority(each[2])):
+        if isinstance(item, Symbolic) and item._handle is not None and arg.type == "resource":
+            types = {"dtype": item.dtype, "T": item.dtype} | types
+        elif arg.type_attr and not arg.has_many_types and arg.type_attr not in types:
+            types[arg.type_attr] = _type_of(what, arg, item)
+    return types
+
+
+def _type_priority(item: object) -> int:
+    if isinstance(item, Symbolic):
+        return 0
+    if has_type(item):
+        return 1
+    return 3 if isinstance(item, int) else 2
+
+
+def _type_of(what: str, arg: _core.Arg, item: object) -> str:
+    if isinstance(item, Symbolic):
+        return item.dtype
+    if arg.type and not has_type(item):
+        return arg.type
+    if isinstance(item, list | tuple) and not item:
+        return "int64"  # Most likely a scalar's shape.
+    return own_type(what, item)

@@ -1,4 +1,4 @@
-"""A loader's native reader and local workers, once it has started."""
+"""A started loader's native reader and local workers, and its waits for them."""
 
 import logging
 import os
@@ -10,37 +10,63 @@ from typing import TypeVar, cast
 
 from headrace import _core
 from headrace._base import arguments as check
+from headrace._base.errors import DeadlineExceeded, Unavailable
 from headrace._base.paths import redact
 from headrace._loader.ranks import ranks_on_this_host
 from headrace._loader.request import Settings
-from headrace._loader.waiting import SLICE_SECONDS, WaitMonitor
-from headrace._service import launch
-from headrace._service.local_pool import LocalPool
+from headrace._service.launch import LocalPool, warm_fork_server
 
 T = TypeVar("T")
 
 _DEFAULT_PROCESSES_MAX = 16
 _PROCESS_BYTES = 512 << 20  # An estimate for a worker that imports a framework.
 
+# Native waits last this long at a time, so that Python sees signals in between.
+SLICE_SECONDS = 0.05
+
+_TIMEOUT_SECONDS = 600.0
+_FIRST_CONTACT_SECONDS = 20.0
+_FIRST_NOTICE_SECONDS = 5.0
+_NOTICE_SECONDS = 30.0
+
 _log = logging.getLogger("headrace")
 
 
+class WaitMonitor:
+    """Ends a loader's waits at `timeout`, and logs long ones without flooding the log."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self.timeout = timeout
+        self._next_notice = 0.0
+
+    def check(self, start: float, what: str, has_contact: bool) -> None:
+        """Call it after each slice. `has_contact` is whether the dispatcher has ever answered."""
+        now = time.monotonic()
+        limit = self.timeout or (_TIMEOUT_SECONDS if has_contact else _FIRST_CONTACT_SECONDS)
+        if now - start >= limit:
+            error = DeadlineExceeded if has_contact else Unavailable
+            raise error(redact(f"gave up after {limit:g} s of waiting for {what}"))
+        if now - start >= _FIRST_NOTICE_SECONDS and now >= self._next_notice:
+            self._next_notice = now + _NOTICE_SECONDS
+            _log.warning("headrace: waiting for %s (%.0f s so far)", redact(what), now - start)
+
+
 class Connection:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, job: _core.Job, settings: Settings) -> None:
         self.waits = WaitMonitor(settings.request.timeout)
         self._process = os.getpid()
         self._pool: LocalPool | None = None
         self._inline = settings.inline
         try:
-            network = self._open_network(settings)
+            network = self._open_network(settings, job.lanes)
             self.reader = _core.Reader(
-                settings.job, settings.options, network, settings.codec, settings.request.wrap
+                job, settings.options, network, settings.codec, settings.request.wrap
             )
         except BaseException:
             self._close_pool()
             raise
 
-    def _open_network(self, settings: Settings) -> _core.Network:
+    def _open_network(self, settings: Settings, lanes: int) -> _core.Network:
         request = settings.request
         ranks = ranks_on_this_host()
         cpus = max(1, _core.available_cpus() // ranks)
@@ -54,13 +80,13 @@ class Connection:
         if inline := settings.inline:
             return _core.Network.in_process(1, 1, None, lambda _: inline.stages)
         # With sharding="off" each worker gives a copy, so threads of one worker would not do.
-        if not request.dataset._functions and request.sharding != "off":
+        if not request.dataset._functions and settings.policy.sharding != "off":
             return _core.Network.in_process(1, request.workers or cpus, None, None)
         affordable = max(1, _core.memory_limit() // ranks // _PROCESS_BYTES - 1)
-        useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, settings.job.lanes or cpus)
+        useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, lanes or cpus)
         self.workers_min = count = request.workers or useful
         if not (launcher := settings.launcher):
-            (launcher := _core.Launcher()).use(launch.warm_fork_server())
+            (launcher := _core.Launcher()).use(warm_fork_server())
         return _core.Network.in_process(count, max(1, cpus // count), launcher, None)
 
     def wait(self, attempt: Callable[[float], T | str]) -> T:

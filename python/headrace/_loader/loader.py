@@ -22,11 +22,10 @@ from headrace._datasets.dataset import Dataset
 from headrace._loader import outputs, ranks
 from headrace._loader import state as _state
 from headrace._loader import stats as _stats
-from headrace._loader.connection import Connection, exit_if_program_ends
-from headrace._loader.policy import Sharding
+from headrace._loader.connection import SLICE_SECONDS, Connection, WaitMonitor, exit_if_program_ends
+from headrace._loader.policy import STATIC, UNORDERED, Policy, Sharding, validate
 from headrace._loader.request import TARGETS, Request, Settings, memory_budget
 from headrace._loader.state import Bookmark
-from headrace._loader.waiting import SLICE_SECONDS, WaitMonitor
 
 if TYPE_CHECKING:
     from headrace._code.bundle import Bundler
@@ -124,13 +123,8 @@ class Loader(Closing):
             name=name,
             workers=None if workers is None else check.integer("workers", workers, 0, _WORKERS_MAX),
             lanes=lanes,
-            sharding=sharding,
-            ordered=ordered,
-            coordinated=coordinated,
-            share=share,
             target_workers=self.target_workers,
             attempt=check.integer("attempt", attempt),
-            last_step=last_step,
             memory=memory_budget(1 if workers == 0 else memory),
             timeout=timeout,
             wrap=outputs.converter(output),
@@ -148,7 +142,21 @@ class Loader(Closing):
         self._start_bookmark = Bookmark(0)  # To start again from if the rank changes.
         self._reads_num_valid = False
         is_pending = rank == "auto" and ranks.awaits_framework()
-        self._set_rank(*((0, 1) if is_pending else ranks.resolve(rank, world_size)))
+        place = (0, 1) if is_pending else ranks.resolve(rank, world_size)
+        self.sharding = check.choice("sharding", sharding, (*STATIC, *UNORDERED))
+        ordered = self.sharding in STATIC if ordered is None else ordered
+        self.ordered = check.flag("ordered", ordered)
+        self._policy = Policy(
+            sharding=self.sharding,
+            ordered=self.ordered,
+            coordinated=check.flag("coordinated", coordinated),
+            share=check.flag("share", share),
+            last_step=check.choice("last_step", last_step, _core.LastStep.__members__),
+            has_service=service is not None,
+            named=bool(name),
+        )
+        validate(self._policy)
+        self._set_rank(*place)
         # A framework may yet be started, and show that this process is not alone.
         may_change = self._world_size == 1 and (world_size is None or rank == "auto")
         self._unresolved_rank = (rank, world_size) if may_change else None
@@ -196,7 +204,7 @@ class Loader(Closing):
                     "or omit name= for a stream of this loader's own"
                 )
             if self._pending:
-                connection.reader.resume(*dataclasses.astuple(self._pending))
+                connection.reader.resume(*self._pending)
                 self._start_bookmark, self._pending = self._pending, None
             current = connection.reader.begin_pass(None)
         return _Pass(self, connection, current)
@@ -216,15 +224,14 @@ class Loader(Closing):
             code = self._pack()
             job = code.put_into(self._job)
             if job.id() != self._job.id():
-                self._job = job
-                self._settings = dataclasses.replace(settings, job=job, codec=code.codec)
+                self._job, settings.codec = job, code.codec
                 if self._connection:
                     self._connection.reader.reload(job, code.codec)
 
     def _pack(self) -> CodeBundle:
         assert self._bundler
-        request = self._request
-        is_shared = self._world_size > 1 or request.share or (request.name and not self.ordered)
+        request, policy = self._request, self._policy
+        is_shared = self._world_size > 1 or policy.share or (policy.named and not self.ordered)
         scope: Any = "shared" if is_shared else "own"
         functions = request.dataset._marked_functions()
         return self._bundler.pack(functions, scope if request.service else "local")
@@ -250,9 +257,8 @@ class Loader(Closing):
             self._open_settings()
             if not self._pending:
                 self._start().reader.begin_pass(epoch)
-                self._start_bookmark = (
-                    self._start_bookmark if self._start_bookmark.epoch == epoch else Bookmark(epoch)
-                )
+                if self._start_bookmark.epoch != epoch:
+                    self._start_bookmark = Bookmark(epoch)
             elif self._pending.epoch != epoch:
                 self._pending = Bookmark(epoch)
 
@@ -282,21 +288,20 @@ class Loader(Closing):
             self._resolve_rank()
         self._identify()
         with self._lock:
-            settings, request = self._open_settings(), self._request
+            request = self._open_settings().request
             lanes_given = request.lanes is not None
             bookmark, job = _state.load(
                 state, self._job, request.fingerprint, lanes_given=lanes_given, moved=moved
             )
             if job is not self._job:
                 self._job = job
-                self._settings = dataclasses.replace(settings, job=job)
                 request.saved_lanes = job.lanes
                 self._disconnect()
             self._start_bookmark = bookmark
             self._drops_in_lanes &= bookmark.step == 0
             self._pending = None if self._connection else bookmark
             if self._connection:
-                self._connection.reader.resume(*dataclasses.astuple(bookmark))
+                self._connection.reader.resume(*bookmark)
 
     @property
     def rank(self) -> int:
@@ -343,30 +348,26 @@ class Loader(Closing):
                 self._finalizer()
 
     def _set_rank(self, rank: int, world_size: int) -> None:
-        policy = self._request.policy(world_size)
+        request, policy = self._request, dataclasses.replace(self._policy, world_size=world_size)
         self._rank, self._world_size = rank, world_size
-        self.sharding, self.ordered = policy.sharding, policy.ordered
-        if self._request.workers == 0:
+        inline = None
+        if request.workers == 0:
             from headrace._worker.inline import Inline
 
-            inline = Inline(self._request.dataset._marked_functions())
-            settings = self._request.settings(policy, rank, CodeBundle(codec=inline.codec))
-            settings = dataclasses.replace(settings, inline=inline)
+            inline = Inline(request.dataset._marked_functions())
+            bundle = CodeBundle(codec=inline.codec)
         else:
-            settings = self._request.settings(
-                policy, rank, self._pack() if self._bundler else CodeBundle()
-            )
-        self._job = settings.job
-        self._identification = None
-        family = world_size, [code.name for code in self._request.dataset._functions]
-        options = _stats.with_label(settings.options, self._request.name, family, rank)
-        self._settings = dataclasses.replace(settings, options=options)
+            bundle = self._pack() if self._bundler else CodeBundle()
+        self._job, settings = request.settings(policy, rank, bundle)
+        family = world_size, [code.name for code in request.dataset._functions]
+        settings.options = _stats.with_label(settings.options, request.name, family, rank)
+        settings.inline = inline
+        self._settings, self._identification = settings, None
         self._steps = self._job.steps(settings.options)
         is_consumer = policy.group(self._job.on_demand) == _core.Group.consumers
         # A consumer's epoch may be empty just because other consumers took all of it.
-        self._drops_in_lanes = (
-            self._job.lanes > 1 and not is_consumer and _drops_remainders(self._request.dataset)
-        )
+        has_own_lanes = self._job.lanes > 1 and not is_consumer
+        self._drops_in_lanes = has_own_lanes and _drops_remainders(request.dataset)
         # Only a consumer of a shared stream cannot read an epoch again.
         self._finished_epochs: set[int] | None = set() if is_consumer else None
 
@@ -408,8 +409,6 @@ class Loader(Closing):
         with self._lock:
             if self._identification is pending:
                 self._job, self._identification = job, None
-                if self._settings:
-                    self._settings = dataclasses.replace(self._settings, job=job)
 
     def _disconnect(self) -> None:
         if self._connection:
@@ -434,7 +433,7 @@ class Loader(Closing):
         with self._lock:
             settings = self._open_settings()
             if self._connection is None:
-                self._connection = Connection(settings)
+                self._connection = Connection(self._job, settings)
                 self._finalizer = weakref.finalize(self, self._connection.close)
                 if self._reads_num_valid:
                     self._connection.reader.allow_padding()

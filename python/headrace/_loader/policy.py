@@ -14,14 +14,14 @@ UNORDERED = ("dynamic", "off")
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
-    sharding: str
-    ordered: bool
-    coordinated: bool
-    share: bool
-    last_step: str
-    world_size: int
-    has_service: bool
-    named: bool
+    sharding: str = "file_or_data"
+    ordered: bool = True
+    coordinated: bool = False
+    share: bool = False
+    last_step: str = "spread"
+    world_size: int = 1
+    has_service: bool = False
+    named: bool = False
 
     def on_demand(self, has_lanes: bool) -> bool:
         """Whether the data is dealt out as it is needed. If not, each rank has a fixed share."""

@@ -1,8 +1,8 @@
 """Which share of the data this process reads."""
 
-import dataclasses
 import os
 import sys
+from typing import NamedTuple
 
 from headrace import _core
 from headrace._base import arguments as check
@@ -12,8 +12,7 @@ _WORLD_SIZE_MAX = 2**20
 _LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Launch:
+class _Launch(NamedTuple):
     rank: int
     world_size: int | None
     evidence: str

@@ -16,7 +16,7 @@ from headrace._datasets.dataset import Dataset
 from headrace._loader import ranks, state
 from headrace._loader.fingerprint import Fingerprint
 from headrace._loader.job import make_job
-from headrace._loader.policy import STATIC, UNORDERED, Policy, validate
+from headrace._loader.policy import Policy
 
 if TYPE_CHECKING:
     from headrace._worker.inline import Inline
@@ -29,16 +29,11 @@ class Request:
     dataset: Dataset
     seed: int = 0
     service: str | None
-    name: str
+    name: str = ""
     workers: int | None
     lanes: int | None = None
-    sharding: object = "file_or_data"
-    ordered: object
-    coordinated: object = False
-    share: object = False
     target_workers: str = "auto"
     attempt: int = 0
-    last_step: object = "spread"
     memory: int
     timeout: float | None = None
     wrap: Callable[[Any], Any] | None = None
@@ -52,23 +47,7 @@ class Request:
             self._fingerprints[version] = Fingerprint(self.dataset, self.seed, version)
         return self._fingerprints[version]
 
-    def policy(self, world_size: int) -> Policy:
-        sharding = check.choice("sharding", self.sharding, (*STATIC, *UNORDERED))
-        ordered = sharding in STATIC if self.ordered is None else self.ordered
-        policy = Policy(
-            sharding=sharding,
-            ordered=check.flag("ordered", ordered),
-            coordinated=check.flag("coordinated", self.coordinated),
-            share=check.flag("share", self.share),
-            last_step=check.choice("last_step", self.last_step, _core.LastStep.__members__),
-            world_size=world_size,
-            has_service=self.service is not None,
-            named=bool(self.name),
-        )
-        validate(policy)
-        return policy
-
-    def settings(self, policy: Policy, rank: int, code: CodeBundle) -> Settings:
+    def settings(self, policy: Policy, rank: int, code: CodeBundle) -> tuple[_core.Job, Settings]:
         lanes = self.saved_lanes or self.lanes
         job = make_job(self.dataset, self.seed, self.name, lanes, policy, code)
         group = policy.group(job.on_demand)
@@ -86,7 +65,7 @@ class Request:
             attempt=self.attempt,
             code=self._code_digest(policy) if group == _core.Group.consumers else b"",
         )
-        return Settings(self, job, options, code.codec)
+        return job, Settings(self, policy, options, code.codec)
 
     def _code_digest(self, policy: Policy) -> bytes:
         """Leaves out values if there are several ranks, whose functions often hold the rank."""
@@ -102,12 +81,12 @@ class Request:
         return hashlib.sha256(described + job.data_id()).digest()[:16]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Settings:
-    """What it takes to open a reader."""
+    """What it takes to open a reader of a job."""
 
     request: Request
-    job: _core.Job
+    policy: Policy
     options: _core.ReadOptions
     codec: Codec
     inline: Inline | None = None  # For workers=0.

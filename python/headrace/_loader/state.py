@@ -1,10 +1,9 @@
 """A loader's state: a bookmark in a job, and what job it is in. docs/formats.md has the format."""
 
 import base64
-import dataclasses
 import zlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace import _core
 from headrace._base import arguments as check
@@ -17,8 +16,7 @@ _FORMAT = "headrace.loader"
 VERSION = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Bookmark:
+class Bookmark(NamedTuple):
     epoch: int
     step: int = 0
     position: bytes = b""  # Empty at the epoch's start.
@@ -86,11 +84,8 @@ def check_format(state: object, owner: str, name: str, version_max: int) -> Mapp
 
 def _layout(job: _core.Job) -> Json:
     """Nothing of it matters to an indexed job."""
-    return {
-        "lanes": job.lanes,
-        "mark": job.shard_point,
-        "round_size": job.round_size if job.lanes else 0,
-    }
+    round_size = job.round_size if job.lanes else 0
+    return {"lanes": job.lanes, "mark": job.shard_point, "round_size": round_size}
 
 
 def _layout_differences(saved: Mapping[str, Any], ours: Json) -> list[str]:

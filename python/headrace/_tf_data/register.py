@@ -10,8 +10,8 @@ from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
 from headrace._loader.job import make_job
 from headrace._loader.loader import Folders, Loader
-from headrace._loader.policy import Policy
-from headrace._tf_data import element_spec as _element_spec
+from headrace._loader.policy import Policy, Sharding
+from headrace._tf_data.element_spec import of_batch, of_specs
 
 # Stages that leave the shapes of a batch as they are.
 _KEEP_SHAPES = {"shuffle", "filter", "take", "skip", "repeat", "shard", "split"}
@@ -54,30 +54,19 @@ def register(
     seed = check.integer("seed", seed, 0, 2**64 - 1)
     timeout = check.seconds("timeout", timeout)
     credentials = check.credentials(token_file)
-    policy = Policy(
-        sharding="hint" if {"shard": {}} in dataset._stages else "file_or_data",
-        ordered=True,
-        coordinated=False,
-        share=False,
-        last_step="uneven",
-        world_size=1,
-        has_service=True,
-        named=True,
-    )
+    sharding: Sharding = "hint" if {"shard": {}} in dataset._stages else "file_or_data"
     functions = dataset._marked_functions()
     bundle = Bundler(code).pack(functions, "own") if functions else CodeBundle()
-    job = make_job(dataset, seed, name, lanes, policy, bundle)
+    job = make_job(dataset, seed, name, lanes, Policy(sharding), bundle)
     if element_spec is None:
-        described = _element_spec.of_batch(
-            _first(dataset, seed, policy, code), _known_axes(dataset)
-        )
+        described = of_batch(_first(dataset, seed, sharding, code), _known_axes(dataset))
     else:
-        described = _element_spec.of_specs(element_spec)
+        described = of_specs(element_spec)
     _core.publish(job, service, credentials, name, described, timeout)
 
 
-def _first(dataset: Dataset, seed: int, policy: Policy, code: Folders) -> Any:
-    options: dict[str, Any] = {"sharding": policy.sharding, "world_size": 1, "lanes": 1}
+def _first(dataset: Dataset, seed: int, sharding: Sharding, code: Folders) -> Any:
+    options: dict[str, Any] = {"sharding": sharding, "world_size": 1, "lanes": 1}
     with Loader(dataset, seed=seed, workers=1, memory=1, code=code, **options) as loader:
         for batch in loader:
             return batch

@@ -34,6 +34,7 @@ from headrace.torch._sampling import Sampling, derive_seed
 from headrace.torch._workers import ReaderConfig, Workers
 
 T_co = TypeVar("T_co", covariant=True)
+_Pass = _passes.InTrainerPass | _passes.MapStylePass | IterablePass
 
 _WAIT_SHARE_MIN = 0.05  # As in the dispatcher.
 _USE_WORKERS = "The trainer makes its batches itself: pass num_workers= or service=."
@@ -133,7 +134,7 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
         pins = self._pins()
         sampling = Sampling(self)
         progress = self._resumed(sampling)
-        batches: _passes.Pass
+        batches: _Pass
         if self._is_in_trainer:
             is_iterable = sampling.is_iterable
             order = (self._lane_order if is_iterable else self._order)(sampling, progress)
@@ -230,10 +231,8 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
     def _draw_seed(self, progress: Progress) -> None:
         last = self._runtime.progress
         if self._keeps_seed():
-            progress.seed, progress.origin = (
-                derive_seed(last.seed),
-                (last.origin[0], last.origin[1] + 1),
-            )
+            progress.seed = derive_seed(last.seed)
+            progress.origin = last.origin[0], last.origin[1] + 1
         else:
             progress.seed = seed = draw_seed(self.generator)
             progress.origin = seed, 0
@@ -340,7 +339,7 @@ class _Batches:
     def __init__(
         self,
         loader: DataLoader[Any],
-        batches: _passes.Pass,
+        batches: _Pass,
         progress: Progress,
         pins: bool,
         end: Callable[[bool], None] | None,

@@ -1,10 +1,13 @@
-"""One epoch's batches: made in the trainer, or asked of workers by their indices."""
+"""One epoch's batches: made in the trainer, or asked of workers by their indices.
+
+A pass's `take` gives the next batch or raises StopIteration, and advances its Progress.
+"""
 
 import itertools
 import pickle
 import textwrap
 import time
-from typing import Any, Protocol
+from typing import Any
 
 from headrace._base.errors import Cancelled
 from headrace.torch._batch_spec import BatchSpec
@@ -19,11 +22,6 @@ _AHEAD_BYTES = 4 << 20
 _AHEAD_SECONDS = 0.02  # Of training. Workers see a changed shared value about this late.
 _BATCHES_BETWEEN_COUNTS = 16  # How often a service's workers are counted again.
 _INDICES_SHOWN_MAX = 500  # Characters.
-
-
-class Pass(Protocol):
-    def take(self) -> Any:
-        """The next batch, or StopIteration. It advances the pass's Progress."""
 
 
 def lookahead(loader: Any) -> int:

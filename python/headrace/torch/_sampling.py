@@ -120,15 +120,10 @@ class Sampling:
             del left[len(left) - len(left) % ranks :]
         else:
             left += itertools.islice(itertools.cycle(order), -len(left) % ranks)
-        return self._batched(left[sampler.rank :: ranks])
-
-    def _batched(self, indices: Iterable[Any]) -> Iterable[Any]:
-        if self._batcher is None:
-            return indices
-        batches: Iterable[Any] = data.BatchSampler(
-            indices, self.batch_size, self._batcher.drop_last
-        )
-        return batches
+        share: Iterable[Any] = left[sampler.rank :: ranks]
+        if self._batcher is not None:
+            share = data.BatchSampler(share, self.batch_size, self._batcher.drop_last)
+        return share
 
     def _with_epochs(self) -> list[Any]:
         return [

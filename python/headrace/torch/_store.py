@@ -55,7 +55,7 @@ class Store(dist.Store):  # type: ignore[misc]
         self.set_timeout(datetime.timedelta(seconds=seconds))
         with _as_store_errors():
             self._membership = Membership(
-                address, namespace, timeout=seconds, outage=seconds, token_file=token_file
+                address, namespace, timeout=seconds, token_file=token_file
             )
         self._native = self._membership.native
         self._is_clone = False

@@ -17,9 +17,10 @@ from headrace._base import errors
 from headrace._base.errors import Cancelled, DataError, DeadlineExceeded, Error, InvalidType
 from headrace._code.bundle import Bundler, unsendable
 from headrace._code.user_code import CodeBundle, UserCode
-from headrace._datasets import sources
+from headrace._datasets.dataset import Dataset
 from headrace._loader import ranks, stats
 from headrace._loader.connection import Connection, exit_if_program_ends
+from headrace._loader.policy import Policy
 from headrace._loader.request import Request
 from headrace.torch._batch_spec import BatchSpec
 from headrace.torch._processes import InheritedCodec, LockWatch, Processes
@@ -27,6 +28,8 @@ from headrace.torch._stages import Failure, IterableStage, MapStyleStage, Worker
 
 _END_SECONDS = 0.8
 _DATA_LOSS = 15
+# The source whose samples the trainer gives to its reader's `supply`. Only maps may follow.
+_SUPPLIED = {"supplied": {}, "length": 0}
 
 
 # PyTorch's loader raises RuntimeError for both.
@@ -69,25 +72,22 @@ class Workers:
         self.pass_id: object = None
         self.is_started = False
         request = Request(
-            dataset=sources.supplied().map(MapStyleStage),
+            dataset=Dataset(_SUPPLIED).map(MapStyleStage),
             service=config.service,
-            name="",
             workers=None if config.service else config.count,
-            ordered=config.in_order,
             memory=owner.memory,
             token_file=owner.token_file,
         )
+        policy = Policy(ordered=config.in_order, has_service=config.service is not None)
         # The constant keeps equal loaders apart on a service.
-        settings = request.settings(request.policy(1), 0, CodeBundle([secrets.token_hex(16)]))
+        self._job, settings = request.settings(policy, 0, CodeBundle([secrets.token_hex(16)]))
         options = stats.with_label(settings.options, self.name, ranks.best_guess()[1], self.rank)
         if config.pinning is not None:
             options = _core.with_pinning(options, config.count, config.pinning)
-        self._job, self.codec = settings.job, settings.codec
-        self._launcher = _core.Launcher()
+        settings.options, self.codec = options, settings.codec
+        self._launcher = settings.launcher = _core.Launcher()
         self._processes: list[Processes] = []  # The last entry is the current one.
-        self._connection = Connection(
-            dataclasses.replace(settings, options=options, launcher=self._launcher)
-        )
+        self._connection = Connection(self._job, settings)
         self.reader = self._connection.reader
         self.close = weakref.finalize(self, _close, self._connection, self._processes, os.getpid())
         self._passes = self._crashes_before = 0
