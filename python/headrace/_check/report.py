@@ -58,25 +58,18 @@ class Tally:
 class Report:
     def __init__(self) -> None:
         self.tallies: dict[str, Tally] = collections.defaultdict(Tally)
-        self._bad_records = _Problems("bad record")
-        self._bad_files = _Problems("unreadable file")
-
-    def add_bad_record(self, message: str) -> None:
-        self._bad_records.add(message)
-
-    def add_bad_file(self, message: str) -> None:
-        """For one that cannot be read to its end."""
-        self._bad_files.add(message)
+        self.bad_records = _Problems("bad record")
+        self.bad_files = _Problems("unreadable file")  # Those that cannot be read to their ends.
 
     @property
     def is_clean(self) -> bool:
-        return not self._bad_records.count and not self._bad_files.count
+        return not self.bad_records.count and not self.bad_files.count
 
     def lines(self) -> Iterator[str]:
         for name, tally in sorted(self.tallies.items()):
             yield from tally.lines(name)
-        yield from self._bad_records.lines()
-        yield from self._bad_files.lines()
+        yield from self.bad_records.lines()
+        yield from self.bad_files.lines()
         if self.is_clean:
             yield "no bad records"
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from headrace import _core
 from headrace._base.errors import DataError, Error, InvalidArgument, ModuleError
-from headrace._base.paths import split_query
+from headrace._base.paths import redact, split_query
 from headrace._check.report import Report, Tally
 from headrace._formats import image_folder, parquet
-from headrace._storage import Client, File, redact
+from headrace._storage import Client, File
 
 # The core's formats, and the two that are read otherwise.
 EXTENSIONS = {name: (*_core.check_format(json.dumps({name: {}})),) for name in _core.format_names()}
@@ -82,7 +82,7 @@ class Scanner:
         # These are faults of the command, which every file would meet.
         if isinstance(error, InvalidArgument | ModuleError):
             raise error
-        self._report.add_bad_file(str(error))
+        self._report.bad_files.add(str(error))
 
     def _scan_file(self, file: File, kind: str) -> Iterator[int]:
         tally = self._report.tallies[kind]
@@ -111,7 +111,7 @@ class Scanner:
             tally.records += len(values)
             for value in values:
                 if isinstance(value, Exception):
-                    self._report.add_bad_record(str(value))
+                    self._report.bad_records.add(str(value))
                 elif kind == "tfrecord":
                     _count_features(tally, value)
                 else:
@@ -165,7 +165,7 @@ class Scanner:
             tally.records += len(some)
             for file, fault in zip(some, self._threads.map(self._image_fault, some), strict=True):
                 if fault:
-                    self._report.add_bad_record(f"image: {redact(file.path)}: {fault}")
+                    self._report.bad_records.add(f"image: {redact(file.path)}: {fault}")
                 yield file.size or 0
 
     def _image_fault(self, file: File) -> str | None:

@@ -3,7 +3,7 @@
 import builtins
 import glob
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from headrace._base.errors import InvalidArgument, NotFound
 from headrace._base.pickling import Codec
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
-from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.dataset import Dataset
 
 
 class Indexable(Protocol):
@@ -77,13 +77,6 @@ def from_splits(
         raise InvalidArgument("from_splits: the list of splits is empty")
     source = {"splits": {"index": 0}, "length": len(listed), "versions": versions.of_paths(listed)}
     return Dataset(source, _functions=(UserCode("from_splits", read, listed),))
-
-
-def sized(sizes: Sequence[int]) -> Json:
-    """What a Source message says of splits of these sizes. A negative one is not known."""
-    total = sum(sizes)
-    is_known = total > 0 and min(sizes) >= 0
-    return {"length": len(sizes), "unevenness": max(sizes) * len(sizes) / total if is_known else 0}
 
 
 def _match(pattern: str) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 from headrace import _core, _storage
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._base.paths import is_url, redact
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
@@ -115,7 +116,7 @@ class Listing:
         import numpy as np
 
         functions: tuple[UserCode, ...] = ()
-        if any(_storage.is_url(file.path) for file in self.files):
+        if any(is_url(file.path) for file in self.files):
             message = message | {"open": {"index": 0}}
             functions = (UserCode("flat_map", _storage.Opener(self.storage_options, self.files)),)
         paths = np.array([os.fsencode(file.path) for file in self.files], dtype=object)
@@ -141,7 +142,7 @@ def _scan_notices(files: Sequence[File]) -> Callable[[int, int], None]:
             _log.warning(
                 "headrace: scanning %s to spread it over the workers (%.0f%% so far); "
                 "split_bytes=None leaves it whole",
-                _storage.redact(files[number].path),
+                redact(files[number].path),
                 100 * offset / (files[number].size or 1),
             )
 

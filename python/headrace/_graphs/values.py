@@ -17,14 +17,6 @@ _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _PYTHON_TYPES = {"b": "bool", "i": "int64", "u": "uint64", "f": "float32", "c": "complex64"}
 
 
-class Symbolic:
-    """A value that a graph computes, as opposed to a Python value."""
-
-    name: str
-    dtype: str
-    _handle: "Symbolic | None" = None  # A variable's, which ops take as a resource.
-
-
 def type_name(what: str, dtype: Any) -> str:
     if isinstance(dtype, str) and _core.is_graph_type(check.text(what, dtype)):
         return dtype
@@ -150,6 +142,14 @@ def _strings(what: str, value: object) -> NDArray[Any]:
     _check_rank(what, items.ndim)
     encoded = [_encode(what, item) for item in items.flat]
     return np.array(encoded, object if encoded else bytes).reshape(items.shape)
+
+
+class Symbolic:
+    """A value that a graph computes, as opposed to a Python value."""
+
+    name: str
+    dtype: str
+    _handle: "Symbolic | None" = None  # A variable's, which ops take as a resource.
 
 
 def fit_attrs(

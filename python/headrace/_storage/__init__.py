@@ -10,25 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from headrace import _core
 from headrace._base.errors import Error
-from headrace._base.paths import Entry, Pin, is_url, redact
+from headrace._base.paths import Entry, Pin, redact
 from headrace._storage.patterns import Matcher, items_of
 from headrace._storage.tree import Trees
 
 if TYPE_CHECKING:
     from headrace._storage.remote import RemoteFile, Storage
     from headrace._storage.remote_retries import Outage
-
-__all__ = [
-    "Client",
-    "Fetcher",
-    "File",
-    "Opener",
-    "is_url",
-    "list_files",
-    "naming",
-    "redact",
-    "share_outage",
-]
 
 # To other sources a folder's marker is a file without records, which loader states count.
 _REFUSING_EMPTY_FILES = ("check", "parquet", "webdataset")

@@ -13,9 +13,8 @@ from headrace._base.paths import is_http, redact
 from headrace._storage import remote_failures as failures
 from headrace._storage import versions
 from headrace._storage.remote_buckets import GcsStore, S3Store
-from headrace._storage.remote_objects import FsspecStore
 from headrace._storage.remote_retries import Outage, Policy, Retries
-from headrace._storage.remote_store import Reply, Store, gather
+from headrace._storage.remote_store import FsspecStore, Reply, Store, gather
 
 T = TypeVar("T")
 

@@ -11,9 +11,8 @@ from headrace._base.errors import DataError, InvalidArgument, PermissionDenied
 from headrace._base.paths import Entry, join, redact
 from headrace._storage import versions
 from headrace._storage.remote_failures import StatusError, classify
-from headrace._storage.remote_objects import FsspecStore
 from headrace._storage.remote_retries import Policy
-from headrace._storage.remote_store import REQUESTS_MAX, Reply
+from headrace._storage.remote_store import REQUESTS_MAX, FsspecStore, Reply
 
 _PIECE_BYTES = 2**20
 # Joining paths carelessly leaves these in keys. They are no folders of their own.

@@ -1,12 +1,17 @@
-"""Web servers. fsspec's own reads would take a whole file for a range, and a break for its end."""
+"""Web servers and their index pages.
+
+fsspec's own reads would take a whole file for a range, and a break for its end.
+"""
 
 import collections
 import contextlib
 import functools
+import html.parser
+import re
 import string
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urldefrag, urljoin, urlsplit
 
 import aiohttp
 import yarl
@@ -15,12 +20,101 @@ from headrace._base.errors import DataError, NotFound, PermissionDenied
 from headrace._base.paths import Entry, join, redact, split_query
 from headrace._storage import versions
 from headrace._storage.remote_failures import StatusError
-from headrace._storage.remote_index import HEAD_BYTES, IndexPage, is_page_in_place_of
 from headrace._storage.remote_store import REQUESTS_MAX, Reply, Store, gather
 
 # Other characters are escaped when the request is made.
 _ESCAPES = str.maketrans({"%": "%25", "?": "%3F", "#": "%23"})
 _FRUITLESS_PAGES_MAX = 100
+
+_HEAD_BYTES = 1024
+
+_PAGE_NAME = re.compile(r"\.x?html?$", re.IGNORECASE)
+_PAGE_START = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype\s+html|html|head|body|meta|script|form|!--)",
+    re.IGNORECASE,
+)
+_NEXT_TEXT = re.compile(r"\W*(next|more|older)\b(\s+\w+)?\W*|[>\u00bb\u203a\u2192]+", re.IGNORECASE)
+_PAGE_NUMBER = re.compile(r"(^|[&;])(p|\w*(page|offset|start|marker|after|cursor)\w*)=", re.I)
+
+
+def _is_page_in_place_of(url: str, head: bytes) -> bool:
+    """`head` is the start of a reply that calls itself HTML, as some servers call any file."""
+    return _PAGE_START.match(head) is not None and not _PAGE_NAME.search(urlsplit(url).path)
+
+
+class _IndexPage(html.parser.HTMLParser):
+    def __init__(self, url: str, text: str) -> None:
+        super().__init__()
+        self._asks_for_password = False
+        self.declared_next: list[str] = []  # By rel="next".
+        self._base = url
+        self._links: list[tuple[str, list[str]]] = []  # Each one's target and text.
+        self._is_in_link = False
+        self.feed(text)
+        self.close()
+
+    def names(self, folder_url: str) -> Iterator[tuple[str, bool]]:
+        """What the links lead to or through, one level down, and whether that is a folder."""
+        here = urlsplit(folder_url)
+        start = unquote(here.path).rstrip("/")
+        start = (start.rpartition("/")[0] if _PAGE_NAME.search(start) else start) + "/"
+        further = set(self.further_pages(folder_url))
+        for link, _ in self._links:
+            there = urlsplit(link)
+            path = unquote(there.path)
+            if there.netloc == here.netloc and path.startswith(start) and link not in further:
+                name, slash, rest = path[len(start) :].lstrip("/").partition("/")
+                if name and not _PAGE_NAME.search(rest):
+                    yield name, bool(slash)
+
+    def is_for_signing_in(self, folder_url: str) -> bool:
+        """An index may have a field for a password too, but beside files or folders."""
+        return self._asks_for_password and not any(
+            is_folder or ("." in name and not _PAGE_NAME.search(name))
+            for name, is_folder in self.names(folder_url)
+        )
+
+    def further_pages(self, folder_url: str) -> Iterator[str]:
+        """Links that may continue the index."""
+        yield from self.declared_next
+        here = urlsplit(folder_url)
+        for link, pieces in self._links:
+            there = urlsplit(link)
+            if there.netloc != here.netloc or not there.path.startswith(here.path.rstrip("/")):
+                continue
+            text = "".join(pieces).strip()
+            name = unquote(there.path).rstrip("/").rpartition("/")[2]
+            is_own_name = text.rstrip("/") == name
+            is_same_path = there.path.rstrip("/") == here.path.rstrip("/")
+            if (is_same_path and _PAGE_NUMBER.search(there.query)) or (
+                _NEXT_TEXT.fullmatch(text) and not is_own_name
+            ):
+                yield link
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        given = {name: value or "" for name, value in attrs}
+        if tag == "input" and given.get("type", "").lower() == "password":
+            self._asks_for_password = True
+        if "href" not in given:
+            return
+        try:
+            link = urldefrag(urljoin(self._base, given["href"].strip())).url
+        except ValueError:  # It is no URL, so it cannot lead into the folder.
+            return
+        if tag == "base":
+            self._base = link
+        elif "next" in given.get("rel", "").lower().split():
+            self.declared_next.append(link)
+        elif tag == "a":
+            self._links.append((link, []))
+            self._is_in_link = True
+
+    def handle_endtag(self, tag: str) -> None:
+        self._is_in_link &= tag != "a"
+
+    def handle_data(self, data: str) -> None:
+        if self._is_in_link:
+            self._links[-1][1].append(data)
 
 
 class HttpStore(Store):
@@ -67,7 +161,7 @@ class HttpStore(Store):
             if _is_html(response):
                 if response.url.path.endswith("/"):
                     return Entry(url, name, True)
-                (await self.get(url, 0, HEAD_BYTES, True)).close()  # It refuses a page.
+                (await self.get(url, 0, _HEAD_BYTES, True)).close()  # It refuses a page.
             file = Entry(url, name, False, None, versions.of_headers(response.headers))
             if _is_encoded(response):
                 return file
@@ -125,7 +219,7 @@ class HttpStore(Store):
             found |= await gather(look(entry) for entry in bare if entry.path not in found)
         return [found.get(entry.path, entry) for entry in entries]
 
-    async def _read_further(self, folder: str, home: str, url: str) -> IndexPage:
+    async def _read_further(self, folder: str, home: str, url: str) -> _IndexPage:
         what = f"cannot list {redact(folder)}: its index goes on at {redact(url)}"
         if urlsplit(url)[:2] != urlsplit(home)[:2]:
             raise DataError(f"{what}, which is another server")
@@ -137,11 +231,11 @@ class HttpStore(Store):
             raise PermissionDenied(f"{what}: {_leads_to(found)}")
         return page
 
-    async def _read_index(self, url: str) -> tuple[str, IndexPage]:
+    async def _read_index(self, url: str) -> tuple[str, _IndexPage]:
         """Also gives the URL at which it was found."""
         async with await self._request(url, None) as response:
             found = str(response.url)
-            page = IndexPage(found, await response.text(errors="replace"))
+            page = _IndexPage(found, await response.text(errors="replace"))
             if following := next_link(response):
                 page.declared_next.append(following)
         if page.is_for_signing_in(found):
@@ -178,11 +272,11 @@ async def _checked_head(url: str, response: aiohttp.ClientResponse) -> bytes:
     """Takes the first bytes of what is called HTML, and refuses a web page in place of a file."""
     head = b""
     try:
-        while _is_html(response) and len(head) < HEAD_BYTES:
+        while _is_html(response) and len(head) < _HEAD_BYTES:
             if not (piece := await response.content.readany()):
                 break
             head += piece
-        if is_page_in_place_of(url, head):
+        if _is_page_in_place_of(url, head):
             if response.history:
                 raise PermissionDenied(f"cannot read {redact(url)}: {_leads_to(str(response.url))}")
             raise DataError(f"{redact(url)} is a web page, and not data; it may ask to sign in")

@@ -8,9 +8,9 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
-from headrace._loader.job import make_job
 from headrace._loader.loader import Folders, Loader
 from headrace._loader.policy import Policy, Sharding
+from headrace._loader.request import make_job
 from headrace._tf_data.element_spec import of_batch, of_specs
 
 # Stages that leave the shapes of a batch as they are.

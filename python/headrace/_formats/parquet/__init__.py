@@ -8,12 +8,12 @@ from typing import Any
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, ModuleError
+from headrace._base.paths import is_url
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
-from headrace._datasets.sources import sized
 from headrace._formats.files import Pattern, common_options
-from headrace._storage import is_url, list_files, naming
+from headrace._storage import list_files, naming
 
 EXTENSIONS = (".parquet", ".parq", ".pq")
 
@@ -49,8 +49,9 @@ def parquet(
     with naming("parquet"):
         names, groups = plan(files, names, bytes_max, nesting_max, storage_options)
     reader = Reader(storage_options, files, names, record_bytes_max)
-    source = {"splits": {"index": 0}} | sized([group.rows for group in groups])
-    source["versions"] = _versions_of(groups)
+    source: Json = {"splits": {"index": 0}, "length": len(groups), "versions": _versions_of(groups)}
+    rows = [group.rows for group in groups]
+    source["unevenness"] = max(rows) * len(rows) / sum(rows) if any(rows) else 0
     return Dataset(source, _functions=(UserCode("from_splits", reader, groups, may_draw=False),))
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._base.errors import DataError, InvalidArgument
-from headrace._base.paths import redact_v1
+from headrace._base.paths import redact, redact_v1
 from headrace._formats.parquet.file import open_parquet, read_footer
 from headrace._formats.parquet.values import describe
-from headrace._storage import Client, File, redact
+from headrace._storage import Client, File
 
 _THREADS = 32
 _NAMES_SHOWN = 20

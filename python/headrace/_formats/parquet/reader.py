@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from headrace import _core
 from headrace._base.errors import DataError, Error, FailedPrecondition
+from headrace._base.paths import is_url, redact
 from headrace._formats.parquet.file import Footer, Prefetched, open_parquet, read_footer
 from headrace._formats.parquet.plan import RowGroup
 from headrace._formats.parquet.values import rows, values
-from headrace._storage import Client, File, is_url, redact
+from headrace._storage import Client, File
 
 _BATCH_BYTES = 4 * 2**20
 _FIRST_BATCH_ROWS = 16
