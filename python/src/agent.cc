@@ -18,17 +18,29 @@ using namespace nb::literals;
 using Native = coordination::Agent;
 using Name = std::pair<std::string, uint32_t>;
 
-nb::object BytesOrNone(const std::optional<std::string>& raw) {
-  return raw ? nb::object(Bytes(*raw)) : nb::none();
-}
 Name NameOf(const v1::Task& task) { return {task.job(), task.index()}; }
 
-std::vector<TaskName> Tasks(const std::vector<Name>& names) {
+// Arguments, as the native agent takes them.
+std::string ToNative(const nb::bytes& bytes) { return Raw(bytes); }
+int64_t ToNative(int64_t number) { return number; }
+
+std::vector<TaskName> ToNative(const std::vector<Name>& names) {
   std::vector<TaskName> tasks;
   tasks.reserve(names.size());
   for (const auto& [job, index] : names) tasks.push_back({job, index});
   return tasks;
 }
+
+// Results that are OK, as Python takes them.
+void ToResult(const Status& /*status*/) {}
+bool ToResult(const StatusOr<bool>& flag) { return *flag; }
+int64_t ToResult(const StatusOr<int64_t>& number) { return *number; }
+nb::bytes ToResult(const StatusOr<std::string>& raw) { return Bytes(*raw); }
+
+nb::object ToResult(const std::optional<std::string>& raw) {
+  return raw ? nb::object(Bytes(*raw)) : nb::none();
+}
+nb::object ToResult(const StatusOr<std::optional<std::string>>& raw) { return ToResult(*raw); }
 
 nb::object ToException(const Status& status) {
   const v1::Failure failure = coordination::FailureOf(status);
@@ -56,7 +68,7 @@ class Agent {
         double stall_timeout, double outage_max, Timeout seconds)
       : agent_(
             Join(address, credentials,
-                 {.task = task ? std::optional(Tasks({*task})[0]) : std::nullopt,
+                 {.task = task ? std::optional(TaskName{task->first, task->second}) : std::nullopt,
                   .space = Raw(space),
                   .devices = devices,
                   .wait_for_all = wait_for_all,
@@ -114,6 +126,14 @@ class Agent {
   Callers callers_;
 };
 
+// The binding of a native method, for which Python passes these arguments and then a timeout.
+template <typename... Arguments, typename Method>
+auto Forward(Method method) {
+  return [method](Agent& self, const Arguments&... arguments, Timeout seconds) {
+    return ToResult(self.Call(seconds, method, ToNative(arguments)...));
+  };
+}
+
 nb::tuple Watch(Agent& self, std::optional<uint64_t> version, Timeout seconds) {
   const Native::States states = *self.Call(seconds, &Native::Watch, version);
   nb::list tasks;
@@ -127,43 +147,12 @@ nb::tuple Watch(Agent& self, std::optional<uint64_t> version, Timeout seconds) {
 
 void BindKeys(nb::class_<Agent>& agent) {
   const auto timeout = "timeout"_a.none();
-  agent
-      .def(
-          "set",
-          [](Agent& self, const nb::bytes& key, const nb::bytes& value, Timeout seconds) {
-            self.Call(seconds, &Native::Set, Raw(key), Raw(value)).IgnoreError();
-          },
-          "key"_a, "value"_a, timeout)
-      .def(
-          "append",
-          [](Agent& self, const nb::bytes& key, const nb::bytes& value, Timeout seconds) {
-            self.Call(seconds, &Native::Append, Raw(key), Raw(value)).IgnoreError();
-          },
-          "key"_a, "value"_a, timeout)
-      .def(
-          "get",
-          [](Agent& self, const nb::bytes& key, Timeout seconds) {
-            return Bytes(*self.Call(seconds, &Native::Get, Raw(key)));
-          },
-          "key"_a, timeout)
-      .def(
-          "try_get",
-          [](Agent& self, const nb::bytes& key, Timeout seconds) {
-            return BytesOrNone(*self.Call(seconds, &Native::TryGet, Raw(key)));
-          },
-          "key"_a, timeout)
-      .def(
-          "pop",
-          [](Agent& self, const nb::bytes& key, Timeout seconds) {
-            return BytesOrNone(*self.Call(seconds, &Native::Pop, Raw(key)));
-          },
-          "key"_a, timeout)
-      .def(
-          "add",
-          [](Agent& self, const nb::bytes& key, int64_t amount, Timeout seconds) {
-            return *self.Call(seconds, &Native::Add, Raw(key), amount);
-          },
-          "key"_a, "amount"_a, timeout)
+  agent.def("set", Forward<nb::bytes, nb::bytes>(&Native::Set), "key"_a, "value"_a, timeout)
+      .def("append", Forward<nb::bytes, nb::bytes>(&Native::Append), "key"_a, "value"_a, timeout)
+      .def("get", Forward<nb::bytes>(&Native::Get), "key"_a, timeout)
+      .def("try_get", Forward<nb::bytes>(&Native::TryGet), "key"_a, timeout)
+      .def("pop", Forward<nb::bytes>(&Native::Pop), "key"_a, timeout)
+      .def("add", Forward<nb::bytes, int64_t>(&Native::Add), "key"_a, "amount"_a, timeout)
       .def(
           "compare_and_set",
           [](Agent& self, const nb::bytes& key, const std::optional<nb::bytes>& expected,
@@ -171,15 +160,10 @@ void BindKeys(nb::class_<Agent>& agent) {
             const auto raw = expected ? std::optional(Raw(*expected)) : std::nullopt;
             const Native::Swap swap =
                 *self.Call(seconds, &Native::CompareAndSet, Raw(key), raw, Raw(value));
-            return nb::make_tuple(swap.done, BytesOrNone(swap.found));
+            return nb::make_tuple(swap.done, ToResult(swap.found));
           },
           "key"_a, "expected"_a.none(), "value"_a, timeout)
-      .def(
-          "delete",
-          [](Agent& self, const nb::bytes& key, Timeout seconds) {
-            return *self.Call(seconds, &Native::Delete, Raw(key));
-          },
-          "key"_a, timeout)
+      .def("delete", Forward<nb::bytes>(&Native::Delete), "key"_a, timeout)
       .def(
           "entries",
           [](Agent& self, const nb::bytes& directory, bool keys_only, Timeout seconds) {
@@ -218,23 +202,13 @@ void BindAgent(nb::module_& module) {
             return devices;
           },
           timeout)
-      .def(
-          "barrier",
-          [](Agent& self, const nb::bytes& name, const std::vector<Name>& members,
-             Timeout seconds) {
-            self.Call(seconds, &Native::Barrier, Raw(name), Tasks(members)).IgnoreError();
-          },
-          "name"_a, "members"_a, timeout)
-      .def(
-          "cancel_barrier",
-          [](Agent& self, const nb::bytes& name, Timeout seconds) {
-            self.Call(seconds, &Native::CancelBarrier, Raw(name)).IgnoreError();
-          },
-          "name"_a, timeout)
+      .def("barrier", Forward<nb::bytes, std::vector<Name>>(&Native::Barrier), "name"_a,
+           "members"_a, timeout)
+      .def("cancel_barrier", Forward<nb::bytes>(&Native::CancelBarrier), "name"_a, timeout)
       .def(
           "agree_on_alive",
           [](Agent& self, const std::vector<Name>& members, Timeout seconds) {
-            const auto tasks = self.Call(seconds, &Native::AgreeOnAlive, Tasks(members));
+            const auto tasks = self.Call(seconds, &Native::AgreeOnAlive, ToNative(members));
             nb::list alive;
             for (const TaskName& task : *tasks) alive.append(Name(task.job, task.index));
             return alive;
@@ -247,16 +221,8 @@ void BindAgent(nb::module_& module) {
                Raise(ToException(status));
            })
       .def("notify_preemption", [](Agent& self) { self.get()->NotifyPreemption(); })
-      .def(
-          "should_checkpoint",
-          [](Agent& self, int64_t step, Timeout seconds) {
-            return *self.Call(seconds, &Native::ShouldCheckpoint, step);
-          },
-          "step"_a, timeout)
-      .def(
-          "shutdown",
-          [](Agent& self, Timeout seconds) { self.Call(seconds, &Native::Shutdown).IgnoreError(); },
-          timeout)
+      .def("should_checkpoint", Forward<int64_t>(&Native::ShouldCheckpoint), "step"_a, timeout)
+      .def("shutdown", Forward<>(&Native::Shutdown), timeout)
       .def("await_error", &Agent::AwaitError)
       .def("close", &Agent::Close, "error"_a.none())
       .def("close_at_exit", &Agent::CloseAtExit)

@@ -7,16 +7,12 @@ namespace headrace::python {
 
 void BindAgent(nb::module_& module);
 void BindCluster(nb::module_& module);
-void BindCredentials(nb::module_& module);
 void BindFiles(nb::module_& module);
 void BindGraph(nb::module_& module);
 void BindInspect(nb::module_& module);
-void BindIdentity(nb::module_& module);
 void BindIndexedOutputs(nb::module_& module);
 void BindJob(nb::module_& module);
 void BindRegistry(nb::module_& module);
-void BindProcesses(nb::module_& module);
-void BindPublish(nb::module_& module);
 void BindReader(nb::module_& module);
 void BindServers(nb::module_& module);
 void BindSession(nb::module_& module);

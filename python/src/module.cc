@@ -8,7 +8,6 @@ NB_MODULE(_core, module) {
   // A loader that a daemon thread still holds at exit is no leak.
   nb::set_leak_warnings(false);
   module.attr("version") = HEADRACE_VERSION;
-  BindCredentials(module);
   BindAgent(module);
   BindCluster(module);
   BindFiles(module);
@@ -16,10 +15,7 @@ NB_MODULE(_core, module) {
   BindInspect(module);
   BindJob(module);
   BindRegistry(module);
-  BindIdentity(module);
   BindIndexedOutputs(module);
-  BindProcesses(module);
-  BindPublish(module);
   BindReader(module);
   BindServers(module);
   BindSession(module);

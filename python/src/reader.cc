@@ -30,7 +30,6 @@ nb::list Texts(const std::vector<std::string>& texts) {
 // Where a reader finds its workers. The Reader that is made with it takes ownership of `owned`.
 struct Network {
   std::unique_ptr<service::Network> owned;
-  std::function<bool()> run_task;
 };
 
 Network Remote(const std::string& service, const rpc::Credentials& credentials) {
@@ -39,18 +38,16 @@ Network Remote(const std::string& service, const rpc::Credentials& credentials) 
 
 Network InProcess(int workers, int threads, std::shared_ptr<service::Launcher> launcher,
                   const nb::object& load) {
-  auto network = service::InProcessNetwork::Start(
-      {workers, threads, std::move(launcher),
-       load.is_none() ? nullptr : std::make_shared<PythonHost>(load)});
-  std::function<bool()> run_task = network->TaskRunner();
-  return {std::move(network), std::move(run_task)};
+  return {
+      service::InProcessNetwork({workers, threads, std::move(launcher),
+                                 load.is_none() ? nullptr : std::make_shared<PythonHost>(load)})};
 }
 
 class Reader {
  public:
   Reader(const Job& job, const service::ReadOptions& options, Network& network, nb::object codec,
          nb::object wrap)
-      : run_task_(network.run_task),
+      : run_task_(network.owned->TaskRunner()),
         reader_(Unwrap(WithoutGil([&] {
                   return service::Reader::Start(job.spec, options, std::move(network.owned));
                 })),

@@ -20,11 +20,6 @@ bool Print(const std::string& text) {
   return std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
 }
 
-int PrintError(const Status& status) {
-  std::fprintf(stderr, "headrace: %s\n", Message(status).c_str());
-  return 1;
-}
-
 Wait WaitOf(const AdminFlags& flags) {
   return {.timeout = flags.timeout, .go_on = [] { return !Lifetime::IsEnding(); }};
 }

@@ -268,9 +268,9 @@ void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
 
 const char* Version() { return HEADRACE_VERSION; }
 
-int PrintRefusal(const Status& reason) {
+int PrintError(const Status& reason, int exit_status) {
   std::fprintf(stderr, "headrace: %s\n", Message(reason).c_str());
-  return kExitRefused;
+  return exit_status;
 }
 
 int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime) {
@@ -327,7 +327,7 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
     if (graph_server->parsed()) return ServeGraphs(graph_server_flags);
     return ServeWorker(worker_flags, arguments, runtime);
   }();
-  return exit_status.ok() ? *exit_status : PrintRefusal(exit_status.status());
+  return exit_status.ok() ? *exit_status : PrintError(exit_status.status(), kExitRefused);
 }
 
 }  // namespace headrace::cli

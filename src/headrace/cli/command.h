@@ -16,8 +16,8 @@ struct Runtime {
 
 const char* Version();
 
-// Prints why the command cannot run, and returns the exit status for that.
-int PrintRefusal(const Status& reason);
+// Prints why the command has failed, and returns `exit_status`.
+int PrintError(const Status& reason, int exit_status = 1);
 
 // Runs the command with the arguments that follow its name, and returns the exit status.
 // A worker ends the process itself, because a read may never return.

@@ -29,16 +29,62 @@ bool IsRefusal(const Status& status) {
 class CoordinatorWatcher {
  public:
   // Borrows `server`.
-  CoordinatorWatcher(session::Server& server, TaskName task, coordination::Client client);
+  CoordinatorWatcher(session::Server& server, TaskName task, coordination::Client client)
+      : server_(server),
+        task_(std::move(task)),
+        client_(std::move(client)),
+        thread_(NamedThread("headrace-member", [this] { Run(); })) {}
+
   ~CoordinatorWatcher() { Leave().IgnoreError(); }
 
   // Gives the coordinator's refusal, if there was one.
-  Status Leave();
+  Status Leave() {
+    is_leaving_ = true;
+    if (thread_.joinable()) thread_.join();
+    return refusal_;
+  }
 
  private:
-  void Run();
+  void Run() {
+    const Agent::Options options{
+        .task = task_, .devices = {server_.device()}, .wait_for_all = false};
+    for (Status last; !is_leaving_;) {
+      const auto agent = Agent::Join(options, client_, wait_);
+      if (IsRefusal(agent.status())) {
+        refusal_ = agent.status();
+        return Lifetime::End();
+      }
+      if (agent.ok()) Log(LogLevel::kInfo, "joined " + client_.name);
+      const Status end = agent.ok() ? Watch(**agent) : agent.status();
+      if (is_leaving_) return;
+      if (agent.ok()) server_.AbortSteps(Error(StatusCode::kAborted, end.message()), {});
+      if (agent.ok() || end != last) Log(LogLevel::kWarning, Message(end));
+      if (!agent.ok()) std::this_thread::sleep_for(kRetryDelay);
+      last = end;
+    }
+  }
+
   // Returns why the run has ended.
-  Status Watch(coordination::Agent& agent);
+  // A recoverable task's failure does not end the run, but it may leave a step waiting.
+  Status Watch(Agent& agent) {
+    std::vector<v1::TaskStatus> before;
+    for (std::optional<uint64_t> version;;) {
+      HR_ASSIGN_OR_RETURN(Agent::States states, agent.Watch(version, wait_));
+      for (size_t i = 0; i < std::min(before.size(), states.tasks.size()); ++i) {
+        const v1::TaskStatus& now = states.tasks[i];
+        if (before[i].state() != v1::TaskStatus::ALIVE) continue;
+        if (now.state() != v1::TaskStatus::FAILED && now.incarnation() == before[i].incarnation())
+          continue;
+        const TaskName task{now.task().job(), now.task().index()};
+        const std::string what = task.ToString() + " has failed";
+        Log(LogLevel::kWarning, what);
+        server_.AbortSteps(Error(StatusCode::kAborted, what),
+                           {.job = task.job, .task = task.index});
+      }
+      version = states.version;
+      before = std::move(states.tasks);
+    }
+  }
 
   session::Server& server_;
   const TaskName task_;
@@ -48,57 +94,6 @@ class CoordinatorWatcher {
   Status refusal_;  // Written only by thread_.
   std::thread thread_;
 };
-
-CoordinatorWatcher::CoordinatorWatcher(session::Server& server, TaskName task,
-                                       coordination::Client client)
-    : server_(server),
-      task_(std::move(task)),
-      client_(std::move(client)),
-      thread_(NamedThread("headrace-member", [this] { Run(); })) {}
-
-Status CoordinatorWatcher::Leave() {
-  is_leaving_ = true;
-  if (thread_.joinable()) thread_.join();
-  return refusal_;
-}
-
-void CoordinatorWatcher::Run() {
-  const Agent::Options options{.task = task_, .devices = {server_.device()}, .wait_for_all = false};
-  for (Status last; !is_leaving_;) {
-    const auto agent = Agent::Join(options, client_, wait_);
-    if (IsRefusal(agent.status())) {
-      refusal_ = agent.status();
-      return Lifetime::End();
-    }
-    if (agent.ok()) Log(LogLevel::kInfo, "joined " + client_.name);
-    const Status end = agent.ok() ? Watch(**agent) : agent.status();
-    if (is_leaving_) return;
-    if (agent.ok()) server_.AbortSteps(Error(StatusCode::kAborted, end.message()), {});
-    if (agent.ok() || end != last) Log(LogLevel::kWarning, Message(end));
-    if (!agent.ok()) std::this_thread::sleep_for(kRetryDelay);
-    last = end;
-  }
-}
-
-// A recoverable task's failure does not end the run, but it may leave a step waiting.
-Status CoordinatorWatcher::Watch(Agent& agent) {
-  std::vector<v1::TaskStatus> before;
-  for (std::optional<uint64_t> version;;) {
-    HR_ASSIGN_OR_RETURN(Agent::States states, agent.Watch(version, wait_));
-    for (size_t i = 0; i < std::min(before.size(), states.tasks.size()); ++i) {
-      const v1::TaskStatus& now = states.tasks[i];
-      if (before[i].state() != v1::TaskStatus::ALIVE) continue;
-      if (now.state() != v1::TaskStatus::FAILED && now.incarnation() == before[i].incarnation())
-        continue;
-      const TaskName task{now.task().job(), now.task().index()};
-      const std::string what = task.ToString() + " has failed";
-      Log(LogLevel::kWarning, what);
-      server_.AbortSteps(Error(StatusCode::kAborted, what), {.job = task.job, .task = task.index});
-    }
-    version = states.version;
-    before = std::move(states.tasks);
-  }
-}
 
 StatusOr<session::Options> MakeOptions(const GraphServerFlags& flags) {
   session::Options options = flags.options;

@@ -15,6 +15,7 @@
 #include "headrace/base/log.h"
 #include "headrace/cli/server_flags.h"
 #include "headrace/rpc/retry.h"
+#include "headrace/service/worker/fork_server.h"
 
 namespace headrace::cli {
 namespace {
@@ -83,7 +84,7 @@ class Child {
     std::vector<std::string> command = command_;
     command.push_back(absl::StrCat(kTokenDescriptorFlag, "=", token.get()));
     command.push_back(absl::StrCat(kSupervisorFlag, "=", far_end.get()));
-    const std::vector<char*> arguments = ArgumentVector(command);
+    const std::vector<char*> arguments = service::ExecPointers(command);
     started_ = running_at_ = now;
     const int error =
         ::posix_spawn(&pid_, arguments[0], nullptr, nullptr, arguments.data(), environ);
@@ -125,14 +126,6 @@ SupervisorPipe::SupervisorPipe(int descriptor) : pipe_(descriptor) {
 void SupervisorPipe::Report(StopReason reason) const {
   if (!pipe_.valid()) return;
   [[maybe_unused]] const ssize_t written = ::write(pipe_.get(), &reason, sizeof reason);
-}
-
-std::vector<char*> ArgumentVector(std::vector<std::string>& command) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& argument : command) arguments.push_back(argument.data());
-  arguments.push_back(nullptr);
-  return arguments;
 }
 
 int Supervise(const std::vector<std::vector<std::string>>& commands, const rpc::Token& token,

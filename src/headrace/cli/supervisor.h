@@ -6,7 +6,7 @@
 #include "headrace/base/clock.h"
 #include "headrace/base/file_descriptor.h"
 #include "headrace/cli/lifetime.h"
-#include "headrace/rpc/token.h"
+#include "headrace/rpc/credentials.h"
 
 namespace headrace::cli {
 
@@ -33,9 +33,6 @@ class SupervisorPipe {
  private:
   FileDescriptor pipe_;
 };
-
-// The command as exec wants it: pointers into `command`, and then a null.
-std::vector<char*> ArgumentVector(std::vector<std::string>& command);
 
 // Runs a child for each command line, gives it `token` and a pipe, and restarts those that die,
 // until `lifetime` ends or one reports a StopReason. Then stops them all and returns the exit

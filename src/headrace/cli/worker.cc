@@ -63,7 +63,7 @@ void ExecAgain(const Runtime& runtime, std::vector<std::string> arguments,
   std::erase_if(arguments, [&](const std::string& each) { return each.starts_with(flag); });
   arguments.insert(arguments.begin() + 1, absl::StrCat(flag, file->get()));
   arguments.insert(arguments.begin(), runtime.self.begin(), runtime.self.end());
-  ::execv(arguments[0].c_str(), ArgumentVector(arguments).data());
+  ::execv(arguments[0].c_str(), service::ExecPointers(arguments).data());
 }
 
 StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& arguments,
@@ -124,7 +124,7 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
   launcher.AwaitEnd(service::kProcessEndTime);
   std::fflush(nullptr);
   if (!served.ok()) {
-    exit_status = PrintRefusal(served);
+    exit_status = PrintError(served, kExitRefused);
   } else if (admin_server.is_finished()) {
     exit_status = 0;
     supervisor.Report(StopReason::kFinished);

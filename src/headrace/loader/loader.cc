@@ -7,7 +7,7 @@
 #include "headrace/loader/state.h"
 #include "headrace/service/defaults.h"
 #include "headrace/service/in_process.h"
-#include "headrace/service/reader/identification.h"
+#include "headrace/service/reader/job_spec.h"
 #include "headrace/service/reader/reader.h"
 
 namespace headrace {
@@ -20,7 +20,7 @@ constexpr std::chrono::minutes kIdentifyTimeMax(10);
 
 StatusOr<std::unique_ptr<service::Network>> Reach(const Loader::Options& options) {
   if (options.service.empty()) {
-    return service::InProcessNetwork::Start(
+    return service::InProcessNetwork(
         {.threads = options.threads > 0 ? options.threads : AvailableCpus()});
   }
   HR_ASSIGN_OR_RETURN(const Locator dispatcher, Locator::Parse(options.service));

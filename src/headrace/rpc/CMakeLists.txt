@@ -5,7 +5,7 @@ set_target_properties(headrace_simulated_world PROPERTIES EXCLUDE_FROM_ALL ON)
 
 headrace_take(tsan grpc_tsan.cc)
 headrace_library(rpc
-  SOURCES grpc_*.cc channel_cache.cc dialer*.cc direct_channel.cc multiplexer.cc stream_calls.cc
+  SOURCES grpc_*.cc channel_cache.cc dialer*.cc direct.cc multiplexer.cc stream_calls.cc
           trust.cc rpc_test.cc unary_test.cc
   SEPARATE ${tsan}
   DEPENDS headrace_tcp static_grpc)

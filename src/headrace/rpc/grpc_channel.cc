@@ -11,7 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/rpc/grpc_support.h"
-#include "headrace/rpc/lookup.h"
+#include "headrace/rpc/socket.h"
 #include "headrace/rpc/unary.h"
 
 namespace headrace::rpc {

@@ -70,9 +70,8 @@ struct Incoming {
 class ServerCall final : public UnaryCall, public std::enable_shared_from_this<ServerCall> {
  public:
   ServerCall(std::shared_ptr<Incoming> incoming, std::shared_ptr<Counts> counts)
-      : method_(incoming->context.method()),
+      : UnaryCall(incoming->context.method(), {}, /*has_token=*/false, incoming->cancellation),
         peer_(incoming->context.peer()),
-        cancellation_(incoming->cancellation),
         incoming_(std::move(incoming)),
         counts_(std::move(counts)) {
     const WallClock::time_point deadline = incoming_->context.deadline();
@@ -93,13 +92,8 @@ class ServerCall final : public UnaryCall, public std::enable_shared_from_this<S
     }));
   }
 
-  const std::string& method() const override { return method_; }
-  const Payload& request() const override { return request_; }
   std::string host() const override { return HostOfPeer(peer_); }
   std::string connection() const override { return peer_; }
-  std::optional<Duration> timeout() const override { return timeout_; }
-  const Cancellation& cancellation() const override { return cancellation_; }
-  bool has_token() const override { return false; }
 
   void Answer(Payload response) override {
     Incoming& incoming = *incoming_;
@@ -117,14 +111,10 @@ class ServerCall final : public UnaryCall, public std::enable_shared_from_this<S
     return Tag([incoming = std::move(incoming_), counts = counts_](bool) { --counts->answering; });
   }
 
-  const std::string method_;
   const std::string peer_;
-  const Cancellation cancellation_;
-  std::optional<Duration> timeout_;
   std::shared_ptr<Incoming> incoming_;  // Null once it is answered.
   const std::shared_ptr<Counts> counts_;
   grpc::ByteBuffer message_;
-  Payload request_;
 };
 
 bool IsEncrypted(const grpc::ServerContextBase& call) {
@@ -142,11 +132,56 @@ class GrpcAcceptor {
   GrpcAcceptor(Trust trust, TlsPtr tls) : trust_(std::move(trust)), tls_(std::move(tls)) {}
 
   // Makes the server take its connections from Adopt.
-  void Attach(grpc::ServerBuilder& builder);
-  void Adopt(PendingConnection connection);
+  void Attach(grpc::ServerBuilder& builder) {
+    const auto add = [&](std::shared_ptr<grpc::ServerCredentials> credentials) {
+      return builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+          std::move(credentials));
+    };
+    clear_ = add(grpc::InsecureServerCredentials());
+    // The listener reports a missing certificate.
+    if (!tls_ || !tls_->CheckCanServe().ok()) return;
+    grpc::SslServerCredentialsOptions options(
+        tls_->mutual() ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                       : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
+    options.pem_root_certs = tls_->settings().authorities;
+    options.pem_key_cert_pairs = {{tls_->settings().key, tls_->settings().certificate}};
+    encrypted_ = add(grpc::SslServerCredentials(options));
+  }
+
+  void Adopt(PendingConnection connection) {
+    const bool is_clear = connection.tls_hello.empty();
+    if (tls_ && is_clear && !trust_.Contains(HostOfSocket(connection.socket.get()))) {
+      return LogRefusal(connection.socket.get(),
+                        Message(TlsNeeded()) + ", or --trust it if it is a stock client");
+    }
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    if (!is_clear)
+      parameters.read_buffer = ToMessage({Buffer::Adopt(std::move(connection.tls_hello))});
+    const auto& acceptor = is_clear ? clear_ : encrypted_;
+    if (!acceptor) return;
+    parameters.fd = connection.socket.Release();
+    acceptor->HandleNewConnection(&parameters);
+  }
 
   // Checks the caller of a stock protocol, which carries no token.
-  Status Admit(const grpc::ServerContextBase& call);
+  Status Admit(const grpc::ServerContextBase& call) {
+    Status status = trust_.Admit(HostOfPeer(call.peer()));
+    if (status.ok() && tls_ && !IsEncrypted(call)) {
+      if (tls_->mutual()) {
+        status =
+            Error(StatusCode::kPermissionDenied,
+                  "the server demands TLS and a certificate even of trusted callers; for a stock "
+                  "client that has no TLS, start it without --tls-mutual (HEADRACE_TLS_MUTUAL)");
+      } else if (!warned_of_clear_.exchange(true)) {
+        Log(LogLevel::kWarning, "the traffic of the stock client at " + HostOfPeer(call.peer()) +
+                                    " is not encrypted; --trust allows that");
+      }
+    }
+    if (!status.ok() && !warned_of_refusal_.exchange(true))
+      Log(LogLevel::kWarning, Message(status));
+    return status;
+  }
 
  private:
   const Trust trust_;
@@ -156,54 +191,6 @@ class GrpcAcceptor {
   std::atomic<bool> warned_of_refusal_ = false;
   std::atomic<bool> warned_of_clear_ = false;
 };
-
-void GrpcAcceptor::Attach(grpc::ServerBuilder& builder) {
-  const auto add = [&](std::shared_ptr<grpc::ServerCredentials> credentials) {
-    return builder.experimental().AddExternalConnectionAcceptor(
-        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        std::move(credentials));
-  };
-  clear_ = add(grpc::InsecureServerCredentials());
-  if (!tls_ || !tls_->CheckCanServe().ok()) return;  // The listener reports a missing certificate.
-  grpc::SslServerCredentialsOptions options(
-      tls_->mutual() ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
-                     : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
-  options.pem_root_certs = tls_->settings().authorities;
-  options.pem_key_cert_pairs = {{tls_->settings().key, tls_->settings().certificate}};
-  encrypted_ = add(grpc::SslServerCredentials(options));
-}
-
-void GrpcAcceptor::Adopt(PendingConnection connection) {
-  const bool is_clear = connection.tls_hello.empty();
-  if (tls_ && is_clear && !trust_.Contains(HostOfSocket(connection.socket.get()))) {
-    return LogRefusal(connection.socket.get(),
-                      Message(TlsNeeded()) + ", or --trust it if it is a stock client");
-  }
-  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
-  if (!is_clear)
-    parameters.read_buffer = ToMessage({Buffer::Adopt(std::move(connection.tls_hello))});
-  const auto& acceptor = is_clear ? clear_ : encrypted_;
-  if (!acceptor) return;
-  parameters.fd = connection.socket.Release();
-  acceptor->HandleNewConnection(&parameters);
-}
-
-Status GrpcAcceptor::Admit(const grpc::ServerContextBase& call) {
-  Status status = trust_.Admit(HostOfPeer(call.peer()));
-  if (status.ok() && tls_ && !IsEncrypted(call)) {
-    if (tls_->mutual()) {
-      status =
-          Error(StatusCode::kPermissionDenied,
-                "the server demands TLS and a certificate even of trusted callers; for a stock "
-                "client that has no TLS, start it without --tls-mutual (HEADRACE_TLS_MUTUAL)");
-    } else if (!warned_of_clear_.exchange(true)) {
-      Log(LogLevel::kWarning, "the traffic of the stock client at " + HostOfPeer(call.peer()) +
-                                  " is not encrypted; --trust allows that");
-    }
-  }
-  if (!status.ok() && !warned_of_refusal_.exchange(true)) Log(LogLevel::kWarning, Message(status));
-  return status;
-}
 
 class GrpcServer final : public UnaryServer {
  public:

@@ -55,4 +55,7 @@ using Dial = std::function<StreamPtr(EventsPtr)>;
 // Takes a new incoming stream, and returns the receiver of its events.
 using Accept = std::function<EventsPtr(StreamPtr)>;
 
+// Streams to a server in this process. Frames are handed over as they are.
+Dial DialDirect(Accept accept);
+
 }  // namespace headrace::rpc

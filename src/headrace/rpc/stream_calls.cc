@@ -82,32 +82,25 @@ class IgnoredEvents final : public StreamEvents {
 class StreamCall final : public UnaryCall {
  public:
   StreamCall(std::shared_ptr<ServerEnd> server_end, CallHeader header, Payload request)
-      : server_end_(std::move(server_end)),
-        header_(std::move(header)),
-        request_(std::move(request)) {}
-
-  const std::string& method() const override { return header_.text; }
-  const Payload& request() const override { return request_; }
-  std::string host() const override { return server_end_->host(); }
-  std::optional<Duration> timeout() const override {
-    if (header_.number < 0) return std::nullopt;
-    return std::chrono::microseconds(std::min(header_.number, INT64_MAX >> 12));
+      : UnaryCall(std::move(header.text), std::move(request), server_end->has_token()),
+        server_end_(std::move(server_end)),
+        id_(header.id) {
+    if (header.number >= 0)
+      timeout_ = std::chrono::microseconds(std::min(header.number, INT64_MAX >> 12));
   }
-  const Cancellation& cancellation() const override { return cancellation_; }
-  bool has_token() const override { return server_end_->has_token(); }
+
+  std::string host() const override { return server_end_->host(); }
 
   void Answer(Payload response) override {
-    server_end_->Reply({Kind::kAnswer, header_.id}, std::move(response));
+    server_end_->Reply({Kind::kAnswer, id_}, std::move(response));
   }
   void Fail(const Status& status, const Trailers& /*trailers*/) override {
-    server_end_->Reply({Kind::kFailure, header_.id, status.raw_code(), Message(status)}, {});
+    server_end_->Reply({Kind::kFailure, id_, status.raw_code(), Message(status)}, {});
   }
 
  private:
   const std::shared_ptr<ServerEnd> server_end_;
-  const CallHeader header_;
-  const Payload request_;
-  const Cancellation cancellation_;
+  const uint64_t id_;
 };
 
 void ServerEnd::OnFrame(Frame frame) {

@@ -8,7 +8,6 @@
 #include "headrace/base/clock.h"
 #include "headrace/rpc/framing.h"
 #include "headrace/rpc/handshake.h"
-#include "headrace/rpc/lookup.h"
 #include "headrace/rpc/socket.h"
 #include "headrace/rpc/tcp.h"
 #include "headrace/rpc/tls_session.h"

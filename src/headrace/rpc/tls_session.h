@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "headrace/base/buffer.h"
+#include "headrace/rpc/credentials.h"
 #include "headrace/rpc/tls.h"
-#include "headrace/rpc/token.h"
 
 struct ssl_st;  // OpenSSL's SSL.
 

@@ -44,22 +44,37 @@ class UnaryCall {
  public:
   virtual ~UnaryCall() = default;
 
-  virtual const std::string& method() const = 0;
-  virtual const Payload& request() const = 0;
+  const std::string& method() const { return method_; }
+  const Payload& request() const { return request_; }
   // The caller's address, without the port.
   virtual std::string host() const = 0;
   // Differs between two calls that have come over different connections, where that is known.
   virtual std::string connection() const { return host(); }
   // How long the caller would wait when the call arrived, if it said.
-  virtual std::optional<Duration> timeout() const = 0;
+  std::optional<Duration> timeout() const { return timeout_; }
   // Cancelled when the caller has gone or given up. The service may cancel it too.
-  virtual const Cancellation& cancellation() const = 0;
+  const Cancellation& cancellation() const { return cancellation_; }
   // False for a caller that was admitted only by --trust.
-  virtual bool has_token() const = 0;
+  bool has_token() const { return has_token_; }
 
   // One of these must be called, once, even if the caller has gone.
   virtual void Answer(Payload response) = 0;
   virtual void Fail(const Status& status, const Trailers& trailers) = 0;
+
+ protected:
+  UnaryCall(std::string method, Payload request, bool has_token,
+            const Cancellation& cancellation = Cancellation())
+      : method_(std::move(method)),
+        request_(std::move(request)),
+        has_token_(has_token),
+        cancellation_(cancellation) {}
+
+  // None of these changes once the service has the call.
+  const std::string method_;
+  Payload request_;
+  const bool has_token_;
+  const Cancellation cancellation_;
+  std::optional<Duration> timeout_;
 };
 
 inline Status CallerGone() { return Error(StatusCode::kCancelled, "the caller has given up"); }

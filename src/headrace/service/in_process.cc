@@ -4,8 +4,8 @@
 #include <map>
 
 #include "headrace/proto/status.pb.h"
+#include "headrace/rpc/stream.h"
 #include "headrace/service/dispatcher/dispatcher_service.h"
-#include "headrace/service/transport/direct.h"
 #include "headrace/service/worker/worker_service.h"
 
 namespace headrace::service {
@@ -19,15 +19,15 @@ constexpr Duration kStopTime = std::chrono::milliseconds(500);
 
 using Workers = std::map<std::string, std::shared_ptr<WorkerService>>;  // By address.
 
-class InProcess final : public InProcessNetwork {
+class InProcess final : public Network {
  public:
-  explicit InProcess(Options options)
+  explicit InProcess(InProcessOptions options)
       : options_(std::move(options)),
         dispatcher_({.worker_timeout = options_.launcher ? kDefaultWorkerTimeout : kWorkerTimeout,
                      .counts_threads = !options_.launcher && options_.workers == 1}) {
     dispatcher_.Start({}).IgnoreError();
     for (int i = 0; i < options_.workers; ++i) {
-      WorkerRegistration::Options registration{.dial = DialDirect(dispatcher_.Acceptor())};
+      WorkerRegistration::Options registration{.dial = rpc::DialDirect(dispatcher_.Acceptor())};
       registration.info.set_address(absl::StrCat(options_.launcher ? "local:" : "in-process:", i));
       auto worker = std::make_shared<WorkerService>(
           WorkerService::Options{{.threads = options_.threads,
@@ -63,11 +63,11 @@ class InProcess final : public InProcessNetwork {
   std::string DispatcherName() const override { return "this process's dispatcher"; }
   std::string HostId() const override { return ""; }
   rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) override {
-    return DialDirect(dispatcher_.Acceptor())(std::move(events));
+    return rpc::DialDirect(dispatcher_.Acceptor())(std::move(events));
   }
   Transport Choose(const v1::WorkerInfo&) const override { return Transport::kDirect; }
   rpc::StreamPtr DialWorker(const v1::WorkerInfo& info, Transport, rpc::EventsPtr events) override {
-    return DialDirect(workers_.at(info.address())->Acceptor())(std::move(events));
+    return rpc::DialDirect(workers_.at(info.address())->Acceptor())(std::move(events));
   }
   std::function<bool()> TaskRunner() override {
     return [weak = std::weak_ptr(workers_.begin()->second), host = options_.host] {
@@ -77,14 +77,14 @@ class InProcess final : public InProcessNetwork {
   }
 
  private:
-  Options options_;
+  InProcessOptions options_;
   DispatcherService dispatcher_;
   Workers workers_;
 };
 
 }  // namespace
 
-std::unique_ptr<InProcessNetwork> InProcessNetwork::Start(Options options) {
+std::unique_ptr<Network> InProcessNetwork(InProcessOptions options) {
   return std::make_unique<InProcess>(std::move(options));
 }
 

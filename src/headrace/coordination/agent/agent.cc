@@ -5,7 +5,7 @@
 #include "headrace/base/log.h"
 #include "headrace/base/ticker.h"
 #include "headrace/cluster/address.h"
-#include "headrace/coordination/agent/client.h"
+#include "headrace/coordination/agent/coordinator_link.h"
 #include "headrace/coordination/agent/process_exit.h"
 #include "headrace/coordination/wire.h"
 #include "headrace/rpc/locate.h"

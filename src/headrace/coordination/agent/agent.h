@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "headrace/base/wait.h"
-#include "headrace/coordination/agent/client.h"
 #include "headrace/coordination/agent/coordinator_link.h"
 
 namespace headrace::coordination {

@@ -2,16 +2,33 @@
 
 #include <condition_variable>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
+#include <string>
 
 #include "headrace/base/awake_clock.h"
 #include "headrace/base/environment.h"
+#include "headrace/cluster/locator.h"
 #include "headrace/coordination/wire.h"
+#include "headrace/rpc/credentials.h"
 #include "headrace/rpc/retry.h"
+#include "headrace/rpc/tcp.h"
 
 namespace headrace::coordination {
+
+// How an agent reaches its coordinator.
+struct Client {
+  std::string name;  // For messages, for example "the coordinator at 10.0.0.1:5051".
+  rpc::Dial dial;    // It owns whatever it needs.
+  // Makes a new Client, to report a failure at exit. It owns no thread itself. May be null.
+  std::function<StatusOr<Client>()> again;
+};
+
+// Over TCP, on `loop`, which several clients may share. Null: on a thread of its own.
+StatusOr<Client> TcpClient(const Locator& coordinator, const rpc::Credentials& credentials,
+                           std::shared_ptr<rpc::TcpLoop> loop = nullptr);
 
 // An agent's link to the coordinator, over one connection after another. It sends heartbeats,
 // reconnects, and repeats each request until it is answered. Thread-safe. Only the methods that say

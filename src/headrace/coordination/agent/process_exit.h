@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "headrace/coordination/agent/client.h"
+#include "headrace/coordination/agent/coordinator_link.h"
 #include "headrace/proto/coordination.pb.h"
 
 namespace headrace::coordination {

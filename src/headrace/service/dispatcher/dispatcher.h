@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "headrace/service/defaults.h"
-#include "headrace/service/dispatcher/leases.h"
 #include "headrace/service/dispatcher/rank_liveness.h"
 #include "headrace/service/dispatcher/split_assigner.h"
+#include "headrace/service/dispatcher/worker_pool.h"
 #include "headrace/service/monitor/monitor.h"
 
 namespace headrace::service {

@@ -3,13 +3,139 @@
 // readers find a batch in the same worker's cache.
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
+#include "headrace/service/reader/batch_queue.h"
 #include "headrace/service/reader/fetch_strategy.h"
-#include "headrace/service/reader/indexed_steps.h"
 #include "headrace/service/reader/pinned_processes.h"
+#include "headrace/service/reader/spread.h"
 
 namespace headrace::service {
 namespace {
+
+// Computes which batch one rank gets in each step of one epoch of an indexed job. Pure arithmetic.
+class IndexedSteps {
+ public:
+  // Borrows `plan`. The steps begin at `start`, and count from there.
+  IndexedSteps(const Plan& plan, const RankShare& share, uint64_t seed, const v1::Bookmark& start)
+      : plan_(plan), share_(share), seed_(seed), epoch_(start.epoch()) {
+    if (plan.length == 0) return;
+    if (plan.resizable.id != 0) {
+      size_ = plan.resizable.batch.size;
+      pass_samples_ = plan.resizable.input_length;
+    }
+    // A resume with another batch size may fall inside a batch. The shift moves the rest of this
+    // pass so that its first batch starts at the next sample: after 6 of 16 samples, batches of 4
+    // start at 6, 10 and 14. The pass's last batch keeps its index, so later passes are unchanged.
+    const uint64_t pass = start.taken() / pass_samples_;
+    const uint64_t offset = start.taken() % pass_samples_;
+    const uint64_t index = pass_samples_ == kEndless
+                               ? offset / size_
+                               : BatchesIn(pass_samples_) - BatchesIn(pass_samples_ - offset);
+    first_batch_ = std::min(plan.length, pass * BatchesIn(pass_samples_) + index);
+    shift_ = {pass, static_cast<int64_t>(offset - index * size_)};
+    if (share.last_step == LastStep::kSpread && plan.length != kEndless) PlanLastSteps();
+  }
+
+  PendingBatch BatchAt(uint64_t step) const {
+    const uint64_t first = BatchesBefore(step);
+    const std::optional<uint32_t> pick = share_.Pick(plan_.length - first);
+    if (!pick) return {.epoch = epoch_, .ends_epoch = true};
+    const uint64_t end = BatchesBefore(step + 1);
+    if (last_step_at_ && end - first < share_.world_size) return PartOfBatch(first, end);
+    return {.epoch = epoch_,
+            .index = first + *pick,
+            .padding = *pick != share_.rank,
+            .epoch_pads = pads_,
+            .is_fetched = true};
+  }
+
+  // The Bookmark.taken after `steps` steps.
+  uint64_t TakenAfter(uint64_t steps) const {
+    if (plan_.length == 0) return 0;
+    const uint64_t batch = BatchesBefore(steps);
+    const uint64_t pass = batch / BatchesIn(pass_samples_);
+    const uint64_t offset = batch % BatchesIn(pass_samples_) * size_;
+    return pass * pass_samples_ + offset + (pass == shift_.pass ? shift_.samples : 0);
+  }
+
+  const Shift& shift() const { return shift_; }
+
+ private:
+  // The input rows of the plan's last batch stage that make up one batch.
+  struct Extent {
+    uint64_t pass = 0;
+    BatchPart rows;
+  };
+
+  uint64_t BatchesIn(uint64_t samples) const {
+    const bool drops = plan_.resizable.batch.remainder == v1::Stage::Batch::DROP;
+    return drops ? samples / size_ : DivideUp(samples, size_);
+  }
+
+  Extent ExtentOf(uint64_t batch) const {
+    Place place{.index = batch};
+    auto planned = plan_.indexed_stages.rbegin();
+    for (; !planned->Is<effect::Batch>(); ++planned) {
+      place = planned->kind->random_access.get()->find(*planned, place, seed_, epoch_);
+    }
+    return {place.pass, RowsOfBatch(*planned, place, shift_)};
+  }
+
+  void PlanLastSteps() {
+    const uint64_t left = plan_.length - first_batch_;
+    pads_ = left % share_.world_size != 0;
+    if (!pads_ || CuttingOf(plan_, share_) == Cutting::kImpossible) return;
+    const uint64_t first =
+        plan_.length - std::min(left, left % share_.world_size + share_.world_size);
+    std::vector<uint64_t> rows;
+    for (uint64_t batch = first; batch < plan_.length; ++batch) {
+      rows.push_back(ExtentOf(batch).rows.count);
+    }
+    const std::optional<size_t> length = StepLength(rows, share_.world_size);
+    if (!length) return;
+    pads_ = false;
+    last_step_at_ = *length == rows.size() ? first : first + *length;
+  }
+
+  uint64_t BatchesBefore(uint64_t step) const {
+    const uint64_t left = plan_.length - first_batch_;
+    if (last_step_at_ && step == left / share_.world_size) return *last_step_at_;
+    return first_batch_ + std::min(step * share_.world_size, left);
+  }
+
+  // Batches with consecutive input rows form one run, so that all ranks' parts are about equal.
+  PendingBatch PartOfBatch(uint64_t first, uint64_t end) const {
+    std::vector<uint64_t> runs;
+    std::vector<uint64_t> starts;  // Each run's first batch.
+    Extent last;
+    for (uint64_t batch = first; batch < end; ++batch) {
+      const Extent next = ExtentOf(batch);
+      if (runs.empty() || next.pass != last.pass ||
+          next.rows.first != last.rows.first + last.rows.count) {
+        runs.push_back(0);
+        starts.push_back(batch);
+      }
+      runs.back() += next.rows.count;
+      last = next;
+    }
+    const auto [run, rows] = PartOf(runs, share_);
+    return {.epoch = epoch_, .index = starts[run], .is_fetched = true, .part = rows};
+  }
+
+  const Plan& plan_;
+  RankShare share_;
+  uint64_t seed_;
+  uint64_t epoch_;
+  // The samples in one pass, and the batch size. With a fixed size, a bookmark counts batches.
+  uint64_t pass_samples_ = kEndless;
+  uint64_t size_ = 1;
+  uint64_t first_batch_ = 0;
+  Shift shift_;
+  bool pads_ = false;
+  // If the last batches are spread, the first batch of the last step.
+  std::optional<uint64_t> last_step_at_;
+};
 
 // Requests that wait at a worker beyond those being computed. They hide the round trip.
 constexpr size_t kQueuedRequests = 2;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <future>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "headrace/base/clock.h"
 #include "headrace/service/constants/shared_constant.h"
 #include "headrace/service/packet.h"
 
@@ -37,6 +39,19 @@ struct JobSpec {
   std::vector<Element> constants;
   std::optional<v1::DataIdentity> data;          // See Identification.
   std::map<size_t, SharedConstant::Ptr> shared;  // By index: the memory of the large constants.
+};
+
+// Computes the identity of a job's data (pipeline/identity.h) on a detached thread, since storage
+// may never answer. Thread-safe.
+class Identification {
+ public:
+  explicit Identification(JobSpec spec);
+
+  // The job, with `data` set. DeadlineExceeded says what is awaited, and the caller may try again.
+  StatusOr<JobSpec> Await(TimePoint deadline) const;
+
+ private:
+  std::shared_future<StatusOr<JobSpec>> result_;
 };
 
 }  // namespace headrace::service

@@ -26,6 +26,9 @@ class Network {
   virtual Transport Choose(const v1::WorkerInfo& worker) const = 0;
   virtual rpc::StreamPtr DialWorker(const v1::WorkerInfo& worker, Transport transport,
                                     rpc::EventsPtr events) = 0;
+  // For a worker in this process: a function that runs its next task on the calling thread, or
+  // returns false if there is none. The function may outlive the network.
+  virtual std::function<bool()> TaskRunner() { return nullptr; }
 };
 
 // A network of servers in other processes. HEADRACE_TRANSPORT=tcp turns shared memory off.

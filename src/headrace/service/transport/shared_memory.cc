@@ -12,6 +12,7 @@
 #include "headrace/base/random.h"
 #include "headrace/base/thread_pool.h"
 #include "headrace/rpc/handshake.h"
+#include "headrace/rpc/locate.h"
 #include "headrace/rpc/socket.h"
 #include "headrace/service/transport/borrowed_segment.h"
 #include "headrace/service/transport/shared_arena.h"
@@ -274,10 +275,7 @@ class SharedMemoryStream final : public rpc::Stream {
 rpc::StreamPtr DialSharedMemory(const std::string& name, const rpc::Token& token,
                                 rpc::EventsPtr events) {
   StatusOr<FileDescriptor> socket = ConnectLocal(name);
-  if (!socket.ok()) {
-    events->OnClosed(Unavailable(socket.status().message()));
-    return std::make_shared<SharedMemoryStream>(FileDescriptor());
-  }
+  if (!socket.ok()) return rpc::FailDial(*events, Unavailable(socket.status().message()));
   auto stream = std::make_shared<SharedMemoryStream>(*std::move(socket));
   stream->Start(std::move(events), token, name, /*is_caller=*/true);
   return stream;

@@ -2,8 +2,8 @@
 // local socket. If shared memory fails, the stream closes with an error that is not a preemption.
 #pragma once
 
+#include "headrace/rpc/credentials.h"
 #include "headrace/rpc/stream.h"
-#include "headrace/rpc/token.h"
 #include "headrace/service/transport/local_socket.h"
 
 namespace headrace::service {

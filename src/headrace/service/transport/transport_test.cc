@@ -9,8 +9,8 @@
 
 #include "headrace/base/host_limits.h"
 #include "headrace/rpc/retry.h"
+#include "headrace/rpc/stream.h"
 #include "headrace/rpc/tcp.h"
-#include "headrace/service/transport/direct.h"
 #include "headrace/service/transport/shared_arena.h"
 #include "headrace/service/transport/shared_memory.h"
 
@@ -81,7 +81,7 @@ class Transport : public testing::TestWithParam<std::string> {
       return end;
     };
     if (GetParam() == "direct") {
-      caller->Set(DialDirect(accept)(caller));
+      caller->Set(rpc::DialDirect(accept)(caller));
     } else if (GetParam() == "shared_memory") {
       listener = ListenSharedMemory(rpc::Token("right"), accept).value();
       caller->Set(DialSharedMemory(listener->name(), rpc::Token(token), caller));

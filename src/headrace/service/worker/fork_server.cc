@@ -32,13 +32,13 @@ StatusOr<Pair> SocketPair(int type) {
   return Pair{FileDescriptor(ends[0]), FileDescriptor(ends[1])};
 }
 
-std::vector<char*> Pointers(const std::vector<std::string>& texts) {
+}  // namespace
+
+std::vector<char*> ExecPointers(const std::vector<std::string>& texts) {
   std::vector<char*> pointers(texts.size() + 1);
   for (size_t i = 0; i < texts.size(); ++i) pointers[i] = const_cast<char*>(texts[i].c_str());
   return pointers;
 }
-
-}  // namespace
 
 ForkServer::~ForkServer() {
   if (::getpid() == process_) Close();
@@ -88,9 +88,9 @@ Status ForkServer::StartLocked() {
   ::posix_spawnattr_init(&attributes);
   // Ctrl-C is for the trainer or the worker, which decides what stops.
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  const std::vector<char*> arguments = Pointers(command_.arguments);
+  const std::vector<char*> arguments = ExecPointers(command_.arguments);
   const int error = ::posix_spawn(&child_, arguments[0], &actions, &attributes, arguments.data(),
-                                  Pointers(command_.environment).data());
+                                  ExecPointers(command_.environment).data());
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
   if (error != 0) return SystemError(error, "cannot start " + command_.arguments[0]);

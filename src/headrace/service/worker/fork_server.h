@@ -15,6 +15,9 @@
 
 namespace headrace::service {
 
+// Arguments or variables as exec wants them: pointers into `texts`, and then a null.
+std::vector<char*> ExecPointers(const std::vector<std::string>& texts);
+
 // A connection to a fork server. The server exits, with all that it has forked, when this is
 // destroyed or this process dies. Thread-safe.
 class ForkServer {

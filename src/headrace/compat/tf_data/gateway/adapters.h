@@ -9,7 +9,7 @@
 #include "headrace/base/environment.h"
 #include "headrace/compat/tf_data/gateway/gateway_context.h"
 #include "headrace/io/data_root.h"
-#include "headrace/rpc/token.h"
+#include "headrace/rpc/credentials.h"
 #include "headrace/service/adapter.h"
 
 namespace headrace::compat::tf_data {

@@ -95,8 +95,8 @@ Status Gateway::Restore(gateway::Record record, TimePoint now) {
     const Duration wait = iteration.listed() ? context_.options.job_timeout : kFirstHeartbeatWait;
     for (const int64_t client : iteration.clients()) clients_[client] = {id, now + wait};
     if (!iteration.clients().empty()) ++jobs_started_;
-    iterations_.try_emplace(id, now, iteration, job->second.record.request(), *job->second.dataset,
-                            context_);
+    iterations_.try_emplace(id, iteration, job->second.record.request(), *job->second.dataset,
+                            context_, now);
   }
   return {};
 }
@@ -105,7 +105,7 @@ Records Gateway::Snapshot() const {
   Records records = {RecordOfLastId(context_.last_id)};
   catalog_.Snapshot(records);
   for (const auto& [id, job] : jobs_) records.push_back(RecordOf(job.record));
-  for (const auto& [id, entry] : iterations_) records.push_back(entry.iteration.Serialize());
+  for (const auto& [id, iteration] : iterations_) records.push_back(iteration.Serialize());
   return records;
 }
 
@@ -179,7 +179,7 @@ StatusOr<int64_t> Gateway::Join(const stock_data::IterationRequest& request, Tim
     iteration.set_finished(std::ranges::count(job.record.finished(), request.repetition()) > 0);
     HR_RETURN_IF_ERROR(Restore(std::move(record), now));
   }
-  if (iterations_.at(job.iterations.at(request.repetition())).iteration.record().next_number() >=
+  if (iterations_.at(job.iterations.at(request.repetition())).record().next_number() >=
       kClientNumbers) {
     return Error(StatusCode::kResourceExhausted, "the epoch has had ", kClientNumbers,
                  " clients, which is the limit; use another job_name");
@@ -201,8 +201,8 @@ StatusOr<stock_data::HeartbeatResponse> Gateway::OnHeartbeat(
 }
 
 bool Gateway::OnRemoval(const stock_data::RemovalRequest& request) {
-  for (auto& [id, entry] : iterations_) {
-    if (const std::optional<bool> removed = entry.iteration.OnRemoval(request)) {
+  for (auto& [id, iteration] : iterations_) {
+    if (const std::optional<bool> removed = iteration.OnRemoval(request)) {
       touched_.insert(id);
       return *removed;
     }
@@ -215,8 +215,7 @@ void Gateway::Release(int64_t client, TimePoint now) {
   if (!node) return;
   const int64_t id = node.mapped().iteration;
   Iteration& iteration = Touch(id);
-  iteration.RemoveClient(client);
-  iterations_.at(id).used = now;
+  iteration.RemoveClient(client, now);
   const gateway::Iteration& record = iteration.record();
   if (!record.clients().empty()) return;
   const bool is_named = jobs_.at(record.job()).record.request().has_name();
@@ -224,16 +223,15 @@ void Gateway::Release(int64_t client, TimePoint now) {
 }
 
 service::DispatcherAdapter::Jobs Gateway::CountJobs() const {
-  const auto running = std::ranges::count_if(iterations_, [](const auto& entry) {
-    return !entry.second.iteration.record().clients().empty();
-  });
+  const auto running = std::ranges::count_if(
+      iterations_, [](const auto& entry) { return !entry.second.record().clients().empty(); });
   return {.running = static_cast<uint32_t>(running), .started = jobs_started_};
 }
 
 void Gateway::Describe(v1::PoolStatus& status) const {
   status.set_repeated(status.repeated() + static_cast<double>(context_.repeated));
-  for (const auto& [id, entry] : iterations_) {
-    const gateway::Iteration& record = entry.iteration.record();
+  for (const auto& [id, iteration] : iterations_) {
+    const gateway::Iteration& record = iteration.record();
     if (record.clients().empty()) continue;
     v1::JobStatus& job = *status.add_tf_data();
     job.set_id(absl::StrCat(id));
@@ -247,15 +245,15 @@ gateway::ReportAck Gateway::OnReport(WorkerId worker, const gateway::Report& rep
   if (report.first()) {
     context_.present.insert(worker);
     std::set<int64_t> groups(report.groups().begin(), report.groups().end());
-    for (auto& [id, entry] : iterations_) Touch(id).OnFirstReport(worker, groups);
+    for (auto& [id, iteration] : iterations_) Touch(id).OnFirstReport(worker, groups);
     ack.mutable_unknown_groups()->Assign(groups.begin(), groups.end());
   }
   if (report.leaving() && context_.leaving.insert(worker).second) {
-    for (auto& [id, entry] : iterations_) entry.iteration.OnPoolChanged();
+    for (auto& [id, iteration] : iterations_) iteration.OnPoolChanged();
   }
   for (const gateway::RoundSkip& proposal : report.proposals()) {
-    for (auto& [id, entry] : iterations_) {
-      if (std::optional<gateway::RoundSkip> skip = entry.iteration.OnProposal(proposal)) {
+    for (auto& [id, iteration] : iterations_) {
+      if (std::optional<gateway::RoundSkip> skip = iteration.OnProposal(proposal)) {
         touched_.insert(id);
         *ack.add_skips() = *std::move(skip);
       }
@@ -274,20 +272,20 @@ gateway::ReportAck Gateway::OnReport(WorkerId worker, const gateway::Report& rep
 void Gateway::OnLost(WorkerId worker) {
   context_.present.erase(worker);
   context_.leaving.erase(worker);
-  for (auto& [id, entry] : iterations_) Touch(id).OnLost(worker);
+  for (auto& [id, iteration] : iterations_) Touch(id).OnLost(worker);
 }
 
 void Gateway::OnTick(TimePoint now) {
   if (workers_due_ && now > *workers_due_) {
     workers_due_.reset();
-    for (auto& [id, entry] : iterations_) entry.iteration.LoseAbsent();
+    for (auto& [id, iteration] : iterations_) iteration.LoseAbsent();
   }
   const bool is_due = now >= next_maintenance_;
   if (is_due) {
     next_maintenance_ = now + kMaintenanceInterval;
     Collect(now);
   }
-  for (auto& [id, entry] : iterations_) Touch(id).Maintain(/*saves=*/is_due);
+  for (auto& [id, iteration] : iterations_) Touch(id).Maintain(/*saves=*/is_due);
 }
 
 void Gateway::Collect(TimePoint now) {
@@ -297,10 +295,8 @@ void Gateway::Collect(TimePoint now) {
     if (now > client.due) Release(id, now);
   }
   for (auto next = iterations_.begin(); next != iterations_.end();) {
-    const auto& [id, entry] = *next++;
-    if (entry.iteration.record().clients().empty() && now - entry.used > timeout) {
-      DropIteration(id, entry.used);
-    }
+    const auto& [id, iteration] = *next++;
+    if (iteration.unused_since() < now - timeout) DropIteration(id, iteration.unused_since());
   }
   for (auto next = jobs_.begin(); next != jobs_.end();) {
     const auto& [id, job] = *next++;
@@ -309,10 +305,7 @@ void Gateway::Collect(TimePoint now) {
 }
 
 bool Gateway::DropAbandoned(TimePoint now) {
-  const auto by_last_use = [](const auto& item) {
-    const IterationEntry& entry = item.second;
-    return entry.iteration.record().clients().empty() ? entry.used : TimePoint::max();
-  };
+  const auto by_last_use = [](const auto& entry) { return entry.second.unused_since(); };
   const auto oldest = std::ranges::min_element(iterations_, {}, by_last_use);
   if (by_last_use(*oldest) == TimePoint::max()) return false;
   DropIteration(oldest->first, now);
@@ -320,7 +313,7 @@ bool Gateway::DropAbandoned(TimePoint now) {
 }
 
 void Gateway::DropIteration(int64_t id, TimePoint now) {
-  Iteration& iteration = iterations_.at(id).iteration;
+  Iteration& iteration = iterations_.at(id);
   Job& job = jobs_.at(iteration.record().job());
   const int64_t repetition = iteration.record().repetition();
   auto& finished = *job.record.mutable_finished();
@@ -358,13 +351,13 @@ Status Gateway::Forgotten(const char* what) const {
 
 Iteration& Gateway::Touch(int64_t iteration) {
   touched_.insert(iteration);
-  return iterations_.at(iteration).iteration;
+  return iterations_.at(iteration);
 }
 
 void Gateway::Save(const Job& job) { context_.changes.journal.push_back(RecordOf(job.record)); }
 
 Changes Gateway::TakeChanges() {
-  for (const int64_t id : std::exchange(touched_, {})) iterations_.at(id).iteration.Flush();
+  for (const int64_t id : std::exchange(touched_, {})) iterations_.at(id).Flush();
   if (std::exchange(saved_last_id_, context_.last_id) != context_.last_id) {
     context_.changes.journal.push_back(RecordOfLastId(context_.last_id));
   }

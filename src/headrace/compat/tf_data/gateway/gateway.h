@@ -66,15 +66,6 @@ class Gateway {
     TimePoint used;
   };
 
-  struct IterationEntry {
-    template <typename... Arguments>
-    explicit IterationEntry(TimePoint now, Arguments&&... arguments)
-        : iteration(std::forward<Arguments>(arguments)...), used(now) {}
-
-    Iteration iteration;
-    TimePoint used;
-  };
-
   struct Client {
     int64_t iteration = 0;
     TimePoint due;  // The client is released unless it sends a heartbeat by then.
@@ -99,7 +90,7 @@ class Gateway {
   Catalog catalog_{context_};
   std::map<int64_t, Job> jobs_;
   std::map<std::string, int64_t> named_jobs_;
-  std::map<int64_t, IterationEntry> iterations_;
+  std::map<int64_t, Iteration> iterations_;
   std::map<int64_t, Client> clients_;
   std::set<int64_t> touched_;  // The iterations that may have changes.
   // After a restart: by when the workers must have rejoined.

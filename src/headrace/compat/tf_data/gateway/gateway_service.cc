@@ -23,13 +23,6 @@ std::string ResponseOf(auto value) {
   return message.SerializeAsString();
 }
 
-template <typename Request>
-StatusOr<Request> RequestOf(const rpc::UnaryCall& call) {
-  Request request;
-  HR_RETURN_IF_ERROR(Parse(call, request));
-  return request;
-}
-
 class GatewayService final : public service::DispatcherAdapter, private rpc::UnaryService {
  public:
   GatewayService(const GatewayOptions& options, DispatcherAccess access, Environment& environment)
@@ -167,8 +160,8 @@ class GatewayService final : public service::DispatcherAdapter, private rpc::Una
   StatusOr<Dataset> Import(const rpc::UnaryCall& call) const {
     HR_RETURN_IF_ERROR(call.cancellation().status());
     try {
-      stock_data::RegisterRequest request;
-      HR_RETURN_IF_ERROR(Parse(call, request, kDatasetBytesMax));
+      HR_ASSIGN_OR_RETURN(auto request,
+                          RequestOf<stock_data::RegisterRequest>(call, kDatasetBytesMax));
       return Dataset::Import(std::move(request), access_.files ? &*access_.files : nullptr);
     } catch (const std::bad_alloc&) {
       return Error(StatusCode::kResourceExhausted, "the dispatcher ran out of memory");

@@ -24,11 +24,12 @@ void EraseIf(List& list, Test test) {
 }  // namespace
 
 Iteration::Iteration(gateway::Iteration record, stock_data::JobRequest request,
-                     const Dataset& dataset, GatewayContext& context)
+                     const Dataset& dataset, GatewayContext& context, TimePoint now)
     : record_(std::move(record)),
       request_(std::move(request)),
       dataset_(dataset),
       context_(context),
+      used_(now),
       wanted_(record_.width() > 0) {}
 
 std::string Iteration::Label() const {
@@ -45,7 +46,8 @@ void Iteration::AddClient(int64_t client) {
   dirty_ = true;
 }
 
-void Iteration::RemoveClient(int64_t client) {
+void Iteration::RemoveClient(int64_t client, TimePoint now) {
+  used_ = now;
   EraseIf(*record_.mutable_clients(), [&](int64_t each) { return each == client; });
   const uint32_t number = record_.numbers().at(client);
   record_.mutable_numbers()->erase(client);

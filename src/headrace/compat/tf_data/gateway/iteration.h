@@ -6,7 +6,7 @@
 #include "headrace/compat/tf_data/gateway/coordinated_reads.h"
 #include "headrace/compat/tf_data/gateway/dataset.h"
 #include "headrace/compat/tf_data/gateway/gateway_context.h"
-#include "headrace/service/dispatcher/leases.h"
+#include "headrace/service/dispatcher/worker_pool.h"
 
 namespace headrace::compat::tf_data {
 
@@ -21,14 +21,16 @@ class Iteration {
  public:
   // Borrows `dataset` and `context`.
   Iteration(gateway::Iteration record, stock_data::JobRequest request, const Dataset& dataset,
-            GatewayContext& context);
+            GatewayContext& context, TimePoint now);
   Iteration(const Iteration&) = delete;
 
   const gateway::Iteration& record() const { return record_; }
   std::string Serialize() const;  // As a record of the journal.
 
   void AddClient(int64_t client);
-  void RemoveClient(int64_t client);
+  void RemoveClient(int64_t client, TimePoint now);
+  // When its last client left, or else when it was made or restored. max() while it has a client.
+  TimePoint unused_since() const { return record_.clients().empty() ? used_ : TimePoint::max(); }
   // The first heartbeat starts the iteration.
   StatusOr<stock_data::HeartbeatResponse> OnHeartbeat(const stock_data::HeartbeatRequest& request,
                                                       TimePoint now);
@@ -86,6 +88,7 @@ class Iteration {
   const stock_data::JobRequest request_;
   const Dataset& dataset_;
   GatewayContext& context_;
+  TimePoint used_;
 
   std::optional<service::Leases> leases_;  // Of the lanes in `leased_`.
   std::vector<int> leased_;

@@ -21,18 +21,13 @@ class SimulatedCall final : public rpc::UnaryCall {
  public:
   SimulatedCall(rpc::World& world, std::string method, const google::protobuf::MessageLite& request,
                 std::string connection)
-      : world_(world),
-        method_(std::move(method)),
-        request_(rpc::PayloadOf(request.SerializeAsString())),
+      : UnaryCall(std::move(method), rpc::PayloadOf(request.SerializeAsString()),
+                  /*has_token=*/false),
+        world_(world),
         connection_(std::move(connection)) {}
 
-  const std::string& method() const override { return method_; }
-  const rpc::Payload& request() const override { return request_; }
   std::string host() const override { return "trainer"; }
   std::string connection() const override { return connection_; }
-  std::optional<Duration> timeout() const override { return std::nullopt; }
-  const Cancellation& cancellation() const override { return cancellation_; }
-  bool has_token() const override { return false; }
   void Answer(rpc::Payload response) override { End(rpc::Joined(response)); }
   void Fail(const Status& status, const rpc::Trailers&) override { End(status); }
 
@@ -55,10 +50,7 @@ class SimulatedCall final : public rpc::UnaryCall {
   }
 
   rpc::World& world_;
-  std::string method_;
-  rpc::Payload request_;
   std::string connection_;
-  Cancellation cancellation_;
   std::optional<StatusOr<std::string>> response_;
   TimePoint due_;
   bool is_cut_ = false;

@@ -136,10 +136,9 @@ class TaskGroupHandler final : public service::WorkerAdapter, private rpc::Unary
                               Quoted(call->method()), "; give clients the dispatcher's address"),
                         {});
     }
-    Waiter waiter{.call = std::move(call)};
-    if (const Status status = Parse(*waiter.call, waiter.request); !status.ok()) {
-      return waiter.call->Fail(status, {});
-    }
+    auto request = RequestOf<stock_data::ElementRequest>(*call);
+    if (!request.ok()) return call->Fail(request.status(), {});
+    Waiter waiter{std::move(call), *std::move(request)};
     to_loop_([this, waiter = std::move(waiter)]() mutable { Receive(std::move(waiter)); });
   }
 

@@ -77,14 +77,6 @@ service::Packet ToPacket(const gateway::AdapterMessage& message, std::vector<Ele
   return packet;
 }
 
-Status Parse(const rpc::UnaryCall& call, google::protobuf::MessageLite& request, size_t bytes_max) {
-  if (rpc::SizeOf(call.request()) > bytes_max) {
-    return InvalidArgument("the request has more than ", bytes_max, " bytes");
-  }
-  if (request.ParseFromString(rpc::Joined(call.request()))) return {};
-  return InvalidArgument("the request is malformed");
-}
-
 Status NonRetryable(const Status& status) {
   if (status.code() == StatusCode::kOutOfRange) return InvalidArgument(status.message());
   return rpc::IsPreemption(status) ? Error(StatusCode::kInternal, status.message()) : status;

@@ -36,8 +36,15 @@ inline uint32_t CountTaskIds(uint32_t tasks, bool coordinated) {
 service::Packet ToPacket(const gateway::AdapterMessage& message,
                          std::vector<Element> elements = {});
 
-Status Parse(const rpc::UnaryCall& call, google::protobuf::MessageLite& request,
-             size_t bytes_max = kRequestBytesMax);
+template <typename Request>
+StatusOr<Request> RequestOf(const rpc::UnaryCall& call, size_t bytes_max = kRequestBytesMax) {
+  if (rpc::SizeOf(call.request()) > bytes_max) {
+    return InvalidArgument("the request has more than ", bytes_max, " bytes");
+  }
+  Request request;
+  if (request.ParseFromString(rpc::Joined(call.request()))) return request;
+  return InvalidArgument("the request is malformed");
+}
 
 // A client retries for ever on some codes, and rewrites others. This gives one that users see.
 Status NonRetryable(const Status& status);

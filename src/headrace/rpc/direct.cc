@@ -1,23 +1,41 @@
+// Streams and unary calls to a server in this process.
+#include <mutex>
+#include <utility>
+
 #include "headrace/rpc/unary.h"
 
 namespace headrace::rpc {
 namespace {
 
+class DirectStream final : public Stream {
+ public:
+  explicit DirectStream(EventsPtr peer) : peer_(std::move(peer)) {}
+
+  void Send(Frame frame) override {
+    std::lock_guard lock(mutex_);
+    if (peer_) peer_->OnFrame(std::move(frame));
+  }
+
+  void Close(const Status& reason) override {
+    std::lock_guard lock(mutex_);
+    if (peer_) std::exchange(peer_, nullptr)->OnClosed(reason);
+  }
+
+ private:
+  std::mutex mutex_;
+  EventsPtr peer_;  // Guarded by mutex_. Null once closed.
+};
+
 class DirectCall final : public UnaryCall {
  public:
   DirectCall(std::string method, Payload request, const CallOptions& options, Channel::Done done)
-      : method_(std::move(method)),
-        request_(std::move(request)),
-        timeout_(options.timeout),
+      : UnaryCall(std::move(method), std::move(request), /*has_token=*/true),
         guard_(options.cancellation.PassTo(cancellation_)),
-        done_(std::move(done)) {}
+        done_(std::move(done)) {
+    timeout_ = options.timeout;
+  }
 
-  const std::string& method() const override { return method_; }
-  const Payload& request() const override { return request_; }
   std::string host() const override { return ""; }
-  std::optional<Duration> timeout() const override { return timeout_; }
-  const Cancellation& cancellation() const override { return cancellation_; }
-  bool has_token() const override { return true; }
 
   void Answer(Payload response) override { std::exchange(done_, nullptr)(std::move(response)); }
   void Fail(const Status& status, const Trailers& /*trailers*/) override {
@@ -25,10 +43,6 @@ class DirectCall final : public UnaryCall {
   }
 
  private:
-  const std::string method_;
-  const Payload request_;
-  const std::optional<Duration> timeout_;
-  const Cancellation cancellation_;
   const Cancellation::Guard guard_;
   Channel::Done done_;
 };
@@ -48,6 +62,13 @@ class Direct final : public Channel {
 };
 
 }  // namespace
+
+Dial DialDirect(Accept accept) {
+  return [accept = std::move(accept)](EventsPtr caller) {
+    return std::make_shared<DirectStream>(
+        accept(std::make_shared<DirectStream>(std::move(caller))));
+  };
+}
 
 ChannelPtr DirectChannel(std::shared_ptr<UnaryService> service) {
   return std::make_shared<Direct>(std::move(service));
