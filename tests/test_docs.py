@@ -53,6 +53,24 @@ def test_the_files_that_contributors_are_sent_to_exist():
         assert (ROOT / path).exists() or (ROOT / "src/headrace" / path).exists(), path
 
 
+def test_the_code_that_contributors_are_shown_is_the_projects():
+    page = (ROOT / "CONTRIBUTING.md").read_text()
+    excerpts = re.findall(r"```(?:proto|cpp|py)\n(.*?)```", page, re.DOTALL)
+    folders = [
+        "src/headrace/proto",
+        "src/headrace/stages",
+        "src/headrace/sources",
+        "python/headrace",
+    ]
+    paths = [
+        path for folder in [*folders, "tests/conformance"] for path in (ROOT / folder).rglob("*")
+    ]
+    code = "".join(p.read_text() for p in paths if p.suffix in (".proto", ".cc", ".py"))
+    code = "".join(code.split())
+    assert excerpts
+    assert [each for each in excerpts if "".join(each.split()) not in code] == []
+
+
 def test_the_list_of_ops_is_the_registrys():
     made = subprocess.check_output([sys.executable, ROOT / "scripts" / "ops_page.py"], text=True)
     assert made == (ROOT / "docs" / "ops.md").read_text()
