@@ -9,21 +9,34 @@ constexpr uint64_t kPollBytes = 1 << 20;
 
 }  // namespace
 
-std::string DescribePlace(const FormatKind& kind, const std::string& path, const Cut& place,
+std::string DescribePlace(const char* unit, const std::string& path, const Cut& place,
                           uint64_t counted_from) {
   const std::string part = counted_from > 0 ? absl::StrCat(" after byte ", counted_from, ",") : "";
-  return absl::StrCat(RedactUrl(path), ", ", kind.unit, " ", place.record + 1, part, " at byte ",
+  return absl::StrCat(RedactUrl(path), ", ", unit, " ", place.record + 1, part, " at byte ",
                       place.offset);
+}
+
+StatusOr<RecordFormat> RecordFormat::Of(const v1::Format& format) {
+  HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format));
+  const auto open = [kind, &format](ByteReader& bytes, Cut from) {
+    return kind->open(bytes, format, from);
+  };
+  return RecordFormat{kind->name(), open, kind->unit, kind->cutting};
 }
 
 StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(const v1::Format& format, File file,
                                                        const Span& span) {
-  HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format));
-  auto opened = std::make_unique<RecordFile>(*kind, std::move(file), span);
-  auto reader = kind->open(opened->bytes_, format, span.from);
+  HR_ASSIGN_OR_RETURN(RecordFormat found, RecordFormat::Of(format));
+  return Open(std::move(found), std::move(file), span);
+}
+
+StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(RecordFormat format, File file,
+                                                       const Span& span) {
+  auto opened = std::make_unique<RecordFile>(std::move(format), std::move(file), span);
+  auto reader = opened->format_.open(opened->bytes_, span.from);
   if (!reader.ok()) {
-    return WithContext(reader.status(),
-                       absl::StrCat(kind->name(), ": ", RedactUrl(opened->bytes_.file().path)));
+    return WithContext(reader.status(), absl::StrCat(opened->format_.name, ": ",
+                                                     RedactUrl(opened->bytes_.file().path)));
   }
   opened->reader_ = *std::move(reader);
   if (span.stops_at_bad_record) opened->reader_->StopAtBadRecord();
@@ -42,8 +55,8 @@ StatusOr<std::optional<Record>> RecordFile::Next() {
 StatusOr<std::vector<Cut>> RecordFile::FindCuts(uint64_t spacing,
                                                 const std::function<void()>& poll) {
   std::vector<Cut> cuts;
-  if (!bytes_.seekable() || !bytes_.file().size || kind_.cutting == Cutting::kNever) return cuts;
-  if (kind_.cutting == Cutting::kAnywhere) {
+  if (!bytes_.seekable() || !bytes_.file().size || format_.cutting == Cutting::kNever) return cuts;
+  if (format_.cutting == Cutting::kAnywhere) {
     const uint64_t size = *bytes_.file().size;
     for (uint64_t i = 1; i < size / spacing; ++i) cuts.push_back({size / (size / spacing) * i});
     return cuts;
@@ -63,9 +76,9 @@ StatusOr<std::vector<Cut>> RecordFile::FindCuts(uint64_t spacing,
 }
 
 Status RecordFile::Locate(const Status& status, const Cut& place) const {
-  return WithContext(
-      status, absl::StrCat(kind_.name(), ": ",
-                           DescribePlace(kind_, bytes_.file().path, place, span_.counted_from)));
+  return WithContext(status, absl::StrCat(format_.name, ": ",
+                                          DescribePlace(format_.unit, bytes_.file().path, place,
+                                                        span_.counted_from)));
 }
 
 }  // namespace headrace

@@ -20,8 +20,21 @@ struct Span {
 };
 
 // For example "/data/a.jsonl, line 7 at byte 2048". It leaves out the secrets of a URL.
-std::string DescribePlace(const FormatKind& kind, const std::string& path, const Cut& place,
+std::string DescribePlace(const char* unit, const std::string& path, const Cut& place,
                           uint64_t counted_from);
+
+// What RecordFile needs of a format. It lets a caller read one that is not in the registry.
+struct RecordFormat {
+  using Opener = std::function<StatusOr<std::unique_ptr<RecordReader>>(ByteReader&, Cut from)>;
+
+  // Borrows `format`.
+  static StatusOr<RecordFormat> Of(const v1::Format& format);
+
+  std::string name;  // Errors start with it.
+  Opener open;       // See OpenFormat.
+  const char* unit = "record";
+  Cutting cutting = Cutting::kNever;
+};
 
 // A RecordReader with its file. Every error names the file and the place, also that of a bad
 // record.
@@ -30,9 +43,11 @@ class RecordFile {
   // Borrows `format`.
   static StatusOr<std::unique_ptr<RecordFile>> Open(const v1::Format& format, File file,
                                                     const Span& span = {});
+  static StatusOr<std::unique_ptr<RecordFile>> Open(RecordFormat format, File file,
+                                                    const Span& span);
 
-  RecordFile(const FormatKind& kind, File file, const Span& span)
-      : kind_(kind), bytes_(std::move(file), span.end), span_(span) {}
+  RecordFile(RecordFormat format, File file, const Span& span)
+      : format_(std::move(format)), bytes_(std::move(file), span.end), span_(span) {}
 
   StatusOr<std::optional<Record>> Next();
   Cut Tell() const { return reader_->Tell(); }
@@ -46,7 +61,7 @@ class RecordFile {
  private:
   Status Locate(const Status& status, const Cut& place) const;
 
-  const FormatKind& kind_;
+  RecordFormat format_;
   ByteReader bytes_;
   Span span_;
   std::unique_ptr<RecordReader> reader_;

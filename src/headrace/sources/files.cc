@@ -25,7 +25,7 @@ class FileSource final : public Splits, public Describer {
   }
 
   std::string DescribeOrigin(const Origin& origin) const override {
-    return DescribePlace(kind_, paths_.strings()[splits_[origin.split].file],
+    return DescribePlace(kind_.unit, paths_.strings()[splits_[origin.split].file],
                          {origin.offset, origin.index}, SpanOf(origin.split).counted_from);
   }
 

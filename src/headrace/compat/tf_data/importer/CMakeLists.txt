@@ -1,2 +1,2 @@
 headrace_library(importer
-  DEPENDS headrace_graph headrace_stages)
+  DEPENDS headrace_graph headrace_records headrace_stages)

@@ -2,8 +2,7 @@
 #include <algorithm>
 
 #include "headrace/compat/tf_data/importer/builders.h"
-#include "headrace/compat/tf_data/importer/elements.h"
-#include "headrace/compat/tf_data/importer/replayer.h"
+#include "headrace/compat/tf_data/importer/replayable_input.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/stages/batcher.h"
 #include "headrace/tensor/pad.h"
@@ -12,7 +11,7 @@
 namespace headrace::compat::importer {
 namespace {
 
-// For one component.
+// How one component is padded.
 struct Pad {
   Shape shape;  // -1: as the largest in the batch.
   Tensor item;
@@ -38,7 +37,7 @@ StatusOr<Tensor> PadAndStack(const Column& rows, const Pad& pad, const ops::Devi
   return StackPadded(rows, row_shape, pad.item, *device.allocator);
 }
 
-// Stacks by TensorFlow's rules, and refuses with its codes.
+// Stacks elements by TensorFlow's rules, and with its error codes.
 class Collate final : public Function {
  public:
   Collate(std::string op, std::vector<Pad> pads, const ops::Device& device)
@@ -98,57 +97,48 @@ class Collate final : public Function {
   const ops::Device& device_;
 };
 
-// Lets a batch size be any number, as when all elements are to come in one, but not fill the
-// memory.
-class BoundedCursor final : public Cursor {
+// Limits the bytes of one batch. The batch size itself has no limit, since users pass a huge one to
+// get all elements at once.
+class BoundedCursor final : public StageCursor {
  public:
-  explicit BoundedCursor(CursorPtr input) : input_(std::move(input)) {}
+  explicit BoundedCursor(CursorPtr input) : StageCursor(std::move(input)) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     const Window limits{count, kHeldBytesMax};
-    HR_ASSIGN_OR_RETURN(const uint64_t bytes, ReadChunk(*input_, limits, out, context));
+    HR_ASSIGN_OR_RETURN(const uint64_t bytes, ReadChunk(input(), limits, out, context));
     if (bytes < kHeldBytesMax) return {};
     return Error(StatusCode::kResourceExhausted, "the elements of one batch take more than ",
                  kHeldBytesMax, " bytes; lower the batch size");
   }
-
-  void Save(Position& position) const override { input_->Save(position); }
-  Status Restore(PositionReader& position, const Context& context) override {
-    return input_->Restore(position, context);
-  }
-
- private:
-  CursorPtr input_;
 };
 
-// The size is the first argument, and whether the remainder is dropped the last.
-StatusOr<Built> Batched(const Dataset& dataset, Built input, const Scope& scope,
-                        std::vector<Pad> pads = {}) {
+// The op's first argument is the batch size, and its last is drop_remainder.
+StatusOr<BuiltDataset> Batched(const Dataset& dataset, BuiltDataset input, const Scope& scope,
+                               std::vector<Pad> pads = {}) {
   const int64_t size = dataset.Int(0);
   const bool drops = dataset.Bool(dataset.args.size() - 1);
   if (size <= 0) return InvalidArgument("the batch size must be positive, not ", size);
   const Runtime& runtime = scope.part->runtime;
-  Batcher batcher{.size = static_cast<uint64_t>(size),
-                  .remainder = drops ? Batcher::Remainder::kDrop : Batcher::Remainder::kKeep,
-                  .collate = std::make_shared<Collate>(dataset.step->node.op, std::move(pads),
-                                                       runtime.device()),
-                  .describer = runtime};
-  CursorFactory bounded = [rows = std::move(input.open)](uint32_t lane, uint64_t pass) {
-    return std::make_unique<BoundedCursor>(rows(lane, pass));
-  };
+  Batcher batcher{
+      .size = static_cast<uint64_t>(size),
+      .remainder = drops ? Batcher::Remainder::kDrop : Batcher::Remainder::kKeep,
+      .collate = std::make_shared<Collate>(dataset.node().op, std::move(pads), runtime.device()),
+      .describer = runtime};
   const int64_t all = input.cardinality;
-  return Built{BatchLane(std::move(bounded), std::move(batcher)),
-               all < 0 ? all : all / size + (all % size > 0 && !drops ? 1 : 0)};
+  return BuiltDataset{
+      BatchLane(WrapCursor<BoundedCursor>(std::move(input.open)), std::move(batcher)),
+      all < 0 ? all : all / size + (all % size > 0 && !drops ? 1 : 0)};
 }
 
 }  // namespace
 
-StatusOr<Built> BuildBatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildBatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   return Batched(dataset, std::move(inputs[0]), scope);
 }
 
-StatusOr<Built> BuildPaddedBatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
-  const size_t width = ops::AttrReader(dataset.step->node.attrs).Types("Toutput_types").size();
+StatusOr<BuiltDataset> BuildPaddedBatch(const Dataset& dataset, Inputs& inputs,
+                                        const Scope& scope) {
+  const size_t width = ops::AttrReader(dataset.node().attrs).Types("Toutput_types").size();
   if (dataset.args.size() != 2 * width + 2) {
     return InvalidArgument("it needs a shape and a padding value for each component");
   }
@@ -162,17 +152,18 @@ StatusOr<Built> BuildPaddedBatch(const Dataset& dataset, Inputs& inputs, const S
   return Batched(dataset, std::move(inputs[0]), scope, std::move(pads));
 }
 
-StatusOr<Built> BuildMapAndBatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
-  HR_ASSIGN_OR_RETURN(Built mapped, BuildMap(dataset, inputs, scope));
+StatusOr<BuiltDataset> BuildMapAndBatch(const Dataset& dataset, Inputs& inputs,
+                                        const Scope& scope) {
+  HR_ASSIGN_OR_RETURN(BuiltDataset mapped, BuildMap(dataset, inputs, scope));
   if (scope.keeps_faults) mapped.open = DropFaults(std::move(mapped.open), scope);
   return Batched(dataset, std::move(mapped), scope);
 }
 
-StatusOr<Built> BuildRebatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildRebatch(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   if (ops::Count(dataset.args[0]) != 1) {
     return Error(StatusCode::kUnimplemented, "only a single batch size is supported");
   }
-  HR_ASSIGN_OR_RETURN(Built rows, BuildUnbatch(dataset, inputs, scope));
+  HR_ASSIGN_OR_RETURN(BuiltDataset rows, BuildUnbatch(dataset, inputs, scope));
   return Batched(dataset, std::move(rows), scope);
 }
 

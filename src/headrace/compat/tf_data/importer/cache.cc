@@ -1,16 +1,17 @@
-// cache() in memory. Every pass reads the input's first, whose randomness is keyed. So whatever is
-// not held, past the budget or after a lane has moved, is computed again and comes out the same.
+// cache() in memory. The cache is only an optimisation: a chunk that is missing, because memory ran
+// out or the lane moved to another worker, is computed again from pass 0 of the input. Randomness
+// is keyed, so it comes out the same.
 #include <deque>
 
 #include "headrace/compat/tf_data/importer/builders.h"
-#include "headrace/compat/tf_data/importer/replayer.h"
+#include "headrace/compat/tf_data/importer/replayable_input.h"
 
 namespace headrace::compat::importer {
 namespace {
 
 constexpr uint64_t kNestedWordsMax = 1 << 22;
 
-// A position within another, which can be kept without being restored.
+// Saves a position with its length, so that it can be read back without restoring a cursor.
 void SaveNested(const Position& nested, Position& position) {
   position.push_back(nested.size());
   position.insert(position.end(), nested.begin(), nested.end());
@@ -18,7 +19,7 @@ void SaveNested(const Position& nested, Position& position) {
 
 StatusOr<Position> TakeNested(PositionReader& position) {
   const uint64_t size = position.Next();
-  if (size > kNestedWordsMax) return PositionMisfit();
+  if (size > kNestedWordsMax) return PositionMismatch();
   Position nested(size);
   for (uint64_t& word : nested) word = position.Next();
   return nested;
@@ -26,18 +27,18 @@ StatusOr<Position> TakeNested(PositionReader& position) {
 
 struct Chunk {
   Samples samples;  // None at the end.
-  Position after;   // The input's.
+  Position after;   // The input's position after these samples.
 };
 
 using ChunkPtr = std::shared_ptr<const Chunk>;
 
-// The first chunks of the input.
-class Store {
+// The input's first chunks, as many as fit in the runtime's budget.
+class ChunkStore {
  public:
-  explicit Store(Runtime& runtime) : runtime_(runtime) {}
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
-  ~Store() { runtime_.ReturnCacheRoom(bytes_); }
+  explicit ChunkStore(Runtime& runtime) : runtime_(runtime) {}
+  ChunkStore(const ChunkStore&) = delete;
+  ChunkStore& operator=(const ChunkStore&) = delete;
+  ~ChunkStore() { runtime_.ReleaseCacheBytes(bytes_); }
 
   ChunkPtr Find(uint64_t number) const {
     return number < chunks_.size() ? chunks_[number] : nullptr;
@@ -47,7 +48,7 @@ class Store {
     if (number != chunks_.size()) return;
     uint64_t bytes = chunk->after.size() * sizeof(uint64_t);
     for (const Sample& sample : chunk->samples) bytes += sizeof sample + sample.value.ByteSize();
-    if (!runtime_.TakeCacheRoom(bytes)) return;
+    if (!runtime_.ReserveCacheBytes(bytes)) return;
     bytes_ += bytes;
     chunks_.push_back(chunk);
   }
@@ -60,7 +61,7 @@ class Store {
 
 class CacheCursor final : public Cursor {
  public:
-  CacheCursor(const CursorFactory& open, Store& store, Part& part, uint64_t pass)
+  CacheCursor(const CursorFactory& open, ChunkStore& store, Part& part, uint64_t pass)
       : open_(open), store_(store), part_(part), pass_(pass) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
@@ -69,7 +70,7 @@ class CacheCursor final : public Cursor {
       if (!chunk_) HR_RETURN_IF_ERROR(Load(context));
       if (chunk_->samples.empty()) break;
       Sample& sample = out.emplace_back(chunk_->samples[taken_]);
-      sample.key = MixKey(sample.key, pass_);  // What follows draws anew on each pass.
+      sample.key = MixKey(sample.key, pass_);  // So that later randomness differs between passes.
       if (++taken_ < chunk_->samples.size()) continue;
       before_ = chunk_->after;
       chunk_ = nullptr;
@@ -100,7 +101,7 @@ class CacheCursor final : public Cursor {
       HR_ASSIGN_OR_RETURN(chunk_, Compute(context));
       store_.Offer(number_, chunk_);
     }
-    return taken_ == 0 || taken_ < chunk_->samples.size() ? Status() : PositionMisfit();
+    return taken_ == 0 || taken_ < chunk_->samples.size() ? Status() : PositionMismatch();
   }
 
   StatusOr<ChunkPtr> Compute(const Context& context) {
@@ -116,11 +117,11 @@ class CacheCursor final : public Cursor {
   }
 
   const CursorFactory& open_;
-  Store& store_;
+  ChunkStore& store_;
   Part& part_;
   uint64_t pass_;
-  CursorPtr input_;  // Null while the store serves.
-  Position before_;  // The input's, before the chunk.
+  CursorPtr input_;  // Null while the chunks come from the store.
+  Position before_;  // The input's position before the current chunk.
   uint64_t number_ = 0;
   ChunkPtr chunk_;
   uint64_t taken_ = 0;
@@ -128,12 +129,13 @@ class CacheCursor final : public Cursor {
 
 }  // namespace
 
-StatusOr<Built> BuildCache(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildCache(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   if (!dataset.String(0).empty()) {
     return Error(StatusCode::kUnimplemented, "cache() in a file is not supported");
   }
-  Built built = std::move(inputs[0]);
-  built.open = [input = std::move(built.open), store = std::make_shared<Store>(scope.part->runtime),
+  BuiltDataset built = std::move(inputs[0]);
+  built.open = [input = std::move(built.open),
+                store = std::make_shared<ChunkStore>(scope.part->runtime),
                 part = scope.part](uint32_t, uint64_t pass) {
     return std::make_unique<CacheCursor>(input, *store, *part, pass);
   };

@@ -1,130 +1,139 @@
-// A dataset op with its inputs, and how it becomes cursors.
+// A tf.data pipeline as a tree of datasets, and how that tree becomes cursors.
+//
+// The pipeline runs as several parts, each of which stands for one of TensorFlow's workers. Every
+// part builds the whole tree, and keeps its own shard at the point that the sharding policy names.
+// For example, under FILE with 3 parts, part 1 reads the files 1, 4, 7 and so on. All randomness is
+// keyed, so the parts agree on the order of what they shard without talking to each other.
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "headrace/compat/tf_data/importer/counts.h"
+#include "headrace/compat/tf_data/importer/importer.h"
 #include "headrace/compat/tf_data/importer/runtime.h"
 #include "headrace/graph/graph.h"
 #include "headrace/ops/tensors.h"
-#include "headrace/pipeline/cursor.h"
+#include "headrace/pipeline/cursors.h"
 
 namespace headrace::compat::importer {
 
-class Recipe;
+class DatasetFunction;
 class TensorFunction;
 struct Dataset;
 
-// As the number of shards: as many as there are parts.
+inline constexpr int64_t kInfinite = GraphFacts::kInfinite;
+inline constexpr int64_t kUnknown = GraphFacts::kUnknown;
+inline constexpr uint64_t kAnyParts = GraphFacts::kAnyParts;
+// TensorFlow's SHARD_HINT. As shard()'s number of shards, it means the number of parts.
 inline constexpr int64_t kShardHint = -1;
-// Datasets on top of each other, counting through the functions that make them.
+// The height of a tree, including the datasets that its functions make.
 inline constexpr int kDepthMax = 512;
-// Of a batch, and of what waits in groups.
+// The size of one batch, and of all the windows that wait in one group_by_window().
 inline constexpr uint64_t kHeldBytesMax = uint64_t{2} << 30;
 
-// What a part is to get of a dataset.
-enum class Share {
-  kWhole,
-  kRows,     // Every nth element.
-  kNames,    // Likewise, but from before any shuffle. The elements name files.
-  kSources,  // What it makes of every nth element of its sources.
-  kFiles,    // What it makes of every nth file.
-  kHinted,   // What it makes of the output of shard(SHARD_HINT, ...).
+// How a dataset is divided among n parts.
+enum class ShardBy {
+  kNone,      // Each part gets all of it.
+  kElement,   // Each gets every nth element.
+  kFileName,  // Like kElement, for elements that name files. They are divided before any shuffle.
+  kSource,    // Each runs it on every nth element of its sources.
+  kFile,      // Each runs it on every nth file.
+  kHint,      // It is divided where it has shard(SHARD_HINT, ...).
 };
 
-// Where in a part's tree a dataset is built.
+// What a dataset needs to know of the datasets above it. Build passes it down the tree.
 struct Scope {
   Part* part = nullptr;
-  Share share = Share::kWhole;
-  bool rotates = false;       // Whether the deal starts one part further on each pass.
-  bool keeps_faults = false;  // Whether a bad element goes on as a fault, for ignore_errors().
-  bool logs_faults = false;   // Whether it is logged when it is dropped.
-  bool is_cut = false;        // Whether take(), skip() or shard() picks from it by place.
-  bool is_inner = false;      // Whether it is made for one element of another.
-  uint64_t stage = 0;         // Keys the randomness here.
+  ShardBy shard_by = ShardBy::kNone;
+  bool rotates = false;       // Whether part p takes shard p + 1 on the next pass, and so on.
+  bool keeps_faults = false;  // Whether an ignore_errors() is above, so that errors drop elements.
+  bool logs_faults = false;   // Whether that ignore_errors() logs what it drops.
+  bool is_sliced = false;     // Whether a take(), skip() or shard() above picks by position.
+  bool is_inner = false;      // Whether a function made it for one element, as in flat_map().
+  uint64_t stage = 0;         // Identifies this place in the tree, to key its randomness.
   int depth = 0;
-  uint64_t copies = 1;  // How many of it the interleaves above may have open.
+  uint64_t copies = 1;  // How many of it may be open at once, given the interleaves above.
 };
 
-// The factory's `lane` is the part. It borrows the dataset and the scope's part.
-struct Built {
-  CursorFactory open;
-  int64_t cardinality = kUnknown;  // Of the whole, whatever the share.
-  uint64_t parts_max = 0;          // How many parts the share can feed. Zero: nothing is dealt.
-  bool rotates = false;            // Whether another pass feeds other parts.
+struct BuiltDataset {
+  CursorFactory open;              // Its `lane` is the part. Borrows the dataset and the part.
+  int64_t cardinality = kUnknown;  // Of the whole dataset, before any sharding.
+  uint64_t parts_max = 0;          // How many parts can get an element. Zero: it is not sharded.
+  bool rotates = false;            // Whether other parts get the elements on the next pass.
 };
 
-using Inputs = std::vector<Built>;
+using Inputs = std::vector<BuiltDataset>;
 
-// One dataset op.
-struct Kind {
-  // How its elements relate to its inputs'.
-  enum class Flow { kIndexed, kReader, kUnchanged, kOneToOne, kShuffle, kOther };
+inline uint64_t PartsFor(int64_t cardinality) {
+  return cardinality < 0 ? kAnyParts : std::max<uint64_t>(cardinality, 1);
+}
 
-  std::string_view op;
-  // A letter for each input:
-  //   d  a dataset             i  an int64 scalar       S  a tensor of strings
-  //   D  N datasets            b  a bool scalar         T  a tensor for each of Toutput_types
-  //   _  of no use here        s  a string scalar       v  an int64 vector, and V for N of those
-  // Any other letter stands for a function's captured values; see CalleeSlot.
-  std::string_view slots;
-  Flow flow;
-  // The inputs have been built for their shares. Only sources and shard() look at the scope's.
-  StatusOr<Built> (*build)(const Dataset&, Inputs&, const Scope&);
-};
-
-// Null if it is not supported.
-const Kind* FindKind(std::string_view op);
-// In a function that gives a dataset, a call of another such counts too. It has no `build`, since
-// it stands for what it gives.
-const Kind* KindInFunction(const graph::Node& node);
-// Such a node stands in for a resource that is not used here.
-inline bool IsDummy(const graph::Node& node) { return node.op.starts_with("Dummy"); }
-
-// A dataset node, with its functions compiled.
-struct Step {
-  struct Callee {
-    std::shared_ptr<const TensorFunction> tensors;
-    std::shared_ptr<const Recipe> recipe;  // In its place, if the function gives a dataset.
+// One of TensorFlow's dataset ops. dataset_ops.cc lists those that are supported.
+struct DatasetOp {
+  enum class Category {
+    kIndexed,    // A source with random access.
+    kReader,     // A source that reads files.
+    kUnchanged,  // Passes its input on.
+    kOneToOne,   // Makes one element from one element of each input.
+    kShuffle,
+    kOther,
   };
 
-  const Kind* kind = nullptr;
-  graph::Node node;
-  std::vector<Callee> callees;  // In the order of their slots.
+  std::string_view name;
+  std::string_view signature;  // A letter for each input, as dataset_ops.cc explains.
+  Category category;
+  // The inputs are already sharded. Only sources and shard() have to apply the scope's sharding.
+  StatusOr<BuiltDataset> (*build)(const Dataset&, Inputs&, const Scope&);
 };
 
-// Immutable once it is made. As a value, it can be captured by a function or passed to one.
+// A function that a dataset node calls. Exactly one of the two is set.
+struct Callee {
+  std::shared_ptr<const TensorFunction> tensor_function;
+  std::shared_ptr<const DatasetFunction> dataset_function;
+};
+
+// A dataset node of the graph, with the functions that it calls.
+struct CompiledNode {
+  const DatasetOp* op = nullptr;
+  graph::Node node;
+  std::vector<Callee> callees;  // In the order of the op's signature.
+};
+
+// A node with the values of its inputs. Immutable once it is made. It is an ops::Object so that a
+// function can capture it or take it as an argument.
 struct Dataset final : ops::Object, std::enable_shared_from_this<Dataset> {
   ops::Type type() const override { return ops::Type::kVariant; }
+  const DatasetOp& op() const { return *compiled->op; }
+  const graph::Node& node() const { return compiled->node; }
 
   int64_t Int(size_t arg) const { return (*ops::Ints::Of(args[arg], ""))[0]; }
   bool Bool(size_t arg) const { return args[arg].data().data()[0] != 0; }
   const std::string& String(size_t arg) const { return args[arg].strings()[0]; }
-  bool Flag(std::string_view attr, bool usual = false) const {
-    return ops::AttrReader(step->node.attrs).Bool(attr, usual);
+  bool Flag(std::string_view attr, bool fallback = false) const {
+    return ops::AttrReader(node().attrs).Bool(attr, fallback);
   }
 
-  const Step* step = nullptr;
+  const CompiledNode* compiled = nullptr;
   std::vector<std::shared_ptr<Dataset>> inputs;
-  std::vector<Tensor> args;                       // Of the types and ranks that the slots say.
+  std::vector<Tensor> args;  // Their types and ranks have been checked against the signature.
   std::vector<std::vector<ops::Value>> captures;  // For each callee.
-  Samples window;                                 // For a group that is being reduced.
-  uint64_t size = 1;                              // Of its tree, with shared parts counted anew.
+  Samples window;     // The elements, if this is a window of group_by_window().
+  uint64_t size = 1;  // The datasets in its tree. One that is used twice counts twice.
 };
 
 using DatasetPtr = std::shared_ptr<Dataset>;
 
-// NotFound if files are to be dealt and there are none.
-StatusOr<Built> Build(const Dataset& dataset, const Scope& scope);
+// NotFound if the scope shards by file and the dataset reads none.
+StatusOr<BuiltDataset> Build(const Dataset& dataset, const Scope& scope);
 
-// A dataset with its one cursor.
-class Running {
+// A cursor over a dataset, together with all that the cursor borrows.
+class DatasetIterator {
  public:
-  static StatusOr<std::unique_ptr<Running>> Start(DatasetPtr dataset, const Scope& scope,
-                                                  uint64_t pass = 0);
+  static StatusOr<std::unique_ptr<DatasetIterator>> Start(DatasetPtr dataset, const Scope& scope,
+                                                          uint64_t pass = 0);
   Cursor& cursor() const { return *cursor_; }
 
  private:
@@ -133,11 +142,19 @@ class Running {
   CursorPtr cursor_;
 };
 
-// That of a dataset which a function makes of the sample with this key.
+// The scope of a dataset that a function makes from the sample with this key.
 Scope InnerScope(const Scope& outer, uint64_t key);
 
-inline Status PositionMisfit() {
+inline Status PositionMismatch() {
   return DataError("a position does not fit the dataset; its files may have changed");
 }
+
+// The value of every sample is a tuple of tensors, which TensorFlow calls its components.
+inline const std::vector<Element>& Components(const Element& element) {
+  return element.As<Nest>()->items;
+}
+std::vector<ops::Value> ArgumentsOf(const Element& element);
+Element TupleOf(std::span<const Tensor> tensors);
+Tensor ScalarOf(int64_t number);
 
 }  // namespace headrace::compat::importer

@@ -1,10 +1,9 @@
 // group_by_window, and so bucket_by_sequence_length.
 #include <map>
 
-#include "headrace/compat/tf_data/importer/bound.h"
 #include "headrace/compat/tf_data/importer/builders.h"
-#include "headrace/compat/tf_data/importer/elements.h"
-#include "headrace/compat/tf_data/importer/replayer.h"
+#include "headrace/compat/tf_data/importer/captured_function.h"
+#include "headrace/compat/tf_data/importer/replayable_input.h"
 
 namespace headrace::compat::importer {
 namespace {
@@ -12,13 +11,13 @@ namespace {
 constexpr size_t kGroupsMax = 1 << 14;
 
 struct Grouping {
-  Bound key;
-  Bound reduce;
-  Bound window_size;
+  CapturedFunction key;
+  CapturedFunction reduce;
+  CapturedFunction window_size;
   Scope scope;
 };
 
-StatusOr<int64_t> IntegerFrom(const Bound& function, Values args, const Sample& sample,
+StatusOr<int64_t> IntegerFrom(const CapturedFunction& function, Values args, const Sample& sample,
                               const Context& context) {
   HR_ASSIGN_OR_RETURN(const Tensor result,
                       function.Scalar(std::move(args), DType::kInt64, sample, context));
@@ -62,22 +61,22 @@ class GroupCursor final : public Cursor {
 
   Status Restore(PositionReader& position, const Context& context) override {
     const uint64_t count = position.Next();
-    if (count > kGroupsMax) return PositionMisfit();
+    if (count > kGroupsMax) return PositionMismatch();
     std::map<int64_t, uint64_t> firsts;
     for (uint64_t i = 0; i < count; ++i) {
       const auto key = static_cast<int64_t>(position.Next());
       firsts[key] = position.Next();
     }
-    HR_RETURN_IF_ERROR(input_.Restore(position, context, [&](Replayer::Item item) -> Status {
+    HR_RETURN_IF_ERROR(input_.Restore(position, context, [&](ReplayableInput::Item item) -> Status {
       HR_ASSIGN_OR_RETURN(const int64_t key, KeyOf(item.sample, context));
       const auto first = firsts.find(key);
       if (first == firsts.end() || item.number < first->second) return {};
       return Add(key, std::move(item), context).status();
     }));
-    if (groups_.size() != count) return PositionMisfit();
+    if (groups_.size() != count) return PositionMismatch();
     if (position.Next() == 0) return {};
     const auto key = static_cast<int64_t>(position.Next());
-    if (!groups_.contains(key)) return PositionMisfit();
+    if (!groups_.contains(key)) return PositionMismatch();
     HR_RETURN_IF_ERROR(Reduce(key, context));
     return reduced_->cursor().Restore(position, context);
   }
@@ -85,8 +84,8 @@ class GroupCursor final : public Cursor {
  private:
   struct Group {
     uint64_t first = 0;  // The number of its first sample, which comes at or after the mark.
-    std::shared_ptr<const Replayer::Mark> mark;
-    uint64_t size = 0;  // When it is full.
+    std::shared_ptr<const ReplayableInput::Mark> mark;
+    uint64_t size = 0;  // The number of samples that fills it.
     Samples samples;
     uint64_t bytes = 0;
   };
@@ -95,10 +94,11 @@ class GroupCursor final : public Cursor {
     return IntegerFrom(grouping_.key, ArgumentsOf(sample.value), sample, context);
   }
 
-  // The key of the next group to be full. At the input's end, the least that is left.
+  // Reads until a group is full, and returns its key. After the input's end, returns the smallest
+  // key that is left.
   StatusOr<std::optional<int64_t>> NextWindow(const Context& context) {
     while (true) {
-      HR_ASSIGN_OR_RETURN(std::optional<Replayer::Item> item, input_.Next(context));
+      HR_ASSIGN_OR_RETURN(std::optional<ReplayableInput::Item> item, input_.Next(context));
       if (!item) return groups_.empty() ? std::nullopt : std::optional(groups_.begin()->first);
       HR_ASSIGN_OR_RETURN(const int64_t key, KeyOf(item->sample, context));
       HR_ASSIGN_OR_RETURN(const bool is_full, Add(key, *std::move(item), context));
@@ -107,10 +107,10 @@ class GroupCursor final : public Cursor {
   }
 
   // True if that fills the group.
-  StatusOr<bool> Add(int64_t key, Replayer::Item item, const Context& context) {
+  StatusOr<bool> Add(int64_t key, ReplayableInput::Item item, const Context& context) {
     Group& group = groups_[key];
     if (group.samples.empty()) {
-      const Bound& function = grouping_.window_size;
+      const CapturedFunction& function = grouping_.window_size;
       HR_ASSIGN_OR_RETURN(const int64_t size,
                           IntegerFrom(function, {ScalarOf(key)}, item.sample, context));
       if (size <= 0) {
@@ -129,35 +129,33 @@ class GroupCursor final : public Cursor {
     return group.samples.size() == group.size;
   }
 
-  // The group stays until all that is made of it has been read, since a position needs it.
+  // Calls reduce_func. The group stays in groups_ until the result has been read, for Save.
   Status Reduce(int64_t key, const Context& context) {
     const DatasetPtr window = WindowOf(std::move(groups_.at(key).samples));
     const Sample& first = window->window[0];
     HR_ASSIGN_OR_RETURN(
         DatasetPtr reduced,
         grouping_.reduce.MakeDataset({ScalarOf(key), ops::Value(window)}, first, context));
-    HR_ASSIGN_OR_RETURN(reduced_,
-                        Running::Start(std::move(reduced), InnerScope(grouping_.scope, first.key)));
+    HR_ASSIGN_OR_RETURN(reduced_, DatasetIterator::Start(std::move(reduced),
+                                                         InnerScope(grouping_.scope, first.key)));
     reduced_key_ = key;
     return {};
   }
 
-  Replayer input_;
+  ReplayableInput input_;
   const Grouping& grouping_;
   std::map<int64_t, Group> groups_;
   uint64_t bytes_ = 0;
-  std::unique_ptr<Running> reduced_;
+  std::unique_ptr<DatasetIterator> reduced_;
   int64_t reduced_key_ = 0;
 };
 
 }  // namespace
 
-StatusOr<Built> BuildGroups(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildGroups(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   const Grouping grouping{{dataset, 0, scope}, {dataset, 1, scope}, {dataset, 2, scope}, scope};
-  return Built{[input = std::move(inputs[0].open), grouping](uint32_t lane, uint64_t pass) {
-                 return std::make_unique<GroupCursor>(input(lane, pass), grouping);
-               },
-               inputs[0].cardinality == kInfinite ? kInfinite : kUnknown};
+  return BuiltDataset{WrapCursor<GroupCursor>(std::move(inputs[0].open), grouping),
+                      inputs[0].cardinality == kInfinite ? kInfinite : kUnknown};
 }
 
 }  // namespace headrace::compat::importer

@@ -7,7 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include "headrace/compat/tf_data/importer/counts.h"
 #include "headrace/io/data_root.h"
 #include "headrace/pipeline/registry.h"
 #include "headrace/proto/pipeline.pb.h"
@@ -29,19 +28,20 @@ class GraphImporter final : public Importer {
 };
 
 struct GraphFacts {
-  static constexpr int64_t kInfinite = importer::kInfinite;
-  static constexpr int64_t kUnknown = importer::kUnknown;
-  static constexpr uint64_t kAnyParts = importer::kAnyParts;
+  // TensorFlow's numbers for a cardinality.
+  static constexpr int64_t kInfinite = -1;
+  static constexpr int64_t kUnknown = -2;
+  static constexpr uint64_t kAnyParts = UINT64_MAX;
 
-  // The most splits that are of use, at least 1, or why the policy cannot apply. kAnyParts where
-  // the data sets no limit, as under OFF.
+  // How many parts can get data, at least 1, or why the policy cannot apply. For example, the
+  // number of files under FILE. kAnyParts if the data sets no limit, as under OFF.
   StatusOr<uint64_t> PartsMax(v1::Division::Sharding sharding) const;
 
   int64_t cardinality = kUnknown;  // Of the whole pipeline.
   bool compressed = false;         // Whether the graph ends in a compressing map.
-  // Whether, under DYNAMIC, what it gives depends on the number of parts: each counts for itself,
-  // drops a remainder, or keeps its first share for ever in a cache or an inner repeat. The result
-  // is then stock's only with as many parts as stock would have workers.
+  // Whether the output under DYNAMIC depends on the number of parts. For example, take(10) gives 10
+  // elements in each part. Dropping a remainder, repeating a cache and repeating inside a function
+  // have that effect too. To match TensorFlow, there must then be one part for each worker.
   bool counts_in_each_part = false;
   std::map<v1::Division::Sharding, StatusOr<uint64_t>> parts_max;
 };

@@ -2,14 +2,14 @@
 #include <algorithm>
 
 #include "headrace/compat/tf_data/importer/builders.h"
-#include "headrace/compat/tf_data/importer/elements.h"
 
 namespace headrace::compat::importer {
 namespace {
 
 using Factories = std::vector<CursorFactory>;
 
-// Has a cursor for each input from the start.
+// The base of cursors with several inputs. It opens them all at once, and saves each one's
+// position.
 class JoinCursor : public Cursor {
  public:
   JoinCursor(const Factories& inputs, uint32_t lane, uint64_t pass) : ended_(inputs.size()) {
@@ -72,7 +72,7 @@ class ZipCursor final : public JoinCursor {
  private:
   static void Append(Sample& more, Sample& row) {
     row.key = MixKey(row.key, more.key);
-    // A file says more than a name, and that more than an index.
+    // Errors should name the most useful origin: a file, or else a row's name, or else an index.
     if (row.origin.split == 0 && (more.origin.split != 0 || row.origin.input == 0)) {
       row.origin = more.origin;
     }
@@ -137,7 +137,7 @@ class ChoiceCursor final : public JoinCursor {
 template <typename T, typename... Settings>
 CursorFactory Join(Inputs& inputs, Settings... settings) {
   Factories factories;
-  for (Built& input : inputs) factories.push_back(std::move(input.open));
+  for (BuiltDataset& input : inputs) factories.push_back(std::move(input.open));
   return [factories = std::move(factories), settings...](uint32_t lane, uint64_t pass) {
     return std::make_unique<T>(factories, lane, pass, settings...);
   };
@@ -145,31 +145,32 @@ CursorFactory Join(Inputs& inputs, Settings... settings) {
 
 }  // namespace
 
-StatusOr<Built> BuildZip(const Dataset& /*dataset*/, Inputs& inputs, const Scope& /*scope*/) {
+StatusOr<BuiltDataset> BuildZip(const Dataset& /*dataset*/, Inputs& inputs,
+                                const Scope& /*scope*/) {
   int64_t least = kInfinite;
-  for (const Built& input : inputs) {
+  for (const BuiltDataset& input : inputs) {
     if (input.cardinality == kInfinite) continue;
     least = least == kInfinite ? input.cardinality : std::min(least, input.cardinality);
   }
-  return Built{Join<ZipCursor>(inputs), least};
+  return BuiltDataset{Join<ZipCursor>(inputs), least};
 }
 
-StatusOr<Built> BuildConcatenate(const Dataset& /*dataset*/, Inputs& inputs,
-                                 const Scope& /*scope*/) {
+StatusOr<BuiltDataset> BuildConcatenate(const Dataset& /*dataset*/, Inputs& inputs,
+                                        const Scope& /*scope*/) {
   const int64_t first = inputs[0].cardinality;
   const int64_t second = inputs[1].cardinality;
   int64_t sum = 0;
   if (first < 0 || second < 0 || __builtin_add_overflow(first, second, &sum)) {
     sum = first == kInfinite || second == kInfinite ? kInfinite : kUnknown;
   }
-  return Built{Join<ConcatenateCursor>(inputs), sum};
+  return BuiltDataset{Join<ConcatenateCursor>(inputs), sum};
 }
 
-StatusOr<Built> BuildChoice(const Dataset& dataset, Inputs& inputs, const Scope& /*scope*/) {
+StatusOr<BuiltDataset> BuildChoice(const Dataset& dataset, Inputs& inputs, const Scope& /*scope*/) {
   const bool is_endless = std::ranges::all_of(
-      inputs, [](const Built& input) { return input.cardinality == kInfinite; });
-  return Built{Join<ChoiceCursor>(inputs, dataset.Flag("stop_on_empty_dataset")),
-               is_endless ? kInfinite : kUnknown};
+      inputs, [](const BuiltDataset& input) { return input.cardinality == kInfinite; });
+  return BuiltDataset{Join<ChoiceCursor>(inputs, dataset.Flag("stop_on_empty_dataset")),
+                      is_endless ? kInfinite : kUnknown};
 }
 
 }  // namespace headrace::compat::importer

@@ -11,8 +11,8 @@ namespace {
 constexpr size_t kTensorBytesMax = size_t{2} << 30;
 constexpr uint64_t kCacheBytesMax = uint64_t{1} << 30;
 constexpr size_t kPathsMax = 1 << 14;
-constexpr size_t kNameBytesMax = 1024;  // A longer string is data.
-constexpr uint64_t kPatientEffort = 1 << 14;
+constexpr size_t kNameBytesMax = 1024;  // A longer string is data, and errors do not show it.
+constexpr uint64_t kWorkBeforeYielding = 1 << 14;
 
 }  // namespace
 
@@ -23,11 +23,11 @@ Runtime::Runtime(DataRoot files)
               .files = std::move(files),
               .tensor_bytes_max = kTensorBytesMax} {}
 
-std::shared_ptr<graph::DeviceContext> Runtime::NewSite() const {
+std::shared_ptr<graph::DeviceContext> Runtime::NewDeviceContext() const {
   return std::make_shared<graph::DeviceContext>(device_, variables_);
 }
 
-uint64_t Runtime::NoteFile(const std::string& path) {
+uint64_t Runtime::RegisterFile(const std::string& path) {
   const uint64_t split = std::hash<std::string>()(path) | 1;
   std::lock_guard lock(mutex_);
   if (paths_.size() == kPathsMax) paths_.clear();
@@ -35,7 +35,7 @@ uint64_t Runtime::NoteFile(const std::string& path) {
   return split;
 }
 
-uint64_t Runtime::NoteNames(const Tensor& names) {
+uint64_t Runtime::RegisterNames(const Tensor& names) {
   const auto address = [](const Tensor& each) { return each.strings().data(); };
   std::lock_guard lock(mutex_);
   const size_t index = std::ranges::find(names_, address(names), address) - names_.begin();
@@ -56,15 +56,15 @@ std::string Runtime::DescribeOrigin(const Origin& origin) const {
                       found == paths_.end() ? "a file" : found->second);
 }
 
-bool Runtime::TakeCacheRoom(uint64_t bytes) {
+bool Runtime::ReserveCacheBytes(uint64_t bytes) {
   if (cached_bytes_.fetch_add(bytes) + bytes <= kCacheBytesMax) return true;
-  ReturnCacheRoom(bytes);
+  ReleaseCacheBytes(bytes);
   return false;
 }
 
 Status Part::Poll(const Context& context, uint64_t samples) {
-  effort += samples + 1;
-  if (effort > kPatientEffort && context.give_way) context.give_way();
+  work_done += samples + 1;
+  if (work_done > kWorkBeforeYielding && context.give_way) context.give_way();
   return context.Check();
 }
 

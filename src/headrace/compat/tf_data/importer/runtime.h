@@ -20,18 +20,18 @@ class Runtime final : public Describer {
   explicit Runtime(DataRoot files);
 
   const ops::Device& device() const { return device_; }
-  // One for each function, because their nodes' names may be the same. All share the variables.
-  std::shared_ptr<graph::DeviceContext> NewSite() const;
+  // Each function needs its own, because node names repeat across functions. All share variables.
+  std::shared_ptr<graph::DeviceContext> NewDeviceContext() const;
 
-  // Gives the `split` for the origins of that file's records.
-  uint64_t NoteFile(const std::string& path);
-  // Gives the `input` for the origins of rows that have these names, such as those of files.
-  uint64_t NoteNames(const Tensor& names);
+  // Returns the Origin::split for that file's records, by which errors can name the file.
+  uint64_t RegisterFile(const std::string& path);
+  // Returns the Origin::input for rows that have these names, such as file names, likewise.
+  uint64_t RegisterNames(const Tensor& names);
   std::string DescribeOrigin(const Origin& origin) const override;
 
   // False, with nothing taken, if the caches have no room for that much more.
-  bool TakeCacheRoom(uint64_t bytes);
-  void ReturnCacheRoom(uint64_t bytes) { cached_bytes_ -= bytes; }
+  bool ReserveCacheBytes(uint64_t bytes);
+  void ReleaseCacheBytes(uint64_t bytes) { cached_bytes_ -= bytes; }
 
  private:
   BufferPool pool_;
@@ -43,17 +43,17 @@ class Runtime final : public Describer {
   std::vector<Tensor> names_;                        // Likewise.
 };
 
-// One split, while it is open. Not thread-safe.
+// One part of the pipeline (see dataset.h), while it is open. Not thread-safe.
 struct Part {
-  // Sources call this before they give `samples`. It fails once the work is cancelled, and lets
-  // other jobs run when one element takes very many, as under a filter that keeps nothing.
+  // A source calls this before it produces `samples`. It fails once the work is cancelled. It lets
+  // other jobs run if one read consumes very many samples, as under a filter that keeps nothing.
   Status Poll(const Context& context, uint64_t samples);
 
   Runtime& runtime;
   uint32_t index = 0;
   uint32_t count = 1;
-  bool takes_hints = false;
-  uint64_t effort = 0;  // Spent on the element under way.
+  bool takes_hints = false;  // Whether the sharding policy is HINT.
+  uint64_t work_done = 0;    // The samples and calls of Poll in the current read.
 };
 
 }  // namespace headrace::compat::importer

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "headrace/compat/tf_data/importer/builders.h"
-#include "headrace/compat/tf_data/importer/replayer.h"
+#include "headrace/compat/tf_data/importer/replayable_input.h"
 #include "headrace/ops/philox.h"
 
 namespace headrace::compat::importer {
@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint64_t kBufferBytesMax = uint64_t{1} << 30;
 
-struct Settings {
+struct ShuffleSettings {
   // The generator for one pass.
   ops::Philox Generator(uint64_t pass, const Context& context) const {
     if (!reshuffles) pass = 0;
@@ -30,15 +30,16 @@ struct Settings {
   uint64_t stage = 0;
   uint32_t part = 0;
   bool reshuffles = true;
-  bool must_be_exact = false;
+  bool must_be_exact = false;  // Whether an order other than TensorFlow's is an error.
 };
 
-// A buffer that reaches its limit in bytes is drained before it is filled again. Since it was last
-// empty, which slot is drawn has thus depended on counts alone. So the buffer is restored by going
-// through the draws again from its oldest sample on, with blanks for the samples before that.
+// The position holds no buffer. Restore rebuilds it by repeating the draws, from the oldest sample
+// that was still in it. Earlier samples are not read again: blanks take their slots, and have all
+// been drawn by the end. This works because the slot that is drawn depends only on counts. To keep
+// that true, a buffer that reaches its limit in bytes is drained before it is filled again.
 class ShuffleCursor final : public Cursor {
  public:
-  ShuffleCursor(CursorPtr input, const Settings& settings, uint64_t pass)
+  ShuffleCursor(CursorPtr input, const ShuffleSettings& settings, uint64_t pass)
       : input_(std::move(input), {std::min(settings.size, kChunk.samples_max), kChunk.bytes_max}),
         settings_(settings),
         pass_(pass) {}
@@ -62,7 +63,7 @@ class ShuffleCursor final : public Cursor {
     first_ = position.Next();
     is_draining_ = position.Next() != 0;
     const uint64_t digest = position.Next();
-    HR_RETURN_IF_ERROR(input_.Restore(position, context, [&](Replayer::Item item) {
+    HR_RETURN_IF_ERROR(input_.Restore(position, context, [&](ReplayableInput::Item item) {
       if (item.number < first_) return Status();
       if (buffer_.empty()) {
         buffer_.resize(std::min(item.number - first_, settings_.size));
@@ -85,7 +86,7 @@ class ShuffleCursor final : public Cursor {
       is_draining_ = false;
     }
     while (!is_draining_ && buffer_.size() < settings_.size) {
-      HR_ASSIGN_OR_RETURN(std::optional<Replayer::Item> item, input_.Next(context));
+      HR_ASSIGN_OR_RETURN(std::optional<ReplayableInput::Item> item, input_.Next(context));
       if (!item) break;
       Hold(*std::move(item));
       is_draining_ = bytes_ >= kBufferBytesMax;
@@ -96,7 +97,7 @@ class ShuffleCursor final : public Cursor {
                  "that TensorFlow does; shuffle before the data is decoded, or lower buffer_size");
   }
 
-  void Hold(Replayer::Item item) {
+  void Hold(ReplayableInput::Item item) {
     if (marks_.empty() || marks_.back().lock() != item.mark) marks_.push_back(item.mark);
     bytes_ += item.sample.value.ByteSize();
     digest_ += item.sample.key;
@@ -104,7 +105,7 @@ class ShuffleCursor final : public Cursor {
     ForgetMarks();
   }
 
-  // The first sample takes the slot of the one that is drawn.
+  // As in TensorFlow, the buffer's first sample moves into the slot of the one that is drawn.
   Sample Draw(const Context& context) {
     if (!random_) random_ = settings_.Generator(pass_, context).AtWord(drawn_);
     ++drawn_;
@@ -122,12 +123,12 @@ class ShuffleCursor final : public Cursor {
     while (!marks_.empty() && marks_.front().expired()) marks_.pop_front();
   }
 
-  Replayer input_;
-  const Settings& settings_;
+  ReplayableInput input_;
+  const ShuffleSettings& settings_;
   uint64_t pass_;
   std::optional<ops::Philox> random_;
-  std::deque<Replayer::Item> buffer_;                      // A blank has no mark.
-  std::deque<std::weak_ptr<const Replayer::Mark>> marks_;  // From the oldest that is in use.
+  std::deque<ReplayableInput::Item> buffer_;                      // A blank has no mark.
+  std::deque<std::weak_ptr<const ReplayableInput::Mark>> marks_;  // From the oldest that is in use.
   uint64_t drawn_ = 0;
   uint64_t first_ = 0;  // The number of the first sample since the buffer was last empty.
   uint64_t bytes_ = 0;
@@ -137,24 +138,24 @@ class ShuffleCursor final : public Cursor {
 
 }  // namespace
 
-StatusOr<Built> BuildShuffle(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildShuffle(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   const int64_t size = dataset.Int(0);
   if (size <= 0 && size != kUnknown) return InvalidArgument("buffer_size must be positive");
   // Parts that hold neighbouring elements must not give them in the same order.
-  Settings settings{.size = static_cast<uint64_t>(size),
-                    .stage = scope.stage,
-                    .part = scope.share == Share::kWhole ? 0 : scope.part->index,
-                    .reshuffles = dataset.Flag("reshuffle_each_iteration", true)};
+  ShuffleSettings settings{.size = static_cast<uint64_t>(size),
+                           .stage = scope.stage,
+                           .part = scope.shard_by == ShardBy::kNone ? 0 : scope.part->index,
+                           .reshuffles = dataset.Flag("reshuffle_each_iteration", true)};
   if (dataset.args.size() == 3) {
     settings.seed = dataset.Int(1);
     settings.stream = dataset.Int(2);
   }
   settings.must_be_exact =
-      scope.is_cut && !settings.reshuffles && (settings.seed != 0 || settings.stream != 0);
-  return Built{[input = std::move(inputs[0].open), settings](uint32_t lane, uint64_t pass) {
-                 return std::make_unique<ShuffleCursor>(input(lane, pass), settings, pass);
-               },
-               inputs[0].cardinality};
+      scope.is_sliced && !settings.reshuffles && (settings.seed != 0 || settings.stream != 0);
+  return BuiltDataset{[input = std::move(inputs[0].open), settings](uint32_t lane, uint64_t pass) {
+                        return std::make_unique<ShuffleCursor>(input(lane, pass), settings, pass);
+                      },
+                      inputs[0].cardinality};
 }
 
 }  // namespace headrace::compat::importer

@@ -2,8 +2,7 @@
 #include <algorithm>
 
 #include "headrace/compat/tf_data/importer/builders.h"
-#include "headrace/compat/tf_data/importer/elements.h"
-#include "headrace/compat/tf_data/importer/hand.h"
+#include "headrace/compat/tf_data/importer/dataset_ops.h"
 #include "headrace/ops/philox.h"
 #include "headrace/ops/tensors.h"
 
@@ -12,7 +11,7 @@ namespace {
 
 struct Items {
   uint64_t count = 0;
-  // Sets the value of a sample, whose origin says which it is.
+  // Sets the value of the item that `sample.origin.index` names.
   std::function<Status(Sample&, uint64_t pass, const Context&)> load;
 };
 
@@ -21,16 +20,16 @@ class IndexCursor final : public Cursor {
   IndexCursor(const Items& items, const Scope& scope, uint64_t pass)
       : items_(items),
         part_(*scope.part),
-        hand_(scope, items.count, pass),
+        indices_(scope, items.count, pass),
         pass_(pass),
         key_(MixKey(scope.stage, pass)) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
-    count = std::min<uint64_t>(count, hand_.size() - taken_);
+    count = std::min<uint64_t>(count, indices_.size() - taken_);
     HR_RETURN_IF_ERROR(part_.Poll(context, count));
     for (; count > 0; --count) {
       Sample& sample = out.emplace_back();
-      sample.origin.index = hand_[taken_++];
+      sample.origin.index = indices_[taken_++];
       sample.key = MixKey(key_, sample.origin.index);
       HR_RETURN_IF_ERROR(items_.load(sample, pass_, context));
     }
@@ -41,19 +40,19 @@ class IndexCursor final : public Cursor {
 
   Status Restore(PositionReader& position, const Context& /*context*/) override {
     taken_ = position.Next();
-    return taken_ <= hand_.size() ? Status() : PositionMisfit();
+    return taken_ <= indices_.size() ? Status() : PositionMismatch();
   }
 
  private:
   const Items& items_;
   Part& part_;
-  Hand hand_;
+  ShardIndices indices_;
   uint64_t pass_;
   uint64_t key_;
   uint64_t taken_ = 0;
 };
 
-Built IndexedOver(Items items, const Scope& scope) {
+BuiltDataset IndexedOver(Items items, const Scope& scope) {
   const int64_t cardinality =
       items.count < INT64_MAX ? static_cast<int64_t>(items.count) : kInfinite;
   return {[items = std::move(items), scope](uint32_t, uint64_t pass) {
@@ -73,7 +72,7 @@ Status CheckRows(std::span<const Tensor> columns) {
   return {};
 }
 
-StatusOr<Built> BuildWindow(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
+StatusOr<BuiltDataset> BuildWindow(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
   const auto load = [&dataset](Sample& sample, uint64_t, const Context&) {
     const Sample& held = dataset.window[sample.origin.index];
     sample.value = held.value;
@@ -85,7 +84,7 @@ StatusOr<Built> BuildWindow(const Dataset& dataset, Inputs& /*inputs*/, const Sc
 
 }  // namespace
 
-StatusOr<Built> BuildRange(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
+StatusOr<BuiltDataset> BuildRange(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
   const int64_t start = dataset.Int(0);
   const int64_t stop = dataset.Int(1);
   const int64_t step = dataset.Int(2);
@@ -94,7 +93,7 @@ StatusOr<Built> BuildRange(const Dataset& dataset, Inputs& /*inputs*/, const Sco
   const __int128_t stride = static_cast<__int128_t>(step) * (step > 0 ? 1 : -1);
   const auto count = static_cast<uint64_t>(span > 0 ? (span - 1) / stride + 1 : 0);
 
-  const auto types = ops::AttrReader(dataset.step->node.attrs).Types("output_types");
+  const auto types = ops::AttrReader(dataset.node().attrs).Types("output_types");
   HR_ASSIGN_OR_RETURN(const DType dtype, DTypeOf(types.empty() ? ops::Type::kInt64 : types[0]));
   if (IsString(dtype)) return InvalidArgument("a range cannot be of strings");
   const ops::Device& device = scope.part->runtime.device();
@@ -107,12 +106,13 @@ StatusOr<Built> BuildRange(const Dataset& dataset, Inputs& /*inputs*/, const Sco
     sample.value = TupleOf({&value, 1});
     return {};
   };
-  Built built = IndexedOver({count, load}, scope);
-  if (stop == INT64_MAX && step > 0) built.cardinality = kInfinite;  // As counter() has it.
+  BuiltDataset built = IndexedOver({count, load}, scope);
+  if (stop == INT64_MAX && step > 0)
+    built.cardinality = kInfinite;  // This is how counter() is written.
   return built;
 }
 
-StatusOr<Built> BuildRandom(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
+StatusOr<BuiltDataset> BuildRandom(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
   const uint64_t seed = dataset.Int(0);
   const uint64_t stream = dataset.Int(1);
   const bool varies = dataset.Flag("rerandomize_each_iteration");
@@ -126,14 +126,15 @@ StatusOr<Built> BuildRandom(const Dataset& dataset, Inputs& /*inputs*/, const Sc
   return IndexedOver({UINT64_MAX, load}, scope);
 }
 
-StatusOr<Built> BuildSlices(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
+StatusOr<BuiltDataset> BuildSlices(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
   HR_RETURN_IF_ERROR(CheckRows(dataset.args));
   const auto names = std::ranges::find_if(dataset.args, [](const Tensor& column) {
     return IsString(column.dtype()) && column.shape().size() == 1;
   });
-  // The runtime holds on to them, which costs nothing only for the graph's own constants.
+  // Errors name a row by its first string, often a file name. The runtime keeps those strings for
+  // ever, which is free for the graph's constants but not for an inner dataset's.
   const bool is_named = names != dataset.args.end() && !scope.is_inner;
-  const uint64_t input = is_named ? scope.part->runtime.NoteNames(*names) : 0;
+  const uint64_t input = is_named ? scope.part->runtime.RegisterNames(*names) : 0;
   const auto load = [&dataset, input](Sample& sample, uint64_t, const Context&) {
     sample.origin.input = input;
     Nest row{.kind = Nest::Kind::kTuple};
@@ -147,7 +148,8 @@ StatusOr<Built> BuildSlices(const Dataset& dataset, Inputs& /*inputs*/, const Sc
   return IndexedOver({static_cast<uint64_t>(dataset.args[0].shape()[0]), load}, scope);
 }
 
-StatusOr<Built> BuildTensors(const Dataset& dataset, Inputs& /*inputs*/, const Scope& scope) {
+StatusOr<BuiltDataset> BuildTensors(const Dataset& dataset, Inputs& /*inputs*/,
+                                    const Scope& scope) {
   const auto load = [&dataset](Sample& sample, uint64_t, const Context&) {
     sample.value = TupleOf(dataset.args);
     return Status();
@@ -156,9 +158,9 @@ StatusOr<Built> BuildTensors(const Dataset& dataset, Inputs& /*inputs*/, const S
 }
 
 StatusOr<DatasetPtr> SlicesOf(const Sample& sample) {
-  static const auto* const step = new Step{FindKind("TensorSliceDataset")};
+  static const auto* const compiled = new CompiledNode{FindDatasetOp("TensorSliceDataset")};
   auto dataset = std::make_shared<Dataset>();
-  dataset->step = step;
+  dataset->compiled = compiled;
   for (const Element& column : Components(sample.value)) {
     dataset->args.push_back(*column.As<Tensor>());
   }
@@ -167,10 +169,10 @@ StatusOr<DatasetPtr> SlicesOf(const Sample& sample) {
 }
 
 DatasetPtr WindowOf(Samples samples) {
-  static constexpr Kind kKind = {"window", "", Kind::Flow::kIndexed, BuildWindow};
-  static const auto* const step = new Step{&kKind};
+  static constexpr DatasetOp kKind = {"window", "", DatasetOp::Category::kIndexed, BuildWindow};
+  static const auto* const compiled = new CompiledNode{&kKind};
   auto dataset = std::make_shared<Dataset>();
-  dataset->step = step;
+  dataset->compiled = compiled;
   dataset->window = std::move(samples);
   return dataset;
 }

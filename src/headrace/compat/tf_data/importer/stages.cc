@@ -1,10 +1,9 @@
-// The ops that are a lane's own stages, or little more.
+// The ops that map, filter, count, repeat or slice one input.
 #include <algorithm>
 
 #include "headrace/base/log.h"
-#include "headrace/compat/tf_data/importer/bound.h"
 #include "headrace/compat/tf_data/importer/builders.h"
-#include "headrace/compat/tf_data/importer/elements.h"
+#include "headrace/compat/tf_data/importer/captured_function.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/stages/repeat.h"
 
@@ -20,8 +19,8 @@ class Map final : public Transform {
   Map(const Dataset& dataset, const Scope& scope)
       : function_(dataset, 0, scope),
         keeps_faults_(scope.keeps_faults),
-        // A map that was not asked to be parallel may count on the order in which it updates them.
-        is_serial_(dataset.step->kind->op == "MapDataset" && HasResources(dataset.captures[0])) {}
+        // Without num_parallel_calls, a map may rely on updating its variables in order.
+        is_serial_(dataset.op().name == "MapDataset" && HasResources(dataset.captures[0])) {}
 
   Status Apply(std::span<Sample> samples, const Context& context) const override {
     const auto apply = [&](size_t i) -> Status {
@@ -49,45 +48,14 @@ class Map final : public Transform {
     return {};
   }
 
-  Bound function_;
+  CapturedFunction function_;
   bool keeps_faults_;
   bool is_serial_;
 };
 
-using Test = std::function<StatusOr<bool>(const Sample&, const Context&)>;
-
-// Unlike FilterLane's, its test sees the context, by which it can be cancelled, and the faults.
-class KeepCursor final : public Cursor {
- public:
-  KeepCursor(CursorPtr input, const Test& test) : input_(std::move(input)), test_(test) {}
-
-  Status Read(size_t count, Samples& out, const Context& context) override {
-    for (const size_t goal = out.size() + count; out.size() < goal;) {
-      Samples samples;
-      const size_t asked = goal - out.size();
-      HR_RETURN_IF_ERROR(input_->Read(asked, samples, context));
-      for (Sample& sample : samples) {
-        HR_ASSIGN_OR_RETURN(const bool keep, test_(sample, context));
-        if (keep) out.push_back(std::move(sample));
-      }
-      if (samples.size() < asked) break;
-    }
-    return {};
-  }
-
-  void Save(Position& position) const override { input_->Save(position); }
-  Status Restore(PositionReader& position, const Context& context) override {
-    return input_->Restore(position, context);
-  }
-
- private:
-  CursorPtr input_;
-  const Test& test_;
-};
-
 class WhileCursor final : public Cursor {
  public:
-  WhileCursor(CursorPtr input, const Test& test) : input_(std::move(input)), test_(test) {}
+  WhileCursor(CursorPtr input, const SampleTest& test) : input_(std::move(input)), test_(test) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     for (; count > 0 && input_; --count) {
@@ -114,121 +82,116 @@ class WhileCursor final : public Cursor {
 
  private:
   CursorPtr input_;  // Null once the test has failed.
-  const Test& test_;
+  const SampleTest& test_;
 };
 
-std::string Spell(int64_t cardinality) {
+std::string CardinalityText(int64_t cardinality) {
   return cardinality == kInfinite ? "infinitely many" : absl::StrCat(cardinality);
 }
 
 Status WrongCardinality(int64_t expected, const std::string& found) {
-  return Error(StatusCode::kFailedPrecondition, "assert_cardinality() expected ", Spell(expected),
-               " elements, but the dataset has ", found);
+  return Error(StatusCode::kFailedPrecondition, "assert_cardinality() expected ",
+               CardinalityText(expected), " elements, but the dataset has ", found);
 }
 
 // Fails unless its input has `expected` elements.
-class CountCursor final : public Cursor {
+class CountCursor final : public StageCursor {
  public:
-  CountCursor(CursorPtr input, int64_t expected) : input_(std::move(input)), expected_(expected) {}
+  CountCursor(CursorPtr input, int64_t expected)
+      : StageCursor(std::move(input)), expected_(expected) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     const size_t before = out.size();
-    HR_RETURN_IF_ERROR(input_->Read(count, out, context));
+    HR_RETURN_IF_ERROR(input().Read(count, out, context));
     for (size_t i = before; i < out.size(); ++i) seen_ += out[i].fault.ok() ? 1 : 0;
     if (expected_ != kInfinite && seen_ > expected_) return WrongCardinality(expected_, "more");
     const bool has_ended = out.size() - before < count;
-    if (has_ended && seen_ != expected_) return WrongCardinality(expected_, Spell(seen_));
+    if (has_ended && seen_ != expected_) return WrongCardinality(expected_, CardinalityText(seen_));
     return {};
   }
 
   void Save(Position& position) const override {
     position.push_back(seen_);
-    input_->Save(position);
+    input().Save(position);
   }
 
   Status Restore(PositionReader& position, const Context& context) override {
     seen_ = static_cast<int64_t>(position.Next());
-    return input_->Restore(position, context);
+    return input().Restore(position, context);
   }
 
  private:
-  CursorPtr input_;
   int64_t expected_;
   int64_t seen_ = 0;
 };
 
-Test PredicateOf(const Dataset& dataset, const Scope& scope) {
-  return [predicate = Bound(dataset, 0, scope)](const Sample& sample,
-                                                const Context& context) -> StatusOr<bool> {
-    HR_ASSIGN_OR_RETURN(const Tensor verdict,
+SampleTest PredicateOf(const Dataset& dataset, const Scope& scope) {
+  return [predicate = CapturedFunction(dataset, 0, scope)](
+             const Sample& sample, const Context& context) -> StatusOr<bool> {
+    HR_ASSIGN_OR_RETURN(const Tensor keep,
                         predicate.Scalar(ArgumentsOf(sample.value), DType::kBool, sample, context));
-    return verdict.data().data()[0] != 0;
-  };
-}
-
-CursorFactory Keep(CursorFactory input, Test test) {
-  return [input = std::move(input), test = std::move(test)](uint32_t lane, uint64_t pass) {
-    return std::make_unique<KeepCursor>(input(lane, pass), test);
+    return keep.data().data()[0] != 0;
   };
 }
 
 }  // namespace
 
-void NoteIgnored(const Status& fault, const Scope& scope) {
+void LogIgnored(const Status& fault, const Scope& scope) {
   if (fault.ok() || !scope.logs_faults) return;
   Log(LogLevel::kWarning, "ignore_errors() drops an element: " + Message(fault));
 }
 
 CursorFactory DropFaults(CursorFactory input, const Scope& scope) {
-  return Keep(std::move(input), [scope](const Sample& sample, const Context&) {
-    NoteIgnored(sample.fault, scope);
+  return KeepIf(std::move(input), [scope](const Sample& sample, const Context&) {
+    LogIgnored(sample.fault, scope);
     return sample.fault.ok();
   });
 }
 
-StatusOr<Built> BuildUnchanged(const Dataset& /*dataset*/, Inputs& inputs, const Scope& /*scope*/) {
+StatusOr<BuiltDataset> BuildUnchanged(const Dataset& /*dataset*/, Inputs& inputs,
+                                      const Scope& /*scope*/) {
   return std::move(inputs[0]);
 }
 
-StatusOr<Built> BuildCounted(const Dataset& dataset, Inputs& inputs, const Scope& /*scope*/) {
+StatusOr<BuiltDataset> BuildCounted(const Dataset& dataset, Inputs& inputs,
+                                    const Scope& /*scope*/) {
   const int64_t expected = std::max(dataset.Int(0), kUnknown);
-  Built& input = inputs[0];
+  BuiltDataset& input = inputs[0];
   if (input.parts_max == 0) {
-    return Built{[open = std::move(input.open), expected](uint32_t lane, uint64_t pass) {
-                   return std::make_unique<CountCursor>(open(lane, pass), expected);
-                 },
-                 expected};
+    return BuiltDataset{WrapCursor<CountCursor>(std::move(input.open), expected), expected};
   }
-  // No part sees all of its input.
+  // The input is sharded, so no part can count it. Only a known cardinality can be checked.
   if (input.cardinality == kUnknown) {
     return Error(StatusCode::kUnimplemented,
                  "assert_cardinality() cannot count elements that are divided among workers; apply "
                  "it after distribute(), or use the sharding policy OFF or DATA");
   }
-  if (input.cardinality != expected) return WrongCardinality(expected, Spell(input.cardinality));
-  return Built{std::move(input.open), expected};
+  if (input.cardinality != expected)
+    return WrongCardinality(expected, CardinalityText(input.cardinality));
+  return BuiltDataset{std::move(input.open), expected};
 }
 
-StatusOr<Built> BuildMap(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
-  return Built{TransformLane(std::move(inputs[0].open), std::make_shared<Map>(dataset, scope)),
-               inputs[0].cardinality};
+StatusOr<BuiltDataset> BuildMap(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+  return BuiltDataset{
+      TransformLane(std::move(inputs[0].open), std::make_shared<Map>(dataset, scope)),
+      inputs[0].cardinality};
 }
 
-StatusOr<Built> BuildFilter(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildFilter(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   const auto test = [predicate = PredicateOf(dataset, scope), scope](
-                        const Sample& sample, const Context& context) -> StatusOr<bool> {
-    StatusOr<bool> verdict = predicate(sample, context);
-    if (verdict.ok() || !scope.keeps_faults || context.stop.stop_requested()) return verdict;
-    NoteIgnored(verdict.status(), scope);
+                        Sample& sample, const Context& context) -> StatusOr<bool> {
+    StatusOr<bool> keep = predicate(sample, context);
+    if (keep.ok() || !scope.keeps_faults || context.stop.stop_requested()) return keep;
+    LogIgnored(keep.status(), scope);
     return false;
   };
-  return Built{Keep(std::move(inputs[0].open), test)};
+  return BuiltDataset{KeepIf(std::move(inputs[0].open), test)};
 }
 
-StatusOr<Built> BuildRepeat(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildRepeat(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   const int64_t count = dataset.Int(0);
-  Built& input = inputs[0];
-  Built built;
+  BuiltDataset& input = inputs[0];
+  BuiltDataset built;
   if (count == 0 || input.cardinality == 0) {
     built.cardinality = 0;
   } else if (count < 0 || input.cardinality == kInfinite) {
@@ -244,35 +207,33 @@ StatusOr<Built> BuildRepeat(const Dataset& dataset, Inputs& inputs, const Scope&
   }
   std::optional<uint64_t> passes;
   if (count >= 0) passes = count;
-  const bool is_dealt_anew = scope.rotates && scope.share != Share::kWhole;
-  built.open = RepeatLane(std::move(input.open), passes, is_dealt_anew ? scope.part->count : 1);
+  const bool rotates_shards = scope.rotates && scope.shard_by != ShardBy::kNone;
+  built.open = RepeatLane(std::move(input.open), passes, rotates_shards ? scope.part->count : 1);
   return built;
 }
 
-StatusOr<Built> BuildTake(const Dataset& dataset, Inputs& inputs, const Scope& /*scope*/) {
+StatusOr<BuiltDataset> BuildTake(const Dataset& dataset, Inputs& inputs, const Scope& /*scope*/) {
   const int64_t count = dataset.Int(0);
   if (count < 0) return std::move(inputs[0]);
   const int64_t all = inputs[0].cardinality;
-  return Built{SliceLane(std::move(inputs[0].open), 0, count),
-               all == kInfinite ? count : std::min(all, count)};
+  return BuiltDataset{SliceLane(std::move(inputs[0].open), 0, count),
+                      all == kInfinite ? count : std::min(all, count)};
 }
 
-StatusOr<Built> BuildTakeWhile(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
-  return Built{[input = std::move(inputs[0].open), test = PredicateOf(dataset, scope)](
-                   uint32_t lane, uint64_t pass) {
-    return std::make_unique<WhileCursor>(input(lane, pass), test);
-  }};
+StatusOr<BuiltDataset> BuildTakeWhile(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+  return BuiltDataset{
+      WrapCursor<WhileCursor>(std::move(inputs[0].open), PredicateOf(dataset, scope))};
 }
 
-StatusOr<Built> BuildSkip(const Dataset& dataset, Inputs& inputs, const Scope& /*scope*/) {
+StatusOr<BuiltDataset> BuildSkip(const Dataset& dataset, Inputs& inputs, const Scope& /*scope*/) {
   const int64_t count = dataset.Int(0);
-  if (count < 0) return Built{SliceLane(std::move(inputs[0].open), 0, 0), 0};
+  if (count < 0) return BuiltDataset{SliceLane(std::move(inputs[0].open), 0, 0), 0};
   const int64_t all = inputs[0].cardinality;
-  return Built{SliceLane(std::move(inputs[0].open), count, UINT64_MAX),
-               all < 0 ? all : std::max<int64_t>(all - count, 0)};
+  return BuiltDataset{SliceLane(std::move(inputs[0].open), count, UINT64_MAX),
+                      all < 0 ? all : std::max<int64_t>(all - count, 0)};
 }
 
-StatusOr<Built> BuildShard(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
+StatusOr<BuiltDataset> BuildShard(const Dataset& dataset, Inputs& inputs, const Scope& scope) {
   const int64_t count = dataset.Int(0);
   const int64_t index = dataset.Int(1);
   const int64_t all = inputs[0].cardinality;
@@ -281,8 +242,9 @@ StatusOr<Built> BuildShard(const Dataset& dataset, Inputs& inputs, const Scope& 
       return Error(StatusCode::kFailedPrecondition,
                    "shard() with SHARD_HINT needs the sharding policy HINT");
     }
-    return Built{SelectEvery(std::move(inputs[0].open), scope.part->index, scope.part->count), all,
-                 PartsFor(all)};
+    return BuiltDataset{
+        SelectEvery(std::move(inputs[0].open), scope.part->index, scope.part->count), all,
+        PartsFor(all)};
   }
   if (dataset.Flag("require_non_empty")) {
     return Error(StatusCode::kUnimplemented, "require_non_empty is not supported");
@@ -290,8 +252,8 @@ StatusOr<Built> BuildShard(const Dataset& dataset, Inputs& inputs, const Scope& 
   if (index < 0 || index >= count) {
     return InvalidArgument("there is no shard ", index, " of ", count);
   }
-  return Built{SelectEvery(std::move(inputs[0].open), index, count),
-               all < 0 ? all : all / count + (index < all % count ? 1 : 0)};
+  return BuiltDataset{SelectEvery(std::move(inputs[0].open), index, count),
+                      all < 0 ? all : all / count + (index < all % count ? 1 : 0)};
 }
 
 }  // namespace headrace::compat::importer

@@ -1,4 +1,4 @@
-#include "headrace/compat/tf_data/importer/replayer.h"
+#include "headrace/compat/tf_data/importer/replayable_input.h"
 
 #include "headrace/compat/tf_data/importer/dataset.h"
 
@@ -17,9 +17,9 @@ StatusOr<uint64_t> ReadChunk(Cursor& input, const Window& limits, Samples& out,
   return bytes;
 }
 
-StatusOr<std::optional<Replayer::Item>> Replayer::Next(const Context& context) {
+StatusOr<std::optional<ReplayableInput::Item>> ReplayableInput::Next(const Context& context) {
   if (taken_ == chunk_.size() && !ended_) {
-    auto mark = std::make_shared<Mark>(Mark{given_});
+    auto mark = std::make_shared<Mark>(Mark{returned_});
     input_->Save(mark->position);
     mark_ = std::move(mark);
     chunk_.clear();
@@ -28,12 +28,13 @@ StatusOr<std::optional<Replayer::Item>> Replayer::Next(const Context& context) {
     ended_ = chunk_.empty();
   }
   if (ended_) return std::nullopt;
-  return Item{std::move(chunk_[taken_++]), given_++, mark_};
+  return Item{std::move(chunk_[taken_++]), returned_++, mark_};
 }
 
-void Replayer::Save(const Mark* oldest, Position& position) const {
+void ReplayableInput::Save(const Mark* oldest, Position& position) const {
   if (!oldest && taken_ < chunk_.size()) oldest = mark_.get();
-  position.insert(position.end(), {given_, ended_ ? 1U : 0U, oldest ? oldest->number : given_});
+  position.insert(position.end(),
+                  {returned_, ended_ ? 1U : 0U, oldest ? oldest->number : returned_});
   if (oldest) {
     position.insert(position.end(), oldest->position.begin(), oldest->position.end());
   } else if (!ended_) {
@@ -41,17 +42,17 @@ void Replayer::Save(const Mark* oldest, Position& position) const {
   }
 }
 
-Status Replayer::Restore(PositionReader& position, const Context& context,
-                         const std::function<Status(Item)>& show) {
-  const uint64_t given = position.Next();
+Status ReplayableInput::Restore(PositionReader& position, const Context& context,
+                                const std::function<Status(Item)>& visit) {
+  const uint64_t returned = position.Next();
   const bool ended = position.Next() != 0;
-  given_ = position.Next();
-  if (given_ > given) return PositionMisfit();
-  if (given_ < given || !ended) HR_RETURN_IF_ERROR(input_->Restore(position, context));
-  while (given_ < given) {
+  returned_ = position.Next();
+  if (returned_ > returned) return PositionMismatch();
+  if (returned_ < returned || !ended) HR_RETURN_IF_ERROR(input_->Restore(position, context));
+  while (returned_ < returned) {
     HR_ASSIGN_OR_RETURN(std::optional<Item> item, Next(context));
-    if (!item) return PositionMisfit();
-    HR_RETURN_IF_ERROR(show(*std::move(item)));
+    if (!item) return PositionMismatch();
+    HR_RETURN_IF_ERROR(visit(*std::move(item)));
   }
   ended_ = ended;
   return {};

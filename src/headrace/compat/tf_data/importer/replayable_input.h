@@ -1,5 +1,8 @@
-// For cursors that hold on to some of their input's samples. They save the numbers of those, and
-// get the samples back by reading the input again from the oldest.
+// Lets a cursor that buffers samples, such as a shuffle, save its position without the samples.
+//
+// The input's samples are numbered. A cursor that holds the samples 70 and 130 saves those numbers,
+// and the input's position before sample 64, where the chunk with 70 starts. To restore, it reads
+// the input again from there, and keeps 70 and 130.
 #pragma once
 
 #include <functional>
@@ -10,15 +13,15 @@
 
 namespace headrace::compat::importer {
 
-// What a cursor reads ahead. Positions count in chunks, so it is part of a stored format.
+// How far a cursor reads ahead. Saved positions count in chunks, so this must never change.
 inline constexpr Window kChunk = {kReadChunk, 16 << 20};
 
-// Appends samples until `limits` are reached, and says how many bytes they have. The same position
+// Appends samples until `limits` are reached, and returns their size in bytes. The same position
 // always gives the same chunk.
 StatusOr<uint64_t> ReadChunk(Cursor& input, const Window& limits, Samples& out,
                              const Context& context);
 
-class Replayer {
+class ReplayableInput {
  public:
   // A place from which the input can be read again.
   struct Mark {
@@ -29,22 +32,22 @@ class Replayer {
   struct Item {
     Sample sample;
     uint64_t number = 0;
-    std::shared_ptr<const Mark> mark;  // At or before it.
+    std::shared_ptr<const Mark> mark;  // The start of its chunk.
   };
 
   // Reads ahead by a `chunk`, so that the maps before it can use several threads.
-  Replayer(CursorPtr input, Window chunk) : input_(std::move(input)), limits_(chunk) {}
+  ReplayableInput(CursorPtr input, Window chunk) : input_(std::move(input)), limits_(chunk) {}
 
   // None at the end.
   StatusOr<std::optional<Item>> Next(const Context& context);
-  // Whether Next has said so.
+  // Whether Next has returned none.
   bool ended() const { return ended_; }
 
-  // `oldest` is the mark of the oldest item that is still held, or null.
+  // `oldest` is the mark of the oldest item that the caller still holds, or null if it holds none.
   void Save(const Mark* oldest, Position& position) const;
-  // Shows each item from that mark on.
+  // Passes to `visit` each item from that mark up to the last that Next had returned.
   Status Restore(PositionReader& position, const Context& context,
-                 const std::function<Status(Item)>& show);
+                 const std::function<Status(Item)>& visit);
 
  private:
   CursorPtr input_;
@@ -52,7 +55,7 @@ class Replayer {
   std::shared_ptr<const Mark> mark_;  // Before the chunk.
   Samples chunk_;
   size_t taken_ = 0;
-  uint64_t given_ = 0;
+  uint64_t returned_ = 0;
   bool ended_ = false;
 };
 

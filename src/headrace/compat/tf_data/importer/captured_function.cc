@@ -1,9 +1,10 @@
-#include "headrace/compat/tf_data/importer/bound.h"
+#include "headrace/compat/tf_data/importer/captured_function.h"
 
 namespace headrace::compat::importer {
 
 template <typename Call>
-auto Bound::Run(Values args, const Sample& sample, const Context& context, const Call& call) const {
+auto CapturedFunction::Run(Values args, const Sample& sample, const Context& context,
+                           const Call& call) const {
   using Result = decltype(call(std::move(args), 0));
   const Status entered = describer_.Enter(context, [&] { return Name(); }, sample);
   if (!entered.ok()) return Result(entered);
@@ -13,14 +14,15 @@ auto Bound::Run(Values args, const Sample& sample, const Context& context, const
   return result;
 }
 
-StatusOr<Values> Bound::Tensors(Values args, const Sample& sample, const Context& context) const {
+StatusOr<Values> CapturedFunction::Tensors(Values args, const Sample& sample,
+                                           const Context& context) const {
   return Run(std::move(args), sample, context, [&](Values all, uint64_t key) {
-    return callee_.tensors->Call(std::move(all), key, context.stop);
+    return callee_.tensor_function->Call(std::move(all), key, context.stop);
   });
 }
 
-StatusOr<Tensor> Bound::Scalar(Values args, DType dtype, const Sample& sample,
-                               const Context& context) const {
+StatusOr<Tensor> CapturedFunction::Scalar(Values args, DType dtype, const Sample& sample,
+                                          const Context& context) const {
   HR_ASSIGN_OR_RETURN(const Values results, Tensors(std::move(args), sample, context));
   if (results.size() == 1 && results[0].is_tensor()) {
     const Tensor& result = results[0].tensor();
@@ -29,10 +31,10 @@ StatusOr<Tensor> Bound::Scalar(Values args, DType dtype, const Sample& sample,
   return Blame(InvalidArgument("it must give one scalar of type ", DTypeName(dtype)), sample);
 }
 
-StatusOr<DatasetPtr> Bound::MakeDataset(Values args, const Sample& sample,
-                                        const Context& context) const {
+StatusOr<DatasetPtr> CapturedFunction::MakeDataset(Values args, const Sample& sample,
+                                                   const Context& context) const {
   return Run(std::move(args), sample, context, [&](Values all, uint64_t key) {
-    return callee_.recipe->Make(std::move(all), key, context.stop);
+    return callee_.dataset_function->Call(std::move(all), key, context.stop);
   });
 }
 

@@ -1,10 +1,10 @@
-#include "headrace/compat/tf_data/importer/rewrites.h"
+#include "headrace/compat/tf_data/importer/dataset_graph.h"
 
 #include <algorithm>
 #include <map>
 
-#include "headrace/compat/tf_data/importer/body.h"
-#include "headrace/compat/tf_data/importer/dataset.h"
+#include "headrace/compat/tf_data/importer/dataset_ops.h"
+#include "headrace/graph/graph_proto.h"
 
 namespace headrace::compat::importer {
 namespace {
@@ -23,18 +23,18 @@ bool Compresses(const Node& node, const graph::Library& library) {
          std::ranges::count(function->second->nodes, "CompressElement", &Node::op) > 0;
 }
 
-void LeaveOffCompression(Surveyed& surveyed) {
-  const Body body(surveyed.main);
-  const Node* node = body.Maker(surveyed.main.results[0]);
+void RemoveCompression(DatasetGraph& parsed) {
+  const NodeIndex nodes(parsed.main);
+  const Node* node = nodes.Producer(parsed.main.results[0]);
   for (int depth = 0; depth < kDepthMax && node && !node->inputs.empty(); ++depth) {
-    if (Compresses(*node, surveyed.library)) {
-      surveyed.main.results = {node->inputs[0]};
-      surveyed.compressed = true;
+    if (Compresses(*node, parsed.library)) {
+      parsed.main.results = {node->inputs[0]};
+      parsed.compressed = true;
       return;
     }
-    const Kind* kind = FindKind(node->op);
-    if (!kind || kind->flow != Kind::Flow::kUnchanged) return;
-    node = body.Maker(node->inputs[0]);
+    const DatasetOp* op = FindDatasetOp(node->op);
+    if (!op || op->category != DatasetOp::Category::kUnchanged) return;
+    node = nodes.Producer(node->inputs[0]);
   }
 }
 
@@ -46,7 +46,8 @@ Node StringsNode(std::string name, std::vector<std::string> strings) {
                     {"value", Attr::Of(Tensor(DType::kBytes, shape, std::move(strings)))}}};
 }
 
-// The inputs are the dataset, the number of parallel calls, and each dense feature's default.
+// Turns a ParseExampleDatasetV2 whose features are all dense into a map of ParseExampleV2. The
+// node's inputs are the dataset, the number of parallel calls, and each dense feature's default.
 void ParseInMap(Node& node, graph::Library& library) {
   ops::AttrReader attrs(node.attrs);
   const std::vector<std::string> keys = attrs.Strings("dense_keys");
@@ -81,8 +82,8 @@ void ParseInMap(Node& node, graph::Library& library) {
   std::rotate(node.inputs.begin() + 1, node.inputs.begin() + 2, node.inputs.end());
 }
 
-// The inputs are the dataset, the buffer's size, two seeds and the count. The node becomes the
-// repeat, of the shuffle that is returned.
+// Turns a ShuffleAndRepeatDataset into a repeat, and returns the shuffle that is its input. The
+// node's inputs are the dataset, the buffer's size, two seeds and the count.
 Node SplitOffShuffle(Node& node) {
   Node shuffle = node;
   shuffle.name += "/shuffle";
@@ -93,17 +94,8 @@ Node SplitOffShuffle(Node& node) {
   return shuffle;
 }
 
-}  // namespace
-
-std::string AddFunction(graph::Function function, graph::Library& library) {
-  while (library.contains(function.name) || ops::FindOp(function.name)) function.name += '_';
-  std::string name = function.name;
-  library[name] = std::make_shared<graph::Function>(std::move(function));
-  return name;
-}
-
-void Rewrite(Surveyed& graph) {
-  LeaveOffCompression(graph);
+void Rewrite(DatasetGraph& graph) {
+  RemoveCompression(graph);
   std::vector<Node> added;
   for (Node& node : graph.main.nodes) {
     if (node.op == "ShuffleAndRepeatDataset" && node.inputs.size() == 5) {
@@ -115,6 +107,57 @@ void Rewrite(Surveyed& graph) {
     node.attrs["shared_name"] = Attr::String(node.name);
   }
   std::ranges::move(added, std::back_inserter(graph.main.nodes));
+}
+
+}  // namespace
+
+std::string AddFunction(graph::Function function, graph::Library& library) {
+  while (library.contains(function.name) || ops::FindOp(function.name)) function.name += '_';
+  std::string name = function.name;
+  library[name] = std::make_shared<graph::Function>(std::move(function));
+  return name;
+}
+
+StatusOr<DatasetGraph> ParseDatasetGraph(std::string_view graph_def) {
+  tf::Graph message;
+  if (graph_def.size() > INT32_MAX ||
+      !message.ParseFromArray(graph_def.data(), static_cast<int>(graph_def.size()))) {
+    return InvalidArgument("the dataset's graph is not a GraphDef");
+  }
+  HR_ASSIGN_OR_RETURN(const graph::Graph graph, graph::DecodeGraph(message));
+  const auto result = std::ranges::find(graph.nodes(), "_Retval", &Node::op);
+  if (result == graph.nodes().end() || result->inputs.size() != 1) {
+    return InvalidArgument("the dataset's graph has no result: it needs a _Retval with one input");
+  }
+  DatasetGraph parsed{.main = {.name = "graph",
+                               .outputs = {{.name = "dataset", .type = ops::Type::kVariant}},
+                               .nodes = {graph.nodes().begin(), graph.nodes().end()},
+                               .results = result->inputs},
+                      .library = graph.library()};
+  Rewrite(parsed);
+  return parsed;
+}
+
+const Node* NodeIndex::Find(std::string_view name) const {
+  const auto found = nodes_.find(name);
+  return found == nodes_.end() ? nullptr : found->second;
+}
+
+const Node* NodeIndex::Producer(const graph::Endpoint& value, std::string_view skipped_op) const {
+  constexpr int kHopsMax = 64;
+  const Node* node = Find(value.node);
+  for (int hops = 0; hops < kHopsMax && node && !node->inputs.empty(); ++hops) {
+    if (node->op != "Identity" && node->op != skipped_op) break;
+    node = Find(node->inputs[0].node);
+  }
+  return node;
+}
+
+std::optional<Tensor> NodeIndex::Constant(const graph::Endpoint& value,
+                                          std::string_view skipped_op) const {
+  const Node* node = Producer(value, skipped_op);
+  if (!node || node->op != "Const") return std::nullopt;
+  return ops::AttrReader(node->attrs).TensorAt("value");
 }
 
 }  // namespace headrace::compat::importer
