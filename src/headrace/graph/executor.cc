@@ -7,6 +7,7 @@
 #include "headrace/graph/flow_state.h"
 #include "headrace/ops/tensors.h"
 #include "headrace/ops/variables.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace::graph {
 namespace {
@@ -159,8 +160,7 @@ class Run {
         const auto live = std::ranges::find_if_not(activation.inputs, &Value::dead);
         const auto index = static_cast<int32_t>(live - activation.inputs.begin());
         outputs[0] = std::move(*live);
-        outputs[1] = Tensor(DType::kInt32, {},
-                            Buffer::CopyOf({reinterpret_cast<const char*>(&index), sizeof index}));
+        outputs[1] = Tensor(DType::kInt32, {}, Buffer::CopyOf(RawBytes(index)));
         return {};
       }
       case Role::kArg:

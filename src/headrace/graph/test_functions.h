@@ -5,12 +5,12 @@
 
 #include "headrace/graph/executable.h"
 #include "headrace/ops/variables.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace::graph {
 
 inline Tensor Scalar(int64_t number) {
-  return {
-      DType::kInt64, {}, Buffer::CopyOf({reinterpret_cast<const char*>(&number), sizeof number})};
+  return {DType::kInt64, {}, Buffer::CopyOf(RawBytes(number))};
 }
 
 inline int64_t NumberIn(const Value& value) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "headrace/ops/tensor_proto.h"
+#include "headrace/tensor/varint.h"
 
 namespace headrace::session {
 namespace {
@@ -19,11 +20,6 @@ constexpr int kContentField = 4;
 enum WireType { kVarint = 0, kFixed64 = 1, kSized = 2, kFixed32 = 5 };
 
 Status Malformed() { return InvalidArgument("the message is malformed"); }
-
-void AppendVarint(uint64_t number, std::string& bytes) {
-  for (; number >= 0x80; number >>= 7) bytes.push_back(static_cast<char>(number | 0x80));
-  bytes.push_back(static_cast<char>(number));
-}
 
 std::string FieldStart(int number, size_t size) {
   std::string bytes;

@@ -138,7 +138,8 @@ Status Master::CreateSession(const ServerCallPtr& call, const tf::CreateSessionR
 Status Master::ExtendSession(const ServerCallPtr& call, const tf::ExtendSessionRequest& request) {
   HR_ASSIGN_OR_RETURN(const SessionPtr session, sessions_.Find(request.session()));
   HR_ASSIGN_OR_RETURN(graph::Graph more, graph::DecodeGraph(request.graph()));
-  HR_ASSIGN_OR_RETURN(const int64_t version, session->Extend(std::move(more), request.version()));
+  HR_ASSIGN_OR_RETURN(const int64_t version,
+                      session->planner().Extend(std::move(more), request.version()));
   tf::ExtendSessionResponse response;
   response.set_version(version);
   return call->Respond(response);

@@ -25,11 +25,6 @@ MasterSession::MasterSession(const ServerContext& context, WorkerGroupPtr group,
       timeout_ms_(config.timeout_ms()),
       planner_(group_, std::move(graph), config.allow_soft_placement()) {}
 
-StatusOr<int64_t> MasterSession::Extend(graph::Graph more, int64_t version) {
-  std::lock_guard lock(planner_mutex_);
-  return planner_.Extend(std::move(more), version);
-}
-
 // Callers that miss the cache together each make a plan, so that one's timeout cannot fail another.
 void MasterSession::WithPlan(graph::Signature signature, bool is_partial, const ServerCallPtr& call,
                              Planned planned) {
@@ -50,9 +45,7 @@ void MasterSession::WithPlan(graph::Signature signature, bool is_partial, const 
   };
   context_.pool.Post([this, key = std::move(key), call, registered] {
     call->Attempt([&] {
-      std::unique_lock planning(planner_mutex_);
       HR_ASSIGN_OR_RETURN(const auto plan, planner_.Make(key.first, key.second));
-      planning.unlock();
       Register(plan, call->cancellation(), context_.timers, registered);
       return Status();
     });

@@ -25,8 +25,7 @@ class MasterSession : public std::enable_shared_from_this<MasterSession> {
   // The timeout of a step that sets none. Zero: no limit.
   int64_t timeout_ms() const { return timeout_ms_; }
 
-  // Adds nodes to the graph, and returns its next version. Waits while a plan is being made.
-  StatusOr<int64_t> Extend(graph::Graph more, int64_t version);
+  StepPlanner& planner() { return planner_; }
   // Calls `planned`: at once if the plan is cached, or else when it has been made and registered.
   // If planning or `planned` fails, so does `call`.
   void WithPlan(graph::Signature signature, bool is_partial, const ServerCallPtr& call,
@@ -54,8 +53,7 @@ class MasterSession : public std::enable_shared_from_this<MasterSession> {
   const ServerContext& context_;
   const WorkerGroupPtr group_;
   const int64_t timeout_ms_;
-  std::mutex planner_mutex_;
-  StepPlanner planner_;  // Guarded by planner_mutex_.
+  StepPlanner planner_;
 
   std::mutex mutex_;  // Guards all below. No plan is dropped while it is held.
   uint64_t uses_ = 0;

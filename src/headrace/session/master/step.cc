@@ -65,12 +65,12 @@ struct OutputCollector {
   StepOutput output;
 };
 
-void Clean(const StepPlan& plan, int64_t step, bool went_well) {
+void CleanUp(const StepPlan& plan, int64_t step, bool succeeded) {
   tf::StepRequest request;
   request.set_step(step);
   for (const StepPlan::Part& part : plan.parts) {
     const Peer& peer = plan.group->peers[part.subgraph.task];
-    if (!went_well || !peer.status.frees_steps()) CallAndForget(peer, kCleanupGraph, request);
+    if (!succeeded || !peer.status.frees_steps()) CallAndForget(peer, kCleanupGraph, request);
   }
 }
 
@@ -126,11 +126,11 @@ void RunOnWorkers(const ServerContext& context, const StepPlanPtr& plan, int64_t
          [plan, step, collector, is_partial = input.is_partial, is_last = input.is_last,
           done = std::move(done)](const Status& status) {
            status.ok() ? done(std::move(collector->output)) : done(status);
-           if (is_last || !status.ok()) Clean(*plan, step, status.ok() && !is_partial);
+           if (is_last || !status.ok()) CleanUp(*plan, step, status.ok() && !is_partial);
          });
 }
 
-void Abandon(const StepPlan& plan, int64_t step) { Clean(plan, step, false); }
+void Abandon(const StepPlan& plan, int64_t step) { CleanUp(plan, step, /*succeeded=*/false); }
 
 PartialRun::PartialRun(StepPlanPtr plan)
     : plan_(std::move(plan)),

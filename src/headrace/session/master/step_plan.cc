@@ -68,6 +68,7 @@ StepPlanner::StepPlanner(WorkerGroupPtr group, graph::Graph graph, bool is_soft)
       graph_(std::move(graph)) {}
 
 StatusOr<int64_t> StepPlanner::Extend(graph::Graph more, int64_t version) {
+  std::lock_guard lock(mutex_);
   if (version != version_) {
     return Error(StatusCode::kAborted, "the session's graph is at version ", version_, ", not ",
                  version);
@@ -78,6 +79,7 @@ StatusOr<int64_t> StepPlanner::Extend(graph::Graph more, int64_t version) {
 
 StatusOr<std::shared_ptr<StepPlan>> StepPlanner::Make(const graph::Signature& signature,
                                                       bool is_partial) {
+  std::lock_guard lock(mutex_);
   HR_ASSIGN_OR_RETURN(const graph::Graph part, graph::Prune(graph_, signature));
   HR_ASSIGN_OR_RETURN(const graph::Topology topology, graph::Analyze(part));
   auto plan = std::make_shared<StepPlan>();

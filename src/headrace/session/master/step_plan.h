@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -36,12 +37,12 @@ struct StepPlan {
 
 using StepPlanPtr = std::shared_ptr<const StepPlan>;
 
-// A session's graph, and the plans that are made from it. Not thread-safe.
+// A session's graph, from which it makes plans. Thread-safe.
 class StepPlanner {
  public:
   StepPlanner(WorkerGroupPtr group, graph::Graph graph, bool is_soft);
 
-  // Returns the next version.
+  // Adds nodes to the graph, and returns its next version. Waits while a plan is being made.
   StatusOr<int64_t> Extend(graph::Graph more, int64_t version);
   // The result must be passed to Register before it can run.
   StatusOr<std::shared_ptr<StepPlan>> Make(const graph::Signature& signature, bool is_partial);
@@ -49,6 +50,7 @@ class StepPlanner {
  private:
   const WorkerGroupPtr group_;
   const std::vector<graph::TaskDevice> devices_;
+  std::mutex mutex_;  // Guards all below.
   graph::Placer placer_;
   graph::Graph graph_;
   int64_t version_ = 0;
