@@ -14,10 +14,12 @@ PAGES += [
     ROOT / "docs" / f"{name}.md"
     for name in "pipelines python files loader service clusters coordination graphs".split()  # noqa: SIM905
 ]
+PAGES.append(ROOT / "docs" / "architecture.md")
+INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))
 
 
 def test_no_page_with_examples_is_left_out():
-    assert {page for page in (ROOT / "docs").glob("*.md") if blocks(page, "python")} <= {*PAGES}
+    assert {page for page in (ROOT / "docs").rglob("*.md") if blocks(page, "python")} <= {*PAGES}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -37,7 +39,7 @@ def test_the_examples_run(page, tmp_path, images, cluster):
 
 
 @pytest.mark.parametrize(
-    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")], ids=lambda p: str(p.relative_to(ROOT))
 )
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
@@ -69,6 +71,16 @@ def test_the_code_that_contributors_are_shown_is_the_projects():
     code = "".join(code.split())
     assert excerpts
     assert [each for each in excerpts if "".join(each.split()) not in code] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / "docs/architecture.md", *INTERNALS], ids=lambda p: p.name)
+def test_the_classes_that_the_architecture_names_exist(page):
+    patterns = ["src/**/*.h", "src/**/*.cc", "src/**/*.proto", "python/**/*.py"]
+    sources = [path for pattern in patterns for path in ROOT.glob(pattern)]
+    words = set(re.findall(r"\w+", "\n".join(path.read_text() for path in sources)))
+    named = set(re.findall(r"`(?:\w+::)?([A-Z]\w+)`", page.read_text()))
+    assert named
+    assert sorted(named - words) == []
 
 
 def test_the_list_of_ops_is_the_registrys():
