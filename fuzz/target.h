@@ -26,11 +26,11 @@ struct Target {
 };
 
 extern const Target kBinaryRecords, kTextRecords, kExample, kImage, kJpegScan, kCheckpoint, kTensor,
-    kParcel, kGraph, kImporter, kFrames, kHandshake, kNames, kState;
+    kTensorMessage, kGraph, kImporter, kFrames, kHandshake, kNames, kState;
 
 inline constexpr const Target* kTargets[] = {
     &kBinaryRecords, &kTextRecords, &kExample,  &kImage,  &kJpegScan,  &kCheckpoint, &kTensor,
-    &kParcel,        &kGraph,       &kImporter, &kFrames, &kHandshake, &kNames,      &kState};
+    &kTensorMessage, &kGraph,       &kImporter, &kFrames, &kHandshake, &kNames,      &kState};
 
 inline void Require(bool holds, const char* property) {
   if (holds) return;

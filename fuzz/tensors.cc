@@ -89,7 +89,7 @@ bool MayHaveHugeTensor(std::string_view bytes) {
   return items > 1 << 20;
 }
 
-bool RunParcel(uint8_t choice, std::string_view bytes) {
+bool RunTensorMessage(uint8_t choice, std::string_view bytes) {
   if (MayHaveHugeTensor(bytes)) return false;
   const session::TensorField field{.number = 2, .is_named = choice % 2 == 0};
   rpc::Payload payload;
@@ -109,11 +109,11 @@ bool RunParcel(uint8_t choice, std::string_view bytes) {
   const auto same = [](const session::NamedValue& sent, const session::ReceivedValue& received) {
     return sent.name == received.name && Same(sent.value, received.value);
   };
-  Require(again.ok() && std::ranges::equal(values, *again, same), "a parcel comes back");
+  Require(again.ok() && std::ranges::equal(values, *again, same), "a message comes back");
   return !values.empty() && values.size() == items->size();
 }
 
-std::vector<Input> ParcelSeeds() {
+std::vector<Input> TensorMessageSeeds() {
   tf::TensorName fields;
   fields.set_name("step");
   const std::vector<session::NamedValue> values = {{"x", kNumbers}, {"y", kStrings}};
@@ -190,7 +190,8 @@ std::vector<Input> CheckpointSeeds() {
 }  // namespace
 
 const Target kTensor = {"tensor", RunTensor, TensorSeeds, /*takes_protobuf=*/true};
-const Target kParcel = {"parcel", RunParcel, ParcelSeeds, /*takes_protobuf=*/true};
+const Target kTensorMessage = {"tensor_message", RunTensorMessage, TensorMessageSeeds,
+                               /*takes_protobuf=*/true};
 const Target kCheckpoint = {"checkpoint", RunCheckpoint, CheckpointSeeds, /*takes_protobuf=*/true};
 
 }  // namespace headrace::fuzz

@@ -83,7 +83,7 @@ class SliceCursor final : public StageCursor {
 
 class SelectCursor final : public StageCursor {
  public:
-  // With a `step` of zero, the pieces decide.
+  // With a `step` of zero, the context's granted splits decide.
   SelectCursor(CursorPtr input, uint64_t first, uint64_t step)
       : StageCursor(std::move(input)), first_(first), step_(step) {}
 
@@ -91,10 +91,11 @@ class SelectCursor final : public StageCursor {
     for (; count > 0; --count, ++taken_) {
       std::optional<uint64_t> wanted = first_ + taken_ * step_;
       if (step_ == 0) {
-        HR_ASSIGN_OR_RETURN(wanted, context.pieces->At(taken_, context.stop));
+        HR_ASSIGN_OR_RETURN(wanted, context.granted->At(taken_, context.stop));
       }
       if (!wanted) return {};
-      if (*wanted < seen_) return InvalidArgument("a lane's pieces must increase");
+      if (*wanted < seen_)
+        return InvalidArgument("the numbers that a lane is granted must increase");
       Samples samples;
       while (seen_ <= *wanted) {
         const uint64_t asked = std::min(kReadChunk, *wanted - seen_ + 1);
@@ -157,6 +158,6 @@ CursorFactory SelectInTurn(CursorFactory input, uint32_t lanes) {
   };
 }
 
-CursorFactory SelectPieces(CursorFactory input) { return SelectEvery(std::move(input), 0, 0); }
+CursorFactory SelectGranted(CursorFactory input) { return SelectEvery(std::move(input), 0, 0); }
 
 }  // namespace headrace

@@ -70,7 +70,7 @@ CursorFactory SliceLane(CursorFactory input, uint64_t skip, uint64_t take);
 CursorFactory SelectEvery(CursorFactory input, uint64_t first, uint64_t step);
 // The lane's share, when all `lanes` have the same input. The shares rotate from pass to pass.
 CursorFactory SelectInTurn(CursorFactory input, uint32_t lanes);
-// The samples whose numbers are the context's pieces, which must increase.
-CursorFactory SelectPieces(CursorFactory input);
+// The samples whose numbers the lane is granted on demand. The numbers must increase.
+CursorFactory SelectGranted(CursorFactory input);
 
 }  // namespace headrace

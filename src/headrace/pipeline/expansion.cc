@@ -13,7 +13,7 @@ Status Expansion::Read(size_t count, Samples& out, const Context& context) {
     HR_RETURN_IF_ERROR(expander_.describer.Enter(context, expander_.function, sample));
     auto value = generator_->Next(context.Key(sample.key, expander_.stage));
     if (!value.ok()) {
-      return expander_.describer.Blame(value.status(), expander_.function.Name(), sample);
+      return expander_.describer.Annotate(value.status(), expander_.function.Name(), sample);
     }
     if (!value->has_value()) break;
     sample.value = **std::move(value);
@@ -28,15 +28,15 @@ StatusOr<std::unique_ptr<Expansion>> Expansion::Start(const Expander& expander, 
   const std::string& name = expander.function.Name();
   HR_RETURN_IF_ERROR(expander.describer.Enter(context, expander.function, input));
   auto generator = expander.function.Expand(input.value, context.Key(input.key, expander.stage));
-  if (!generator.ok()) return expander.describer.Blame(generator.status(), name, input);
+  if (!generator.ok()) return expander.describer.Annotate(generator.status(), name, input);
   auto reader = std::make_unique<Expansion>(expander, input, *std::move(generator));
   Context replay = context;
   replay.trace = nullptr;  // These samples have been read before, without harm.
   for (Samples passed; offset > 0; --offset, passed.clear()) {
-    if (context.give_way) context.give_way();
+    if (context.yield) context.yield();
     HR_RETURN_IF_ERROR(reader->Read(1, passed, replay));
     if (passed.empty()) {
-      return expander.describer.Blame(
+      return expander.describer.Annotate(
           DataError("it gave fewer samples than before; it must be deterministic"), name, input);
     }
   }

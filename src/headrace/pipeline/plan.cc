@@ -227,9 +227,9 @@ Status PlanLanes(Plan& plan, const v1::Source& source, const Role& role, const D
     plan.split_length = std::clamp<uint64_t>(plan.length / parts, 1, most);
     plan.splits = DivideUp(plan.length, plan.split_length);
   }
-  plan.pieces = plan.has_shard_point || plan.length == kEndless ? kEndless : plan.splits;
+  plan.on_demand_splits = plan.has_shard_point || plan.length == kEndless ? kEndless : plan.splits;
   for (const PlannedStage& repeat : repeats) {
-    HR_ASSIGN_OR_RETURN(plan.pieces, LengthAfter(repeat, plan.pieces));
+    HR_ASSIGN_OR_RETURN(plan.on_demand_splits, LengthAfter(repeat, plan.on_demand_splits));
   }
   return {};
 }

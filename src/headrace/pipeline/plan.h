@@ -28,7 +28,7 @@ struct SkipRule {
 //
 // The lanes divide the splits between them. If there is a shard point, every lane reads all splits,
 // and they divide the samples that reach that point. Either is done round-robin or on demand. On
-// demand, the splits or samples that a lane asks for are called pieces.
+// demand, each sample at a shard point counts as a split of its own.
 struct Plan {
   bool indexed() const { return lanes == 0; }
   bool HasLane(uint32_t lane) const { return on_demand || lane < lanes; }
@@ -44,7 +44,7 @@ struct Plan {
   bool has_shard_point = false;
 
   bool on_demand = false;
-  uint64_t pieces = 0;  // kEndless also if only the lanes can find out.
+  uint64_t on_demand_splits = 0;  // Of all passes. kEndless also if only the lanes can find out.
 
   // The part of the lanes' merged stream that the reader delivers.
   uint64_t skip = 0;

@@ -96,7 +96,7 @@ class ChainBuilder {
     while (!stages.empty()) {
       const PlannedStage& planned = std::exchange(stages, stages.subspan(1)).front();
       if (planned.Is<effect::ShardPoint>()) {
-        chain.open = plan.on_demand ? SelectPieces(std::move(chain.open))
+        chain.open = plan.on_demand ? SelectGranted(std::move(chain.open))
                                     : SelectInTurn(std::move(chain.open), plan.lanes);
         continue;
       }
@@ -154,7 +154,7 @@ class ChainBuilder {
 StatusOr<Output> Finish(Sample& sample, const Describer& describer, const Context& context) {
   if (const auto* host = sample.value.As<Element::Host>()) {
     StatusOr<Element> value = (*host)->MaterializeResult(context.output);
-    if (!value.ok()) return describer.Blame(value.status(), "sending the result", sample);
+    if (!value.ok()) return describer.Annotate(value.status(), "sending the result", sample);
     sample.value = *std::move(value);
   }
   return Output{std::move(sample.value), sample.valid_rows};
@@ -210,7 +210,7 @@ StatusOr<Output> Program::Compute(uint64_t index, const Context& context) const 
 
 StatusOr<std::unique_ptr<Lane>> Program::OpenLane(uint32_t lane, const Position& position,
                                                   const Context& context) const {
-  if (!plan_.HasLane(lane) || (plan_.on_demand && !context.pieces)) {
+  if (!plan_.HasLane(lane) || (plan_.on_demand && !context.granted)) {
     return InvalidArgument("the pipeline has no lane ", lane);
   }
   // Each copy is a pass of its own, and so has its own randomness.

@@ -51,7 +51,7 @@ class Program {
 
   // An output of an indexed plan, by its number in the epoch.
   StatusOr<Output> Compute(uint64_t index, const Context& context) const;
-  // A lane of any other plan. On demand, the context has its pieces, and `lane` says which copy of
+  // A lane of any other plan. On demand, the context has its splits, and `lane` says which copy of
   // the dataset they are of.
   StatusOr<std::unique_ptr<Lane>> OpenLane(uint32_t lane, const Position& position,
                                            const Context& context) const;

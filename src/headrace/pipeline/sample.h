@@ -60,12 +60,11 @@ struct Output {
   uint64_t valid_rows = 1;
 };
 
-// The pieces that one lane of an on-demand plan has been given. A piece is a split, or a sample at
-// the shard point.
-class Pieces {
+// The numbers of the splits that one lane of an on-demand plan has been given.
+class GrantedSplits {
  public:
-  virtual ~Pieces() = default;
-  // The lane's piece number `turn`, or none if it gets fewer. Aborted if that is not known yet.
+  virtual ~GrantedSplits() = default;
+  // The lane's split at `turn`, or none if it gets fewer. Aborted if that is not known yet.
   virtual StatusOr<std::optional<uint64_t>> At(uint64_t turn, const std::stop_token& stop) = 0;
 };
 
@@ -119,13 +118,13 @@ struct Context {
   Allocator& scratch;   // For values that a later stage replaces.
   Allocator& output;    // For values that are likely to reach the reader.
   std::stop_token stop;
-  Pieces* pieces = nullptr;
+  GrantedSplits* granted = nullptr;
   Shift shift;
   std::optional<BatchPart> part;  // What the last batch stage is to make.
   // If set, it is told of each stage and sample before the one is run on the other.
   std::function<void(const std::string&)> trace;
   // If set, it is called between the samples of a long replay, and may run other work meanwhile.
-  std::function<void()> give_way;
+  std::function<void()> yield;
   const std::string* supplied = nullptr;  // For a source of that kind: the sample.
   bool keeps_faults = false;              // Whether a skip_errors stage follows.
   Skips* skips = nullptr;                 // The lane's. Null while it is being restored.

@@ -56,15 +56,15 @@ std::string Describer::Describe(const Sample& sample) const {
   return (sample.is_batch ? "the batch that starts with " : "") + DescribeOrigin(sample.origin);
 }
 
-Status Describer::Blame(const Status& status, const std::string& stage,
-                        const Sample& sample) const {
+Status Describer::Annotate(const Status& status, const std::string& stage,
+                           const Sample& sample) const {
   return WithContext(status, stage + " failed on " + Describe(sample));
 }
 
 Status Describer::Materialize(Sample& sample, const char* stage, Allocator& allocator,
                               bool borrow) const {
   const Status status = sample.value.Materialize(allocator, borrow);
-  return status.ok() ? status : Blame(status, stage, sample);
+  return status.ok() ? status : Annotate(status, stage, sample);
 }
 
 std::string Labelled(const char* noun, uint64_t index, const std::string& label) {

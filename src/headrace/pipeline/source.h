@@ -37,7 +37,7 @@ class Describer {
   Status Materialize(Sample& sample, const char* stage, Allocator& allocator,
                      bool borrow = false) const;
   // Adds the stage and the sample to an error.
-  Status Blame(const Status& status, const std::string& stage, const Sample& sample) const;
+  Status Annotate(const Status& status, const std::string& stage, const Sample& sample) const;
 };
 
 // A sample of a stage with random access. Each pass of a repeat has randomness of its own.

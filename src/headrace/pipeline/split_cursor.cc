@@ -74,9 +74,9 @@ class SplitCursor final : public Cursor {
   // None if the lane has fewer splits.
   StatusOr<std::optional<Place>> PlaceAt(uint64_t turn, const Context& context) const {
     if (assignment_.on_demand) {
-      HR_ASSIGN_OR_RETURN(const auto piece, context.pieces->At(turn, context.stop));
-      if (!piece || assignment_.splits == 0) return std::nullopt;
-      return Place{*piece % assignment_.splits, InnerPass(pass_, *piece / assignment_.splits)};
+      HR_ASSIGN_OR_RETURN(const auto number, context.granted->At(turn, context.stop));
+      if (!number || assignment_.splits == 0) return std::nullopt;
+      return Place{*number % assignment_.splits, InnerPass(pass_, *number / assignment_.splits)};
     }
     if (first_place_ >= assignment_.splits ||
         turn > (assignment_.splits - 1 - first_place_) / assignment_.lanes) {

@@ -14,7 +14,7 @@ struct SplitAssignment {
   uint64_t splits = 0;
   uint32_t lanes = 1;
   bool shuffled = false;  // Assign them in a random order, and interleave each lane's splits.
-  // If set, the lane reads the splits that are its pieces. Piece numbers run on through all passes.
+  // If set, the lane reads the splits that it is granted. Their numbers run on through all passes.
   bool on_demand = false;
 };
 

@@ -13,7 +13,7 @@ class IndexableSource final : public IndexedSource {
   StatusOr<Element> Load(const Sample& sample, const Context& context) const override {
     StatusOr<Element> value = get_->Map(Element(static_cast<int64_t>(sample.origin.index)),
                                         context.Key(sample.key, kSourceStage));
-    if (!value.ok()) return Blame(value.status(), get_->Name(), sample);
+    if (!value.ok()) return Annotate(value.status(), get_->Name(), sample);
     return value;
   }
 

@@ -72,7 +72,7 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
     Nest list{.kind = Nest::Kind::kList};
     for (size_t i = 0; i < count; ++i) list.items.push_back(row(i).value);
     StatusOr<Element> value = collate->Map(Element(std::move(list)), context.Key(batch.key, stage));
-    if (!value.ok()) return describer.Blame(value.status(), collate->Name(), batch);
+    if (!value.ok()) return describer.Annotate(value.status(), collate->Name(), batch);
     batch.value = *std::move(value);
     return batch;
   }
@@ -99,9 +99,9 @@ StatusOr<Sample> Batcher::CollatePart(Samples rows, const Context& context) cons
   if (context.part) {
     const auto [first, count] = *context.part;
     if (count == 0 || first > rows.size() || count > rows.size() - first) {
-      return describer.Blame(DataError("it has fewer samples than before; a filter, flat_map or "
-                                       "split reader is not deterministic"),
-                             "batch", rows[0]);
+      return describer.Annotate(DataError("it has fewer samples than before; a filter, flat_map or "
+                                          "split reader is not deterministic"),
+                                "batch", rows[0]);
     }
     rows.erase(rows.begin(), rows.begin() + static_cast<ptrdiff_t>(first));
     rows.resize(count);

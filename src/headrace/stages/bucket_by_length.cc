@@ -142,8 +142,8 @@ class BucketCursor final : public StageCursor {
   StatusOr<uint64_t> Measure(Sample& sample, const Context& context) const {
     const Batcher& batcher = buckets_.batchers[0];
     const Describer& describer = batcher.describer;
-    const auto blame = [&](const Status& status) {
-      return describer.Blame(status, kBucketName, sample);
+    const auto annotate = [&](const Status& status) {
+      return describer.Annotate(status, kBucketName, sample);
     };
     StatusOr<Element> result;
     const Element* measured = &sample.value;
@@ -151,18 +151,19 @@ class BucketCursor final : public StageCursor {
       HR_RETURN_IF_ERROR(describer.Enter(context, *buckets_.measure, sample));
       result = buckets_.measure->Map(sample.value, context.Key(sample.key, batcher.stage));
       const Status status = result.ok() ? result->Materialize(context.scratch) : result.status();
-      if (!status.ok()) return blame(status);
+      if (!status.ok()) return annotate(status);
       measured = &*result;
     } else {
       HR_RETURN_IF_ERROR(describer.Materialize(sample, kBucketName, context.scratch));
     }
     if (buckets_.field) {
       const StatusOr<Element*> item = FindField(sample.value, buckets_.field);
-      if (!item.ok()) return blame(item.status());
+      if (!item.ok()) return annotate(item.status());
       measured = *item;
     }
     const std::optional<int64_t> length = LengthOf(*measured);
-    if (!length || *length < 0) return blame(DataError(measured->Describe(), " gives no length"));
+    if (!length || *length < 0)
+      return annotate(DataError(measured->Describe(), " gives no length"));
     return *length;
   }
 

@@ -67,7 +67,7 @@ class FieldTransform final : public Transform {
         HR_RETURN_IF_ERROR(describer_.Enter(context, name_, sample));
         SlabRow row(slab, i);
         const Status status = Run(sample, context, op_->GivesOneSize() ? row : context.scratch);
-        return status.ok() ? status : describer_.Blame(status, name_, sample);
+        return status.ok() ? status : describer_.Annotate(status, name_, sample);
       });
     });
   }

@@ -14,7 +14,7 @@ StatusOr<CursorFactory> MakeFilter(CursorFactory input, StageSetup& setup) {
     HR_RETURN_IF_ERROR(Attempt(sample, context, [&]() -> Status {
       HR_RETURN_IF_ERROR(describer.Enter(context, *function, sample));
       const StatusOr<bool> result = function->Test(sample.value, context.Key(sample.key, id));
-      if (!result.ok()) return describer.Blame(result.status(), function->Name(), sample);
+      if (!result.ok()) return describer.Annotate(result.status(), function->Name(), sample);
       keep = *result;
       return {};
     }));

@@ -21,7 +21,7 @@ class MapTransform final : public Transform {
   Status Run(Sample& sample, const Context& context) const {
     HR_RETURN_IF_ERROR(describer_.Enter(context, *function_, sample));
     StatusOr<Element> value = function_->Map(sample.value, context.Key(sample.key, stage_));
-    if (!value.ok()) return describer_.Blame(value.status(), function_->Name(), sample);
+    if (!value.ok()) return describer_.Annotate(value.status(), function_->Name(), sample);
     sample.value = *std::move(value);
     return {};
   }

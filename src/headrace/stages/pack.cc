@@ -202,7 +202,7 @@ class PackCursor final : public StageCursor {
       HR_RETURN_IF_ERROR(describer.Enter(context, kPackName, sample));
       HR_RETURN_IF_ERROR(describer.Materialize(sample, kPackName, context.scratch));
       if (Status status = Accept(sample); !status.ok())
-        return describer.Blame(status, kPackName, sample);
+        return describer.Annotate(status, kPackName, sample);
     }
     return {};
   }

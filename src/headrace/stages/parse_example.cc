@@ -36,7 +36,7 @@ class ExampleParser final : public Transform {
         StatusOr<Element> value = list && list->kind == Nest::Kind::kList && !list->items.empty()
                                       ? ParseBatch(list->items, columns, context)
                                       : ParseOne(sample.value, columns, context);
-        if (!value.ok()) return describer_.Blame(value.status(), kParseName, sample);
+        if (!value.ok()) return describer_.Annotate(value.status(), kParseName, sample);
         sample.value = *std::move(value);
         return {};
       }));

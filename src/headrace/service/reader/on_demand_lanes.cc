@@ -12,7 +12,8 @@ constexpr uint32_t kRanksPerWorkerMax = 4;
 
 // If a lane of an endless repeat has read this many splits without giving a batch, it never will.
 uint64_t EmptySplitsMax(const Plan& plan) {
-  if (plan.pieces != kEndless || plan.has_shard_point || plan.length == kEndless) return kEndless;
+  if (plan.on_demand_splits != kEndless || plan.has_shard_point || plan.length == kEndless)
+    return kEndless;
   __uint128_t splits = __uint128_t{32} * plan.splits + 100'000;
   for (const PlannedStage& planned : plan.lane_stages) {
     if (const auto* shuffle = planned.As<effect::Shuffle>()) splits += shuffle->window;

@@ -141,7 +141,7 @@ class OnDemandStrategy final : public FetchStrategy {
                          epoch.open.lanes().empty() && epoch.open.exhausted());
     if (claim.asks().empty() && !claim.awaits_end()) return;
     if (consumer_) return consumer_->Open(std::move(claim));
-    const v1::Grant grant = epoch.unassigned.Offer(claim, context_.plan.pieces, 1);
+    const v1::Grant grant = epoch.unassigned.Offer(claim, context_.plan.on_demand_splits, 1);
     epoch.unassigned.Remove(grant);
     epoch.open.OnGrant(grant, claim);
   }

@@ -46,7 +46,7 @@ v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& 
   if (options.group == Group::kConsumers) {
     attach.mutable_consumer_info()->set_consumer(id);
     attach.mutable_consumer_info()->set_attempt(options.attempt);
-    attach.mutable_consumer_info()->set_splits(plan.pieces);
+    attach.mutable_consumer_info()->set_splits(plan.on_demand_splits);
     attach.mutable_consumer_info()->set_code(options.code +
                                              (spec.data ? spec.data->SerializeAsString() : ""));
   }

@@ -11,7 +11,7 @@ void ComputeLaneHandler::Compute(LinkId link, const v1::ComputeLane& compute_lan
   const LaneWork work{compute_lane.first(), ToPosition(compute_lane.position()),
                       compute_lane.count_max(), compute_lane.bytes_max()};
   context_.Run([&loop = context_.worker.loop, link, work, runner = lane.runner,
-                task = Task{.stop = lane.stop.get_token(), .give_way = context_.GiveWay()}] {
+                task = Task{.stop = lane.stop.get_token(), .yield = context_.MakeYield()}] {
     LaneResult result = runner->Run(work, task);
     Packet answer;
     v1::Progress& progress = *answer.header.mutable_progress();

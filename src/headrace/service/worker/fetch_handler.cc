@@ -17,7 +17,7 @@ Status FetchHandler::Fetch(LinkId link, v1::Fetch fetch) {
     return {};
   }
   context_.Run([&worker = context_.worker, link, fetch = std::move(fetch), runner = context_.runner,
-                stop, give_way = context_.GiveWay()] {
+                stop, yield = context_.MakeYield()] {
     if (stop.stop_requested()) return;
     const std::shared_ptr<Allocator> output = worker.loop.AllocatorOf(link);
     v1::Trace request;
@@ -25,7 +25,7 @@ Status FetchHandler::Fetch(LinkId link, v1::Fetch fetch) {
     Packet answer;
     worker.tracer.Run(
         std::vector(fetch.trace() ? 1 : 0, link), request,
-        {.stop = stop, .output = output.get(), .give_way = fetch.has_part() ? give_way : nullptr},
+        {.stop = stop, .output = output.get(), .yield = fetch.has_part() ? yield : nullptr},
         [&](const Task& task) { answer = runner->Answer(fetch, task); });
     if (!stop.stop_requested()) worker.loop.Send(link, answer);
   });

@@ -49,9 +49,9 @@ Context JobRunner::MakeContext(uint64_t epoch, const Task& task) {
           .scratch = buffers_,
           .output = task.output ? *task.output : buffers_,
           .stop = task.stop,
-          .pieces = task.splits,
+          .granted = task.splits,
           .trace = task.trace,
-          .give_way = task.trace ? nullptr : task.give_way};
+          .yield = task.trace ? nullptr : task.yield};
 }
 
 StatusOr<Output> JobRunner::Compute(const v1::Fetch& fetch, int place, Context& context) const {

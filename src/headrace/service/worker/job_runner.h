@@ -17,9 +17,9 @@ namespace headrace::service {
 struct Task {
   std::stop_token stop;
   Allocator* output = nullptr;  // Null: the job's own memory.
-  Pieces* splits = nullptr;
+  GrantedSplits* splits = nullptr;
   std::function<void(const std::string&)> trace;  // If set, the work uses one thread.
-  std::function<void()> give_way;
+  std::function<void()> yield;
 };
 
 // A loaded job. It is as thread-safe as its Program.

@@ -10,7 +10,7 @@
 namespace headrace::service {
 
 // Passes an on-demand lane's splits from the event loop to its computing thread. Thread-safe.
-class SplitQueue final : public Pieces {
+class SplitQueue final : public GrantedSplits {
  public:
   // A lane that needs a split that has not arrived calls `on_blocked`, and waits for
   // `reader_timeout`.
@@ -185,10 +185,9 @@ void LaneHandler::Compute(const LanePtr& lane, LaneWork work) {
   context_.Run([this, &worker = context_.worker, weak = std::weak_ptr(lane), runner = lane->runner,
                 splits = lane->splits, stop = lane->stop.get_token(), work = std::move(work),
                 tracing = lane->cache.Followers(/*tracing_only=*/true),
-                request = std::move(request), give_way = context_.GiveWay()] {
+                request = std::move(request), yield = context_.MakeYield()] {
     LaneResult result;
-    worker.tracer.Run(tracing, request,
-                      {.stop = stop, .splits = splits.get(), .give_way = give_way},
+    worker.tracer.Run(tracing, request, {.stop = stop, .splits = splits.get(), .yield = yield},
                       [&](const Task& task) { result = runner->Run(work, task); });
     worker.loop.Post([this, weak, result = std::move(result)]() mutable {
       const LanePtr served = weak.lock();

@@ -138,9 +138,9 @@ struct JobContext {
     });
   }
 
-  // For Task::give_way. A lane that has moved here may replay its splits for a long time, and other
+  // For Task::yield. A lane that has moved here may replay its splits for a long time, and other
   // lanes must not wait for that. So after every 2 ms, it runs queued tasks for up to 2 ms.
-  std::function<void()> GiveWay() const {
+  std::function<void()> MakeYield() const {
     return [tasks = &executor, &clock = worker.environment, due = TimePoint()]() mutable {
       thread_local int depth = 0;
       constexpr int kDepthMax = 64;

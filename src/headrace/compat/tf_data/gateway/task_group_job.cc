@@ -138,7 +138,7 @@ void TaskGroupJob::Lane::Compute(Position from, uint64_t count_max,
     return Ask();
   }
   Finish([runner = runner_, work = *std::move(work),
-          task = service::Task{.stop = stop_.get_token(), .give_way = job_.context_->GiveWay()}] {
+          task = service::Task{.stop = stop_.get_token(), .yield = job_.context_->MakeYield()}] {
     return runner->Run(work, task);
   });
 }

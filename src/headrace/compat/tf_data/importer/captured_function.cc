@@ -10,7 +10,7 @@ auto CapturedFunction::Run(Values args, const Sample& sample, const Context& con
   if (!entered.ok()) return Result(entered);
   args.insert(args.end(), captures_.begin(), captures_.end());
   Result result = call(std::move(args), context.Key(sample.key, stage_));
-  if (!result.ok()) result = Blame(result.status(), sample);
+  if (!result.ok()) result = Annotate(result.status(), sample);
   return result;
 }
 
@@ -28,7 +28,7 @@ StatusOr<Tensor> CapturedFunction::Scalar(Values args, DType dtype, const Sample
     const Tensor& result = results[0].tensor();
     if (result.dtype() == dtype && result.shape().empty()) return result;
   }
-  return Blame(InvalidArgument("it must give one scalar of type ", DTypeName(dtype)), sample);
+  return Annotate(InvalidArgument("it must give one scalar of type ", DTypeName(dtype)), sample);
 }
 
 StatusOr<DatasetPtr> CapturedFunction::MakeDataset(Values args, const Sample& sample,

@@ -28,8 +28,8 @@ class CapturedFunction {
                           const Context& context) const;
   StatusOr<DatasetPtr> MakeDataset(Values args, const Sample& sample, const Context& context) const;
 
-  Status Blame(const Status& status, const Sample& sample) const {
-    return describer_.Blame(status, Name(), sample);
+  Status Annotate(const Status& status, const Sample& sample) const {
+    return describer_.Annotate(status, Name(), sample);
   }
 
  private:

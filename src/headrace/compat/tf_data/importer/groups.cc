@@ -114,7 +114,7 @@ class GroupCursor final : public Cursor {
       HR_ASSIGN_OR_RETURN(const int64_t size,
                           IntegerFrom(function, {ScalarOf(key)}, item.sample, context));
       if (size <= 0) {
-        return function.Blame(InvalidArgument("a window's size must be positive"), item.sample);
+        return function.Annotate(InvalidArgument("a window's size must be positive"), item.sample);
       }
       group = {item.number, std::move(item.mark), static_cast<uint64_t>(size)};
     }

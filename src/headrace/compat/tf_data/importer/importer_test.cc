@@ -312,7 +312,7 @@ TEST_F(ImporterTest, AShuffleAtItsLimitInBytesDrainsOrRefusesToBeCut) {
 TEST_F(ImporterTest, AFilterThatKeepsNothingGivesWayAndCanBeCancelled) {
   std::stop_source stop;
   context_.stop = stop.get_token();
-  context_.give_way = [&] { stop.request_stop(); };
+  context_.yield = [&] { stop.request_stop(); };
   const auto body = [](G& g) {
     return g.Filter(g.Range(INT64_MAX), [](G& f) { return f.Bool(false); });
   };
@@ -440,7 +440,7 @@ TEST_F(ImporterTest, MutatedGraphsAndPositionsRunOrAreRefused) {
     // It stops whatever takes long, as a client that has left would.
     std::stop_source stop;
     context_.stop = stop.get_token();
-    context_.give_way = [&] { stop.request_stop(); };
+    context_.yield = [&] { stop.request_stop(); };
     std::vector<Position> positions;
     const Status status = Drain(*source->splits->Open(0, 0), &positions, 20).status();
     ASSERT_TRUE(status.code() != StatusCode::kCancelled || stop.stop_requested()) << status;

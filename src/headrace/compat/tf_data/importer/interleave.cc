@@ -159,7 +159,7 @@ StatusOr<BuiltDataset> BuildUnbatch(const Dataset& dataset, Inputs& inputs, cons
   const auto slice = [&dataset, &describer = scope.part->runtime](const Sample& sample,
                                                                   const Context&) {
     StatusOr<DatasetPtr> rows = SlicesOf(sample);
-    if (!rows.ok()) rows = describer.Blame(rows.status(), dataset.node().op, sample);
+    if (!rows.ok()) rows = describer.Annotate(rows.status(), dataset.node().op, sample);
     return rows;
   };
   const bool is_endless = inputs[0].cardinality == kInfinite;

@@ -64,7 +64,7 @@ bool Runtime::ReserveCacheBytes(uint64_t bytes) {
 
 Status Part::Poll(const Context& context, uint64_t samples) {
   work_done += samples + 1;
-  if (work_done > kWorkBeforeYielding && context.give_way) context.give_way();
+  if (work_done > kWorkBeforeYielding && context.yield) context.yield();
   return context.Check();
 }
 

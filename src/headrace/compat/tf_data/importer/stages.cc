@@ -41,7 +41,7 @@ class Map final : public Transform {
     HR_ASSIGN_OR_RETURN(const Values results, function_.Tensors(std::move(args), sample, context));
     for (const ops::Value& result : results) {
       if (!result.is_tensor()) {
-        return function_.Blame(InvalidArgument("it must give dense tensors"), sample);
+        return function_.Annotate(InvalidArgument("it must give dense tensors"), sample);
       }
       components.emplace_back(result.tensor());
     }
