@@ -218,7 +218,10 @@ LinkId EventLoop::Dial(const rpc::Dial& dial, std::function<void(Packet)> on_pac
                        std::function<void(const Status&)> on_closed) {
   const LinkId link = core_->NewLink();
   std::shared_ptr<Core::Listener> own;
-  if (on_closed) own = std::make_shared<Core::Listener>(Core::Listener{on_packet, on_closed});
+  if (on_closed) {
+    own = std::make_shared<Core::Listener>(
+        Core::Listener{std::move(on_packet), std::move(on_closed)});
+  }
   core_->Add(link, dial(core_->EventsOf(link, std::move(own))));
   return link;
 }

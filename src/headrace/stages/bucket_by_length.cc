@@ -216,12 +216,12 @@ Status CheckBuckets(const v1::Stage& stage) {
 
 Effect BucketEffect(const v1::Stage& stage) {
   const v1::Stage::Bucket& bucket = stage.bucket();
-  return effect::Batch{
-      .size = static_cast<uint64_t>(std::ranges::max(bucket.sizes())),
-      .remainder = bucket.batch().remainder(),
-      .stacks = !bucket.batch().has_collate(),
-      .window = bucket.window().window_samples(),
-      .bucket_rows = std::accumulate(bucket.sizes().begin(), bucket.sizes().end(), uint64_t{0})};
+  const int64_t rows = std::accumulate(bucket.sizes().begin(), bucket.sizes().end(), int64_t{0});
+  return effect::Batch{.size = static_cast<uint64_t>(std::ranges::max(bucket.sizes())),
+                       .remainder = bucket.batch().remainder(),
+                       .stacks = !bucket.batch().has_collate(),
+                       .window = bucket.window().window_samples(),
+                       .bucket_rows = static_cast<uint64_t>(rows)};
 }
 
 StatusOr<CursorFactory> MakeBuckets(CursorFactory input, StageSetup& setup) {

@@ -61,16 +61,17 @@ StatusOr<FileDescriptor> ConnectLocal(const std::string& name) {
 LocalListener::LocalListener(std::string name, FileDescriptor socket,
                              std::function<void(FileDescriptor)> accept)
     : name_(std::move(name)), socket_(std::move(socket)) {
-  thread_ = std::make_unique<std::thread>(NamedThread("headrace-accept", [this, accept] {
-    while (!stopping_) {
-      FileDescriptor peer(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (peer.valid()) {
-        accept(std::move(peer));
-      } else if (!stopping_) {  // Out of descriptors, most likely. Some may be freed soon.
-        std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      }
-    }
-  }));
+  thread_ = std::make_unique<std::thread>(
+      NamedThread("headrace-accept", [this, accept = std::move(accept)] {
+        while (!stopping_) {
+          FileDescriptor peer(::accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+          if (peer.valid()) {
+            accept(std::move(peer));
+          } else if (!stopping_) {  // Out of descriptors, most likely. Some may be freed soon.
+            std::this_thread::sleep_for(std::chrono::milliseconds(10));
+          }
+        }
+      }));
 }
 
 LocalListener::~LocalListener() {
