@@ -127,7 +127,11 @@ def test_a_url_is_read_by_ranges_and_at_one_version(tmp_path):
 
 def test_ctrl_c_ends_the_wait_for_a_header(tmp_path):
     save(tmp_path / "a.npy", np.arange(1000))
-    script = "import sys, headrace; headrace.npy(sys.argv[1])"
+    script = """
+        import signal, sys, headrace
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        headrace.npy(sys.argv[1])
+    """
     with WebServer(tmp_path) as web:
         web.fault = lambda number: ("stall", 10)  # The listing's one byte arrives.
         with start_script(tmp_path, script, f"{web.url}/a.npy") as process:
