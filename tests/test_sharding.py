@@ -78,6 +78,10 @@ def test_with_sharding_off_each_worker_gives_the_whole_dataset(service, dataset)
         assert len({tuple(copy) for copy in copies.values()}) == workers
 
 
+def test_a_policy_means_the_same_in_upper_case():
+    assert sorted(read(hr.range(5), sharding="OFF", workers=2)) == sorted([*range(5)] * 2)
+
+
 def test_dynamic_lanes_batch_across_their_splits(service):
     dataset = hr.from_splits(range(3000), lambda n: [2 * n, 2 * n + 1]).batch(32)
     batches = read(dataset, service=service, sharding="dynamic")

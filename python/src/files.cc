@@ -20,7 +20,7 @@ namespace {
 nb::object PlainCodec() { return nb::module_::import_("headrace._base.pickling").attr("Codec")(); }
 
 template <typename Body>
-auto ReadWithoutGil(Body body) {
+auto ReadWithoutGil(const Body& body) {
   auto result = WithoutGil(body);
   if (!result.ok()) Check(result.status(), PlainCodec());
   return *std::move(result);

@@ -57,7 +57,7 @@ class Gil {
 };
 
 template <typename Body>
-auto WithoutGil(Body body) {
+auto WithoutGil(const Body& body) {
   struct Released {
     ~Released() {
       OrSleepAtExit([this] {

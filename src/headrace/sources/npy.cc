@@ -99,7 +99,7 @@ Status ParseType(absl::string_view value, Header& header) {
 }
 
 StatusOr<Shape> ParseShape(absl::string_view value) {
-  const Status damaged = DataError("its header has no valid 'shape'");
+  Status damaged = DataError("its header has no valid 'shape'");
   if (!absl::ConsumePrefix(&value, "(") || !absl::StrContains(value, ')')) return damaged;
   Shape shape;
   // Python 2 wrote "(3L, 4L)".
@@ -207,7 +207,8 @@ struct Layout {
           return DataError("the rows of ", RedactUrl(paths[i]), " are ", header->DescribeRow(),
                            ", but those of ", RedactUrl(paths[first]), " are ", expected);
         }
-        if ((rows += header->rows()) > kCountMax) return DataError("there are too many rows");
+        rows += header->rows();
+        if (rows > kCountMax) return DataError("there are too many rows");
       }
       if (first > 0 && rows != layout.rows) {
         return InvalidArgument(Quoted(column.name()), " has ", rows, " rows, but ",
