@@ -192,3 +192,20 @@ def test_the_native_command_points_to_the_package():
     result = check("a.csv", "--format", "csv", program=NATIVE_COMMAND)
     assert result.returncode == 2
     assert "needs the Python package" in result.stderr
+
+
+def test_numpy_files(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((70_000, 2, 3), np.float32))
+    np.save(tmp_path / "b.npy", np.arange(30))
+    np.save(tmp_path / "empty.npy", np.arange(0))
+    shutil.copy(tmp_path / "b.npy", tmp_path / "part-00000")
+    result = check(tmp_path)
+    assert result.returncode == 0 and lines(result) == [
+        "npy: 4 files, 70,060 records",
+        "(record) float32[2, 3] in 70,000",
+        "int64 in 60",
+        "no bad records",
+    ]
+    os.truncate(tmp_path / "b.npy", 200)
+    result = check(tmp_path)
+    assert result.returncode == 1 and "b.npy is truncated" in result.stdout

@@ -78,12 +78,18 @@ def test_the_adjustments_come_in_every_order():
         ({"contrast": (2, 1)}, r"contrast .* not \(2, 1\)"),
         ({"hue": 0.6}, r"hue .* <= 0.5, not \(-0.6, 0.6\)"),
         ({"saturation": "much"}, "saturation must be a number"),
+        ({"field": 0.4}, "the first argument must be the image's field"),
         ({"p": 2}, "p must be from 0 to 1"),
     ],
 )
 def test_a_wrong_argument_is_named(options, message):
     with pytest.raises(hr.Error, match=f"color_jitter: {message}"):
         hr.range(1).color_jitter(**options)
+
+
+def test_a_dict_without_a_field_says_what_to_do():
+    with pytest.raises(hr.DataError, match="name the image's field"):
+        read(hr.from_arrays({"image": IMAGE[None]}).color_jitter(hue=0.1))
 
 
 def test_an_image_with_alpha_is_refused():

@@ -1,5 +1,6 @@
 """The source `npy`, on files that NumPy wrote."""
 
+import gzip
 import itertools
 import os
 import signal
@@ -93,6 +94,53 @@ def test_a_dict_of_patterns_gives_dicts(tmp_path):
         hr.npy({})
     with pytest.raises(TypeError, match="a key of pattern must be a string"):
         hr.npy({0: tmp_path / "y.npy"})
+
+
+def test_unpadded_numbers_never_pair_rows_wrongly(tmp_path):
+    for number in range(12):
+        np.save(tmp_path / f"x-{number}.npy", [number])
+        np.save(tmp_path / f"y-{number}.npy", [number])
+    whole = save(tmp_path / "all.npy", np.arange(12))
+
+    def pairs(x, y):
+        [batch] = read(hr.npy({"x": x, "y": y}).batch(12))
+        return batch["x"].tolist(), batch["y"].tolist()
+
+    for y in whole, tmp_path / "y-{0..11}.npy":
+        with pytest.raises(hr.InvalidArgument, match=r"'x'.*x-11\.npy sorts before .*x-2\.npy"):
+            pairs(tmp_path / "x-*", y)
+    in_order, as_text = [*range(12)], sorted(range(12), key=str)
+    assert pairs(tmp_path / "x-{0..11}.npy", whole) == (in_order, in_order)
+    assert pairs(tmp_path / "x-*", tmp_path / "y-*") == (as_text, as_text)
+    assert pairs(sorted(tmp_path.glob("x-*")), whole) == (as_text, in_order)
+
+
+def test_an_array_in_place_of_a_pattern_is_refused():
+    with pytest.raises(TypeError, match="from_arrays"):
+        hr.npy(np.arange(3))
+
+
+@pytest.mark.parametrize("files", [1, 4100], ids=["mapped", "read"])
+@pytest.mark.parametrize("again", [np.zeros((2, 3)), np.zeros((3, 2), np.int64)])
+def test_a_file_that_is_saved_again_at_the_same_size_is_an_error(tmp_path, files, again):
+    for number in range(files):
+        np.save(tmp_path / f"{number:04}.npy", np.zeros((2, 3), np.int64))
+    dataset = hr.npy(tmp_path)
+    np.save(tmp_path / "0000.npy", again)
+    for attempt in lambda: dataset[1], lambda: read(dataset.skip_errors().batch(2)):
+        with pytest.raises(hr.DataError, match=r"0000\.npy: its header has changed"):
+            attempt()
+
+
+def test_a_server_without_ranges_is_named_once(tmp_path, caplog):
+    save(tmp_path / "a.npy", np.arange(2**20))
+    with WebServer(tmp_path) as web:
+        assert hr.npy(f"{web.url}/a.npy")[-1] == 2**20 - 1
+        assert not caplog.text
+        web.has_ranges = False
+        dataset = hr.npy(f"{web.url}/a.npy")
+        assert [dataset[-2], dataset[-1]] == [2**20 - 2, 2**20 - 1]
+    assert caplog.text.count(f"{web.url} ignores Range") == 1
 
 
 def test_more_files_than_are_mapped(tmp_path):
@@ -206,6 +254,7 @@ def replacing(old, new):
         (np.arange(9), lambda content: content[128:], "no .npy header"),
         (np.arange(9), lambda content: b"", "no .npy header"),
         (np.arange(9), lambda content: b"PK\3\4" + content, "npz archive"),
+        (np.arange(9), gzip.compress, "compressed.*unpack it"),
         (np.arange(9), replacing(b"Y\1", b"Y\4"), "version, 4, is unknown"),
         (np.arange(9), replacing(b"(9,), }", b"(-9,),}"), "no valid 'shape'"),
         (np.arange(9), replacing(b"(9,), }" + b" " * 20, b"(9,%d)}" % 2**62), "impossible shape"),

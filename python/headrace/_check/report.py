@@ -29,13 +29,15 @@ class Tally:
         self.records = 0  # Also the bad ones.
         self._fields: dict[str, dict[str, _Type]] = {}
 
-    def add_field(self, name: str, type_name: str, length: int | None = None) -> None:
+    def add_field(
+        self, name: str, type_name: str, length: int | None = None, count: int = 1
+    ) -> None:
         if (types := self._fields.get(name)) is None:
             if len(self._fields) == _FIELDS_MAX:
                 return
             types = self._fields[name] = collections.defaultdict(_Type)
         seen = types[type_name]
-        seen.count += 1
+        seen.count += count
         if length is not None:
             least, greatest = seen.lengths or (length, length)
             seen.lengths = min(least, length), max(greatest, length)

@@ -16,15 +16,20 @@ from headrace import _core
 from headrace._base.errors import DataError, Error, InvalidArgument, ModuleError
 from headrace._base.paths import redact, split_query
 from headrace._check.report import Report, Tally
-from headrace._formats import image_folder, parquet
+from headrace._formats import image_folder, npy, parquet
 from headrace._storage import Client, File
 
-# The core's formats, and the two that are read otherwise.
+# The core's formats, and those that are read otherwise.
 EXTENSIONS = {name: (*_core.check_format(json.dumps({name: {}})),) for name in _core.format_names()}
-EXTENSIONS |= {"parquet": parquet.EXTENSIONS, "image": image_folder.EXTENSIONS}
+EXTENSIONS |= {
+    "parquet": parquet.EXTENSIONS,
+    "image": image_folder.EXTENSIONS,
+    "npy": npy.EXTENSIONS,
+}
 
 _AFTER_EXTENSION = re.compile(r"([-_.]\d+-of-\d+|\.(gz|gzip|zst|zstd|zlib|z))+$")
 _RECORDS_AT_ONCE = 64
+_ARRAY_BYTES_AT_ONCE = 16 * 2**20
 _IMAGE_BYTES_MAX = 2**30
 _WHOLE = "(record)"
 
@@ -71,6 +76,8 @@ class Scanner:
             head = opened.read(0, image_folder.HEAD_BYTES)
             if head.startswith(b"PAR1"):
                 return "parquet"
+            if head.startswith(npy.MAGIC):
+                return "npy"
             if image_folder.HEAD.match(head):
                 return "image"
             return _core.sniff_format(opened, json.dumps(self._settings.common))
@@ -89,8 +96,8 @@ class Scanner:
         tally.files += 1
         done = 0
         try:
-            offsets = self._rows(file, tally) if kind == "parquet" else self._records(file, kind)
-            for offset in offsets:
+            read = {"parquet": self._parquet_rows, "npy": self._array_rows}.get(kind)
+            for offset in read(file, tally) if read else self._records(file, kind):
                 yield offset - done
                 done = offset
         except (Error, OSError) as error:
@@ -132,7 +139,19 @@ class Scanner:
                 return DataError(f"webdataset: {place}: {error}")
         return sample
 
-    def _rows(self, file: File, tally: Tally) -> Iterator[int]:
+    def _array_rows(self, file: File, tally: Tally) -> Iterator[int]:
+        """Yields rough offsets in the file."""
+        rows = npy.of_columns({None: [file]}, self._settings.storage_options)
+        size = file.size or _ARRAY_BYTES_AT_ONCE
+        batches = rows.batch(max(1, min(2**16, len(rows) * _ARRAY_BYTES_AT_ONCE // size)))
+        for number in range(len(batches)):
+            batch = batches[number]
+            tally.records += len(batch)
+            shape = str([*batch.shape[1:]]) if batch.ndim > 1 else ""
+            tally.add_field(_WHOLE, batch.dtype.name + shape, count=len(batch))
+            yield (file.size or 0) * (number + 1) // len(batches)
+
+    def _parquet_rows(self, file: File, tally: Tally) -> Iterator[int]:
         """Yields rough offsets in the file."""
         try:
             from headrace._formats.parquet.plan import plan

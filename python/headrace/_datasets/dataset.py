@@ -324,6 +324,8 @@ class Dataset:
         A number x draws a factor from 1 - x to 1 + x, or a hue shift from -x to x of the colour
         circle. A pair gives the range itself.
         """
+        if isinstance(field, float):
+            raise check.wrong_type("the first argument", "the image's field, or None", field)
         factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
         jitter = {name: _spread(name, value, 1, 0) for name, value in factors.items()}
         others = {"hue": _spread("hue", hue, 0, -math.inf), "probability": check.number("p", p)}

@@ -3,6 +3,8 @@
 import asyncio
 import concurrent.futures
 import copy
+import functools
+import logging
 import re
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
@@ -22,6 +24,7 @@ _PACKAGES = {"s3": "s3fs", "s3a": "s3fs", "gs": "gcsfs", "gcs": "gcsfs", "az": "
 _PACKAGES |= {"http": "aiohttp", "https": "aiohttp", "abfs": "adlfs"}
 _PACKAGES |= {"hf": "aiohttp huggingface_hub"}
 WAIT_SECONDS = 0.2  # Between looks at whether a read is still wanted.
+_WASTED_BYTES_MAX = 4 * 2**20
 
 
 class Storage:
@@ -120,6 +123,15 @@ def run_all(
     return run(gather(works), is_cancelled)
 
 
+@functools.cache
+def _warn_of_no_ranges(origin: str) -> None:
+    logging.getLogger("headrace").warning(
+        "headrace: %s ignores Range, so each read at random downloads its file from the start; "
+        "copy the files to a disk, or use a server that has ranges",
+        origin,
+    )
+
+
 class RemoteFile:
     """One version of a file: any sign of another is a FailedPrecondition.
 
@@ -165,6 +177,8 @@ class RemoteFile:
         try:
             while len(data) < len(ranges) and not self.has_ranges:
                 data.append(await self.read(*ranges[len(data)]))
+            if ranges and not self.has_ranges and ranges[0][0] > _WASTED_BYTES_MAX:
+                _warn_of_no_ranges(redact("/".join(self.url.split("/", 3)[:3])))
             rest = ranges[len(data) :]
             return data + (await gather(self.read(*each) for each in rest) if rest else [])
         finally:

@@ -52,6 +52,9 @@ struct Header {
 // dict such as {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }.
 StatusOr<uint64_t> HeaderBytes(std::string_view start) {
   if (start.starts_with("PK")) return DataError("it is an .npz archive; unpack it first");
+  if (start.starts_with("\x1f\x8b") || start.starts_with("\x28\xb5\x2f\xfd")) {
+    return DataError("it is compressed, so its rows cannot be read at random; unpack it first");
+  }
   if (!start.starts_with(kMagic) || start.size() < 12) {
     return DataError("it has no .npy header, as numpy.save writes: it starts with ",
                      Quoted(start.substr(0, 12)));
@@ -80,7 +83,9 @@ Status ParseType(absl::string_view value, Header& header) {
   if (quoted.size() < 3 || quoted[1].size() < 2) return DataError("its header has no 'descr'");
   const std::string& descr = quoted[1];
   const std::string_view code = std::string_view(descr).substr(1);
-  if (code[0] == 'O') return DataError("it holds an array of Python objects, which are pickled");
+  if (code[0] == 'O') {
+    return DataError("it holds pickled Python objects; load it, and pass it to from_indexable()");
+  }
   header.is_big_endian = descr[0] == '>';
   const auto* type = std::ranges::find(kTypes, code, [](const auto& type) { return type.first; });
   if (type != std::end(kTypes) && descr != "|V2") {
@@ -91,7 +96,7 @@ Status ParseType(absl::string_view value, Header& header) {
   uint32_t length = 0;
   if ((code[0] != 'S' && code[0] != 'U') || !absl::SimpleAtoi(descr.substr(2), &length) ||
       length == 0 || length > UINT32_MAX / sizeof(char32_t)) {
-    return DataError("its dtype, ", Quoted(descr), ", is not supported");
+    return DataError("its dtype, ", Quoted(descr), ", is not supported; convert it with astype()");
   }
   header.dtype = code[0] == 'U' ? DType::kText : DType::kBytes;
   header.item_bytes = code[0] == 'U' ? length * sizeof(char32_t) : length;
@@ -186,6 +191,7 @@ Status InFile(const Status& status, const std::string& path) {
 struct Layout {
   struct Part {
     std::string path;
+    std::string start;  // The bytes of its header.
     Header header;
     uint64_t first_row = 0;  // In its column.
   };
@@ -201,7 +207,7 @@ struct Layout {
       for (size_t i = first; i < first + column.files(); ++i) {
         StatusOr<Header> header = ParseHeader(headers[i]);
         HR_RETURN_IF_ERROR(InFile(header.status(), paths[i]));
-        layout.parts.push_back({paths[i], *header, rows});
+        layout.parts.push_back({paths[i], headers[i], *header, rows});
         const std::string expected = layout.parts[first].header.DescribeRow();
         if (header->DescribeRow() != expected) {
           return DataError("the rows of ", RedactUrl(paths[i]), " are ", header->DescribeRow(),
@@ -286,12 +292,13 @@ class NpySource final : public IndexedSource {
     std::optional<Buffer> mapping;
     for (size_t i = 0; i < runs.size(); ++i) {
       const Run& run = runs[i];
-      const auto& [path, header, _] = layout_.parts[run.file];
+      const auto& [path, start, header, _] = layout_.parts[run.file];
       if (i == 0 || run.file != runs[i - 1].file) {
         // This checks a local file's size for each batch: reading a mapping past the end is fatal.
         HR_ASSIGN_OR_RETURN(
             File file, listed_.Open(run.file, path, header.OffsetOf(header.rows()), context.stop));
         HR_ASSIGN_OR_RETURN(mapping, MappingOf(run.file, file));
+        if (file.is_local()) HR_RETURN_IF_ERROR(CheckHeader(file, mapping, start));
         if (!mapping) requests.push_back({std::move(file)});
       }
       const ByteRange range{header.OffsetOf(run.first_row),
@@ -310,6 +317,17 @@ class NpySource final : public IndexedSource {
     for (size_t i = 0; i < fetched.size(); ++i)
       HR_RETURN_IF_ERROR(Distribute(*requested[i], fetched[i]));
     return {};
+  }
+
+  // A file that was saved again may have the same size, but another type or shape.
+  static Status CheckHeader(File& file, std::optional<Buffer> bytes, std::string_view expected) {
+    if (!bytes) {
+      HR_ASSIGN_OR_RETURN(bytes, file.ReadAt(ByteRange{0, expected.size()}));
+    }
+    const BlockingRead blocking(file.info().path);
+    if (bytes->view().starts_with(expected)) return {};
+    return AsWorkerFault(DataError(
+        file.info().path, ": its header has changed since it was listed; call npy() again"));
   }
 
   // None if the file is to be read instead.

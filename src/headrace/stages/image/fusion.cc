@@ -105,8 +105,11 @@ StatusOr<ImageInput> PixelsOf(const Element& value) {
       return ImageInput{tensor->data().view(), size};
     }
   }
+  const char* cure = BytesOf(value)     ? "; call decode_image() first"
+                     : value.As<Nest>() ? "; name the image's field in the first argument"
+                                        : "";
   return DataError("expected one uint8 image of [height, width, channels], but got ",
-                   value.Describe(), BytesOf(value) ? "; call decode_image() first" : "");
+                   value.Describe(), cure);
 }
 
 }  // namespace headrace
