@@ -120,7 +120,7 @@ def test_an_array_in_place_of_a_pattern_is_refused():
         hr.npy(np.arange(3))
 
 
-@pytest.mark.parametrize("files", [1, 4100], ids=["mapped", "read"])
+@pytest.mark.parametrize("files", [1, 4100], ids=["one", "thousands"])
 @pytest.mark.parametrize("again", [np.zeros((2, 3)), np.zeros((3, 2), np.int64)])
 def test_a_file_that_is_saved_again_at_the_same_size_is_an_error(tmp_path, files, again):
     for number in range(files):
@@ -143,7 +143,7 @@ def test_a_server_without_ranges_is_named_once(tmp_path, caplog):
     assert caplog.text.count(f"{web.url} ignores Range") == 1
 
 
-def test_more_files_than_are_mapped(tmp_path):
+def test_thousands_of_files(tmp_path):
     for number in range(4100):
         np.save(tmp_path / f"{number:04}.npy", [number])
     [batch] = read(hr.npy(tmp_path).batch(5000))
@@ -224,13 +224,31 @@ def test_a_state_resumes_only_on_the_same_files(tmp_path):
         loader().load_state_dict(state)
 
 
-def test_a_file_that_is_cut_short_while_it_is_mapped_is_an_error(tmp_path):
+def test_a_file_that_is_cut_short_between_reads_is_an_error(tmp_path):
     path = save(tmp_path / "a.npy", np.arange(100_000))
     dataset = hr.npy(path)
     assert dataset[0] == 0
     os.truncate(path, 200)
     with pytest.raises(hr.DataError, match=r"a\.npy: it has 200 bytes"):
         dataset[99_999]
+
+
+def test_a_file_that_is_cut_short_during_a_read_is_an_error(tmp_path):
+    script = """
+        import os, sys
+        import numpy as np
+        import headrace as hr
+        for _ in range(20):
+            np.lib.format.open_memmap(sys.argv[1], "w+", np.uint8, (64, 2**20))
+            with hr.Loader(hr.npy(sys.argv[1]).repeat().batch(16)) as loader:
+                try:
+                    for _ in loader:
+                        os.truncate(sys.argv[1], 200)
+                except hr.DataError as error:
+                    print("a.npy" in str(error))
+    """
+    with start_script(tmp_path, script, str(tmp_path / "a.npy")) as process:
+        assert process.communicate(timeout=100)[0].split() == ["True"] * 20
 
 
 def replacing(old, new):

@@ -170,6 +170,8 @@ class DecodedStream final : public ByteStream {
   Status fault_;
 };
 
+bool IsGzip(std::string_view start) { return start.starts_with("\x1f\x8b"); }
+
 // zlib's header is two bytes that also start ordinary text, such as "x^", "HK" and "80".
 bool IsZlib(std::string_view start) {
   if (start.size() < 2) return false;
@@ -221,6 +223,10 @@ bool IsStub(std::string_view path, std::string_view start) {
 
 }  // namespace
 
+bool IsCompressed(std::string_view start) {
+  return IsGzip(start) || IsZstd(start) || IsZlib(start);
+}
+
 Status Decompress(ByteReader& bytes, uint64_t bytes_max) {
   HR_ASSIGN_OR_RETURN(std::string_view start, bytes.Peek(kTrialBytes));
   start = start.substr(0, kTrialBytes);  // The answer must not depend on how much was read.
@@ -228,7 +234,7 @@ Status Decompress(ByteReader& bytes, uint64_t bytes_max) {
     return DataError("it is truncated: it has ", start.size(), " bytes, and no compressed data");
   }
   std::unique_ptr<Codec> codec;
-  if (start.starts_with("\x1f\x8b")) {
+  if (IsGzip(start)) {
     codec = std::make_unique<Inflater>(/*gzip=*/true);
   } else if (IsZstd(start)) {
     codec = std::make_unique<ZstdDecoder>();

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "headrace/io/byte_reader.h"
 
 namespace headrace {
+
+// Whether a file that starts so is gzip, zlib or zstd.
+bool IsCompressed(std::string_view start);
 
 // Called at a file's start. If its content is gzip, zlib or zstd, makes `bytes` give what that
 // holds. Data that is damaged or truncated, or that comes to more than `bytes_max`, is then a

@@ -1,13 +1,12 @@
 // npy: the rows, along the first axis, of arrays in NumPy's .npy files.
 #include <algorithm>
 #include <locale>
-#include <mutex>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "headrace/base/blocking_read.h"
+#include "headrace/io/decompress.h"
 #include "headrace/io/url.h"
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/listed_files.h"
@@ -21,8 +20,6 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr uint64_t kFirstReadBytes = 4 << 10;
 constexpr uint64_t kHeaderBytesMax = 1 << 20;
 constexpr uint64_t kCountMax = uint64_t{1} << 60;  // Of rows or bytes. Keeps sums from overflowing.
-// A process may have only about 65,000 mappings, so a source with more files reads them instead.
-constexpr size_t kMappedFilesMax = 4096;
 
 // NumPy's codes, without the byte order. bfloat16 is saved as "<V2", and raw bytes as "|V2".
 constexpr std::pair<std::string_view, DType> kTypes[] = {
@@ -52,7 +49,7 @@ struct Header {
 // dict such as {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }.
 StatusOr<uint64_t> HeaderBytes(std::string_view start) {
   if (start.starts_with("PK")) return DataError("it is an .npz archive; unpack it first");
-  if (start.starts_with("\x1f\x8b") || start.starts_with("\x28\xb5\x2f\xfd")) {
+  if (IsCompressed(start)) {
     return DataError("it is compressed, so its rows cannot be read at random; unpack it first");
   }
   if (!start.starts_with(kMagic) || start.size() < 12) {
@@ -246,9 +243,7 @@ struct Layout {
 class NpySource final : public IndexedSource {
  public:
   NpySource(const v1::Source& source, Layout layout, std::shared_ptr<const UrlReader> urls)
-      : layout_(std::move(layout)),
-        listed_(source, std::move(urls)),
-        mappings_(layout_.parts.size() <= kMappedFilesMax ? layout_.parts.size() : 0) {}
+      : layout_(std::move(layout)), listed_(source, std::move(urls)) {}
 
  private:
   // Consecutive rows of one file, which are read at once.
@@ -285,60 +280,39 @@ class NpySource final : public IndexedSource {
     return WithContext(Read(runs, context), "npy");
   }
 
-  // `runs` are sorted by file.
+  // `runs` are sorted by file. Files are read and not mapped, since numpy.save truncates the file
+  // that it saves over, and touching a mapping past its file's end kills the process.
   Status Read(std::span<const Run> runs, const Context& context) const {
+    std::vector<std::span<const Run>> by_file;
     std::vector<File::Ranges> requests;
-    std::vector<const Run*> requested;
-    std::optional<Buffer> mapping;
-    for (size_t i = 0; i < runs.size(); ++i) {
-      const Run& run = runs[i];
-      const auto& [path, start, header, _] = layout_.parts[run.file];
-      if (i == 0 || run.file != runs[i - 1].file) {
-        // This checks a local file's size for each batch: reading a mapping past the end is fatal.
-        HR_ASSIGN_OR_RETURN(
-            File file, listed_.Open(run.file, path, header.OffsetOf(header.rows()), context.stop));
-        HR_ASSIGN_OR_RETURN(mapping, MappingOf(run.file, file));
-        if (file.is_local()) HR_RETURN_IF_ERROR(CheckHeader(file, mapping, start));
-        if (!mapping) requests.push_back({std::move(file)});
+    while (!runs.empty()) {
+      const size_t number = runs[0].file;
+      const auto& [path, start, header, _] = layout_.parts[number];
+      by_file.emplace_back(runs.begin(), std::ranges::upper_bound(runs, number, {}, &Run::file));
+      runs = runs.subspan(by_file.back().size());
+      HR_ASSIGN_OR_RETURN(File file,
+                          listed_.Open(number, path, header.OffsetOf(header.rows()), context.stop));
+      std::vector<ByteRange> ranges;
+      for (const Run& run : by_file.back()) {
+        ranges.push_back(
+            {header.OffsetOf(run.first_row), header.OffsetOf(run.first_row + run.values.size())});
       }
-      const ByteRange range{header.OffsetOf(run.first_row),
-                            header.OffsetOf(run.first_row + run.values.size())};
-      if (!mapping) {
-        requests.back().ranges.push_back(range);
-        requested.push_back(&run);
-        continue;
-      }
-      HR_ASSIGN_OR_RETURN(const Buffer data, context.scratch.Allocate(range.end - range.start));
-      const BlockingRead blocking(path);
-      CopyBytes(mapping->view().substr(range.start, data.size()), data.data());
-      HR_RETURN_IF_ERROR(Distribute(run, data));
+      // A file that was saved again may have the same size, but another type or shape. The header
+      // is read last, so that it vouches for the rows. A URL has its version for that.
+      if (file.is_local()) ranges.push_back({0, start.size()});
+      requests.push_back({std::move(file), std::move(ranges)});
     }
     HR_ASSIGN_OR_RETURN(const std::vector<Buffer> fetched, File::ReadMany(requests));
-    for (size_t i = 0; i < fetched.size(); ++i)
-      HR_RETURN_IF_ERROR(Distribute(*requested[i], fetched[i]));
-    return {};
-  }
-
-  // A file that was saved again may have the same size, but another type or shape.
-  static Status CheckHeader(File& file, std::optional<Buffer> bytes, std::string_view expected) {
-    if (!bytes) {
-      HR_ASSIGN_OR_RETURN(bytes, file.ReadAt(ByteRange{0, expected.size()}));
+    auto next = fetched.begin();
+    for (size_t i = 0; i < by_file.size(); ++i) {
+      for (const Run& run : by_file[i]) HR_RETURN_IF_ERROR(Distribute(run, *next++));
+      const Layout::Part& part = layout_.parts[by_file[i][0].file];
+      if (requests[i].file.is_local() && (next++)->view() != part.start) {
+        return AsWorkerFault(
+            DataError(part.path, ": its header has changed since it was listed; call npy() again"));
+      }
     }
-    const BlockingRead blocking(file.info().path);
-    if (bytes->view().starts_with(expected)) return {};
-    return AsWorkerFault(DataError(
-        file.info().path, ": its header has changed since it was listed; call npy() again"));
-  }
-
-  // None if the file is to be read instead.
-  StatusOr<std::optional<Buffer>> MappingOf(size_t number, File& file) const {
-    if (!file.is_local() || mappings_.empty()) return std::nullopt;
-    std::unique_lock lock(mutex_);
-    if (mappings_[number]) return mappings_[number];
-    lock.unlock();
-    HR_ASSIGN_OR_RETURN(Buffer mapping, file.Map());
-    lock.lock();
-    return mappings_[number] = std::move(mapping);
+    return {};
   }
 
   Status Distribute(const Run& run, const Buffer& data) const {
@@ -358,8 +332,6 @@ class NpySource final : public IndexedSource {
 
   Layout layout_;
   ListedFiles listed_;
-  mutable std::mutex mutex_;
-  mutable std::vector<std::optional<Buffer>> mappings_;  // By file. Guarded by mutex_.
 };
 
 // Reads each file's header, and checks it against the file's size.
