@@ -33,7 +33,8 @@ def npy(
         if hasattr(each, "dtype") and getattr(each.dtype, "kind", "") not in ("U", "O"):
             raise InvalidType("npy: pattern must name files; from_arrays() takes an array")
         columns[key] = list_files("npy", each, EXTENSIONS, storage_options)
-    _check_pairing(patterns, columns)
+    if len(columns) > 1:
+        _check_pairing(patterns, columns)
     return of_columns(columns, storage_options)
 
 

@@ -48,7 +48,7 @@ class Storage:
 
     def store(self, url: str) -> Store:
         """Not for the event loop's thread."""
-        origin = "/".join(url.split("/", 3)[:3])
+        origin = _origin(url)
         with self._lock:
             if origin not in self._stores:
                 self._stores[origin] = self._connect(url)
@@ -98,6 +98,10 @@ class Storage:
         return FsspecStore(system(**options), policy)
 
 
+def _origin(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3])
+
+
 def submit(work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
     """Starts it on fsspec's event loop."""
     from fsspec.asyn import get_loop
@@ -128,7 +132,7 @@ def _warn_of_no_ranges(origin: str) -> None:
     logging.getLogger("headrace").warning(
         "headrace: %s ignores Range, so each read at random downloads its file from the start; "
         "copy the files to a disk, or use a server that has ranges",
-        origin,
+        redact(origin),
     )
 
 
@@ -178,7 +182,7 @@ class RemoteFile:
             while len(data) < len(ranges) and not self.has_ranges:
                 data.append(await self.read(*ranges[len(data)]))
             if ranges and not self.has_ranges and ranges[0][0] > _WASTED_BYTES_MAX:
-                _warn_of_no_ranges(redact("/".join(self.url.split("/", 3)[:3])))
+                _warn_of_no_ranges(_origin(self.url))
             rest = ranges[len(data) :]
             return data + (await gather(self.read(*each) for each in rest) if rest else [])
         finally:
