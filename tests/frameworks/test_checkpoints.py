@@ -7,8 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
+from kernel_support import ANY, F32, F64, I32, Builder, each
 from stock_client import connect, v1
-from test_kernels_cases import ANY, F32, F64, I32, Builder, each
 
 from support import NATIVE_COMMAND
 

@@ -6,10 +6,11 @@ import subprocess
 import numpy as np
 import pytest
 import tensorflow as tf
+import test_kernels_cases  # noqa: F401 (It adds to CASES.)
 import test_kernels_state_cases  # noqa: F401 (It adds to CASES.)
+from kernel_support import CASES, F32, I32, I64, Builder
 from stock_client import PS, connect, v1
 from tensorflow.python.framework import op_def_registry
-from test_kernels_cases import CASES, F32, I32, I64, Builder
 from test_kernels_image_cases import picture
 from test_kernels_text_cases import example, texts
 

@@ -4,8 +4,8 @@ import io
 
 import numpy as np
 import tensorflow as tf
+from kernel_support import ANY, F32, F64, I32, I64, INTS, NUMBERS, case, each
 from PIL import Image
-from test_kernels_cases import ANY, F32, F64, I32, I64, INTS, NUMBERS, case, each
 
 U8 = np.uint8
 ACCURATE = {"dct_method": "INTEGER_ACCURATE"}

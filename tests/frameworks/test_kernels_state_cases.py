@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 import tensorflow as tf
-from test_kernels_cases import ANY, F32, I32, I64, INTS, NUMBERS, REALS, SHAPES, case, each
+from kernel_support import ANY, F32, I32, I64, INTS, NUMBERS, REALS, SHAPES, case, each
 
 v1 = tf.compat.v1
 

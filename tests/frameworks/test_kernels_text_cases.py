@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-from test_kernels_cases import ANY, F32, F64, I32, I64, INTS, NUMBERS, SHAPES, case, each
+from kernel_support import ANY, F32, F64, I32, I64, INTS, NUMBERS, SHAPES, case, each
 
 v1 = tf.compat.v1
 
