@@ -235,10 +235,12 @@ def test_a_file_that_is_cut_short_between_reads_is_an_error(tmp_path):
 
 def test_a_file_that_is_cut_short_during_a_read_is_an_error(tmp_path):
     script = """
-        import os, sys
+        import faulthandler, os, sys
         import numpy as np
         import headrace as hr
-        for _ in range(20):
+        for attempt in range(20):
+            if attempt == 5:
+                faulthandler.enable()
             np.lib.format.open_memmap(sys.argv[1], "w+", np.uint8, (64, 2**20))
             with hr.Loader(hr.npy(sys.argv[1]).repeat().batch(16)) as loader:
                 try:

@@ -21,11 +21,7 @@ constexpr size_t kReadBytesMax = 120 << 10;  // Below the size for which malloc 
 uint64_t KeptFilesMax() { return std::min<uint64_t>(256, OpenFileLimit() / 4); }
 
 StatusOr<RegularFile> OpenAsListed(FileInfo& info) {
-  HR_ASSIGN_OR_RETURN(RegularFile file, RegularFile::Open(info.path));
-  if (file.size() != info.size.value_or(file.size())) {
-    return DataError(info.path, ": it has ", file.size(), " bytes, but had ", *info.size,
-                     " when it was listed");
-  }
+  HR_ASSIGN_OR_RETURN(RegularFile file, RegularFile::Open(info.path, info.size));
   info.size = file.size();
   return file;
 }
@@ -163,16 +159,6 @@ StatusOr<std::vector<Buffer>> File::ReadAt(std::span<const ByteRange> ranges) {
 StatusOr<Buffer> File::ReadAt(ByteRange range) {
   HR_ASSIGN_OR_RETURN(std::vector<Buffer> buffers, ReadAt(std::span(&range, 1)));
   return std::move(buffers[0]);
-}
-
-StatusOr<Buffer> File::Map() {
-  if (urls_) {
-    HR_ASSIGN_OR_RETURN(const uint64_t size, Size());
-    return ReadAt({.end = size});
-  }
-  const BlockingRead blocking(info_.path);
-  HR_ASSIGN_OR_RETURN(const RegularFile file, OpenAsListed(info_));
-  return file.Map();
 }
 
 StatusOr<std::unique_ptr<ByteStream>> File::Stream(ByteRange range, uint64_t first_bytes) const {

@@ -83,8 +83,6 @@ class File {
   // The bytes of each range. A buffer is short only where the file ends.
   StatusOr<std::vector<Buffer>> ReadAt(std::span<const ByteRange> ranges);
   StatusOr<Buffer> ReadAt(ByteRange range);
-  // The whole file, read-only. A local file is mapped, and a URL is downloaded.
-  StatusOr<Buffer> Map();
   // The bytes from `range.start` to the file's end. A URL is read ahead up to `range.end`, and
   // from there on demand. Reads grow, starting at `first_bytes` or at a size that suits a header.
   StatusOr<std::unique_ptr<ByteStream>> Stream(ByteRange range, uint64_t first_bytes = 0) const;

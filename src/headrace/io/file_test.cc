@@ -36,7 +36,6 @@ class Files : public testing::Test {
 TEST_F(Files, OnDiskAndAtAUrlReadAlike) {
   for (File* file : {&local, &remote}) {
     EXPECT_EQ(file->Size().value(), 10);
-    EXPECT_EQ(file->Map()->view(), "0123456789");
     const std::vector<ByteRange> ranges = {{7, 99}, {1, 3}, {20, 30}};
     EXPECT_THAT(Texts(file->ReadAt(ranges)), ElementsAre("789", "12", ""));
     const auto stream = file->Stream({8, 9}).value();
@@ -62,8 +61,8 @@ TEST_F(Files, AnIdentityFollowsTheContentOrTheVersion) {
 
 TEST_F(Files, AnotherSizeThanTheListedOneIsAnError) {
   File listed({path, 11});
-  for (const Status& status : {listed.Map().status(), listed.ReadAt(ByteRange{0, 1}).status(),
-                               listed.Stream({}).value()->Next().status()}) {
+  for (const Status& status :
+       {listed.ReadAt(ByteRange{0, 1}).status(), listed.Stream({}).value()->Next().status()}) {
     EXPECT_THAT(Message(status), HasSubstr(path + ": it has 10 bytes, but had 11"));
   }
 }

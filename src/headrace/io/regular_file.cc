@@ -43,12 +43,18 @@ bool IsFileAt(const FileDescriptor& file, const std::string& path) {
          held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
-StatusOr<RegularFile> RegularFile::Open(const std::string& path) {
+StatusOr<RegularFile> RegularFile::Open(const std::string& path,
+                                        std::optional<uint64_t> listed_size) {
   FileDescriptor file = OpenToRead(path);
   struct stat facts{};
   if (!file.valid() || ::fstat(file.get(), &facts) != 0) return SystemError(errno, path);
   if (!S_ISREG(facts.st_mode)) return DataError(path, ": not a regular file");
-  return RegularFile(path, std::move(file), static_cast<uint64_t>(facts.st_size));
+  const auto size = static_cast<uint64_t>(facts.st_size);
+  if (size != listed_size.value_or(size)) {
+    return DataError(path, ": it has ", size, " bytes, but had ", *listed_size,
+                     " when it was listed");
+  }
+  return RegularFile(path, std::move(file), size);
 }
 
 StatusOr<Buffer> RegularFile::ReadAll(size_t bytes_max, Allocator& allocator) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 
 #include "headrace/base/buffer.h"
@@ -19,7 +20,9 @@ bool IsFileAt(const FileDescriptor& file, const std::string& path);
 // An open file. Renaming or deleting its path does not affect it.
 class RegularFile {
  public:
-  static StatusOr<RegularFile> Open(const std::string& path);
+  // A DataError if it has another size than `listed_size`.
+  static StatusOr<RegularFile> Open(const std::string& path,
+                                    std::optional<uint64_t> listed_size = {});
 
   const std::string& path() const { return path_; }
   uint64_t size() const { return size_; }
@@ -28,7 +31,7 @@ class RegularFile {
   StatusOr<Buffer> ReadAll(size_t bytes_max, Allocator& allocator = HeapAllocator()) const;
   // A DataError if the file ends first.
   StatusOr<Buffer> Read(uint64_t offset, size_t size, Allocator& allocator) const;
-  // A read-only mapping of the whole file, as a frozen buffer.
+  // A read-only mapping of the whole file, as a frozen buffer. FileMapping makes it safe to read.
   StatusOr<Buffer> Map() const;
 
  private:

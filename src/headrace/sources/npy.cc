@@ -9,7 +9,7 @@
 #include "headrace/io/decompress.h"
 #include "headrace/io/url.h"
 #include "headrace/pipeline/identity.h"
-#include "headrace/pipeline/listed_files.h"
+#include "headrace/pipeline/range_reader.h"
 #include "headrace/pipeline/registry.h"
 #include "headrace/tensor/stack.h"
 
@@ -160,7 +160,6 @@ StatusOr<std::string> DecodeString(std::string_view item, DType dtype) {
 // `data` has `count` rows as the file stores them, and may be changed.
 StatusOr<Element> DecodeRows(const Header& header, uint64_t count, const Buffer& data) {
   const DType dtype = header.dtype;
-  if (data.size() != count * header.row_bytes) return DataError("it is truncated");
   if (header.is_big_endian && dtype != DType::kBytes) {
     const bool is_complex = dtype == DType::kComplex64 || dtype == DType::kComplex128;
     const size_t word =
@@ -225,6 +224,12 @@ struct Layout {
     return layout;
   }
 
+  std::vector<FileInfo> Files() const {
+    std::vector<FileInfo> files;
+    for (const Part& part : parts)
+      files.push_back({part.path, part.header.OffsetOf(part.header.rows())});
+    return files;
+  }
   size_t columns() const { return starts.size() - 1; }
   // The number of the file that has this row of this column.
   size_t Find(size_t column, uint64_t row) const {
@@ -243,7 +248,7 @@ struct Layout {
 class NpySource final : public IndexedSource {
  public:
   NpySource(const v1::Source& source, Layout layout, std::shared_ptr<const UrlReader> urls)
-      : layout_(std::move(layout)), listed_(source, std::move(urls)) {}
+      : layout_(std::move(layout)), reader_(source, layout_.Files(), std::move(urls)) {}
 
  private:
   // Consecutive rows of one file, which are read at once.
@@ -280,38 +285,33 @@ class NpySource final : public IndexedSource {
     return WithContext(Read(runs, context), "npy");
   }
 
-  // `runs` are sorted by file. Files are read and not mapped, since numpy.save truncates the file
-  // that it saves over, and touching a mapping past its file's end kills the process.
+  // `runs` are sorted by file.
   Status Read(std::span<const Run> runs, const Context& context) const {
-    std::vector<std::span<const Run>> by_file;
-    std::vector<File::Ranges> requests;
-    while (!runs.empty()) {
-      const size_t number = runs[0].file;
-      const auto& [path, start, header, _] = layout_.parts[number];
-      by_file.emplace_back(runs.begin(), std::ranges::upper_bound(runs, number, {}, &Run::file));
-      runs = runs.subspan(by_file.back().size());
-      HR_ASSIGN_OR_RETURN(File file,
-                          listed_.Open(number, path, header.OffsetOf(header.rows()), context.stop));
-      std::vector<ByteRange> ranges;
-      for (const Run& run : by_file.back()) {
-        ranges.push_back(
-            {header.OffsetOf(run.first_row), header.OffsetOf(run.first_row + run.values.size())});
-      }
+    std::vector<RangeReader::Piece> pieces;
+    std::vector<Buffer> rows;
+    std::vector<std::pair<const Layout::Part*, Buffer>> headers;
+    for (const Run& run : runs) {
+      const Layout::Part& part = layout_.parts[run.file];
+      HR_ASSIGN_OR_RETURN(rows.emplace_back(),
+                          HeapAllocator().Allocate(run.values.size() * part.header.row_bytes));
+      pieces.push_back({run.file,
+                        part.header.OffsetOf(run.first_row),
+                        {rows.back().data(), rows.back().size()}});
       // A file that was saved again may have the same size, but another type or shape. The header
       // is read last, so that it vouches for the rows. A URL has its version for that.
-      if (file.is_local()) ranges.push_back({0, start.size()});
-      requests.push_back({std::move(file), std::move(ranges)});
-    }
-    HR_ASSIGN_OR_RETURN(const std::vector<Buffer> fetched, File::ReadMany(requests));
-    auto next = fetched.begin();
-    for (size_t i = 0; i < by_file.size(); ++i) {
-      for (const Run& run : by_file[i]) HR_RETURN_IF_ERROR(Distribute(run, *next++));
-      const Layout::Part& part = layout_.parts[by_file[i][0].file];
-      if (requests[i].file.is_local() && (next++)->view() != part.start) {
-        return AsWorkerFault(
-            DataError(part.path, ": its header has changed since it was listed; call npy() again"));
+      if (part.path.starts_with('/') && (&run == &runs.back() || (&run + 1)->file != run.file)) {
+        const Buffer& header =
+            headers.emplace_back(&part, Buffer::Allocate(part.start.size())).second;
+        pieces.push_back({run.file, 0, {header.data(), header.size()}});
       }
     }
+    HR_RETURN_IF_ERROR(reader_.Read(std::move(pieces), context.stop));
+    for (const auto& [part, header] : headers) {
+      if (header.view() == part->start) continue;
+      return AsWorkerFault(
+          DataError(part->path, ": its header has changed since it was listed; call npy() again"));
+    }
+    for (size_t i = 0; i < runs.size(); ++i) HR_RETURN_IF_ERROR(Distribute(runs[i], rows[i]));
     return {};
   }
 
@@ -331,7 +331,7 @@ class NpySource final : public IndexedSource {
   }
 
   Layout layout_;
-  ListedFiles listed_;
+  RangeReader reader_;
 };
 
 // Reads each file's header, and checks it against the file's size.
