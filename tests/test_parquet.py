@@ -171,22 +171,6 @@ def test_files_may_differ_in_how_they_store_the_same_columns(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("columns", "message"),
-    [
-        ({"a": [1], "b": [2.0]}, r"'b' is int64 in .*0\.parquet but float64 in .*1\.parquet"),
-        ({"a": [1]}, r"1\.parquet lacks 'b', which .*0\.parquet has"),
-        ({"a": [1], "b": [2], "c": [3]}, r"0\.parquet lacks 'c', which .*1\.parquet has"),
-    ],
-)
-def test_files_with_other_columns_are_refused(tmp_path, columns, message):
-    write(tmp_path / "0.parquet", {"a": [0], "b": [0]})
-    write(tmp_path / "1.parquet", columns)
-    with pytest.raises(hr.DataError, match=message):
-        hr.parquet(tmp_path)
-    assert rows(hr.parquet(tmp_path, fields=["a"])) == [{"a": 0}, {"a": 1}]
-
-
-@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"fields": ["c"]}, "has no column 'c'; it has 'a', 'b'"),

@@ -156,18 +156,19 @@ class Scanner:
         try:
             from headrace._formats.parquet.plan import plan
             from headrace._formats.parquet.reader import Reader
+            from headrace._formats.schemas import Unifier
         except ModuleNotFoundError as error:
             raise ModuleError("to read Parquet, run `pip install pyarrow`") from error
 
         settings = self._settings
         limits = json.dumps(settings.common["limits"])
         record_bytes_max, bytes_max, depth_max = _core.check_limits(limits)
-        fields = settings.options["fields"] or None
+        unifier = Unifier(settings.options["fields"] or None, None, None, depth_max)
         try:
-            names, groups = plan([file], fields, bytes_max, depth_max, settings.storage_options)
+            columns, groups = plan([file], [{}], unifier, bytes_max, settings.storage_options)
         except (DataError, InvalidArgument) as error:
             raise DataError(f"parquet: {error}") from None
-        read = Reader(settings.storage_options, [file], names, record_bytes_max)
+        read = Reader(settings.storage_options, [file], columns, record_bytes_max)
         for done, group in enumerate(groups, 1):
             try:
                 for row in read(group):

@@ -13,7 +13,9 @@ from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
 from headrace._formats.files import Pattern, common_options
+from headrace._formats.partitions import partitions_of
 from headrace._storage import list_files, naming
+from headrace._storage.patterns import items_of
 
 EXTENSIONS = (".parquet", ".parq", ".pq")
 
@@ -22,6 +24,8 @@ def parquet(
     pattern: Pattern,
     *,
     fields: Sequence[str] | None = None,
+    types: Mapping[str, Any] | None = None,
+    fill: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     max_record_bytes: int | str = "1GiB",
     max_decompressed_bytes: int | str = "1TiB",
@@ -30,6 +34,8 @@ def parquet(
     """A dict for each row of some Parquet files, with all columns or those in `fields`.
 
     Numbers keep their type, lists of numbers are arrays, structs are dicts and nulls are None.
+    `types` converts columns, as in {"x": np.float32}. `fill` maps a column to the value that it
+    has where it is null or missing. Folders such as `year=2024/` are columns too.
     """
     names = None if fields is None else _checked(fields)
     options = {
@@ -42,13 +48,17 @@ def parquet(
     try:
         from headrace._formats.parquet.plan import plan
         from headrace._formats.parquet.reader import Reader
+        from headrace._formats.schemas import Unifier
     except ModuleNotFoundError as error:
         raise ModuleError("parquet: to read Parquet, run `pip install pyarrow`") from error
 
-    files = list_files("parquet", pattern, EXTENSIONS, storage_options)
+    patterns = items_of("parquet: pattern", pattern)
+    files = list_files("parquet", patterns, EXTENSIONS, storage_options)
     with naming("parquet"):
-        names, groups = plan(files, names, bytes_max, nesting_max, storage_options)
-    reader = Reader(storage_options, files, names, record_bytes_max)
+        unifier = Unifier(names, types, fill, nesting_max)
+        partitions = partitions_of(patterns, [file.path for file in files], unifier.named)
+        columns, groups = plan(files, partitions, unifier, bytes_max, storage_options)
+    reader = Reader(storage_options, files, columns, record_bytes_max)
     source: Json = {"splits": {"index": 0}, "length": len(groups), "versions": _versions_of(groups)}
     rows = [group.rows for group in groups]
     source["unevenness"] = max(rows) * len(rows) / sum(rows) if any(rows) else 0

@@ -3,19 +3,20 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from headrace._base.errors import DataError, InvalidArgument
+from headrace._base.errors import DataError
 from headrace._base.paths import redact, redact_v1
-from headrace._formats.parquet.file import open_parquet, read_footer
-from headrace._formats.parquet.values import describe
+from headrace._formats.parquet.file import Footer, Prefetched, open_parquet, read_footer
+from headrace._formats.partitions import Partition
+from headrace._formats.schemas import Columns, Unifier
 from headrace._storage import Client, File
 
 _THREADS = 32
-_NAMES_SHOWN = 20
 
 
 class RowGroup(str):
@@ -27,6 +28,7 @@ class RowGroup(str):
     footer_checksum: int
     number: int
     rows: int
+    folders: Mapping[str, Any] = {}  # The columns that its file's folders give.
 
     @property
     def name_v1(self) -> str:
@@ -46,36 +48,29 @@ class _Summary:
 
 def plan(
     files: Sequence[File],
-    fields: list[str] | None,
+    partitions: Sequence[Partition],
+    unifier: Unifier,
     decompressed_bytes_max: int,
-    nesting_max: int,
     storage_options: Mapping[str, Any] | None,
-) -> tuple[list[str], list[RowGroup]]:
-    """The columns to read, and at least one row group."""
+) -> tuple[Columns, list[RowGroup]]:
+    """The columns to give, and at least one row group. There is a partition for each file."""
     client = Client(storage_options, files, is_listing=True)
-    names = fields
-    known: dict[str, tuple[str, str]] = {}  # Each column's type, and the file that showed it.
     groups = []
     with contextlib.ExitStack() as stack:
         threads = concurrent.futures.ThreadPoolExecutor(_THREADS)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-        for summary in threads.map(lambda file: _summarize(client, file), files):
+        for summary in threads.map(functools.partial(_summarize, client), files, partitions):
             if summary.decompressed_bytes > decompressed_bytes_max:
                 raise DataError(
                     f"{summary.name} decompresses to {summary.decompressed_bytes} bytes; "
                     f"max_decompressed_bytes is {decompressed_bytes_max}"
                 )
-            present = [name for name, _ in summary.columns]
-            if names is None:
-                names = present
-            elif fields is None and set(present) != set(names):
-                raise _other_columns(redact(files[0].path), names, summary.name, present)
-            _check_columns(summary, names, known, nesting_max)
+            unifier.add(summary.name, summary.columns)
             groups += summary.groups
-    return names or [], [group for group in groups if group.rows] or groups[:1]
+    return unifier.columns(), [group for group in groups if group.rows] or groups[:1]
 
 
-def _summarize(client: Client, file: File) -> _Summary:
+def _summarize(client: Client, file: File, partition: Partition) -> _Summary:
     name = redact(file.path)
     footer = read_footer(client.open(file), name)
     metadata = footer.metadata
@@ -86,49 +81,27 @@ def _summarize(client: Client, file: File) -> _Summary:
         raise DataError(f"{name} has a schema that pyarrow cannot read: {error}") from None
     stored = [*map(metadata.row_group, range(metadata.num_row_groups))]
     counts = [group.num_rows for group in stored]
-    if sum(counts) != metadata.num_rows or min(counts, default=0) < 0:
+    # Some writers leave the file's own count at 0. The pages then tell who is right.
+    is_agreed = sum(counts) == metadata.num_rows or sum(counts) == _count_rows(footer, schema)
+    if not is_agreed or min(counts, default=0) < 0:
         raise DataError(f"{name} has a damaged footer: its counts of rows disagree")
+    partition = {key: value for key, value in partition.items() if key not in schema.names}
+    columns += [(key, pa.scalar(value).type) for key, value in partition.items()]
     groups = []
     for number, rows in enumerate(counts or [0]):
         group = RowGroup(f"{name}, row group {number} with {rows} rows")
         group.path, group.size, group.version = file.path, footer.file.size(), file.version
         group.footer_checksum, group.number, group.rows = footer.checksum, number, rows
+        if partition:
+            group.folders = partition
         groups.append(group)
     return _Summary(name, sum(group.total_byte_size for group in stored), columns, groups)
 
 
-def _check_columns(
-    summary: _Summary, names: list[str], known: dict[str, tuple[str, str]], nesting_max: int
-) -> None:
-    types: dict[str, list[Any]] = {}
-    for name, kind in summary.columns:
-        types.setdefault(name, []).append(kind)
-    for name in names:
-        if name not in types:
-            raise InvalidArgument(f"{summary.name} has no column {name!r}; it has {_some(types)}")
-        if len(types[name]) > 1:
-            raise DataError(f"{summary.name} has two columns called {name!r}")
-        try:
-            ours = describe(types[name][0], nesting_max - 1)
-        except DataError as error:
-            raise DataError(f"column {name!r} of {summary.name} {error}") from None
-        if ours == "null":  # A writer that saw no value could not tell the type.
-            continue
-        theirs, other = known.setdefault(name, (ours, summary.name))
-        if ours != theirs:
-            raise DataError(
-                f"column {name!r} is {theirs} in {other} but {ours} in {summary.name}; leave it "
-                "out of fields=, or read the files as separate datasets"
-            )
-
-
-def _other_columns(first: str, names: list[str], second: str, present: list[str]) -> DataError:
-    if not set(names) - set(present):
-        first, names, second, present = second, present, first, names
-    missing = _some([name for name in names if name not in present])
-    return DataError(f"{second} lacks {missing}, which {first} has; choose columns with fields=")
-
-
-def _some(names: Any) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:_NAMES_SHOWN]) + (" and more" if len(shown) > _NAMES_SHOWN else "")
+def _count_rows(footer: Footer, schema: Any) -> int | None:
+    """Reads one column to its end. None if that fails."""
+    try:
+        with Prefetched(footer.file, ()) as source:
+            return int(open_parquet(source, footer.metadata).scan_contents(schema.names[:1]))
+    except (pa.ArrowException, OSError):
+        return None

@@ -14,6 +14,7 @@ from headrace._base.paths import is_url, redact
 from headrace._formats.parquet.file import Footer, Prefetched, open_parquet, read_footer
 from headrace._formats.parquet.plan import RowGroup
 from headrace._formats.parquet.values import rows, values
+from headrace._formats.schemas import Columns
 from headrace._storage import Client, File
 
 _BATCH_BYTES = 4 * 2**20
@@ -24,16 +25,18 @@ _FOOTERS_KEPT = 32
 
 class Reader(Client):
     __name__ = "parquet"
+    _columns: Columns | None = None  # For the pickles of earlier releases.
 
     def __init__(
         self,
         storage_options: Mapping[str, Any] | None,
         files: Iterable[File],
-        names: list[str],
+        columns: Columns,
         record_bytes_max: int,
     ) -> None:
         super().__init__(storage_options, files)
-        self._names = names
+        self._columns = columns
+        self._names: list[str] = columns.schema.names
         self._record_bytes_max = record_bytes_max
 
     def __call__(self, group: RowGroup) -> Iterator[dict[str, Any]]:
@@ -42,7 +45,7 @@ class Reader(Client):
         done = 0
         try:
             for batch in self._batches(group):
-                for row in self._rows(batch):
+                for row in self._rows(batch, group):
                     yield row
                     done += 1
         except Error:
@@ -63,16 +66,19 @@ class Reader(Client):
             file = open_parquet(source, footer.metadata)
             # A footer does not tell how large a dictionary's values are once they are repeated.
             count = min(count_max, _FIRST_BATCH_ROWS)
-            for batch in file.iter_batches(count, [group.number], self._names, use_threads=False):
+            stored = {*file.schema_arrow.names}
+            names = [name for name in self._names if name in stored]
+            for batch in file.iter_batches(count, [group.number], names, use_threads=False):
                 fitting = _BATCH_BYTES * len(batch) // max(batch.nbytes, 1)
                 file.reader.set_batch_size(min(max(fitting, 1), count_max))
                 yield batch
 
-    def _rows(self, batch: Any) -> Iterator[dict[str, Any]]:
+    def _rows(self, batch: Any, group: RowGroup) -> Iterator[dict[str, Any]]:
         """Fails at the row that is at fault."""
         if batch.nbytes <= self._record_bytes_max:
             try:
-                converted = rows(self._names, [_values(batch, name) for name in self._names])
+                whole = self._columns.conform(batch, group.folders) if self._columns else batch
+                converted = rows(self._names, [_values(whole, name) for name in self._names])
             except DataError:
                 if len(batch) == 1:
                     raise
@@ -83,8 +89,8 @@ class Reader(Client):
             raise DataError(
                 f"the row has {batch.nbytes} bytes; max_record_bytes is {self._record_bytes_max}"
             )
-        yield from self._rows(batch[: len(batch) // 2])
-        yield from self._rows(batch[len(batch) // 2 :])
+        yield from self._rows(batch[: len(batch) // 2], group)
+        yield from self._rows(batch[len(batch) // 2 :], group)
 
     def _spans(self, metadata: Any, number: int) -> Iterator[tuple[int, int]]:
         """Where the wanted columns of a row group lie.
