@@ -29,6 +29,10 @@ class PositionReader {
   size_t next_ = 0;
 };
 
+inline Status NoRows() {
+  return Error(StatusCode::kInternal, "the stage has no blocks of columns");
+}
+
 // A cursor reads no further ahead in its input than its position can describe, so it may be saved
 // after any Read. Not thread-safe. After an error it may only be destroyed.
 class Cursor {
@@ -36,6 +40,9 @@ class Cursor {
   virtual ~Cursor() = default;
   // Appends `count` samples, or fewer at the end.
   virtual Status Read(size_t count, Samples& out, const Context& context) = 0;
+  // Whether ReadRows works. It does what Read does, with rows of blocks of columns.
+  virtual bool HasRows() const { return false; }
+  virtual Status ReadRows(size_t /*count*/, RowRefs& /*out*/, const Context&) { return NoRows(); }
   // Appends its own numbers and then its input's.
   virtual void Save(Position& position) const = 0;
   // Called on a new cursor only. Whatever it has to read of its input again, it reads here.
@@ -43,6 +50,14 @@ class Cursor {
 };
 
 using CursorPtr = std::unique_ptr<Cursor>;
+
+// For code that works on samples and on rows alike.
+inline Status ReadFrom(Cursor& cursor, size_t count, Samples& out, const Context& context) {
+  return cursor.Read(count, out, context);
+}
+inline Status ReadFrom(Cursor& cursor, size_t count, RowRefs& out, const Context& context) {
+  return cursor.ReadRows(count, out, context);
+}
 
 // Makes a cursor at the start of one lane's share of one pass. It must outlive its cursors.
 using CursorFactory = std::function<CursorPtr(uint32_t lane, uint64_t pass)>;

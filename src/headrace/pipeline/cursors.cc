@@ -51,14 +51,24 @@ class SliceCursor final : public StageCursor {
       : StageCursor(std::move(input)), skip_(skip), take_(take) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+  bool HasRows() const override { return input().HasRows(); }
+  Status ReadRows(size_t count, RowRefs& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+
+  template <typename Items>
+  Status ReadInto(size_t count, Items& out, const Context& context) {
     while (skipped_ < skip_) {
-      Samples passed;
-      HR_RETURN_IF_ERROR(input().Read(std::min(kReadChunk, skip_ - skipped_), passed, context));
+      Items passed;
+      HR_RETURN_IF_ERROR(
+          ReadFrom(input(), std::min(kReadChunk, skip_ - skipped_), passed, context));
       if (passed.empty()) return {};
       skipped_ += passed.size();
     }
     const size_t before = out.size();
-    HR_RETURN_IF_ERROR(input().Read(std::min<uint64_t>(count, take_ - taken_), out, context));
+    HR_RETURN_IF_ERROR(ReadFrom(input(), std::min<uint64_t>(count, take_ - taken_), out, context));
     taken_ += out.size() - before;
     return {};
   }

@@ -14,12 +14,20 @@ class LookupStage final : public Indexed {
       : input_(std::move(input)), planned_(std::move(planned)) {}
 
   StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const override {
-    const auto find = planned_.kind->random_access.get()->find;
-    for (Place& place : places) place = find(planned_, place, context.seed, context.epoch);
-    return input_->Get(std::move(places), context);
+    return input_->Get(InInput(std::move(places), context), context);
+  }
+  bool HasRows() const override { return input_->HasRows(); }
+  StatusOr<RowRefs> GetRows(std::vector<Place> places, const Context& context) const override {
+    return input_->GetRows(InInput(std::move(places), context), context);
   }
 
  private:
+  std::vector<Place> InInput(std::vector<Place> places, const Context& context) const {
+    const auto find = planned_.kind->random_access.get()->find;
+    for (Place& place : places) place = find(planned_, place, context.seed, context.epoch);
+    return places;
+  }
+
   IndexedPtr input_;
   PlannedStage planned_;
 };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stop_token>
@@ -48,9 +49,24 @@ struct Sample {
 
 using Samples = std::vector<Sample>;
 
-// Folds the samples' keys, in order, into `digest`.
-inline uint64_t Digest(std::span<const Sample> samples, uint64_t digest = 0) {
-  for (const Sample& sample : samples) digest = MixKey(digest, sample.key);
+struct ColumnBlock;
+
+// A sample that is still a row of a block of columns. The stages that only pick samples pass these
+// on, and a batch stage copies the columns, so no value is made for a row. See column_block.h.
+struct RowRef {
+  std::shared_ptr<const ColumnBlock> block;
+  uint64_t number = 0;  // In the block.
+  uint64_t key = 0;     // The rest is as in Sample.
+  uint64_t identity = 0;
+  Origin origin;
+};
+
+using RowRefs = std::vector<RowRef>;
+
+// Folds the keys of samples or rows, in order, into `digest`.
+template <typename Items>
+uint64_t Digest(const Items& items, uint64_t digest = 0) {
+  for (const auto& item : items) digest = MixKey(digest, item.key);
   return digest;
 }
 

@@ -52,6 +52,11 @@ class Indexed {
   virtual ~Indexed() = default;
   // One sample for each place, all of which are in range.
   virtual StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const = 0;
+  // Whether GetRows works. It gives the same samples, as rows of blocks of columns.
+  virtual bool HasRows() const { return false; }
+  virtual StatusOr<RowRefs> GetRows(std::vector<Place> /*places*/, const Context&) const {
+    return NoRows();
+  }
 };
 
 using IndexedPtr = std::shared_ptr<const Indexed>;
@@ -62,6 +67,8 @@ class Splits {
   virtual ~Splits() = default;
   // A cursor at the split's start. It must not outlive this object.
   virtual CursorPtr Open(uint64_t split, uint64_t pass) const = 0;
+  // As Cursor::HasRows of each such cursor.
+  virtual bool HasRows() const { return false; }
 };
 
 // Has either `indexed` or `splits`.
@@ -74,7 +81,7 @@ struct Source {
 // For example "sample 17 (cats/tom.jpg)". The label may be empty.
 std::string Labelled(const char* noun, uint64_t index, const std::string& label);
 
-// The base of the sources with random access.
+// The base of the sources with random access that make each sample by itself. See also BlockSource.
 class IndexedSource : public Indexed, public Describer {
  public:
   StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const final;

@@ -18,6 +18,15 @@ class SplitCursor final : public Cursor {
         first_place_((lane + assignment.lanes - pass % assignment.lanes) % assignment.lanes) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+  bool HasRows() const override { return splits_.HasRows(); }
+  Status ReadRows(size_t count, RowRefs& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+
+  template <typename Items>
+  Status ReadInto(size_t count, Items& out, const Context& context) {
     const size_t goal = out.size() + count;
     while (out.size() < goal) {
       while (open_.size() < Width()) {
@@ -30,7 +39,7 @@ class SplitCursor final : public Cursor {
       open_.pop_front();
       const size_t before = out.size();
       const size_t asked = assignment_.shuffled ? 1 : goal - before;
-      HR_RETURN_IF_ERROR(split.cursor->Read(asked, out, context));
+      HR_RETURN_IF_ERROR(ReadFrom(*split.cursor, asked, out, context));
       if (out.size() == before + asked) open_.push_back(std::move(split));
     }
     return {};

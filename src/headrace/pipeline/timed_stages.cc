@@ -18,6 +18,11 @@ class TimedIndexed final : public Indexed {
     const InStage timed(number_);
     return stage_->Get(std::move(places), context);
   }
+  bool HasRows() const override { return stage_->HasRows(); }
+  StatusOr<RowRefs> GetRows(std::vector<Place> places, const Context& context) const override {
+    const InStage timed(number_);
+    return stage_->GetRows(std::move(places), context);
+  }
 
  private:
   IndexedPtr stage_;
@@ -31,6 +36,11 @@ class TimedCursor final : public Cursor {
   Status Read(size_t count, Samples& out, const Context& context) override {
     const InStage timed(number_);
     return stage_->Read(count, out, context);
+  }
+  bool HasRows() const override { return stage_->HasRows(); }
+  Status ReadRows(size_t count, RowRefs& out, const Context& context) override {
+    const InStage timed(number_);
+    return stage_->ReadRows(count, out, context);
   }
   void Save(Position& position) const override { stage_->Save(position); }
   Status Restore(PositionReader& position, const Context& context) override {

@@ -1,4 +1,5 @@
 // from_arrays: the rows of a tensor, or of a nest of tensors.
+#include "headrace/pipeline/column_block.h"
 #include "headrace/pipeline/registry.h"
 #include "headrace/pipeline/value_digest.h"
 #include "headrace/tensor/stack.h"
@@ -6,16 +7,32 @@
 namespace headrace {
 namespace {
 
-class ArraySource final : public IndexedSource {
+Element Frozen(Element arrays) {
+  if (auto* nest = arrays.As<Nest>()) {
+    for (Element& item : nest->items) item = Frozen(std::move(item));
+  } else {
+    arrays.As<Tensor>()->Freeze();
+  }
+  return arrays;
+}
+
+class ArraySource final : public BlockSource {
  public:
-  explicit ArraySource(Element columns) : columns_(std::move(columns)) {}
+  explicit ArraySource(const Element& arrays)
+      : block_{.values = ColumnOfArrays(Frozen(arrays)), .lends_memory = true} {}
 
  private:
-  StatusOr<Element> Load(const Sample& sample, const Context&) const override {
-    return SliceRow(columns_, static_cast<int64_t>(sample.origin.index));
+  Status Locate(std::span<RowRef> rows, Allocator&, const Context&) const override {
+    // The source outlives its rows, so they need no count of owners, for which threads would vie.
+    const std::shared_ptr<const ColumnBlock> unowned(std::shared_ptr<void>(), &block_);
+    for (RowRef& row : rows) {
+      row.block = unowned;
+      row.number = row.origin.index;
+    }
+    return {};
   }
 
-  Element columns_;
+  ColumnBlock block_;
 };
 
 void IdentifyArrays(v1::Source& source, const Attachments& attachments, v1::ValueDigest& values) {

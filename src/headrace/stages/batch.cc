@@ -28,15 +28,23 @@ class IndexedBatches final : public Indexed {
       }
       std::vector<Place> rows(count);
       for (size_t i = 0; i < rows.size(); ++i) rows[i] = {first + i, place.pass};
-      HR_ASSIGN_OR_RETURN(Samples samples, context.part
-                                               ? input_->Get(std::move(rows), context.WithoutPart())
-                                               : input_->Get(std::move(rows), context));
-      HR_ASSIGN_OR_RETURN(batches.emplace_back(), batcher_.Collate(std::move(samples), context));
+      HR_ASSIGN_OR_RETURN(batches.emplace_back(),
+                          context.part ? BatchOf(std::move(rows), context.WithoutPart())
+                                       : BatchOf(std::move(rows), context));
     }
     return batches;
   }
 
  private:
+  StatusOr<Sample> BatchOf(std::vector<Place> places, const Context& context) const {
+    if (input_->HasRows() && !batcher_.collate) {
+      HR_ASSIGN_OR_RETURN(RowRefs rows, input_->GetRows(std::move(places), context));
+      return batcher_.Collate(std::move(rows), context);
+    }
+    HR_ASSIGN_OR_RETURN(Samples samples, input_->Get(std::move(places), context));
+    return batcher_.Collate(std::move(samples), context);
+  }
+
   IndexedPtr input_;
   PlannedStage planned_;
   Batcher batcher_;

@@ -1,10 +1,13 @@
 #include "headrace/stages/batcher.h"
 
+#include "headrace/pipeline/column_block.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace {
 namespace {
+
+constexpr uint64_t kRowsReservedMax = 1 << 16;
 
 class BatchCursor final : public StageCursor {
  public:
@@ -12,18 +15,26 @@ class BatchCursor final : public StageCursor {
       : StageCursor(std::move(input)), batcher_(batcher) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
+    return input().HasRows() ? ReadBatches<RowRefs>(count, out, context)
+                             : ReadBatches<Samples>(count, out, context);
+  }
+
+ private:
+  template <typename Items>
+  Status ReadBatches(size_t count, Samples& out, const Context& context) {
     const size_t rows_min = batcher_.remainder == Batcher::Remainder::kDrop ? batcher_.size : 1;
     for (; count > 0; --count) {
-      Samples rows;
-      HR_RETURN_IF_ERROR(context.part ? input().Read(batcher_.size, rows, context.WithoutPart())
-                                      : input().Read(batcher_.size, rows, context));
+      Items rows;
+      rows.reserve(std::min<uint64_t>(batcher_.size, kRowsReservedMax));
+      HR_RETURN_IF_ERROR(context.part
+                             ? ReadFrom(input(), batcher_.size, rows, context.WithoutPart())
+                             : ReadFrom(input(), batcher_.size, rows, context));
       if (rows.size() < rows_min) break;
       HR_ASSIGN_OR_RETURN(out.emplace_back(), batcher_.CollatePart(std::move(rows), context));
     }
     return {};
   }
 
- private:
   const Batcher& batcher_;
 };
 
@@ -95,18 +106,29 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
   return batch;
 }
 
-StatusOr<Sample> Batcher::CollatePart(Samples rows, const Context& context) const {
-  if (context.part) {
-    const auto [first, count] = *context.part;
-    if (count == 0 || first > rows.size() || count > rows.size() - first) {
-      return describer.Annotate(DataError("it has fewer samples than before; a filter, flat_map or "
-                                          "split reader is not deterministic"),
-                                "batch", rows[0]);
+StatusOr<Sample> Batcher::Collate(RowRefs rows, const Context& context) const {
+  if (!collate) {
+    Sample batch{
+        .key = Digest(rows), .origin = rows[0].origin, .is_batch = true, .valid_rows = rows.size()};
+    HR_RETURN_IF_ERROR(describer.Enter(context, "batch", batch));
+    StatusOr<Element> value = StackRows(rows, remainder == Remainder::kPad ? size : rows.size(),
+                                        padding ? &*padding : nullptr, context.output);
+    if (value.ok()) {
+      batch.value = *std::move(value);
+      return batch;
     }
-    rows.erase(rows.begin(), rows.begin() + static_cast<ptrdiff_t>(first));
-    rows.resize(count);
+    // The samples tell which field of which row is at fault.
+    if (value.status().code() != StatusCode::kDataLoss) return value.status();
   }
-  return Collate(std::move(rows), context);
+  Samples samples;
+  HR_RETURN_IF_ERROR(MakeSamples(rows, describer, samples, context));
+  return Collate(std::move(samples), context);
+}
+
+Status Batcher::HasShrunk(const Origin& first) const {
+  return describer.Annotate(DataError("it has fewer samples than before; a filter, flat_map or "
+                                      "split reader is not deterministic"),
+                            "batch", {.origin = first});
 }
 
 CursorFactory BatchLane(CursorFactory input, Batcher batcher) {

@@ -26,8 +26,23 @@ struct Batcher {
 
   // `rows` has from 1 to `size` samples.
   StatusOr<Sample> Collate(Samples rows, const Context& context) const;
+  // Gives the same batch, or the same error, as for the rows' samples.
+  StatusOr<Sample> Collate(RowRefs rows, const Context& context) const;
   // For a lane, which has read the whole batch: collates the context's part of it, if it has one.
-  StatusOr<Sample> CollatePart(Samples rows, const Context& context) const;
+  // `Items` is Samples or RowRefs.
+  template <typename Items>
+  StatusOr<Sample> CollatePart(Items rows, const Context& context) const {
+    if (context.part) {
+      const auto [first, count] = *context.part;
+      if (count == 0 || first > rows.size() || count > rows.size() - first) {
+        return HasShrunk(rows[0].origin);
+      }
+      rows.erase(rows.begin(), rows.begin() + static_cast<ptrdiff_t>(first));
+      rows.resize(count);
+    }
+    return Collate(std::move(rows), context);
+  }
+  Status HasShrunk(const Origin& first) const;
 
   uint64_t size = 1;
   Remainder remainder = Remainder::kKeep;

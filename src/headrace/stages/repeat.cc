@@ -16,12 +16,21 @@ class RepeatCursor final : public Cursor {
       : open_(open), limits_(limits), lane_(lane), pass_(pass), input_(OpenPass()) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+  bool HasRows() const override { return input_->HasRows(); }
+  Status ReadRows(size_t count, RowRefs& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+
+  template <typename Items>
+  Status ReadInto(size_t count, Items& out, const Context& context) {
     const size_t goal = out.size() + count;
     while (out.size() < goal && passes_ < limits_.passes_max &&
            passes_ - last_nonempty_pass_ <= limits_.empty_passes_max) {
       HR_RETURN_IF_ERROR(context.Check());
       const size_t before = out.size();
-      HR_RETURN_IF_ERROR(input_->Read(goal - before, out, context));
+      HR_RETURN_IF_ERROR(ReadFrom(*input_, goal - before, out, context));
       if (out.size() > before) last_nonempty_pass_ = passes_;
       if (out.size() == goal) break;
       ++passes_;

@@ -1,0 +1,259 @@
+#include "headrace/tensor/column.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "headrace/tensor/stack.h"
+
+namespace headrace {
+namespace {
+
+template <typename T>
+T ItemOf(const Tensor& array, uint64_t index) {
+  T item;
+  std::memcpy(&item, array.data().data() + index * sizeof item, sizeof item);
+  return item;
+}
+
+class DenseColumn final : public Column {
+ public:
+  DenseColumn(Tensor array, Scalars scalars)
+      : element_(std::move(array)),
+        array_(*element_.As<Tensor>()),
+        is_plain_(scalars == Scalars::kPlainNumbers && array_.shape().size() == 1 &&
+                  (array_.dtype() == DType::kBool || array_.dtype() == DType::kInt64 ||
+                   array_.dtype() == DType::kFloat64)) {}
+
+  StatusOr<Element> At(uint64_t row) const override {
+    if (!is_plain_) return SliceRow(element_, static_cast<int64_t>(row));
+    if (array_.dtype() == DType::kBool) return Element(ItemOf<uint8_t>(array_, row) != 0);
+    if (array_.dtype() == DType::kInt64) return Element(ItemOf<int64_t>(array_, row));
+    return Element(ItemOf<double>(array_, row));
+  }
+
+  std::optional<size_t> fixed_byte_size() const override {
+    if (!dense()) return std::nullopt;
+    const size_t row_bytes = array_.data().size() / std::max<int64_t>(array_.shape()[0], 1);
+    return Element().ByteSize() + (is_plain_ ? 0 : row_bytes);
+  }
+
+  const Tensor* dense() const override { return IsString(array_.dtype()) ? nullptr : &array_; }
+
+ private:
+  Element element_;
+  const Tensor& array_;
+  bool is_plain_;
+};
+
+class FieldsColumn final : public Column {
+ public:
+  explicit FieldsColumn(Fields fields) : fields_(std::move(fields)) {
+    for (const ColumnPtr& column : fields_.columns) {
+      const std::optional<size_t> bytes = column->fixed_byte_size();
+      fixed_bytes_ += bytes.value_or(0);
+      if (!bytes) varying_.push_back(column.get());
+    }
+  }
+
+  StatusOr<Element> At(uint64_t row) const override {
+    Nest nest = fields_.form;
+    nest.items.reserve(fields_.columns.size());
+    for (const ColumnPtr& column : fields_.columns) {
+      StatusOr<Element> item = column->At(row);
+      if (!item.ok()) {
+        return WithContext(item.status(), "field " + DescribeKey(KeyAt(nest, nest.items.size())));
+      }
+      nest.items.push_back(*std::move(item));
+    }
+    return Element(std::move(nest));
+  }
+
+  size_t ByteSizeAt(uint64_t row) const override {
+    size_t bytes = fixed_bytes_;
+    for (const Column* column : varying_) bytes += column->ByteSizeAt(row);
+    return bytes;
+  }
+
+  std::optional<size_t> fixed_byte_size() const override {
+    return varying_.empty() ? std::optional(fixed_bytes_) : std::nullopt;
+  }
+
+  const Fields* fields() const override { return &fields_; }
+
+ private:
+  Fields fields_;
+  size_t fixed_bytes_ = Element().ByteSize();
+  std::vector<const Column*> varying_;
+};
+
+class ColumnStacker {
+ public:
+  using Parts = std::span<const Column* const>;
+
+  ColumnStacker(std::span<const RowPick> picks, Allocator& allocator)
+      : picks_(picks), allocator_(allocator) {
+    for (const RowPick& pick : picks) {
+      if (!runs_.empty() && runs_.back().first.part == pick.part &&
+          runs_.back().first.row + runs_.back().count == pick.row) {
+        ++runs_.back().count;
+      } else if (runs_.size() <= picks.size() / kRunRowsMin) {
+        runs_.push_back({pick, 1});
+      } else {
+        runs_.clear();
+        break;
+      }
+    }
+  }
+
+  StatusOr<Element> Run(Parts parts, const Padding* padding) {
+    if (AreAlikeNests(parts, padding)) return StackFields(parts, padding);
+    if (AreAlikeArrays(parts, padding)) return Gather(parts);
+    return StackValues(parts, padding);
+  }
+
+ private:
+  // Shorter runs are quicker to copy row by row.
+  static constexpr size_t kRunRowsMin = 16;
+
+  struct Consecutive {
+    RowPick first;
+    size_t count = 0;
+  };
+
+  static bool AreAlikeNests(Parts parts, const Padding* padding) {
+    const Column::Fields* first = parts[0]->fields();
+    if (!first) return false;
+    const Nest& form = first->form;
+    // Padding makes an array of a list, and finds a tuple's fields by number.
+    if (padding && form.kind == Nest::Kind::kList) return false;
+    if (padding && std::ranges::any_of(padding->fields, [&](const auto& rule) {
+          return std::ranges::count(form.keys, rule.first) == 0;
+        })) {
+      return false;
+    }
+    return std::ranges::all_of(parts.subspan(1), [&](const Column* part) {
+      const Column::Fields* other = part->fields();
+      return other && other->form.kind == form.kind && other->form.keys == form.keys &&
+             other->columns.size() == first->columns.size();
+    });
+  }
+
+  static bool AreAlikeArrays(Parts parts, const Padding* padding) {
+    const Tensor* first = parts[0]->dense();
+    if (!first) return false;
+    if (padding && !padding->fields.empty()) return false;
+    if (padding && padding->others.length > 0 && first->shape().size() > 1) return false;
+    return std::ranges::all_of(parts.subspan(1), [&](const Column* part) {
+      const Tensor* other = part->dense();
+      return other && other->dtype() == first->dtype() &&
+             std::ranges::equal(std::span(other->shape()).subspan(1),
+                                std::span(first->shape()).subspan(1));
+    });
+  }
+
+  StatusOr<Element> StackFields(Parts parts, const Padding* padding) {
+    const Column::Fields& first = *parts[0]->fields();
+    Nest batch = first.form;
+    batch.items.reserve(first.columns.size());
+    std::vector<const Column*> inner(parts.size());
+    for (size_t field = 0; field < first.columns.size(); ++field) {
+      for (size_t i = 0; i < parts.size(); ++i) inner[i] = parts[i]->fields()->columns[field].get();
+      Padding own;
+      if (padding) {
+        const auto rule = padding->fields.find(KeyAt(batch, field));
+        own.others = rule == padding->fields.end() ? padding->others : rule->second;
+      }
+      HR_ASSIGN_OR_RETURN(batch.items.emplace_back(), Run(inner, padding ? &own : nullptr));
+    }
+    return Element(std::move(batch));
+  }
+
+  StatusOr<Element> Gather(Parts parts) {
+    const Tensor& first = *parts[0]->dense();
+    Shape shape = first.shape();
+    const auto rows = static_cast<size_t>(std::exchange(shape[0], std::ssize(picks_)));
+    const bool is_whole = parts.size() == 1 && runs_.size() == 1 && rows == picks_.size();
+    if (is_whole && !first.data().frozen()) return Element(first);
+
+    const size_t row_bytes = first.data().size() / rows;
+    HR_RETURN_IF_ERROR(CheckBatchBytes(picks_.size(), row_bytes));
+    HR_ASSIGN_OR_RETURN(Buffer data, allocator_.Allocate(picks_.size() * row_bytes));
+    starts_.clear();
+    for (const Column* part : parts) starts_.push_back(part->dense()->data().data());
+    if (row_bytes > 0) Copy(row_bytes, data.data());
+    return Element(Tensor(first.dtype(), std::move(shape), std::move(data)));
+  }
+
+  void Copy(size_t row_bytes, char* to) const {
+    for (const auto& [first, count] : runs_) {
+      std::memcpy(to, starts_[first.part] + first.row * row_bytes, count * row_bytes);
+      to += count * row_bytes;
+    }
+    if (!runs_.empty()) return;
+    switch (row_bytes) {
+      case 1:
+        return CopyEach(std::integral_constant<size_t, 1>(), to);
+      case 2:
+        return CopyEach(std::integral_constant<size_t, 2>(), to);
+      case 4:
+        return CopyEach(std::integral_constant<size_t, 4>(), to);
+      case 8:
+        return CopyEach(std::integral_constant<size_t, 8>(), to);
+      default:
+        return CopyEach(row_bytes, to);
+    }
+  }
+
+  template <typename Size>
+  void CopyEach(Size row_bytes, char* to) const {
+    const char* const* starts = starts_.data();
+    for (const auto& [part, row] : picks_) {
+      std::memcpy(to, starts[part] + row * row_bytes, row_bytes);
+      to += row_bytes;
+    }
+  }
+
+  StatusOr<Element> StackValues(Parts parts, const Padding* padding) const {
+    std::vector<Element> values;
+    std::vector<Element*> rows;
+    values.reserve(picks_.size());
+    rows.reserve(picks_.size());
+    for (const auto& [part, row] : picks_) {
+      HR_ASSIGN_OR_RETURN(Element value, parts[part]->At(row));
+      rows.push_back(&values.emplace_back(std::move(value)));
+    }
+    const auto unnamed = [](size_t) { return std::string(); };
+    if (padding) HR_RETURN_IF_ERROR(PadAlike(rows, *padding, allocator_, unnamed));
+    return Stack(rows, allocator_, unnamed);
+  }
+
+  std::span<const RowPick> picks_;
+  Allocator& allocator_;
+  std::vector<Consecutive> runs_;  // None if they are short.
+  std::vector<const char*> starts_;
+};
+
+}  // namespace
+
+ColumnPtr ArrayColumn(Tensor array, Scalars scalars) {
+  return std::make_shared<DenseColumn>(std::move(array), scalars);
+}
+
+ColumnPtr NestColumn(Column::Fields fields) {
+  return std::make_shared<FieldsColumn>(std::move(fields));
+}
+
+ColumnPtr ColumnOfArrays(const Element& arrays) {
+  const auto* nest = arrays.As<Nest>();
+  if (!nest) return ArrayColumn(*arrays.As<Tensor>());
+  Column::Fields fields{{.kind = nest->kind, .keys = nest->keys, .host_type = nest->host_type}};
+  for (const Element& item : nest->items) fields.columns.push_back(ColumnOfArrays(item));
+  return NestColumn(std::move(fields));
+}
+
+StatusOr<Element> StackColumns(std::span<const Column* const> parts, std::span<const RowPick> picks,
+                               const Padding* padding, Allocator& allocator) {
+  return ColumnStacker(picks, allocator).Run(parts, padding);
+}
+
+}  // namespace headrace
