@@ -19,7 +19,7 @@ _NO_CLOUD = {
 
 @pytest.fixture(autouse=True, scope="session")
 def _isolated_environment(tmp_path_factory):
-    """Keeps the developer's token, transport, launcher and clouds out of the tests."""
+    """Keeps the developer's token, cache, transport, launcher and clouds out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(
@@ -38,6 +38,7 @@ def _isolated_environment(tmp_path_factory):
             ):
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("HEADRACE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))  # Workers keep code there.
         for name, value in _NO_CLOUD.items():
             patch.setenv(name, value)

@@ -107,6 +107,15 @@ nb::tuple InspectFiles(const std::string& json, std::vector<File> files) {
 }
 
 void BindFile(nb::module_& module) {
+  nb::class_<CacheOptions>(module, "CacheOptions")
+      .def(nb::init<>())
+      .def("__init__",
+           [](CacheOptions* self, const nb::bytes& folder, uint64_t bytes_max) {
+             new (self) CacheOptions(CacheOptions::For(Raw(folder), bytes_max));
+           })
+      .def_prop_ro("folder", [](const CacheOptions& self) { return Bytes(self.folder); })
+      .def_ro("keeps_remote", &CacheOptions::keeps_remote)
+      .def_ro("bytes_max", &CacheOptions::bytes_max);
   nb::class_<ByteStream>(module, "ByteStream").def("next", [](ByteStream& stream) {
     return Bytes(ReadWithoutGil([&] { return stream.Next(); }));
   });

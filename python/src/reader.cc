@@ -37,10 +37,10 @@ Network Remote(const std::string& service, const rpc::Credentials& credentials) 
 }
 
 Network InProcess(int workers, int threads, std::shared_ptr<service::Launcher> launcher,
-                  const nb::object& load) {
-  return {
-      service::InProcessNetwork({workers, threads, std::move(launcher),
-                                 load.is_none() ? nullptr : std::make_shared<PythonHost>(load)})};
+                  const nb::object& load, const CacheOptions& cache) {
+  return {service::InProcessNetwork({workers, threads, std::move(launcher),
+                                     load.is_none() ? nullptr : std::make_shared<PythonHost>(load),
+                                     cache})};
 }
 
 class Reader {
@@ -178,7 +178,7 @@ void BindReader(nb::module_& module) {
   nb::class_<Network>(module, "Network")
       .def_static("remote", &Remote)
       .def_static("in_process", &InProcess, "workers"_a, "threads"_a, "launcher"_a.none(),
-                  "load"_a.none());
+                  "load"_a.none(), "cache"_a);
 
   nb::class_<Reader>(module, "Reader")
       .def(nb::init<const Job&, const service::ReadOptions&, Network&, nb::object, nb::object>(),

@@ -75,19 +75,20 @@ class Connection:
             credentials = check.credentials(request.token_file)
             self.workers_min = count = request.workers or 0
             if count:
-                self._pool = LocalPool(count, max(1, cpus // count), request.service, credentials)
+                threads = max(1, cpus // count)
+                self._pool = LocalPool(count, threads, request.service, credentials, request.cache)
             return _core.Network.remote(request.service, credentials)
         if inline := settings.inline:
-            return _core.Network.in_process(1, 1, None, lambda _: inline.stages)
+            return _core.Network.in_process(1, 1, None, lambda _: inline.stages, request.cache)
         # With sharding="off" each worker gives a copy, so threads of one worker would not do.
         if not request.dataset._functions and settings.policy.sharding != "off":
-            return _core.Network.in_process(1, request.workers or cpus, None, None)
+            return _core.Network.in_process(1, request.workers or cpus, None, None, request.cache)
         affordable = max(1, _core.memory_limit() // ranks // _PROCESS_BYTES - 1)
         useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, lanes or cpus)
         self.workers_min = count = request.workers or useful
         if not (launcher := settings.launcher):
             (launcher := _core.Launcher()).use(warm_fork_server())
-        return _core.Network.in_process(count, max(1, cpus // count), launcher, None)
+        return _core.Network.in_process(count, max(1, cpus // count), launcher, None, request.cache)
 
     def wait(self, attempt: Callable[[float], T | str]) -> T:
         """Repeats `attempt(seconds)` while it returns a string, which says what it waits for."""

@@ -24,7 +24,7 @@ from headrace._loader import state as _state
 from headrace._loader import stats as _stats
 from headrace._loader.connection import SLICE_SECONDS, Connection, WaitMonitor, exit_if_program_ends
 from headrace._loader.policy import STATIC, UNORDERED, Policy, Sharding, validate
-from headrace._loader.request import TARGETS, Request, Settings, memory_budget
+from headrace._loader.request import TARGETS, Request, Settings, cache_options, memory_budget
 from headrace._loader.state import Bookmark
 
 if TYPE_CHECKING:
@@ -70,6 +70,9 @@ class Loader(Closing):
             starts with "!" is left out.
         persistent_workers: If True, workers keep their first copy of the Python stages, and later
             passes do not look for changes.
+        cache_dir: A folder in which this machine's workers keep remote data, so that later epochs
+            and runs do not download it again. Those of `service` use their own --cache-dir.
+        cache_size: The most data to keep there. Default: half of the disk's free space.
 
     Attributes:
         sharding, ordered: What those arguments have come to.
@@ -104,6 +107,8 @@ class Loader(Closing):
         token_file: str | os.PathLike[str] | None = None,
         code: Folders = None,
         persistent_workers: bool = False,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise check.wrong_type("dataset", "a headrace.Dataset (see from_indexable)", dataset)
@@ -129,6 +134,7 @@ class Loader(Closing):
             timeout=timeout,
             wrap=outputs.converter(output),
             token_file=None if token_file is None else check.path("token_file", token_file),
+            cache=cache_options(cache_dir, cache_size),
         )
         self._bundler: Bundler | None = None
         if dataset._functions and workers != 0:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from headrace import _core
 from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument
+from headrace._base.paths import is_url, redact
 from headrace._base.pickling import Codec, LocalCodec
 from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
@@ -39,6 +42,7 @@ class Request:
     timeout: float | None = None
     wrap: Callable[[Any], Any] | None = None
     token_file: str | None
+    cache: _core.CacheOptions = dataclasses.field(default_factory=_core.CacheOptions)
     saved_lanes: int | None = None  # A loaded state's, if they differ from the default.
     _fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict)
 
@@ -98,6 +102,14 @@ def memory_budget(memory: int | str | None) -> int:
     if memory is None:
         return _core.default_memory(ranks.ranks_on_this_host())
     return check.byte_count("memory", memory)
+
+
+def cache_options(cache_dir: object, cache_size: object) -> _core.CacheOptions:
+    folder = "" if cache_dir is None else check.path("cache_dir", cache_dir)
+    if cache_dir is not None and (not folder or "\0" in folder or is_url(folder)):
+        raise InvalidArgument(f"cache_dir must be a folder on this machine, not {redact(folder)!r}")
+    bytes_max = 0 if cache_size is None else check.byte_count("cache_size", cache_size)
+    return _core.CacheOptions(os.fsencode(folder), bytes_max)
 
 
 def make_job(

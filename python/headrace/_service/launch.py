@@ -76,7 +76,12 @@ class LocalPool:
     """The workers that a loader adds to a service: `headrace worker --processes N` as a child."""
 
     def __init__(
-        self, processes: int, threads: int, service: str, credentials: _core.Credentials
+        self,
+        processes: int,
+        threads: int,
+        service: str,
+        credentials: _core.Credentials,
+        cache: _core.CacheOptions,
     ) -> None:
         if not credentials.can_serve:
             raise InvalidArgument(
@@ -89,7 +94,10 @@ class LocalPool:
             "--threads": threads,
             "--tag": "COLOCATED,PRIVATE",  # They listen on loopback.
             "--drain-timeout": "500ms",
+            "--cache-size": cache.bytes_max,
         }
+        if cache.keeps_remote:
+            flags["--cache-dir"] = os.fsdecode(cache.folder)
         self._supervisor = start_server(
             ["worker", "--quiet", "--no-print-address", *(f"{k}={v}" for k, v in flags.items())],
             credentials.token,

@@ -259,6 +259,13 @@ void AddWorkerFlags(CLI::App& app, WorkerFlags& flags) {
   AddSize(app, "--cache", flags.cache_bytes,
           "For batches that jobs with share=True reuse, and as much for tf.data's cross-trainer "
           "caches, over all processes (default: 1GiB)");
+  app.add_option("--cache-dir", flags.cache_dir,
+                 "Keep remote data in this folder, and also indexes and unpacked files (default: "
+                 "only the last two, in HEADRACE_CACHE_DIR or ~/.cache/headrace)")
+      ->type_name("DIR")
+      ->check(NotEmpty);
+  AddSize(app, "--cache-size", flags.cache_dir_bytes,
+          "The most data to keep in that folder (default: half of the disk's free space)");
   AddDuration(app, "--drain-timeout", flags.drain_timeout, Duration(),
               "On SIGTERM, serve for at most this long while other workers take over");
   AddStockClientFlags(app, flags.stock, "Let tf.data pipelines read the files under this folder");

@@ -37,6 +37,8 @@ struct WorkerFlags {
   int threads = 0;    // Zero: an equal share of the CPUs.
   size_t memory_bytes = service::DefaultMemoryBytes();
   size_t cache_bytes = service::DefaultMemoryBytes();
+  std::string cache_dir;
+  size_t cache_dir_bytes = 0;  // Zero: by the size of the disk.
   Duration drain_timeout = service::kDefaultDrainTimeout;
   std::vector<std::string> tags;
   StockClientFlags stock;

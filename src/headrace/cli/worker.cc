@@ -36,6 +36,8 @@ StatusOr<int> SuperviseWorkers(const WorkerFlags& flags, const service::WorkerOp
     command.insert(command.end(),
                    {"--cache", std::to_string(flags.cache_bytes / flags.processes),
                     "--drain-timeout", absl::StrCat(flags.drain_timeout.count(), "ns")});
+    if (!flags.cache_dir.empty()) command.push_back("--cache-dir=" + flags.cache_dir);
+    command.push_back(absl::StrCat("--cache-size=", flags.cache_dir_bytes));
     for (const std::string& tag : options.tags) command.push_back("--tag=" + tag);
     for (const std::string& network : flags.stock.trust) command.push_back("--trust=" + network);
     if (!flags.stock.data_root.empty()) command.push_back("--data-root=" + flags.stock.data_root);
@@ -70,9 +72,11 @@ StatusOr<int> Serve(const WorkerFlags& flags, const std::vector<std::string>& ar
                     const Runtime& runtime, const SupervisorPipe& supervisor) {
   if (!flags.server.quiet) SetLogLevel(LogLevel::kInfo);
   const Lifetime lifetime(flags.server.exit_with_parent);
-  service::WorkerOptions options{.threads = flags.threads,
-                                 .memory_bytes = flags.memory_bytes,
-                                 .cache_bytes = flags.cache_bytes};
+  service::WorkerOptions options{
+      .threads = flags.threads,
+      .memory_bytes = flags.memory_bytes,
+      .cache_bytes = flags.cache_bytes,
+      .disk_cache = CacheOptions::For(flags.cache_dir, flags.cache_dir_bytes)};
   for (const std::string& tag : flags.tags) {
     HR_ASSIGN_OR_RETURN(options.tags.emplace_back(), OfFlag("--tag", service::ParseTag(tag)));
   }

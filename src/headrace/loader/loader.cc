@@ -21,7 +21,8 @@ constexpr std::chrono::minutes kIdentifyTimeMax(10);
 StatusOr<std::unique_ptr<service::Network>> Reach(const Loader::Options& options) {
   if (options.service.empty()) {
     return service::InProcessNetwork(
-        {.threads = options.threads > 0 ? options.threads : AvailableCpus()});
+        {.threads = options.threads > 0 ? options.threads : AvailableCpus(),
+         .disk_cache = CacheOptions::For(options.cache_dir, options.cache_bytes)});
   }
   HR_ASSIGN_OR_RETURN(const Locator dispatcher, Locator::Parse(options.service));
   HR_ASSIGN_OR_RETURN(const auto credentials, rpc::LoadCredentials(options.token_file));

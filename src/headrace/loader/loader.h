@@ -27,6 +27,9 @@ class Loader {
     std::string token_file;   // See rpc::LoadCredentials.
     int threads = 0;          // Without a service. Zero: one for each CPU.
     LastStep last_step = LastStep::kSpread;
+    // For this process's threads. See docs/cache.md.
+    std::string cache_dir;     // Empty: HEADRACE_CACHE_DIR, or ~/.cache/headrace.
+    uint64_t cache_bytes = 0;  // Zero: half of the disk's free space.
   };
 
   struct Batch {

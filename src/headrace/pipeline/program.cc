@@ -90,7 +90,7 @@ class ChainBuilder {
         return MismatchedData();
       }
       const Attachments own{setup.constants.subspan(input.first_constant()),
-                            setup.functions.subspan(input.first_function())};
+                            setup.functions.subspan(input.first_function()), setup.cache};
       HR_ASSIGN_OR_RETURN(Chain chain, Build(input.pipeline().source(),
                                              plan.inputs[setup.inputs.size()], own, nullptr));
       setup.inputs.push_back({std::move(chain.open), std::move(chain.describer)});
@@ -189,17 +189,15 @@ Position Lane::Save() const {
   return position;
 }
 
-StatusOr<std::unique_ptr<const Program>> Program::Build(const v1::Pipeline& pipeline,
-                                                        const v1::Division& division,
-                                                        std::span<const Element> constants,
-                                                        const Functions& functions,
-                                                        const Importer* importer) {
+StatusOr<std::unique_ptr<const Program>> Program::Build(
+    const v1::Pipeline& pipeline, const v1::Division& division, std::span<const Element> constants,
+    const Functions& functions, const Importer* importer, const CacheOptions& cache) {
   auto program = std::make_unique<Program>();
   HR_ASSIGN_OR_RETURN(program->plan_, PlanPipeline(pipeline, division));
   program->has_one_pass_ = SkipsReshuffled(pipeline);
   ChainBuilder builder;
   HR_ASSIGN_OR_RETURN(Chain chain, builder.Build(pipeline.source(), program->plan_,
-                                                 {constants, functions}, importer));
+                                                 {constants, functions, cache}, importer));
   program->describer_ = std::move(chain.describer);
   program->indexed_ = std::move(chain.indexed);
   program->open_ = std::move(chain.open);

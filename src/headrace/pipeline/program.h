@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "headrace/io/cache_options.h"
 #include "headrace/pipeline/cursor.h"
 #include "headrace/pipeline/plan.h"
 #include "headrace/pipeline/source.h"
@@ -43,7 +44,8 @@ class Program {
                                                         const v1::Division& division,
                                                         std::span<const Element> constants,
                                                         const Functions& functions,
-                                                        const Importer* importer = nullptr);
+                                                        const Importer* importer = nullptr,
+                                                        const CacheOptions& cache = {});
 
   const Plan& plan() const { return plan_; }
   // From the source on. See stage_times.h.

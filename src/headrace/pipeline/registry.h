@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/io/cache_options.h"
 #include "headrace/pipeline/effect.h"
 #include "headrace/pipeline/source.h"
 #include "headrace/proto/pipeline.pb.h"
@@ -76,6 +77,7 @@ struct Attachments {
   // Borrowed only while the program is built. A copy of an element shares its memory.
   std::span<const Element> constants;
   std::span<const std::shared_ptr<const Function>> functions;
+  CacheOptions cache;  // This host's.
 };
 
 // All that a stage is built from.

@@ -34,7 +34,8 @@ class InProcess final : public Network {
                                   .memory_bytes = DefaultMemoryBytes() / options_.workers,
                                   .cache_bytes = 0,
                                   .host = options_.host.get(),
-                                  .launcher = options_.launcher.get()}});
+                                  .launcher = options_.launcher.get(),
+                                  .disk_cache = options_.disk_cache}});
       worker->Start(registration);
       workers_[registration.info.address()] = std::move(worker);
     }

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "headrace/io/cache_options.h"
 #include "headrace/pipeline/host.h"
 #include "headrace/service/reader/network.h"
 #include "headrace/service/worker/fork_server.h"
@@ -15,6 +16,7 @@ struct InProcessOptions {
   // process for the job. With a host, the one worker queues its tasks for Network::TaskRunner.
   std::shared_ptr<Launcher> launcher;
   std::shared_ptr<Host> host;
+  CacheOptions disk_cache;
 };
 
 // A dispatcher and workers in the caller's process. They listen on no port, and stop with the

@@ -89,7 +89,7 @@ class WorkerServer final : public Server {
  public:
   explicit WorkerServer(const WorkerOptions& options)
       : service_({{options.threads, options.memory_bytes, options.cache_bytes, nullptr,
-                   options.launcher, options.importer},
+                   options.launcher, options.importer, options.disk_cache},
                   options.on_stuck,
                   options.adapter}) {}
 

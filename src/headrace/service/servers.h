@@ -63,6 +63,7 @@ struct WorkerOptions {
   int threads = 1;
   size_t memory_bytes = DefaultMemoryBytes();
   size_t cache_bytes = DefaultMemoryBytes();
+  CacheOptions disk_cache;
   std::vector<std::string> tags;
   // These three are borrowed, and may be null.
   Launcher* launcher = nullptr;

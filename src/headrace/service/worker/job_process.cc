@@ -18,7 +18,7 @@ namespace {
 // A frozen process is killed this long after it was replaced, in case a debugger has stopped it.
 constexpr Duration kFrozenTimeMax = std::chrono::seconds(10);
 
-constexpr size_t kSetupBytesMax = 4096;
+constexpr size_t kSetupBytesMax = 16 << 10;
 // A last resort: the fork server kills the process sooner, unless it has died too.
 constexpr Duration kExitTimeMax = std::chrono::seconds(6);
 
@@ -53,6 +53,9 @@ JobProcess::JobProcess(WorkerContext& worker, std::string job_id, const Packet& 
   setup_.set_threads(worker.options.threads);
   setup_.set_memory_bytes(worker.options.memory_bytes);
   setup_.set_cache_bytes(worker.options.cache_bytes);
+  setup_.set_cache_folder(worker.options.disk_cache.folder);
+  setup_.set_cache_keeps_remote(worker.options.disk_cache.keeps_remote);
+  setup_.set_cache_folder_bytes(worker.options.disk_cache.bytes_max);
   setup_.set_socket("headrace-" + RandomName());
   setup_.set_token(RandomName());
   v1::Header open;
@@ -153,11 +156,14 @@ Status ServeJob(FileDescriptor socket, Host& host) {
     Log(LogLevel::kWarning, "a stage or a read that nobody waits for does not return; restarting");
     end(Error(StatusCode::kAborted, "the job's process was stuck"));
   };
+  const CacheOptions disk_cache{setup->cache_folder(), setup->cache_keeps_remote(),
+                                setup->cache_folder_bytes()};
   WorkerService& service =
       parts->service.emplace(WorkerService::Options{{.threads = static_cast<int>(setup->threads()),
                                                      .memory_bytes = setup->memory_bytes(),
                                                      .cache_bytes = setup->cache_bytes(),
-                                                     .host = &host},
+                                                     .host = &host,
+                                                     .disk_cache = disk_cache},
                                                     on_stuck});
   service.Start(std::nullopt);
   // If this listener cannot start, readers go through the worker.

@@ -26,7 +26,7 @@ auto CatchingExhaustion(Body body) -> decltype(body()) {
 }  // namespace
 
 Status JobRunner::Load(const v1::Job& job, std::span<const Element> constants, Host* host,
-                       const Importer* importer) {
+                       const Importer* importer, const CacheOptions& cache) {
   Functions functions;
   if (job.pipeline().has_host_code()) {
     if (!host) return Error(StatusCode::kFailedPrecondition, "this worker cannot run Python");
@@ -36,7 +36,7 @@ Status JobRunner::Load(const v1::Job& job, std::span<const Element> constants, H
   }
   HR_ASSIGN_OR_RETURN(program_, CatchingExhaustion([&] {
                         return Program::Build(job.pipeline(), job.division(), constants, functions,
-                                              importer);
+                                              importer, cache);
                       }));
   times_->SetStages(program_->stage_names());
   return {};

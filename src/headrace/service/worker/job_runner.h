@@ -32,7 +32,7 @@ class JobRunner {
 
   // Called once, before anything else. `host` and `importer` may be null.
   Status Load(const v1::Job& job, std::span<const Element> constants, Host* host,
-              const Importer* importer);
+              const Importer* importer, const CacheOptions& cache);
 
   Packet Answer(const v1::Fetch& fetch, const Task& task);
 

@@ -158,7 +158,7 @@ void ServedJob::StartHere(Packet load) {
     Status status = FillIn(load, constants);
     if (status.ok()) {
       status = runner->Load(load.header.load().job(), load.elements, worker.options.host,
-                            worker.options.importer);
+                            worker.options.importer, worker.options.disk_cache);
     }
     worker.loop.Post([weak, status] {
       if (const std::shared_ptr<ServedJob> job = weak.lock()) job->OnLoaded(StateOf(status));

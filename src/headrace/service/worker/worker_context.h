@@ -69,6 +69,7 @@ struct WorkerContext {
     Host* host = nullptr;
     Launcher* launcher = nullptr;
     const Importer* importer = nullptr;
+    CacheOptions disk_cache;
   };
 
   WorkerContext(const Options& options_in, Environment& environment_in)

@@ -65,8 +65,8 @@ TaskGroupJob::TaskGroupJob(service::WorkerContext& worker, const v1::Job& job,
   context_->Run([this, &worker, stop = stop_.get_token(), runner = context_->runner, job,
                  constants = std::move(constants)] {
     if (stop.stop_requested()) return;
-    const Status status =
-        runner->Load(job, constants, worker.options.host, worker.options.importer);
+    const Status status = runner->Load(job, constants, worker.options.host, worker.options.importer,
+                                       worker.options.disk_cache);
     worker.loop.Post([this, stop, status] {
       if (stop.stop_requested()) return;
       if (status.ok()) plan_ = context_->runner->program().plan();
