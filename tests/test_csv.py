@@ -3,6 +3,7 @@ import io
 import math
 import random
 
+import numpy as np
 import pytest
 
 import headrace as hr
@@ -197,3 +198,151 @@ def test_a_bad_row_is_named_and_can_be_skipped(table, row, kind, words):
 def test_faults_of_the_whole_file_cannot_be_skipped(table, text, options, words):
     with pytest.raises(hr.DataError, match=words):
         read(table(text, **options).skip_errors(max_fraction=1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2.5,0\n4.5,5.5,1\n",
+        "1,5;2,5\n4,5;5,5\n7;8\n",
+        "0,1,2\n3,4,5\n",
+        "0\t1\n1\t0\n",
+        "5.1,3.5,setosa\n4.9,3.0,setosa\n",
+        "1,a good film\n0,a bad one\n",
+        "NA,?,1\n2,3,4\n",
+        "2019,2020\n2001,2002\n",
+        "7\n8\n",
+        "1,2\n",
+    ],
+)
+def test_a_first_row_of_data_is_not_taken_for_the_header(table, text):
+    first = text.splitlines()[0]
+    delimiter = ";" if ";" in first else "\t" if "\t" in first else ","
+    cells = first.split(delimiter)
+    with pytest.raises(hr.DataError, match=r"looks like data.* names=.* skip_rows=0"):
+        read(table(text).skip_errors(max_fraction=1))
+    with pytest.raises(hr.DataError, match=r"looks like data.* names="):
+        read(table("A title\n" + text, skip_rows=1))
+    names = [*"abc"][: len(cells)]
+    rows = read(table(text, names=names))
+    assert (len(rows), [*rows[0].values()]) == (text.count("\n"), cells)
+    for options in {"skip_rows": 0}, {"fields": cells}:
+        assert read(table(text, **options)) == [
+            *csv.DictReader(io.StringIO(text), delimiter=delimiter)
+        ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "country,2019,2020\nPeru,1.5,2\n",
+        "id,1,2\n7,1,2\n",
+        "0,1,2\n0.5,0.25,1e-3\n",
+        "1,2\nyes,no\n",
+        "inf,nan\n1,2\n",
+    ],
+)
+def test_a_header_may_have_numbers(table, text):
+    assert read(table(text)) == [*csv.DictReader(io.StringIO(text))]
+
+
+def test_the_header_of_a_frame_without_names_is_one(table):
+    assert read(table(",0,1\n0,5,6\n")) == [{"column_1": "0", "0": "5", "1": "6"}]
+
+
+@pytest.mark.parametrize("delimiter", ";|,")
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+def test_a_single_column_is_not_taken_for_a_title_and_a_table(table, delimiter, gap):
+    cells = [f"good{delimiter}cheap", f"bad{delimiter}slow", f"fine{delimiter}ok"]
+    text = gap.join(["review text", *cells]) + "\n"
+    with pytest.raises(hr.DataError, match="skip_rows=0 if the first row is"):
+        read(table(text))
+    if delimiter == ",":
+        with pytest.raises(hr.DataError, match=r"one column, pass delimiter='\\t'"):
+            read(table(text, skip_rows=0))
+    options = {"delimiter": "\t"} if delimiter == "," else {"skip_rows": 0}
+    assert read(table(text, **options)) == [{"review text": cell} for cell in cells]
+    assert read(table(text, fields=["good"])) == [{"good": "bad"}, {"good": "fine"}]
+
+
+def test_a_tsv_file_of_one_column_keeps_its_commas(tmp_path):
+    (tmp_path / "a.tsv").write_text("text\nWell, yes\nno\nmaybe\n")
+    assert [row["text"] for row in read(hr.csv(tmp_path))] == ["Well, yes", "no", "maybe"]
+
+
+@pytest.mark.parametrize("delimiter", "\t,")
+@pytest.mark.parametrize("last", ['it ends "', 'it "ends', 'it ends"'])
+@pytest.mark.parametrize("before", [0, 2000])
+def test_stray_quotation_marks_do_not_join_rows(table, delimiter, last, before):
+    texts = ["plain"] * before + ['" it begins', "plain", last, "plain"]
+    text = f"text{delimiter}label\n" + "".join(f"{cell}{delimiter}1\n" for cell in texts)
+    with pytest.raises(hr.DataError, match=rf"line {before + 2} .*quoted=False.*quoted=True"):
+        read(table(text).skip_errors(max_fraction=1))
+    assert [row["text"] for row in read(table(text, quoted=False))] == texts
+
+
+@pytest.mark.parametrize(
+    ("start", "options"),
+    [
+        ("text,label\n", {"quoted": True}),
+        ('"text","label"\n', {}),
+        ('text,label\n"so, so",0\n', {}),
+        ('text,label\n"5"" wide",0\n', {}),
+    ],
+)
+def test_a_writer_that_quotes_may_have_cells_that_look_like_rows(table, start, options):
+    rows = read(table(start + '"Dear Ann,\nthanks",1\n', **options))
+    assert rows[-1] == {"text": "Dear Ann,\nthanks", "label": "1"}
+
+
+def test_unnamed_last_columns_are_kept_if_they_have_a_value(table):
+    text = "label,text,,\n" + "ok,hello,,\n" * 1000 + "bad,one,two,\nok,short\n"
+    rows = read(table(text))
+    assert len(rows) == 1002
+    assert {tuple(row) for row in rows} == {("label", "text", "column_3", "column_4")}
+    assert [[*row.values()] for row in rows[-2:]] == [
+        ["bad", "one", "two", ""],
+        ["ok", "short", "", ""],
+    ]
+    assert read(table(text, fields=["text"]))[-2] == {"text": "one"}
+
+
+def test_a_late_value_in_an_unnamed_column_is_not_dropped(table):
+    text = "label,text,\n" + f"ok,{'x' * 1000},\n" * 1100 + "bad,one,two\n"
+    with pytest.raises(hr.DataError, match=r"line 1102 .*column 3, which has no name.*fields="):
+        read(table(text))
+    assert read(table(text, fields=["column_3"]))[-1] == {"column_3": "two"}
+
+
+@pytest.mark.parametrize("word", ["NA", "n/a", "#N/A", "<NA>", "NULL", "None", "\\N", " NA "])
+def test_words_for_missing_values_are_filled_but_not_in_text(table, word):
+    types, fill = {"i": int, "f": float, "b": bool}, {"i": -1, "f": 0.5, "b": False}
+    text = f"i,f,b,s\n{word},{word},{word},{word}\n"
+    assert read(table(text, types=types, fill=fill | {"s": "x"})) == [fill | {"s": word}]
+    with pytest.raises(hr.DataError, match="but a missing value; fill="):
+        read(table(text, types=types))
+
+
+def test_further_words_for_missing_values(table):
+    text = "a,b,s,t\n-999,NaN,?,?\n?,1,x,x\n"
+    options = {"types": {"a": int, "b": float}, "fill": {"a": 0, "b": 0, "s": "none"}}
+    assert read(table(text, missing=["?", "-999", "NaN"], **options)) == [
+        {"a": 0, "b": 0.0, "s": "none", "t": "?"},
+        {"a": 0, "b": 1.0, "s": "x", "t": "x"},
+    ]
+    with pytest.raises(hr.DataError, match=r"'\?' is not an int.*missing="):
+        read(table(text, **options))
+
+
+def test_numpy_types_hold_their_whole_range_and_no_more(table):
+    integers = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    for dtype in [*integers, np.dtype("float16"), np.dtype("float32")]:
+        is_float = dtype.kind == "f"
+        limits = np.finfo(dtype) if is_float else np.iinfo(dtype)
+        low, high = map(float if is_float else int, (limits.min, limits.max))
+        good = [low, high, 0.1 if is_float else 1]
+        bad = [2 * low - 1, 2 * high if is_float else high + 1]
+        text = "x,y\n" + "".join(f"{value},a\n" for value in [*good, *bad, ""])
+        dataset = table(text, types={"x": dtype.type}, fill={"x": 7})
+        [batch] = read(dataset.skip_errors(max_fraction=1).batch(8))
+        np.testing.assert_array_equal(batch["x"], np.array([*good, 7], dtype), strict=True)

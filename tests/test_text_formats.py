@@ -22,6 +22,7 @@ FORMS = {
     "mark": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
+    "cr cr lf": lambda text: text.replace("\n", "\r\r\n").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n\n \n")).encode(),
     "no final newline": lambda text: text.rstrip().encode(),
     "utf-16-le": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
@@ -100,6 +101,29 @@ def test_a_long_record_names_its_limit(load, source):
 
 def test_blank_lines_can_be_kept(load):
     assert load(hr.text_lines, "a\r\n\r\n b \n \n", keep_blank=True) == ["a", "", " b ", " "]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_stray_cr_does_not_end_a_line(load, end):
+    for lines in ["first", "second\rstill", "third"], ["first\rstill", "second", "third"]:
+        assert load(hr.text_lines, end.join(lines) + end) == lines
+    assert load(hr.jsonl, f'{{"a":\r1}}{end}2{end}') == [{"a": 1}, 2]
+    assert load(hr.csv, f"a,b{end}1,x\ry{end}") == [{"a": "1", "b": "x\ry"}]
+    late = ["line"] * 1000 + ["a\rb\rc"] * 1000
+    assert load(hr.text_lines, end.join(late)) == late
+
+
+def test_line_ends_that_are_in_doubt_must_be_named(load):
+    text = "a\rb\rc\nd\n"
+    with pytest.raises(hr.DataError, match=r"2 LF and 2 CR .*line_ends='any'.*line_ends='lf'"):
+        load(hr.text_lines, text)
+    assert load(hr.text_lines, text, line_ends="any") == [*"abcd"]
+    assert load(hr.text_lines, text, line_ends="lf") == ["a\rb\rc", "d"]
+
+
+def test_line_ends_within_quotes_do_not_count(load):
+    assert load(hr.csv, 'a,b\r1,"x\n\n\ny"\r') == [{"a": "1", "b": "x\n\n\ny"}]
+    assert load(hr.csv, 'a,b\n1,"x\r\ry\rz\r."\n') == [{"a": "1", "b": "x\r\ry\rz\r."}]
 
 
 def random_json(rng, depth=0):
@@ -197,6 +221,10 @@ def test_lines_may_be_arrays(tmp_path):
         (hr.csv, {"types": {"a": list}}, "int, float, bool or str"),
         (hr.csv, {"types": {"a": int}, "fill": {"a": 0.5}}, "an integer"),
         (hr.csv, {"fill": {"a": 0}}, "types="),
+        (hr.csv, {"types": {"a": "int8"}, "fill": {"a": 200}}, r"fill\['a'\].* fits int8"),
+        (hr.csv, {"types": {"a": complex}}, "such as float32"),
+        (hr.csv, {"missing": "NA"}, "a list of strings"),
+        (hr.text_lines, {"line_ends": "\n"}, "'auto', 'lf', 'any'"),
         (hr.csv, {"delimiter": "::"}, "one ASCII character"),
         (hr.csv, {"decimal": ";"}, "decimal must be"),
     ],

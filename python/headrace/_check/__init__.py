@@ -18,12 +18,12 @@ from headrace._base.errors import Error, InvalidArgument
 from headrace._check.report import Report
 from headrace._check.scan import EXTENSIONS, Scanner, Settings
 from headrace._formats.files import common_options
-from headrace._formats.text import describe_csv
+from headrace._formats.text import describe_csv, describe_line_ends
+from headrace._formats.types import type_name
 from headrace._storage import list_files
 
 _EXIT_BAD_DATA = 1
 _EXIT_BAD_USAGE = 2
-_TYPES = {kind.__name__: kind for kind in (int, float, bool, str)}
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -69,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", choices=EXTENSIONS, metavar="FORMAT", help="one of " + ", ".join(EXTENSIONS))
     add("--fields", type=_items, metavar="A,B", help="read only these keys, columns or extensions")
     add("--encoding", help="of text that is not UTF-8, such as cp1252")
+    add("--line-ends", default="auto", metavar="KIND", help="lf, or any if a CR ends a line too")
     add("--storage-options", type=_json, metavar="JSON", help="for fsspec")
 
     add = parser.add_argument_group("limits").add_argument
@@ -80,11 +81,13 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("CSV").add_argument
     add("--types", type=_pairs, default={}, metavar="A=int,B=float", help="the rest are text")
     add("--fill", type=_pairs, default={}, metavar="A=0,B=nan", help="for empty cells")
+    add("--missing", type=_items, metavar="A,B", help="further words for a missing value")
     add("--delimiter", metavar="CHARACTER", help="such as ; or \\t, a tab")
     add("--names", type=_items, metavar="A,B", help="the columns of files without a header")
     add("--skip-rows", type=int, metavar="N", help="the lines above the table")
     add("--decimal", default=".", metavar="MARK", help="a point or a comma")
-    add("--unquoted", action="store_true", help="as quoted=False")
+    add("--quoted", action="store_const", const=True, help="as quoted=True")
+    add("--unquoted", action="store_const", const=False, dest="quoted", help="as quoted=False")
     return parser
 
 
@@ -111,7 +114,7 @@ def _settings(flags: argparse.Namespace) -> Settings:
     settings = Settings(
         format=flags.format,
         common=common_options(given, flags.encoding, flags.max_depth),
-        options=_describe_csv(flags),
+        options=_describe_csv(flags) | describe_line_ends("check", flags.line_ends),
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
     )
@@ -122,23 +125,25 @@ def _settings(flags: argparse.Namespace) -> Settings:
 
 
 def _describe_csv(flags: argparse.Namespace) -> dict[str, Any]:
-    types = {name: _TYPES.get(text, text) for name, text in flags.types.items()}
+    types = {name: type_name(f"--types: {name}", text) for name, text in flags.types.items()}
     return describe_csv(
         types=types,
         fields=flags.fields,
         fill={name: _fill(name, text, types.get(name)) for name, text in flags.fill.items()},
+        missing=flags.missing,
         delimiter="\t" if flags.delimiter == "\\t" else flags.delimiter,
         names=flags.names,
         skip_rows=flags.skip_rows,
         decimal=flags.decimal,
-        quoted=not flags.unquoted,
+        quoted=flags.quoted,
     )
 
 
-def _fill(name: str, text: str, kind: Any) -> Any:
+def _fill(name: str, text: str, kind: str | None) -> Any:
+    if kind is None or kind == "str":
+        return text
+    plain = bool if kind == "bool" else int if "int" in kind else float
     try:
-        if kind is bool:
-            return {"true": True, "false": False}[text.lower()]
-        return kind(text) if kind in (int, float) else text
+        return {"true": True, "false": False}[text.lower()] if plain is bool else plain(text)
     except (KeyError, ValueError):
-        raise InvalidArgument(f"--fill: {name} needs a {kind.__name__}, not {text!r}") from None
+        raise InvalidArgument(f"--fill: {name} needs a {plain.__name__}, not {text!r}") from None

@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
 from headrace._base import arguments as check
-from headrace._base.errors import InvalidArgument
 from headrace._datasets.dataset import Dataset
 from headrace._formats import files
-
-_COLUMN_TYPES = {str: "TEXT", int: "INT64", float: "FLOAT64", bool: "BOOL"}
+from headrace._formats.types import by_name, type_name
 
 
 def text_lines(
@@ -17,10 +15,12 @@ def text_lines(
     *,
     encoding: str | None = None,
     keep_blank: bool = False,
+    line_ends: str = "auto",
     **options: Unpack[files.Options],
 ) -> Dataset:
     """A string for each line of the files, without its line end."""
     given = {"keep_blank": check.flag("text_lines: keep_blank", keep_blank)}
+    given |= describe_line_ends("text_lines", line_ends)
     return files.from_files("text_lines", pattern, given, options, encoding)
 
 
@@ -29,42 +29,55 @@ def jsonl(
     *,
     fields: Sequence[str] | None = None,
     encoding: str | None = None,
+    line_ends: str = "auto",
     max_depth: int = 64,
     **options: Unpack[files.Options],
 ) -> Dataset:
     """What `json.loads` gives for each line of the files. `fields` keeps only these keys."""
-    given = {"fields": files.names("jsonl: fields", fields)}
+    given = {"fields": files.names("jsonl: fields", fields)} | describe_line_ends(
+        "jsonl", line_ends
+    )
     return files.from_files("jsonl", pattern, given, options, encoding, max_depth)
 
 
 def csv(
     pattern: files.Pattern,
     *,
-    types: Mapping[str, type] | None = None,
+    types: Mapping[str, Any] | None = None,
     fields: Sequence[str] | None = None,
     fill: Mapping[str, str | float] | None = None,
+    missing: Sequence[str] | None = None,
     delimiter: str | None = None,
     names: Sequence[str] | None = None,
     skip_rows: int | None = None,
     decimal: str = ".",
-    quoted: bool = True,
+    quoted: bool | None = None,
     encoding: str | None = None,
+    line_ends: str = "auto",
     **options: Unpack[files.Options],
 ) -> Dataset:
     """A dict for each row of the files.
 
-    Cells are strings, unless `types` maps their column to int, float or bool. `fill` maps a column
-    to the value of its empty cells, and `fields` keeps only these columns. `names` are the columns
-    of files without a header, and `skip_rows` counts the lines above the table.
+    Cells are strings, unless `types` maps their column to int, float, bool or a NumPy type such as
+    float32. `fill` maps a column to the value of its missing cells: empty ones, the likes of "NA"
+    among numbers, and the words in `missing`. `fields` keeps only these columns. `names` are the
+    columns of files without a header, and `skip_rows` counts the lines above the table.
     """
-    given = describe_csv(types, fields, fill, delimiter, names, skip_rows, decimal, quoted)
+    given = describe_csv(types, fields, fill, missing, delimiter, names, skip_rows, decimal, quoted)
+    given |= describe_line_ends("csv", line_ends)
     return files.from_files("csv", pattern, given, options, encoding)
+
+
+def describe_line_ends(source: str, line_ends: object) -> dict[str, Any]:
+    choice = check.choice(f"{source}: line_ends", line_ends, ("auto", "lf", "any"))
+    return {"line_ends": choice.upper()}
 
 
 def describe_csv(
     types: object,
     fields: object,
     fill: object,
+    missing: object,
     delimiter: object,
     names: object,
     skip_rows: object,
@@ -74,12 +87,14 @@ def describe_csv(
     """The options of `csv` as a Csv message, whose values the core checks."""
     decimal = check.text("csv: decimal", str(decimal))
     given: dict[str, Any] = {
-        "columns": _columns(_by_column("types", types), _by_column("fill", fill), decimal),
+        "columns": _columns(by_name("csv: types", types), by_name("csv: fill", fill), decimal),
         "fields": files.names("csv: fields", fields),
         "names": files.names("csv: names", names),
+        "missing": files.names("csv: missing", None if missing == [] else missing),
         "decimal": decimal,
-        "unquoted": not check.flag("csv: quoted", quoted),
     }
+    if quoted is not None:
+        given["unquoted"] = not check.flag("csv: quoted", quoted)
     if delimiter is not None:
         given["delimiter"] = check.text("csv: delimiter", delimiter)
     if skip_rows is not None:
@@ -87,33 +102,27 @@ def describe_csv(
     return given
 
 
-def _by_column(name: str, value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping | None):
-        raise check.wrong_type(f"csv: {name}", "a dict by column", value)
-    return {check.text(f"csv: a key of {name}", key): item for key, item in (value or {}).items()}
-
-
 def _columns(types: dict[str, Any], fill: dict[str, Any], decimal: str) -> list[dict[str, str]]:
     columns = []
     for name in sorted(types | fill):
-        kind = types.get(name, str)
-        if not isinstance(kind, type) or kind not in _COLUMN_TYPES:
-            raise InvalidArgument(
-                f"csv: types[{name!r}] must be int, float, bool or str, not {kind!r}"
-            )
-        columns.append({"name": name, "type": _COLUMN_TYPES[kind]})
+        kind = type_name(f"csv: types[{name!r}]", types.get(name, str))
+        columns.append({"name": name, "type": _message_type(kind)})
         if name in fill:
             columns[-1]["fill"] = _cell(f"csv: fill[{name!r}]", fill[name], kind, decimal)
     return columns
 
 
-def _cell(name: str, value: object, kind: type, decimal: str) -> str:
+def _message_type(kind: str) -> str:
+    return "TEXT" if kind == "str" else kind.upper()
+
+
+def _cell(name: str, value: object, kind: str, decimal: str) -> str:
     """The value as a file would spell it."""
-    if kind is int:
-        return str(check.int64(name, value))
-    if kind is bool:
+    if "int" in kind:
+        return str(check.integer(name, value, -(2**63), 2**64 - 1))
+    if kind == "bool":
         return str(check.flag(name, value))
-    if kind is str:
+    if kind == "str":
         return check.text(f"{name}, whose column has no entry in types=,", value)
     if not isinstance(value, numbers.Real):
         raise check.wrong_type(name, "a number", value)

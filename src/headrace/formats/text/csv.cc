@@ -1,4 +1,7 @@
 // CSV files. Each record is a row, as a dict by column.
+#include <algorithm>
+#include <array>
+
 #include "headrace/formats/registry.h"
 #include "headrace/formats/text/csv_columns.h"
 #include "headrace/formats/text/csv_layout.h"
@@ -23,6 +26,7 @@ class CsvReader final : public RecordReader {
   Status Start(Cut from) {
     names_.assign(format_.csv().names().begin(), format_.csv().names().end());
     HR_RETURN_IF_ERROR(WithContext(CheckWidth(names_.size()), "names="));
+    named_ = names_.size();
     if (names_.empty()) HR_RETURN_IF_ERROR(WithContext(ReadHeader(), "the header"));
     if (names_.empty()) return {};  // The file has no rows.
     HR_ASSIGN_OR_RETURN(columns_, csv::Columns::Choose(names_, format_.csv()));
@@ -35,7 +39,7 @@ class CsvReader final : public RecordReader {
     HR_ASSIGN_OR_RETURN(const std::optional<Row> row, NextRow());
     if (!row) return std::nullopt;
     const Status split = cells_.Split(row->text, layout_.dialect);
-    if (!row->finished && cells_.size() < names_.size()) {
+    if (!row->finished && cells_.size() < named_) {
       place_ = row->start;
       return WithContext(WrongWidth(*row), "the file seems truncated within this row");
     }
@@ -62,14 +66,20 @@ class CsvReader final : public RecordReader {
       if (!row) break;
       HR_RETURN_IF_ERROR(CheckUtf8(row->text));
       HR_RETURN_IF_ERROR(cells_.Split(row->text, layout_.dialect));
-      HR_RETURN_IF_ERROR(CheckWidth(cells_.used()));
-      names_ = csv::NamesOf(cells_);
+      named_ = cells_.used();
+      const size_t columns = named_ > 0 && KeepsUnnamed() ? cells_.size() : named_;
+      HR_RETURN_IF_ERROR(CheckWidth(columns));
+      names_ = csv::NamesOf(cells_, columns);
       header_ = row->start;
       header_text_ = row->text;
       header_cells_ = cells_.size();
     }
     return {};
   }
+
+  // Whether blank names at the header's end are columns, and not only trailing delimiters. With
+  // fields=, those that it does not list are left out like any other.
+  bool KeepsUnnamed() const { return layout_.uses_unnamed || !format_.csv().fields().empty(); }
 
   // The next that is not empty.
   StatusOr<std::optional<Row>> NextRow() {
@@ -104,10 +114,34 @@ class CsvReader final : public RecordReader {
       HR_ASSIGN_OR_RETURN(text, bytes_.Peek(end + 1));
       if (text.substr(end).starts_with('\n')) ++end;
     }
-    const Row row{place_, text.substr(0, scanner.size()), finished};
+    const Row row{place_, WithoutReturns(text.substr(0, scanner.size())), finished};
+    const uint64_t lines = scanner.CountLines(text);
+    if (lines > 1) HR_RETURN_IF_ERROR(CheckNotJoined(row.text));
     bytes_.Consume(end);
-    if (end > 0) place_ = {bytes_.offset(), place_.record + scanner.CountLines(text)};
+    if (end > 0) place_ = {bytes_.offset(), place_.record + lines};
     return row;
+  }
+
+  // Two stray quotation marks make one row of all that lies between them.
+  Status CheckNotJoined(std::string_view row) const {
+    const csv::Dialect& dialect = layout_.dialect;
+    if (!layout_.doubts_quotes || named_ == 0 || !SpansLines(row)) return {};
+    // In a single column any line fits, so only a TSV file is in doubt.
+    if (named_ == 1 && dialect.delimiter != '\t') return {};
+    const auto fits = [&](size_t cells) {
+      return cells >= named_ && csv::FitsUnquoted(row, dialect, cells);
+    };
+    if (!std::ranges::any_of(std::array{named_, header_cells_, layout_.usual_cells}, fits)) {
+      return {};
+    }
+    // Stray marks are not doubled.
+    if (csv::Cells cells; cells.Split(row, dialect).ok() && cells.has_escapes()) return {};
+    return DataError("quotation marks join several lines that each look like a whole row: ",
+                     Quoted(row), "; ", kQuotingHint, ", and if it does, quoted=True");
+  }
+
+  bool SpansLines(std::string_view row) const {
+    return FindLineEnd(row, layout_.dialect.line_ends) < row.size();
   }
 
   StatusOr<Element> Convert(const Row& row) const {
@@ -124,17 +158,17 @@ class CsvReader final : public RecordReader {
   // they may mean that a stray delimiter has shifted its cells.
   bool HasRightWidth() const {
     const size_t count = cells_.size();
-    if (count <= names_.size()) return count == names_.size();
+    if (count <= named_) return count == named_;
     return cells_.used() <= names_.size() &&
            (count == header_cells_ || count == layout_.usual_cells);
   }
 
   bool RepeatsHeader(std::string_view text) const {
     if (text.starts_with(kUtf8Mark)) text.remove_prefix(kUtf8Mark.size());
-    if (names_.size() < 2) return false;
+    if (named_ < 2) return false;
     if (header_ && text == header_text_) return true;
-    if (cells_.size() < names_.size()) return false;
-    for (size_t i = 0; i < names_.size(); ++i) {
+    if (cells_.size() < named_) return false;
+    for (size_t i = 0; i < named_; ++i) {
       if (cells_[i] != names_[i]) return false;
     }
     return true;
@@ -142,13 +176,24 @@ class CsvReader final : public RecordReader {
 
   Status WrongWidth(const Row& row) const {
     const size_t count = cells_.size();
+    if (count == header_cells_) {
+      return DataError("the row has a value in column ", cells_.used(), ", which has no name and ",
+                       "is empty in the first rows; choose the columns with fields=, where it is ",
+                       "'column_", cells_.used(), "'");
+    }
     std::string message = absl::StrCat(
         "the row has ", count, count == 1 ? " cell, but " : " cells, but ",
         header_ ? absl::StrCat("the header on line ", header_->record + 1) : "names=", " has ",
-        names_.size(), ": ", Quoted(row.text));
-    if (FindLineEnd(row.text) < row.text.size()) {
+        header_ ? header_cells_ : named_, ": ", Quoted(row.text));
+    if (SpansLines(row.text)) {
       absl::StrAppend(&message, "; it spans several lines; ", kQuotingHint);
-    } else if (layout_.usual_cells != names_.size() || count == 1) {
+    } else if (row.text.find('\r') != std::string_view::npos) {
+      message += "; if a CR also ends a row in this file, pass line_ends='any'";
+    } else if (named_ == 1 && layout_.dialect.delimiter != '\t') {
+      message +=
+          "; if the file has one column, pass delimiter='\\t' to keep its cells whole; if "
+          "the table starts further down, pass skip_rows=";
+    } else if (layout_.usual_cells != named_ || count == 1) {
       message += "; if the table starts further down or has another delimiter than " +
                  Quoted({&layout_.dialect.delimiter, 1}) + ", pass skip_rows= or delimiter=";
     }
@@ -163,6 +208,7 @@ class CsvReader final : public RecordReader {
   std::string header_text_;
   size_t header_cells_ = 0;
   std::vector<std::string> names_;
+  size_t named_ = 0;  // The columns up to the last that has a name of its own.
   csv::Columns columns_;
   csv::Cells cells_;
 };
@@ -188,6 +234,12 @@ Status CheckCsv(const v1::Format& format) {
   if (const std::string& mark = options.decimal();
       options.has_decimal() && mark != "." && mark != ",") {
     return InvalidArgument("decimal must be one of '.', ',', not ", Quoted(mark));
+  }
+  for (const v1::Format::Csv::Column& column : options.columns()) {
+    if (!column.has_fill()) continue;
+    const Status status = csv::CellParser(column, options).Parse("").status();
+    if (!status.ok())
+      return InvalidArgument("fill[", Quoted(column.name()), "]: ", Message(status));
   }
   return {};
 }

@@ -4,14 +4,15 @@
 #include <string>
 #include <vector>
 
+#include "headrace/formats/text/csv_cells.h"
 #include "headrace/formats/text/csv_rows.h"
 #include "headrace/proto/formats.pb.h"
 #include "headrace/tensor/element.h"
 
 namespace headrace::csv {
 
-// The names in a header. A blank one is "column_3" by its place, unless only blank ones follow.
-std::vector<std::string> NamesOf(const Cells& header);
+// The first `count` names in a header. A blank one is "column_3" or so, by its place.
+std::vector<std::string> NamesOf(const Cells& header, size_t count);
 
 // The columns that are kept, with their types.
 class Columns {
@@ -20,18 +21,17 @@ class Columns {
   static StatusOr<Columns> Choose(const std::vector<std::string>& names,
                                   const v1::Format::Csv& options);
 
-  // There is a cell for each name, and they are UTF-8.
+  // The cells are UTF-8. Those that the row lacks at its end count as empty.
   StatusOr<Element> Convert(const Cells& cells) const;
 
  private:
   struct Column {
     size_t index;
-    const v1::Format::Csv::Column* options;
+    CellParser parser;
   };
 
   std::vector<Key> keys_;
   std::vector<Column> columns_;
-  bool decimal_comma_ = false;
 };
 
 }  // namespace headrace::csv

@@ -10,6 +10,10 @@ struct Layout {
   Dialect dialect;
   Cut start;               // Of the table: its header, or its first row if `names` are given.
   size_t usual_cells = 0;  // In the first rows below the header.
+  // The header ends with blank names, and a row near the start has a value under one of them.
+  bool uses_unnamed = false;
+  // Neither the options nor the first rows show that quotation marks enclose cells.
+  bool doubts_quotes = false;
 };
 
 // Called at the start of the text, and moves `bytes` to the table. What it finds depends on the

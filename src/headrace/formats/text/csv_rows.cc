@@ -1,6 +1,7 @@
 #include "headrace/formats/text/csv_rows.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "headrace/formats/text/line_reader.h"
 
@@ -10,7 +11,7 @@ constexpr size_t kNone = std::string_view::npos;
 
 bool RowScanner::Scan(std::string_view text) {
   while (size_ < text.size()) {
-    if (!in_quotes_) line_end_ = FindLineEnd(text, std::max(line_end_, size_));
+    if (!in_quotes_) line_end_ = FindLineEnd(text, dialect_.line_ends, std::max(line_end_, size_));
     const size_t end = in_quotes_ ? text.size() : line_end_;
     const size_t quote = dialect_.quoted ? text.substr(0, end).find('"', size_) : kNone;
     if (quote == kNone) {
@@ -34,7 +35,8 @@ bool RowScanner::OpensQuotes(std::string_view text, size_t index) const {
 uint64_t RowScanner::CountLines(std::string_view text) const {
   uint64_t lines = 1;
   text = text.substr(0, closed_);
-  for (size_t end = FindLineEnd(text); end < text.size(); end = FindLineEnd(text, end + 1)) {
+  for (size_t end = FindLineEnd(text, v1::Format::ANY); end < text.size();
+       end = FindLineEnd(text, v1::Format::ANY, end + 1)) {
     if (!text.substr(end).starts_with("\r\n")) ++lines;
   }
   return lines;
@@ -43,6 +45,16 @@ uint64_t RowScanner::CountLines(std::string_view text) const {
 bool IsEmptyRow(std::string_view row, Dialect dialect) {
   return std::ranges::all_of(
       row, [&](char c) { return c == dialect.delimiter || c == ' ' || c == '\t'; });
+}
+
+bool FitsUnquoted(std::string_view row, Dialect dialect, size_t cells) {
+  for (size_t start = 0, end = 0; start < row.size(); start = end + 1) {
+    end = FindLineEnd(row, dialect.line_ends, start);
+    const std::string_view line = WithoutReturns(row.substr(start, end - start));
+    if (IsEmptyRow(line, dialect)) continue;
+    if (std::cmp_not_equal(std::ranges::count(line, dialect.delimiter) + 1, cells)) return false;
+  }
+  return true;
 }
 
 inline void Cells::Add(std::string_view cell) {

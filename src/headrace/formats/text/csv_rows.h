@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "headrace/base/status.h"
+#include "headrace/formats/text/line_ends.h"
 
 namespace headrace::csv {
 
@@ -15,6 +16,7 @@ struct Dialect {
   char delimiter = ',';
   bool quoted = true;
   bool spaced = false;  // Spaces at a cell's start are not part of it.
+  LineEnds line_ends = v1::Format::LF;
 };
 
 // Finds the end of one row, in text that may arrive in pieces.
@@ -25,7 +27,7 @@ class RowScanner {
   // `text` starts with the row, and is longer on each call. True once it has the row's line end.
   bool Scan(std::string_view text);
 
-  // So far, and without the line end.
+  // So far, and without the line end, but for what WithoutReturns takes off.
   size_t size() const { return size_; }
   bool in_quotes() const { return in_quotes_; }
   // The lines that the row lies on.
@@ -44,6 +46,10 @@ class RowScanner {
 // Whether it has only delimiters and spaces.
 bool IsEmptyRow(std::string_view row, Dialect dialect);
 
+// Whether every line of `row` that is not empty has `cells` cells, if quotation marks are taken for
+// ordinary characters.
+bool FitsUnquoted(std::string_view row, Dialect dialect, size_t cells);
+
 inline constexpr size_t kColumnsMax = 1 << 20;
 
 // The cells of one row at a time, without their quotation marks. Those past kColumnsMax are only
@@ -57,6 +63,8 @@ class Cells {
   std::string_view operator[](size_t index) const { return cells_[index]; }
   // Without the blank cells at the end.
   size_t used() const;
+  // Whether a quoted cell has a doubled quotation mark.
+  bool has_escapes() const { return !unescaped_.empty(); }
 
  private:
   void Add(std::string_view cell);

@@ -17,9 +17,9 @@ constexpr size_t kLookAheadBytes = 16;
 
 class JsonLinesReader final : public RecordReader {
  public:
-  JsonLinesReader(ByteReader& bytes, const v1::Format& format)
+  JsonLinesReader(ByteReader& bytes, const v1::Format& format, LineEnds ends)
       : bytes_(bytes),
-        lines_(bytes, format.limits().record_bytes()),
+        lines_(bytes, format.limits().record_bytes(), ends),
         fields_(format.jsonl().fields().begin(), format.jsonl().fields().end()),
         depth_max_(static_cast<int>(format.limits().nesting())) {}
 
@@ -94,7 +94,8 @@ class JsonLinesReader final : public RecordReader {
 StatusOr<std::unique_ptr<RecordReader>> OpenJsonLines(ByteReader& bytes, const v1::Format& format,
                                                       Cut from) {
   HR_RETURN_IF_ERROR(StartText(bytes, format));
-  auto reader = std::make_unique<JsonLinesReader>(bytes, format);
+  HR_ASSIGN_OR_RETURN(const LineEnds ends, ChooseLineEnds(bytes, format.jsonl().line_ends()));
+  auto reader = std::make_unique<JsonLinesReader>(bytes, format, ends);
   HR_RETURN_IF_ERROR(reader->Seek(from));
   return reader;
 }

@@ -4,21 +4,7 @@
 
 #include "headrace/formats/text/encoding.h"
 
-#include "headrace/formats/text/encoding.h"
-
 namespace headrace {
-
-size_t FindLineEnd(std::string_view text, size_t from) {
-  // In blocks, or a file without LF would be searched to the buffer's end for each line.
-  constexpr size_t kBlockBytes = 1024;
-  for (; from < text.size(); from += kBlockBytes) {
-    const std::string_view block = text.substr(from, kBlockBytes);
-    const size_t feed = block.find('\n');
-    const size_t end = std::min(feed, block.substr(0, feed).find('\r'));
-    if (end != std::string_view::npos) return from + end;
-  }
-  return text.size();
-}
 
 std::string_view Trim(std::string_view text) {
   while (text.starts_with(' ') || text.starts_with('\t')) text.remove_prefix(1);
@@ -32,9 +18,14 @@ Status TooLong(const char* what, uint64_t bytes_max) {
 
 Status LineReader::Seek(Cut from) {
   if (from.offset <= place_.offset) return {};
-  // The byte before tells whether a line starts here.
-  HR_RETURN_IF_ERROR(bytes_.Seek(from.offset - 1));
-  HR_RETURN_IF_ERROR(Read(0).status());
+  if (from.record > 0) {
+    // Only a reader counts lines, so this is where one stood.
+    HR_RETURN_IF_ERROR(bytes_.Seek(from.offset));
+  } else {
+    // The byte before tells whether a line starts here.
+    HR_RETURN_IF_ERROR(bytes_.Seek(from.offset - 1));
+    HR_RETURN_IF_ERROR(Read(0).status());
+  }
   place_ = {bytes_.offset(), from.record};
   return {};
 }
@@ -50,14 +41,15 @@ StatusOr<std::optional<Line>> LineReader::Next() {
 }
 
 StatusOr<Line> LineReader::Read(uint64_t bytes_max) {
+  constexpr uint64_t kReturnsMax = 2;  // Before an LF. They do not count for the limit.
   bool too_long = false;
   std::string_view text;
   size_t size = 0;
   while (true) {
     HR_ASSIGN_OR_RETURN(text, bytes_.Peek(size + 1));
     if (text.size() == size) break;
-    size = FindLineEnd(text, size);
-    too_long |= size > bytes_max;
+    size = FindLineEnd(text, ends_, size);
+    too_long |= size > bytes_max && size - bytes_max > kReturnsMax;
     if (size < text.size()) break;
     if (!too_long) continue;
     bytes_.Consume(std::exchange(size, 0));
@@ -70,13 +62,16 @@ StatusOr<Line> LineReader::Read(uint64_t bytes_max) {
     if (text.substr(end).starts_with('\n')) ++end;
   }
   bytes_.Consume(end);
-  if (too_long) return Line{place_, TooLong("the line", bytes_max), finished};
-  return Line{place_, text.substr(0, size), finished};
+  text = WithoutReturns(text.substr(0, size));
+  if (too_long || text.size() > bytes_max) {
+    return Line{place_, TooLong("the line", bytes_max), finished};
+  }
+  return Line{place_, text, finished};
 }
 
 StatusOr<std::optional<std::string>> FirstLine(ByteReader& bytes, const v1::Format& format) {
   HR_RETURN_IF_ERROR(StartText(bytes, format));
-  LineReader lines(bytes, format.limits().record_bytes());
+  LineReader lines(bytes, format.limits().record_bytes(), v1::Format::ANY);
   lines.StopAtLongLine();
   while (true) {
     HR_ASSIGN_OR_RETURN(const std::optional<Line> line, lines.Next());

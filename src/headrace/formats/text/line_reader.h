@@ -1,4 +1,4 @@
-// Lines end at LF, CRLF or CR, as for Python's open().
+// Reads a text line by line.
 #pragma once
 
 #include <cstdint>
@@ -6,17 +6,16 @@
 #include <string_view>
 
 #include "headrace/formats/record_reader.h"
+#include "headrace/formats/text/line_ends.h"
 
 namespace headrace {
 
-// The index of the first CR or LF from `from` on, or else the size.
-size_t FindLineEnd(std::string_view text, size_t from = 0);
 // Without spaces and tabs at its ends.
 std::string_view Trim(std::string_view text);
 Status TooLong(const char* what, uint64_t bytes_max);
 
 struct Line {
-  bool blank() const { return text.ok() && Trim(*text).empty(); }
+  bool blank() const { return text.ok() && text->find_first_not_of(" \t\r") == text->npos; }
 
   Cut start;
   StatusOr<std::string_view> text;  // A DataError if it is too long.
@@ -25,9 +24,9 @@ struct Line {
 
 class LineReader {
  public:
-  // Borrows `bytes`, which is at the start of the first line.
-  LineReader(ByteReader& bytes, uint64_t line_bytes_max)
-      : bytes_(bytes), line_bytes_max_(line_bytes_max), place_{bytes.offset()} {}
+  // Borrows `bytes`, which is at the start of the first line. `ends` is from ChooseLineEnds.
+  LineReader(ByteReader& bytes, uint64_t line_bytes_max, LineEnds ends)
+      : bytes_(bytes), line_bytes_max_(line_bytes_max), ends_(ends), place_{bytes.offset()} {}
 
   // Moves to the first line that starts at or after `from.offset`.
   Status Seek(Cut from);
@@ -43,6 +42,7 @@ class LineReader {
 
   ByteReader& bytes_;
   uint64_t line_bytes_max_;
+  LineEnds ends_;
   Cut place_;
   bool stops_ = false;
 };

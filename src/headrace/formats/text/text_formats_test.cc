@@ -42,6 +42,7 @@ struct Request {
   uint64_t record_bytes = 1 << 20;
   bool skip = false;
   bool stops = false;  // At the first bad record.
+  v1::Format::LineEnds line_ends = v1::Format::ANY;
 };
 
 Status ReadInto(Outcome& outcome, Kind kind, const MemoryFile& file, const Request& request) {
@@ -49,9 +50,9 @@ Status ReadInto(Outcome& outcome, Kind kind, const MemoryFile& file, const Reque
   format.mutable_limits()->set_record_bytes(request.record_bytes);
   format.mutable_limits()->set_decompressed_bytes(1 << 20);
   format.mutable_limits()->set_nesting(kNestingMax);
-  if (kind == Kind::kLines) format.mutable_text_lines();
-  if (kind == Kind::kJson) format.mutable_jsonl();
-  if (kind == Kind::kCsv) format.mutable_csv();
+  if (kind == Kind::kLines) format.mutable_text_lines()->set_line_ends(request.line_ends);
+  if (kind == Kind::kJson) format.mutable_jsonl()->set_line_ends(request.line_ends);
+  if (kind == Kind::kCsv) format.mutable_csv()->set_line_ends(request.line_ends);
   ByteReader bytes(file.Open({"data.jsonl", file.size()}), request.end);
   HR_ASSIGN_OR_RETURN(const FormatKind* registered, FindFormat(format));
   HR_ASSIGN_OR_RETURN(const auto reader, registered->open(bytes, format, request.from));
@@ -179,13 +180,39 @@ TEST(TextFormats, MutatedFilesReadAlikeInAnyChunks) {
     }
     if (seed % 5 == 0) text.resize(random() % text.size());
     if (seed % 50 == 0) text.insert(0, "\xFF\xFE");
-    const Request request{.record_bytes = seed % 4 == 0 ? 45U : 1000U};
+    const Request request{.record_bytes = seed % 4 == 0 ? 45U : 1000U,
+                          .line_ends = static_cast<v1::Format::LineEnds>(seed / 3 % 3)};
     const Outcome whole = Read(kind, {text, 1 << 20}, request);
     const Outcome chunked = Read(kind, {text, 1 + random() % 9}, request);
     ASSERT_TRUE(whole.status.ok() || whole.status.code() == StatusCode::kDataLoss) << whole.status;
     ASSERT_EQ(chunked.status, whole.status) << "seed " << seed;
     ASSERT_EQ(chunked.values, whole.values) << "seed " << seed;
     ASSERT_EQ(chunked.starts, whole.starts) << "seed " << seed;
+  }
+}
+
+TEST(TextFormats, AStrayReturnStaysInItsLineWhereverAReaderBegins) {
+  const MemoryFile file("one\ntwo\rtoo\r\nthree\r\r\n\rfour\nfive\r", 3);
+  for (uint64_t step = 1; step < file.size(); ++step) {
+    Strings values;
+    for (uint64_t from = 0; from < file.size(); from += step) {
+      const Request request{.from = {from}, .end = from + step, .line_ends = v1::Format::AUTO};
+      std::ranges::copy(Read(Kind::kLines, file, request).values, std::back_inserter(values));
+    }
+    EXPECT_THAT(values, ElementsAre("one", "two\rtoo", "three", "\rfour", "five")) << step;
+  }
+}
+
+TEST(TextFormats, APlaceThatWasSavedAfterAStrayReturnLosesNothing) {
+  const Request request{.from = {8, 2}, .line_ends = v1::Format::AUTO};
+  EXPECT_THAT(Read(Kind::kLines, {"one\ntwo\rtoo\nthree\n", 3}, request).values,
+              ElementsAre("too", "three"));
+}
+
+TEST(TextFormats, SkippingAndResumingRefuseJoinedRowsToo) {
+  const MemoryFile file("a\tb\n1\t2\n\"x\t3\ny\t4\nz\"\t5\n6\t7\n", 5);
+  for (const Request& request : {Request{}, Request{.skip = true}, Request{.from = {8, 2}}}) {
+    EXPECT_THAT(Message(Read(Kind::kCsv, file, request).status), HasSubstr("quoted=False"));
   }
 }
 
@@ -234,10 +261,11 @@ TEST(TextFormats, StopsAtAnOpenQuoteOnceItPassesTheLimit) {
 
 TEST(TextFormats, ASplitReadsLittleOfTheStart) {
   std::string text;
-  while (text.size() < 1'000'000) text += "[1,2,3,4]\n";
+  while (text.size() < 1'000'000) text += "[ [],[] ]\n";
   for (const Kind kind : kKinds) {
     const MemoryFile file(text, 1000);
-    EXPECT_EQ(Read(kind, file, {.from = {999'900}}).values.size(), 10);
+    EXPECT_EQ(Read(kind, file, {.from = {999'900}, .line_ends = v1::Format::AUTO}).values.size(),
+              10);
     EXPECT_LT(file.bytes_read(), 20'000);
   }
 }

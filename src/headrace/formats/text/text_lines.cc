@@ -35,7 +35,8 @@ class TextLinesReader final : public RecordReader {
 StatusOr<std::unique_ptr<RecordReader>> OpenTextLines(ByteReader& bytes, const v1::Format& format,
                                                       Cut from) {
   HR_RETURN_IF_ERROR(StartText(bytes, format));
-  LineReader lines(bytes, format.limits().record_bytes());
+  HR_ASSIGN_OR_RETURN(const LineEnds ends, ChooseLineEnds(bytes, format.text_lines().line_ends()));
+  LineReader lines(bytes, format.limits().record_bytes(), ends);
   HR_RETURN_IF_ERROR(lines.Seek(from));
   return std::make_unique<TextLinesReader>(lines, format.text_lines().keep_blank());
 }
