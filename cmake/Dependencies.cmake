@@ -36,6 +36,7 @@ headrace_need_package(Eigen3 libeigen3-dev NO_MODULE)
 headrace_need_package(Protobuf libprotobuf-dev)
 headrace_need_package(simdjson libsimdjson-dev)
 headrace_need_module(ARCHIVE libarchive libarchive-dev)
+headrace_need_module(AVIF libavif libavif-dev)
 headrace_need_module(CARES libcares libc-ares-dev)
 headrace_need_module(CRYPTO libcrypto libssl-dev)
 headrace_need_module(HWY libhwy libhwy-dev)
@@ -46,12 +47,19 @@ headrace_need_module(SPNG spng libspng-dev)
 headrace_need_module(SQLITE sqlite3 libsqlite3-dev)
 headrace_need_module(SSL libssl libssl-dev)
 headrace_need_module(WEBP libwebp libwebp-dev)
+headrace_need_module(WEBPDEMUX libwebpdemux libwebp-dev)
 headrace_need_module(XXHASH libxxhash libxxhash-dev)
 headrace_need_module(ZLIB zlib zlib1g-dev)
 headrace_need_module(ZSTD libzstd libzstd-dev)
 headrace_need_library(FarmHash farmhash libfarmhash-dev)
+headrace_need_library(Gif gif libgif-dev)
 # LevelDB's own CMake package asks for Snappy's development files, which its library does not need.
 headrace_need_library(LevelDB leveldb libleveldb-dev)
+
+# libtiff is linked statically, without a codec that is under the GPL. See media/tiff_port.cc.
+# Debian's package brings the libraries of the other codecs.
+headrace_need_library(static_tiff libtiff.a libtiff-dev)
+target_link_libraries(static_tiff INTERFACE deflate jpeg lzma webp z zstd)
 
 # pkg_check_modules would ask a dozen times, and each answer walks all of Abseil for up to a second.
 set(grpc_flags "")

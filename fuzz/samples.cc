@@ -1,6 +1,9 @@
 // What a record holds: Example messages and images.
 #include <google/protobuf/text_format.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "headrace/formats/example/elements.h"
 #include "headrace/media/image_decoder.h"
 #include "headrace/media/image_testing.h"
@@ -55,10 +58,13 @@ std::vector<Input> ExampleSeeds() {
 bool RunImage(uint8_t choice, std::string_view bytes) {
   const std::vector<ImageOp> ops[] = {
       {}, {CenterCrop{5, 9}}, {RandomResizedCrop{4, 4}, RandomFlip{1}}, {Resize{3, 7}}};
-  const DecodeImage decode{
-      .channels = choice & 4 ? 1 : 3, .pixels_max = 1 << 14, .exif_orientation = !(choice & 8)};
+  const DecodeImage decode{.channels = choice & 4 ? 1 : 3,
+                           .pixels_max = 1 << 14,
+                           .exif_orientation = !(choice & 8),
+                           .strict = (choice & 16) != 0};
   const StatusOr<TestImage> image = RunProgram({decode, ops[choice & 3]}, {bytes}, choice);
   Require(image.ok() || absl::IsDataLoss(image.status()), "a bad image is a DataError");
+  Require(RunProgram({decode}, {bytes}).ok() == image.ok(), "no crop decides if a file is read");
   return image.ok();
 }
 
@@ -81,6 +87,17 @@ std::vector<Input> ImageSeeds() {
   return seeds;
 }
 
+// tests/image_files.py has written these, with the formats' own encoders.
+std::vector<Input> OtherImageSeeds() {
+  std::vector<Input> seeds;
+  for (const auto& entry : std::filesystem::directory_iterator(HEADRACE_IMAGE_SEEDS)) {
+    std::ifstream file(entry.path(), std::ios::binary);
+    seeds.push_back(
+        {static_cast<uint8_t>(entry.file_size()), {std::istreambuf_iterator(file), {}}});
+  }
+  return seeds;
+}
+
 // The pixels of a box that `choice` picks. None if the file is refused.
 std::optional<std::string> JpegPixels(ImageDecoder& decoder, uint8_t choice,
                                       std::string_view bytes) {
@@ -95,7 +112,7 @@ std::optional<std::string> JpegPixels(ImageDecoder& decoder, uint8_t choice,
       {.rows = part(size->height, choice % 16), .columns = part(size->width, choice / 16)},
       scratch);
   if (!view.ok()) return std::nullopt;
-  std::string pixels;
+  std::string pixels = decoder.damage();
   for (int y = 0; y < view->size.height; ++y) {
     pixels.append(view->Row(y), view->Row(y) + RowBytes(view->size));
   }
@@ -122,6 +139,7 @@ std::vector<Input> JpegScanSeeds() {
 
 const Target kExample = {"example", RunExample, ExampleSeeds, /*takes_protobuf=*/true};
 const Target kImage = {"image", RunImage, ImageSeeds};
+const Target kOtherImage = {"other_image", RunImage, OtherImageSeeds};
 const Target kJpegScan = {"jpeg_scan", RunJpegScan, JpegScanSeeds};
 
 }  // namespace headrace::fuzz

@@ -28,9 +28,12 @@ struct Target {
 extern const Target kBinaryRecords, kTextRecords, kExample, kImage, kJpegScan, kCheckpoint, kTensor,
     kTensorMessage, kGraph, kImporter, kFrames, kHandshake, kNames, kState;
 
-inline constexpr const Target* kTargets[] = {
-    &kBinaryRecords, &kTextRecords, &kExample,  &kImage,  &kJpegScan,  &kCheckpoint, &kTensor,
-    &kTensorMessage, &kGraph,       &kImporter, &kFrames, &kHandshake, &kNames,      &kState};
+extern const Target kOtherImage;
+
+inline constexpr const Target* kTargets[] = {&kBinaryRecords, &kTextRecords, &kExample,    &kImage,
+                                             &kOtherImage,    &kJpegScan,    &kCheckpoint, &kTensor,
+                                             &kTensorMessage, &kGraph,       &kImporter,   &kFrames,
+                                             &kHandshake,     &kNames,       &kState};
 
 inline void Require(bool holds, const char* property) {
   if (holds) return;

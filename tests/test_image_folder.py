@@ -34,10 +34,9 @@ def test_a_file_without_an_extension_is_told_by_its_content(tmp_path):
         hr.image_folder(tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["GIF", "TIFF", "BMP"])
-def test_a_nameless_image_of_another_format_gets_a_warning(tmp_path, kind):
-    write(tmp_path, {"a/1.jpg": b"", "a/2": encoded(kind)})
-    with pytest.warns(RuntimeWarning, match="passed over 1 images, such as 2"):
+def test_an_image_of_another_format_gets_a_warning(tmp_path):
+    write(tmp_path, {"a/1.jpg": b"", "a/2": b"\0\0\0\x18ftypheic", "a/3.HEIC": b""})
+    with pytest.warns(RuntimeWarning, match="passed over 2 images, such as 2"):
         hr.image_folder(tmp_path)
 
 

@@ -148,15 +148,10 @@ def test_a_files_name_does_not_say_what_it_is(tmp_path):
 
 
 OTHER_FILES = {
-    "GIF": lambda: encode(PHOTO, "GIF"),
-    "BMP": lambda: encode(PHOTO, "BMP"),
-    "TIFF": lambda: encode(PHOTO, "TIFF"),
     "PDF": lambda: encode(PHOTO, "PDF"),
     "JPEG 2000": lambda: encode(PHOTO, "JPEG2000"),
     "JPEG XL": lambda: b"\0\0\0\x0cJXL \r\n\x87\n",
-    "AVIF": lambda: b"\0\0\0\x1cftypavif\0\0\0\0avifmif1miaf",
     "HEIC": lambda: b"\0\0\0\x18ftypmif1\0\0\0\0mif1heic",
-    "animated WebP": lambda: encode(PHOTO, "WEBP", save_all=True, append_images=[PHOTO.rotate(9)]),
     "an HTML page": lambda: b"\n<!DOCTYPE html>\n<title>404</title>",
     "an SVG drawing": lambda: b'<?xml version="1.0"?>\n<svg/>',
     "an XML document": lambda: b'<?xml version="1.0"?>\n<Error>AccessDenied</Error>',

@@ -131,9 +131,9 @@ def test_image_folder_labels_by_sorted_subfolder(tmp_path):
 
 
 def test_images_of_other_formats_are_not_passed_over_in_silence(tmp_path):
-    for name in ("a.jpg", "b.BMP", "c.tif"):
+    for name in ("a.jpg", "b.HEIC", "c.heic"):
         (tmp_path / name).touch()
-    with pytest.warns(RuntimeWarning, match=r"passed over 2 images, such as b\.BMP"):
+    with pytest.warns(RuntimeWarning, match=r"passed over 2 images, such as b\.HEIC"):
         hr.image_folder(tmp_path)
 
 
@@ -153,9 +153,9 @@ def test_a_relative_folder_resolves_on_the_trainer(images, monkeypatch, service)
     ("damage", "cause"),
     [
         (lambda data: b"", "empty"),
-        (lambda data: b"<html>not found</html>", "JPEG, PNG or WebP"),
+        (lambda data: b"<html>not found</html>", "not a JPEG, PNG, WebP"),
         (lambda data: data[: len(data) // 2], "truncated"),
-        (lambda data: encode(picture(0, 9, 9), "GIF"), "GIF"),
+        (lambda data: encode(picture(0, 9, 9), "JPEG2000"), "JPEG 2000"),
     ],
 )
 def test_an_unreadable_image_is_named_at_its_own_step(tmp_path, damage, cause):

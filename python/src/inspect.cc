@@ -1,4 +1,6 @@
 // What `headrace check` asks of single records.
+#include <nanobind/stl/string.h>
+
 #include "bindings.h"
 #include "headrace/base/buffer.h"
 #include "headrace/formats/example/wire.h"
@@ -41,18 +43,21 @@ nb::dict ListFeatures(const nb::bytes& record) {
   return features;
 }
 
-// Decodes it all, as decode_image would.
-void CheckImage(const nb::bytes& file, int64_t pixels_max) {
+// Decodes it all, as decode_image would. Returns what was wrong with a file that it can read.
+std::string CheckImage(const nb::bytes& file, int64_t pixels_max) {
   const ImageProgram program{.decode = DecodeImage{.pixels_max = pixels_max}};
   const ImageInput input{.bytes = View(file)};
+  std::string damage;
   Check(WithoutGil([&] {
     Buffer pixels;
-    return RunImageProgram(program, input, {}, [&](const ImageSize& size) -> StatusOr<char*> {
+    const auto destination = [&](const ImageSize& size) -> StatusOr<char*> {
       const size_t count = size_t{1} * size.height * size.width * size.channels;
       HR_ASSIGN_OR_RETURN(pixels, HeapAllocator().Allocate(count));
       return pixels.data();
-    });
+    };
+    return RunImageProgram(program, input, {}, destination, &damage);
   }));
+  return damage;
 }
 
 }  // namespace

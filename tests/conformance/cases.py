@@ -66,6 +66,12 @@ STAGES = [
         Damage(None, r"6 of 15 samples were bad.*max_fraction", skippable=False),
         indexed=False,
     ),
+    Stage(
+        "skip_errors/keep_length",
+        lambda d: d.map(lambda n: 60 // int(n % 4)).skip_errors(0.35, keep_length=True).batch(3),
+        [1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 10, 11, 12, 13, 0],
+        Damage(None, r"6 of 15 samples were bad.*max_fraction", skippable=False),
+    ),
     Stage("batch", lambda d: d.batch(3), NUMBERS, Damage({}, "batch", skippable=False)),
     Stage(
         "batch/padded",

@@ -92,6 +92,8 @@ def test_it_holds_the_package_and_no_cpp_files(wheel):
         ("eigen3", "Mozilla Public License"),  # Only headers.
         ("libjpeg-turbo", "Independent JPEG Group"),  # Bundled.
         ("libxml2", "Daniel Veillard"),  # Bundled because libarchive needs it.
+        ("tiff", "Sam Leffler"),  # Linked statically.
+        ("dav1d", "VideoLAN"),  # Bundled because libavif needs it.
         ("nanobind", "Goetghebuer-Planchon"),
     ],
 )

@@ -57,6 +57,11 @@ def test_each_pass_has_the_batches_of_a_loaders_epoch(pool):
                 assert epoch(batches) == sorted(plain(list(loader)))
 
 
+def test_a_stock_client_gets_no_stand_in_for_a_bad_sample(pool):
+    dataset = hr.range(12).map(lambda n: n * (1 // int(n % 3 < 2))).skip_errors(keep_length=True)
+    assert epoch(published(pool, dataset, "gaps")) == [n for n in range(12) if n % 3 < 2]
+
+
 def test_images(pool, images):
     dataset = hr.image_folder(images).decode_image("image").random_resized_crop("image", 32)
     batches = published(pool, dataset.batch(10, remainder="drop"), "images", Policy.FILE)

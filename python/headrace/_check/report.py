@@ -62,6 +62,7 @@ class Report:
         self.tallies: dict[str, Tally] = collections.defaultdict(Tally)
         self.bad_records = _Problems("bad record")
         self.bad_files = _Problems("unreadable file")  # Those that cannot be read to their ends.
+        self.damaged_images = _Problems("damaged but readable image")
 
     @property
     def is_clean(self) -> bool:
@@ -70,6 +71,7 @@ class Report:
     def lines(self) -> Iterator[str]:
         for name, tally in sorted(self.tallies.items()):
             yield from tally.lines(name)
+        yield from self.damaged_images.lines()
         yield from self.bad_records.lines()
         yield from self.bad_files.lines()
         if self.is_clean:

@@ -112,9 +112,8 @@ class Scanner:
         while values := records.read(_RECORDS_AT_ONCE):
             if kind == "webdataset":
                 check = functools.partial(self._check_members, file)
-                values = [
-                    *self._threads.map(check, values, itertools.count(tally.records - before))
-                ]
+                checked = self._threads.map(check, values, itertools.count(tally.records - before))
+                values = [*itertools.starmap(self._noting_damage, checked)]
             tally.records += len(values)
             for value in values:
                 if isinstance(value, Exception):
@@ -125,19 +124,26 @@ class Scanner:
                     _count_fields(tally, value)
             yield records.file_offset
 
-    def _check_members(self, file: File, sample: Any, index: int) -> Any:
-        """The sample, or an error if it has a bad image."""
+    def _noting_damage(self, sample: Any, damage: list[str]) -> Any:
+        for message in damage:
+            self._report.damaged_images.add(message)
+        return sample
+
+    def _check_members(self, file: File, sample: Any, index: int) -> tuple[Any, list[str]]:
+        """The sample, or an error if it has a bad image; and the damage in its readable ones."""
+        found: list[str] = []
         if isinstance(sample, Exception):
-            return sample
+            return sample, found
         for extension, content in sample.items():
             if not f".{extension}".endswith(image_folder.EXTENSIONS):
                 continue
+            place = f"{redact(file.path)}, sample {index + 1}, {sample['__key__']}.{extension}"
             try:
-                _core.check_image(content, self._settings.pixels_max)
+                if damage := _core.check_image(content, self._settings.pixels_max):
+                    found.append(f"webdataset: {place}: {damage}")
             except DataError as error:
-                place = f"{redact(file.path)}, sample {index + 1}, {sample['__key__']}.{extension}"
-                return DataError(f"webdataset: {place}: {error}")
-        return sample
+                return DataError(f"webdataset: {place}: {error}"), found
+        return sample, found
 
     def _array_rows(self, file: File, tally: Tally) -> Iterator[int]:
         """Yields rough offsets in the file."""
@@ -183,20 +189,23 @@ class Scanner:
         while some := list(itertools.islice(files, _RECORDS_AT_ONCE)):
             tally.files += len(some)
             tally.records += len(some)
-            for file, fault in zip(some, self._threads.map(self._image_fault, some), strict=True):
+            faults = self._threads.map(self._image_fault, some)
+            for file, (fault, is_readable) in zip(some, faults, strict=True):
                 if fault:
-                    self._report.bad_records.add(f"image: {redact(file.path)}: {fault}")
+                    report = self._report
+                    problems = report.damaged_images if is_readable else report.bad_records
+                    problems.add(f"image: {redact(file.path)}: {fault}")
                 yield file.size or 0
 
-    def _image_fault(self, file: File) -> str | None:
+    def _image_fault(self, file: File) -> tuple[str, bool]:
+        """What is wrong with it, if anything, and whether it can be read."""
         if (file.size or 0) > _IMAGE_BYTES_MAX:
-            return f"it has more than {_IMAGE_BYTES_MAX} bytes"
+            return f"it has more than {_IMAGE_BYTES_MAX} bytes", False
         try:
             content = self._client.open(file).read(0, _IMAGE_BYTES_MAX)
-            _core.check_image(content, self._settings.pixels_max)
+            return _core.check_image(content, self._settings.pixels_max), True
         except Error as error:
-            return str(error)
-        return None
+            return str(error), False
 
 
 def _count_features(tally: Tally, record: bytes) -> None:

@@ -129,14 +129,18 @@ class Dataset:
         return self._then({"repeat": passes})
 
     @_stage
-    def skip_errors(self, max_fraction: float = 0.5) -> Self:
+    def skip_errors(self, max_fraction: float = 0.5, *, keep_length: bool = False) -> Self:
         """Drops, counts and logs bad records, and the samples on which an earlier stage fails.
 
         More than `max_fraction` of the samples is an error, as is a file that cannot be read on.
+        With `keep_length`, a pipeline that has random access keeps it, and with it `len()` and its
+        steps: a bad sample leaves its batch short, and the next one does not move up.
         """
-        return self._then(
-            {"skip_errors": {"fraction_max": check.number("max_fraction", max_fraction)}}
-        )
+        skip = {
+            "fraction_max": check.number("max_fraction", max_fraction),
+            "keeps_length": check.flag("keep_length", keep_length),
+        }
+        return self._then({"skip_errors": skip})
 
     @_stage
     def batch(
@@ -259,16 +263,20 @@ class Dataset:
         channels: Literal[1, 3] = 3,
         max_pixels: int = 2**28,
         exif_orientation: bool = False,
+        strict: bool = False,
     ) -> Self:
-        """Decodes JPEG, PNG or WebP bytes to uint8 [height, width, channels].
+        """Decodes JPEG, PNG, WebP, AVIF, GIF, TIFF, BMP or PPM to uint8 [height, width, channels].
 
         In all image stages, `field` is a dict's key or a tuple's index, or None if the sample
         itself is the image. With `exif_orientation`, a photo is turned as its camera recorded.
+        A JPEG file with damage that Pillow passes over is read, logged and counted in the loader's
+        `stats()["damaged"]`; with `strict` it is an error.
         """
         decode = {
             "channels": check.int64("channels", channels),
             "pixels_max": check.int64("max_pixels", max_pixels),
             "exif_orientation": check.flag("exif_orientation", exif_orientation),
+            "strict": check.flag("strict", strict),
         }
         return self._image("decode", field, decode)
 

@@ -17,13 +17,18 @@ from headrace._storage import Fetcher, naming
 from headrace._storage.patterns import locate
 from headrace._storage.tree import Tree, Trees, walk
 
-EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp")
-_UNSUPPORTED = (".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff")
-HEAD_BYTES = 12
-HEAD = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|RIFF....WEBP", re.DOTALL)
-_UNSUPPORTED_HEAD = re.compile(
-    rb"GIF8[79]a|II\*\0|MM\0\*|BM....\0\0\0\0|....ftyp(avif|heic)", re.DOTALL
+EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".avif", ".gif"),
+    *(".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
+_UNSUPPORTED = (".heic",)
+HEAD_BYTES = 12
+HEAD = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|RIFF....WEBP|....ftypavi[fs]|GIF8[79]a"
+    rb"|II[*+]\0|MM\0[*+]|BM....\0\0\0\0|P[1-6]\s+(#|\d+\s+\d)",
+    re.DOTALL,
+)
+_UNSUPPORTED_HEAD = re.compile(rb"....ftypheic", re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -43,9 +48,10 @@ def image_folder(
     """`{"image": bytes, "label": int64}` for each image file below the subfolders of `root`.
 
     The classes are the subfolders in sorted order, or else those in `classes`, which may name some
-    that this folder lacks. A folder with images only at its top is one class. JPEG, PNG and WebP
-    files are told by their extension, or by their first bytes if they have none; `pattern` chooses
-    files by name instead. `root` may be a URL, for which fsspec gets `storage_options`.
+    that this folder lacks. A folder with images only at its top is one class. The files that
+    `decode_image` reads are told by their extension, or by their first bytes if they have none;
+    `pattern` chooses files by name instead. `root` may be a URL, for which fsspec gets
+    `storage_options`.
     """
     import numpy as np
 
@@ -63,7 +69,7 @@ def image_folder(
 
     if unsupported := lister.unsupported:
         message = f"image_folder: passed over {len(unsupported)} images, such as {unsupported[0]}"
-        warnings.warn(f"{message}; JPEG, PNG and WebP are read", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"{message}; HEIC cannot be read", RuntimeWarning, stacklevel=2)
 
     start = len(root.rstrip("/")) + 1
     paths = np.array([os.fsencode(file.path[start:]) for file, _ in found], dtype=object)

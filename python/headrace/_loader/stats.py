@@ -23,6 +23,7 @@ def blank() -> dict[str, Any]:
         "wait_seconds": 0.0,
         "buffered_bytes": 0,
         "skipped": 0,
+        "damaged": 0,
         "workers": [],
         "wait_share": 0.0,
         "rank_wait_shares": {},
@@ -38,7 +39,7 @@ def blank() -> dict[str, Any]:
 def collect(reader: _core.Reader, rank: int) -> dict[str, Any]:
     counts = reader.stats()
     stats = blank() | {key: value for key, value in reader.assess().items() if value}
-    for key in ("batches", "wait_seconds", "buffered_bytes", "skipped"):
+    for key in ("batches", "wait_seconds", "buffered_bytes", "skipped", "damaged"):
         stats[key] = getattr(counts, key)
     # The dispatcher's copy of this rank's share is a moment older.
     shares = stats["rank_wait_shares"] | {rank: stats["wait_share"]}

@@ -1,7 +1,8 @@
 # Highway includes image_normalize.cc and image_resample.cc again for each kind of CPU.
 headrace_library(media
   SEPARATE image_normalize.cc image_resample.cc jpeg_decoder.cc
-  DEPENDS headrace_base PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::HWY)
+  DEPENDS headrace_base PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
+    PkgConfig::AVIF Gif static_tiff PkgConfig::HWY)
 
 # JpegScan replaces libjpeg's Huffman decoder through a private header, which Debian installs and
 # upstream does not. Without it, libjpeg decodes alone: the same pixels, more slowly.

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "headrace/base/status.h"
@@ -13,7 +15,8 @@
 namespace headrace {
 
 // Reads one file: ReadHeader once and then, if that succeeded, ReadPixels at most once.
-// Reports a bad file as a DataError and prints nothing. Borrows the file's bytes.
+// Reports a bad file as a DataError, whatever the box. Prints nothing, except that libavif's AV1
+// decoder may. Borrows the file's bytes.
 class ImageDecoder {
  public:
   ImageDecoder() = default;
@@ -25,8 +28,20 @@ class ImageDecoder {
   // the file, which may also be 2 (gray and alpha). Only a PNG keeps its alpha; other formats give
   // 3 for 4. Allocates nothing that grows with the size that the header claims.
   virtual StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) = 0;
-  // Returns the pixels of `box`, equal to those of a whole decode. They live in `scratch`.
+  // Returns the pixels of `box`, equal to those of a whole decode. They live in `scratch`, or in
+  // the file.
   virtual StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) = 0;
+
+  // Such as "GIF". After ReadHeader it may be more exact: "animated WebP".
+  virtual const char* format() const = 0;
+  // After ReadHeader: how to turn the pixels, in EXIF's numbers from 1 to 8. `asked`: whether the
+  // caller wants a photograph turned as its camera recorded.
+  virtual int FindOrientation(std::string_view bytes, bool asked) const;
+  // After ReadPixels: what was wrong with a file that could be read all the same, or else empty.
+  // Damage in the rows below the box is found only after SeekAllDamage.
+  virtual std::string damage() const { return {}; }
+  // Call it before ReadPixels, which may then take longer.
+  virtual void SeekAllDamage() {}
 
   // What the file stores, after ReadHeader. The pixels always have 8 bits a channel.
   virtual int stored_bits() const { return 8; }
@@ -38,12 +53,29 @@ class ImageDecoder {
 std::unique_ptr<ImageDecoder> NewJpegDecoder(size_t own_scan_bytes_min = 4096);
 std::unique_ptr<ImageDecoder> NewPngDecoder();
 std::unique_ptr<ImageDecoder> NewWebpDecoder();
+std::unique_ptr<ImageDecoder> NewBmpDecoder();
+std::unique_ptr<ImageDecoder> NewGifDecoder();
+// For a file that starts with P1 to P6.
+std::unique_ptr<ImageDecoder> NewPnmDecoder();
+// The tiles and frames of these formats state sizes of their own, which may have that many pixels.
+std::unique_ptr<ImageDecoder> NewTiffDecoder(int64_t part_pixels_max);
+std::unique_ptr<ImageDecoder> NewAvifDecoder(int64_t part_pixels_max);
 
-// Picks the decoder by the file's first bytes. A DataError if there is none.
-StatusOr<std::unique_ptr<ImageDecoder>> NewDecoderFor(std::string_view bytes);
+// Picks the decoder by the file's first bytes. A DataError if there is none. `pixels_max` is the
+// limit that the caller will apply to the header's size.
+StatusOr<std::unique_ptr<ImageDecoder>> NewDecoderFor(std::string_view bytes,
+                                                      int64_t pixels_max = kOutputPixelsMax);
+
+inline std::span<const uint8_t> AsBytes(std::string_view bytes) {
+  return {reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
+}
 
 // Replaces `count` RGB pixels with their ITU-R BT.601 luma, packed from the same address.
 void RgbToGrayInPlace(uint8_t* pixels, size_t count);
+// Likewise replaces CMYK pixels, in which 255 means no ink, with RGB.
+void InvertedCmykToRgbInPlace(uint8_t* pixels, size_t count);
+// `rgb` may be `rgba`.
+void DropAlpha(const uint8_t* rgba, size_t count, uint8_t* rgb);
 
 // For formats that are decoded whole: `box` of the packed RGB image at `rgb`, with the channels
 // of `size`. May overwrite the image.

@@ -159,9 +159,10 @@ TEST(ImageDecoder, JpegCropEqualsThatPartOfAWholeDecode) {
 TEST(ImageDecoder, NamesWhatItCannotRead) {
   ExpectDataError(Decode(""), "decode_image: the file is empty");
   ExpectDataError(Decode("<html>\n"), "starts with \"<html>\\n\"");
-  ExpectDataError(Decode("GIF89a...."), "GIF is not supported");
-  ExpectDataError(Decode("BM......"), "BMP is not supported");
-  ExpectDataError(Decode({"II*\0....", 8}), "TIFF is not supported");
+  ExpectDataError(Decode("%PDF-1.4"), "PDF is not supported");
+  ExpectDataError(Decode("GIF89a...."), "truncated GIF");
+  ExpectDataError(Decode("BM......"), "truncated BMP");
+  ExpectDataError(Decode({"II*\0....", 8}), "unsupported TIFF");
 }
 
 TEST(ImageDecoder, TruncationIsAnErrorWhateverTheCrop) {
@@ -174,13 +175,54 @@ TEST(ImageDecoder, TruncationIsAnErrorWhateverTheCrop) {
   }
 }
 
-TEST(ImageDecoder, JpegMayHaveStrayBytesButNoHole) {
+TEST(ImageDecoder, JpegMayHaveStrayBytesAndUnlessStrictAHole) {
   Random random(5);
   const std::string file = EncodeJpeg(Noise({40, 40, 3}, random));
   const TestImage image = Decode(file).value();
   EXPECT_EQ(Decode(file + "trailing data").value(), image);
   EXPECT_EQ(Decode(std::string(file).insert(file.find("\xff\xda"), "stray")).value(), image);
-  ExpectDataError(Decode(file.substr(0, file.size() / 2) + "\xff\xd9"), "damaged");
+  const std::string half = file.substr(0, file.size() / 2) + "\xff\xd9";
+  EXPECT_EQ(Decode(half).value().size, image.size);
+  ExpectDataError(RunProgram({.decode = DecodeImage{.strict = true}}, {half}), "damaged");
+}
+
+TEST(ImageDecoder, TheBoxNeverDecidesWhetherADamagedJpegIsAccepted) {
+  constexpr std::pair<int, int> kSamplings[] = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {1, 4}};
+  int outcomes[2][2] = {};  // By strictness and acceptance.
+  for (int seed = 0; seed < 600; ++seed) {
+    Random random(seed);
+    const ImageSize size{Between(random, 1, 90), Between(random, 1, 90), seed % 7 == 0 ? 1 : 3};
+    std::string file =
+        EncodeJpeg(Noise(size, random), {.horizontal_sampling = kSamplings[seed % 5].first,
+                                         .vertical_sampling = kSamplings[seed % 5].second,
+                                         .progressive = seed % 11 == 0,
+                                         .restart_interval = Between(random, 0, 1) * 3});
+    const int start = static_cast<int>(file.find("\xff\xda")) + 14;
+    const int at = Between(random, std::min<int>(start, file.size() - 1), file.size() - 1);
+    if (seed % 4 == 0) file[at] = static_cast<char>(random.Next());
+    if (seed % 4 == 1) file.insert(at, {'\xff', static_cast<char>(random.Next())});
+    if (seed % 4 == 2) file.erase(at, Between(random, 1, 200));
+    if (seed % 3 == 0) file.resize(file.size() - Between(random, 2, 4));
+    for (const bool strict : {false, true}) {
+      const auto accepts = [&](const Box& box) {
+        const auto decoder = NewJpegDecoder(random.Below(2) * SIZE_MAX);
+        if (strict) decoder->SeekAllDamage();
+        Scratch scratch;
+        return decoder->ReadHeader(file, 3).ok() && decoder->ReadPixels(box, scratch).ok() &&
+               (!strict || decoder->damage().empty());
+      };
+      const auto draw = [&](int side) {
+        const int begin = Between(random, 0, side - 1);
+        return Interval{begin, Between(random, 1, side - begin)};
+      };
+      const bool whole = accepts(WholeBox(size));
+      ++outcomes[strict][whole];
+      for (int i = 0; i < 6; ++i) {
+        ASSERT_EQ(accepts({draw(size.height), draw(size.width)}), whole) << seed << " " << strict;
+      }
+    }
+  }
+  for (const auto& counts : outcomes) EXPECT_THAT(counts, testing::Each(testing::Gt(50)));
 }
 
 TEST(ImageDecoder, LimitsPixelsAndScans) {

@@ -108,9 +108,10 @@ void Gather(const uint8_t* first, ptrdiff_t down_bytes, ptrdiff_t right_bytes, I
 }  // namespace
 
 int ReadExifOrientation(std::string_view file) {
-  std::string_view exif = file.starts_with("\x89PNG") ? FindInPng(file)
-                          : file.starts_with("RIFF")  ? FindInWebp(file)
-                                                      : FindInJpeg(file);
+  std::string_view exif;
+  if (file.starts_with("\xff\xd8")) exif = FindInJpeg(file);
+  if (file.starts_with("\x89PNG")) exif = FindInPng(file);
+  if (file.starts_with("RIFF")) exif = FindInWebp(file);
   // Only JPEG calls for the prefix, but some programs write it in the other formats too.
   if (exif.starts_with(kExifPrefix)) exif.remove_prefix(kExifPrefix.size());
   const size_t orientation = OrientationTag(exif);

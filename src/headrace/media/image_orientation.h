@@ -7,7 +7,7 @@
 namespace headrace {
 
 // The EXIF orientation of a JPEG, PNG or WebP file, from 1 to 8. It is 1, which means upright, if
-// the file has none or its EXIF data is malformed.
+// the file is of another format or has none, or if its EXIF data is malformed.
 int ReadExifOrientation(std::string_view file);
 
 // How an image's stored pixels become upright: by mirroring, and then swapping rows and columns.

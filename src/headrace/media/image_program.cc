@@ -104,27 +104,32 @@ Status CheckPixels(const ImageInput& input) {
 struct Work {
   ImagePlan plan;
   ImageView source;
+  std::string damage;
 };
 
 StatusOr<Work> PrepareFile(const ImageProgram& program, std::string_view bytes,
                            std::span<const uint64_t> keys, ScratchPair& scratch) {
   const auto failed = [](const Status& status) { return WithContext(status, "decode_image"); };
-  const auto decoder = NewDecoderFor(bytes);
+  const auto decoder = NewDecoderFor(bytes, program.decode->pixels_max);
   if (!decoder.ok()) return failed(decoder.status());
   const auto size = (*decoder)->ReadHeader(bytes, program.decode->channels);
   if (!size.ok()) return failed(size.status());
   if (Status fits = CheckDecodedSize(*size, program.decode->pixels_max); !fits.ok()) {
     return failed(fits);
   }
-  const Orientation orientation(program.decode->exif_orientation ? ReadExifOrientation(bytes) : 1);
+  const Orientation orientation(
+      (*decoder)->FindOrientation(bytes, program.decode->exif_orientation));
   HR_ASSIGN_OR_RETURN(ImagePlan plan,
                       PlanImageOps(program.ops, keys, orientation.UprightSize(*size)));
+  if (program.decode->strict) (*decoder)->SeekAllDamage();
   const auto pixels = (*decoder)->ReadPixels(orientation.StoredBox(plan.source, *size), scratch[0]);
   if (!pixels.ok()) return failed(pixels.status());
-  if (orientation.IsUpright()) return Work{std::move(plan), *pixels};
+  std::string damage = (*decoder)->damage();
+  if (program.decode->strict && !damage.empty()) return failed(DataError(damage));
+  if (orientation.IsUpright()) return Work{std::move(plan), *pixels, std::move(damage)};
   const ImageView upright = orientation.TurnUpright(*pixels, scratch[1]);
   std::swap(scratch[0], scratch[1]);
-  return Work{std::move(plan), upright};
+  return Work{std::move(plan), upright, std::move(damage)};
 }
 
 StatusOr<Work> PreparePixels(const ImageProgram& program, const ImageInput& input,
@@ -149,10 +154,11 @@ ImageView RunIntoScratch(std::span<const ImagePass> passes, ImageView image, Scr
 }
 
 Status Run(const ImageProgram& program, const ImageInput& input, std::span<const uint64_t> keys,
-           const ImageDestination& destination, ScratchPair& scratch) {
+           const ImageDestination& destination, ScratchPair& scratch, std::string* damage) {
   HR_ASSIGN_OR_RETURN(const Work work, program.decode
                                            ? PrepareFile(program, input.bytes, keys, scratch)
                                            : PreparePixels(program, input, keys));
+  if (damage != nullptr) *damage = work.damage;
   const std::span passes = work.plan.passes;
   if (!program.normalize) {
     const ImageView image = RunIntoScratch(passes.first(passes.size() - 1), work.source, scratch);
@@ -176,7 +182,8 @@ Status Run(const ImageProgram& program, const ImageInput& input, std::span<const
 }  // namespace
 
 Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
-                       std::span<const uint64_t> keys, const ImageDestination& destination) {
+                       std::span<const uint64_t> keys, const ImageDestination& destination,
+                       std::string* damage) {
   if (keys.size() < program.ops.size()) {
     return InvalidArgument(program.ops.size(), " image operations were given ", keys.size(),
                            " keys");
@@ -185,7 +192,7 @@ Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
   // Taken out while in use, so an exception frees it and `destination` may run another program.
   ScratchPair scratch = std::move(kept);
   try {
-    Status status = Run(program, input, keys, destination, scratch);
+    Status status = Run(program, input, keys, destination, scratch, damage);
     for (Scratch& buffer : scratch) buffer.ReleaseIfOver(kScratchKeptBytesMax);
     kept = std::move(scratch);
     return status;

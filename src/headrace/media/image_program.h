@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -13,11 +14,12 @@
 
 namespace headrace {
 
-// Decodes JPEG, PNG or WebP, told apart by content, to 8 bits a channel.
+// Decodes a file, whose content tells its format, to 8 bits a channel.
 struct DecodeImage {
   int channels = 3;  // 1 (gray) or 3 (RGB). Alpha is dropped.
   int64_t pixels_max = int64_t{1} << 28;
   bool exif_orientation = false;  // Turns the image upright before any other operation.
+  bool strict = false;            // Refuses a file with damage that the decoder could pass over.
 };
 
 // Bilinear with antialiasing. With `width` 0, `height` is the new length of the shorter side.
@@ -81,11 +83,12 @@ struct ImageInput {
 using ImageDestination = std::function<StatusOr<char*>(const ImageSize&)>;
 
 // Runs a program whose parameters stages/image/ has checked. ops[i] draws from keys[i]. Calls
-// `destination` once on success. A damaged, truncated or oversized image is a DataError, returned
-// without calling `destination`. Damage inside a JPEG can go unseen below the last row that is
-// needed; truncation cannot. The result is the same as from running the operations one program at a
-// time. Thread-safe.
+// `destination` once on success. An unreadable or oversized image is a DataError, whatever the
+// operations, returned without calling `destination`. If a file was read in spite of damage, sets
+// `damage` to what that was; damage below the last row that is needed can go unseen. The result is
+// the same as from running the operations one program at a time. Thread-safe.
 Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
-                       std::span<const uint64_t> keys, const ImageDestination& destination);
+                       std::span<const uint64_t> keys, const ImageDestination& destination,
+                       std::string* damage = nullptr);
 
 }  // namespace headrace

@@ -35,20 +35,16 @@ bool HasEndMarker(std::string_view scans) {
   return scans.ends_with(kEndOfImage) || scans.find(kEndOfImage) != std::string_view::npos;
 }
 
-// JPEG files store the inks inverted, following Photoshop.
-void CmykToRgbInPlace(uint8_t* pixels, size_t count) {
-  const uint8_t* cmyk = pixels;
-  for (size_t i = 0; i < count; ++i, cmyk += 4) {
-    const int light = cmyk[3];
-    for (int c = 0; c < 3; ++c) *pixels++ = (cmyk[c] * light + 127) / 255;
-  }
-}
-
 JpegCodes CodesOf(const JHUFF_TBL* table) {
   return {std::span(table->bits).subspan<1>(), table->huffval};
 }
 
 // libjpeg does all the work, except that a JpegScan may stand in for its Huffman decoder.
+//
+// Decoding stops after the crop's last row, and yet the crop must not decide if a file is accepted.
+// A file of several scans is always read whole. In a single scan, libjpeg goes on after any damage
+// but the file's end, which it cannot meet before an end marker. So only a file without that marker
+// has to be read to its last row.
 class JpegDecoder final : public ImageDecoder {
  public:
   explicit JpegDecoder(size_t own_scan_bytes_min) : own_scan_bytes_min_(own_scan_bytes_min) {
@@ -60,6 +56,8 @@ class JpegDecoder final : public ImageDecoder {
   }
   ~JpegDecoder() override { jpeg_destroy_decompress(&info_); }
 
+  const char* format() const override { return "JPEG"; }
+
   StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
     HR_RETURN_IF_ERROR(Guarded([&] {
       jpeg_create_decompress(&info_);
@@ -67,9 +65,11 @@ class JpegDecoder final : public ImageDecoder {
       jpeg_mem_src(&info_, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
       jpeg_read_header(&info_, TRUE);
     }));
-    // Decoding stops after the crop's last row, and must not let the crop decide if a file is
-    // whole.
-    if (!HasEndMarker(bytes.substr(bytes.size() - info_.src->bytes_in_buffer))) return Truncated();
+    if (!HasEndMarker(bytes.substr(bytes.size() - info_.src->bytes_in_buffer))) {
+      // Only Huffman's decoder tells whether it has had all the data that it needs.
+      if (jpeg_has_multiple_scans(&info_) || info_.arith_code) return Truncated();
+      lacks_end_ = reads_all_rows_ = true;
+    }
     if (info_.num_components == 2 || info_.num_components > 4) {
       return DataError("a JPEG with ", info_.num_components, " components is not supported");
     }
@@ -92,8 +92,17 @@ class JpegDecoder final : public ImageDecoder {
     // JpegScan gave up. libjpeg decodes the file again, and decides whether it is damaged.
     JpegDecoder plain(SIZE_MAX);
     HR_RETURN_IF_ERROR(plain.ReadHeader(bytes_, channels_).status());
-    return plain.Decode(box, scratch);
+    plain.reads_all_rows_ = reads_all_rows_;
+    pixels = plain.Decode(box, scratch);
+    std::ranges::copy(plain.warning_, warning_);
+    return pixels;
   }
+
+  std::string damage() const override {
+    if (warning_[0] != '\0') return absl::StrCat("damaged JPEG: ", warning_);
+    return lacks_end_ ? "damaged or truncated JPEG: it has no end marker" : "";
+  }
+  void SeekAllDamage() override { reads_all_rows_ = true; }
 
   bool stores_cmyk() const override { return info_.num_components == 4; }
 
@@ -112,22 +121,29 @@ class JpegDecoder final : public ImageDecoder {
     // libjpeg-turbo writes aligned rows with stores that bypass the cache, and the next step would
     // have to fetch them from memory. So every row starts at an odd multiple of 8.
     const size_t stride_bytes = (info_.output_width * info_.output_components + 15) / 16 * 16;
-    uint8_t* rows = scratch.Reserve(stride_bytes * box.rows.length + 8) + 8;
+    uint8_t* rows = scratch.Reserve(stride_bytes * (box.rows.length + 1) + 8) + 8;
     HR_RETURN_IF_ERROR(Guarded([&] {
       if (box.rows.begin > 0) jpeg_skip_scanlines(&info_, box.rows.begin);
-      for (int y = 0; y < box.rows.length; ++y) {
-        uint8_t* row = rows + y * stride_bytes;
-        if (jpeg_read_scanlines(&info_, &row, 1) != 1) ERREXIT(&info_, JERR_INPUT_EOF);
-      }
+      for (int y = 0; y < box.rows.length; ++y) ReadRow(rows + y * stride_bytes);
+      const JDIMENSION rest = info_.output_height - info_.output_scanline;
+      if (!reads_all_rows_ || rest == 0 || jpeg_has_multiple_scans(&info_)) return;
+      // Asked to skip the last row too, libjpeg would read nothing.
+      if (rest > 1) jpeg_skip_scanlines(&info_, rest - 1);
+      ReadRow(rows + box.rows.length * stride_bytes);
     }));
 
     uint8_t* pixels = rows + (box.columns.begin - left) * info_.output_components;
     for (int y = 0; y < box.rows.length; ++y) {
       uint8_t* row = pixels + y * stride_bytes;
-      if (info_.output_components == 4) CmykToRgbInPlace(row, box.columns.length);
+      // JPEG files store the inks inverted, following Photoshop.
+      if (info_.output_components == 4) InvertedCmykToRgbInPlace(row, box.columns.length);
       if (info_.output_components > 1 && channels_ == 1) RgbToGrayInPlace(row, box.columns.length);
     }
     return ImageView{pixels, {box.rows.length, box.columns.length, channels_}, stride_bytes};
+  }
+
+  void ReadRow(uint8_t* row) {
+    if (jpeg_read_scanlines(&info_, &row, 1) != 1) ERREXIT(&info_, JERR_INPUT_EOF);
   }
 
   // Lets a JpegScan read the file, if that has a single Huffman-coded scan. By now libjpeg has
@@ -206,7 +222,7 @@ class JpegDecoder final : public ImageDecoder {
     if (info_.input_scan_number > kScansMax) {
       return DataError("the JPEG has more than ", kScansMax, " scans");
     }
-    if (errors_.msg_code == JWRN_JPEG_EOF) return Truncated();
+    if (met_file_end_) return Truncated();
     if (errors_.msg_code == JERR_OUT_OF_MEMORY) {
       return Error(StatusCode::kResourceExhausted, "out of memory for a JPEG");
     }
@@ -221,9 +237,17 @@ class JpegDecoder final : public ImageDecoder {
 
   [[noreturn]] static void OnError(j_common_ptr info) { std::longjmp(Owner(info).on_error_, 1); }
 
-  // After other warnings libjpeg would go on and make up pixels.
+  // After a warning of damage, libjpeg goes on and makes up pixels.
   static void OnMessage(j_common_ptr info, int level) {
-    if (level < 0 && !IsHarmless(info->err->msg_code)) OnError(info);
+    if (level >= 0 || IsHarmless(info->err->msg_code)) return;
+    JpegDecoder& self = Owner(info);
+    if (info->err->msg_code == JWRN_JPEG_EOF) {
+      // Huffman's decoder looks ahead, so it may not need what is missing. If so, it warns again.
+      self.met_file_end_ = true;
+      if (self.lacks_end_) return;
+    }
+    if (self.met_file_end_) OnError(info);
+    if (self.warning_[0] == '\0') info->err->format_message(info, self.warning_);
   }
 
   static void OnProgress(j_common_ptr info) {
@@ -236,6 +260,10 @@ class JpegDecoder final : public ImageDecoder {
   std::jmp_buf on_error_{};
   std::string_view bytes_;
   int channels_ = 0;
+  bool lacks_end_ = false;  // It has a single Huffman-coded scan, and no end marker.
+  bool reads_all_rows_ = false;
+  bool met_file_end_ = false;
+  char warning_[JMSG_LENGTH_MAX] = {};  // The first of damage.
 
   const size_t own_scan_bytes_min_;
   std::optional<JpegScan> scan_;

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// The pixels of a random box, or the error.
+// The damage and the pixels of a random box, or the error.
 std::string Outcome(std::string_view file, size_t own_scan_bytes_min, uint64_t seed) {
   const auto decoder = NewJpegDecoder(own_scan_bytes_min);
   const StatusOr<ImageSize> size = decoder->ReadHeader(file, 3);
@@ -28,7 +28,7 @@ std::string Outcome(std::string_view file, size_t own_scan_bytes_min, uint64_t s
   const StatusOr<ImageView> view =
       decoder->ReadPixels({draw(size->height), draw(size->width)}, scratch);
   if (!view.ok()) return Message(view.status());
-  std::string pixels;
+  std::string pixels = decoder->damage();
   for (int y = 0; y < view->size.height; ++y) {
     pixels.append(reinterpret_cast<const char*>(view->Row(y)), RowBytes(view->size));
   }

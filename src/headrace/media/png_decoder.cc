@@ -20,6 +20,8 @@ class PngDecoder final : public ImageDecoder {
  public:
   ~PngDecoder() override { spng_ctx_free(context_); }
 
+  const char* format() const override { return "PNG"; }
+
   StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
     if (context_ == nullptr) return PngStatus(SPNG_EMEM);
     HR_RETURN_IF_ERROR(

@@ -1,4 +1,5 @@
 #include <webp/decode.h>
+#include <webp/demux.h>
 
 #include "headrace/media/image_decoder.h"
 
@@ -24,13 +25,16 @@ Status WebpStatus(VP8StatusCode code) {
 // Decodes the whole image, because libwebp's cropping changes the colours along the crop's sides.
 class WebpDecoder final : public ImageDecoder {
  public:
+  const char* format() const override {
+    return config_.input.has_animation != 0 ? "animated WebP" : "WebP";
+  }
+
   StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
     if (WebPInitDecoderConfig(&config_) == 0) {
       return Error(StatusCode::kInternal, "libwebp does not match the headers of this build");
     }
-    file_ = {reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
+    file_ = AsBytes(bytes);
     HR_RETURN_IF_ERROR(WebpStatus(WebPGetFeatures(file_.data(), file_.size(), &config_.input)));
-    if (config_.input.has_animation != 0) return DataError("animated WebP is not supported");
     size_ = {config_.input.height, config_.input.width, channels == 1 ? 1 : 3};
     return size_;
   }
@@ -38,6 +42,10 @@ class WebpDecoder final : public ImageDecoder {
   StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) override {
     const ImageSize rgb{size_.height, size_.width, 3};
     uint8_t* pixels = scratch.Reserve(PackedBytes(rgb));
+    if (config_.input.has_animation != 0) {
+      HR_RETURN_IF_ERROR(ReadFirstFrame(pixels));
+      return CropDecodedRgb(pixels, size_, box);
+    }
     config_.output.colorspace = MODE_RGB;
     config_.output.is_external_memory = 1;
     config_.output.u.RGBA = {pixels, static_cast<int>(RowBytes(rgb)), PackedBytes(rgb)};
@@ -46,6 +54,24 @@ class WebpDecoder final : public ImageDecoder {
   }
 
  private:
+  // What the frame leaves uncovered is black.
+  Status ReadFirstFrame(uint8_t* rgb) const {
+    const WebPData data{file_.data(), file_.size()};
+    const std::unique_ptr<WebPAnimDecoder, void (*)(WebPAnimDecoder*)> frames(
+        WebPAnimDecoderNew(&data, nullptr), WebPAnimDecoderDelete);
+    WebPAnimInfo canvas{};
+    uint8_t* rgba = nullptr;
+    int time_ms = 0;
+    if (!frames || !WebPAnimDecoderGetInfo(frames.get(), &canvas) ||
+        std::cmp_not_equal(canvas.canvas_height, size_.height) ||
+        std::cmp_not_equal(canvas.canvas_width, size_.width) ||
+        !WebPAnimDecoderGetNext(frames.get(), &rgba, &time_ms)) {
+      return DataError("damaged or truncated WebP: its first frame cannot be read");
+    }
+    DropAlpha(rgba, static_cast<size_t>(size_.height) * size_.width, rgb);
+    return {};
+  }
+
   std::span<const uint8_t> file_;
   WebPDecoderConfig config_{};
   ImageSize size_;

@@ -21,11 +21,20 @@ StatusOr<Box> BoxIn(const Tensor& window, const ImageSize& size) {
              {static_cast<int>(at[1]), static_cast<int>(at[3])}};
 }
 
+// TensorFlow gives an animation another shape, and most other formats an error.
+Status CheckImageFormat(const ImageDecoder& decoder) {
+  const std::string_view format = decoder.format();
+  if (format == "JPEG" || format == "PNG" || format == "WebP") return {};
+  return DataError(decoder.format(), " is not supported, only JPEG, PNG and still WebP");
+}
+
 // The call's second input, if it has one, is the box to decode. Reals are in [0, 1].
 StatusOr<Tensor> DecodePixels(const Call& call, int channels, Type type, Scratch& scratch) {
   HR_ASSIGN_OR_RETURN(const std::string_view file, OneString(call.in(0), "contents"));
   HR_ASSIGN_OR_RETURN(const std::unique_ptr<ImageDecoder> decoder, NewDecoderFor(file));
-  HR_ASSIGN_OR_RETURN(const ImageSize size, decoder->ReadHeader(file, channels));
+  const StatusOr<ImageSize> header = decoder->ReadHeader(file, channels);
+  HR_RETURN_IF_ERROR(CheckImageFormat(*decoder));
+  HR_ASSIGN_OR_RETURN(const ImageSize size, header);
   if (channels > size.channels) return InvalidArgument("only a PNG can be decoded to 4 channels");
   if (type != Type::kUint8 && decoder->stored_bits() > 8) {
     return Error(StatusCode::kUnimplemented, "a PNG of 16 bits can only be decoded to uint8");
@@ -40,6 +49,7 @@ StatusOr<Tensor> DecodePixels(const Call& call, int channels, Type type, Scratch
   HR_ASSIGN_OR_RETURN(const Box box,
                       call.inputs.size() > 1 ? BoxIn(call.in(1), size) : WholeBox(size));
   HR_ASSIGN_OR_RETURN(const ImageView view, decoder->ReadPixels(box, scratch));
+  if (const std::string damage = decoder->damage(); !damage.empty()) return DataError(damage);
   HR_ASSIGN_OR_RETURN(
       Tensor image,
       NewTensor(call.device, DType::kUint8, {box.rows.length, box.columns.length, size.channels}));

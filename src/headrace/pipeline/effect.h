@@ -27,6 +27,9 @@ struct OneToOne {};
 struct Filter {
   // Set if it drops the samples that have a fault: the greatest share that may have one.
   std::optional<double> faults_max;
+  // Whether a dropped sample may leave a gap, and so keep the indices of the others. Its batch is
+  // then short. That is done only if the whole plan is indexed.
+  bool leaves_gaps = false;
 };
 
 // Gives any number of samples for each one.

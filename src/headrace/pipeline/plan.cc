@@ -23,6 +23,7 @@ constexpr char kOneLaneWarning[] =
 struct Role {
   int depth = 0;
   bool shuffled = false;
+  bool allows_gaps = false;  // See effect::Filter.
 };
 
 StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Division& division);
@@ -256,7 +257,7 @@ void FindSkipRules(Plan& plan) {
       plan.skip_rules.push_back({rule.fraction_max, rule.sees_all || sees_all});
     }
   }
-  for (const PlannedStage& planned : plan.lane_stages) {
+  for (const PlannedStage& planned : plan.indexed() ? plan.indexed_stages : plan.lane_stages) {
     sees_all &= !IsShardPoint(planned);
     if (const auto* filter = planned.As<effect::Filter>(); filter && filter->faults_max) {
       plan.skip_rules.push_back({*filter->faults_max, sees_all});
@@ -265,8 +266,10 @@ void FindSkipRules(Plan& plan) {
 }
 
 // Whether `next` can join the plan's indexed stages.
-bool KeepsRandomAccess(const Plan& plan, const PlannedStage& next) {
+bool KeepsRandomAccess(const Plan& plan, const Role& role, const PlannedStage& next) {
   if (!next.kind->random_access.get()) return false;
+  if (const auto* filter = next.As<effect::Filter>())
+    return filter->leaves_gaps && role.allows_gaps;
   if (next.Is<effect::Shuffle, effect::Partition>() && plan.length == kEndless) return false;
   // After these stages, an index means another sample in each epoch or pass.
   return !next.Is<effect::Partition>() ||
@@ -300,7 +303,7 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
     plan.lane_stages.push_back({.effect = effect::ShardPoint{}});
   }
   for (PlannedStage& planned : stages) {
-    if (sequential_source || !plan.lane_stages.empty() || !KeepsRandomAccess(plan, planned)) {
+    if (sequential_source || !plan.lane_stages.empty() || !KeepsRandomAccess(plan, role, planned)) {
       plan.lane_stages.push_back(std::move(planned));
     } else if (!IsShardPoint(planned)) {
       planned.input_length = plan.length;
@@ -321,7 +324,12 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
 StatusOr<Plan> PlanPipeline(const v1::Pipeline& pipeline, const Division& division) {
   if (division.lanes() > kLanesMax) return InvalidArgument("lanes must be at most ", kLanesMax);
   if (division.round_size() > kWorldSizeMax) return InvalidArgument("a round has too many ranks");
-  return PlanAs({}, pipeline, division);
+  HR_ASSIGN_OR_RETURN(Plan plan,
+                      PlanAs({.allows_gaps = !division.without_stand_ins()}, pipeline, division));
+  const bool has_gaps = std::ranges::any_of(plan.indexed_stages, &PlannedStage::Is<effect::Filter>);
+  // Lanes have no length to keep, and fill their batches.
+  if (has_gaps && !plan.indexed()) return PlanAs({}, pipeline, division);
+  return plan;
 }
 
 BatchPart RowsOfBatch(const PlannedStage& planned, const Place& place, const Shift& shift) {

@@ -159,25 +159,28 @@ class ChainBuilder {
   size_t skip_counters_ = 0;
 };
 
-StatusOr<Output> Finish(Sample& sample, const Describer& describer, const Context& context) {
+StatusOr<Output> Finish(Sample& sample, Flaws flaws, const Describer& describer,
+                        const Context& context) {
   if (const auto* host = sample.value.As<Element::Host>()) {
     StatusOr<Element> value = (*host)->MaterializeResult(context.output);
     if (!value.ok()) return describer.Annotate(value.status(), "sending the result", sample);
     sample.value = *std::move(value);
   }
-  return Output{std::move(sample.value), sample.valid_rows};
+  return Output{std::move(sample.value), sample.valid_rows, std::move(flaws)};
 }
 
 }  // namespace
 
 StatusOr<std::optional<Output>> Lane::Next(const Context& context) {
   Samples samples;
-  std::optional<Context> counting;  // A copy may allocate, so only skip_errors pays for one.
-  if (!skips_.counts.empty()) counting.emplace(context).skips = &skips_;
-  HR_RETURN_IF_ERROR(cursor_->Read(1, samples, counting ? *counting : context));
+  Flaws flaws;
+  Context counting = context;
+  counting.skips = &skips_;
+  counting.flaws = &flaws;
+  HR_RETURN_IF_ERROR(cursor_->Read(1, samples, counting));
   if (samples.empty()) return std::nullopt;
   digest_ = Digest(samples, digest_);
-  HR_ASSIGN_OR_RETURN(Output output, Finish(samples[0], describer_, context));
+  HR_ASSIGN_OR_RETURN(Output output, Finish(samples[0], std::move(flaws), describer_, context));
   return output;
 }
 
@@ -210,8 +213,37 @@ StatusOr<Output> Program::Compute(uint64_t index, const Context& context) const 
   if (!plan_.indexed() || index >= plan_.length) {
     return InvalidArgument("the pipeline has no batch ", index);
   }
-  HR_ASSIGN_OR_RETURN(Samples samples, indexed_->Get({{.index = index}}, context));
-  return Finish(samples[0], *describer_, context);
+  Flaws flaws;
+  flaws.skips.counts.resize(plan_.skip_rules.size());
+  Context counting = context;
+  counting.skips = &flaws.skips;
+  counting.flaws = &flaws;
+  HR_ASSIGN_OR_RETURN(Samples samples, indexed_->Get({{.index = index}}, counting));
+  if (samples.empty()) {
+    if (!context.wants_stand_in) return flaws.skips.last_fault;
+    HR_ASSIGN_OR_RETURN(samples, FindStandIn(index, context));
+    samples[0].valid_rows = 0;
+  }
+  return Finish(samples[0], std::move(flaws), *describer_, context);
+}
+
+// It is one of the plan's own outputs, so it has no sample that was held out. Bad samples often
+// lie together, so the outputs are tried in a random order.
+StatusOr<Samples> Program::FindStandIn(uint64_t index, Context context) const {
+  Skips skips{.counts = std::vector<Skips::Count>(plan_.skip_rules.size())};
+  context.skips = &skips;
+  context.part.reset();
+  context.shift = {};
+  const uint64_t choices = std::min<uint64_t>(plan_.length, UINT32_MAX);
+  for (uint64_t i = 0; i < choices && skips.counts[0].seen < kSeenMin; ++i) {
+    HR_RETURN_IF_ERROR(context.Check());
+    const uint64_t other = Permute(i, choices, MixKey(context.seed, context.epoch, index));
+    HR_ASSIGN_OR_RETURN(Samples samples, indexed_->Get({{.index = other}}, context));
+    if (!samples.empty()) return samples;
+  }
+  return DataError(
+      "skip_errors: ", skips.counts[0].seen, " of ", skips.counts[0].seen,
+      " samples were bad, so there is nothing to deliver; the last: ", skips.last_fault.message());
 }
 
 StatusOr<std::unique_ptr<Lane>> Program::OpenLane(uint32_t lane, const Position& position,

@@ -51,7 +51,9 @@ class Program {
   // From the source on. See stage_times.h.
   const std::vector<std::string>& stage_names() const { return stage_names_; }
 
-  // An output of an indexed plan, by its number in the epoch.
+  // An output of an indexed plan, by its number in the epoch. If skip_errors has dropped all of its
+  // samples, the result is the last one's error or, if the context wants a stand-in, some other
+  // output with no valid rows.
   StatusOr<Output> Compute(uint64_t index, const Context& context) const;
   // A lane of any other plan. On demand, the context has its splits, and `lane` says which copy of
   // the dataset they are of.
@@ -59,6 +61,8 @@ class Program {
                                            const Context& context) const;
 
  private:
+  StatusOr<Samples> FindStandIn(uint64_t index, Context context) const;
+
   Plan plan_;
   bool has_one_pass_ = false;  // See SkipsReshuffled.
   std::vector<std::string> stage_names_;

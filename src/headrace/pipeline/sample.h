@@ -70,12 +70,6 @@ uint64_t Digest(const Items& items, uint64_t digest = 0) {
   return digest;
 }
 
-// What a pipeline hands out. The value is native.
-struct Output {
-  Element value;
-  uint64_t valid_rows = 1;
-};
-
 // The numbers of the splits that one lane of an on-demand plan has been given.
 class GrantedSplits {
  public:
@@ -98,7 +92,7 @@ struct BatchPart {
   uint64_t count = 0;
 };
 
-// What the skip_errors stages of one lane have come across.
+// What the skip_errors stages have come across: in one lane, or in one output of an indexed plan.
 struct Skips {
   struct Count {
     uint64_t seen = 0;
@@ -107,7 +101,28 @@ struct Skips {
 
   std::vector<Count> counts;        // One for each stage.
   std::vector<std::string> errors;  // A few, until someone takes them.
+  Status last_fault;
 };
+
+// What was wrong with the samples that were read for one output. It travels with the output, and
+// the reader counts it when the trainer takes that. So what is computed twice counts once.
+struct Flaws {
+  static constexpr size_t kMessagesMax = 10;
+
+  Skips skips;           // In an indexed plan. A lane's counts are part of its position instead.
+  uint64_t damaged = 0;  // The files that were read in spite of damage.
+  std::vector<std::string> damage;  // About the first few.
+};
+
+// What a pipeline hands out. The value is native.
+struct Output {
+  Element value;
+  uint64_t valid_rows = 1;
+  Flaws flaws;
+};
+
+// A few bad samples at the start say little about the rest, and this many do.
+inline constexpr uint64_t kSeenMin = 10'000;
 
 // An error if more than `fraction_max` of the samples were skipped. It takes their number to be at
 // least `seen_min`.
@@ -143,7 +158,10 @@ struct Context {
   std::function<void()> yield;
   const std::string* supplied = nullptr;  // For a source of that kind: the sample.
   bool keeps_faults = false;              // Whether a skip_errors stage follows.
-  Skips* skips = nullptr;                 // The lane's. Null while it is being restored.
+  // The lane's or the output's. Both are null while a lane is being restored.
+  Skips* skips = nullptr;
+  Flaws* flaws = nullptr;
+  bool wants_stand_in = false;  // See Program::Compute.
 };
 
 // Marks an error as the worker's and not the sample's: on this worker a file is missing, forbidden

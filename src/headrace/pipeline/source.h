@@ -50,7 +50,7 @@ struct Place {
 class Indexed {
  public:
   virtual ~Indexed() = default;
-  // One sample for each place, all of which are in range.
+  // One sample for each place, all of which are in range, but for those that skip_errors drops.
   virtual StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const = 0;
   // Whether GetRows works. It gives the same samples, as rows of blocks of columns.
   virtual bool HasRows() const { return false; }

@@ -24,6 +24,35 @@ Status FromFault(const v1::Fault& fault) {
   return fault.of_worker() ? AsWorkerFault(status) : status;
 }
 
+void AddFlaws(v1::Batches& batches, uint32_t element, const Flaws& flaws) {
+  if (flaws.skips.counts.empty() && flaws.damaged == 0) return;
+  v1::Flaws& message = *batches.add_flaws();
+  message.set_element(element);
+  for (const auto& [seen, skipped] : flaws.skips.counts) {
+    v1::Skips::Counts& counts = *message.add_stages();
+    counts.set_seen(seen);
+    counts.set_skipped(skipped);
+  }
+  message.mutable_errors()->Add(flaws.skips.errors.begin(), flaws.skips.errors.end());
+  message.set_damaged(flaws.damaged);
+  message.mutable_damage()->Add(flaws.damage.begin(), flaws.damage.end());
+}
+
+std::vector<Flaws> FlawsOf(const v1::Batches& batches, size_t count) {
+  std::vector<Flaws> all(count);
+  for (const v1::Flaws& message : batches.flaws()) {
+    if (message.element() >= count) continue;
+    Flaws& flaws = all[message.element()];
+    for (const v1::Skips::Counts& counts : message.stages()) {
+      flaws.skips.counts.push_back({counts.seen(), counts.skipped()});
+    }
+    flaws.skips.errors.assign(message.errors().begin(), message.errors().end());
+    flaws.damaged = message.damaged();
+    flaws.damage.assign(message.damage().begin(), message.damage().end());
+  }
+  return all;
+}
+
 Status ReplayDiffers(uint32_t lane, uint64_t index) {
   return DataError("batch ", index, " of lane ", lane,
                    " held other samples when it was computed again; the data changed, or a filter, "

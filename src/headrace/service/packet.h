@@ -40,6 +40,11 @@ struct Effects {
 v1::Fault ToFault(const Status& status);
 Status FromFault(const v1::Fault& fault);
 
+// Adds nothing if there is nothing to count.
+void AddFlaws(v1::Batches& batches, uint32_t element, const Flaws& flaws);
+// One for each of `count` elements.
+std::vector<Flaws> FlawsOf(const v1::Batches& batches, size_t count);
+
 inline Position ToPosition(const v1::Position& position) {
   return {position.words().begin(), position.words().end()};
 }

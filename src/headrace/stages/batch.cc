@@ -28,21 +28,24 @@ class IndexedBatches final : public Indexed {
       }
       std::vector<Place> rows(count);
       for (size_t i = 0; i < rows.size(); ++i) rows[i] = {first + i, place.pass};
-      HR_ASSIGN_OR_RETURN(batches.emplace_back(),
-                          context.part ? BatchOf(std::move(rows), context.WithoutPart())
-                                       : BatchOf(std::move(rows), context));
+      HR_RETURN_IF_ERROR(context.part ? AddBatch(std::move(rows), batches, context.WithoutPart())
+                                      : AddBatch(std::move(rows), batches, context));
     }
     return batches;
   }
 
  private:
-  StatusOr<Sample> BatchOf(std::vector<Place> places, const Context& context) const {
+  // Adds none if skip_errors has dropped all of its samples.
+  Status AddBatch(std::vector<Place> places, Samples& batches, const Context& context) const {
     if (input_->HasRows() && !batcher_.collate) {
       HR_ASSIGN_OR_RETURN(RowRefs rows, input_->GetRows(std::move(places), context));
-      return batcher_.Collate(std::move(rows), context);
+      HR_ASSIGN_OR_RETURN(batches.emplace_back(), batcher_.Collate(std::move(rows), context));
+      return {};
     }
     HR_ASSIGN_OR_RETURN(Samples samples, input_->Get(std::move(places), context));
-    return batcher_.Collate(std::move(samples), context);
+    if (samples.empty()) return {};
+    HR_ASSIGN_OR_RETURN(batches.emplace_back(), batcher_.Collate(std::move(samples), context));
+    return {};
   }
 
   IndexedPtr input_;
@@ -78,6 +81,9 @@ StatusOr<Batcher> BatcherOf(StageSetup& setup) {
 
 StatusOr<IndexedPtr> MakeIndexedBatches(IndexedPtr input, StageSetup& setup) {
   HR_ASSIGN_OR_RETURN(Batcher batcher, BatcherOf(setup));
+  // The length already leaves the remainder out. A batch that skip_errors has left short is padded,
+  // so that all still have one size.
+  if (batcher.remainder == Batcher::Remainder::kDrop) batcher.remainder = Batcher::Remainder::kPad;
   return std::make_shared<IndexedBatches>(std::move(input), setup, std::move(batcher));
 }
 

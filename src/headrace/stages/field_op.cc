@@ -61,24 +61,34 @@ class FieldTransform final : public Transform {
           sample, context, [&] { return describer_.Materialize(sample, name_, context.scratch); }));
     }
     Slab slab(context.output, samples.size());
-    return Stopwatch::ParallelFor(context.threads, samples.size(), [&](size_t i) {
+    std::vector<std::string> damage(samples.size());
+    HR_RETURN_IF_ERROR(Stopwatch::ParallelFor(context.threads, samples.size(), [&](size_t i) {
       Sample& sample = samples[i];
       return Attempt(sample, context, [&]() -> Status {
         HR_RETURN_IF_ERROR(describer_.Enter(context, name_, sample));
         SlabRow row(slab, i);
-        const Status status = Run(sample, context, op_->GivesOneSize() ? row : context.scratch);
-        return status.ok() ? status : describer_.Annotate(status, name_, sample);
+        auto found = Run(sample, context, op_->GivesOneSize() ? row : context.scratch);
+        if (!found.ok()) return describer_.Annotate(found.status(), name_, sample);
+        damage[i] = *std::move(found);
+        return {};
       });
-    });
+    }));
+    for (size_t i = 0; context.flaws && i < samples.size(); ++i) {
+      if (damage[i].empty() || ++context.flaws->damaged > Flaws::kMessagesMax) continue;
+      context.flaws->damage.push_back(describer_.Describe(samples[i]) + ": " + damage[i]);
+    }
+    return {};
   }
 
  private:
-  Status Run(Sample& sample, const Context& context, Allocator& allocator) const {
+  // Returns FieldResult::damage.
+  StatusOr<std::string> Run(Sample& sample, const Context& context, Allocator& allocator) const {
     HR_ASSIGN_OR_RETURN(Element * value, FindField(sample.value, field_));
     absl::InlinedVector<uint64_t, 8> keys;
     for (uint64_t id : ids_) keys.push_back(context.Key(sample.key, id));
-    HR_ASSIGN_OR_RETURN(*value, op_->Apply(*value, keys, allocator));
-    return {};
+    HR_ASSIGN_OR_RETURN(FieldResult result, op_->Apply(*value, keys, allocator));
+    *value = std::move(result.value);
+    return std::move(result.damage);
   }
 
   std::unique_ptr<FieldOp> op_;

@@ -6,9 +6,32 @@
 namespace headrace {
 namespace {
 
-// A few bad samples at a lane's start say little about the rest.
-constexpr uint64_t kSeenMin = 10'000;
-constexpr uint64_t kErrorsLoggedMax = 10;
+void CountSkip(const Sample& sample, size_t counter, Skips& skips) {
+  Skips::Count& count = skips.counts[counter];
+  ++count.seen;
+  if (sample.fault.ok()) return;
+  if (++count.skipped <= Flaws::kMessagesMax) skips.errors.push_back(Message(sample.fault));
+  skips.last_fault = sample.fault;
+}
+
+// For keep_length=True: gives fewer samples than it is asked for.
+class SkipByIndex final : public Indexed {
+ public:
+  SkipByIndex(IndexedPtr input, size_t counter) : input_(std::move(input)), counter_(counter) {}
+
+  StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const override {
+    Context tolerant = context;
+    tolerant.keeps_faults = true;
+    HR_ASSIGN_OR_RETURN(Samples samples, input_->Get(std::move(places), tolerant));
+    for (const Sample& sample : samples) CountSkip(sample, counter_, *context.skips);
+    std::erase_if(samples, [](const Sample& sample) { return !sample.fault.ok(); });
+    return samples;
+  }
+
+ private:
+  IndexedPtr input_;
+  size_t counter_;
+};
 
 class SkipCursor final : public StageCursor {
  public:
@@ -41,11 +64,9 @@ class SkipCursor final : public StageCursor {
 
  private:
   Status Record(const Sample& sample, Skips& skips) const {
-    Skips::Count& count = skips.counts[counter_];
-    ++count.seen;
+    CountSkip(sample, counter_, skips);
     if (sample.fault.ok()) return {};
-    if (++count.skipped <= kErrorsLoggedMax) skips.errors.push_back(Message(sample.fault));
-    const Status status = CheckSkipped(count, fraction_max_, kSeenMin);
+    const Status status = CheckSkipped(skips.counts[counter_], fraction_max_, kSeenMin);
     return status.ok() ? status
                        : DataError(status.message(), "; the last: ", sample.fault.message());
   }
@@ -59,20 +80,27 @@ StatusOr<CursorFactory> MakeSkipErrors(CursorFactory input, StageSetup& setup) {
                                 setup.skip_counter);
 }
 
+StatusOr<IndexedPtr> MakeSkipByIndex(IndexedPtr input, StageSetup& setup) {
+  return std::make_shared<SkipByIndex>(std::move(input), setup.skip_counter);
+}
+
+Status CheckSkipErrors(const v1::Stage& stage) {
+  return CheckFraction("max_fraction", stage.skip_errors().fraction_max());
+}
+
+Effect SkipErrorsEffect(const v1::Stage& stage) {
+  return effect::Filter{stage.skip_errors().fraction_max(), stage.skip_errors().keeps_length()};
+}
+
 const bool kSkipErrorsRegistered = RegisterStage(
-    v1::Stage::kSkipErrors, {
-                                .name = "skip_errors",
-                                .check =
-                                    [](const v1::Stage& stage) {
-                                      return CheckFraction("max_fraction",
-                                                           stage.skip_errors().fraction_max());
-                                    },
-                                .effect = [](const v1::Stage& stage) -> Effect {
-                                  return effect::Filter{stage.skip_errors().fraction_max()};
-                                },
-                                .random_access = std::nullopt,
-                                .cursor = MakeSkipErrors,
-                            });
+    v1::Stage::kSkipErrors,
+    {
+        .name = "skip_errors",
+        .check = CheckSkipErrors,
+        .effect = SkipErrorsEffect,
+        .random_access = RandomAccess{.length = SameLength, .gather = MakeSkipByIndex},
+        .cursor = MakeSkipErrors,
+    });
 
 }  // namespace
 }  // namespace headrace

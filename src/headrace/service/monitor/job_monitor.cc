@@ -185,9 +185,10 @@ void JobMonitor::Describe(const RepeatCount& repeated, v1::JobStatus& status) co
     row.set_bytes_per_second(report.paused() ? 0 : bytes_per_second);
     row.set_skipped(static_cast<double>(report.skipped()));
     status.set_repeated(static_cast<double>(repeated(rank.attach.group_key())));
-    // Every rank counts the skips of all lanes, unless its lanes are its own.
-    status.set_skipped(rank.attach.has_consumer_info() ? status.skipped() + row.skipped()
-                                                       : std::max(status.skipped(), row.skipped()));
+    // Every rank counts the skips of all lanes, unless its lanes or batches are its own.
+    status.set_skipped(rank.attach.has_consumer_info() || report.skips_alone()
+                           ? status.skipped() + row.skipped()
+                           : std::max(status.skipped(), row.skipped()));
   }
   std::stable_sort(status.mutable_ranks()->pointer_begin(), status.mutable_ranks()->pointer_end(),
                    [](const auto* one, const auto* other) { return one->rank() < other->rank(); });

@@ -181,6 +181,7 @@ void Reader::ReportLocked(bool is_last) {
   report.set_epoch(schedule_.epoch());
   report.set_step(schedule_.step());
   report.set_skipped(schedule_.skipped());
+  report.set_skips_alone(schedule_.skips_alone());
   report.set_batches_max(schedule_.BatchesMax());
   if (meter_.present_wait() >= kLongWait) {
     report.set_awaited(MendUtf8(Message(StillWaitingLocked(schedule_.Waiting()))));
@@ -288,10 +289,16 @@ bool Reader::ReadyLocked(const Pass& pass) const {
   return pass.state_ != Pass::State::kCurrent || schedule_.Ready() || !ObstacleLocked().ok();
 }
 
+void Reader::PassOverLocked(const Pass& pass) {
+  while (pass.state_ == Pass::State::kCurrent && failure_.ok() && schedule_.PassOverStandIn()) {
+    if (schedule_.WantsAdvance()) PostAdvanceLocked();
+  }
+}
+
 StatusOr<std::optional<Output>> Reader::Next(Pass& pass, TimePoint deadline) {
   std::unique_lock lock(mutex_);
   if (pass.state_ == Pass::State::kCurrent && schedule_.OnWanted()) PostAdvanceLocked();
-  if (!ReadyLocked(pass)) {
+  for (PassOverLocked(pass); !ReadyLocked(pass); PassOverLocked(pass)) {
     MeterLocked(WaitMeter::State::kWaiting);
     const TimePoint start = Clock::now();
     ++waiting_;
@@ -377,6 +384,7 @@ Reader::Stats Reader::stats() {
   stats_.step = schedule_.step();
   if (connections_) stats_.crashes = connections_->crashes();
   stats_.skipped = schedule_.skipped();
+  stats_.damaged = schedule_.damaged();
   stats_.others_progress = schedule_.others_progress();
   stats_.buffered_bytes = schedule_.buffered_bytes();
   stats_.reached_dispatcher = !registration_ || registration_->reached();

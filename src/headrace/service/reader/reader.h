@@ -28,6 +28,7 @@ class Reader final : private EventLoop::Handler {
     uint64_t valid_rows = 0;  // Of the last batch that was handed out.
     uint64_t batches = 0;
     uint64_t skipped = 0;
+    uint64_t damaged = 0;
     uint64_t crashes = 0;          // How many of its workers have crashed.
     uint64_t others_progress = 0;  // Grows while it waits for consumers that are still reading.
     size_t buffered_bytes = 0;
@@ -104,6 +105,7 @@ class Reader final : private EventLoop::Handler {
   Status ObstacleLocked() const;
   bool ReadyLocked(const Pass& pass) const;
   Status StillWaitingLocked(const FetchStrategy::Wait& wait) const;
+  void PassOverLocked(const Pass& pass);
   StatusOr<std::optional<Output>> TakeLocked(Pass& pass);
   void MeterLocked(WaitMeter::State state);
   // Sends the dispatcher a v1::ReaderReport, if one is due or the reader is closing.

@@ -30,6 +30,12 @@ ReadOptions Settled(ReadOptions options, const Plan& plan) {
   return options;
 }
 
+// In an indexed plan. See Program::Compute.
+bool IsStandIn(const PendingBatch& pending) {
+  return pending.result && pending.result->ok() && (*pending.result)->valid_rows == 0 &&
+         !pending.padding;
+}
+
 }  // namespace
 
 v1::Header NewFetch(const PendingBatch& pending) {
@@ -174,6 +180,7 @@ Status Schedule::OnBatches(const v1::Batches& batches, std::vector<Element> elem
     return Error(StatusCode::kInternal, "a worker's reply does not match its tickets");
   }
   size_t bytes_max = 0;
+  std::vector<Flaws> flaws = FlawsOf(batches, count);
   for (int i = 0; i < batches.tickets_size(); ++i) {
     PendingBatch* pending = queue_.Find(batches.tickets(i));
     if (!pending || !pending->awaited()) continue;
@@ -187,6 +194,11 @@ Status Schedule::OnBatches(const v1::Batches& batches, std::vector<Element> elem
       output = {SliceBatch(output.value, pending->part->first, pending->part->count),
                 pending->part->count};
     }
+    // Another rank counts a batch that is padding here, and a lane's batch that it has the start
+    // of.
+    const bool is_later_part =
+        !context_.plan.indexed() && pending->part && pending->part->first > 0;
+    if (!pending->padding && !is_later_part) output.flaws = std::move(flaws[i]);
     pending->result = std::move(output);
     buffered_bytes_ += pending->bytes;
     bytes_max = std::max(bytes_max, pending->bytes);
@@ -269,7 +281,7 @@ Requests Schedule::Advance() {
 }
 
 uint64_t Schedule::NextPassEpoch() const {
-  return taken_ == 0 || IsPeek() || is_consumer_ ? epoch_ : epoch_ + 1;
+  return HandedOut() == 0 || IsPeek() || is_consumer_ ? epoch_ : epoch_ + 1;
 }
 
 void Schedule::Restart(uint64_t epoch) {
@@ -277,11 +289,12 @@ void Schedule::Restart(uint64_t epoch) {
   paused_ = false;
   if (epoch == epoch_ && fresh()) return;
   const bool was_peek = IsPeek();
-  has_peeked_ |= taken_ > 0;
+  has_peeked_ |= HandedOut() > 0;
   pads_ &= !was_peek;
   v1::Bookmark start;
   start.set_epoch(epoch);
-  Begin(epoch == epoch_ && epoch == start_.epoch() && (taken_ == 0 || was_peek) ? start_ : start);
+  Begin(epoch == epoch_ && epoch == start_.epoch() && (HandedOut() == 0 || was_peek) ? start_
+                                                                                     : start);
 }
 
 void Schedule::Resume(v1::Bookmark bookmark) {
@@ -299,11 +312,11 @@ void Schedule::Begin(v1::Bookmark bookmark) {
   start_ = std::move(bookmark);
   if (started_) WithdrawRequests();
   Clear();
-  skips_.Restart();
+  skips_.Restart(start_);
   if (context_.supplied) context_.supplied.emplace();
   strategy_->Restart(start_);
   epoch_ = resolved_epoch_ = start_.epoch();
-  taken_ = resolved_ = 0;
+  taken_ = passed_over_ = resolved_ = 0;
   started_ = true;
   halted_ = failed_ = paused_ = released_lanes_ = is_outdated_ = false;
 }
@@ -368,10 +381,22 @@ std::optional<size_t> Schedule::NextReady() const {
   return std::nullopt;
 }
 
+bool Schedule::PassOverStandIn() {
+  if (!context_.plan.indexed() || context_.plan.skip_rules.empty() || KeepsStep() || !Ready())
+    return false;
+  if (!IsStandIn(queue_.entries[*NextReady()]) || !Take().ok()) return false;
+  ++passed_over_;
+  return true;
+}
+
 StatusOr<std::optional<Output>> Schedule::Take() {
   PendingBatch& pending = queue_.entries[*NextReady()];
   if (!allows_padding_ && (pads_ || (pending.epoch_pads && taken_ > 0))) {
     return UnexpectedPadding(context_.options.share);
+  }
+  if (!pending.ends_epoch && pending.result->ok()) {
+    const Status status = skips_.Add(epoch_, (*pending.result)->flaws);
+    if (!status.ok()) pending.result = status;
   }
   std::optional<Output> output;
   if (pending.ends_epoch) {
@@ -381,9 +406,11 @@ StatusOr<std::optional<Output>> Schedule::Take() {
     }
     ++epoch_;
     has_peeked_ |= taken_ > 0;
-    taken_ = 0;
+    taken_ = passed_over_ = 0;
     paused_ = is_consumer_;
   } else if (pending.result->ok()) {
+    if (context_.plan.indexed() && IsStandIn(pending) && KeepsStep())
+      skips_.AddStandIn(epoch_, step());
     output = **std::exchange(pending.result, std::nullopt);
     buffered_bytes_ -= pending.bytes;
     ++taken_;

@@ -60,6 +60,9 @@ class Schedule {
   // Whether Take may be called.
   bool Ready() const { return NextReady().has_value(); }
   bool AtEnd() const { return !queue_.entries.empty() && queue_.entries.front().ends_epoch; }
+  // If the next step has nothing but bad samples, and no other rank needs this one to take it,
+  // takes it without handing anything out. Returns whether it did.
+  bool PassOverStandIn();
   // The next batch, or none at the end of the epoch, which then advances. An error is returned
   // again and again, until Restart or Resume.
   StatusOr<std::optional<Output>> Take();
@@ -93,13 +96,22 @@ class Schedule {
   size_t BatchesMax() const;
   // How many samples skip_errors dropped, and log lines about them. Prefetched epochs do not count.
   uint64_t skipped() const { return skips_.Skipped(EpochUnderWay()); }
+  // Whether it counts them in its own batches, and not in lanes.
+  bool skips_alone() const { return context_.plan.indexed(); }
+  // How many files were read for its batches in spite of damage.
+  uint64_t damaged() const { return skips_.Damaged(); }
   std::vector<std::string> TakeNotes() { return skips_.TakeNotes(EpochUnderWay()); }
 
  private:
   std::optional<uint64_t> EpochUnderWay() const {
     return taken_ > 0 || failed_ ? std::optional(epoch_) : std::nullopt;
   }
-  bool IsPeek() const { return taken_ == 1 && !has_peeked_; }
+  bool KeepsStep() const {
+    const RankShare& share = context_.options.share;
+    return share.world_size > 1 && share.last_step != LastStep::kUneven;
+  }
+  uint64_t HandedOut() const { return taken_ - passed_over_; }
+  bool IsPeek() const { return HandedOut() == 1 && !has_peeked_; }
   void Begin(v1::Bookmark bookmark);
   // A consumer drops its lanes, and claims nothing until its trainer asks for a batch again.
   void ReleaseLanes();
@@ -117,7 +129,7 @@ class Schedule {
   ReadContext context_;
   const bool is_consumer_;
   std::unique_ptr<FetchStrategy> strategy_;
-  SkipCounter skips_{context_.plan};
+  SkipCounter skips_{context_.plan, context_.options.share.world_size};
   BatchQueue queue_;
   size_t held_ = 0;  // The entries of queue_ that are not taken.
   size_t buffered_bytes_ = 0;
@@ -130,6 +142,7 @@ class Schedule {
   v1::Bookmark start_;
   uint64_t epoch_ = 0;
   uint64_t taken_ = 0;
+  uint64_t passed_over_ = 0;  // Of those that were taken.
   uint64_t resolved_epoch_ = 0;
   uint64_t resolved_ = 0;
   bool started_ = false;

@@ -10,24 +10,30 @@
 
 namespace headrace::service {
 
-// Adds up the samples that skip_errors has dropped in a reader's lanes. Each report counts from its
-// lane's start, so a lane that runs again is not counted twice.
+// Adds up the samples that skip_errors has dropped, and the files that were read in spite of
+// damage. Nothing that is computed again counts twice: a batch's flaws are added when it is taken,
+// and each report of a lane counts from the lane's start.
 class SkipCounter {
  public:
   // Borrows `plan`.
-  explicit SkipCounter(const Plan& plan) : plan_(plan) {}
+  SkipCounter(const Plan& plan, uint32_t world_size) : plan_(plan), world_size_(world_size) {}
 
   void Add(const v1::Skips& skips);
+  // For a batch that is about to be taken. Fails once a stage has skipped more than it allows.
+  Status Add(uint64_t epoch, const Flaws& flaws);
+  // The batch of that step stands in for one whose samples were all bad.
+  void AddStandIn(uint64_t epoch, uint64_t step);
   // Call it at the end of an epoch. Fails if a stage skipped more than it allows.
   Status Finish(uint64_t epoch);
-  // Forgets all epochs that are under way.
-  void Restart() { epochs_.clear(); }
+  // Forgets all epochs that are under way, except for the batches taken in those before `start`.
+  void Restart(const v1::Bookmark& start);
 
   // Leaves out released lanes. The consumer that continues them counts them from their start.
   void Forget(const std::vector<LaneKey>& lanes) { released_.insert(lanes.begin(), lanes.end()); }
 
   // The count in all finished epochs, and in `epoch` if one is under way.
   uint64_t Skipped(std::optional<uint64_t> epoch) const;
+  uint64_t Damaged() const;
   // Log lines about the same epochs. Each line is returned once.
   std::vector<std::string> TakeNotes(std::optional<uint64_t> epoch);
 
@@ -37,15 +43,26 @@ class SkipCounter {
     std::set<LaneKey> ended;
     std::vector<std::string> errors;
     size_t errors_told = 0;
+
+    // Of the batches that were taken.
+    std::vector<Skips::Count> taken;
+    uint64_t damaged = 0;
+    bool has_stand_in = false;
+    bool is_resumed = false;
   };
 
   Skips::Count Sum(const Epoch& epoch, size_t stage) const;
   void Tell(Epoch& epoch);
+  static void AddError(Epoch& epoch, const std::string& error);
+  uint64_t PlannedSamples() const;
+  Status Check(const Epoch& epoch, uint64_t seen_min) const;
 
   const Plan& plan_;
+  uint32_t world_size_;
   std::map<uint64_t, Epoch> epochs_;
   std::set<LaneKey> released_;
   uint64_t skipped_before_ = 0;
+  uint64_t damaged_before_ = 0;
   std::vector<std::string> notes_;
 };
 

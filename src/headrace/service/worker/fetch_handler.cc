@@ -74,6 +74,7 @@ void FetchHandler::FetchShared(LinkId link, v1::Fetch fetch) {
 void FetchHandler::OnShared(const v1::Fetch& fetch, Packet answer) {
   const v1::Batches& batches = answer.header.batches();
   const auto count = static_cast<int>(answer.elements.size());
+  std::vector<Flaws> flaws = FlawsOf(batches, count);
   std::map<LinkId, Packet> replies;
   for (int i = 0; i < batches.tickets_size(); ++i) {
     const BatchCache::Key key = KeyOf(fetch, batches.tickets(i));
@@ -85,8 +86,9 @@ void FetchHandler::OnShared(const v1::Fetch& fetch, Packet answer) {
       }
       continue;
     }
-    LaneResult::Batch batch{.output = {std::move(answer.elements[i]), batches.valid_rows(i)},
-                            .compute_ns = batches.compute_ns() / count};
+    LaneResult::Batch batch{
+        .output = {std::move(answer.elements[i]), batches.valid_rows(i), std::move(flaws[i])},
+        .compute_ns = batches.compute_ns() / count};
     for (const auto& [link, ticket] : waiters) AddBatch(replies[link], ticket, batch);
     context_.worker.cache.Add(key, std::move(batch));
   }

@@ -77,6 +77,7 @@ Packet JobRunner::Answer(const v1::Fetch& fetch, const Task& task) {
   const TimePoint start = Now();
   Context context = MakeContext(fetch.epoch(), task);
   context.shift = {fetch.shift_pass(), fetch.shift_samples()};
+  context.wants_stand_in = true;
   Packet packet;
   v1::Batches& reply = *packet.header.mutable_batches();
   const auto& tickets = fetch.wanted().tickets();

@@ -94,8 +94,8 @@ class ColorJitterOp final : public FieldOp {
  public:
   explicit ColorJitterOp(Jitter jitter) : jitter_(std::move(jitter)) {}
 
-  StatusOr<Element> Apply(const Element& value, std::span<const uint64_t> keys,
-                          Allocator& allocator) const override {
+  StatusOr<FieldResult> Apply(const Element& value, std::span<const uint64_t> keys,
+                              Allocator& allocator) const override {
     HR_ASSIGN_OR_RETURN(const ImageInput input, PixelsOf(value));
     const int channels = input.size.channels;
     if (input.bytes.empty() || (channels != 1 && channels != 3)) {
@@ -107,7 +107,8 @@ class ColorJitterOp final : public FieldOp {
     if (random.Uniform() < jitter_.probability()) {
       Adjust({reinterpret_cast<uint8_t*>(data.data()), data.size()}, channels, random);
     }
-    return Element(Tensor(DType::kUint8, value.As<Tensor>()->shape(), std::move(data)));
+    return FieldResult{
+        Element(Tensor(DType::kUint8, value.As<Tensor>()->shape(), std::move(data)))};
   }
 
  private:

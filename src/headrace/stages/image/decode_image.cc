@@ -1,4 +1,4 @@
-// decode_image: JPEG, PNG or WebP to 8 bits a channel.
+// decode_image: an image file to 8 bits a channel.
 #include "headrace/stages/image/fusion.h"
 
 namespace headrace {
@@ -15,7 +15,7 @@ Status CheckDecodeImage(const v1::Stage& stage) {
 void AppendDecodeImage(const v1::ImageStage& stage, ImageProgram& program) {
   const v1::ImageStage::Decode& decode = stage.decode();
   program.decode = DecodeImage{static_cast<int>(decode.channels()), decode.pixels_max(),
-                               decode.exif_orientation()};
+                               decode.exif_orientation(), decode.strict()};
 }
 
 const bool kDecodeImageRegistered = RegisterFusedImageStage(

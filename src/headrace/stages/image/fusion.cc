@@ -41,8 +41,8 @@ class FusedImageOp final : public FieldOp {
     });
   }
 
-  StatusOr<Element> Apply(const Element& value, std::span<const uint64_t> keys,
-                          Allocator& allocator) const override {
+  StatusOr<FieldResult> Apply(const Element& value, std::span<const uint64_t> keys,
+                              Allocator& allocator) const override {
     HR_ASSIGN_OR_RETURN(const ImageInput input, InputOf(value));
     const DType dtype = program_.normalize ? DType::kFloat32 : DType::kUint8;
     Shape shape;
@@ -57,9 +57,11 @@ class FusedImageOp final : public FieldOp {
       HR_ASSIGN_OR_RETURN(data, allocator.Allocate(*ItemCount(shape) * ItemSize(dtype)));
       return data.data();
     };
-    HR_RETURN_IF_ERROR(
-        RunImageProgram(program_, input, keys.subspan(program_.decode ? 1 : 0), destination));
-    return Element(Tensor(dtype, std::move(shape), std::move(data)));
+    std::string damage;
+    HR_RETURN_IF_ERROR(RunImageProgram(program_, input, keys.subspan(program_.decode ? 1 : 0),
+                                       destination, &damage));
+    return FieldResult{Element(Tensor(dtype, std::move(shape), std::move(data))),
+                       std::move(damage)};
   }
 
  private:

@@ -68,7 +68,11 @@ StatusOr<Dataset> Dataset::Import(stock_data::RegisterRequest request, const Dat
 StatusOr<Dataset> Dataset::Publish(gateway::Dataset record, std::vector<Element> constants) {
   if (record.name().empty()) return InvalidArgument("a published dataset needs a name");
   v1::Job& job = *record.mutable_job();
-  HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(job.pipeline(), job.division()));
+  HR_ASSIGN_OR_RETURN(Plan plan, PlanPipeline(job.pipeline(), job.division()));
+  if (plan.indexed() && !plan.skip_rules.empty()) {
+    job.mutable_division()->set_without_stand_ins(true);
+    HR_ASSIGN_OR_RETURN(plan, PlanPipeline(job.pipeline(), job.division()));
+  }
   // No Reader merges the lanes here, so a skip or take over the whole stream needs a single lane.
   if (plan.skip > 0 || plan.take != kEndless) job.mutable_division()->set_lanes(1);
   record.set_pinned(true);
