@@ -7,6 +7,7 @@
 
 #include "bindings.h"
 #include "convert.h"
+#include "headrace/formats/indexing.h"
 #include "headrace/formats/record_file.h"
 #include "headrace/formats/splits.h"
 #include "headrace/io/file_mapping.h"
@@ -97,6 +98,18 @@ nb::tuple CutIntoSplits(const std::string& json, const std::vector<File>& files,
   return nb::make_tuple(ToPython(Element(ToTensor(splits)), nb::none()), Unevenness(splits));
 }
 
+// The table of the files' sizes and records, or None. `poll(done, total)` may raise.
+nb::object IndexAll(const std::string& json, const std::vector<File>& files, Indexing indexing,
+                    const CacheOptions& cache, const nb::callable& poll) {
+  const v1::Format format = ParseFormat(json);
+  const IndexOptions options{indexing, cache.folder, [&](uint64_t done, uint64_t total) {
+                               const Gil gil;
+                               CallPython(poll, done, total);
+                             }};
+  const auto table = ReadWithoutGil([&] { return IndexFiles(format, files, options); });
+  return table ? ToPython(Element(*table), nb::none()) : nb::none();
+}
+
 // The source's length, and its constant. See SourceKind::inspect.
 nb::tuple InspectFiles(const std::string& json, std::vector<File> files) {
   auto source = ParseOptions<v1::Source>(json);
@@ -182,6 +195,11 @@ void BindFiles(nb::module_& module) {
     const auto common = ParseOptions<v1::Format>(json);
     return ReadWithoutGil([&] { return SniffFormat(file, common); })->name();
   });
+  nb::enum_<Indexing>(module, "Indexing")
+      .value("by_default", Indexing::kByDefault)
+      .value("always", Indexing::kAlways)
+      .value("beside", Indexing::kBeside);
+  module.def("index_files", &IndexAll);
   module.def("cut_files", &CutIntoSplits, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 

@@ -52,6 +52,24 @@ StatusOr<std::optional<Record>> RecordFile::Next() {
   return record;
 }
 
+StatusOr<std::optional<Cut>> RecordFile::Skip() {
+  StatusOr<std::optional<Cut>> start = reader_->Skip();
+  if (!start.ok()) return Locate(start.status(), Tell());
+  return start;
+}
+
+StatusOr<std::optional<Record>> RecordFile::ReadExcerpt(Cut start, Buffer bytes) {
+  const uint64_t end = start.offset + bytes.size();
+  bytes_.SetExcerpt(start.offset, std::move(bytes));
+  reader_->MoveTo(start, end);
+  StatusOr<std::optional<Record>> record = reader_->Next();
+  if (!record.ok()) return Locate(record.status(), start);
+  if (!*record || (Tell().offset != end && reader_->Skip().value_or(Cut()))) return std::nullopt;
+  bytes_.SetExcerpt(end, {});
+  if (auto& value = (*record)->value; !value.ok()) value = Locate(value.status(), start);
+  return record;
+}
+
 StatusOr<std::vector<Cut>> RecordFile::FindCuts(uint64_t spacing,
                                                 const std::function<void()>& poll) {
   std::vector<Cut> cuts;

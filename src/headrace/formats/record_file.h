@@ -50,7 +50,15 @@ class RecordFile {
       : format_(std::move(format)), bytes_(std::move(file), span.end), span_(span) {}
 
   StatusOr<std::optional<Record>> Next();
+  // See RecordReader::Skip. It pays no heed to the span's end.
+  StatusOr<std::optional<Cut>> Skip();
+  // The record that `bytes` hold, which are the file's from `start` to the next record. None unless
+  // they hold exactly one. Afterwards, only this may be called.
+  StatusOr<std::optional<Record>> ReadExcerpt(Cut start, Buffer bytes);
+
   Cut Tell() const { return reader_->Tell(); }
+  // Whether offsets count the file's own bytes, and not decompressed or transcoded ones.
+  bool is_plain() const { return bytes_.seekable(); }
   uint64_t file_offset() const { return bytes_.file_offset(); }
 
   // Called on a whole file that was just opened: cuts about `spacing` bytes apart, without the one

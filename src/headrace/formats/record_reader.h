@@ -39,6 +39,9 @@ class RecordReader {
   // need not be found. After such a record only Tell may be called, which is then no sooner than
   // the record's start.
   virtual void StopAtBadRecord() {}
+  // Its ByteReader now has an excerpt from `start` to `end`, where an index says that a record and
+  // the next one start. It may be called at any time, also after an error.
+  virtual void MoveTo(Cut start, uint64_t end) = 0;
   // The place after the last record. It depends on the file alone, not on how it was read.
   virtual Cut Tell() const = 0;
 };

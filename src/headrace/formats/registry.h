@@ -29,6 +29,11 @@ struct FormatKind {
   // `bytes` is at the file's start. Null if the content does not show the format.
   StatusOr<Match> (*sniff)(ByteReader& bytes, const v1::Format& format);
   OpenFormat* open;
+  // The format's own options that decide where records start. Stored indexes are keyed by it. Null
+  // if there are none.
+  std::string (*layout)(const v1::Format& format) = nullptr;
+  // If not empty, every record but a file's last ends in one of these bytes.
+  std::string_view record_ends;
 
   // The field's name in v1::Format, which is also that of the Python function, such as "jsonl".
   const std::string& name() const;

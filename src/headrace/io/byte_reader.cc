@@ -110,6 +110,14 @@ Status ByteReader::Seek(uint64_t offset) {
   return {};
 }
 
+void ByteReader::SetExcerpt(uint64_t offset, Buffer bytes) {
+  stream_ = nullptr;
+  ended_ = true;
+  offset_ = offset;
+  buffer_ = std::move(bytes);
+  held_ = buffer_.view();
+}
+
 Status ByteReader::AddFilter(const Filter& filter) {
   if (!ended_) HR_RETURN_IF_ERROR(Open());
   if (std::exchange(ended_, false)) stream_ = nullptr;

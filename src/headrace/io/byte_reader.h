@@ -38,6 +38,9 @@ class ByteReader {
   // From here on, reads what `filter` makes of the rest. Offsets start again at zero.
   Status AddFilter(const Filter& filter);
 
+  // From here on, gives only `bytes`, as if they lay at `offset` and the file ended after them.
+  void SetExcerpt(uint64_t offset, Buffer bytes);
+
   const FileInfo& file() const { return file_.info(); }
   uint64_t offset() const { return offset_; }
   // Whether Seek takes constant time.

@@ -70,6 +70,18 @@ class File {
 
   const FileInfo& info() const { return info_; }
   bool is_local() const { return !urls_; }
+  // The same file, whose reads `stop` cancels.
+  File WithStop(std::stop_token stop) const {
+    File file = *this;
+    file.stop_ = std::move(stop);
+    return file;
+  }
+  // Another file of the same storage, about which nothing is known.
+  File Sibling(std::string path) const {
+    File file = *this;
+    file.info_ = {std::move(path)};
+    return file;
+  }
   Status CheckCancelled() const {
     return stop_.stop_requested() ? Error(StatusCode::kCancelled, "cancelled") : Status();
   }

@@ -32,7 +32,8 @@ StatusOr<FileFacts> StatFile(const std::string& path) {
   if (!S_ISREG(facts.st_mode)) return DataError(path, ": not a regular file");
   return FileFacts{
       static_cast<uint64_t>(facts.st_size),
-      MixKey(facts.st_ino, facts.st_size, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec)};
+      MixKey(facts.st_ino, facts.st_size, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec),
+      static_cast<uint64_t>(facts.st_mtim.tv_sec) * 1'000'000'000 + facts.st_mtim.tv_nsec};
 }
 
 // Unlike stat, open makes a network file system look afresh.

@@ -46,6 +46,7 @@ class RegularFile {
 struct FileFacts {
   uint64_t size = 0;
   uint64_t stamp = 0;  // Changes whenever the file does, and means nothing on another host.
+  uint64_t modified_ns = 0;
 };
 // Fails unless it is a regular file.
 StatusOr<FileFacts> StatFile(const std::string& path);

@@ -64,6 +64,15 @@ TarReader::TarReader(ByteReader& bytes, uint64_t offset)
       member_{.offset = offset},
       archive_(nullptr, archive_read_free) {}
 
+void TarReader::Restart(uint64_t offset, uint64_t end) {
+  archive_ = nullptr;
+  start_ = offset;
+  end_ = end;
+  member_ = {.offset = offset};
+  read_status_ = {};
+  ended_ = false;
+}
+
 Status TarReader::Open() {
   HR_RETURN_IF_ERROR(bytes_.Seek(start_));
   archive_.reset(archive_read_new());
@@ -107,6 +116,11 @@ Status TarReader::Advance() {
     return Fault();
   }
   member_.offset = Position();
+  if (member_.offset >= end_) {
+    member_.kind = Kind::kEnd;
+    archive_ = nullptr;
+    return {};
+  }
   archive_entry* entry = nullptr;
   const int result = archive_read_next_header(archive_.get(), &entry);
   HR_RETURN_IF_ERROR(read_status_);

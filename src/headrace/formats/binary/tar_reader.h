@@ -34,6 +34,9 @@ class TarReader {
   TarReader(const TarReader&) = delete;
   TarReader& operator=(const TarReader&) = delete;
 
+  // Begins anew at `offset`, as if the archive's end marker were at `end`.
+  void Restart(uint64_t offset, uint64_t end);
+
   // Moves to the next member, or to the end. An archive without its end marker is truncated.
   Status Advance();
   const Member& member() const { return member_; }
@@ -47,6 +50,7 @@ class TarReader {
 
   ByteReader& bytes_;
   uint64_t start_;
+  uint64_t end_ = kFileEnd;
   Member member_;
   Status read_status_;  // Why a callback failed.
   bool ended_ = false;  // Whether libarchive has asked for more than there is.

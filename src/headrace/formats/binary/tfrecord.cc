@@ -60,6 +60,7 @@ class TfRecordReader final : public RecordReader {
     return length ? std::optional(Pass(*length)) : std::nullopt;
   }
 
+  void MoveTo(Cut start, uint64_t) override { next_ = start; }
   Cut Tell() const override { return next_; }
 
  private:

@@ -144,6 +144,12 @@ class WebDatasetReader final : public RecordReader {
     return start;
   }
 
+  void MoveTo(Cut start, uint64_t end) override {
+    tar_.Restart(start.offset, end);
+    next_ = start;
+    name_.reset();
+  }
+
   void StopAtBadRecord() override { stops_ = true; }
   Cut Tell() const override { return next_; }
 

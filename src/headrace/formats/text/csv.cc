@@ -38,19 +38,17 @@ class CsvReader final : public RecordReader {
   StatusOr<std::optional<Record>> Next() override {
     HR_ASSIGN_OR_RETURN(const std::optional<Row> row, NextRow());
     if (!row) return std::nullopt;
-    const Status split = cells_.Split(row->text, layout_.dialect);
-    if (!row->finished && cells_.size() < named_) {
-      place_ = row->start;
-      return WithContext(WrongWidth(*row), "the file seems truncated within this row");
-    }
-    return Record{row->start, split.ok() ? Convert(*row) : split};
+    return ToRecord(*row);
   }
 
   StatusOr<std::optional<Cut>> Skip() override {
     HR_ASSIGN_OR_RETURN(const std::optional<Row> row, NextRow());
-    return row ? std::optional(row->start) : std::nullopt;
+    if (!row) return std::nullopt;
+    if (!row->finished) HR_RETURN_IF_ERROR(ToRecord(*row).status());  // It may be truncated.
+    return row->start;
   }
 
+  void MoveTo(Cut start, uint64_t) override { place_ = start; }
   Cut Tell() const override { return place_; }
 
  private:
@@ -59,6 +57,15 @@ class CsvReader final : public RecordReader {
     std::string_view text;  // It lasts until the next is read.
     bool finished;          // By a line end, and not by the file's.
   };
+
+  StatusOr<std::optional<Record>> ToRecord(const Row& row) {
+    const Status split = cells_.Split(row.text, layout_.dialect);
+    if (!row.finished && cells_.size() < named_) {
+      place_ = row.start;
+      return WithContext(WrongWidth(row), "the file seems truncated within this row");
+    }
+    return Record{row.start, split.ok() ? Convert(row) : split};
+  }
 
   Status ReadHeader() {
     while (names_.empty()) {
@@ -244,6 +251,14 @@ Status CheckCsv(const v1::Format& format) {
   return {};
 }
 
+std::string CsvLayout(const v1::Format& format) {
+  v1::Format::Csv options = format.csv();
+  options.clear_fields();
+  options.clear_columns();
+  options.clear_decimal();
+  return options.SerializeAsString();
+}
+
 const bool kRegisteredCsv = RegisterFormat({
     .number = v1::Format::kCsv,
     .unit = "line",
@@ -252,6 +267,8 @@ const bool kRegisteredCsv = RegisterFormat({
     .check = CheckCsv,
     .sniff = nullptr,  // A table cannot be told from other text.
     .open = OpenCsv,
+    .layout = CsvLayout,
+    .record_ends = "\r\n",
 });
 
 }  // namespace

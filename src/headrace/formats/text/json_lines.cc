@@ -29,26 +29,45 @@ class JsonLinesReader final : public RecordReader {
   }
 
   StatusOr<std::optional<Record>> Next() override {
-    std::optional<Line> line;
-    do {
-      HR_ASSIGN_OR_RETURN(line, lines_.Next());
+    while (true) {
+      HR_ASSIGN_OR_RETURN(const std::optional<Line> line, lines_.Next());
       if (!line) return std::nullopt;
-    } while (line->blank());
-
-    damage_ = line->start;
-    ParsedJson parsed = Parse(*line);
-    if (std::exchange(at_first_, false)) HR_RETURN_IF_ERROR(CheckFirst(*line, parsed.malformed));
-    if (parsed.malformed && !line->finished) {
-      return WithContext(parsed.value.status(), "the file seems truncated within this line");
+      if (!line->blank()) return ToRecord(*line);
     }
+  }
+
+  // Only the first and the last line can show that the whole file is unsound.
+  StatusOr<std::optional<Cut>> Skip() override {
+    while (true) {
+      HR_ASSIGN_OR_RETURN(const std::optional<Line> line, lines_.Next());
+      if (!line) return std::nullopt;
+      if (line->blank()) continue;
+      if (at_first_ || !line->finished) HR_RETURN_IF_ERROR(ToRecord(*line).status());
+      return line->start;
+    }
+  }
+
+  void MoveTo(Cut start, uint64_t) override {
+    at_first_ = false;
     damage_.reset();
-    return Record{line->start, std::move(parsed.value)};
+    lines_.MoveTo(start);
   }
 
   void StopAtBadRecord() override { lines_.StopAtLongLine(); }
   Cut Tell() const override { return damage_.value_or(lines_.Tell()); }
 
  private:
+  StatusOr<std::optional<Record>> ToRecord(const Line& line) {
+    damage_ = line.start;
+    ParsedJson parsed = Parse(line);
+    if (std::exchange(at_first_, false)) HR_RETURN_IF_ERROR(CheckFirst(line, parsed.malformed));
+    if (parsed.malformed && !line.finished) {
+      return WithContext(parsed.value.status(), "the file seems truncated within this line");
+    }
+    damage_.reset();
+    return Record{line.start, std::move(parsed.value)};
+  }
+
   ParsedJson Parse(const Line& line) const {
     if (!line.text.ok()) return {line.text.status()};
     ParsedJson parsed = ParseJson(*line.text, fields_, depth_max_);
@@ -117,6 +136,7 @@ const bool kRegisteredJsonLines = RegisterFormat({
     .check = CheckJsonLines,
     .sniff = SniffJsonLines,
     .open = OpenJsonLines,
+    .record_ends = "\r\n",
 });
 
 }  // namespace

@@ -34,6 +34,8 @@ class LineReader {
   StatusOr<std::optional<Line>> Next();
   // From here on, Next stops within a line that is too long, and cannot go on from there.
   void StopAtLongLine() { stops_ = true; }
+  // See RecordReader::MoveTo.
+  void MoveTo(Cut start) { place_ = start; }
   Cut Tell() const { return place_; }
 
  private:

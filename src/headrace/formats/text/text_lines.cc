@@ -24,6 +24,14 @@ class TextLinesReader final : public RecordReader {
       if (keep_blank_ || !line->blank()) return Record{line->start, TextOf(*line)};
     }
   }
+  StatusOr<std::optional<Cut>> Skip() override {
+    while (true) {
+      HR_ASSIGN_OR_RETURN(const std::optional<Line> line, lines_.Next());
+      if (!line) return std::nullopt;
+      if (keep_blank_ || !line->blank()) return line->start;
+    }
+  }
+  void MoveTo(Cut start, uint64_t) override { lines_.MoveTo(start); }
   void StopAtBadRecord() override { lines_.StopAtLongLine(); }
   Cut Tell() const override { return lines_.Tell(); }
 
@@ -54,6 +62,8 @@ const bool kRegisteredTextLines = RegisterFormat({
     .check = nullptr,
     .sniff = SniffTextLines,
     .open = OpenTextLines,
+    .layout = [](const v1::Format& format) { return absl::StrCat(format.text_lines().keep_blank()); },
+    .record_ends = "\r\n",
 });
 
 }  // namespace

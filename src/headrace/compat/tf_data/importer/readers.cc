@@ -18,6 +18,7 @@ using ReaderOr = StatusOr<std::unique_ptr<RecordReader>>;
 class PlainReader : public RecordReader {
  public:
   PlainReader(ByteReader& bytes, Cut from) : bytes_(bytes), next_(from) {}
+  void MoveTo(Cut start, uint64_t) final { next_ = start; }
   Cut Tell() const final { return next_; }
 
  protected:

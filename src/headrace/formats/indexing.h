@@ -1,0 +1,44 @@
+// Indexes all files of a source, for Python and C++ alike. Which sources get an index by default
+// decides their batches, so that rule is part of the format of loader states.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "headrace/formats/record_reader.h"
+
+namespace headrace {
+
+enum class Indexing {
+  kByDefault,  // Only if MayIndexByDefault, and no file is compressed or transcoded.
+  kAlways,
+  kBeside,  // The indexes are stored beside their files, which are local.
+};
+
+struct IndexOptions {
+  Indexing indexing = Indexing::kByDefault;
+  std::string cache_folder;
+  // Called on the caller's thread during a long scan, with the bytes scanned and to scan. It may
+  // throw.
+  std::function<void(uint64_t done, uint64_t total)> poll = [](uint64_t, uint64_t) {};
+};
+
+// Whether the files are local, and have at most 16 GiB in all.
+bool MayIndexByDefault(std::span<const File> files);
+
+// The int64[files, 2] constant of v1::Source::IndexedFiles, after building the indexes that are
+// missing. None if the files are to be read in order. `format` has passed CheckFormat.
+StatusOr<std::optional<Tensor>> IndexFiles(const v1::Format& format, std::span<const File> files,
+                                           const IndexOptions& options);
+
+// A row of that constant.
+struct CountedFile {
+  uint64_t size = 0;
+  uint64_t records = 0;
+};
+std::vector<CountedFile> ToCountedFiles(const Tensor& table);
+
+}  // namespace headrace
