@@ -23,6 +23,11 @@ class Group(enum.Enum):
     coordinated = 1
     consumers = 2
 
+class Indexing(enum.Enum):
+    by_default = 0
+    always = 1
+    beside = 2
+
 class Pinning(enum.Enum):
     preferred = 0
     strict = 1
@@ -201,6 +206,14 @@ def sniff_format(file: File, common: str, /) -> str: ...
 def cut_files(
     format: str, files: list[File], split_bytes: int | None, poll: Callable[[int, int], None], /
 ) -> tuple[Any, float]: ...
+def index_files(
+    format: str,
+    files: list[File],
+    indexing: Indexing,
+    cache: CacheOptions,
+    poll: Callable[[int, int], None],
+    /,
+) -> Any: ...
 def inspect_files(source: str, files: list[File], /) -> tuple[int, Any]: ...
 def stat_file(path: bytes, /) -> tuple[int, int]: ...
 def list_features(record: bytes, /) -> dict[str, tuple[str, int]]: ...

@@ -17,6 +17,7 @@ from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
 from headrace._datasets import padding
+from headrace._datasets.settling import Settling
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,6 +33,7 @@ Spread = float | tuple[float, float]
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
+_by_default: weakref.WeakKeyDictionary[Dataset, Dataset] = weakref.WeakKeyDictionary()
 _indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictionary()
 
 
@@ -61,6 +63,10 @@ class Dataset:
     _functions: tuple[UserCode, ...] = ()
     _stages: tuple[Json, ...] = ()
     _inputs: tuple[Dataset, ...] = dataclasses.field(default=(), kw_only=True)  # Of a mix.
+    # Set until the source is settled. It keeps the numbers of the constants and of the functions.
+    _settle: Callable[[Dataset, Settling], Dataset] | None = dataclasses.field(
+        default=None, kw_only=True
+    )
 
     @_stage
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
@@ -361,12 +367,13 @@ class Dataset:
 
     def __len__(self) -> int:
         """Of an indexed dataset: how many samples it has, or batches after `batch`."""
-        pipeline = {"source": self._source, "stages": self._stages}
+        pipeline = self._settled_by_default()._pipeline
         if (length := _core.count_outputs(json.dumps({"pipeline": pipeline}))) is None:
             raise InvalidType(
-                "this dataset has no length and no index, as it reads records of files, has "
-                "from_splits or mix, or has filter, flat_map, skip_errors, pack, bucket_by_length "
-                "or an endless repeat; look at it with headrace.Loader(dataset, workers=0)"
+                "this dataset has no length and no index, as it reads files without index=True, "
+                "has from_splits or mix, or has filter, flat_map, skip_errors, pack, "
+                "bucket_by_length or an endless repeat; look at it with "
+                "headrace.Loader(dataset, workers=0)"
             )
         return length
 
@@ -382,8 +389,9 @@ class Dataset:
         if not -(length := len(self)) <= operator.index(index) < length:
             raise IndexError(f"the dataset has {length} items, so it has no index {index}")
         if self not in _indexers:
-            pipeline = {"source": self._source, "stages": self._stages}
-            _indexers[self] = Indexer(pipeline, self._constants, self._marked_functions())
+            dataset = self._settled_by_default()
+            functions = dataset._marked_functions()
+            _indexers[self] = Indexer(dataset._pipeline, dataset._constants, functions)
         return _indexers[self].get(operator.index(index) % length)
 
     def __bool__(self) -> bool:
@@ -395,8 +403,38 @@ class Dataset:
 
     @property
     def _source_name(self) -> str:
-        source = self._source
-        return str(next(iter(source["files"]["format"] if "files" in source else source)))
+        kind, message = next(iter(self._source.items()))
+        return str(next(iter(message["format"]))) if "format" in message else kind
+
+    @property
+    def _pipeline(self) -> Json:
+        return {"source": self._source, "stages": self._stages}
+
+    def _settled(self, settling: Settling) -> Dataset:
+        """With every source in its final form. That may take long, as when files are indexed."""
+        settling = settling.before(self._stages)
+        if self._settle:
+            return self._settle(self, settling)
+        inputs = tuple(each._settled(settling) for each in self._inputs)
+        if inputs == self._inputs:
+            return self
+        kind, message = next(iter(self._source.items()))
+        pairs = zip(message["inputs"], inputs, strict=True)
+        message = message | {"inputs": [old | {"pipeline": new._pipeline} for old, new in pairs]}
+        constants = tuple(constant for each in inputs for constant in each._constants)
+        functions = tuple(function for each in inputs for function in each._functions)
+        return dataclasses.replace(
+            self,
+            _source=self._source | {kind: message},
+            _constants=constants + self._constants[len(constants) :],
+            _functions=functions + self._functions[len(functions) :],
+            _inputs=inputs,
+        )
+
+    def _settled_by_default(self) -> Dataset:
+        if (dataset := _by_default.get(self) or self._settled(Settling())) is not self:
+            _by_default[self] = dataset
+        return dataset
 
     def _marked_functions(self) -> tuple[UserCode, ...]:
         if not self._functions:

@@ -37,7 +37,7 @@ def mix(
     for dataset, share in drawn:
         inputs.append(
             {
-                "pipeline": {"source": dataset._source, "stages": dataset._stages},
+                "pipeline": dataset._pipeline,
                 "first_constant": len(constants),
                 "first_function": len(functions),
                 "weight": share,

@@ -4,19 +4,19 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from headrace._datasets.dataset import Dataset
-from headrace._formats import files
+from headrace._formats import files, records
 
 
-def tfrecord(pattern: files.Pattern, **options: Unpack[files.Options]) -> Dataset:
+def tfrecord(pattern: files.Pattern, **options: Unpack[records.Options]) -> Dataset:
     """The bytes of each record of TFRecord files, for `parse_example`. Checksums are verified."""
-    return files.from_files("tfrecord", pattern, {}, options)
+    return records.from_files("tfrecord", pattern, {}, options)
 
 
 def webdataset(
     pattern: files.Pattern,
     *,
     fields: str | Iterable[str] | None = None,
-    **options: Unpack[files.Options],
+    **options: Unpack[records.Options],
 ) -> Dataset:
     """`{"__key__": str, extension: bytes}` for each run of tar members that share a name.
 
@@ -25,4 +25,4 @@ def webdataset(
     if isinstance(fields, Iterable):
         fields = [fields] if isinstance(fields, str) else list(fields)
     given = {"fields": files.names("webdataset: fields", fields)}
-    return files.from_files("webdataset", pattern, given, options)
+    return records.from_files("webdataset", pattern, given, options)

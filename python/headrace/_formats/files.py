@@ -29,43 +29,6 @@ _ICONV_SPELLINGS = {
     "iso2022_": "iso-2022-",
     "mac-roman": "macintosh",
 }
-_NOTICE_SECONDS = 5.0
-_log = logging.getLogger("headrace")
-
-
-class Options(TypedDict, total=False):
-    """The keywords that all these sources take. docs/files.md has their meaning."""
-
-    storage_options: Mapping[str, Any] | None
-    split_bytes: int | str | None
-    max_record_bytes: int | str
-    max_decompressed_bytes: int | str
-
-
-def from_files(
-    kind: str,
-    pattern: Pattern,
-    given: Json,
-    options: Options,
-    encoding: str | None = None,
-    max_depth: int | None = None,
-) -> Dataset:
-    """`kind` is the source's name, and `given` the JSON form of its message in formats.proto."""
-    for name in sorted(options.keys() - Options.__annotations__.keys()):
-        raise InvalidType(f"{kind}() got an unexpected keyword argument {name!r}")
-    with _storage.naming(kind):
-        described = {kind: given} | common_options(options, encoding, max_depth)
-        spacing = _spacing(options.get("split_bytes", "auto"))
-    extensions = _core.check_format(json.dumps(described))
-    storage_options = options.get("storage_options")
-    files = _storage.list_files(kind, pattern, (*extensions,), storage_options)
-    listing = Listing(kind, files, storage_options)
-    splits, unevenness = _core.cut_files(
-        json.dumps(described), listing.open(), spacing, _scan_notices(files)
-    )
-    message = {"paths": 0, "splits": 1, "format": described}
-    more = {"length": len(splits), "unevenness": unevenness}
-    return listing.dataset("files", message, more, splits)
 
 
 def common_options(options: Mapping[str, Any], encoding: object, max_depth: object) -> Json:
@@ -122,31 +85,6 @@ class Listing:
         paths = np.array([os.fsencode(file.path) for file in self.files], dtype=object)
         more = more | {"versions": versions.of_urls(self.kind, self.files, self.storage_options)}
         return Dataset({field: message} | more, (paths, table), functions)
-
-
-def _spacing(split_bytes: object) -> int | None:
-    """As CutOptions in formats/splits.h has it."""
-    if split_bytes is None:
-        return 0
-    return None if split_bytes == "auto" else check.byte_count("split_bytes", split_bytes)
-
-
-def _scan_notices(files: Sequence[File]) -> Callable[[int, int], None]:
-    """Logs the progress of a long scan for cuts."""
-    next_notice = time.monotonic() + _NOTICE_SECONDS
-
-    def poll(number: int, offset: int) -> None:
-        nonlocal next_notice
-        if time.monotonic() >= next_notice:
-            next_notice = time.monotonic() + 6 * _NOTICE_SECONDS
-            _log.warning(
-                "headrace: scanning %s to spread it over the workers (%.0f%% so far); "
-                "split_bytes=None leaves it whole",
-                redact(files[number].path),
-                100 * offset / (files[number].size or 1),
-            )
-
-    return poll
 
 
 def _iconv_name(encoding: object) -> str:

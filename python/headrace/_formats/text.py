@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from headrace._base import arguments as check
 from headrace._datasets.dataset import Dataset
-from headrace._formats import files
+from headrace._formats import files, records
 from headrace._formats.types import by_name, type_name
 
 
@@ -16,12 +16,12 @@ def text_lines(
     encoding: str | None = None,
     keep_blank: bool = False,
     line_ends: str = "auto",
-    **options: Unpack[files.Options],
+    **options: Unpack[records.Options],
 ) -> Dataset:
     """A string for each line of the files, without its line end."""
     given = {"keep_blank": check.flag("text_lines: keep_blank", keep_blank)}
     given |= describe_line_ends("text_lines", line_ends)
-    return files.from_files("text_lines", pattern, given, options, encoding)
+    return records.from_files("text_lines", pattern, given, options, encoding)
 
 
 def jsonl(
@@ -31,13 +31,13 @@ def jsonl(
     encoding: str | None = None,
     line_ends: str = "auto",
     max_depth: int = 64,
-    **options: Unpack[files.Options],
+    **options: Unpack[records.Options],
 ) -> Dataset:
     """What `json.loads` gives for each line of the files. `fields` keeps only these keys."""
     given = {"fields": files.names("jsonl: fields", fields)} | describe_line_ends(
         "jsonl", line_ends
     )
-    return files.from_files("jsonl", pattern, given, options, encoding, max_depth)
+    return records.from_files("jsonl", pattern, given, options, encoding, max_depth)
 
 
 def csv(
@@ -54,7 +54,7 @@ def csv(
     quoted: bool | None = None,
     encoding: str | None = None,
     line_ends: str = "auto",
-    **options: Unpack[files.Options],
+    **options: Unpack[records.Options],
 ) -> Dataset:
     """A dict for each row of the files.
 
@@ -65,7 +65,7 @@ def csv(
     """
     given = describe_csv(types, fields, fill, missing, delimiter, names, skip_rows, decimal, quoted)
     given |= describe_line_ends("csv", line_ends)
-    return files.from_files("csv", pattern, given, options, encoding)
+    return records.from_files("csv", pattern, given, options, encoding)
 
 
 def describe_line_ends(source: str, line_ends: object) -> dict[str, Any]:

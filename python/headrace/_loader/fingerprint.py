@@ -26,6 +26,7 @@ _FOLDER_LENGTH_MAX = 1024
 class Fingerprint:
     def __init__(self, dataset: Dataset, seed: int, version: int) -> None:
         self._folder, self._files = _listing(dataset, version)
+        self._counts_records = "indexed_files" in dataset._source
         folder = self._folder
         if (
             version > 1 and ", " in folder
@@ -33,7 +34,7 @@ class Fingerprint:
             folder = f"a place with the digest {_digest([folder])}"
         self.values: Json = {
             "seed": str(seed),
-            "source": _describe_source(dataset),
+            "source": describe_source(dataset),
             "length": dataset._source["length"],
             "folder": folder,
             "files": "".join(_digest(part) for part in self._parts()),
@@ -48,8 +49,10 @@ class Fingerprint:
             for name in ("seed", "source")
             if saved[name] != ours[name]
         ]
-        if saved["length"] != ours["length"]:
-            what = "the file list's length" if self._files else "the dataset's length"
+        blames_files = self._counts_records and saved["files"] != ours["files"]
+        if saved["length"] != ours["length"] and not blames_files:
+            is_of_files = self._files and not self._counts_records
+            what = "the file list's length" if is_of_files else "the dataset's length"
             found.append(f"{what} was {saved['length']} and is now {ours['length']}")
         elif saved["files"] != ours["files"]:
             found.append(f"the file list differs {self._where(saved['files'])}")
@@ -86,13 +89,15 @@ def _stage_differences(saved: list[str], ours: list[str], resizable: int) -> lis
     ]
 
 
-def _describe_source(dataset: Dataset) -> str:
+def describe_source(dataset: Dataset) -> str:
     kind = dataset._source_name
+    if "indexed_files" in dataset._source:
+        return f"{kind}(index=True)"
     if kind != "mix":
         return _core.source_outline(kind, json.dumps(dataset._source))
     mix = dataset._source[kind]
     inputs = [
-        f"{given['weight']} of {_describe_source(each)}[{each._source['length']}]"
+        f"{given['weight']} of {describe_source(each)}[{each._source['length']}]"
         + "".join(f".{stage}" for stage in _describe_stages(each))
         for given, each in zip(mix["inputs"], dataset._inputs, strict=True)
     ]
@@ -119,6 +124,9 @@ def _listing(dataset: Dataset, version: int) -> tuple[str, list[str]]:
         # Positions hold offsets, which mean nothing in a file of another size.
         paths = [hide(os.fsdecode(path)) for path in constants[0]]
         items = [f"{paths[n]} (byte {at} of {size})" for n, size, at, _ in constants[1].tolist()]
+    elif "indexed_files" in dataset._source:
+        counted = zip(constants[0], constants[1].tolist(), strict=True)
+        items = [f"{hide(os.fsdecode(path))} ({size} bytes)" for path, (size, _) in counted]
     elif "paths" in (message := dataset._source[dataset._source_name]):
         items = [*constants[message["paths"]]]
     elif "splits" in dataset._source:

@@ -23,6 +23,7 @@ from headrace._loader import outputs, ranks
 from headrace._loader import state as _state
 from headrace._loader import stats as _stats
 from headrace._loader.connection import SLICE_SECONDS, Connection, WaitMonitor, exit_if_program_ends
+from headrace._loader.forms import Forms
 from headrace._loader.policy import STATIC, UNORDERED, Policy, Sharding, validate
 from headrace._loader.request import TARGETS, Request, Settings, cache_options, memory_budget
 from headrace._loader.state import Bookmark
@@ -52,7 +53,8 @@ class Loader(Closing):
         workers: Local threads, or processes if there are Python stages. Default: by the CPUs.
             With `service`, this many local processes join its pool. With 0, all runs in the
             caller's thread, where `breakpoint()` works.
-        lanes: The parallelism of a pipeline without random access. It changes the order.
+        lanes: The parallelism of a pipeline without random access. It changes the order, and
+            files that would get an index by default are read without one.
         sharding: What lanes divide between them. "dynamic" and "off" are unordered.
         ordered: If False, batches are handed out as they are ready, and there is no state.
         coordinated: Gives all ranks of a step batches from one lane and one length bucket.
@@ -162,6 +164,10 @@ class Loader(Closing):
             named=bool(name),
         )
         validate(self._policy)
+        asks_for_lanes = lanes is not None or sharding != "file_or_data"
+        self._forms = Forms(dataset, asks_for_lanes, self._request.cache)
+        self._request.dataset = self._forms.own
+        self._borrowed_epoch: int | None = None  # The one that runs in a loaded state's form.
         self._set_rank(*place)
         # A framework may yet be started, and show that this process is not alone.
         may_change = self._world_size == 1 and (world_size is None or rank == "auto")
@@ -213,7 +219,10 @@ class Loader(Closing):
                 connection.reader.resume(*self._pending)
                 self._start_bookmark, self._pending = self._pending, None
             current = connection.reader.begin_pass(None)
-        return _Pass(self, connection, current)
+            if self._borrowed_epoch in (None, self.epoch):
+                return _Pass(self, connection, current)
+            self._use_form(self._forms.own, self.epoch)
+        return self._begin_pass()
 
     def _send_changes(self) -> None:
         with self._lock:
@@ -247,9 +256,9 @@ class Loader(Closing):
         self._resolve_rank()
         if self._steps is None:
             raise InvalidType(
-                "the length is not known for records of files, from_splits or mix; after filter, "
-                "flat_map, skip_errors, pack, bucket_by_length or an endless repeat; or where "
-                "batches are dealt first come first served"
+                "the length is not known for files without index=True, from_splits or mix; after "
+                "filter, flat_map, skip_errors, pack, bucket_by_length or an endless repeat; or "
+                "where batches are dealt first come first served"
             )
         return self._steps
 
@@ -292,6 +301,31 @@ class Loader(Closing):
         self._check_ordered()
         if not ranks.awaits_framework():
             self._resolve_rank()
+        if (form := self._forms.of_state(state)) is self._request.dataset:
+            self._load(state, moved)
+        else:
+            before = self.state_dict()
+            self._use_form(form, self.epoch)
+            try:
+                self._load(state, moved)
+            except InvalidArgument:
+                self.load_state_dict(before)
+                raise
+        if form is not self._forms.own and not self.step:
+            self._use_form(self._forms.own, self.epoch)
+        elif form is not self._forms.own:
+            self._borrowed_epoch = self.epoch
+
+    def _use_form(self, form: Dataset, epoch: int) -> None:
+        with self._lock:
+            request = self._open_settings().request
+            self._request = dataclasses.replace(request, dataset=form, saved_lanes=None)
+            self._set_rank(self._rank, self._world_size)
+            self._disconnect()
+            self._start_bookmark = self._pending = Bookmark(epoch)
+            self._borrowed_epoch = None
+
+    def _load(self, state: Mapping[str, Any], moved: bool) -> None:
         self._identify()
         with self._lock:
             request = self._open_settings().request

@@ -44,7 +44,7 @@ class Request:
     token_file: str | None
     cache: _core.CacheOptions = dataclasses.field(default_factory=_core.CacheOptions)
     saved_lanes: int | None = None  # A loaded state's, if they differ from the default.
-    _fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict)
+    _fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict, init=False)
 
     def fingerprint(self, version: int = state.VERSION) -> Fingerprint:
         """For a state of that version."""
@@ -115,7 +115,7 @@ def cache_options(cache_dir: object, cache_size: object) -> _core.CacheOptions:
 def make_job(
     dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy, code: CodeBundle
 ) -> _core.Job:
-    pipeline: dict[str, Any] = {"source": dataset._source, "stages": dataset._stages}
+    pipeline = dataset._pipeline
     if dataset._functions:
         pipeline["host_code"] = len(dataset._constants)
         # With workers=0, which has a LocalCodec, everything runs on the caller's thread.

@@ -8,6 +8,7 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
+from headrace._datasets.settling import Settling
 from headrace._loader.loader import Folders, Loader
 from headrace._loader.policy import Policy, Sharding
 from headrace._loader.request import make_job
@@ -55,6 +56,8 @@ def register(
     timeout = check.seconds("timeout", timeout)
     credentials = check.credentials(token_file)
     sharding: Sharding = "hint" if {"shard": {}} in dataset._stages else "file_or_data"
+    # Each client chooses a sharding policy, which may divide the files.
+    dataset = dataset._settled(Settling("lanes"))
     functions = dataset._marked_functions()
     bundle = Bundler(code).pack(functions, "own") if functions else CodeBundle()
     job = make_job(dataset, seed, name, lanes, Policy(sharding), bundle)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "headrace/formats/indexing.h"
 #include "headrace/formats/registry.h"
 #include "headrace/formats/splits.h"
 #include "headrace/tensor/stack.h"
@@ -33,16 +34,16 @@ StatusOr<std::string> Absolute(const std::string& path) {
 }
 
 // Makes `paths` absolute.
-StatusOr<Tensor> SplitsOf(std::vector<std::string>& paths, v1::Format& format) {
+StatusOr<std::vector<FileInfo>> ListFiles(std::vector<std::string>& paths, v1::Format& format) {
   if (paths.empty()) return InvalidArgument("name at least one file");
   HR_RETURN_IF_ERROR(CheckFormat(format));
-  std::vector<File> files;
+  std::vector<FileInfo> files;
   for (std::string& path : paths) {
     HR_ASSIGN_OR_RETURN(path, Absolute(path));
-    HR_RETURN_IF_ERROR(files.emplace_back(FileInfo{path}).Size().status());
+    HR_ASSIGN_OR_RETURN(const uint64_t size, File({path}).Size());
+    files.push_back({path, size});
   }
-  HR_ASSIGN_OR_RETURN(const std::vector<FileSplit> splits, CutFiles(format, files, {}));
-  return ToTensor(splits);
+  return files;
 }
 
 }  // namespace
@@ -82,31 +83,50 @@ Dataset Dataset::ImageFiles(const std::string& root, std::vector<std::string> na
   return dataset;
 }
 
-Dataset Dataset::Files(std::vector<std::string> paths, v1::Format format) {
-  StatusOr<Tensor> splits = SplitsOf(paths, format);
-  if (!splits.ok()) return Dataset(WithContext(splits.status(), "Files"));
+Dataset Dataset::Files(std::vector<std::string> paths, v1::Format format,
+                       std::optional<bool> index) {
+  StatusOr<std::vector<FileInfo>> files = ListFiles(paths, format);
+  if (!files.ok()) return Dataset(WithContext(files.status(), "Files"));
   Dataset dataset;
-  v1::Source::Files& files = *dataset.pipeline_.mutable_source()->mutable_files();
-  files.set_splits(1);
-  *files.mutable_format() = std::move(format);
-  dataset.constants_ = {Strings(std::move(paths)), Element()};
-  return dataset.WithSplits(*std::move(splits));
-}
-
-Dataset Dataset::WithSplits(Tensor table) const {
-  Dataset dataset = *this;
-  dataset.pipeline_.mutable_source()->set_length(table.shape()[0]);
-  dataset.pipeline_.mutable_source()->set_unevenness(Unevenness(ToFileSplits(table)));
-  dataset.constants_[1] = Element(std::move(table));
+  *dataset.pipeline_.mutable_source()->mutable_files()->mutable_format() = std::move(format);
+  dataset.constants_ = {Strings(std::move(paths))};
+  dataset.files_ = *std::move(files);
+  dataset.index_ = index;
   return dataset;
 }
 
-std::unique_ptr<Dataset> Dataset::Uncut() const {
-  if (!pipeline_.source().has_files()) return nullptr;
-  std::vector<FileSplit> splits = ToFileSplits(*constants_[1].As<Tensor>());
-  const auto is_cut = [](const FileSplit& split) { return split.from.offset > 0; };
-  if (std::erase_if(splits, is_cut) == 0) return nullptr;
-  return std::make_unique<Dataset>(WithSplits(ToTensor(splits)));
+StatusOr<Dataset> Dataset::Settled(Form form, const std::string& cache_folder) const {
+  HR_RETURN_IF_ERROR(status_);
+  Dataset dataset = *this;
+  if (files_.empty()) return dataset;
+  const std::vector<File> files(files_.begin(), files_.end());
+  const v1::Format& format = pipeline_.source().files().format();
+  v1::Source& source = *dataset.pipeline_.mutable_source();
+  dataset.files_.clear();
+  // An index changes which samples a split picks, so such a dataset has only one form.
+  if (std::ranges::any_of(pipeline_.stages(), &v1::Stage::has_split)) form = Form::kOwn;
+  std::optional<Tensor> counts;
+  if (form == Form::kOwn && index_.value_or(true)) {
+    const IndexOptions options{index_ ? Indexing::kAlways : Indexing::kByDefault, cache_folder};
+    HR_ASSIGN_OR_RETURN(counts, IndexFiles(format, files, options));
+  }
+  if (counts) {
+    source.mutable_indexed_files()->set_counts(1);
+    *source.mutable_indexed_files()->mutable_format() = format;
+    for (const CountedFile& file : ToCountedFiles(*counts)) {
+      source.set_length(source.length() + file.records);
+    }
+    dataset.constants_.emplace_back(*std::move(counts));
+    return dataset;
+  }
+  CutOptions options;
+  if (form == Form::kWholeFiles) options.split_bytes = 0;
+  HR_ASSIGN_OR_RETURN(const std::vector<FileSplit> splits, CutFiles(format, files, options));
+  source.mutable_files()->set_splits(1);
+  source.set_length(splits.size());
+  source.set_unevenness(Unevenness(splits));
+  dataset.constants_.emplace_back(ToTensor(splits));
+  return dataset;
 }
 
 Dataset Dataset::Shuffle(uint64_t window, uint64_t window_bytes) const {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "headrace/io/file.h"
 #include "headrace/proto/pipeline.pb.h"
 #include "headrace/tensor/element.h"
 
@@ -24,9 +25,10 @@ class Dataset {
   // {"image": bytes, "label": int64} for each of `names`, which are paths below `root`.
   static Dataset ImageFiles(const std::string& root, std::vector<std::string> names,
                             const std::vector<int64_t>& labels);
-  // The records of local files. Large files are cut into splits as docs/files.md says, which for
-  // some formats takes a scan.
-  static Dataset Files(std::vector<std::string> paths, v1::Format format);
+  // The records of local files. `index` is as in docs/files.md. Loader::Open builds the indexes, or
+  // else cuts large files into splits, either of which may take a scan.
+  static Dataset Files(std::vector<std::string> paths, v1::Format format,
+                       std::optional<bool> index = std::nullopt);
 
   Dataset Shuffle(uint64_t window = 10'000, uint64_t window_bytes = uint64_t{64} << 20) const;
   Dataset Take(uint64_t count) const;
@@ -48,14 +50,16 @@ class Dataset {
 
   Dataset() = default;
   explicit Dataset(Status failure) : status_(std::move(failure)) {}
-  Dataset WithSplits(Tensor table) const;
-  // The same dataset with one split for each file. Null if it has no file that was cut.
-  std::unique_ptr<Dataset> Uncut() const;
+  // The ways to read files. A state continues in the one that it is of.
+  enum class Form { kOwn, kSplits, kWholeFiles };
+  StatusOr<Dataset> Settled(Form form, const std::string& cache_folder) const;
   Dataset ThenImage(const std::string& field, v1::ImageStage image) const;
 
   Status status_;
   v1::Pipeline pipeline_;
   std::vector<Element> constants_;
+  std::vector<FileInfo> files_;  // Until it is settled.
+  std::optional<bool> index_;
 };
 
 }  // namespace headrace

@@ -29,15 +29,17 @@ uint64_t OutlineOf(const v1::Pipeline& pipeline, const Plan& plan) {
     ClearWhatMayChange(stage);
     if (std::cmp_equal(outline.stages_size(), plan.resizable.id)) stage.mutable_batch()->Clear();
   }
-  const uint64_t kind =
-      MixKey(pipeline.source().kind_case(), pipeline.source().files().format().kind_case());
+  const v1::Source& given = pipeline.source();
+  const v1::Format& format =
+      given.has_indexed_files() ? given.indexed_files().format() : given.files().format();
+  const uint64_t kind = MixKey(given.kind_case(), format.kind_case());
   return Fold(kind, outline.SerializeAsString());
 }
 
 // The constants of a source of files are its paths, and numbers about them.
 void DescribeFiles(const service::JobSpec& spec, v1::LoaderState& state) {
   const v1::Source& source = spec.job.pipeline().source();
-  if (!source.has_files() && !source.has_image_files()) return;
+  if (!source.has_files() && !source.has_indexed_files() && !source.has_image_files()) return;
   const std::span<const std::string> paths = spec.constants.end()[-2].As<Tensor>()->strings();
   size_t shared = 0;
   if (source.has_image_files()) {
@@ -113,7 +115,7 @@ StatusOr<v1::Bookmark> StateCodec::Load(const std::string& bytes, bool moved) co
 }
 
 bool MayBeStateOf(const std::string& bytes, const v1::Pipeline& pipeline) {
-  if (!bytes.starts_with(kMagic)) return true;
+  if (!bytes.starts_with(kMagic)) return !pipeline.source().has_indexed_files();
   const StatusOr<v1::LoaderState> saved = ParseState(bytes);
   const StatusOr<Plan> plan = PlanPipeline(pipeline, {});
   return saved.ok() && plan.ok() && saved->outline() == OutlineOf(pipeline, *plan);

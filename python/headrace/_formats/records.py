@@ -1,0 +1,174 @@
+"""Files of records in any native format: with an index, or in order from splits."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+
+from headrace import _core, _storage
+from headrace._base import arguments as check
+from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._base.paths import redact
+from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.settling import Settling
+from headrace._formats.files import Listing, Pattern, common_options
+
+_BAR_SECONDS = 1.0
+_NOTICE_SECONDS = 5.0
+_log = logging.getLogger("headrace")
+
+
+class Options(TypedDict, total=False):
+    """The keywords that all these sources take. docs/files.md has their meaning."""
+
+    index: bool | None
+    storage_options: Mapping[str, Any] | None
+    split_bytes: int | str | None
+    max_record_bytes: int | str
+    max_decompressed_bytes: int | str
+
+
+def from_files(
+    kind: str,
+    pattern: Pattern,
+    given: Json,
+    options: Options,
+    encoding: str | None = None,
+    max_depth: int | None = None,
+) -> Dataset:
+    """`kind` is the source's name, and `given` the JSON form of its message in formats.proto."""
+    for name in sorted(options.keys() - Options.__annotations__.keys()):
+        raise InvalidType(f"{kind}() got an unexpected keyword argument {name!r}")
+    with _storage.naming(kind):
+        described = {kind: given} | common_options(options, encoding, max_depth)
+        split_bytes = options.get("split_bytes", "auto")
+        spacing, index = _spacing(split_bytes), _index(options.get("index"), split_bytes)
+    extensions = _core.check_format(json.dumps(described))
+    storage_options = options.get("storage_options")
+    files = _storage.list_files(kind, pattern, (*extensions,), storage_options)
+    listing = Listing(kind, files, storage_options)
+    dataset = listing.dataset("files", {"paths": 0, "format": described}, {}, None)
+    return dataclasses.replace(dataset, _settle=_Records(listing, described, index, spacing))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Records:
+    """Settles the source of a dataset that `from_files` began."""
+
+    listing: Listing
+    described: Json
+    index: bool | None
+    spacing: int | None
+
+    def __call__(self, dataset: Dataset, settling: Settling) -> Dataset:
+        source = dict(dataset._source)
+        message = source.pop("files")
+        if (table := self._counts(settling)) is not None:
+            source = {"indexed_files": message | {"counts": 1}, **source}
+            source["length"] = int(table[:, 1].sum())
+        else:
+            table, unevenness = self._splits
+            source = {"files": message | {"splits": 1}, **source}
+            source |= {"length": len(table), "unevenness": unevenness}
+        paths, _, *others = dataset._constants
+        constants = (paths, table, *others)
+        return dataclasses.replace(dataset, _source=source, _constants=constants, _settle=None)
+
+    def _counts(self, settling: Settling) -> Any:
+        is_declined = self.index is None and settling.access == "lanes"
+        if self.index is False or is_declined or settling.access == "streamed":
+            return None
+        indexing = _core.Indexing.always if self.index else _core.Indexing.by_default
+        return index_files(self.listing, self.described, indexing, settling.cache)
+
+    @functools.cached_property
+    def _splits(self) -> tuple[Any, float]:
+        notices = _scan_notices(self.listing.files)
+        return _core.cut_files(
+            json.dumps(self.described), self.listing.open(), self.spacing, notices
+        )
+
+
+def index_files(
+    listing: Listing, described: Json, indexing: _core.Indexing, cache: _core.CacheOptions
+) -> Any:
+    """See IndexFiles in formats/indexing.h."""
+    with _index_progress(listing.kind) as poll:
+        return _core.index_files(json.dumps(described), listing.open(), indexing, cache, poll)
+
+
+@contextlib.contextmanager
+def _index_progress(kind: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. Elsewhere, as in a cluster's log, a line now and then."""
+    bar: Any = None
+    start = time.monotonic()
+    is_due = _now_and_then()
+
+    def poll(done: int, total: int) -> None:
+        nonlocal bar
+        if time.monotonic() < start + _BAR_SECONDS:
+            return
+        if bar is None:
+            import tqdm
+
+            title = f"headrace: indexing {kind} files"
+            bar = tqdm.tqdm(desc=title, unit="B", unit_scale=True, leave=False, disable=None)
+        bar.total = total
+        bar.update(done - bar.n)
+        if bar.disable and is_due():
+            share = 100 * done / (total or 1)
+            _log.warning("headrace: indexing %s files, once (%.0f%% so far)", kind, share)
+
+    try:
+        yield poll
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _scan_notices(files: Sequence[_storage.File]) -> Callable[[int, int], None]:
+    """Logs the progress of a long scan for cuts."""
+    is_due = _now_and_then()
+
+    def poll(number: int, offset: int) -> None:
+        if is_due():
+            _log.warning(
+                "headrace: scanning %s to spread it over the workers (%.0f%% so far); "
+                "split_bytes=None leaves it whole",
+                redact(files[number].path),
+                100 * offset / (files[number].size or 1),
+            )
+
+    return poll
+
+
+def _now_and_then() -> Callable[[], bool]:
+    next_notice = time.monotonic() + _NOTICE_SECONDS
+
+    def is_due() -> bool:
+        nonlocal next_notice
+        if time.monotonic() < next_notice:
+            return False
+        next_notice = time.monotonic() + 6 * _NOTICE_SECONDS
+        return True
+
+    return is_due
+
+
+def _index(index: object, split_bytes: object) -> bool | None:
+    if index is None:
+        return None if split_bytes == "auto" else False
+    if check.flag("index", index) and split_bytes != "auto":
+        raise InvalidArgument("split_bytes cuts files for lanes, which index=True does without")
+    return bool(index)
+
+
+def _spacing(split_bytes: object) -> int | None:
+    """As CutOptions in formats/splits.h has it."""
+    if split_bytes is None:
+        return 0
+    return None if split_bytes == "auto" else check.byte_count("split_bytes", split_bytes)
