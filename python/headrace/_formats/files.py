@@ -3,16 +3,14 @@
 import codecs
 import dataclasses
 import json
-import logging
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from headrace import _core, _storage
 from headrace._base import arguments as check
-from headrace._base.errors import InvalidArgument, InvalidType
-from headrace._base.paths import is_url, redact
+from headrace._base.errors import InvalidArgument
+from headrace._base.paths import is_url
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json

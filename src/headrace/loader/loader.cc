@@ -18,6 +18,14 @@ constexpr std::chrono::seconds kFirstNotice(5);
 constexpr std::chrono::seconds kLaterNotices(30);
 constexpr std::chrono::minutes kIdentifyTimeMax(10);
 
+CacheOptions CacheOf(const Loader::Options& options) {
+  return CacheOptions::For(options.cache_dir, options.cache_bytes);
+}
+
+bool IsSame(const v1::Pipeline& a, const v1::Pipeline& b) {
+  return a.SerializeAsString() == b.SerializeAsString();
+}
+
 StatusOr<std::unique_ptr<service::Network>> Reach(const Loader::Options& options) {
   if (options.service.empty()) {
     return service::InProcessNetwork(
@@ -59,13 +67,7 @@ struct Loader::Parts {
   StateCodec states;
   std::unique_ptr<service::Reader> reader;
   std::shared_ptr<service::Reader::Pass> pass;  // Null between epochs.
-  Options options;
-  // Older releases cut no files, and their states count whole files as splits. So if a file is cut,
-  // the loader keeps both forms of its dataset, and Resume switches to the one that the state is
-  // of.
-  std::unique_ptr<Dataset> cut;
-  std::unique_ptr<Dataset> uncut;
-  bool reads_uncut = false;
+  v1::Pipeline pipeline;
 };
 
 const Tensor* Loader::Batch::Find(const std::string& key) const {
@@ -77,11 +79,19 @@ const Tensor* Loader::Batch::Find(const std::string& key) const {
   return nest->items[found - nest->keys.begin()].As<Tensor>();
 }
 
-Loader::Loader(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Loader::Loader(Dataset given, Dataset own, Options options)
+    : given_(std::move(given)), own_(std::move(own)), options_(std::move(options)) {}
 Loader::~Loader() = default;
 
 StatusOr<std::unique_ptr<Loader>> Loader::Open(const Dataset& dataset, const Options& options) {
-  HR_RETURN_IF_ERROR(dataset.status_);
+  HR_ASSIGN_OR_RETURN(Dataset own, dataset.Settled(Dataset::Form::kOwn, CacheOf(options).folder));
+  std::unique_ptr<Loader> loader(new Loader(dataset, std::move(own), options));
+  HR_ASSIGN_OR_RETURN(loader->parts_, loader->Start(loader->own_));
+  return loader;
+}
+
+StatusOr<std::unique_ptr<Loader::Parts>> Loader::Start(const Dataset& dataset) const {
+  const Options& options = options_;
   service::JobSpec spec;
   for (const Element& constant : dataset.constants_) {
     if (options.service.empty() || !service::JobSpec::IsLarge(constant)) {
@@ -108,13 +118,20 @@ StatusOr<std::unique_ptr<Loader>> Loader::Open(const Dataset& dataset, const Opt
   auto parts = std::make_unique<Parts>(Parts{{spec, plan}});
   HR_ASSIGN_OR_RETURN(parts->reader,
                       service::Reader::Start(std::move(spec), reading, std::move(network)));
-  parts->options = options;
-  parts->uncut = dataset.Uncut();
-  if (parts->uncut) parts->cut = std::make_unique<Dataset>(dataset);
-  return std::unique_ptr<Loader>(new Loader(std::move(parts)));
+  parts->pipeline = dataset.pipeline_;
+  return parts;
 }
 
 StatusOr<std::optional<Loader::Batch>> Loader::Next(const Wait& wait) {
+  // Only the epoch that a state was saved in runs in that state's form.
+  if (!parts_->pass && !IsSame(parts_->pipeline, own_.pipeline_)) {
+    if (const v1::Bookmark bookmark = parts_->reader->Save(); bookmark.step() == 0) {
+      v1::Bookmark start;
+      start.set_epoch(bookmark.epoch());
+      HR_ASSIGN_OR_RETURN(parts_, Start(own_));
+      HR_RETURN_IF_ERROR(parts_->reader->Resume(start));
+    }
+  }
   service::Reader& reader = *parts_->reader;
   if (!parts_->pass) parts_->pass = reader.BeginPass();
   HR_ASSIGN_OR_RETURN(std::optional<Output> output, Await(wait, [&](TimePoint deadline) {
@@ -130,18 +147,22 @@ StatusOr<std::optional<Loader::Batch>> Loader::Next(const Wait& wait) {
 std::string Loader::State() { return parts_->states.Save(parts_->reader->Save()); }
 
 Status Loader::Resume(const std::string& state, bool moved) {
-  if (parts_->uncut && MayBeStateOf(state, parts_->uncut->pipeline_) != parts_->reads_uncut) {
-    const Dataset& dataset = parts_->reads_uncut ? *parts_->cut : *parts_->uncut;
-    HR_ASSIGN_OR_RETURN(const std::unique_ptr<Loader> other, Open(dataset, parts_->options));
-    HR_RETURN_IF_ERROR(other->Resume(state, moved));
-    other->parts_->reads_uncut = !parts_->reads_uncut;
-    other->parts_->cut = std::move(parts_->cut);
-    other->parts_->uncut = std::move(parts_->uncut);
-    parts_.swap(other->parts_);
-    return {};
+  using enum Dataset::Form;
+  std::unique_ptr<Parts> other;
+  // A state that is too old to tell its form has whole files.
+  for (const Dataset::Form form : {kWholeFiles, kOwn, kSplits}) {
+    HR_ASSIGN_OR_RETURN(const Dataset dataset,
+                        form == kOwn ? own_ : given_.Settled(form, CacheOf(options_).folder));
+    if (!MayBeStateOf(state, dataset.pipeline_)) continue;
+    if (!IsSame(dataset.pipeline_, parts_->pipeline)) {
+      HR_ASSIGN_OR_RETURN(other, Start(dataset));
+    }
+    break;
   }
-  HR_ASSIGN_OR_RETURN(const v1::Bookmark bookmark, parts_->states.Load(state, moved));
-  HR_RETURN_IF_ERROR(parts_->reader->Resume(bookmark));
+  Parts& parts = other ? *other : *parts_;
+  HR_ASSIGN_OR_RETURN(const v1::Bookmark bookmark, parts.states.Load(state, moved));
+  HR_RETURN_IF_ERROR(parts.reader->Resume(bookmark));
+  if (other) parts_ = std::move(other);
   parts_->pass = nullptr;
   return {};
 }

@@ -40,7 +40,7 @@ class Loader {
     uint64_t valid_rows = 0;  // Any further rows are padding.
   };
 
-  // Samples the dataset's files, for at most ten minutes, and then starts to connect.
+  // Indexes the dataset's files, samples them for at most ten minutes, and then starts to connect.
   static StatusOr<std::unique_ptr<Loader>> Open(const Dataset& dataset, const Options& options);
   ~Loader();
 
@@ -56,8 +56,12 @@ class Loader {
 
  private:
   struct Parts;
-  explicit Loader(std::unique_ptr<Parts> parts);
+  Loader(Dataset given, Dataset own, Options options);
+  StatusOr<std::unique_ptr<Parts>> Start(const Dataset& dataset) const;
 
+  Dataset given_;
+  Dataset own_;  // The form of `given_` that is read, unless a state is of another.
+  Options options_;
   std::unique_ptr<Parts> parts_;
 };
 
