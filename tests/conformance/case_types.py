@@ -88,10 +88,10 @@ class Format(Case):
     read: Callable[..., hr.Dataset]  # It takes a pattern, and `split_bytes` for the variant "cut".
     write: Callable[[range], bytes]
     damage: Damage | str
-    variants: tuple[str, ...] = ("whole", "cut", "gzip")
+    variants: tuple[str, ...] = ("whole", "cut", "gzip", "indexed")
 
-    def is_indexed(self, _variant):
-        return False
+    def is_indexed(self, variant):
+        return variant == "indexed"
 
     def build(self, variant, folder, damaged=False):
         for number, records in enumerate(_RECORDS_BY_FILE):
@@ -102,7 +102,9 @@ class Format(Case):
         return self.open(variant, folder)
 
     def open(self, variant, folder):
-        options = {"split_bytes": 40} if variant == "cut" else {}
+        options = {"cut": {"split_bytes": 40}}.get(variant, {})
+        if variant == "whole" and "indexed" in self.variants:
+            options = {"index": False}
         return self.read(folder / "part*", **options)
 
 

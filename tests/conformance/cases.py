@@ -141,10 +141,10 @@ class Reciprocals:
         return index if index != self._pole else 1 // 0
 
 
-def lines(folder, middle=b"b1\nb2\nb3\n"):
+def lines(folder, middle=b"b1\nb2\nb3\n", index=False):
     for name, content in (("a", b"a1\na2\n"), ("b", middle), ("c", b"c1\n")):
         (folder / f"{name}.txt").write_bytes(content)
-    return hr.text_lines(folder)
+    return hr.text_lines(folder, index=index)
 
 
 def images_with_one_removed(folder):
@@ -207,6 +207,11 @@ SOURCES = [
         lines,
         Damage(lambda folder: lines(folder, b"b1\n\xff\nb3\n"), r"b\.txt, line 2"),
         indexed=False,
+    ),
+    Source(
+        "indexed_files",
+        functools.partial(lines, index=True),
+        Damage(lambda folder: lines(folder, b"b1\n\xff\nb3\n", True), r"b\.txt, line 2"),
     ),
     Source("npy", npy_files, Damage(npy_files_with_one_cut_short, r"x1\.npy", skippable=False)),
     Source(

@@ -15,7 +15,8 @@ import headrace as hr
 from conformance import data
 from conformance.digests import digest
 
-SEEDS = range(80)
+SEEDS = range(130)
+FIRST_INDEXED_SEED = 80  # The earlier ones were recorded with files in lanes.
 _STEPS_MAX = 120
 _FORMATS = {
     "text": (hr.text_lines, data.text_file),
@@ -50,7 +51,10 @@ def run(seed, folder, state=None, **workers):
     steps, states, outcome = [], [], {}
     try:
         with warnings.catch_warnings(action="ignore"):
-            dataset, options, epoch = pipeline(seed, folder)
+            dataset, options, epoch = pipeline(seed, folder, None)
+            # A state finishes its epoch without an index by itself, unless that changes a split.
+            if seed < FIRST_INDEXED_SEED and (not state or "split(" in str(state)):
+                dataset, options, epoch = pipeline(seed, folder, False)
             with hr.Loader(dataset, timeout=60, **options, **workers) as loader:
                 loader.set_epoch(epoch)
                 if state:
@@ -66,7 +70,7 @@ def run(seed, folder, state=None, **workers):
     return {"steps": len(steps), "batches": digest(steps)} | outcome
 
 
-def pipeline(seed, folder):
+def pipeline(seed, folder, index):
     """A dataset, its loader's options and an epoch. Loaders refuse some of them."""
     rng = random.Random(seed)
     options = {"seed": rng.randrange(3), "lanes": rng.choice([None, None, 1, 2, 3, 5])}
@@ -74,7 +78,7 @@ def pipeline(seed, folder):
     if rng.random() < 0.2:
         dataset = _images(rng, folder)
     else:
-        dataset = _mix(rng, folder) if rng.random() < 0.25 else _source(rng, folder)
+        dataset = (_mix if rng.random() < 0.25 else _source)(rng, folder, index)
         dataset = _stages(rng, dataset, 3)
         if options["sharding"] == "hint":
             dataset = _stages(rng, dataset.shard(), 1)
@@ -88,7 +92,7 @@ def pipeline(seed, folder):
     return dataset, options, rng.choice([0, 0, 1, 5])
 
 
-def _source(rng, folder):
+def _source(rng, folder, index):
     length = rng.randrange(5, 90)
     name = rng.choice(["range", "range", "arrays", "indexable", "splits", "splits", *_FORMATS])
     if name == "range":
@@ -101,14 +105,16 @@ def _source(rng, folder):
         starts = range(0, 100 * rng.randrange(1, 9), 100)
         return hr.from_splits([range(at, at + rng.randrange(25)) for at in starts], iter)
     options = {} if name == "parquet" else {"split_bytes": rng.choice(["auto", None, 150, 4000])}
+    if options:
+        options["index"] = index
     dataset = _FORMATS[name][0](folder / name / rng.choice([*_RECORDS_BY_FILE]) / "*", **options)
     return dataset.parse_example({"id": int}) if name == "tfrecord" and length % 2 else dataset
 
 
-def _mix(rng, folder, depth=0):
+def _mix(rng, folder, index, depth=0):
     def one_input():
         nests = not depth and rng.random() < 0.15
-        dataset = _mix(rng, folder, 1) if nests else _source(rng, folder)
+        dataset = _mix(rng, folder, index, 1) if nests else _source(rng, folder, index)
         return _stages(rng, dataset, 2).map(_number)
 
     inputs = [one_input() for _ in range(rng.randrange(1, 4))]
