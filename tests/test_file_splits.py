@@ -21,11 +21,11 @@ def test_one_huge_file_spreads_over_the_workers(tmp_path, cluster):
     rows = "".join(f"{n},{filler}\n" for n in range(1100))
     (tmp_path / "huge.csv").write_text("n,filler\n" + rows)
     cluster.start(workers=2)
-    dataset = hr.csv(tmp_path / "huge.csv", fields=["n"], types={"n": int}).batch(10)
+    dataset = hr.csv(tmp_path / "huge.csv", fields=["n"], types={"n": int}, index=False).batch(10)
     with cluster.loader(dataset) as loader:
         assert flat(batch["n"] for batch in loader) == list(range(1100))
         assert all(worker["batches"] > 30 for worker in loader.stats()["workers"])
-    assert hr.Loader(hr.text_lines(tmp_path / "huge.csv")).state_dict()["lanes"] == 3
+    assert hr.Loader(hr.text_lines(tmp_path / "huge.csv", index=False)).state_dict()["lanes"] == 3
     whole = hr.text_lines(tmp_path / "huge.csv", split_bytes=None)
     assert hr.Loader(whole).state_dict()["lanes"] == 1
 
@@ -34,7 +34,7 @@ def test_a_large_file_gives_the_batches_that_the_cpp_loader_gives(tmp_path):
     """LargeFile.IsCutAsInPython in loader/loader_test.cc has the same file and the same order."""
     path = tmp_path / "large.jsonl"
     path.write_text("".join(f"{n}{' ' * 2**21}\n" for n in range(25)))
-    order = " ".join(str(n) for batch in read(hr.jsonl(path).batch(3)) for n in batch)
+    order = " ".join(str(n) for batch in read(hr.jsonl(path, index=False).batch(3)) for n in batch)
     assert order == "0 1 2 9 10 11 17 18 19 3 4 5 12 13 14 20 21 22 6 7 8 15 16 23 24"
 
 
@@ -42,7 +42,7 @@ def test_shuffling_one_class_shards_mixes_the_classes(tmp_path):
     for shard in range(256):
         numbers(tmp_path / f"{shard:03}.jsonl", [shard] * 200)
     # The window is smaller than a shard, so this is the work of the splits' order alone.
-    batches = read(hr.jsonl(tmp_path).shuffle(window=100).batch(64))
+    batches = read(hr.jsonl(tmp_path, index=False).shuffle(window=100).batch(64))
     assert np.mean([len(set(batch.tolist())) for batch in batches]) >= 12
 
 
@@ -58,7 +58,7 @@ def test_a_samples_randomness_does_not_depend_on_the_cuts(tmp_path, service):
 
 def test_resuming_reads_nothing_before_its_place(tmp_path):
     path = numbers(tmp_path / "a.jsonl", range(10_000, 90_000))
-    dataset = hr.jsonl(path).batch(100)
+    dataset = hr.jsonl(path, index=False).batch(100)
     with hr.Loader(dataset) as loader:
         assert len(list(itertools.islice(loader, 700))) == 700
         state = loader.state_dict()

@@ -44,7 +44,9 @@ def test_local_files_have_a_length_an_order_and_a_global_shuffle(tmp_path, exten
     dataset = source(tmp_path)
     assert len(dataset) == len(streamed) == 560
     assert read(dataset) == streamed
-    assert [plain(dataset[i]) for i in (0, 300, 301, -1)] == [streamed[i] for i in (0, 300, 301, -1)]
+    assert [plain(dataset[i]) for i in (0, 300, 301, -1)] == [
+        streamed[i] for i in (0, 300, 301, -1)
+    ]
     assert read(dataset.shuffle()) == [streamed[i] for i in read(hr.range(560).shuffle())]
     assert len(hr.Loader(dataset.batch(7), rank=1, world_size=2)) == 40
 
@@ -76,7 +78,7 @@ def test_an_index_finds_the_lines_and_errors_that_a_stream_does(tmp_path, seed, 
 def test_each_rank_reads_only_its_own_records(tmp_path):
     (tmp_path / "a.jsonl").write_text("0\n1\noops\n3\n4\n5\n6\n7\n")
     dataset = hr.jsonl(tmp_path).batch(2)
-    assert read(dataset, rank=0, world_size=2) == [[0, 1], [4, 5]]
+    assert plain(read(dataset, rank=0, world_size=2)) == [[0, 1], [4, 5]]
     with pytest.raises(hr.DataError, match="line 3"):
         read(dataset, rank=1, world_size=2)
 
@@ -127,7 +129,7 @@ def test_the_inputs_of_a_mix_get_an_index(tmp_path):
 
 def test_a_pool_gives_the_same_batches(tmp_path, service):
     dataset = hr.jsonl(numbers(tmp_path)).shuffle().map(lambda n: -n).batch(8)
-    assert read(dataset, service=service) == read(dataset, workers=0)
+    assert plain(read(dataset, service=service)) == plain(read(dataset, workers=0))
 
 
 @pytest.mark.parametrize("extension", FORMATS)

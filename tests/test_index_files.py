@@ -158,9 +158,9 @@ def test_the_command_writes_indexes_beside_the_data(cache, path, tmp_path):
 
     copy = shutil.copytree(path.parent, tmp_path / "copy")
     assert lines(copy / "a*") == LINES
-    assert len(hr.csv(copy, types={"id": int}, fields=["id"])) == 7
+    assert len(hr.csv(copy / "b.csv", types={"id": int}, fields=["id"])) == 7
     assert not cache.exists()
-    assert len(hr.csv(copy, skip_rows=3)) == 6  # Its records start elsewhere.
+    assert len(hr.csv(copy / "b.csv", skip_rows=3)) == 6  # Its records start elsewhere.
     assert len(stored(cache)) == 1
 
 

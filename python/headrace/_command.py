@@ -1,4 +1,4 @@
-"""The headrace command: the native one, with Python stages and `check` added."""
+"""The headrace command: the native one, with Python stages, `check` and `index` added."""
 
 import os
 import sys
@@ -14,6 +14,10 @@ def main() -> int:
         from headrace import _check
 
         return _check.main(arguments[1:])
+    if arguments[:1] == ["index"]:
+        from headrace._check import index
+
+        return index.main(arguments[1:])
     variables = child_variables(os.curdir) if arguments[:1] == ["worker"] else {}
     # Those of the worker's own launcher say nothing about any trainer.
     variables = {k: v for k, v in variables.items() if k not in LAUNCHER_VARIABLES}

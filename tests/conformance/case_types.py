@@ -85,7 +85,7 @@ class Source(Case):
 
 @dataclasses.dataclass(frozen=True)
 class Format(Case):
-    read: Callable[..., hr.Dataset]  # It takes a pattern, and `split_bytes` for the variant "cut".
+    read: Callable[..., hr.Dataset]  # It takes a pattern, and the options of each variant.
     write: Callable[[range], bytes]
     damage: Damage | str
     variants: tuple[str, ...] = ("whole", "cut", "gzip", "indexed")
@@ -102,9 +102,7 @@ class Format(Case):
         return self.open(variant, folder)
 
     def open(self, variant, folder):
-        options = {"cut": {"split_bytes": 40}}.get(variant, {})
-        if variant == "whole" and "indexed" in self.variants:
-            options = {"index": False}
+        options = {"cut": {"split_bytes": 40}, "indexed": {"index": True}}.get(variant, {})
         return self.read(folder / "part*", **options)
 
 

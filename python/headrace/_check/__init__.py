@@ -22,25 +22,36 @@ from headrace._formats.text import describe_csv, describe_line_ends
 from headrace._formats.types import type_name
 from headrace._storage import list_files
 
-_EXIT_BAD_DATA = 1
-_EXIT_BAD_USAGE = 2
+_DESCRIPTION = (
+    "Read data files to their ends, and report their fields and bad records. The options mean what "
+    "the sources' do: --skip-rows is skip_rows=, and so on."
+)
+EXIT_BAD_DATA = 1
+EXIT_BAD_USAGE = 2
 
 
 def main(arguments: Sequence[str]) -> int:
-    flags = _parser().parse_intermixed_args(arguments)
-    # Ctrl-C ends it at once, also within a read. There is nothing to clean up.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    warnings.formatwarning = lambda message, *_, **__: f"headrace: {message}\n"
     try:
-        report = _scan(flags.patterns, _settings(flags))
+        flags, settings = parse("check", _DESCRIPTION, arguments)
+        report = _scan(flags.patterns, settings)
     except Error as error:
         print(f"headrace: {error}", file=sys.stderr)
-        return _EXIT_BAD_USAGE
+        return EXIT_BAD_USAGE
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     print(*report.lines(), sep="\n")
-    return 0 if report.is_clean else _EXIT_BAD_DATA
+    return 0 if report.is_clean else EXIT_BAD_DATA
+
+
+def parse(
+    command: str, description: str, arguments: Sequence[str]
+) -> tuple[argparse.Namespace, Settings]:
+    flags = _parser(command, description).parse_intermixed_args(arguments)
+    # Ctrl-C ends it at once, also within a read. There is nothing to clean up.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    warnings.formatwarning = lambda message, *_, **__: f"headrace: {message}\n"
+    return flags, _settings(flags)
 
 
 def _scan(patterns: list[str], settings: Settings) -> Report:
@@ -56,12 +67,11 @@ def _scan(patterns: list[str], settings: Settings) -> Report:
     return report
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(command: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "headrace check",
+        f"headrace {command}",
         usage="%(prog)s [OPTIONS] PATTERN...",
-        description="Read data files to their ends, and report their fields and bad records. The "
-        "options mean what the sources' do: --skip-rows is skip_rows=, and so on.",
+        description=description,
         epilog="The exit status is 0 if all is well, 1 for bad data and 2 for bad usage.",
     )
     add = parser.add_argument
@@ -70,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--fields", type=_items, metavar="A,B", help="read only these keys, columns or extensions")
     add("--encoding", help="of text that is not UTF-8, such as cp1252")
     add("--line-ends", default="auto", metavar="KIND", help="lf, or any if a CR ends a line too")
+    add("--keep-blank", action="store_true", help="count blank lines of text as records")
     add("--storage-options", type=_json, metavar="JSON", help="for fsspec")
 
     add = parser.add_argument_group("limits").add_argument
@@ -114,7 +125,7 @@ def _settings(flags: argparse.Namespace) -> Settings:
     settings = Settings(
         format=flags.format,
         common=common_options(given, flags.encoding, flags.max_depth),
-        options=_describe_csv(flags) | describe_line_ends("check", flags.line_ends),
+        options=_describe_csv(flags) | describe_line_ends("check", flags.line_ends) | {"keep_blank": flags.keep_blank},
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
     )

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from headrace import _core
 from headrace._base.errors import DataError, Error, InvalidArgument
 from headrace._check import EXIT_BAD_DATA, EXIT_BAD_USAGE, parse
+from headrace._check.report import counted
 from headrace._check.scan import EXTENSIONS, Settings, format_of
 from headrace._formats.files import Listing
 from headrace._formats.records import index_files
@@ -41,14 +42,10 @@ def _index(flags: argparse.Namespace, settings: Settings) -> int:
         by_kind[format_of(client, file, settings)].append(file)
     for kind, group in by_kind.items():
         if kind not in kinds:
-            print(f"{kind}: {_counted(len(group), 'file')}, in no need of an index")
+            print(f"{kind}: {counted(len(group), 'file')}, in no need of an index")
             continue
         listing = Listing(kind, group, settings.storage_options)
         described = json.loads(settings.describe(kind))
         table = index_files(listing, described, _core.Indexing.beside, _core.CacheOptions())
-        print(f"{kind}: {_counted(len(group), 'file')}, {_counted(table[:, 1].sum(), 'record')}")
+        print(f"{kind}: {counted(len(group), 'file')}, {counted(table[:, 1].sum(), 'record')}")
     return 0
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

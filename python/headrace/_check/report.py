@@ -43,7 +43,7 @@ class Tally:
             seen.lengths = min(least, length), max(greatest, length)
 
     def lines(self, format_name: str) -> Iterator[str]:
-        yield f"{format_name}: {_some(self.files, 'file')}, {_some(self.records, 'record')}"
+        yield f"{format_name}: {counted(self.files, 'file')}, {counted(self.records, 'record')}"
         rows = [
             ("" if i else _printable(field), seen.describe(name), f"{seen.count:,}")
             for field, types in itertools.islice(self._fields.items(), _FIELDS_SHOWN)
@@ -54,7 +54,7 @@ class Tally:
             yield f"  {field:{widths[0]}}  {name:{widths[1]}}  in {count:>{widths[2]}}"
         if (rest := len(self._fields) - _FIELDS_SHOWN) > 0:
             least = "at least " if len(self._fields) == _FIELDS_MAX else ""
-            yield f"  and {least}{_some(rest, 'more field')}"
+            yield f"  and {least}{counted(rest, 'more field')}"
 
 
 class Report:
@@ -91,13 +91,13 @@ class _Problems:
 
     def lines(self) -> Iterator[str]:
         if self.count:
-            yield f"{_some(self.count, self._noun)}:"
+            yield f"{counted(self.count, self._noun)}:"
         yield from (f"  {_printable(message)}" for message in self._first)
         if self.count > _PROBLEMS_SHOWN:
             yield f"  and {self.count - _PROBLEMS_SHOWN:,} more"
 
 
-def _some(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

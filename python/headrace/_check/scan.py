@@ -46,6 +46,25 @@ class Settings:
         return json.dumps({kind: self.options} | self.common)
 
 
+def format_of(client: Client, file: File, settings: Settings) -> str:
+    """By the file's extension, or else by its content."""
+    if settings.format:
+        return settings.format
+    name = _AFTER_EXTENSION.sub("", split_query(file.path)[0].lower())
+    for kind, extensions in EXTENSIONS.items():
+        if name.endswith(extensions):
+            return kind
+    opened = client.open(file)
+    head = opened.read(0, image_folder.HEAD_BYTES)
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    if head.startswith(npy.MAGIC):
+        return "npy"
+    if image_folder.HEAD.match(head):
+        return "image"
+    return _core.sniff_format(opened, json.dumps(settings.common))
+
+
 class Scanner:
     """Its scans yield how many more bytes of the files they are done with."""
 
@@ -65,22 +84,8 @@ class Scanner:
                 yield from self._scan_file(file, kind) if kind else [file.size or 0]
 
     def _format_of(self, file: File) -> str | None:
-        if self._settings.format:
-            return self._settings.format
-        name = _AFTER_EXTENSION.sub("", split_query(file.path)[0].lower())
-        for kind, extensions in EXTENSIONS.items():
-            if name.endswith(extensions):
-                return kind
         try:
-            opened = self._client.open(file)
-            head = opened.read(0, image_folder.HEAD_BYTES)
-            if head.startswith(b"PAR1"):
-                return "parquet"
-            if head.startswith(npy.MAGIC):
-                return "npy"
-            if image_folder.HEAD.match(head):
-                return "image"
-            return _core.sniff_format(opened, json.dumps(self._settings.common))
+            return format_of(self._client, file, self._settings)
         except Error as error:
             self._give_up(error)
             return None

@@ -309,10 +309,11 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
   CLI::App* stop =
       app.add_subcommand("stop", "End a server with status 0. A dispatcher ends its workers too");
   AddAdminFlags(*stop, stop_flags);
-  // The Python package handles `check` itself. It is declared here for --help.
+  // The Python package handles `check` and `index` itself. They are declared here for --help.
   CLI::App* check =
       app.add_subcommand("check", "Scan data files, and report what is wrong in them");
-  check->prefix_command()->set_help_flag();
+  CLI::App* index = app.add_subcommand("index", "Write an index beside each file of records");
+  for (CLI::App* command : {check, index}) command->prefix_command()->set_help_flag();
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::ParseError& error) {
@@ -324,8 +325,10 @@ int RunCommand(const std::vector<std::string>& arguments, const Runtime& runtime
   }
 
   const StatusOr<int> exit_status = [&]() -> StatusOr<int> {
-    if (check->parsed()) {
-      return InvalidArgument("check needs the Python package: run `python -m headrace check`");
+    if (check->parsed() || index->parsed()) {
+      const std::string& name = app.get_subcommands()[0]->get_name();
+      return InvalidArgument(name, " needs the Python package: run `python -m headrace ", name,
+                             "`");
     }
     if (status->parsed()) return ShowStatus(status_flags);
     if (stop->parsed()) return StopServer(stop_flags);

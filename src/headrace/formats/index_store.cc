@@ -171,8 +171,8 @@ std::optional<RecordIndex> IndexStore::FindBeside(bool verifies) {
   const std::string beside = PathBeside(path);
   // No index takes more than a few bytes for each of its file's, or for each it unpacks to.
   const uint64_t bytes_max = 4 * described_.size + (64 << 20);
-  std::optional<RecordIndex> index =
-      Parsed(file_.is_local() ? MapIndex(beside) : Download(file_.Sibling(beside), bytes_max), verifies);
+  std::optional<RecordIndex> index = Parsed(
+      file_.is_local() ? MapIndex(beside) : Download(file_.Sibling(beside), bytes_max), verifies);
   if (!index) return std::nullopt;
   const IndexedFile& seen = index->file();
   if (seen.size != described_.size || seen.layout != described_.layout) return std::nullopt;

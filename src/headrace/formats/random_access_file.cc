@@ -76,8 +76,9 @@ StatusOr<std::unique_ptr<RecordFile>> RandomAccessFile::TakeReader(const File& f
   return RecordFile::Open(format_, file, {.end = 0});
 }
 
-StatusOr<std::vector<StatusOr<Element>>> RandomAccessFile::Read(
-    const File& file, std::span<const RecordPlace> places, std::span<Buffer> fetched) {
+StatusOr<std::vector<StatusOr<Element>>> RandomAccessFile::Read(const File& file,
+                                                                std::span<const RecordPlace> places,
+                                                                std::span<Buffer> fetched) {
   HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format_));
   std::unique_ptr<RecordFile> reader;
   std::vector<StatusOr<Element>> values;

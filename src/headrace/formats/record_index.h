@@ -13,7 +13,7 @@ struct IndexedFile {
   uint64_t size = 0;
   uint64_t modified_ns = 0;  // Zero for a URL.
   uint64_t sample = 0;       // A digest of its first and last bytes.
-  uint64_t layout = 0;       // A digest of the format, and of the options that move records' starts.
+  uint64_t layout = 0;  // A digest of the format, and of the options that move records' starts.
 };
 
 // A record, with anything between it and the next.

@@ -162,10 +162,10 @@ class LargeFile : public testing::Test {
   }
   ~LargeFile() override { std::filesystem::remove_all(folder_); }
 
-  std::unique_ptr<Loader> OpenLoader() const {
+  std::unique_ptr<Loader> OpenLoader(std::optional<bool> index = false) const {
     v1::Format format;
     format.mutable_jsonl();
-    return Open(Dataset::Files({folder_ + "/large.jsonl"}, format).Batch(3));
+    return Open(Dataset::Files({folder_ + "/large.jsonl"}, format, index).Batch(3));
   }
 
  private:
@@ -176,6 +176,22 @@ class LargeFile : public testing::Test {
 TEST_F(LargeFile, IsCutAsInPython) {
   EXPECT_THAT(Numbers(*OpenLoader()), ElementsAre(0, 1, 2, 9, 10, 11, 17, 18, 19, 3, 4, 5, 12, 13,
                                                   14, 20, 21, 22, 6, 7, 8, 15, 16, 23, 24));
+}
+
+TEST_F(LargeFile, HasAnIndexByDefaultAndFinishesAnEpochThatHadNone) {
+  const auto in_lanes = OpenLoader();
+  EXPECT_THAT(Numbers(*in_lanes, 7), testing::SizeIs(21));
+  const auto loader = OpenLoader(std::nullopt);
+  EXPECT_THAT(Numbers(*loader, 2), ElementsAre(0, 1, 2, 3, 4, 5));
+  const std::string indexed = loader->State();
+  EXPECT_THAT(Message(in_lanes->Resume(indexed)), HasSubstr("the source or the stages differ"));
+
+  ASSERT_EQ(loader->Resume(in_lanes->State()), Status());
+  EXPECT_THAT(Numbers(*loader), ElementsAre(15, 16, 23, 24));
+  EXPECT_THAT(Numbers(*loader, 2), ElementsAre(0, 1, 2, 3, 4, 5));
+  EXPECT_NE(loader->State(), indexed);  // It is in the next epoch.
+  ASSERT_EQ(loader->Resume(indexed), Status());
+  EXPECT_THAT(Numbers(*loader, 1), ElementsAre(6, 7, 8));
 }
 
 TEST_F(LargeFile, ResumesFromAReleasedStateThatLeftItWhole) {

@@ -34,6 +34,10 @@ bool StartsRecord(std::string_view bytes) {
          Matches(bytes.substr(0, kLengthBytes), bytes.substr(kLengthBytes));
 }
 
+Status TruncatedWithin(uint64_t length) {
+  return DataError("the file is truncated within a record of ", length, " bytes");
+}
+
 class TfRecordReader final : public RecordReader {
  public:
   TfRecordReader(ByteReader& bytes, uint64_t record_bytes_max, Cut from)
@@ -46,9 +50,7 @@ class TfRecordReader final : public RecordReader {
 
     HR_ASSIGN_OR_RETURN(Buffer data, bytes_.Take(*length));
     HR_ASSIGN_OR_RETURN(const std::string_view checksum, bytes_.Peek(kChecksumBytes));
-    if (data.size() < *length || checksum.size() < kChecksumBytes) {
-      return DataError("the file is truncated within a record of ", *length, " bytes");
-    }
+    if (data.size() < *length || checksum.size() < kChecksumBytes) return TruncatedWithin(*length);
     const bool sound = Matches(data.view(), checksum);
     bytes_.Consume(kChecksumBytes);
     if (!sound) return Record{Pass(*length), DataError("its data does not match its checksum")};
@@ -57,7 +59,13 @@ class TfRecordReader final : public RecordReader {
 
   StatusOr<std::optional<Cut>> Skip() override {
     HR_ASSIGN_OR_RETURN(const std::optional<uint64_t> length, ReadLength());
-    return length ? std::optional(Pass(*length)) : std::nullopt;
+    if (!length) return std::nullopt;
+    const Cut start = Pass(*length);
+    const Status status = CatchUp();
+    if (status.ok()) return start;
+    next_ = start;
+    if (!absl::IsDataLoss(status)) return status;
+    return *length > record_bytes_max_ ? TooLarge(*length) : TruncatedWithin(*length);
   }
 
   void MoveTo(Cut start, uint64_t) override { next_ = start; }

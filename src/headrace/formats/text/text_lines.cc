@@ -62,7 +62,8 @@ const bool kRegisteredTextLines = RegisterFormat({
     .check = nullptr,
     .sniff = SniffTextLines,
     .open = OpenTextLines,
-    .layout = [](const v1::Format& format) { return absl::StrCat(format.text_lines().keep_blank()); },
+    .layout =
+        [](const v1::Format& format) { return absl::StrCat(format.text_lines().keep_blank()); },
     .record_ends = "\r\n",
 });
 
