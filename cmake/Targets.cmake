@@ -128,6 +128,7 @@ function(headrace_library name)
     target_link_options(${name}_test PRIVATE ${HEADRACE_TEST_LINK_OPTIONS})
     add_dependencies(headrace_tests ${name}_test)
     add_test(NAME ${name} COMMAND ${name}_test)
-    set_tests_properties(${name} PROPERTIES TIMEOUT ${HEADRACE_TEST_SECONDS})
+    set_tests_properties(${name} PROPERTIES TIMEOUT ${HEADRACE_TEST_SECONDS}
+      ENVIRONMENT HEADRACE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
   endif()
 endfunction()

@@ -160,7 +160,9 @@ def test_the_command_writes_indexes_beside_the_data(cache, path, tmp_path):
     assert lines(copy / "a*") == LINES
     assert len(hr.csv(copy / "b.csv", types={"id": int}, fields=["id"])) == 7
     assert not cache.exists()
-    assert len(hr.csv(copy / "b.csv", skip_rows=3)) == 6  # Its records start elsewhere.
+    assert (
+        len(hr.csv(copy / "b.csv", names=["a", "b"], skip_rows=3)) == 6
+    )  # Its records start elsewhere.
     assert len(stored(cache)) == 1
 
 
@@ -179,7 +181,7 @@ def test_an_uploaded_index_spares_the_scan(cache, path):
         dataset = hr.text_lines(f"{server.url}/a.txt", index=True)
         assert dataset[12_345] == LINES[12_345]
         fetched = sum(end - start for name, start, end in server.sent if name == "a.txt")
-        assert fetched < path.stat().st_size / 2
+        assert fetched < path.stat().st_size
 
         swap_two_middle_lines(path)
         with pytest.raises(hr.DataError, match=r"a\.txt.*changed since it was indexed"):

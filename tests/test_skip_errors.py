@@ -10,12 +10,12 @@ import headrace as hr
 from support import flat, read
 
 
-def shards(folder, bad, files=4, lines=25):
+def shards(folder, bad, files=4, lines=25, **options):
     for file in range(files):
         numbers = range(file * lines, (file + 1) * lines)
         text = "".join("{oops}\n" if n in bad else f"{n}\n" for n in numbers)
         (folder / f"{file}.jsonl").write_text(text)
-    return hr.jsonl(folder / "*.jsonl")
+    return hr.jsonl(folder / "*.jsonl", **options)
 
 
 def odd_fails(number):
@@ -39,7 +39,7 @@ def test_an_error_of_a_later_stage_names_them_too(tmp_path, service):
 @pytest.mark.parametrize("pool", [False, True])
 def test_bad_records_are_skipped_counted_and_logged(tmp_path, caplog, service, pool, options):
     bad = {0, 1, 2, 24, 99}
-    dataset = shards(tmp_path, bad).shuffle().skip_errors(0.05).batch(8)
+    dataset = shards(tmp_path, bad, index=False).shuffle().skip_errors(0.05).batch(8)
     with hr.Loader(dataset, service=service if pool else None, **options) as loader:
         for epoch in range(2):
             assert flat(loader) == sorted({*range(100)} - bad)

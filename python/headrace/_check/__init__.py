@@ -125,7 +125,9 @@ def _settings(flags: argparse.Namespace) -> Settings:
     settings = Settings(
         format=flags.format,
         common=common_options(given, flags.encoding, flags.max_depth),
-        options=_describe_csv(flags) | describe_line_ends("check", flags.line_ends) | {"keep_blank": flags.keep_blank},
+        options=_describe_csv(flags)
+        | describe_line_ends("check", flags.line_ends)
+        | {"keep_blank": flags.keep_blank},
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
     )

@@ -62,9 +62,12 @@ class Indexer {
     const auto index = options_.indexing == Indexing::kBeside ? std::nullopt : store.Find();
     counted_[i] = {store.file_size(), index ? index->records() : 0};
     bool is_plain = index && index->is_plain();
-    if (!index) {
+    // The first file shows options that do not fit the data, such as a column that it lacks.
+    if (!index || i == 0) {
       HR_ASSIGN_OR_RETURN(const auto records, RecordFile::Open(format_, file, {.end = 0}));
       is_plain = records->is_plain();
+    }
+    if (!index) {
       total_ += store.file_size();
       unbuilt_[i] = std::move(store);
     }

@@ -256,6 +256,7 @@ std::string CsvLayout(const v1::Format& format) {
   options.clear_fields();
   options.clear_columns();
   options.clear_decimal();
+  options.clear_missing();
   return options.SerializeAsString();
 }
 

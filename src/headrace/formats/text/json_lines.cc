@@ -136,6 +136,7 @@ const bool kRegisteredJsonLines = RegisterFormat({
     .check = CheckJsonLines,
     .sniff = SniffJsonLines,
     .open = OpenJsonLines,
+    .layout = [](const v1::Format& format) { return absl::StrCat(format.jsonl().line_ends()); },
     .record_ends = "\r\n",
 });
 

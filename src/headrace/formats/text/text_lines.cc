@@ -62,8 +62,7 @@ const bool kRegisteredTextLines = RegisterFormat({
     .check = nullptr,
     .sniff = SniffTextLines,
     .open = OpenTextLines,
-    .layout =
-        [](const v1::Format& format) { return absl::StrCat(format.text_lines().keep_blank()); },
+    .layout = [](const v1::Format& format) { return format.text_lines().SerializeAsString(); },
     .record_ends = "\r\n",
 });
 
