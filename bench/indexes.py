@@ -67,7 +67,9 @@ def _offsets_in_python(path: Path) -> object:
 
 
 def _report_building(folder: Path, rounds: int) -> None:
-    print("\n| JSON Lines | GB a CPU second | GB/s | Bytes a record | A Python loop, GB/s | Ratio |")
+    print(
+        "\n| JSON Lines | GB a CPU second | GB/s | Bytes a record | A Python loop, GB/s | Ratio |"
+    )
     print("|---|---|---|---|---|---|")
     for record_bytes, size in (1000, _GIGABYTE // 10), (1000, _GIGABYTE), (100, _GIGABYTE):
         with _scratch(folder) as data:
@@ -121,7 +123,9 @@ def _records_a_second(dataset: Any, seconds: float) -> float:
 
 
 def _report_shuffles(folder: Path, rounds: int, seconds: float) -> None:
-    print("\n| Records | Page cache | Indexed, records/s | Streamed | Ratio |\n|---|---|---|---|---|")
+    print(
+        "\n| Records | Page cache | Indexed, records/s | Streamed | Ratio |\n|---|---|---|---|---|"
+    )
     for record_bytes in 1000, 100_000:
         with _scratch(folder) as data:
             paths = _write(Path(data), _SHUFFLED_FILES, 4 * _GIGABYTE // 64, record_bytes)

@@ -13,6 +13,7 @@ import dataloader
 import encryption
 import formats
 import growth
+import indexes
 import rates
 import recovery
 import scale
@@ -53,6 +54,7 @@ def main() -> None:
         "formats",
         "dataloader",
         "growth",
+        "indexes",
         "tf-data",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -66,6 +68,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        os.environ["HEADRACE_CACHE_DIR"] = str(folder / ".cache")
         with_images = {"images", "recovery", "sweep", "encryption", "formats", "dataloader"}
         if {*with_images, "tf-data"} & {*options.only}:
             workloads.write_images(folder)
@@ -96,6 +99,8 @@ def main() -> None:
         if "dataloader" in options.only:
             dataloader.report(folder, options.rounds, options.seconds)
             dataloader.report_second_loader(options.peer_python, options.rounds)
+        if "indexes" in options.only:
+            indexes.report(folder, options.rounds, options.seconds)
         if "growth" in options.only:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:
