@@ -170,7 +170,8 @@ std::string Tar(int dialect, std::initializer_list<std::string> names) {
 
 bool RunBinary(uint8_t choice, std::string_view bytes) {
   static const std::vector formats =
-      Formats({"tfrecord {}", "webdataset {}", "webdataset { fields: 'jpg' }"});
+      Formats({"tfrecord {}", "webdataset {}",
+               "webdataset { fields: ['png;jpg', 'cls'] fills { field: 'cls' } }"});
   const v1::Format& format = formats[choice % 128 % formats.size()];
   if (choice < 128) return Check(format, bytes);
   return Check(format, (format.has_tfrecord() ? SealTfRecords : SealTar)(std::string(bytes)));
@@ -198,7 +199,11 @@ bool RunText(uint8_t choice, std::string_view bytes) {
        "jsonl { fields: ['a', 'c'] }", "csv {}",
        "csv { names: ['a', 'b'] delimiter: ';' decimal: ',' columns { name: 'a' type: FLOAT64 } }",
        "csv { columns { name: 'a' type: INT64 fill: '0' } columns { name: 'b' type: BOOL } }",
-       "csv { skip_rows: 1 unquoted: true fields: 'b' } encoding: 'cp1258'"});
+       "csv { skip_rows: 1 unquoted: true fields: 'b' } encoding: 'cp1258'",
+       "jsonl { keys { name: 'a' type: INT16 fill: '[]' } keys { name: 'b' keys { name: 'c' type: "
+       "TEXT } "
+       "fill: '{\"c\": NaN}' } replaces_surrogates: true line_ends: ANY }",
+       "csv { columns { name: 'a' type: FLOAT16 fill: '0' } missing: '?' unquoted: false }"});
   return Check(formats[choice % formats.size()], bytes);
 }
 
@@ -215,7 +220,10 @@ std::vector<Input> TextSeeds() {
       {4, "sep=|\n|a|\n0|1|\n"},
       {5, "1,5;x\n-2e3;y\n"},
       {6, "a\tb\n3.0\tyes\n\t0\n"},
-      {7, "notes\na,b\n\"1,a\xec\n"}};
+      {7, "notes\na,b\n\"1,a\xec\n"},
+      {2, "{\"a\": 1, \"b\": {\"c\": 0.5}}\n{\"b\": {\"c\": 1}, \"a\": 9223372036854775808}\n"},
+      {8, "{\"a\": [[1, 2], [\"3\", 4.0]]}\r{\"a\": [[1], []], \"b\": [{\"c\": \"\\ud83d\"}]}\n"},
+      {9, "a,b,,\n?,x,,\nNA,y\rz,w,\n1e3,,,\n"}};
   for (const int plain : {1, 6}) AddCompressed(seeds[plain], seeds);
   return seeds;
 }

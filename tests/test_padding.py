@@ -113,3 +113,56 @@ def test_what_has_a_length(service):
 def test_wrong_buckets_are_named(arguments, message):
     with pytest.raises(hr.Error, match=message):
         TOKENS.bucket_by_length("tokens", *arguments)
+
+
+def random_lists(rng, depth, leaf):
+    return [random_lists(rng, depth - 1, leaf) for _ in range(rng.integers(4))] if depth else leaf()
+
+
+def leaves(lists, place=()):
+    """Each list and each leaf, with its place."""
+    yield place, lists
+    if isinstance(lists, list):
+        for i, item in enumerate(lists):
+            yield from leaves(item, (*place, i))
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("kind", [int, float, str])
+def test_nested_lists_become_one_array(service, depth, kind):
+    rng = np.random.default_rng(depth)
+    rows = [random_lists(rng, depth, lambda: kind(rng.integers(1, 9))) for _ in range(20)]
+    shape = [
+        max(len(item) for place, item in leaves(rows) if len(place) == axis)
+        for axis in range(depth + 1)
+    ]
+    expected = np.full(shape, "" if kind is str else -1, object)
+    for place, item in leaves(rows):
+        if len(place) == depth + 1:
+            expected[place] = item
+    batch = padded([{"x": row} for row in rows], service, 20, pad_value=-1)
+    assert batch["x"].tolist() == expected.tolist()
+    assert kind is str or batch["x"].dtype == kind
+
+
+def test_lists_of_arrays_pad_beside_arrays_and_empty_rows(service):
+    rows = [[np.int8([1]), np.int8([2, 3])], np.int8([[4, 5]]), [], np.int8([])]
+    batch = padded([{"x": row} for row in rows], service, 4, pad_to={"x": 3})["x"]
+    assert (batch.dtype, batch.shape) == (np.int8, (4, 3, 2))
+    assert batch[:2, :2].tolist() == [[[1, 0], [2, 3]], [[4, 5], [0, 0]]]
+    assert batch.sum() == 15
+
+
+def test_a_sample_that_is_a_list_and_a_list_of_images_keep_their_places(service):
+    assert plain(padded([[[1], [2, 3]], [[4, 5], [6]]], service, 2)) == [
+        [[1, 0], [4, 5]],
+        [[2, 3], [6, 0]],
+    ]
+    views = padded([{"views": [np.ones((2, 2)), np.ones((1, 1))]}] * 3, service, 3)["views"]
+    assert [view.shape for view in views] == [(3, 2, 2), (3, 1, 1)]
+
+
+@pytest.mark.parametrize("other", [[[1], 2], [["a"], ["b"]], [[[1]], [[2]]], None])
+def test_nested_lists_that_differ_in_kind_are_named(service, other):
+    with pytest.raises(hr.DataError, match=r"field \['x'\].*make them alike"):
+        padded([{"x": [[1]]}, {"x": other}], service, 2)

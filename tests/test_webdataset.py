@@ -1,5 +1,6 @@
 import gzip
 import io
+import random
 import subprocess
 import tarfile
 
@@ -8,6 +9,7 @@ import pytest
 import zstandard
 
 import headrace as hr
+from storage_servers import WebServer
 from support import picture, read, run_script
 
 SAMPLES = [{"__key__": f"{i:03}", "cls": b"%d" % i, "txt": b"x" * 20 * i} for i in range(60)]
@@ -166,3 +168,70 @@ def test_images_decode_into_batches(source):
     (batch,) = read(source(members).decode_image("png").batch(3))
     assert batch["__key__"] == ["0", "1", "2"]
     np.testing.assert_array_equal(batch["png"], np.stack(pictures))
+
+
+def scattered(order):
+    members = members_of(SAMPLES)
+    if order == "by extension":
+        return sorted(members, key=lambda member: member[0].split(".")[1])
+    if order == "one straggler":
+        return members[1:] + members[:1]
+    return random.Random(0).sample(members, len(members))
+
+
+@pytest.mark.parametrize("order", ["by extension", "as a folder lists them"])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_an_archive_that_is_not_sorted_is_refused_before_any_sample(tmp_path, order, compress):
+    (tmp_path / "a.tar").write_bytes(compress(archived(scattered(order))))
+    with WebServer(tmp_path) as server:
+        for path in tmp_path / "a.tar", f"{server.url}/a.tar":
+            with pytest.raises(hr.DataError, match=r"a\.tar, sample .*not sorted.*--sort=name"):
+                next(iter(hr.Loader(hr.webdataset(path).skip_errors())))
+
+
+@pytest.mark.parametrize("order", ["by extension", "one straggler"])
+@pytest.mark.parametrize("split_bytes", [None, 5000])
+def test_a_later_shard_that_is_not_sorted_is_refused_too(tmp_path, order, split_bytes):
+    (tmp_path / "a.tar").write_bytes(archived(members_of(SAMPLES)))
+    (tmp_path / "b.tar").write_bytes(archived(scattered(order)))
+    with pytest.raises(hr.DataError, match=r"b\.tar, sample .*members of '000' do not lie"):
+        read(hr.webdataset(tmp_path, split_bytes=split_bytes).skip_errors(max_fraction=1))
+
+
+def test_whole_samples_may_share_a_key(source):
+    assert read(source(archived(members_of(SAMPLES)) * 2), lanes=1) == SAMPLES * 2
+
+
+def test_a_field_may_be_the_first_of_several_extensions(source):
+    members = [("0.jpg", b"a"), ("1.png", b"b"), ("2.png", b"c"), ("2.jpg", b"d")]
+    members += [("3.jpg", b"e"), ("3.png", b"f")]
+    assert read(source(members, fields=[".JPG;.png"]).batch(4)) == [
+        {"__key__": [*"0123"], "jpg;png": [b"a", b"b", b"d", b"e"]}
+    ]
+    with pytest.raises(hr.InvalidArgument, match="'png' in both"):
+        source(members, fields=["jpg;png", "png"])
+
+
+def test_stages_take_several_extensions_too(source):
+    members = []
+    for name in "0.png", "1.webp":
+        picture(0, 20, 30).save(file := io.BytesIO(), name[2:], lossless=True)
+        members.append((name, file.getvalue()))
+    field = "jpg;png;webp"
+    (batch,) = read(source(members).decode_image(field).center_crop(field, (20, 30)).batch(2))
+    np.testing.assert_array_equal(batch[field], np.stack([picture(0, 20, 30)] * 2))
+
+
+def test_a_missing_member_is_filled_or_makes_a_bad_sample(source):
+    members = [("0.jpg", b"x"), ("0.txt", b"a"), ("1.jpg", b"y"), ("2.jpg", b"z"), ("2.txt", b"c")]
+    strict = source(members, fields=["jpg", "txt"])
+    with pytest.raises(hr.DataError, match=r"sample 2 .*'1' lacks 'txt'.*fill="):
+        read(strict)
+    assert [batch["__key__"] for batch in read(strict.skip_errors().batch(2))] == [["0", "2"]]
+    for fields, content in (None, b""), (["jpg", "txt"], None), (["txt"], b"\xff"):
+        [batch] = read(source(members, fields=fields, fill={"txt": content}).batch(3))
+        assert batch["txt"] == [b"a", content, b"c"]
+    with pytest.raises(hr.InvalidArgument, match="fill names 'txt', but fields does not"):
+        source(members, fields=["jpg"], fill={"txt": b""})
+    with pytest.raises(hr.InvalidType, match="bytes or None"):
+        source(members, fill={"txt": ""})

@@ -11,6 +11,7 @@
 #include "headrace/formats/record_file.h"
 #include "headrace/formats/splits.h"
 #include "headrace/io/file_mapping.h"
+#include "headrace/io/litter.h"
 #include "headrace/io/regular_file.h"
 #include "headrace/pipeline/registry.h"
 #include "python_host.h"
@@ -200,6 +201,11 @@ void BindFiles(nb::module_& module) {
       .value("always", Indexing::kAlways)
       .value("beside", Indexing::kBeside);
   module.def("index_files", &IndexAll);
+  module.def("is_litter",
+             [](const nb::bytes& name) { return IsLitter({name.c_str(), name.size()}); });
+  module.def("refuse_lfs_pointer", [](const nb::bytes& content) {
+    Check(RefuseLfsPointer({content.c_str(), content.size()}));
+  });
   module.def("cut_files", &CutIntoSplits, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 

@@ -4,6 +4,7 @@ import argparse
 import io
 import itertools
 import json
+import os
 import signal
 import sys
 import warnings
@@ -17,7 +18,9 @@ from headrace._base import arguments as check
 from headrace._base.errors import Error, InvalidArgument
 from headrace._check.report import Report
 from headrace._check.scan import EXTENSIONS, Scanner, Settings
+from headrace._formats.binary import describe_fills
 from headrace._formats.files import common_options
+from headrace._formats.json_options import describe_json
 from headrace._formats.text import describe_csv, describe_line_ends
 from headrace._formats.types import type_name
 from headrace._storage import list_files
@@ -78,6 +81,9 @@ def _parser(command: str, description: str) -> argparse.ArgumentParser:
     add("patterns", nargs="+", metavar="PATTERN", help="a file, a folder, a glob or a URL")
     add("--format", choices=EXTENSIONS, metavar="FORMAT", help="one of " + ", ".join(EXTENSIONS))
     add("--fields", type=_items, metavar="A,B", help="read only these keys, columns or extensions")
+    add("--types", type=_pairs, default={}, metavar="A=int,B=float32", help="of keys or columns")
+    add("--fill", type=_pairs, default={}, metavar="A=0,B=nan", help="for missing values")
+    add("--surrogates", default="error", metavar="HOW", help="replace, for lone ones in JSON")
     add("--encoding", help="of text that is not UTF-8, such as cp1252")
     add("--line-ends", default="auto", metavar="KIND", help="lf, or any if a CR ends a line too")
     add("--keep-blank", action="store_true", help="count blank lines of text as records")
@@ -90,8 +96,6 @@ def _parser(command: str, description: str) -> argparse.ArgumentParser:
     add("--max-pixels", type=int, default=2**28, metavar="N", help="of an image")
 
     add = parser.add_argument_group("CSV").add_argument
-    add("--types", type=_pairs, default={}, metavar="A=int,B=float", help="the rest are text")
-    add("--fill", type=_pairs, default={}, metavar="A=0,B=nan", help="for empty cells")
     add("--missing", type=_items, metavar="A,B", help="further words for a missing value")
     add("--delimiter", metavar="CHARACTER", help="such as ; or \\t, a tab")
     add("--names", type=_items, metavar="A,B", help="the columns of files without a header")
@@ -125,9 +129,7 @@ def _settings(flags: argparse.Namespace) -> Settings:
     settings = Settings(
         format=flags.format,
         common=common_options(given, flags.encoding, flags.max_depth),
-        options=_describe_csv(flags)
-        | describe_line_ends("check", flags.line_ends)
-        | {"keep_blank": flags.keep_blank},
+        options=_describe(flags) | {"keep_blank": flags.keep_blank},
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
     )
@@ -137,12 +139,20 @@ def _settings(flags: argparse.Namespace) -> Settings:
     return settings
 
 
-def _describe_csv(flags: argparse.Namespace) -> dict[str, Any]:
+def _describe(flags: argparse.Namespace) -> dict[str, Any]:
+    """The fields of all formats' messages."""
     types = {name: type_name(f"--types: {name}", text) for name, text in flags.types.items()}
-    return describe_csv(
+    fill = {name: _fill(name, text, types.get(name)) for name, text in flags.fill.items()}
+    kept = [name for name in fill if not flags.fields or name in flags.fields]
+    members = {name: os.fsencode(flags.fill[name]) for name in kept}
+    described = describe_line_ends("check", flags.line_ends) | {"fills": describe_fills(members)}
+    values = {name: _json_fill(text) for name, text in flags.fill.items()}
+    values |= {name: fill[name] for name in fill.keys() & types.keys()}
+    described |= describe_json("check", flags.fields, types, values, flags.surrogates)
+    return described | describe_csv(
         types=types,
         fields=flags.fields,
-        fill={name: _fill(name, text, types.get(name)) for name, text in flags.fill.items()},
+        fill=fill,
         missing=flags.missing,
         delimiter="\t" if flags.delimiter == "\\t" else flags.delimiter,
         names=flags.names,
@@ -150,6 +160,13 @@ def _describe_csv(flags: argparse.Namespace) -> dict[str, Any]:
         decimal=flags.decimal,
         quoted=flags.quoted,
     )
+
+
+def _json_fill(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _fill(name: str, text: str, kind: str | None) -> Any:

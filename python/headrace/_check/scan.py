@@ -17,7 +17,8 @@ from headrace._base.errors import DataError, Error, InvalidArgument, ModuleError
 from headrace._base.paths import redact, split_query
 from headrace._check.report import Report, Tally
 from headrace._formats import image_folder, npy, parquet
-from headrace._storage import Client, File
+from headrace._storage import Client, File, naming
+from headrace._storage.litter import POINTER_SIZES
 
 # The core's formats, and those that are read otherwise.
 EXTENSIONS = {name: (*_core.check_format(json.dumps({name: {}})),) for name in _core.format_names()}
@@ -101,6 +102,9 @@ class Scanner:
         tally.files += 1
         done = 0
         try:
+            if file.size in POINTER_SIZES:
+                with naming(f"{kind}: {redact(file.path)}"):
+                    _core.refuse_lfs_pointer(self._client.open(file).read(0, POINTER_SIZES.stop))
             read = {"parquet": self._parquet_rows, "npy": self._array_rows}.get(kind)
             for offset in read(file, tally) if read else self._records(file, kind):
                 yield offset - done

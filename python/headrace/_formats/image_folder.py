@@ -14,6 +14,7 @@ from headrace._base.paths import Entry, is_url, redact, split_query
 from headrace._code.user_code import UserCode
 from headrace._datasets.dataset import Dataset, Json
 from headrace._storage import Fetcher, naming
+from headrace._storage.litter import is_litter, refuse_pointers
 from headrace._storage.patterns import locate
 from headrace._storage.tree import Tree, Trees, walk
 
@@ -66,6 +67,9 @@ def image_folder(
     with naming("image_folder"):
         lister = _Lister(trees.of(root), root, pattern)
         names, found = lister.list_images(names)
+        # Looking at every file would take long. The decoder names a pointer too.
+        firsts = {label: file for file, label in reversed(found)}
+        refuse_pointers(trees, firsts.values())
 
     if unsupported := lister.unsupported:
         message = f"image_folder: passed over {len(unsupported)} images, such as {unsupported[0]}"
@@ -102,7 +106,7 @@ class _Lister:
             [entry] = self._tree.stat([self._root])
             if entry is None or not entry.is_folder:
                 raise NotFound(f"{root} {'is not a folder' if entry else 'does not exist'}")
-        top = _visible(listed)
+        top = [e for e in listed if not is_litter(e.name) or e.name in (classes or ())]
         # In a bucket, "root/cat" and "root//cat" are two folders of one class.
         folders = {entry.path: entry.name for entry in top if entry.is_folder}
         names = list(dict.fromkeys(folders.values())) if classes is None else classes
@@ -149,7 +153,7 @@ class _Lister:
 
 
 def _visible(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if not entry.name.startswith(".")]
+    return [entry for entry in entries if not is_litter(entry.name)]
 
 
 def _checked(classes: Sequence[str]) -> list[str]:

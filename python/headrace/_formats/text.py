@@ -7,7 +7,8 @@ from typing import Any, Unpack
 from headrace._base import arguments as check
 from headrace._datasets.dataset import Dataset
 from headrace._formats import files, records
-from headrace._formats.types import by_name, type_name
+from headrace._formats.json_options import describe_json
+from headrace._formats.types import by_name, message_type, type_name
 
 
 def text_lines(
@@ -28,15 +29,22 @@ def jsonl(
     pattern: files.Pattern,
     *,
     fields: Sequence[str] | None = None,
+    types: Mapping[str, Any] | None = None,
+    fill: Mapping[str, Any] | None = None,
+    surrogates: str = "error",
     encoding: str | None = None,
     line_ends: str = "auto",
     max_depth: int = 64,
     **options: Unpack[records.Options],
 ) -> Dataset:
-    """What `json.loads` gives for each line of the files. `fields` keeps only these keys."""
-    given = {"fields": files.names("jsonl: fields", fields)} | describe_line_ends(
-        "jsonl", line_ends
-    )
+    """The JSON value on each line of the files. `fields` keeps only these keys.
+
+    `types` maps a key to int, float, bool, str or a NumPy type such as float32; a list of numbers
+    then becomes an array. `fill` maps a key to the value that it has where it is missing or null.
+    With `surrogates="replace"`, half a surrogate pair becomes U+FFFD, and not a bad record.
+    """
+    given = describe_json("jsonl", fields, types, fill, surrogates)
+    given |= describe_line_ends("jsonl", line_ends)
     return records.from_files("jsonl", pattern, given, options, encoding, max_depth)
 
 
@@ -106,14 +114,10 @@ def _columns(types: dict[str, Any], fill: dict[str, Any], decimal: str) -> list[
     columns = []
     for name in sorted(types | fill):
         kind = type_name(f"csv: types[{name!r}]", types.get(name, str))
-        columns.append({"name": name, "type": _message_type(kind)})
+        columns.append({"name": name, "type": message_type(kind)})
         if name in fill:
             columns[-1]["fill"] = _cell(f"csv: fill[{name!r}]", fill[name], kind, decimal)
     return columns
-
-
-def _message_type(kind: str) -> str:
-    return "TEXT" if kind == "str" else kind.upper()
 
 
 def _cell(name: str, value: object, kind: str, decimal: str) -> str:

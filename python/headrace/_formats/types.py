@@ -32,3 +32,8 @@ def type_name(name: str, kind: Any) -> str:
             f"{name} must be int, float, bool or str, or a NumPy type such as float32, not {kind!r}"
         )
     return found
+
+
+def message_type(name: str) -> str:
+    """From what `type_name` gives to the name in formats.proto."""
+    return "TEXT" if name == "str" else name.upper()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from headrace import _core
 from headrace._base.errors import Error
 from headrace._base.paths import Entry, Pin, redact
+from headrace._storage.litter import refuse_pointers
 from headrace._storage.patterns import Matcher, items_of
 from headrace._storage.tree import Trees
 
@@ -41,9 +42,12 @@ def list_files(
     `name` is the source's, for messages.
     """
     items = items_of(f"{name}: pattern", pattern)
-    matcher = Matcher(Trees(name, storage_options), extensions)
+    trees = Trees(name, storage_options)
+    matcher = Matcher(trees, extensions)
     with naming(name):
         files = matcher.files(items)
+        if name != "check":  # It reports each bad file, and goes on.
+            refuse_pointers(trees, files)
     for doubt in matcher.doubts:
         warnings.warn(f"{name}: {doubt}", RuntimeWarning, stacklevel=3)
     if name in _REFUSING_EMPTY_FILES:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from headrace._base import arguments as check
 from headrace._base.errors import DataError, InvalidArgument, NotFound
 from headrace._base.paths import Entry, is_http, is_in_bucket, is_url, join, redact, split_query
+from headrace._storage.litter import is_litter
 from headrace._storage.tree import EXTENSION, Tree, Trees, walk
 
 _BRACE_NAMES_MAX = 1_000_000
@@ -18,12 +19,11 @@ _COMPRESSION = re.compile(r"\.(gz|gzip|zst|zstd|zlib|z)$")
 _SHARD = re.compile(r"[-_.]\d+-of-\d+$|(?<=^part)(-[mr])?-\d+$")
 # What tools and people leave beside data.
 _SIDE_NAME = re.compile(
-    r"_.*|(readme|licen[cs]e|copying)(\.(md|rst|txt))?|(md5|sha\d+)sums(\.txt)?|thumbs\.db"
+    r"_.*|(readme|licen[cs]e|copying)(\.(md|rst|txt))?|(md5|sha\d+)sums(\.txt)?"
     r"|(dataset_infos?|dataset_dict|features|state)\.json|.*\.labels\.txt",
     re.DOTALL,
 )
 _SIDE_ENDINGS = (".crc", ".idx", ".md5", ".sha256", "_$folder$")
-_JUNK_FOLDERS = ("__MACOSX", "__pycache__")
 
 
 def locate(name: str, value: object) -> str:
@@ -163,12 +163,12 @@ class Matcher:
             yield from exact or (entry for entry in entries if like(entry.name))
 
     def _is_wanted(self, entry: Entry, segment: str = "*") -> bool:
-        """False for what is hidden or lies beside data, unless `segment` asks for just that."""
+        """False for litter and for what lies beside data, unless `segment` asks for just that."""
         name = entry.name.lower()
-        if name[0] in "._" and segment[0] == name[0]:
+        if is_litter(entry.name):
+            return is_litter(segment)
+        if name[0] == segment[0] == "_":
             return True
-        if name[0] == "." or entry.name in _JUNK_FOLDERS:
-            return False
         if entry.is_folder:
             is_doubtful = is_side = name[0] == "_" and "=" not in name
         elif name.endswith(_SIDE_ENDINGS):

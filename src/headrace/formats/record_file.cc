@@ -1,11 +1,24 @@
 #include "headrace/formats/record_file.h"
 
+#include "headrace/io/litter.h"
 #include "headrace/io/url.h"
 
 namespace headrace {
 namespace {
 
 constexpr uint64_t kPollBytes = 1 << 20;
+// For CheckSoundness. In a file on disk that is not compressed, passing over bytes costs nothing.
+constexpr uint64_t kCheckedRecordsMax = 50'000;
+constexpr uint64_t kCheckedBytesMax = 32 << 20;
+
+StatusOr<std::unique_ptr<RecordReader>> OpenReader(const RecordFormat& format, ByteReader& bytes,
+                                                   Cut from) {
+  if (bytes.file().size.value_or(0) <= kLfsPointerBytesMax) {
+    HR_ASSIGN_OR_RETURN(const std::string_view start, bytes.Peek(kLfsPointerBytesMax + 1));
+    HR_RETURN_IF_ERROR(RefuseLfsPointer(start));
+  }
+  return format.open(bytes, from);
+}
 
 }  // namespace
 
@@ -33,7 +46,7 @@ StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(const v1::Format& format,
 StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(RecordFormat format, File file,
                                                        const Span& span) {
   auto opened = std::make_unique<RecordFile>(std::move(format), std::move(file), span);
-  auto reader = opened->format_.open(opened->bytes_, span.from);
+  auto reader = OpenReader(opened->format_, opened->bytes_, span.from);
   if (!reader.ok()) {
     return WithContext(reader.status(), absl::StrCat(opened->format_.name, ": ",
                                                      RedactUrl(opened->bytes_.file().path)));
@@ -81,7 +94,7 @@ StatusOr<std::vector<Cut>> RecordFile::FindCuts(uint64_t spacing,
   }
   for (uint64_t last_cut = Tell().offset, last_poll = 0;;) {
     const StatusOr<std::optional<Cut>> start = reader_->Skip();
-    if (!start.ok() && start.status().code() != StatusCode::kDataLoss) {
+    if (!start.ok() && (start.status().code() != StatusCode::kDataLoss || IsRefused())) {
       return Locate(start.status(), Tell());
     }
     if (!start.value_or(std::nullopt)) return cuts;
@@ -91,6 +104,18 @@ StatusOr<std::vector<Cut>> RecordFile::FindCuts(uint64_t spacing,
     last_poll = cut.offset;
     poll();
   }
+}
+
+Status RecordFile::CheckSoundness(const std::function<void()>& poll) {
+  const bool is_cheap = bytes_.seekable() && bytes_.file().path.starts_with('/');
+  while (reader_->soundness() == RecordReader::Soundness::kInDoubt &&
+         Tell().record < kCheckedRecordsMax && (is_cheap || Tell().offset < kCheckedBytesMax)) {
+    const StatusOr<std::optional<Cut>> start = reader_->Skip();
+    if (IsRefused()) return Locate(start.status(), Tell());
+    if (!start.value_or(std::nullopt)) break;
+    poll();
+  }
+  return {};
 }
 
 Status RecordFile::Locate(const Status& status, const Cut& place) const {

@@ -65,8 +65,12 @@ class RecordFile {
   // at its start. None if the file is compressed or transcoded. Damage ends the cuts, and is left
   // for whoever reads the last part. `poll` is called now and then, and may throw.
   StatusOr<std::vector<Cut>> FindCuts(uint64_t spacing, const std::function<void()>& poll);
+  // Called on a whole file that was just opened. Reads on while its soundness is in doubt, within a
+  // limit, and returns the fault that refuses it. Other errors are left for whoever reads it.
+  Status CheckSoundness(const std::function<void()>& poll);
 
  private:
+  bool IsRefused() const { return reader_->soundness() == RecordReader::Soundness::kRefused; }
   Status Locate(const Status& status, const Cut& place) const;
 
   RecordFormat format_;

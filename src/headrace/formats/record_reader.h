@@ -26,6 +26,13 @@ struct Record {
 // Not thread-safe. Errors say what is wrong, and leave it to the caller to add where.
 class RecordReader {
  public:
+  // Some faults show only in records that lie far apart, yet spoil all of a file.
+  enum class Soundness {
+    kPresumed,
+    kInDoubt,  // What has been read is no sign that the file is free of them.
+    kRefused,  // The last error was such a fault. A reader that starts later may miss it.
+  };
+
   virtual ~RecordReader() = default;
   // None at the file's end. An error means that the rest of the file is lost, as when it is
   // truncated; only Tell, which then gives the place of the damage, may be called after that.
@@ -44,6 +51,7 @@ class RecordReader {
   virtual void MoveTo(Cut start, uint64_t end) = 0;
   // The place after the last record. It depends on the file alone, not on how it was read.
   virtual Cut Tell() const = 0;
+  virtual Soundness soundness() const { return Soundness::kPresumed; }
 };
 
 // Each format has a function of this type. `bytes` is at the file's start. The function looks there

@@ -34,6 +34,7 @@ struct FormatKind {
   std::string (*layout)(const v1::Format& format) = nullptr;
   // If not empty, every record but a file's last ends in one of these bytes.
   std::string_view record_ends;
+  bool may_be_unsound = false;  // See RecordReader::Soundness.
 
   // The field's name in v1::Format, which is also that of the Python function, such as "jsonl".
   const std::string& name() const;

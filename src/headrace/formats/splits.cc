@@ -27,6 +27,14 @@ StatusOr<std::vector<FileSplit>> CutFiles(const v1::Format& format, std::span<co
   const uint64_t whole_bytes_max =
       options.split_bytes.value_or(std::max(2 * spacing, total / divisor));
 
+  // One program has mostly made all the files, so the first tells of the rest before any sample.
+  if (kind->may_be_unsound && !files.empty()) {
+    if (const auto first = RecordFile::Open(format, files[0]); first.ok()) {
+      const auto poll = [&] { options.poll(0, (*first)->file_offset()); };
+      HR_RETURN_IF_ERROR((*first)->CheckSoundness(poll));
+    }
+  }
+
   std::vector<FileSplit> splits;
   for (size_t i = 0; i < files.size(); ++i) {
     const uint64_t size = files[i].info().size.value_or(kFileEnd);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_split.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace {
@@ -24,6 +25,15 @@ StatusOr<Element*> FindField(Element& sample, const std::optional<Key>& field) {
   if (!field) return &sample;
   Nest* nest = sample.As<Nest>();
   if (Element* item = nest ? nest->Find(*field) : nullptr) return item;
+  const auto* name = std::get_if<std::string>(&*field);
+  if (nest && name) {
+    for (const absl::string_view choice : absl::StrSplit(*name, ';')) {
+      const auto key = std::ranges::find(nest->keys, Key(std::string(choice)));
+      if (key == nest->keys.end()) continue;
+      *key = *field;
+      return &nest->items[key - nest->keys.begin()];
+    }
+  }
   return DataError("it has no field ", DescribeKey(*field), "; it is ", sample.Describe());
 }
 

@@ -26,6 +26,8 @@ std::optional<Key> FieldOf(const Description& description) {
 }
 
 // That item of `sample`, or the sample itself if there is no `field`. A DataError if it lacks it.
+// A field such as "jpg;png" is the first of these that the sample has. That item gets the field's
+// name, so that all samples have the same keys.
 StatusOr<Element*> FindField(Element& sample, const std::optional<Key>& field);
 
 // Where in the source a sample came from. An indexed source leaves `split` at zero.

@@ -158,7 +158,7 @@ class ColumnStacker {
     std::vector<const Column*> inner(parts.size());
     for (size_t field = 0; field < first.columns.size(); ++field) {
       for (size_t i = 0; i < parts.size(); ++i) inner[i] = parts[i]->fields()->columns[field].get();
-      Padding own;
+      Padding own{.of_field = true};
       if (padding) {
         const auto rule = padding->fields.find(KeyAt(batch, field));
         own.others = rule == padding->fields.end() ? padding->others : rule->second;

@@ -128,12 +128,103 @@ void CopyInto(std::span<const T> from, std::span<const int64_t> from_shape, std:
   }
 }
 
+// Copies of the items of the rows that are lists. None unless the other rows are arrays, and the
+// items are strings, lists or arrays of one axis.
+std::optional<std::vector<Element>> ItemsOfLists(Rows rows) {
+  std::vector<Element> items;
+  bool fits = true;
+  for (const Element* row : rows) {
+    if (row->As<Tensor>()) continue;
+    if (!ListLength(*row)) return std::nullopt;
+    ForEachItem(*row, [&](const Element& item) {
+      const auto* blob = item.As<Blob>();
+      const auto* array = item.As<Tensor>();
+      fits = fits && (ListLength(item) || (array && array->shape().size() == 1) ||
+                      (blob && blob->kind != Blob::Kind::kObject));
+      if (fits) items.push_back(item);
+    });
+    if (!fits) return std::nullopt;
+  }
+  return items;
+}
+
+Tensor StringScalar(const Blob& blob) {
+  const DType dtype = blob.kind == Blob::Kind::kText ? DType::kText : DType::kBytes;
+  return {dtype, {}, std::vector{std::string(blob.data.view())}};
+}
+
+bool AreAlikeArrays(Rows rows) {
+  const Tensor* first = rows[0]->As<Tensor>();
+  return std::ranges::all_of(rows, [&](const Element* row) {
+    const Tensor* array = row->As<Tensor>();
+    return array && array->dtype() == first->dtype() && array->shape() == first->shape();
+  });
+}
+
+// An empty list does not show how many axes it has, so it takes those of the other rows. The rows
+// are arrays and empty lists.
+void ShapeEmptyRows(Rows rows) {
+  const Tensor* deepest = nullptr;
+  for (const Element* row : rows) {
+    const Tensor* array = row->As<Tensor>();
+    if (array && (!deepest || array->shape().size() > deepest->shape().size())) deepest = array;
+  }
+  if (!deepest) return;
+  const DType dtype = deepest->dtype();
+  const size_t rank = deepest->shape().size();
+  for (Element* row : rows) {
+    const Tensor* array = row->As<Tensor>();
+    Shape shape = array ? array->shape() : Shape{0};
+    if (array && (shape.empty() || shape.size() == rank || shape.back() > 0)) continue;
+    shape.resize(std::max<size_t>(rank, 1), 0);
+    *row = Element(IsString(dtype) ? Tensor(dtype, shape, std::vector<std::string>())
+                                   : Tensor(dtype, shape, Buffer::Allocate(0)));
+  }
+}
+
 struct Padder {
   Status Run(Rows rows, const PadRule& rule, const std::string& path) const {
-    if (const Status status = ListsToArrays(rows); !status.ok()) {
-      return WithContext(status, "padding: in the batch that starts with " + describe_row(0));
-    }
+    // A sample that is a list, such as [source, target], has fields as a tuple does.
+    HR_RETURN_IF_ERROR(path.empty() && !padding.of_field ? NumbersToArrays(rows)
+                                                         : MakeArrays(rows, rule.value, path));
     return rows[0]->As<Nest>() ? PadNests(rows, rule, path) : PadArrays(rows, rule, path);
+  }
+
+  Status NumbersToArrays(Rows rows) const {
+    const Status status = ListsToArrays(rows);
+    if (status.ok()) return {};
+    return WithContext(status, "padding: in the batch that starts with " + describe_row(0));
+  }
+
+  // Makes an array of each row that is a list, if all their items can be given one shape.
+  Status MakeArrays(Rows rows, double value, const std::string& path) const {
+    HR_RETURN_IF_ERROR(NumbersToArrays(rows));
+    std::optional<std::vector<Element>> items = ItemsOfLists(rows);
+    if (!items) return {};
+    std::vector<Element*> inner;
+    inner.reserve(items->size());
+    for (Element& item : *items) {
+      if (const auto* blob = item.As<Blob>()) item = Element(StringScalar(*blob));
+      inner.push_back(&item);
+    }
+    const std::function<std::string(size_t)> describe_item = [&](size_t) {
+      return describe_row(0);
+    };
+    if (!inner.empty()) {
+      const Padder padder{padding, HeapAllocator(), describe_item};
+      HR_RETURN_IF_ERROR(padder.MakeArrays(inner, value, path));
+      HR_RETURN_IF_ERROR(padder.PadArrays(inner, {.value = value}, path));
+      if (!AreAlikeArrays(inner)) return {};
+    }
+    Rows rest = inner;
+    for (Element* row : rows) {
+      const size_t length = ListLength(*row).value_or(0);
+      if (length == 0) continue;
+      HR_ASSIGN_OR_RETURN(*row, Stack(rest.first(length), HeapAllocator(), describe_item));
+      rest = rest.subspan(length);
+    }
+    ShapeEmptyRows(rows);
+    return {};
   }
 
   Status PadNests(Rows rows, const PadRule& rule, const std::string& path) const {
@@ -151,7 +242,7 @@ struct Padder {
 
   Status PadArrays(Rows rows, const PadRule& rule, const std::string& path) const {
     const Tensor* first = rows[0]->As<Tensor>();
-    if (!first || first->shape().empty() || IsString(first->dtype())) return {};
+    if (!first || first->shape().empty()) return {};
     const std::string field = path.empty() ? "the sample" : "field " + path;
     const DType dtype = first->dtype();
     std::vector<const Tensor*> arrays;
@@ -168,14 +259,17 @@ struct Padder {
     }
     if (std::ranges::count(arrays, shape, &Tensor::shape) == std::ssize(arrays)) return {};
 
-    const StatusOr<std::string> item = PadItem(dtype, rule.value, field);
+    const StatusOr<std::string> item =
+        IsString(dtype) ? std::string() : PadItem(dtype, rule.value, field);
     if (!item.ok()) return WithContext(item.status(), "padding");
     Shape whole = shape;
     whole.push_back(std::ssize(rows));
     const std::optional<size_t> count = ItemCount(whole);
     if (!count) return DataError("padding: ", field, " would be too large");
-    HR_RETURN_IF_ERROR(CheckBatchBytes(rows.size(), *count / rows.size() * item->size()));
-    const Tensor filler(dtype, {}, Buffer::CopyOf(*item));
+    const size_t item_bytes = IsString(dtype) ? sizeof(std::string) : item->size();
+    HR_RETURN_IF_ERROR(CheckBatchBytes(rows.size(), *count / rows.size() * item_bytes));
+    const Tensor filler = IsString(dtype) ? Tensor(dtype, {}, std::vector{*item})
+                                          : Tensor(dtype, {}, Buffer::CopyOf(*item));
     HR_ASSIGN_OR_RETURN(const Tensor batch, StackPadded(arrays, shape, filler, allocator));
     for (int64_t i = 0; i < std::ssize(rows); ++i) *rows[i] = Element(batch.Row(i));
     return {};

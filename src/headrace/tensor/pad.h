@@ -21,6 +21,7 @@ struct PadRule {
 struct Padding {
   std::map<Key, PadRule> fields;  // By top-level field. A rule covers all that is nested in it.
   PadRule others;
+  bool of_field = false;  // The rows are one field's values, and not whole samples.
 };
 
 // If all `rows` are lists of plain numbers, makes them arrays of the one type that holds them all:
@@ -49,8 +50,10 @@ StatusOr<Tensor> StackPadded(std::span<const Tensor* const> rows, const Shape& r
                              const Tensor& filler, Allocator& allocator);
 
 // Extends each array of the native `rows`, at the end of every axis, to the largest of its field.
-// A list of plain numbers becomes an array first. The padded arrays lie side by side, so Stack does
-// not copy them. Rows that differ in any other way are left for Stack to report.
+// A list of plain numbers becomes an array first, and so does a field's list of strings, of arrays
+// of one axis, or of such lists. Strings are padded with empty ones. The padded arrays lie side by
+// side, so Stack does not copy them. Rows that differ in any other way are left for Stack to
+// report.
 Status PadAlike(std::span<Element* const> rows, const Padding& padding, Allocator& allocator,
                 const std::function<std::string(size_t)>& describe_row);
 

@@ -150,9 +150,13 @@ class Stacker {
   }
 
   Status Mismatch(Rows rows, size_t row) const {
+    const Nest* nest = rows[0]->As<Nest>();
+    const bool may_be_gap = rows[0]->As<std::monostate>() || rows[row]->As<std::monostate>() ||
+                            (nest && nest->kind == Nest::Kind::kDict);
     return DataError("batch: ", Field(), " is ", rows[0]->Describe(), " in ", describe_row_(0),
                      " but ", rows[row]->Describe(), " in ", describe_row_(row),
-                     "; make them alike before batch(), or pass collate=");
+                     "; make them alike before batch(), or pass collate=",
+                     may_be_gap ? "; a file source's fill= replaces what is null or missing" : "");
   }
 
   Allocator& allocator_;

@@ -1,3 +1,4 @@
 headrace_library(binary_formats SELF_REGISTERING
-  DEPENDS headrace_format_registry headrace_utf8 PkgConfig::ARCHIVE
+  DEPENDS headrace_format_registry headrace_utf8 absl::flat_hash_map PkgConfig::ARCHIVE
+          PkgConfig::XXHASH
   TEST_DEPENDS z)

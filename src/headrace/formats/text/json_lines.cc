@@ -17,11 +17,10 @@ constexpr size_t kLookAheadBytes = 16;
 
 class JsonLinesReader final : public RecordReader {
  public:
-  JsonLinesReader(ByteReader& bytes, const v1::Format& format, LineEnds ends)
+  JsonLinesReader(ByteReader& bytes, const v1::Format& format, LineEnds ends, JsonParser parser)
       : bytes_(bytes),
         lines_(bytes, format.limits().record_bytes(), ends),
-        fields_(format.jsonl().fields().begin(), format.jsonl().fields().end()),
-        depth_max_(static_cast<int>(format.limits().nesting())) {}
+        parser_(std::move(parser)) {}
 
   Status Seek(Cut from) {
     at_first_ = from.offset <= bytes_.offset();
@@ -70,7 +69,7 @@ class JsonLinesReader final : public RecordReader {
 
   ParsedJson Parse(const Line& line) const {
     if (!line.text.ok()) return {line.text.status()};
-    ParsedJson parsed = ParseJson(*line.text, fields_, depth_max_);
+    ParsedJson parsed = parser_.Parse(*line.text);
     if (parsed.malformed) {
       if (Status status = CheckUtf8(*line.text); !status.ok()) parsed.value = std::move(status);
     }
@@ -104,24 +103,44 @@ class JsonLinesReader final : public RecordReader {
 
   ByteReader& bytes_;
   LineReader lines_;
-  std::vector<std::string> fields_;
-  int depth_max_;
+  JsonParser parser_;
   bool at_first_ = false;
   std::optional<Cut> damage_;
 };
+
+StatusOr<JsonParser> ParserOf(const v1::Format& format) {
+  return JsonParser::Make(format.jsonl(), static_cast<int>(format.limits().nesting()));
+}
+
+// Called at the start of the text, which it does not consume.
+Status LearnFromStart(ByteReader& bytes, LineEnds ends, JsonParser& parser) {
+  HR_ASSIGN_OR_RETURN(std::string_view text, bytes.Peek(kLookAheadBytes));
+  if (text.substr(0, kLookAheadBytes).find('{') == std::string_view::npos) return {};
+  HR_ASSIGN_OR_RETURN(text, bytes.Peek(JsonParser::kLearnedBytes));
+  text = text.substr(0, JsonParser::kLearnedBytes);
+  std::vector<std::string_view> records;
+  // The last may be cut short, and then does not parse.
+  for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+    end = FindLineEnd(text, ends, start);
+    const std::string_view line = Trim(WithoutReturns(text.substr(start, end - start)));
+    if (!line.empty()) records.push_back(line);
+  }
+  parser.Learn(records);
+  return {};
+}
 
 StatusOr<std::unique_ptr<RecordReader>> OpenJsonLines(ByteReader& bytes, const v1::Format& format,
                                                       Cut from) {
   HR_RETURN_IF_ERROR(StartText(bytes, format));
   HR_ASSIGN_OR_RETURN(const LineEnds ends, ChooseLineEnds(bytes, format.jsonl().line_ends()));
-  auto reader = std::make_unique<JsonLinesReader>(bytes, format, ends);
+  HR_ASSIGN_OR_RETURN(JsonParser parser, ParserOf(format));
+  HR_RETURN_IF_ERROR(LearnFromStart(bytes, ends, parser));
+  auto reader = std::make_unique<JsonLinesReader>(bytes, format, ends, std::move(parser));
   HR_RETURN_IF_ERROR(reader->Seek(from));
   return reader;
 }
 
-Status CheckJsonLines(const v1::Format& format) {
-  return CheckDistinct("fields", format.jsonl().fields());
-}
+Status CheckJsonLines(const v1::Format& format) { return ParserOf(format).status(); }
 
 StatusOr<Match> SniffJsonLines(ByteReader& bytes, const v1::Format& format) {
   HR_ASSIGN_OR_RETURN(const std::optional<std::string> line, FirstLine(bytes, format));

@@ -119,4 +119,8 @@ Element ScalarOf(DType dtype, const char* item) {
   return Element(Tensor(dtype, {}, Buffer::CopyOf({item, ItemSize(dtype)})));
 }
 
+Element UnsignedScalar(uint64_t value) {
+  return ScalarOf(DType::kUint64, reinterpret_cast<const char*>(&value));
+}
+
 }  // namespace headrace

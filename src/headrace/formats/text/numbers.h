@@ -24,5 +24,6 @@ bool StoreNumber(double value, DType dtype, char* item);
 
 // A plain number if `dtype` is bool, int64 or float64, and else a tensor without axes.
 Element ScalarOf(DType dtype, const char* item);
+Element UnsignedScalar(uint64_t value);
 
 }  // namespace headrace
