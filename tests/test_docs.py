@@ -14,7 +14,7 @@ PAGES += [
     ROOT / "docs" / f"{name}.md"
     for name in "pipelines python files loader service clusters coordination graphs".split()  # noqa: SIM905
 ]
-PAGES.append(ROOT / "docs" / "architecture.md")
+PAGES += [ROOT / "docs" / "architecture.md", ROOT / "docs" / "tables.md"]
 INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))
 
 

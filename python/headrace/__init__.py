@@ -26,6 +26,7 @@ from headrace._core import version as __version__
 from headrace._datasets.dataset import Dataset
 from headrace._datasets.mix import mix
 from headrace._datasets.sources import from_arrays, from_indexable, from_splits, range
+from headrace._formats.arrow import arrow
 from headrace._formats.binary import tfrecord, webdataset
 from headrace._formats.image_folder import ImageFolder, image_folder
 from headrace._formats.npy import npy
@@ -69,6 +70,7 @@ __all__ = [
     "Unimplemented",
     "Variable",
     "__version__",
+    "arrow",
     "csv",
     "from_arrays",
     "from_indexable",

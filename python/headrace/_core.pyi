@@ -53,6 +53,31 @@ class CacheOptions:
     @property
     def bytes_max(self) -> int: ...
 
+class ArrowKind(enum.Enum):
+    null = 0
+    numbers = 1
+    strings = 2
+    string_views = 3
+    fixed_strings = 4
+    list = 5
+    fixed_list = 6
+    dict = 7
+    tuple = 8
+    dictionary = 9
+
+class ArrowType:
+    def __init__(
+        self,
+        kind: ArrowKind,
+        dtype: str = "bytes",
+        size: int = 0,
+        shape: Sequence[int] = (),
+        names: Sequence[str] = (),
+        children: Sequence[ArrowType] = (),
+    ) -> None: ...
+
+def read_arrow_layout(file: File, /) -> tuple[bytes, Any]: ...
+
 class MappedFiles:
     def find(self, address: int, size: int, /) -> tuple[bytes, int] | None: ...
 

@@ -6,6 +6,7 @@
 namespace headrace::python {
 
 void BindAgent(nb::module_& module);
+void BindBlocks(nb::module_& module);
 void BindCluster(nb::module_& module);
 void BindFiles(nb::module_& module);
 void BindGraph(nb::module_& module);

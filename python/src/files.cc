@@ -19,16 +19,6 @@
 namespace headrace::python {
 namespace {
 
-// Enough to raise the exception of a failed read with its own type.
-nb::object PlainCodec() { return nb::module_::import_("headrace._base.pickling").attr("Codec")(); }
-
-template <typename Body>
-auto ReadWithoutGil(const Body& body) {
-  auto result = WithoutGil(body);
-  if (!result.ok()) Check(result.status(), PlainCodec());
-  return *std::move(result);
-}
-
 // `headrace check` gives all of its options to each format, which ignores those that it lacks.
 template <typename Message>
 Message ParseOptions(const std::string& json) {

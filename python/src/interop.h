@@ -31,6 +31,18 @@ T Unwrap(StatusOr<T> result, nb::handle codec = nb::none()) {
   return *std::move(result);
 }
 
+// Enough to raise the exception of a failed read with its own type.
+inline nb::object PlainCodec() {
+  return nb::module_::import_("headrace._base.pickling").attr("Codec")();
+}
+
+template <typename Body>
+auto ReadWithoutGil(const Body& body) {
+  auto result = WithoutGil(body);
+  if (!result.ok()) Check(result.status(), PlainCodec());
+  return *std::move(result);
+}
+
 // The status that carries a raised exception to the trainer.
 Status ToStatus(const nb::python_error& error, nb::handle codec);
 

@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   module.attr("version") = HEADRACE_VERSION;
   BindAgent(module);
+  BindBlocks(module);
   BindCluster(module);
   BindFiles(module);
   BindGraph(module);

@@ -1,5 +1,6 @@
 #include "python_host.h"
 
+#include "blocks.h"
 #include "convert.h"
 
 namespace headrace::python {
@@ -30,7 +31,10 @@ class PythonFunction final : public Function {
         call_(stage.attr("call")),
         describe_(stage.attr("describe")),
         codec_(stage.attr("codec")),
-        urls_(stage.attr("client").is_none() ? nullptr : MakeUrlReader(stage.attr("client"))) {}
+        urls_(stage.attr("client").is_none() ? nullptr : MakeUrlReader(stage.attr("client"))),
+        blocks_(stage.attr("blocks").is_none()
+                    ? nullptr
+                    : MakeBlockReader(stage.attr("blocks"), codec_.get())) {}
 
   StatusOr<Element> Map(const Element& value, uint64_t key) const override {
     return WithPython(codec_.get(), [&] { return HoldPython(Call(value, key), codec_.get()); });
@@ -56,6 +60,7 @@ class PythonFunction final : public Function {
   }
 
   std::shared_ptr<const UrlReader> Urls() const override { return urls_; }
+  std::shared_ptr<const BlockReader> Blocks() const override { return blocks_; }
 
  private:
   nb::object Call(const Element& value, uint64_t key) const {
@@ -67,6 +72,7 @@ class PythonFunction final : public Function {
   Held describe_;
   Held codec_;
   std::shared_ptr<const UrlReader> urls_;
+  std::shared_ptr<const BlockReader> blocks_;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ import functools
 import numpy as np
 
 import headrace as hr
+from arrow_tables import write_arrow
 from conformance import data
 from conformance.case_types import CoveredElsewhere, Damage, Format, Source, Stage
 from conformance.data import ENCODED_IMAGES, EXAMPLES, IMAGES, NUMBERS, SEQUENCES
@@ -166,6 +167,20 @@ def npy_files_with_one_cut_short(folder):
     return dataset
 
 
+def arrow_files(folder):
+    for part, numbers in enumerate((range(5), range(5, 12))):
+        table = {"id": list(numbers), "text": [f"row {n}" for n in numbers]}
+        write_arrow(folder / f"{part}.arrow", table, ("stream", "file")[part], batch_rows=3)
+    return hr.arrow(folder)
+
+
+def arrow_files_with_a_bad_value(folder):
+    arrow_files(folder)
+    path = folder / "1.arrow"
+    path.write_bytes(path.read_bytes().replace(b"row 7", b"row \xff"))
+    return hr.arrow(folder)
+
+
 def mixed(second):
     return hr.mix([hr.range(100, 106).shuffle(), second], [1, 2], stop="all")
 
@@ -214,6 +229,7 @@ SOURCES = [
         Damage(lambda folder: lines(folder, b"b1\n\xff\nb3\n", True), r"b\.txt, line 2"),
     ),
     Source("npy", npy_files, Damage(npy_files_with_one_cut_short, r"x1\.npy", skippable=False)),
+    Source("arrow", arrow_files, Damage(arrow_files_with_a_bad_value, r"sample 7 .*1\.arrow")),
     Source(
         "mix",
         lambda _: mixed(hr.from_indexable(Reciprocals(None))),

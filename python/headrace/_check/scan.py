@@ -16,7 +16,7 @@ from headrace import _core
 from headrace._base.errors import DataError, Error, InvalidArgument, ModuleError
 from headrace._base.paths import redact, split_query
 from headrace._check.report import Report, Tally
-from headrace._formats import image_folder, npy, parquet
+from headrace._formats import arrow, image_folder, npy, parquet
 from headrace._storage import Client, File, naming
 from headrace._storage.litter import POINTER_SIZES
 
@@ -26,6 +26,7 @@ EXTENSIONS |= {
     "parquet": parquet.EXTENSIONS,
     "image": image_folder.EXTENSIONS,
     "npy": npy.EXTENSIONS,
+    "arrow": arrow.EXTENSIONS,
 }
 
 _AFTER_EXTENSION = re.compile(r"([-_.]\d+-of-\d+|\.(gz|gzip|zst|zstd|zlib|z))+$")
@@ -61,6 +62,8 @@ def format_of(client: Client, file: File, settings: Settings) -> str:
         return "parquet"
     if head.startswith(npy.MAGIC):
         return "npy"
+    if head.startswith(arrow.MAGICS):
+        return "arrow"
     if image_folder.HEAD.match(head):
         return "image"
     return _core.sniff_format(opened, json.dumps(settings.common))
@@ -105,7 +108,11 @@ class Scanner:
             if file.size in POINTER_SIZES:
                 with naming(f"{kind}: {redact(file.path)}"):
                     _core.refuse_lfs_pointer(self._client.open(file).read(0, POINTER_SIZES.stop))
-            read = {"parquet": self._parquet_rows, "npy": self._array_rows}.get(kind)
+            read = {
+                "parquet": self._parquet_rows,
+                "arrow": self._arrow_rows,
+                "npy": self._array_rows,
+            }.get(kind)
             for offset in read(file, tally) if read else self._records(file, kind):
                 yield offset - done
                 done = offset
@@ -165,6 +172,22 @@ class Scanner:
             shape = str([*batch.shape[1:]]) if batch.ndim > 1 else ""
             tally.add_field(_WHOLE, batch.dtype.name + shape, count=len(batch))
             yield (file.size or 0) * (number + 1) // len(batches)
+
+    def _arrow_rows(self, file: File, tally: Tally) -> Iterator[int]:
+        """Yields rough offsets in the file."""
+        settings = self._settings
+        rows = arrow.of_files([file], settings.storage_options, settings.options["fields"] or None)
+        count = len(rows)
+        for first in range(0, count, _RECORDS_AT_ONCE):
+            for number in range(first, min(first + _RECORDS_AT_ONCE, count)):
+                try:
+                    _count_fields(tally, rows[number])
+                except DataError as error:
+                    if "has a bad value" not in str(error):
+                        raise
+                    self._report.bad_records.add(f"arrow: {error}")
+                tally.records += 1
+            yield (file.size or 0) * first // count
 
     def _parquet_rows(self, file: File, tally: Tally) -> Iterator[int]:
         """Yields rough offsets in the file."""

@@ -29,7 +29,7 @@ _MOVED_MODULES = {
     "_parquet.file": "_formats.parquet.file",
     "_parquet.plan": "_formats.parquet.plan",
     "_parquet.reader": "_formats.parquet.reader",
-    "_parquet.values": "_formats.parquet.values",
+    "_parquet.values": "_formats.values",
     "_paths": "_base.paths",
     "_pickling": "_base.pickling",
     "_register": "_tf_data.register",

@@ -1,6 +1,7 @@
 """What the sources of all native formats share: their options, and their lists of files."""
 
 import codecs
+import collections
 import dataclasses
 import json
 import os
@@ -50,6 +51,20 @@ def names(name: str, value: object) -> list[str]:
     if not value:
         raise InvalidArgument(f"{name} is empty; give it one name or more, or None for all")
     return [check.text(f"{name}: each", item) for item in value]
+
+
+def column_names(fields: object) -> list[str] | None:
+    """For the `fields` of a table."""
+    if fields is None:
+        return None
+    if not isinstance(fields, list | tuple) or not all(isinstance(name, str) for name in fields):
+        raise check.wrong_type("fields", "a list of column names", fields)
+    if not fields:
+        raise InvalidArgument("fields is empty")
+    [(name, count)] = collections.Counter(fields).most_common(1)
+    if count > 1:
+        raise InvalidArgument(f"fields names {name!r} twice")
+    return list(fields)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pyarrow import types
 
 from headrace._base import arguments as check
 from headrace._base.errors import DataError, InvalidArgument
-from headrace._formats.parquet.values import describe
+from headrace._formats.values import describe
 
 _NAMES_SHOWN = 20
 _PYTHON_TYPES = {
@@ -33,6 +33,13 @@ class Columns:
     schema: Any
     fill: Mapping[str, Any]  # For some columns, an array of the one value that replaces a null.
     may_round: Collection[str]  # The columns that `types=` names.
+
+    def converts(self, stored: Any) -> bool:
+        """Whether `conform` reads any values of a batch with the schema `stored`."""
+        if self.fill or stored.equals(self.schema):
+            return bool(self.fill)
+        wanted = dict(zip(self.schema.names, self.schema.types, strict=True))
+        return any(field.type != wanted.get(field.name, field.type) for field in stored)
 
     def conform(self, batch: Any, partition: Mapping[str, Any]) -> Any:
         """`batch` under `schema`. A column that it lacks comes from `partition`, or is null.

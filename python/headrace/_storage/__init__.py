@@ -162,3 +162,7 @@ class Opener(Client):
 
 class Fetcher(Client):
     """The client of an `image_folder`."""
+
+
+class BlockReader(Opener):
+    """The client of a source of columns, which also decodes them: see pipeline/host.h."""

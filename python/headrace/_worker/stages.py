@@ -29,6 +29,7 @@ class Stage:
         self.name = code.name
         self.codec = codec
         self.client = code.target if isinstance(code.target, _storage.Client) else None
+        self.blocks = code.target if isinstance(code.target, _storage.BlockReader) else None
         self._code = code
         self._seed = reseeder.seed_all if reseeder.has_any else seeding.seed
         self._copies = not code.is_final and code.kind not in ("filter", "bucket_by_length")

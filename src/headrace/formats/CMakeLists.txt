@@ -1,3 +1,4 @@
+add_subdirectory(arrow)
 add_subdirectory(checkpoint)
 add_subdirectory(example)
 add_subdirectory(binary)

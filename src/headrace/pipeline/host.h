@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,6 +27,36 @@ class Generator {
   virtual StatusOr<std::optional<Element>> Next(uint64_t key) = 0;
 };
 
+class Column;
+
+// Some rows of a table, which a library of the host has decoded.
+struct DecodedBlock {
+  std::shared_ptr<const Column> values;
+  uint64_t rows = 0;
+  size_t heap_bytes = 0;      // Of the values that it does not read from a mapped file.
+  size_t overhead_bytes = 0;  // Of all else that it holds.
+};
+
+// Decodes a source's blocks of columns. Any thread may use it, and its results. A source uses one
+// of the two methods.
+class BlockReader {
+ public:
+  // Arrow's messages for one record batch, without the file's schema.
+  struct Messages {
+    size_t file = 0;
+    size_t batch = 0;  // Among those of all files.
+    std::vector<Buffer> bytes;
+    bool are_mapped = false;
+    std::optional<size_t> heap_bytes_max;  // A block that needs more is kept on disk.
+  };
+  // Gives the next block, or none at the end. For one thread at a time.
+  using Blocks = std::function<StatusOr<std::optional<DecodedBlock>>()>;
+
+  virtual ~BlockReader() = default;
+  virtual StatusOr<DecodedBlock> Decode(const Messages& messages) const = 0;
+  virtual StatusOr<Blocks> Open(uint64_t split, uint64_t first_row) const = 0;
+};
+
 class Function {
  public:
   virtual ~Function() = default;
@@ -38,6 +69,8 @@ class Function {
   virtual std::string DescribeInput(uint64_t index) const = 0;
   // Null unless this function is a source's access to URLs. Any thread may use the result.
   virtual std::shared_ptr<const UrlReader> Urls() const { return nullptr; }
+  // Null unless this function decodes a source's blocks of columns.
+  virtual std::shared_ptr<const BlockReader> Blocks() const { return nullptr; }
 };
 
 using Functions = std::vector<std::shared_ptr<const Function>>;

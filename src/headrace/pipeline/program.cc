@@ -62,6 +62,8 @@ class ChainBuilder {
                         const Attachments& attachments, const Importer* importer) {
     HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(description));
     SourceSetup setup{attachments, description, {}, importer, kind->name.get()};
+    setup.is_shuffled = std::ranges::any_of(plan.indexed_stages,
+                                            &PlannedStage::Is<effect::Shuffle, effect::Partition>);
     HR_RETURN_IF_ERROR(BuildInputs(plan, setup));
     HR_ASSIGN_OR_RETURN(Source source, kind->build(setup));
     Chain chain{source.describer};

@@ -164,7 +164,8 @@ struct SourceSetup : Attachments {
   const v1::Source& source;
   std::vector<Input> inputs;  // For Access::kInputs.
   const Importer* importer = nullptr;
-  std::string label;  // Its name in statistics. The source may replace it.
+  std::string label;         // Its name in statistics. The source may replace it.
+  bool is_shuffled = false;  // Whether it will be asked for indices in a random order.
 };
 
 struct SourceKind {

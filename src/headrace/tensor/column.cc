@@ -61,7 +61,9 @@ class FieldsColumn final : public Column {
     for (const ColumnPtr& column : fields_.columns) {
       StatusOr<Element> item = column->At(row);
       if (!item.ok()) {
-        return WithContext(item.status(), "field " + DescribeKey(KeyAt(nest, nest.items.size())));
+        const auto name = [](const auto& key) { return absl::StrCat("column '", key, "'"); };
+        const std::string column_name = std::visit(name, KeyAt(nest, nest.items.size()));
+        return WithContext(item.status(), column_name + " has a bad value");
       }
       nest.items.push_back(*std::move(item));
     }

@@ -1,18 +1,16 @@
 """Parquet files, with a split for each row group."""
 
-import collections
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace import _core
-from headrace._base import arguments as check
-from headrace._base.errors import InvalidArgument, ModuleError
+from headrace._base.errors import ModuleError
 from headrace._base.paths import is_url
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
-from headrace._formats.files import Pattern, common_options
+from headrace._formats.files import Pattern, column_names, common_options
 from headrace._formats.partitions import partitions_of
 from headrace._storage import list_files, naming
 from headrace._storage.patterns import items_of
@@ -37,12 +35,12 @@ def parquet(
     `types` converts columns, as in {"x": np.float32}. `fill` maps a column to the value that it
     has where it is null or missing. Folders such as `year=2024/` are columns too.
     """
-    names = None if fields is None else _checked(fields)
     options = {
         "max_record_bytes": max_record_bytes,
         "max_decompressed_bytes": max_decompressed_bytes,
     }
     with naming("parquet"):
+        names = column_names(fields)
         limits = json.dumps(common_options(options, None, max_depth)["limits"])
         record_bytes_max, bytes_max, nesting_max = _core.check_limits(limits)
     try:
@@ -74,14 +72,3 @@ def _versions_of(groups: Sequence[Any]) -> list[Json]:
         for n, group in ((n, groups[n]) for n in firsts)
         if n in sampled or is_url(group.path)
     ]
-
-
-def _checked(fields: Sequence[str]) -> list[str]:
-    if not isinstance(fields, list | tuple) or not all(isinstance(name, str) for name in fields):
-        raise check.wrong_type("parquet: fields", "a list of column names", fields)
-    if not fields:
-        raise InvalidArgument("parquet: fields is empty")
-    [(name, count)] = collections.Counter(fields).most_common(1)
-    if count > 1:
-        raise InvalidArgument(f"parquet: fields names {name!r} twice")
-    return list(fields)

@@ -22,7 +22,8 @@ _OTHER_HEADS = {
     b"\x1f\x8b": "it is compressed with gzip as a whole; unpack it first",
     b"\x28\xb5\x2f\xfd": "it is compressed with zstd as a whole; unpack it first",
     b"version https://git-lfs": "it is a Git LFS pointer; run `git lfs pull`",
-    b"ARROW1": "it is an Arrow file",
+    b"ARROW1": "it is an Arrow file; arrow() reads those",
+    b"\xff\xff\xff\xff": "it is an Arrow stream; arrow() reads those",
 }
 
 

@@ -13,8 +13,8 @@ from headrace._base.errors import DataError, Error, FailedPrecondition
 from headrace._base.paths import is_url, redact
 from headrace._formats.parquet.file import Footer, Prefetched, open_parquet, read_footer
 from headrace._formats.parquet.plan import RowGroup
-from headrace._formats.parquet.values import rows, values
 from headrace._formats.schemas import Columns
+from headrace._formats.values import rows, values
 from headrace._storage import Client, File
 
 _BATCH_BYTES = 4 * 2**20

@@ -20,7 +20,7 @@ def describe(kind: Any, nesting_max: int) -> str:
         raise DataError("is nested deeper than max_depth allows")
     if isinstance(kind, pa.FixedShapeTensorType):
         return f"{kind.value_type}{kind.shape}"
-    if isinstance(kind, pa.BaseExtensionType) and not _is_canonical(kind):
+    if isinstance(kind, pa.BaseExtensionType) and not is_canonical(kind):
         return describe(kind.storage_type, nesting_max)
     if types.is_dictionary(kind):
         return describe(kind.value_type, nesting_max)
@@ -32,10 +32,10 @@ def describe(kind: Any, nesting_max: int) -> str:
         if len({field.name for field in kind}) < len(parts):
             raise DataError("has two fields of one name")
         return f"struct<{', '.join(sorted(parts))}>"
-    if types.is_fixed_size_list(kind) and _is_dense(kind.value_type):
+    if types.is_fixed_size_list(kind) and is_dense(kind.value_type):
         return f"{describe(kind.value_type, nesting_max)}[{kind.list_size}]"
     if _is_list(kind):
-        return f"list<{describe(kind.value_type, nesting_max - (not _is_dense(kind.value_type)))}>"
+        return f"list<{describe(kind.value_type, nesting_max - (not is_dense(kind.value_type)))}>"
     name = str(kind).removeprefix("large_").removesuffix("_view")
     return {"halffloat": "float16", "float": "float32", "double": "float64"}.get(name, name)
 
@@ -45,14 +45,22 @@ def values(array: Any) -> list[Any]:
     kind = array.type
     if types.is_dictionary(kind):
         return values(array.dictionary_decode())
-    if isinstance(kind, pa.BaseExtensionType) and not _is_canonical(kind):
+    if isinstance(kind, pa.BaseExtensionType) and not is_canonical(kind):
         return values(array.storage)
-    if kind in _NATIVE or not (types.is_nested(kind) or _is_dense(kind) or _is_time(kind)):
+    if kind in _NATIVE or not (types.is_nested(kind) or is_dense(kind) or _is_time(kind)):
         return _listed(array)
     if not array.null_count:
         return _present_values(array)
-    present = iter(_present_values(array.drop_null()))
+    present = iter(_present_values(_without_nulls(array)))
     return [next(present) if is_valid else None for is_valid in array.is_valid().to_pylist()]
+
+
+def _without_nulls(array: Any) -> Any:
+    if not types.is_nested(array.type):
+        return array.drop_null()
+    # Arrow's drop_null fails on views of strings within it.
+    edges = np.flatnonzero(np.diff(np.asarray(array.is_valid()), prepend=False, append=False))
+    return pa.concat_arrays([array[:0], *(array[a:b] for a, b in edges.reshape(-1, 2).tolist())])
 
 
 def _present_values(array: Any) -> list[Any]:
@@ -78,7 +86,7 @@ def _present_values(array: Any) -> list[Any]:
     bounds = itertools.pairwise(ends)
     if (flat := _as_ndarray(items)) is not None:
         return [flat[start:end] for start, end in bounds]
-    if _is_dense(items.type):
+    if is_dense(items.type):
         # An array cannot hold None, so just the rows that have one are lists.
         parts = (items[start:end] for start, end in bounds)
         return [values(p) if (dense := _as_ndarray(p)) is None else dense for p in parts]
@@ -93,9 +101,9 @@ def rows(names: list[str], columns: list[list[Any]]) -> list[dict[str, Any]]:
 def _as_ndarray(array: Any) -> np.ndarray[Any, Any] | None:
     """None unless it has nothing but numbers, in rows of one shape."""
     kind = array.type
-    if array.null_count or not _is_dense(kind):
+    if array.null_count or not is_dense(kind):
         return None
-    if _is_number(kind):
+    if is_number(kind):
         return np.asarray(array.to_numpy(zero_copy_only=False))
     if isinstance(kind, pa.FixedShapeTensorType):
         if (flat := _as_ndarray(array.storage)) is None:
@@ -111,14 +119,14 @@ def _listed(array: Any) -> list[Any]:
     return listed
 
 
-def _is_number(kind: Any) -> bool:
+def is_number(kind: Any) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
-def _is_dense(kind: Any) -> bool:
+def is_dense(kind: Any) -> bool:
     if types.is_fixed_size_list(kind) or isinstance(kind, pa.FixedShapeTensorType):
-        return _is_dense(kind.value_type)
-    return _is_number(kind)
+        return is_dense(kind.value_type)
+    return is_number(kind)
 
 
 def _is_list(kind: Any) -> bool:
@@ -131,6 +139,6 @@ def _is_time(kind: Any) -> bool:
     return bool(types.is_timestamp(kind) or types.is_duration(kind) or is_fine_time)
 
 
-def _is_canonical(kind: Any) -> bool:
+def is_canonical(kind: Any) -> bool:
     """Arrow's own extensions are known in every process. Others depend on what was imported."""
     return bool(kind.extension_name.startswith("arrow."))

@@ -1,0 +1,46 @@
+"""Folders that Hugging Face's `datasets` has saved."""
+
+import datasets
+import numpy as np
+import pytest
+
+import headrace as hr
+from support import picture, plain, read
+
+
+@pytest.fixture
+def saved(tmp_path):
+    features = datasets.Features(
+        id=datasets.Value("int32"),
+        text=datasets.Value("string"),
+        label=datasets.ClassLabel(names=["no", "yes"]),
+        input_ids=datasets.List(datasets.Value("int32")),
+        grid=datasets.Array2D((2, 2), "float32"),
+        answers={"start": datasets.List(datasets.Value("int64"))},
+    )
+    rows = [
+        {"id": i, "text": f"é{i}", "label": i % 2, "input_ids": [i] * (i % 5)}
+        | {"grid": [[i, 0], [0, i]], "answers": {"start": [i]}}
+        for i in range(2500)
+    ]
+    parts = datasets.Dataset.from_list(rows, features).train_test_split(100, seed=0)
+    parts.save_to_disk(tmp_path / "saved", num_shards={"train": 12, "test": 1})
+    return tmp_path / "saved"
+
+
+def test_each_split_has_the_rows_that_datasets_gives(saved, service):
+    loaded = datasets.load_from_disk(saved)
+    loaded["train"].map(lambda row: {"id": -1})
+    assert list((saved / "train").glob("cache-*.arrow"))
+    for name, part in loaded.items():
+        ours = hr.arrow(saved, split=name)
+        assert len(ours) == len(part)
+        assert plain(read(ours, service=service)) == part.to_list()
+    assert len(hr.arrow(saved / "train")) == len(hr.arrow(f"{saved}/train/*.arrow")) == 2400
+
+
+def test_an_image_column_is_decoded(tmp_path):
+    rows = datasets.Dataset.from_dict({"image": [picture(0, 9, 7)] * 2})
+    rows.save_to_disk(tmp_path / "images")
+    images = hr.arrow(tmp_path / "images").map(lambda row: row["image"]["bytes"]).decode_image()
+    assert np.array_equal(images[1], picture(0, 9, 7))
