@@ -10,6 +10,7 @@
 #include <span>
 
 #include "headrace/base/random.h"
+#include "headrace/formats/index_builder.h"
 #include "headrace/formats/record_file.h"
 #include "headrace/io/checksum.h"
 #include "headrace/io/file_testing.h"
@@ -33,6 +34,12 @@ struct Reading {
   bool sound = true;                 // No record is bad.
 };
 
+std::string TextOf(const Record& record) {
+  std::string text = absl::StrCat(record.start.offset, ":");
+  if (record.value.ok()) text += Encode("", {&*record.value, 1})[0].view();
+  return text;
+}
+
 Reading Read(const MemoryFile& file, const v1::Format& format, const Span& span) {
   constexpr size_t kRecordsMax = 200;
   Reading reading;
@@ -41,10 +48,8 @@ Reading Read(const MemoryFile& file, const v1::Format& format, const Span& span)
     const StatusOr<std::optional<Record>> record = (*records)->Next();
     reading.ended = record.ok() && !*record;
     if (!record.ok() || reading.ended) break;
-    const auto& [start, value] = **record;
-    std::string& text = reading.records.emplace_back(absl::StrCat(start.offset, ":"));
-    if (value.ok()) text += Encode("", {&*value, 1})[0].view();
-    reading.sound &= value.ok();
+    reading.records.push_back(TextOf(**record));
+    reading.sound &= (*record)->value.ok();
     reading.cuts.push_back((*records)->Tell());
   }
   return reading;
@@ -63,6 +68,27 @@ std::vector<std::string> ReadInParts(const MemoryFile& file, const v1::Format& f
   return records;
 }
 
+// From the last record to the first, with one reader.
+void CheckIndex(const MemoryFile& file, const v1::Format& format, std::string_view bytes,
+                const Reading& whole) {
+  static ThreadPool threads("fuzz", 0);
+  ScanProgress progress;
+  const StatusOr<RecordIndex> index =
+      BuildIndex(format, file.Open({"file", file.size()}), {file.size()}, threads, progress);
+  Require(index.ok() && index->records() == whole.records.size(), "an index has every record");
+  if (!index->is_plain()) return;
+  const auto reader = Records(file, format, {}).value();
+  for (uint64_t number = index->records(); number-- > 0;) {
+    std::vector<RecordPlace> places;
+    Require(index->Find({&number, 1}, places).ok(), "an index finds its records");
+    const auto [start, end] = places[0];
+    const auto record =
+        reader->ReadExcerpt(start, Buffer::CopyOf(bytes.substr(start.offset, end - start.offset)));
+    Require(record.ok() && *record && TextOf(**record) == whole.records[number],
+            "a record is the same when it is read alone");
+  }
+}
+
 bool Check(const v1::Format& format, std::string_view bytes) {
   Random random(MaskedCrc().Add(bytes).value());
   const MemoryFile file(bytes, 1 << 20, 1 << 20);
@@ -79,6 +105,7 @@ bool Check(const v1::Format& format, std::string_view bytes) {
   Require(slow.records == whole.records, "chunks of any size give the same records");
   Require(ReadInParts(file, format, 1 + bytes.size() / (2 + random.Below(3))) == whole.records,
           "a file's parts have its records");
+  CheckIndex(file, format, bytes, whole);
   if (whole.records.empty()) return false;
   const size_t last = random.Below(whole.records.size());
   const Reading rest = Read(trickle, format, {whole.cuts[last]});
