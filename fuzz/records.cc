@@ -255,8 +255,21 @@ std::vector<Input> TextSeeds() {
   return seeds;
 }
 
+bool RunJson(uint8_t choice, std::string_view bytes) {
+  static const std::vector formats = Formats({"json {}", "json { array_key: 'a' }"});
+  return Check(formats[choice % formats.size()], bytes);
+}
+
+std::vector<Input> JsonSeeds() {
+  std::vector<Input> seeds = {{0, R"( [{"a": "],\\", "b": [1, {}]}, 2.5 ,"\"", [] ] )"},
+                              {1, R"({"b": {"a": [1]}, "a": [{"x": 1}, {"x": 1.5}], "c": 0})"}};
+  AddCompressed(seeds[0], seeds);
+  return seeds;
+}
+
 }  // namespace
 
+const Target kJsonRecords = {"json_records", RunJson, JsonSeeds};
 const Target kBinaryRecords = {"binary_records", RunBinary, BinarySeeds};
 const Target kTextRecords = {"text_records", RunText, TextSeeds};
 

@@ -28,12 +28,12 @@ struct Target {
 extern const Target kBinaryRecords, kTextRecords, kExample, kImage, kJpegScan, kCheckpoint, kTensor,
     kTensorMessage, kGraph, kImporter, kFrames, kHandshake, kNames, kState;
 
-extern const Target kOtherImage, kIndex;
+extern const Target kOtherImage, kIndex, kJsonRecords;
 
-inline constexpr const Target* kTargets[] = {&kBinaryRecords, &kTextRecords, &kExample,    &kImage,
-                                             &kOtherImage,    &kJpegScan,    &kCheckpoint, &kTensor,
-                                             &kTensorMessage, &kGraph,       &kImporter,   &kFrames,
-                                             &kHandshake,     &kNames,       &kState, &kIndex};
+inline constexpr const Target* kTargets[] = {
+    &kBinaryRecords, &kTextRecords, &kExample,       &kImage, &kOtherImage, &kJpegScan,
+    &kCheckpoint,    &kTensor,      &kTensorMessage, &kGraph, &kImporter,   &kFrames,
+    &kHandshake,     &kNames,       &kState,         &kIndex, &kJsonRecords};
 
 inline void Require(bool holds, const char* property) {
   if (holds) return;

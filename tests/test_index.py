@@ -16,6 +16,7 @@ from support import plain, read
 FORMATS = {
     "txt": (hr.text_lines, data.text_file),
     "jsonl": (hr.jsonl, data.jsonl_file),
+    "json": (hr.json, data.json_file),
     "csv": (functools.partial(hr.csv, quoted=True), data.csv_file),
     "tfrecord": (hr.tfrecord, data.tfrecord_file),
     "tar": (hr.webdataset, data.webdataset_file),
@@ -154,7 +155,7 @@ def test_a_record_above_the_limit_is_bad_and_its_neighbours_are_not(tmp_path):
             limited[index]
 
 
-@pytest.mark.parametrize("extension", ["jsonl", "csv", "tfrecord", "tar"])
+@pytest.mark.parametrize("extension", ["jsonl", "json", "csv", "tfrecord", "tar"])
 def test_a_truncated_file_is_refused_before_the_first_batch(tmp_path, extension):
     source, write = FORMATS[extension]
     cut = 30_000 if extension == "tar" else -5

@@ -31,7 +31,7 @@ from headrace._formats.binary import tfrecord, webdataset
 from headrace._formats.image_folder import ImageFolder, image_folder
 from headrace._formats.npy import npy
 from headrace._formats.parquet import parquet
-from headrace._formats.text import csv, jsonl, text_lines
+from headrace._formats.text import csv, json, jsonl, text_lines
 from headrace._graphs.graph import Graph, Operation, Output, Variable
 from headrace._graphs.session import Session
 from headrace._loader.loader import Loader
@@ -77,6 +77,7 @@ __all__ = [
     "from_splits",
     "image_folder",
     "join",
+    "json",
     "jsonl",
     "mix",
     "npy",

@@ -271,6 +271,12 @@ FORMATS = [
         "jsonl", hr.jsonl, data.jsonl_file, Damage(replacing(b": 5", b": ?"), "part1, line .*JSON")
     ),
     Format(
+        "json",
+        functools.partial(hr.json, types={"id": int}),
+        data.json_file,
+        Damage(replacing(b": 5", b': "x"'), "part1, item 3"),
+    ),
+    Format(
         "csv",
         functools.partial(hr.csv, types={"id": int}),
         data.csv_file,

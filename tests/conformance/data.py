@@ -38,6 +38,10 @@ def jsonl_file(numbers):
     return "".join(json.dumps({"id": n, "tags": ["a"] * (n % 3)}) + "\n" for n in numbers).encode()
 
 
+def json_file(numbers):
+    return json.dumps([{"id": n, "tags": ["],"] * (n % 3)} for n in numbers], indent=1).encode()
+
+
 def csv_file(numbers):
     return ("id,note\n" + "".join(f'{n},"two\nlines, {n}"\n' for n in numbers)).encode()
 

@@ -86,6 +86,7 @@ def _parser(command: str, description: str) -> argparse.ArgumentParser:
     add("--surrogates", default="error", metavar="HOW", help="replace, for lone ones in JSON")
     add("--encoding", help="of text that is not UTF-8, such as cp1252")
     add("--line-ends", default="auto", metavar="KIND", help="lf, or any if a CR ends a line too")
+    add("--key", help="of the array of records, in JSON files that hold an object")
     add("--keep-blank", action="store_true", help="count blank lines of text as records")
     add("--storage-options", type=_json, metavar="JSON", help="for fsspec")
 
@@ -127,9 +128,9 @@ def _json(text: str) -> dict[str, Any]:
 def _settings(flags: argparse.Namespace) -> Settings:
     given = {name: value for name, value in vars(flags).items() if value is not None}
     settings = Settings(
-        format=flags.format,
+        format=flags.format or ("json" if flags.key is not None else None),
         common=common_options(given, flags.encoding, flags.max_depth),
-        options=_describe(flags) | {"keep_blank": flags.keep_blank},
+        options=_describe(flags) | {"keep_blank": flags.keep_blank, "array_key": flags.key},
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
     )

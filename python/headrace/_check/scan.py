@@ -53,10 +53,13 @@ def format_of(client: Client, file: File, settings: Settings) -> str:
     if settings.format:
         return settings.format
     name = _AFTER_EXTENSION.sub("", split_query(file.path)[0].lower())
-    for kind, extensions in EXTENSIONS.items():
-        if name.endswith(extensions):
-            return kind
+    kinds = [kind for kind, extensions in EXTENSIONS.items() if name.endswith(extensions)]
+    if len(kinds) == 1:
+        return kinds[0]
     opened = client.open(file)
+    if kinds:  # As for .json, which JSON Lines files have too.
+        sniffed = _core.sniff_format(opened, json.dumps(settings.common))
+        return sniffed if sniffed in kinds else kinds[0]
     head = opened.read(0, image_folder.HEAD_BYTES)
     if head.startswith(b"PAR1"):
         return "parquet"

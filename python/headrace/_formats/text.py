@@ -1,4 +1,4 @@
-"""Sources that read text: lines, JSON Lines and CSV."""
+"""Sources that read text: lines, JSON Lines, JSON and CSV."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -46,6 +46,28 @@ def jsonl(
     given = describe_json("jsonl", fields, types, fill, surrogates)
     given |= describe_line_ends("jsonl", line_ends)
     return records.from_files("jsonl", pattern, given, options, encoding, max_depth)
+
+
+def json(
+    pattern: files.Pattern,
+    *,
+    key: str | None = None,
+    fields: Sequence[str] | None = None,
+    types: Mapping[str, Any] | None = None,
+    fill: Mapping[str, Any] | None = None,
+    surrogates: str = "error",
+    encoding: str | None = None,
+    max_depth: int = 64,
+    **options: Unpack[records.Options],
+) -> Dataset:
+    """The items of the JSON array in each file. Files are not loaded whole.
+
+    `key` names the array in a file such as `{"data": [...]}`. The other options are `jsonl`'s.
+    """
+    given = describe_json("json", fields, types, fill, surrogates)
+    if key is not None:
+        given["array_key"] = check.text("json: key", key)
+    return records.from_files("json", pattern, given, options, encoding, max_depth)
 
 
 def csv(

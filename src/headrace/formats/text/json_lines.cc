@@ -88,7 +88,9 @@ class JsonLinesReader final : public RecordReader {
     if (malformed && (only_opens || goes_on || indented)) {
       return DataError(
           "the file has JSON that is spread over several lines, but JSON Lines has one ",
-          "value on each; convert it, as with `jq -c '", array ? ".[]" : ".", "'`");
+          "value on each; ",
+          array ? "read it with json()"
+                : "read an array in it with json(key=), or convert it, as with `jq -c .`");
     }
     // It could also be a single record. The file's name decides.
     const bool alone =
@@ -98,7 +100,7 @@ class JsonLinesReader final : public RecordReader {
     if (malformed || !alone || (declared && line.finished)) return {};
     return DataError(
         "the whole file is one JSON array, but JSON Lines has one value on each line; ",
-        "convert it, as with `jq -c '.[]'`");
+        "read it with json()");
   }
 
   ByteReader& bytes_;
