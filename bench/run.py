@@ -21,6 +21,7 @@ import servers
 import sessions
 import sharing
 import tf_data_service
+import tokens
 import usage
 import workers
 import workloads
@@ -52,6 +53,7 @@ def main() -> None:
         "sessions",
         "encryption",
         "formats",
+        "tokens",
         "dataloader",
         "growth",
         "indexes",
@@ -96,6 +98,8 @@ def main() -> None:
             encryption.report(folder, options.rounds, options.seconds)
         if "formats" in options.only:
             formats.report(options.peer_python, folder, options.rounds, options.seconds)
+        if "tokens" in options.only:
+            tokens.report(options.peer_python, options.rounds, options.seconds)
         if "dataloader" in options.only:
             dataloader.report(folder, options.rounds, options.seconds)
             dataloader.report_second_loader(options.peer_python, options.rounds)

@@ -26,14 +26,15 @@ struct Target {
 };
 
 extern const Target kBinaryRecords, kTextRecords, kExample, kImage, kJpegScan, kCheckpoint, kTensor,
-    kTensorMessage, kGraph, kImporter, kFrames, kHandshake, kNames, kState;
+    kTensorMessage, kGraph, kImporter, kFrames, kHandshake, kNames, kState, kTokens, kMds;
 
 extern const Target kOtherImage, kIndex, kJsonRecords;
 
-inline constexpr const Target* kTargets[] = {
-    &kBinaryRecords, &kTextRecords, &kExample,       &kImage, &kOtherImage, &kJpegScan,
-    &kCheckpoint,    &kTensor,      &kTensorMessage, &kGraph, &kImporter,   &kFrames,
-    &kHandshake,     &kNames,       &kState,         &kIndex, &kJsonRecords};
+inline constexpr const Target* kTargets[] = {&kBinaryRecords, &kTextRecords, &kExample,    &kImage,
+                                             &kOtherImage,    &kJpegScan,    &kCheckpoint, &kTensor,
+                                             &kTensorMessage, &kGraph,       &kImporter,   &kFrames,
+                                             &kHandshake,     &kNames,       &kState,      &kIndex,
+                                             &kJsonRecords,   &kTokens,      &kMds};
 
 inline void Require(bool holds, const char* property) {
   if (holds) return;

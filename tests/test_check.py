@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
+from foreign_fixtures import MDS, MEGATRON
 from storage_servers import WebServer
 from support import COMMAND, NATIVE_COMMAND, picture
 from tfrecord_support import example, framed, sequences
@@ -209,3 +210,34 @@ def test_numpy_files(tmp_path):
     os.truncate(tmp_path / "b.npy", 200)
     result = check(tmp_path)
     assert result.returncode == 1 and "b.npy is truncated" in result.stdout
+
+
+def test_token_files_show_the_range_of_their_ids(tmp_path):
+    result = check(MEGATRON / "uint16.bin")
+    assert result.returncode == 0
+    assert lines(result)[:3] == [
+        "tokens: 1 file, 25 records",
+        "(document) in .idx in 5",
+        "ids uint16 in [0 to 50000] in 25",
+    ]
+    np.arange(3, 9, dtype=np.uint32).tofile(tmp_path / "a.npy")
+    (tmp_path / "b.bin").write_bytes(b"abcde")
+    result = check(tmp_path, "--dtype", "uint32")
+    assert result.returncode == 1 and "ids uint32 in [3 to 8] in 6" in lines(result)
+    assert "b.bin: its 5 bytes are no whole number of uint32" in result.stdout
+    assert "--dtype uint16" in check(tmp_path / "b.bin").stdout
+
+
+def test_a_bin_file_may_hold_records(tmp_path):
+    (tmp_path / "a.bin").write_bytes(framed([b"one"]))
+    assert lines(check(tmp_path))[0] == "tfrecord: 1 file, 1 record"
+
+
+def test_mds_folders_are_read_without_their_pickles(tmp_path):
+    result = check(MDS / "rich")
+    assert result.returncode == 0 and "str str in 2" in lines(result) and "pkl" not in result.stdout
+    shard = shutil.copytree(MDS / "plain", tmp_path / "plain") / "shard.00002.mds"
+    shard.write_bytes(shard.read_bytes()[:-1] + b"\xff")
+    result = check(tmp_path)
+    assert result.returncode == 1 and lines(result)[0] == "mds: 3 files, 14 records"
+    assert "column 'text': it is not UTF-8" in result.stdout and "1 bad record:" in lines(result)

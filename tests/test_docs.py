@@ -12,7 +12,7 @@ from support import ROOT, addresses, at_addresses, blocks, run_script
 PAGES = [ROOT / "README.md"]
 PAGES += [
     ROOT / "docs" / f"{name}.md"
-    for name in "pipelines python files loader service clusters coordination graphs".split()  # noqa: SIM905
+    for name in "pipelines python files tokens loader service clusters coordination graphs".split()  # noqa: SIM905
 ]
 PAGES += [ROOT / "docs" / "architecture.md", ROOT / "docs" / "tables.md"]
 INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))

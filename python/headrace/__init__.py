@@ -24,14 +24,17 @@ from headrace._base.task import Task
 from headrace._coordination.agent import Agent, TaskState, join
 from headrace._core import version as __version__
 from headrace._datasets.dataset import Dataset
-from headrace._datasets.mix import mix
+from headrace._datasets.mix import concatenate, mix
 from headrace._datasets.sources import from_arrays, from_indexable, from_splits, range
 from headrace._formats.arrow import arrow
 from headrace._formats.binary import tfrecord, webdataset
 from headrace._formats.image_folder import ImageFolder, image_folder
+from headrace._formats.mds import mds
 from headrace._formats.npy import npy
 from headrace._formats.parquet import parquet
 from headrace._formats.text import csv, json, jsonl, text_lines
+from headrace._formats.tokens import tokens
+from headrace._formats.whole_files import files
 from headrace._graphs.graph import Graph, Operation, Output, Variable
 from headrace._graphs.session import Session
 from headrace._loader.loader import Loader
@@ -71,7 +74,9 @@ __all__ = [
     "Variable",
     "__version__",
     "arrow",
+    "concatenate",
     "csv",
+    "files",
     "from_arrays",
     "from_indexable",
     "from_splits",
@@ -79,6 +84,7 @@ __all__ = [
     "join",
     "json",
     "jsonl",
+    "mds",
     "mix",
     "npy",
     "parquet",
@@ -87,6 +93,7 @@ __all__ = [
     "status",
     "text_lines",
     "tfrecord",
+    "tokens",
     "webdataset",
 ]
 

@@ -80,6 +80,10 @@ void BindRegistry(nb::module_& module) {
     const auto stage = MessageFrom<v1::Stage>(json);
     Check(Unwrap(KindOf(stage))->check(stage));
   });
+  module.def("check_source", [](const std::string& json) {
+    const auto source = MessageFrom<v1::Source>(json);
+    if (const auto check = Unwrap(KindOf(source))->check) Check(check(source));
+  });
   module.def("stage_outline", &StageOutline);
   module.def("source_outline", [](const std::string& name, const std::string& json) {
     return Outline(name, MessageFrom<v1::Source>(json));

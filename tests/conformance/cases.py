@@ -6,6 +6,8 @@ After adding one, record the digests of its batches:
 """
 
 import functools
+import re
+import shutil
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from arrow_tables import write_arrow
 from conformance import data
 from conformance.case_types import CoveredElsewhere, Damage, Format, Source, Stage
 from conformance.data import ENCODED_IMAGES, EXAMPLES, IMAGES, NUMBERS, SEQUENCES
+from foreign_fixtures import MDS, MEGATRON
 
 BLIND = "it never looks into a sample"
 
@@ -161,10 +164,43 @@ def npy_files(folder):
     return hr.npy({"x": folder / "x*", "y": folder / "y.npy"})
 
 
-def npy_files_with_one_cut_short(folder):
-    dataset, path = npy_files(folder), folder / "x1.npy"
-    path.write_bytes(path.read_bytes()[:-1])
-    return dataset
+def token_files(folder, **options):
+    for name, ids in (
+        ("a", range(1, 18)),
+        ("b", []),
+        ("c", [0, *range(18, 30), 0, 5, 0, 0, 7] * 2),
+    ):
+        np.array(ids, np.uint16).tofile(folder / f"{name}.bin")
+    return hr.tokens(folder, dtype="uint16", **options)
+
+
+def whole_files(folder):
+    for number in range(12):
+        (folder / f"{number:02}.dat").write_bytes(bytes(range(number + 1)))
+    return hr.files(folder)
+
+
+def name_and_bytes(sample):
+    return sample["path"].rpartition("/")[2], sample["bytes"]
+
+
+def mds_shards(folder):
+    return hr.mds(shutil.copytree(MDS / "plain", folder, dirs_exist_ok=True))
+
+
+def cutting_short(name, make):
+    """The file loses a byte after it has been listed."""
+
+    def damaged(folder):
+        dataset, path = make(folder), folder / name
+        path.write_bytes(path.read_bytes()[:-1])
+        return dataset
+
+    return Damage(damaged, re.escape(name), skippable=False)
+
+
+def concatenated(second):
+    return hr.concatenate([hr.range(100, 106).shuffle(), second])
 
 
 def arrow_files(folder):
@@ -228,7 +264,37 @@ SOURCES = [
         functools.partial(lines, index=True),
         Damage(lambda folder: lines(folder, b"b1\n\xff\nb3\n", True), r"b\.txt, line 2"),
     ),
-    Source("npy", npy_files, Damage(npy_files_with_one_cut_short, r"x1\.npy", skippable=False)),
+    Source("npy", npy_files, cutting_short("x1.npy", npy_files)),
+    Source(
+        "tokens",
+        lambda folder: token_files(folder, length=5, overlap=1),
+        cutting_short("c.bin", lambda folder: token_files(folder, length=5)),
+    ),
+    Source(
+        "tokens/marked",
+        lambda folder: token_files(folder, eos=0),
+        cutting_short("c.bin", lambda folder: token_files(folder, eos=0)),
+    ),
+    Source(
+        "tokens/megatron",
+        lambda _: hr.tokens([MEGATRON / "uint16", MEGATRON / "sequences"]),
+        "tests/test_tokens.py changes each byte of an index",
+    ),
+    Source("mds", mds_shards, cutting_short("shard.00001.mds", mds_shards)),
+    Source(
+        "whole_files",
+        lambda folder: whole_files(folder).map(name_and_bytes),
+        cutting_short("05.dat", whole_files),
+    ),
+    Source(
+        "concatenate",
+        lambda _: concatenated(hr.from_indexable(Reciprocals(None))),
+        Damage(
+            lambda _: concatenated(hr.from_indexable(Reciprocals(5))),
+            r"from_indexable\(Reciprocals\).*5",
+            ZeroDivisionError,
+        ),
+    ),
     Source("arrow", arrow_files, Damage(arrow_files_with_a_bad_value, r"sample 7 .*1\.arrow")),
     Source(
         "mix",

@@ -16,6 +16,7 @@ import tqdm
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import Error, InvalidArgument
+from headrace._check.arrays import without_mds_indexes
 from headrace._check.report import Report
 from headrace._check.scan import EXTENSIONS, Scanner, Settings
 from headrace._formats.binary import describe_fills
@@ -31,6 +32,7 @@ _DESCRIPTION = (
 )
 EXIT_BAD_DATA = 1
 EXIT_BAD_USAGE = 2
+_TOKEN_TYPES = [f"{sign}int{bits}" for sign in ("u", "") for bits in (8, 16, 32, 64)]
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -61,6 +63,7 @@ def _scan(patterns: list[str], settings: Settings) -> Report:
     kinds = [settings.format] if settings.format else EXTENSIONS
     extensions = tuple(itertools.chain.from_iterable(EXTENSIONS[kind] for kind in kinds))
     files = list_files("check", patterns, extensions, settings.storage_options)
+    files = without_mds_indexes(files)
     total = sum(file.size or 0 for file in files)
     report = Report()
     # disable=None shows it only on a terminal.
@@ -88,6 +91,7 @@ def _parser(command: str, description: str) -> argparse.ArgumentParser:
     add("--line-ends", default="auto", metavar="KIND", help="lf, or any if a CR ends a line too")
     add("--key", help="of the array of records, in JSON files that hold an object")
     add("--keep-blank", action="store_true", help="count blank lines of text as records")
+    add("--dtype", choices=_TOKEN_TYPES, metavar="TYPE", help="of tokens, such as uint16")
     add("--storage-options", type=_json, metavar="JSON", help="for fsspec")
 
     add = parser.add_argument_group("limits").add_argument
@@ -133,6 +137,7 @@ def _settings(flags: argparse.Namespace) -> Settings:
         options=_describe(flags) | {"keep_blank": flags.keep_blank, "array_key": flags.key},
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
+        dtype=flags.dtype,
     )
     _core.check_limits(json.dumps(settings.common["limits"]))
     for kind in _core.format_names():

@@ -1,6 +1,7 @@
 """Reads files to their ends, for `headrace check`."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -15,8 +16,9 @@ import numpy as np
 from headrace import _core
 from headrace._base.errors import DataError, Error, InvalidArgument, ModuleError
 from headrace._base.paths import redact, split_query
+from headrace._check import arrays
 from headrace._check.report import Report, Tally
-from headrace._formats import arrow, image_folder, npy, parquet
+from headrace._formats import arrow, image_folder, mds, npy, parquet, tokens
 from headrace._storage import Client, File, naming
 from headrace._storage.litter import POINTER_SIZES
 
@@ -27,6 +29,8 @@ EXTENSIONS |= {
     "image": image_folder.EXTENSIONS,
     "npy": npy.EXTENSIONS,
     "arrow": arrow.EXTENSIONS,
+    "tokens": tokens.EXTENSIONS,
+    "mds": mds.EXTENSIONS,
 }
 
 _AFTER_EXTENSION = re.compile(r"([-_.]\d+-of-\d+|\.(gz|gzip|zst|zstd|zlib|z))+$")
@@ -43,6 +47,7 @@ class Settings:
     options: dict[str, Any]  # Each format's own message takes those that it has.
     storage_options: Mapping[str, Any] | None
     pixels_max: int
+    dtype: str | None  # Of tokens.
 
     def describe(self, kind: str) -> str:
         return json.dumps({kind: self.options} | self.common)
@@ -53,6 +58,15 @@ def format_of(client: Client, file: File, settings: Settings) -> str:
     if settings.format:
         return settings.format
     name = _AFTER_EXTENSION.sub("", split_query(file.path)[0].lower())
+    if name.endswith(tokens.EXTENSIONS) and settings.dtype:
+        return "tokens"
+    if name.endswith(npy.EXTENSIONS):
+        return "npy"
+    if name.endswith(".bin"):  # Any bytes may be tokens, but these formats have checksums.
+        with contextlib.suppress(Error):
+            kind = _core.sniff_format(client.open(file), json.dumps(settings.common))
+            if kind in ("tfrecord", "webdataset"):
+                return kind
     kinds = [kind for kind, extensions in EXTENSIONS.items() if name.endswith(extensions)]
     if len(kinds) == 1:
         return kinds[0]
@@ -79,6 +93,7 @@ class Scanner:
         self._files = files
         self._settings = settings
         self._report = report
+        self._mds_folders: set[str] = set()
         self._client = Client(settings.storage_options, files)
         self._threads = concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0)))
 
@@ -115,6 +130,8 @@ class Scanner:
                 "parquet": self._parquet_rows,
                 "arrow": self._arrow_rows,
                 "npy": self._array_rows,
+                "tokens": self._tokens,
+                "mds": self._mds_samples,
             }.get(kind)
             for offset in read(file, tally) if read else self._records(file, kind):
                 yield offset - done
@@ -191,6 +208,18 @@ class Scanner:
                     self._report.bad_records.add(f"arrow: {error}")
                 tally.records += 1
             yield (file.size or 0) * first // count
+
+    def _tokens(self, file: File, tally: Tally) -> Iterator[int]:
+        return arrays.scan_tokens(file, self._settings.dtype, self._settings.storage_options, tally)
+
+    def _mds_samples(self, file: File, tally: Tally) -> Iterator[int]:
+        """A folder's first shard stands for all that its index.json lists."""
+        if (folder := file.path.rpartition("/")[0]) not in self._mds_folders:
+            self._mds_folders.add(folder)
+            fields, options = self._settings.options["fields"], self._settings.storage_options
+            for sample in arrays.mds_samples(folder, fields, options, self._report):
+                _count_fields(tally, sample)
+        yield file.size or 0
 
     def _parquet_rows(self, file: File, tally: Tally) -> Iterator[int]:
         """Yields rough offsets in the file."""

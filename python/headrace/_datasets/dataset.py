@@ -62,7 +62,7 @@ class Dataset:
     _constants: tuple[object, ...] = ()
     _functions: tuple[UserCode, ...] = ()
     _stages: tuple[Json, ...] = ()
-    _inputs: tuple[Dataset, ...] = dataclasses.field(default=(), kw_only=True)  # Of a mix.
+    _inputs: tuple[Dataset, ...] = dataclasses.field(default=(), kw_only=True)  # Of its source.
     # Set until the source is settled. It keeps the numbers of the constants and of the functions.
     _settle: Callable[[Dataset, Settling], Dataset] | None = dataclasses.field(
         default=None, kw_only=True
@@ -415,6 +415,8 @@ class Dataset:
         settling = settling.before(self._stages)
         if self._settle:
             return self._settle(self, settling)
+        if "concatenate" in self._source:  # Its lanes are ranges of indices.
+            settling = dataclasses.replace(settling, access="default")
         inputs = tuple(each._settled(settling) for each in self._inputs)
         if inputs == self._inputs:
             return self

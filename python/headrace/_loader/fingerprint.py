@@ -93,14 +93,17 @@ def describe_source(dataset: Dataset) -> str:
     kind = dataset._source_name
     if "indexed_files" in dataset._source:
         return f"{kind}(index=True)"
-    if kind != "mix":
+    if not dataset._inputs:
         return _core.source_outline(kind, json.dumps(dataset._source))
-    mix = dataset._source[kind]
     inputs = [
-        f"{given['weight']} of {describe_source(each)}[{each._source['length']}]"
+        f"{describe_source(each)}[{each._source['length']}]"
         + "".join(f".{stage}" for stage in _describe_stages(each))
-        for given, each in zip(mix["inputs"], dataset._inputs, strict=True)
+        for each in dataset._inputs
     ]
+    if kind != "mix":
+        return f"{kind}({', '.join(inputs)})"
+    mix = dataset._source[kind]
+    inputs = [f"{m['weight']} of {each}" for m, each in zip(mix["inputs"], inputs, strict=True)]
     return f"mix({', '.join(inputs)}, stop={'first' if mix['stops_at_first'] else 'all'})"
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -37,9 +38,8 @@ class File:
 def list_files(
     name: str, pattern: Any, extensions: tuple[str, ...], storage_options: Mapping[str, Any] | None
 ) -> list[File]:
-    """The files that `pattern` names; at least one. In folders, `extensions` tells which count.
-
-    `name` is the source's, for messages.
+    """The files that `pattern` names; at least one. In folders, `extensions` tells which count,
+    unless it is empty. `name` is the source's, for messages.
     """
     items = items_of(f"{name}: pattern", pattern)
     trees = Trees(name, storage_options)
@@ -53,6 +53,19 @@ def list_files(
     if name in _REFUSING_EMPTY_FILES:
         files = _without_markers(files)
     return [File(file.path, file.size, file.version, file.pin) for file in files]
+
+
+def find_files(
+    name: str, paths: Sequence[str], storage_options: Mapping[str, Any] | None
+) -> list[File | None]:
+    """The file at each path, which is absolute or a URL and no pattern, or else None."""
+    found: list[Entry | None] = []
+    with naming(name):
+        for tree, group in itertools.groupby(paths, Trees(name, storage_options).of):
+            found += tree.stat(list(group))
+    return [
+        File(e.path, e.size, e.version, e.pin) if e and not e.is_folder else None for e in found
+    ]
 
 
 def _without_markers(files: list[Entry]) -> list[Entry]:

@@ -99,7 +99,8 @@ class Matcher:
         tree, earlier = self._trees.of(member), len(self._passed_over)
         if entry:
             files = self._in_folders(tree, [member])
-            problem = f"there are no {', '.join(self._extensions)} files in {redact(member)}"
+            kinds = f"{', '.join(self._extensions)} files".lstrip()
+            problem = f"there are no {kinds} in {redact(member)}"
         elif any(map(_WILDCARD.search, _segments(member)[1])):
             files = self._matches(tree, member)
             problem = f"nothing matches {redact(member)}"
@@ -182,6 +183,8 @@ class Matcher:
         return not is_side
 
     def _looks_like_data(self, name: str) -> bool:
+        if not self._extensions:
+            return True
         names = [name.lower(), _COMPRESSION.sub("", name.lower())]
         stem, is_shard = _SHARD.subn("", names[-1])
         if is_shard and not EXTENSION.search(stem):

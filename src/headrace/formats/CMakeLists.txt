@@ -3,6 +3,7 @@ add_subdirectory(checkpoint)
 add_subdirectory(example)
 add_subdirectory(binary)
 add_subdirectory(text)
+add_subdirectory(arrays)
 
 headrace_library(format_registry
   SOURCES registry.cc

@@ -113,6 +113,22 @@ void AddSampledFiles(v1::Source& source, const std::string& root,
   }
 }
 
+void AddTaggedFiles(v1::Source& source, std::span<const std::string> names,
+                    std::span<const std::string> tags) {
+  if (tags.size() != names.size()) return;
+  const size_t size = DivideUp(tags.size(), kSampledMax);
+  for (size_t first = 0; first < tags.size(); first += size) {
+    uint64_t digest = 0;
+    for (const std::string& tag : tags.subspan(first, std::min(size, tags.size() - first))) {
+      digest = Fold(digest, tag);
+    }
+    v1::FileVersion& version = *source.add_versions();
+    version.set_number(first);
+    version.set_path(names[first]);
+    version.set_digest(absl::StrCat(digest));
+  }
+}
+
 bool HasDataToIdentify(const v1::Source& source) {
   const StatusOr<const SourceKind*> kind = KindOf(source);
   return (kind.ok() && (*kind)->identify.get()) || !InputsOf(source).empty() ||

@@ -24,6 +24,11 @@ std::vector<uint64_t> SampledNumbers(uint64_t count);
 void AddSampledFiles(v1::Source& source, const std::string& root,
                      std::span<const std::string> names);
 
+// Likewise for URLs, with the versions that their storage gives. There may be millions, so each
+// entry stands for a run of them.
+void AddTaggedFiles(v1::Source& source, std::span<const std::string> names,
+                    std::span<const std::string> tags);
+
 // Whether Identify has anything to read.
 bool HasDataToIdentify(const v1::Source& source);
 

@@ -81,7 +81,12 @@ StatusOr<uint64_t> CountMergedSplits(const v1::Source& source, int depth,
   for (const auto& input : InputsOf(source)) {
     const v1::Source& inner = input.pipeline().source();
     uint64_t useful = IsSequential(inner) ? inner.length() : inner.length() / kSamplesPerLaneMin;
-    if (HasAccess(inner, Access::kInputs)) {
+    if (HasAccess(inner, Access::kIndexedInputs)) {
+      v1::Pipeline bare;
+      *bare.mutable_source() = inner;
+      HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(bare, {}));
+      useful = plan.length / kSamplesPerLaneMin;
+    } else if (HasAccess(inner, Access::kInputs)) {
       HR_ASSIGN_OR_RETURN(useful, CountMergedSplits(inner, depth + 1, division));
     }
     splits = std::clamp(useful, splits, kDefaultLanesMax);

@@ -13,6 +13,7 @@ using v1::Division;
 // Taking this few samples is a look at the data, for which one lane is no loss.
 constexpr uint64_t kPeekMax = 1024;
 constexpr uint64_t kSplitLengthMax = 64;
+constexpr int kIndexedDepthMax = 4;
 
 constexpr char kOneLaneWarning[] =
     "this pipeline runs as one lane, on one worker, because take(), skip() or shard(count, index) "
@@ -21,9 +22,10 @@ constexpr char kOneLaneWarning[] =
 
 // Whether a pipeline is the job's own or the input of a source, and what that source asks of it.
 struct Role {
-  int depth = 0;
+  int depth = 0;  // Among sources that merge lanes.
   bool shuffled = false;
   bool allows_gaps = false;  // See effect::Filter.
+  int indexed_depth = 0;     // Among sources whose inputs are indexed.
 };
 
 StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Division& division);
@@ -265,16 +267,20 @@ void FindSkipRules(Plan& plan) {
   }
 }
 
+// Whether an index means another sample in each epoch or pass.
+bool MovesSamples(const Plan& plan) {
+  return std::ranges::any_of(plan.inputs, MovesSamples) ||
+         std::ranges::any_of(plan.indexed_stages,
+                             &PlannedStage::Is<effect::Shuffle, effect::Repeat>);
+}
+
 // Whether `next` can join the plan's indexed stages.
 bool KeepsRandomAccess(const Plan& plan, const Role& role, const PlannedStage& next) {
   if (!next.kind->random_access.get()) return false;
   if (const auto* filter = next.As<effect::Filter>())
     return filter->leaves_gaps && role.allows_gaps;
   if (next.Is<effect::Shuffle, effect::Partition>() && plan.length == kEndless) return false;
-  // After these stages, an index means another sample in each epoch or pass.
-  return !next.Is<effect::Partition>() ||
-         std::ranges::none_of(plan.indexed_stages,
-                              &PlannedStage::Is<effect::Shuffle, effect::Repeat>);
+  return !next.Is<effect::Partition>() || !MovesSamples(plan);
 }
 
 StatusOr<uint64_t> SourceLength(const v1::Source& source, const SourceKind& kind, const Role& role,
@@ -284,6 +290,39 @@ StatusOr<uint64_t> SourceLength(const v1::Source& source, const SourceKind& kind
   if (kind.access == Access::kInputs) return CountMergedSplits(source, role.depth, division);
   if (source.length() <= kLengthMax) return source.length();
   return InvalidArgument("a source may have at most 2**62 samples");
+}
+
+// Why a pipeline whose plan has lanes is not indexed.
+std::string WhyNotIndexed(const v1::Source& source, const Plan& plan) {
+  if (IsSequential(source) || plan.lane_stages.empty())
+    return "its source is read in order (for files of records, pass index=True)";
+  return absl::StrCat("it has ", plan.lane_stages[0].kind->name.get(),
+                      "(), which may follow instead");
+}
+
+// Plans the inputs of a source with Access::kIndexedInputs, and adds up their lengths.
+Status PlanIndexedInputs(Plan& plan, const v1::Source& source, const char* name, int depth) {
+  if (depth == kIndexedDepthMax) {
+    return InvalidArgument(name, " may be nested at most ", kIndexedDepthMax, " deep");
+  }
+  plan.length = 0;
+  for (const auto& input : InputsOf(source)) {
+    HR_ASSIGN_OR_RETURN(Plan inner, PlanAs({.indexed_depth = depth + 1}, input.pipeline(), {}));
+    if (!inner.indexed()) {
+      return InvalidArgument(name, ": dataset ", plan.inputs.size(), " has no random access, as ",
+                             WhyNotIndexed(input.pipeline().source(), inner),
+                             "; mix(datasets, stop=\"all\") takes any datasets");
+    }
+    if (inner.length > kLengthMax - plan.length) {
+      return InvalidArgument(name, ": dataset ", plan.inputs.size(),
+                             inner.length == kEndless ? " never ends; put repeat() afterwards"
+                                                      : " makes more than 2**62 samples in all");
+    }
+    plan.length += inner.length;
+    inner.resizable = {};
+    plan.inputs.push_back(std::move(inner));
+  }
+  return {};
 }
 
 StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Division& division) {
@@ -296,6 +335,9 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   HR_ASSIGN_OR_RETURN(plan.length, SourceLength(source, *kind, role, division));
   HR_ASSIGN_OR_RETURN(PlannedStages stages, OrderStages(pipeline, plan.round_size > 0));
   HR_RETURN_IF_ERROR(CheckSharding(source, *kind, stages, division));
+  if (kind->access == Access::kIndexedInputs) {
+    HR_RETURN_IF_ERROR(PlanIndexedInputs(plan, source, kind->name, role.indexed_depth));
+  }
 
   // A source with random access needs no shard point: ranges of indices divide its data.
   const bool sequential_source = IsSequential(source);

@@ -58,7 +58,7 @@ struct Plan {
     effect::Batch batch;
   } resizable;
 
-  // Of a source with inputs. Each has a lane for every split of that source.
+  // Of a source with inputs. Each is indexed, or has a lane for every split of that source.
   std::vector<Plan> inputs;
   // First those of the inputs, in order, and then its own.
   std::vector<SkipRule> skip_rules;

@@ -95,7 +95,8 @@ class ChainBuilder {
                             setup.functions.subspan(input.first_function()), setup.cache};
       HR_ASSIGN_OR_RETURN(Chain chain, Build(input.pipeline().source(),
                                              plan.inputs[setup.inputs.size()], own, nullptr));
-      setup.inputs.push_back({std::move(chain.open), std::move(chain.describer)});
+      setup.inputs.push_back({std::move(chain.open), std::move(chain.describer),
+                              std::move(chain.indexed), plan.inputs[setup.inputs.size()].length});
     }
     return {};
   }

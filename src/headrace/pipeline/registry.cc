@@ -43,6 +43,12 @@ std::span<const std::string> Attachments::StringsAt(uint32_t index) const {
   return strings->strings();
 }
 
+std::span<const int64_t> Attachments::IntegersAt(uint32_t index) const {
+  const Tensor* numbers = Find<Tensor>(index);
+  if (!numbers || numbers->dtype() != DType::kInt64) return {};
+  return {reinterpret_cast<const int64_t*>(numbers->data().data()), numbers->data().size() / 8};
+}
+
 StageKind OneToOneKind(const char* name, CheckStage check, MakeTransform transform) {
   return {.name = name,
           .check = check,

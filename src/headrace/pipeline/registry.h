@@ -73,6 +73,8 @@ struct Attachments {
   }
   // None if there is no such constant, or it is no tensor of strings.
   std::span<const std::string> StringsAt(uint32_t index) const;
+  // Likewise for a tensor of int64, of any shape.
+  std::span<const int64_t> IntegersAt(uint32_t index) const;
 
   // Borrowed only while the program is built. A copy of an element shares its memory.
   std::span<const Element> constants;
@@ -146,10 +148,11 @@ inline Status CheckFraction(const char* argument, double value) {
 
 // How a source gives its samples.
 enum class Access {
-  kRandom,    // By index.
-  kSupplied,  // By index, without end, from bytes that the reader sends with each request.
-  kSplits,    // In order, from numbered splits.
-  kInputs,    // From other pipelines: split n merges lane n of each.
+  kRandom,         // By index.
+  kSupplied,       // By index, without end, from bytes that the reader sends with each request.
+  kSplits,         // In order, from numbered splits.
+  kInputs,         // From other pipelines: split n merges lane n of each.
+  kIndexedInputs,  // By index, from other pipelines, which must be indexed: one after another.
 };
 
 using SourceInputs = google::protobuf::RepeatedPtrField<v1::Source::Mix::Input>;
@@ -157,12 +160,14 @@ using SourceInputs = google::protobuf::RepeatedPtrField<v1::Source::Mix::Input>;
 // All that a source is built from.
 struct SourceSetup : Attachments {
   struct Input {
-    CursorFactory open;
+    CursorFactory open;  // For Access::kInputs.
     std::shared_ptr<const Describer> describer;
+    IndexedPtr indexed;  // For Access::kIndexedInputs, with its length.
+    uint64_t length = 0;
   };
 
   const v1::Source& source;
-  std::vector<Input> inputs;  // For Access::kInputs.
+  std::vector<Input> inputs;
   const Importer* importer = nullptr;
   std::string label;         // Its name in statistics. The source may replace it.
   bool is_shuffled = false;  // Whether it will be asked for indices in a random order.
@@ -192,10 +197,32 @@ bool RegisterSource(v1::Source::KindCase kind_case, const SourceKind& kind);
 StatusOr<const StageKind*> KindOf(const v1::Stage& stage);
 StatusOr<const SourceKind*> KindOf(const v1::Source& source);
 bool HasAccess(const v1::Source& source, Access access);
-// None unless it has Access::kInputs.
-inline const SourceInputs& InputsOf(const v1::Source& source) { return source.mix().inputs(); }
+// None unless it takes its samples from other pipelines.
+inline const SourceInputs& InputsOf(const v1::Source& source) {
+  return HasAccess(source, Access::kIndexedInputs) ? source.concatenate().inputs()
+                                                   : source.mix().inputs();
+}
 inline auto& MutableInput(v1::Source& source, int i) {
-  return *source.mutable_mix()->mutable_inputs(i);
+  return HasAccess(source, Access::kIndexedInputs)
+             ? *source.mutable_concatenate()->mutable_inputs(i)
+             : *source.mutable_mix()->mutable_inputs(i);
+}
+
+// For a sample that has come from one of a source's `count` inputs. Its key, its identity and its
+// origin then differ from those of any other input's samples.
+template <typename SampleOrRow>
+void MarkInput(SampleOrRow& sample, size_t input, size_t count) {
+  sample.key = MixKey(sample.key, input);
+  sample.identity = MixKey(sample.identity, input);
+  sample.origin.input = sample.origin.input * count + input;
+}
+// For such an origin. For example "sample 17 in input 2 of mix".
+template <typename Inputs>
+std::string DescribeInInput(const Inputs& inputs, Origin origin, const char* source) {
+  const uint64_t input = origin.input % inputs.size();
+  origin.input /= inputs.size();
+  return absl::StrCat(inputs[input].describer->DescribeOrigin(origin), " in input ", input, " of ",
+                      source);
 }
 
 // The stages by their `name`, and the sources by their field of v1::Source.

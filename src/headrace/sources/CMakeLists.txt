@@ -1,2 +1,2 @@
 headrace_library(sources SELF_REGISTERING
-  DEPENDS headrace_arrow headrace_pipeline headrace_records)
+  DEPENDS headrace_array_formats headrace_arrow headrace_pipeline headrace_records)

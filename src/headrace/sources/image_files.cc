@@ -5,7 +5,6 @@
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/listed_files.h"
 #include "headrace/pipeline/registry.h"
-#include "headrace/pipeline/value_digest.h"
 
 namespace headrace {
 namespace {
@@ -90,20 +89,7 @@ void IdentifyImageFiles(v1::Source& source, const Attachments& attachments, v1::
   if (const auto* root = attachments.Find<Blob>(files.root())) {
     AddSampledFiles(source, std::string(root->data.view()) + "/", names);
   }
-  const std::span<const std::string> tags = attachments.StringsAt(files.tags());
-  if (!files.has_tags() || tags.size() != names.size()) return;
-  // A folder of URLs may have millions of tags, so each entry stands for a run of them.
-  const size_t size = DivideUp(tags.size(), kSampledMax);
-  for (size_t first = 0; first < tags.size(); first += size) {
-    uint64_t digest = 0;
-    for (const std::string& tag : tags.subspan(first, std::min(size, tags.size() - first))) {
-      digest = Fold(digest, tag);
-    }
-    v1::FileVersion& version = *source.add_versions();
-    version.set_number(first);
-    version.set_path(names[first]);
-    version.set_digest(absl::StrCat(digest));
-  }
+  if (files.has_tags()) AddTaggedFiles(source, names, attachments.StringsAt(files.tags()));
 }
 
 StatusOr<Source> BuildImageFiles(SourceSetup& setup) {

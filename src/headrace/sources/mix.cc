@@ -110,9 +110,7 @@ class MixCursor final : public Cursor {
       }
       Sample& sample = out.emplace_back(std::move(read[input].back()));
       read[input].pop_back();
-      sample.key = MixKey(sample.key, input);
-      sample.identity = MixKey(sample.identity, input);
-      sample.origin.input = sample.origin.input * streams_.size() + input;
+      MarkInput(sample, input, streams_.size());
       ++streams_[input].taken;
     }
     return {};
@@ -133,11 +131,7 @@ class MixSource final : public Splits, public Describer {
   }
 
   std::string DescribeOrigin(const Origin& origin) const override {
-    const uint64_t input = origin.input % inputs_.size();
-    Origin inner = origin;
-    inner.input /= inputs_.size();
-    return absl::StrCat(inputs_[input].describer->DescribeOrigin(inner), " in input ", input,
-                        " of mix");
+    return DescribeInInput(inputs_, origin, "mix");
   }
 
  private:

@@ -1,143 +1,19 @@
 // npy: the rows, along the first axis, of arrays in NumPy's .npy files.
 #include <algorithm>
 #include <locale>
+#include <map>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "headrace/io/decompress.h"
+#include "headrace/formats/arrays/npy_header.h"
 #include "headrace/io/url.h"
+#include "headrace/pipeline/column_block.h"
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/range_reader.h"
 #include "headrace/pipeline/registry.h"
-#include "headrace/tensor/stack.h"
 
 namespace headrace::npy {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr uint64_t kFirstReadBytes = 4 << 10;
-constexpr uint64_t kHeaderBytesMax = 1 << 20;
-constexpr uint64_t kCountMax = uint64_t{1} << 60;  // Of rows or bytes. Keeps sums from overflowing.
-
-// NumPy's codes, without the byte order. bfloat16 is saved as "<V2", and raw bytes as "|V2".
-constexpr std::pair<std::string_view, DType> kTypes[] = {
-    {"b1", DType::kBool},      {"i1", DType::kInt8},        {"i2", DType::kInt16},
-    {"i4", DType::kInt32},     {"i8", DType::kInt64},       {"u1", DType::kUint8},
-    {"u2", DType::kUint16},    {"u4", DType::kUint32},      {"u8", DType::kUint64},
-    {"f2", DType::kFloat16},   {"f4", DType::kFloat32},     {"f8", DType::kFloat64},
-    {"c8", DType::kComplex64}, {"c16", DType::kComplex128}, {"V2", DType::kBfloat16}};
-
-struct Header {
-  uint64_t rows() const { return shape[0]; }
-  uint64_t OffsetOf(uint64_t row) const { return bytes + row * row_bytes; }
-  std::string DescribeRow() const {
-    return absl::StrCat(DTypeName(dtype), "[", absl::StrJoin(shape.begin() + 1, shape.end(), ", "),
-                        "]");
-  }
-
-  uint64_t bytes = 0;  // Its own, after which the array starts.
-  DType dtype = DType::kBool;
-  uint32_t item_bytes = 0;  // In the file, where strings are padded to one length.
-  bool is_big_endian = false;
-  Shape shape;
-  uint64_t row_bytes = 0;
-};
-
-// After the magic string come two bytes of version, the length of the text, and the text: a Python
-// dict such as {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }.
-StatusOr<uint64_t> HeaderBytes(std::string_view start) {
-  if (start.starts_with("PK")) return DataError("it is an .npz archive; unpack it first");
-  if (IsCompressed(start)) {
-    return DataError("it is compressed, so its rows cannot be read at random; unpack it first");
-  }
-  if (!start.starts_with(kMagic) || start.size() < 12) {
-    return DataError("it has no .npy header, as numpy.save writes: it starts with ",
-                     Quoted(start.substr(0, 12)));
-  }
-  const int version = static_cast<uint8_t>(start[6]);
-  if (version < 1 || version > 3) return DataError("its .npy version, ", version, ", is unknown");
-  const size_t length_bytes = version == 1 ? 2 : 4;
-  uint32_t length = 0;
-  start.copy(reinterpret_cast<char*>(&length), length_bytes, 8);
-  if (length > kHeaderBytesMax) return DataError("its header claims to have ", length, " bytes");
-  return 8 + length_bytes + length;
-}
-
-// The rest of the header's text, from the value of `key` on. Empty if there is no such key.
-absl::string_view ValueOf(std::string_view header, std::string_view key) {
-  const size_t colon = header.find(':', header.find(key));
-  if (colon == std::string_view::npos) return "";
-  return absl::StripLeadingAsciiWhitespace(Piece(header.substr(colon + 1)));
-}
-
-Status ParseType(absl::string_view value, Header& header) {
-  if (absl::StartsWith(value, "[")) {
-    return DataError("it holds a structured array; save each field to a file of its own");
-  }
-  const std::vector<std::string> quoted = absl::StrSplit(value, absl::ByAnyChar("'\""));
-  if (quoted.size() < 3 || quoted[1].size() < 2) return DataError("its header has no 'descr'");
-  const std::string& descr = quoted[1];
-  const std::string_view code = std::string_view(descr).substr(1);
-  if (code[0] == 'O') {
-    return DataError("it holds pickled Python objects; load it, and pass it to from_indexable()");
-  }
-  header.is_big_endian = descr[0] == '>';
-  const auto* type = std::ranges::find(kTypes, code, [](const auto& type) { return type.first; });
-  if (type != std::end(kTypes) && descr != "|V2") {
-    header.dtype = type->second;
-    header.item_bytes = ItemSize(header.dtype);
-    return {};
-  }
-  uint32_t length = 0;
-  if ((code[0] != 'S' && code[0] != 'U') || !absl::SimpleAtoi(descr.substr(2), &length) ||
-      length == 0 || length > UINT32_MAX / sizeof(char32_t)) {
-    return DataError("its dtype, ", Quoted(descr), ", is not supported; convert it with astype()");
-  }
-  header.dtype = code[0] == 'U' ? DType::kText : DType::kBytes;
-  header.item_bytes = code[0] == 'U' ? length * sizeof(char32_t) : length;
-  return {};
-}
-
-StatusOr<Shape> ParseShape(absl::string_view value) {
-  Status damaged = DataError("its header has no valid 'shape'");
-  if (!absl::ConsumePrefix(&value, "(") || !absl::StrContains(value, ')')) return damaged;
-  Shape shape;
-  // Python 2 wrote "(3L, 4L)".
-  for (absl::string_view size : absl::StrSplit(value.substr(0, value.find(')')),
-                                               absl::ByAnyChar(", L"), absl::SkipEmpty())) {
-    if (!absl::SimpleAtoi(size, &shape.emplace_back()) || shape.back() < 0) return damaged;
-  }
-  if (shape.empty()) return DataError("it holds a single value, which has no rows");
-  if (shape.size() > kRankMax) return DataError("it has more than ", kRankMax, " axes");
-  return shape;
-}
-
-StatusOr<Header> ParseHeader(std::string_view bytes) {
-  Header header;
-  HR_ASSIGN_OR_RETURN(header.bytes, HeaderBytes(bytes));
-  if (bytes.size() < header.bytes) return DataError("it is truncated within its header");
-  bytes = bytes.substr(0, header.bytes);
-  HR_RETURN_IF_ERROR(ParseType(ValueOf(bytes, "descr"), header));
-  HR_ASSIGN_OR_RETURN(header.shape, ParseShape(ValueOf(bytes, "shape")));
-  const absl::string_view order = ValueOf(bytes, "fortran_order");
-  const bool is_fortran = absl::StartsWith(order, "True");
-  if (!is_fortran && !absl::StartsWith(order, "False")) {
-    return DataError("its header has no 'fortran_order'");
-  }
-  if (is_fortran && header.shape.size() > 1) {
-    return DataError("it is in Fortran order, so a row's values are not together; save ",
-                     "numpy.ascontiguousarray(array)");
-  }
-  const size_t items = ItemCount({header.shape.begin() + 1, header.shape.end()}).value_or(SIZE_MAX);
-  if (items > kCountMax / header.item_bytes ||
-      header.rows() > kCountMax / std::max<uint64_t>(1, items * header.item_bytes)) {
-    return DataError("its header has an impossible shape");
-  }
-  header.row_bytes = items * header.item_bytes;
-  return header;
-}
 
 // A string without the zeros that pad it. Text is stored as UTF-32.
 StatusOr<std::string> DecodeString(std::string_view item, DType dtype) {
@@ -157,26 +33,20 @@ StatusOr<std::string> DecodeString(std::string_view item, DType dtype) {
   return std::string(text.data(), written);
 }
 
-// `data` has `count` rows as the file stores them, and may be changed.
-StatusOr<Element> DecodeRows(const Header& header, uint64_t count, const Buffer& data) {
+// Puts rows as the file stores them into the machine's byte order. Strings go to `strings`.
+Status DecodeRows(const Header& header, std::span<char> data, std::vector<std::string>& strings) {
   const DType dtype = header.dtype;
   if (header.is_big_endian && dtype != DType::kBytes) {
     const bool is_complex = dtype == DType::kComplex64 || dtype == DType::kComplex128;
     const size_t word =
         dtype == DType::kText ? sizeof(char32_t) : header.item_bytes / (is_complex ? 2 : 1);
-    for (size_t at = 0; at < data.size(); at += word) {
-      std::reverse(data.data() + at, data.data() + at + word);
-    }
+    for (size_t at = 0; at < data.size(); at += word) std::ranges::reverse(data.subspan(at, word));
   }
-  Shape shape = header.shape;
-  shape[0] = static_cast<int64_t>(count);
-  if (!IsString(dtype)) return Element(Tensor(dtype, std::move(shape), data));
-  std::vector<std::string> strings;
-  for (size_t at = 0; at < data.size(); at += header.item_bytes) {
+  for (size_t at = 0; IsString(dtype) && at < data.size(); at += header.item_bytes) {
     HR_ASSIGN_OR_RETURN(strings.emplace_back(),
-                        DecodeString(data.view().substr(at, header.item_bytes), dtype));
+                        DecodeString({&data[at], header.item_bytes}, dtype));
   }
-  return Element(Tensor(dtype, std::move(shape), std::move(strings)));
+  return {};
 }
 
 Status InFile(const Status& status, const std::string& path) {
@@ -245,87 +115,92 @@ struct Layout {
   uint64_t rows = 0;
 };
 
-class NpySource final : public IndexedSource {
+class NpySource final : public BlockSource {
  public:
   NpySource(const v1::Source& source, Layout layout, std::shared_ptr<const UrlReader> urls)
       : layout_(std::move(layout)), reader_(source, layout_.Files(), std::move(urls)) {}
 
  private:
-  // Consecutive rows of one file, which are read at once.
-  struct Run {
-    size_t file;
-    uint64_t first_row;          // In the file.
-    std::span<Element*> values;  // Where its rows go.
-  };
+  using Pieces = std::vector<RangeReader::Piece>;
 
-  Status Gather(Samples& samples, const Context& context) const override {
-    std::vector<Sample*> sorted;
-    for (Sample& sample : samples) {
-      sorted.push_back(&sample);
-      if (layout_.keys.empty()) continue;
-      sample.value =
-          Element(Nest{.keys = layout_.keys, .items = std::vector<Element>(layout_.columns())});
-    }
-    std::ranges::sort(sorted, {}, [](const Sample* sample) { return sample->origin.index; });
-    std::vector<Element*> values(layout_.columns() * samples.size());
-    std::vector<Run> runs;
-    for (size_t column = 0, next = 0; column < layout_.columns(); ++column) {
-      for (Sample* sample : sorted) {
-        const size_t file = layout_.Find(column, sample->origin.index);
-        const uint64_t row = sample->origin.index - layout_.parts[file].first_row;
-        if (runs.empty() || runs.back().file != file ||
-            runs.back().first_row + runs.back().values.size() != row) {
-          runs.push_back({file, row, {&values[next], 0}});
-        }
-        Nest* dict = sample->value.As<Nest>();
-        values[next++] = dict ? &dict->items[column] : &sample->value;
-        runs.back().values = {runs.back().values.data(), runs.back().values.size() + 1};
-      }
-    }
-    return WithContext(Read(runs, context), "npy");
+  Status Locate(std::span<RowRef> rows, Allocator& allocator,
+                const Context& context) const override {
+    StatusOr<Element> arrays = Read(rows, allocator, context);
+    if (arrays.ok()) AssignArrays(*arrays, rows);
+    return WithContext(arrays.status(), "npy");
   }
 
-  // `runs` are sorted by file.
-  Status Read(std::span<const Run> runs, const Context& context) const {
-    std::vector<RangeReader::Piece> pieces;
-    std::vector<Buffer> rows;
-    std::vector<std::pair<const Layout::Part*, Buffer>> headers;
-    for (const Run& run : runs) {
-      const Layout::Part& part = layout_.parts[run.file];
-      HR_ASSIGN_OR_RETURN(rows.emplace_back(),
-                          HeapAllocator().Allocate(run.values.size() * part.header.row_bytes));
-      pieces.push_back({run.file,
-                        part.header.OffsetOf(run.first_row),
-                        {rows.back().data(), rows.back().size()}});
-      // A file that was saved again may have the same size, but another type or shape. The header
-      // is read last, so that it vouches for the rows. A URL has its version for that.
-      if (part.path.starts_with('/') && (&run == &runs.back() || (&run + 1)->file != run.file)) {
-        const Buffer& header =
-            headers.emplace_back(&part, Buffer::Allocate(part.start.size())).second;
-        pieces.push_back({run.file, 0, {header.data(), header.size()}});
-      }
+  StatusOr<Element> Read(std::span<const RowRef> rows, Allocator& allocator,
+                         const Context& context) const {
+    Pieces pieces;
+    std::vector<Buffer> columns;
+    for (size_t column = 0; column < layout_.columns(); ++column) {
+      HR_ASSIGN_OR_RETURN(columns.emplace_back(), AddPieces(column, rows, allocator, pieces));
     }
+    HR_RETURN_IF_ERROR(ReadWithHeaders(pieces, context));
+    Nest dict{.keys = layout_.keys};
+    auto piece = pieces.begin();
+    for (size_t column = 0; column < layout_.columns(); ++column) {
+      std::vector<std::string> strings;
+      for (; piece != pieces.end() && piece->file < layout_.starts[column + 1]; ++piece) {
+        const Layout::Part& part = layout_.parts[piece->file];
+        const Status status = DecodeRows(part.header, piece->to, strings);
+        if (!status.ok()) return InFile(status, part.path);
+      }
+      const Header& header = layout_.parts[layout_.starts[column]].header;
+      Shape shape = header.shape;
+      shape[0] = std::ssize(rows);
+      dict.items.emplace_back(IsString(header.dtype)
+                                  ? Tensor(header.dtype, shape, std::move(strings))
+                                  : Tensor(header.dtype, shape, columns[column]));
+    }
+    return dict.keys.empty() ? std::move(dict.items[0]) : Element(std::move(dict));
+  }
+
+  // Gives the memory for a column's rows, and adds a piece for each run of consecutive ones.
+  StatusOr<Buffer> AddPieces(size_t column, std::span<const RowRef> rows, Allocator& allocator,
+                             Pieces& pieces) const {
+    // Only the rows of strings differ in size between files.
+    std::vector<size_t> files;
+    uint64_t bytes = 0;
+    for (const RowRef& row : rows) {
+      files.push_back(layout_.Find(column, row.origin.index));
+      bytes = std::min(kCountMax, bytes + layout_.parts[files.back()].header.row_bytes);
+    }
+    const bool is_text = IsString(layout_.parts[files[0]].header.dtype);
+    HR_ASSIGN_OR_RETURN(Buffer data, (is_text ? HeapAllocator() : allocator).Allocate(bytes));
+    char* to = data.data();
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const Layout::Part& part = layout_.parts[files[i]];
+      const uint64_t index = rows[i].origin.index;
+      if (i == 0 || files[i] != files[i - 1] || index != rows[i - 1].origin.index + 1) {
+        pieces.push_back({files[i], part.header.OffsetOf(index - part.first_row), {to, to}});
+      }
+      to += part.header.row_bytes;
+      pieces.back().to = {pieces.back().to.data(), to};
+    }
+    return data;
+  }
+
+  // A file that was saved again may have the same size, but another type or shape. Its header is
+  // read last, so that it vouches for the rows. A URL has its version for that.
+  Status ReadWithHeaders(Pieces pieces, const Context& context) const {
+    std::map<size_t, std::string> headers;
+    for (const RangeReader::Piece& piece : pieces) {
+      const Layout::Part& part = layout_.parts[piece.file];
+      if (part.path.starts_with('/')) headers.try_emplace(piece.file, part.start.size(), '\0');
+    }
+    for (auto& [file, header] : headers) pieces.push_back({file, 0, header});
     HR_RETURN_IF_ERROR(reader_.Read(std::move(pieces), context.stop));
-    for (const auto& [part, header] : headers) {
-      if (header.view() == part->start) continue;
+    for (const auto& [file, header] : headers) {
+      if (header == layout_.parts[file].start) continue;
       return AsWorkerFault(
-          DataError(part->path, ": its header has changed since it was listed; call npy() again"));
+          DataError(layout_.parts[file].path,
+                    ": its header has changed since it was listed; call npy() again"));
     }
-    for (size_t i = 0; i < runs.size(); ++i) HR_RETURN_IF_ERROR(Distribute(runs[i], rows[i]));
     return {};
   }
 
-  Status Distribute(const Run& run, const Buffer& data) const {
-    const Layout::Part& part = layout_.parts[run.file];
-    const StatusOr<Element> rows = DecodeRows(part.header, run.values.size(), data);
-    if (!rows.ok()) return InFile(rows.status(), part.path);
-    for (int64_t i = 0; i < std::ssize(run.values); ++i) *run.values[i] = SliceRow(*rows, i);
-    return {};
-  }
-
-  StatusOr<Element> Load(const Sample& sample, const Context&) const override {
-    return sample.value;
-  }
   std::string Label(uint64_t index) const override {
     return layout_.parts[layout_.Find(0, index)].path;
   }
@@ -349,12 +224,7 @@ StatusOr<Element> Inspect(v1::Source& source, std::span<File> files) {
     const StatusOr<Header> header = ParseHeader(starts[i].view());
     HR_RETURN_IF_ERROR(InFile(header.status(), path));
     HR_ASSIGN_OR_RETURN(const uint64_t size, files[i].Size());
-    if (const uint64_t expected = header->OffsetOf(header->rows()); size != expected) {
-      return DataError(
-          RedactUrl(path),
-          size < expected ? " is truncated" : " has more than one array, or is damaged",
-          ": it has ", size, " bytes, and its header describes ", expected);
-    }
+    HR_RETURN_IF_ERROR(header->CheckFileSize(RedactUrl(path), size));
     headers.emplace_back(starts[i].view().substr(0, header->bytes));
   }
   HR_ASSIGN_OR_RETURN(const Layout layout, Layout::Of(source.npy(), paths, headers));

@@ -1,0 +1,2 @@
+headrace_library(array_formats
+  DEPENDS headrace_text_formats)
