@@ -19,6 +19,7 @@ import zstandard
 from foreign_fixtures import MDS, MEGATRON
 from storage_servers import WebServer
 from support import COMMAND, NATIVE_COMMAND, picture
+from test_litter import POINTER
 from tfrecord_support import example, framed, sequences
 
 
@@ -149,6 +150,30 @@ def test_options_for_tables(tmp_path):
     flags += " --types b=float --fill b=0 --decimal , --fields b"
     result = check(path, *flags.split())
     assert lines(result) == ["csv: 1 file, 2 records", "b float in 2", "no bad records"]
+
+
+def test_types_and_fill_serve_all_formats(tmp_path):
+    (tmp_path / "a.csv").write_text("x,txt\n?,\n1,a\n")
+    (tmp_path / "b.jsonl").write_text('{"x": 1, "txt": "\\ud83d"}\r{"x": null}\n')
+    pq.write_table(pa.table({"x": [1, None]}), tmp_path / "c.parquet")
+    (tmp_path / "d.tar").write_bytes(tar({"0.x": b"", "0.txt": b"", "1.x": b""}))
+    flags = "--fields x,txt --types x=float32 --fill x=0,txt=none --missing ? --quoted"
+    result = check(tmp_path, *flags.split(), "--surrogates", "replace", "--line-ends", "any")
+    table = ["x float32 in 2", "txt str in 2"]
+    assert lines(result) == [
+        *("csv: 1 file, 2 records", *table),
+        *("jsonl: 1 file, 2 records", *table),
+        *("parquet: 1 file, 2 records", *table),
+        *("webdataset: 1 file, 2 records", "__key__ str in 2", "x bytes in 2", "txt bytes in 2"),
+        "no bad records",
+    ]
+
+
+def test_each_git_lfs_pointer_is_reported(tmp_path):
+    for name in "a.csv", "b.npy", "c.parquet", "d.png", "e.tar":
+        (tmp_path / name).write_text(POINTER)
+    result = check(tmp_path)
+    assert (result.returncode, result.stdout.count("Git LFS pointer")) == (1, 5)
 
 
 def test_limits_can_be_set(clean):

@@ -21,10 +21,11 @@ def source(tmp_path):
     return source
 
 
-def test_a_key_with_floats_at_the_start_has_floats_wherever_a_reader_begins(source):
+@pytest.mark.parametrize("options", [{}, {"index": False, "split_bytes": 50_000}])
+def test_a_key_with_floats_at_the_start_has_floats_wherever_a_reader_begins(source, options):
     scores = [0, 1, 0.5] + [1] * 3000
     records = [{"n": n, "y": y, "meta": {"y": y}, "pair": [n, 0.5]} for n, y in enumerate(scores)]
-    dataset = source(*records, split_bytes=50_000)
+    dataset = source(*records, **options)
     rows = sorted(read(dataset), key=lambda row: row["n"])
     assert rows == records
     kinds = {(type(r["n"]), type(r["y"]), type(r["meta"]["y"]), type(r["pair"][0])) for r in rows}

@@ -73,10 +73,11 @@ def test_a_git_lfs_pointer_is_named_when_the_source_is_made(tmp_path, place, sou
         source(f"{place}/data")
 
 
-def test_a_class_of_pointers_is_named_when_the_source_is_made(tmp_path):
+@pytest.mark.parametrize("name", ["cat/1.png", "cat/bare"])
+def test_pointers_for_images_are_named_when_the_source_is_made(tmp_path, name):
     write(tmp_path, DATA)
-    (tmp_path / "cat/1.png").write_text(POINTER)
-    with pytest.raises(hr.DataError, match=r"cat/1\.png: it is a Git LFS pointer"):
+    (tmp_path / name).write_text(POINTER)
+    with pytest.raises(hr.DataError, match=f"{name}: it is a Git LFS pointer"):
         hr.image_folder(tmp_path)
 
 

@@ -160,6 +160,7 @@ def test_a_sample_that_is_a_list_and_a_list_of_images_keep_their_places(service)
     ]
     views = padded([{"views": [np.ones((2, 2)), np.ones((1, 1))]}] * 3, service, 3)["views"]
     assert [view.shape for view in views] == [(3, 2, 2), (3, 1, 1)]
+    assert padded([{"files": [b"a\0", b"b"]}], service, 1) == {"files": [[b"a\0"], [b"b"]]}
 
 
 @pytest.mark.parametrize("other", [[[1], 2], [["a"], ["b"]], [[[1]], [[2]]], None])

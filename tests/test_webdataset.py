@@ -186,16 +186,16 @@ def test_an_archive_that_is_not_sorted_is_refused_before_any_sample(tmp_path, or
     with WebServer(tmp_path) as server:
         for path in tmp_path / "a.tar", f"{server.url}/a.tar":
             with pytest.raises(hr.DataError, match=r"a\.tar, sample .*not sorted.*--sort=name"):
-                next(iter(hr.Loader(hr.webdataset(path).skip_errors())))
+                next(iter(hr.Loader(hr.webdataset(path, index=False).skip_errors())))
 
 
 @pytest.mark.parametrize("order", ["by extension", "one straggler"])
-@pytest.mark.parametrize("split_bytes", [None, 5000])
-def test_a_later_shard_that_is_not_sorted_is_refused_too(tmp_path, order, split_bytes):
+@pytest.mark.parametrize("options", [{}, {"index": False}, {"index": False, "split_bytes": 5000}])
+def test_a_later_shard_that_is_not_sorted_is_refused_too(tmp_path, order, options):
     (tmp_path / "a.tar").write_bytes(archived(members_of(SAMPLES)))
     (tmp_path / "b.tar").write_bytes(archived(scattered(order)))
     with pytest.raises(hr.DataError, match=r"b\.tar, sample .*members of '000' do not lie"):
-        read(hr.webdataset(tmp_path, split_bytes=split_bytes).skip_errors(max_fraction=1))
+        read(hr.webdataset(tmp_path, **options).skip_errors(max_fraction=1))
 
 
 def test_whole_samples_may_share_a_key(source):

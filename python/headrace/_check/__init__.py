@@ -1,6 +1,7 @@
 """The command `headrace check`."""
 
 import argparse
+import contextlib
 import io
 import itertools
 import json
@@ -131,13 +132,17 @@ def _json(text: str) -> dict[str, Any]:
 
 def _settings(flags: argparse.Namespace) -> Settings:
     given = {name: value for name, value in vars(flags).items() if value is not None}
+    types = {name: type_name(f"--types: {name}", text) for name, text in flags.types.items()}
+    fill = {name: _fill(name, text, types.get(name)) for name, text in flags.fill.items()}
     settings = Settings(
         format=flags.format or ("json" if flags.key is not None else None),
         common=common_options(given, flags.encoding, flags.max_depth),
-        options=_describe(flags) | {"keep_blank": flags.keep_blank, "array_key": flags.key},
+        options=_describe(flags, types, fill) | {"array_key": flags.key},
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
         dtype=flags.dtype,
+        types=types,
+        fill=fill,
     )
     _core.check_limits(json.dumps(settings.common["limits"]))
     for kind in _core.format_names():
@@ -145,20 +150,19 @@ def _settings(flags: argparse.Namespace) -> Settings:
     return settings
 
 
-def _describe(flags: argparse.Namespace) -> dict[str, Any]:
+def _describe(
+    flags: argparse.Namespace, types: dict[str, str], fill: dict[str, Any]
+) -> dict[str, Any]:
     """The fields of all formats' messages."""
-    types = {name: type_name(f"--types: {name}", text) for name, text in flags.types.items()}
-    fill = {name: _fill(name, text, types.get(name)) for name, text in flags.fill.items()}
     kept = [name for name in fill if not flags.fields or name in flags.fields]
     members = {name: os.fsencode(flags.fill[name]) for name in kept}
-    described = describe_line_ends("check", flags.line_ends) | {"fills": describe_fills(members)}
-    values = {name: _json_fill(text) for name, text in flags.fill.items()}
-    values |= {name: fill[name] for name in fill.keys() & types.keys()}
-    described |= describe_json("check", flags.fields, types, values, flags.surrogates)
+    described = {"keep_blank": flags.keep_blank, "fills": describe_fills(members)}
+    described |= describe_line_ends("check", flags.line_ends)
+    described |= describe_json("check", flags.fields, types, fill, flags.surrogates)
     return described | describe_csv(
         types=types,
         fields=flags.fields,
-        fill=fill,
+        fill=fill | {name: flags.fill[name] for name in fill.keys() - types.keys()},
         missing=flags.missing,
         delimiter="\t" if flags.delimiter == "\\t" else flags.delimiter,
         names=flags.names,
@@ -168,14 +172,10 @@ def _describe(flags: argparse.Namespace) -> dict[str, Any]:
     )
 
 
-def _json_fill(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
-
-
 def _fill(name: str, text: str, kind: str | None) -> Any:
+    if kind is None:  # It is read as JSON, if it is that.
+        with contextlib.suppress(ValueError):
+            return json.loads(text)
     if kind is None or kind == "str":
         return text
     plain = bool if kind == "bool" else int if "int" in kind else float

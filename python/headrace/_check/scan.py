@@ -48,6 +48,8 @@ class Settings:
     storage_options: Mapping[str, Any] | None
     pixels_max: int
     dtype: str | None  # Of tokens.
+    types: Mapping[str, str]  # These two are for tables that pyarrow reads.
+    fill: Mapping[str, Any]
 
     def describe(self, kind: str) -> str:
         return json.dumps({kind: self.options} | self.common)
@@ -233,7 +235,8 @@ class Scanner:
         settings = self._settings
         limits = json.dumps(settings.common["limits"])
         record_bytes_max, bytes_max, depth_max = _core.check_limits(limits)
-        unifier = Unifier(settings.options["fields"] or None, None, None, depth_max)
+        types = {name: str if kind == "str" else kind for name, kind in settings.types.items()}
+        unifier = Unifier(settings.options["fields"] or None, types, settings.fill, depth_max)
         try:
             columns, groups = plan([file], [{}], unifier, bytes_max, settings.storage_options)
         except (DataError, InvalidArgument) as error:

@@ -16,7 +16,7 @@ from headrace._datasets.dataset import Dataset, Json
 from headrace._storage import Fetcher, naming
 from headrace._storage.litter import is_litter, refuse_pointers
 from headrace._storage.patterns import locate
-from headrace._storage.tree import Tree, Trees, walk
+from headrace._storage.tree import Trees, walk
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".avif", ".gif"),
@@ -65,7 +65,7 @@ def image_folder(
     names = None if classes is None else _checked(classes)
     trees = Trees("image_folder", storage_options)
     with naming("image_folder"):
-        lister = _Lister(trees.of(root), root, pattern)
+        lister = _Lister(trees, root, pattern)
         names, found = lister.list_images(names)
         # Looking at every file would take long. The decoder names a pointer too.
         firsts = {label: file for file, label in reversed(found)}
@@ -92,9 +92,10 @@ def image_folder(
 
 
 class _Lister:
-    def __init__(self, tree: Tree, root: str, pattern: str | None) -> None:
+    def __init__(self, trees: Trees, root: str, pattern: str | None) -> None:
         self.unsupported: list[str] = []
-        self._tree = tree
+        self._trees = trees
+        self._tree = trees.of(root)
         self._root = root
         self._pattern = pattern
 
@@ -142,6 +143,9 @@ class _Lister:
             return [item for item in files if fnmatch.fnmatchcase(item[0].name, self._pattern)]
         bare = [file.path for file, _ in files if "." not in file.name]
         heads = dict(zip(bare, self._tree.heads(bare, HEAD_BYTES), strict=True))
+        # A pointer without an extension would be passed over as no image.
+        pointers = [file for file, _ in files if heads.get(file.path) == b"version http"]
+        refuse_pointers(self._trees, pointers)
         return [item for item in files if self._is_image(item[0].name, heads.get(item[0].path))]
 
     def _is_image(self, name: str, head: bytes | None) -> bool:

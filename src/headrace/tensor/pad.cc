@@ -129,7 +129,7 @@ void CopyInto(std::span<const T> from, std::span<const int64_t> from_shape, std:
 }
 
 // Copies of the items of the rows that are lists. None unless the other rows are arrays, and the
-// items are strings, lists or arrays of one axis.
+// items are text, lists or arrays of one axis.
 std::optional<std::vector<Element>> ItemsOfLists(Rows rows) {
   std::vector<Element> items;
   bool fits = true;
@@ -140,7 +140,7 @@ std::optional<std::vector<Element>> ItemsOfLists(Rows rows) {
       const auto* blob = item.As<Blob>();
       const auto* array = item.As<Tensor>();
       fits = fits && (ListLength(item) || (array && array->shape().size() == 1) ||
-                      (blob && blob->kind != Blob::Kind::kObject));
+                      (blob && blob->kind == Blob::Kind::kText));
       if (fits) items.push_back(item);
     });
     if (!fits) return std::nullopt;
@@ -149,8 +149,7 @@ std::optional<std::vector<Element>> ItemsOfLists(Rows rows) {
 }
 
 Tensor StringScalar(const Blob& blob) {
-  const DType dtype = blob.kind == Blob::Kind::kText ? DType::kText : DType::kBytes;
-  return {dtype, {}, std::vector{std::string(blob.data.view())}};
+  return {DType::kText, {}, std::vector{std::string(blob.data.view())}};
 }
 
 bool AreAlikeArrays(Rows rows) {
