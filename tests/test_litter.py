@@ -1,11 +1,13 @@
 """What lies among data, or in its place, and is none: one rule for all sources."""
 
+import shutil
+
 import pytest
 
 import headrace as hr
 from headrace._storage import list_files
 from storage_servers import WebServer
-from support import picture, read
+from support import ROOT, picture, read
 from test_webdataset import archived
 
 FOLDERS = ["__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"]
@@ -65,7 +67,19 @@ def test_litter_is_no_member_of_a_sample(tmp_path, above):
 
 
 @pytest.mark.parametrize(
-    "source", [hr.csv, hr.jsonl, hr.text_lines, hr.webdataset, hr.tfrecord, hr.npy, hr.parquet]
+    "source",
+    [
+        hr.csv,
+        hr.jsonl,
+        hr.text_lines,
+        hr.webdataset,
+        hr.tfrecord,
+        hr.npy,
+        hr.parquet,
+        hr.json,
+        hr.arrow,
+        hr.files,
+    ],
 )
 def test_a_git_lfs_pointer_is_named_when_the_source_is_made(tmp_path, place, source):
     (tmp_path / "data").write_text(POINTER)
@@ -79,6 +93,16 @@ def test_pointers_for_images_are_named_when_the_source_is_made(tmp_path, name):
     (tmp_path / name).write_text(POINTER)
     with pytest.raises(hr.DataError, match=f"{name}: it is a Git LFS pointer"):
         hr.image_folder(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["index.json", "shard.00000.mds", "uint16.bin", "uint16.idx"])
+def test_a_pointer_for_one_part_of_a_dataset_is_named(tmp_path, name):
+    for folder in "mds/rich", "megatron":
+        shutil.copytree(ROOT / "tests/fixtures" / folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text(POINTER)
+    with pytest.raises(hr.DataError, match=f"{name}: it is a Git LFS pointer"):
+        hr.mds(tmp_path, fields=["str"])
+        hr.tokens(tmp_path / "uint16.bin", length=4)
 
 
 def test_a_pointer_with_extensions_is_named_when_it_is_read(tmp_path):

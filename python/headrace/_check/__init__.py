@@ -141,7 +141,7 @@ def _settings(flags: argparse.Namespace) -> Settings:
         storage_options=flags.storage_options,
         pixels_max=check.integer("--max-pixels", flags.max_pixels, 1),
         dtype=flags.dtype,
-        types=types,
+        types={name: str if kind == "str" else kind for name, kind in types.items()},
         fill=fill,
     )
     _core.check_limits(json.dumps(settings.common["limits"]))

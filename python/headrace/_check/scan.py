@@ -48,7 +48,7 @@ class Settings:
     storage_options: Mapping[str, Any] | None
     pixels_max: int
     dtype: str | None  # Of tokens.
-    types: Mapping[str, str]  # These two are for tables that pyarrow reads.
+    types: Mapping[str, Any]  # These two are for tables that pyarrow reads.
     fill: Mapping[str, Any]
 
     def describe(self, kind: str) -> str:
@@ -198,7 +198,10 @@ class Scanner:
     def _arrow_rows(self, file: File, tally: Tally) -> Iterator[int]:
         """Yields rough offsets in the file."""
         settings = self._settings
-        rows = arrow.of_files([file], settings.storage_options, settings.options["fields"] or None)
+        fields = settings.options["fields"] or None
+        rows = arrow.of_files(
+            [file], settings.storage_options, fields, settings.types, settings.fill
+        )
         count = len(rows)
         for first in range(0, count, _RECORDS_AT_ONCE):
             for number in range(first, min(first + _RECORDS_AT_ONCE, count)):
@@ -235,8 +238,9 @@ class Scanner:
         settings = self._settings
         limits = json.dumps(settings.common["limits"])
         record_bytes_max, bytes_max, depth_max = _core.check_limits(limits)
-        types = {name: str if kind == "str" else kind for name, kind in settings.types.items()}
-        unifier = Unifier(settings.options["fields"] or None, types, settings.fill, depth_max)
+        unifier = Unifier(
+            settings.options["fields"] or None, settings.types, settings.fill, depth_max
+        )
         try:
             columns, groups = plan([file], [{}], unifier, bytes_max, settings.storage_options)
         except (DataError, InvalidArgument) as error:

@@ -60,9 +60,11 @@ def find_files(
 ) -> list[File | None]:
     """The file at each path, which is absolute or a URL and no pattern, or else None."""
     found: list[Entry | None] = []
+    trees = Trees(name, storage_options)
     with naming(name):
-        for tree, group in itertools.groupby(paths, Trees(name, storage_options).of):
+        for tree, group in itertools.groupby(paths, trees.of):
             found += tree.stat(list(group))
+        refuse_pointers(trees, (entry for entry in found if entry and not entry.is_folder))
     return [
         File(e.path, e.size, e.version, e.pin) if e and not e.is_folder else None for e in found
     ]
