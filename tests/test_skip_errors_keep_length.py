@@ -137,6 +137,14 @@ def test_nothing_but_bad_samples_is_an_error(count):
         read(dataset, rank=1, world_size=2)
 
 
+def test_a_bad_record_of_an_indexed_file_keeps_its_place(tmp_path, caplog):
+    (tmp_path / "a.jsonl").write_text("0\n{oops}\n2\n3\n4\n")
+    dataset = hr.jsonl(tmp_path / "a.jsonl").skip_errors(keep_length=True).batch(2)
+    assert len(dataset) == 3
+    assert [batch.tolist() for batch in read(dataset)] == [[0], [2, 3], [4]]
+    assert "a.jsonl, line 2" in caplog.text
+
+
 def test_a_later_stage_is_not_covered():
     with pytest.raises(ZeroDivisionError):
         read(numbers(4, {1}).map(lambda n: 1 // int(n)), workers=0)

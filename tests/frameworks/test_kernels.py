@@ -144,7 +144,7 @@ ID_ATTRS |= {name: [] for name in ("sparse_types", "ragged_value_types", "ragged
         ("CheckNumerics", [F32([1, np.nan])], {"message": "loss"}, "loss: item 1 is NaN"),
         ("DecodeJpeg", [b"<html>"], {}, "an HTML page"),
         ("DecodeJpeg", [JPEG[:-200]], {}, "truncated JPEG"),
-        ("DecodeJpeg", [JPEG[:-200] + b"\xff\xd9"], {}, "damaged JPEG"),
+        ("DecodeJpeg", [JPEG[:-2] + bytes(64)], {}, "no end marker"),
         ("DecodeImage", [b"GIF89a"], {}, "GIF is not supported"),
         ("DecodeImage", [b"P5 1 1 255 ."], {}, "PGM is not supported"),
         ("DecodeAndCropJpeg", [JPEG, [0, 50, 4, 4]], {}, r"an image of \[37, 53\]"),

@@ -28,6 +28,7 @@ def jpegs(b):
 def decode_jpeg(b):
     yield [b(file, channels=channels, **ACCURATE) for file, channels in each(jpegs(b), (0, 3))]
     yield b(picture(b, "L", "JPEG"), channels=1, **ACCURATE), b(picture(b, "RGB", "PNG"))
+    yield b(picture(b, "RGB", "JPEG")[:-200] + b"\xff\xd9", **ACCURATE)  # It lacks some blocks.
 
 
 @case("DecodeAndCropJpeg")

@@ -46,6 +46,7 @@ class ImageDecoder {
   // What the file stores, after ReadHeader. The pixels always have 8 bits a channel.
   virtual int stored_bits() const { return 8; }
   virtual bool stores_cmyk() const { return false; }
+  virtual bool lacks_end_marker() const { return false; }
 };
 
 // A scan of at least that many bytes is read by JpegScan, where the build has <jpegint.h>. For a

@@ -105,6 +105,7 @@ class JpegDecoder final : public ImageDecoder {
   void SeekAllDamage() override { reads_all_rows_ = true; }
 
   bool stores_cmyk() const override { return info_.num_components == 4; }
+  bool lacks_end_marker() const override { return lacks_end_; }
 
  private:
   StatusOr<ImageView> Decode(const Box& box, Scratch& scratch) {

@@ -35,6 +35,8 @@ StatusOr<Tensor> DecodePixels(const Call& call, int channels, Type type, Scratch
   const StatusOr<ImageSize> header = decoder->ReadHeader(file, channels);
   HR_RETURN_IF_ERROR(CheckImageFormat(*decoder));
   HR_ASSIGN_OR_RETURN(const ImageSize size, header);
+  // TensorFlow passes over a JPEG's other damage too, but not over this.
+  if (decoder->lacks_end_marker()) return DataError("truncated JPEG: it has no end marker");
   if (channels > size.channels) return InvalidArgument("only a PNG can be decoded to 4 channels");
   if (type != Type::kUint8 && decoder->stored_bits() > 8) {
     return Error(StatusCode::kUnimplemented, "a PNG of 16 bits can only be decoded to uint8");
@@ -49,7 +51,6 @@ StatusOr<Tensor> DecodePixels(const Call& call, int channels, Type type, Scratch
   HR_ASSIGN_OR_RETURN(const Box box,
                       call.inputs.size() > 1 ? BoxIn(call.in(1), size) : WholeBox(size));
   HR_ASSIGN_OR_RETURN(const ImageView view, decoder->ReadPixels(box, scratch));
-  if (const std::string damage = decoder->damage(); !damage.empty()) return DataError(damage);
   HR_ASSIGN_OR_RETURN(
       Tensor image,
       NewTensor(call.device, DType::kUint8, {box.rows.length, box.columns.length, size.channels}));
