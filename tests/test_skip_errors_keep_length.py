@@ -145,6 +145,14 @@ def test_a_bad_record_of_an_indexed_file_keeps_its_place(tmp_path, caplog):
     assert "a.jsonl, line 2" in caplog.text
 
 
+def test_it_covers_the_datasets_of_a_concatenation():
+    parts = [hr.range(n, n + 3).map(lambda n: 12 // int(n % 4)) for n in (0, 3)]
+    dataset = hr.concatenate(parts).skip_errors(keep_length=True).batch(2)
+    assert [batch.tolist() for batch in read(dataset, workers=0)] == [[12], [6, 4], [12]]
+    with pytest.raises(hr.InvalidArgument, match=r"skip_errors\(\), which may follow"):
+        len(hr.concatenate([numbers(3, {0}), hr.range(3)]))
+
+
 def test_a_later_stage_is_not_covered():
     with pytest.raises(ZeroDivisionError):
         read(numbers(4, {1}).map(lambda n: 1 // int(n)), workers=0)
