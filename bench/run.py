@@ -10,6 +10,7 @@ from pathlib import Path
 
 import coordination
 import dataloader
+import disk_cache
 import encryption
 import formats
 import growth
@@ -55,6 +56,7 @@ def main() -> None:
         "formats",
         "tokens",
         "dataloader",
+        "disk-cache",
         "growth",
         "indexes",
         "tf-data",
@@ -105,6 +107,8 @@ def main() -> None:
             dataloader.report_second_loader(options.peer_python, options.rounds)
         if "indexes" in options.only:
             indexes.report(folder, options.rounds, options.seconds)
+        if "disk-cache" in options.only:
+            disk_cache.report(folder)
         if "growth" in options.only:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:

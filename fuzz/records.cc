@@ -1,7 +1,9 @@
 // Files of records. What one gives must not depend on how it arrives, is cut or is resumed.
 #include <archive.h>
 #include <archive_entry.h>
+#include <bzlib.h>
 #include <google/protobuf/text_format.h>
+#include <lzma.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -141,12 +143,48 @@ std::string Deflate(std::string data, int window_bits) {
   return packed;
 }
 
+std::string Xz(const std::string& data) {
+  std::string packed(lzma_stream_buffer_bound(data.size()), '\0');
+  size_t size = 0;
+  Require(lzma_easy_buffer_encode(0, LZMA_CHECK_NONE, nullptr,
+                                  reinterpret_cast<const uint8_t*>(data.data()), data.size(),
+                                  reinterpret_cast<uint8_t*>(packed.data()), &size,
+                                  packed.size()) == LZMA_OK,
+          "xz packs a seed");
+  return packed.substr(0, size);
+}
+
+std::string Bzip2(std::string data) {
+  std::string packed(2 * data.size() + 600, '\0');
+  unsigned size = packed.size();
+  BZ2_bzBuffToBuffCompress(packed.data(), &size, data.data(), data.size(), 1, 0, 0);
+  return packed.substr(0, size);
+}
+
+std::string Zip(const std::string& data) {
+  std::string packed(2 * data.size() + 600, '\0');
+  size_t size = 0;
+  archive* writer = archive_write_new();
+  archive_write_set_format_zip(writer);
+  archive_write_set_bytes_in_last_block(writer, 1);
+  archive_write_open_memory(writer, packed.data(), packed.size(), &size);
+  archive_entry* entry = archive_entry_new();
+  archive_entry_set_pathname(entry, "data");
+  archive_entry_set_filetype(entry, AE_IFREG);
+  archive_write_header(writer, entry);
+  archive_write_data(writer, data.data(), data.size());
+  archive_entry_free(entry);
+  archive_write_free(writer);
+  return packed.substr(0, size);
+}
+
 void AddCompressed(const Input& plain, std::vector<Input>& seeds) {
   const auto [choice, bytes] = plain;
   std::string zstd(ZSTD_compressBound(bytes.size()), '\0');
   zstd.resize(ZSTD_compress(zstd.data(), zstd.size(), bytes.data(), bytes.size(), 1));
   const std::string gzip = Deflate(bytes.substr(0, 9), 31) + Deflate(bytes.substr(9), 31);
   seeds.insert(seeds.end(), {{choice, zstd}, {choice, gzip}, {choice, Deflate(bytes, 15)}});
+  seeds.insert(seeds.end(), {{choice, Xz(bytes)}, {choice, Bzip2(bytes)}, {choice, Zip(bytes)}});
 }
 
 // A mutation seldom leaves a checksum right, so these two put them right.

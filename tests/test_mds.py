@@ -48,6 +48,30 @@ def test_samples_come_in_order_and_by_index(name):
     assert batch["id"].tolist() == read(hr.range(14).shuffle())
 
 
+@pytest.mark.parametrize("name", ["zstd", "gz", "bz2", "merged"])
+def test_compressed_shards_are_unpacked_into_the_cache(tmp_path, name):
+    assert plain(read(hr.mds(MDS / name))) == SAMPLES
+    with WebServer(MDS) as server:
+        dataset = hr.mds(f"{server.url}/{name}").shuffle()
+        samples = plain(read(dataset, workers=1, cache_dir=tmp_path))
+    assert samples == [SAMPLES[number] for number in read(hr.range(14).shuffle())]
+    assert plain(read(dataset, workers=1, cache_dir=tmp_path)) == samples
+
+
+def test_compressed_shards_that_cannot_be_read_are_named(tmp_path):
+    with pytest.raises(hr.DataError, match=rf"{FIRST}\.br is compressed with br"):
+        hr.mds(MDS / "br")
+    with pytest.raises(hr.Error, match=rf"{FIRST}\.gz and others: unpacking takes"):
+        read(hr.mds(MDS / "gz"), cache_size=5000)
+    folder = copy(tmp_path, "gz")
+    edit_index(folder, lambda index: index["shards"][0]["raw_data"].update(bytes=400))
+    with pytest.raises(hr.DataError, match=rf"{FIRST}\.gz: it does not unpack to the 400 bytes"):
+        read(hr.mds(folder).skip_errors())
+    overwrite(folder / f"{FIRST}.gz", 40, 0)
+    with pytest.raises(hr.DataError, match=rf"{FIRST}\.gz: "):
+        read(hr.mds(folder).skip_errors())
+
+
 @pytest.mark.parametrize("number", [0, 1])
 def test_every_encoding(number):
     ours, written = hr.mds(MDS / "rich", allow_pickle=True)[number], rich_sample(number)

@@ -1,10 +1,7 @@
-import bz2
 import gzip
 import io
 import itertools
-import lzma
 import struct
-import zipfile
 import zlib
 
 import numpy as np
@@ -106,12 +103,6 @@ def test_limits_name_their_options(source):
         read(source(gzip.compress(framed(RECORDS)), max_decompressed_bytes=5000))
 
 
-def zipped(data):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("data", data)
-    return file.getvalue()
-
-
 def parquet(data):
     pq.write_table(pa.table({"data": [data]}), file := io.BytesIO())
     return file.getvalue()
@@ -120,10 +111,7 @@ def parquet(data):
 @pytest.mark.parametrize(
     ("pack", "words"),
     [
-        (bz2.compress, "bzip2"),
-        (lzma.compress, "with xz"),
         (lambda data: pa.compress(data, "lz4", asbytes=True), "with lz4"),
-        (zipped, "a zip archive"),
         (parquet, "a Parquet file"),
         (lambda _: b"name,label\ncat,1\n", "not a TFRecord file"),
     ],

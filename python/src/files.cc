@@ -10,6 +10,8 @@
 #include "headrace/formats/indexing.h"
 #include "headrace/formats/record_file.h"
 #include "headrace/formats/splits.h"
+#include "headrace/io/cached_reader.h"
+#include "headrace/io/disk_cache.h"
 #include "headrace/io/file_mapping.h"
 #include "headrace/io/litter.h"
 #include "headrace/io/regular_file.h"
@@ -89,6 +91,18 @@ nb::tuple CutIntoSplits(const std::string& json, const std::vector<File>& files,
   return nb::make_tuple(ToPython(Element(ToTensor(splits)), nb::none()), Unevenness(splits));
 }
 
+// The same files, read as the workers on this host will read them.
+std::vector<File> ThroughCache(std::vector<File> files, const CacheOptions& options) {
+  if (!options.keeps_remote) return files;
+  uint64_t dataset = 0;
+  for (const File& file : files) dataset = AddToDataset(dataset, file.info().path);
+  const auto cache = std::make_shared<DiskCache>(options, dataset);
+  for (File& file : files) {
+    if (!file.is_local()) file = file.ReadBy(ReadThroughCache(file.urls(), cache), file.info());
+  }
+  return files;
+}
+
 // The table of the files' sizes and records, or None. `poll(done, total)` may raise.
 nb::object IndexAll(const std::string& json, const std::vector<File>& files, Indexing indexing,
                     const CacheOptions& cache, const nb::callable& poll) {
@@ -123,14 +137,17 @@ void BindFile(nb::module_& module) {
   nb::class_<ByteStream>(module, "ByteStream").def("next", [](ByteStream& stream) {
     return Bytes(ReadWithoutGil([&] { return stream.Next(); }));
   });
+  const nb::class_<WeakUrlReader> weak_url_reader(module, "WeakUrlReader");
   nb::class_<File>(module, "File")
       .def(
           "__init__",
           [](File* self, const nb::bytes& path, std::optional<uint64_t> size, nb::handle version,
-             nb::handle client) {
-            new (self) File({Raw(path), size, Raw(EncodeText(version))}, MakeUrlReader(client));
+             nb::handle client, const WeakUrlReader* cached) {
+            const auto urls = cached ? cached->urls.lock() : nullptr;
+            new (self) File({Raw(path), size, Raw(EncodeText(version))},
+                            urls ? urls : MakeUrlReader(client));
           },
-          nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())
       .def("size", [](File& file) { return ReadWithoutGil([&] { return file.Size(); }); })
       .def("read",
            [](File& file, uint64_t start, uint64_t end) {
@@ -190,6 +207,7 @@ void BindFiles(nb::module_& module) {
       .value("by_default", Indexing::kByDefault)
       .value("always", Indexing::kAlways)
       .value("beside", Indexing::kBeside);
+  module.def("through_cache", &ThroughCache);
   module.def("index_files", &IndexAll);
   module.def("is_litter",
              [](const nb::bytes& name) { return IsLitter({name.c_str(), name.size()}); });

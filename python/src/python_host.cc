@@ -2,6 +2,7 @@
 
 #include "blocks.h"
 #include "convert.h"
+#include "headrace/io/cached_reader.h"
 
 namespace headrace::python {
 namespace {
@@ -31,10 +32,12 @@ class PythonFunction final : public Function {
         call_(stage.attr("call")),
         describe_(stage.attr("describe")),
         codec_(stage.attr("codec")),
-        urls_(stage.attr("client").is_none() ? nullptr : MakeUrlReader(stage.attr("client"))),
         blocks_(stage.attr("blocks").is_none()
                     ? nullptr
-                    : MakeBlockReader(stage.attr("blocks"), codec_.get())) {}
+                    : MakeBlockReader(stage.attr("blocks"), codec_.get())),
+        stage_(nb::borrow(stage)),
+        storage_(stage.attr("client").is_none() ? nullptr : MakeUrlReader(stage.attr("client"))),
+        urls_(storage_) {}
 
   StatusOr<Element> Map(const Element& value, uint64_t key) const override {
     return WithPython(codec_.get(), [&] { return HoldPython(Call(value, key), codec_.get()); });
@@ -62,6 +65,14 @@ class PythonFunction final : public Function {
   std::shared_ptr<const UrlReader> Urls() const override { return urls_; }
   std::shared_ptr<const BlockReader> Blocks() const override { return blocks_; }
 
+  void UseCache(const std::shared_ptr<DiskCache>& cache) const override {
+    if (!storage_) return;
+    urls_ = ReadThroughCache(storage_, cache);
+    const Gil gil;
+    CallPython(stage_.get().attr("read_through"), WeakUrlReader{urls_});
+    if (blocks_) blocks_ = MakeBlockReader(stage_.get().attr("blocks"), codec_.get());
+  }
+
  private:
   nb::object Call(const Element& value, uint64_t key) const {
     return CallPython(call_.get(), ToPython(value, codec_.get()), key);
@@ -71,8 +82,10 @@ class PythonFunction final : public Function {
   Held call_;
   Held describe_;
   Held codec_;
-  std::shared_ptr<const UrlReader> urls_;
-  std::shared_ptr<const BlockReader> blocks_;
+  mutable std::shared_ptr<const BlockReader> blocks_;  // See `urls_`.
+  Held stage_;
+  std::shared_ptr<const UrlReader> storage_;
+  mutable std::shared_ptr<const UrlReader> urls_;  // Changes only while the program is built.
 };
 
 }  // namespace

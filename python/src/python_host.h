@@ -20,6 +20,12 @@ class PythonHost final : public Host {
 // Wraps a headrace._worker.stages.Stage, or anything like one. It needs the GIL.
 std::shared_ptr<const Function> MakeFunction(nb::handle stage);
 
+// A function's reader of URLs, as its client in Python holds it. The function owns the reader, so
+// the dataset leaves the cache when the job ends, whatever Python keeps alive.
+struct WeakUrlReader {
+  std::weak_ptr<const UrlReader> urls;
+};
+
 // Wraps a headrace._storage.Client. It needs the GIL.
 std::shared_ptr<const UrlReader> MakeUrlReader(nb::handle client);
 

@@ -32,8 +32,8 @@ class PythonUrlReader final : public UrlReader {
     });
   }
 
-  StatusOr<Chunks> Stream(const FileInfo& file, ByteRange range,
-                          uint64_t first_bytes) const override {
+  StatusOr<Chunks> Stream(const FileInfo& file, ByteRange range, uint64_t first_bytes,
+                          const std::stop_token&) const override {
     return CallClient([&]() -> Chunks {
       const auto stream = std::make_shared<Held>(CallPython(
           client_.get().attr("stream"), Describe(file), range.start, range.end, first_bytes));
@@ -43,6 +43,24 @@ class PythonUrlReader final : public UrlReader {
           return chunk.is_none() ? std::nullopt : std::optional(Copy(chunk));
         });
       };
+    });
+  }
+
+  StatusOr<std::vector<Facts>> Examine(std::span<const FileInfo> files,
+                                       const std::stop_token& stop) const override {
+    return CallClient([&] {
+      nb::list asked;
+      for (const FileInfo& file : files) asked.append(Describe(file));
+      const auto is_cancelled = nb::cpp_function([stop] { return stop.stop_requested(); });
+      const nb::object answers = CallPython(client_.get().attr("examine"), asked, is_cancelled);
+      std::vector<Facts> all;
+      for (nb::handle answer : answers) {
+        Facts& facts = all.emplace_back();
+        if (answer.is_none()) continue;
+        facts = {nb::cast<std::optional<uint64_t>>(answer[0]), Raw(EncodeText(answer[1])),
+                 nb::cast<bool>(answer[2]), /*took_request=*/true};
+      }
+      return all;
     });
   }
 

@@ -21,6 +21,7 @@ from headrace._check.report import Report, Tally
 from headrace._formats import arrow, image_folder, mds, npy, parquet, tokens
 from headrace._storage import Client, File, naming
 from headrace._storage.litter import POINTER_SIZES
+from headrace._storage.patterns import COMPRESSION
 
 # The core's formats, and those that are read otherwise.
 EXTENSIONS = {name: (*_core.check_format(json.dumps({name: {}})),) for name in _core.format_names()}
@@ -33,7 +34,7 @@ EXTENSIONS |= {
     "mds": mds.EXTENSIONS,
 }
 
-_AFTER_EXTENSION = re.compile(r"([-_.]\d+-of-\d+|\.(gz|gzip|zst|zstd|zlib|z))+$")
+_AFTER_EXTENSION = re.compile(rf"([-_.]\d+-of-\d+|{COMPRESSION})+$")
 _RECORDS_AT_ONCE = 64
 _ARRAY_BYTES_AT_ONCE = 16 * 2**20
 _IMAGE_BYTES_MAX = 2**30

@@ -36,6 +36,7 @@ class _Shard:
     columns: list[Json]
     raw: _Stored
     compressed: _Stored | None
+    compression: str
 
 
 def mds(
@@ -77,8 +78,11 @@ def of_folder(
     message = {"paths": 0, "shards": 1, "columns": columns, "allows_pickles": pickles == "load"}
     with naming(f"mds: {redact(index.path)}"):
         _core.check_source(json.dumps({"mds": message}))
-    table = np.array([(shard.samples, shard.raw.size) for shard in shards], np.int64)
-    listing = Listing("mds", _find_shards(shards, storage_options), storage_options)
+    files = _find_shards(shards, storage_options)
+    rows = [
+        (s.samples, s.raw.size, _packed_bytes(s, f)) for s, f in zip(shards, files, strict=True)
+    ]
+    table, listing = np.array(rows, np.int64), Listing("mds", files, storage_options)
     return listing.dataset("mds", message, {"length": int(table[:, 0].sum())}, table)
 
 
@@ -122,7 +126,8 @@ def _parse_shard(shard: Json, root: str) -> _Shard:
         raise ValueError("it names a column twice")
     samples = check.integer("a shard's samples", shard["samples"], 0, 2**32 - 1)
     compressed = stored(shard["zip_data"]) if shard["zip_data"] else None
-    return _Shard(samples, columns, stored(shard["raw_data"]), compressed)
+    compression = str(shard.get("compression")).partition(":")[0]
+    return _Shard(samples, columns, stored(shard["raw_data"]), compressed, compression)
 
 
 def _choose(shards: Sequence[_Shard], wanted: Sequence[str]) -> list[Json]:
@@ -140,6 +145,18 @@ def _choose(shards: Sequence[_Shard], wanted: Sequence[str]) -> list[Json]:
         if all(name != column["name"] for column in first.columns):
             raise InvalidArgument(f"fields names {name!r}, but the columns are {listed(first)}")
     return [c | {"is_left_out": bool(wanted) and c["name"] not in wanted} for c in first.columns]
+
+
+def _packed_bytes(shard: _Shard, file: File) -> int:
+    """Zero if `file` is the shard itself."""
+    if not shard.compressed or file.path == shard.raw.path:
+        return 0
+    if shard.compression not in ("bz2", "gz", "zstd"):
+        raise DataError(
+            f"mds: {redact(file.path)} is compressed with {shard.compression}, which is not "
+            "supported; unpack the shards, or write them with zstd, gz or bz2"
+        )
+    return shard.compressed.size
 
 
 def _find_shards(shards: Sequence[_Shard], storage_options: Mapping[str, Any] | None) -> list[File]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 import logging
 import time
@@ -63,6 +62,7 @@ class _Records:
     described: Json
     index: bool | None
     spacing: int | None
+    _cuts: list[tuple[Any, float]] = dataclasses.field(default_factory=list)  # Made once.
 
     def __call__(self, dataset: Dataset, settling: Settling) -> Dataset:
         source = dict(dataset._source)
@@ -71,7 +71,7 @@ class _Records:
             source = {"indexed_files": message | {"counts": 1}, **source}
             source["length"] = int(table[:, 1].sum())
         else:
-            table, unevenness = self._splits
+            table, unevenness = self._splits(settling.cache)
             source = {"files": message | {"splits": 1}, **source}
             source |= {"length": len(table), "unevenness": unevenness}
         paths, _, *others = dataset._constants
@@ -85,20 +85,21 @@ class _Records:
         indexing = _core.Indexing.always if self.index else _core.Indexing.by_default
         return index_files(self.listing, self.described, indexing, settling.cache)
 
-    @functools.cached_property
-    def _splits(self) -> tuple[Any, float]:
-        notices = _scan_notices(self.listing.files)
-        return _core.cut_files(
-            json.dumps(self.described), self.listing.open(), self.spacing, notices
-        )
+    def _splits(self, cache: _core.CacheOptions) -> tuple[Any, float]:
+        if not self._cuts:
+            files = _core.through_cache(self.listing.open(), cache)
+            described, notices = json.dumps(self.described), _scan_notices(self.listing.files)
+            self._cuts.append(_core.cut_files(described, files, self.spacing, notices))
+        return self._cuts[0]
 
 
 def index_files(
     listing: Listing, described: Json, indexing: _core.Indexing, cache: _core.CacheOptions
 ) -> Any:
     """See IndexFiles in formats/indexing.h."""
+    files = _core.through_cache(listing.open(), cache)
     with _index_progress(listing.kind) as poll:
-        return _core.index_files(json.dumps(described), listing.open(), indexing, cache, poll)
+        return _core.index_files(json.dumps(described), files, indexing, cache, poll)
 
 
 @contextlib.contextmanager

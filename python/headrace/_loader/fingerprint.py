@@ -129,7 +129,7 @@ def _listing(dataset: Dataset, version: int) -> tuple[str, list[str]]:
         items = [f"{paths[n]} (byte {at} of {size})" for n, size, at, _ in constants[1].tolist()]
     elif "indexed_files" in dataset._source:
         counted = zip(constants[0], constants[1].tolist(), strict=True)
-        items = [f"{hide(os.fsdecode(path))} ({size} bytes)" for path, (size, _) in counted]
+        items = [f"{hide(os.fsdecode(path))} ({size} bytes)" for path, (size, *_) in counted]
     elif "paths" in (message := dataset._source[dataset._source_name]):
         items = [*constants[message["paths"]]]
     elif "splits" in dataset._source:

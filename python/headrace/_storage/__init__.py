@@ -1,13 +1,14 @@
 """Lists and opens the files of a source, on disk or in remote storage."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from headrace import _core
 from headrace._base.errors import Error
@@ -105,6 +106,8 @@ class Client:
     _pins: Mapping[str, str] = {}
     _is_listing = False
 
+    _cached: _core.WeakUrlReader | None = None
+
     def __init__(
         self,
         storage_options: Mapping[str, Any] | None = None,
@@ -117,7 +120,13 @@ class Client:
 
     def open(self, file: File) -> _core.File:
         """A local file or a URL, for use in this process."""
-        return _core.File(os.fsencode(file.path), file.size, file.version, self)
+        return _core.File(os.fsencode(file.path), file.size, file.version, self, self._cached)
+
+    def reading_through(self, cached: _core.WeakUrlReader) -> Self:
+        """A copy that opens files through the disk cache. It stays in this process."""
+        client = copy.copy(self)
+        client.outage, client._cached = self.outage, cached
+        return client
 
     def read(
         self,
@@ -130,6 +139,15 @@ class Client:
         files = [(self._remote(file), ranges) for file, ranges in requests]
         contents = run_all((file.read_ranges(ranges) for file, ranges in files), is_cancelled)
         return [(file.version, data) for (file, _), data in zip(files, contents, strict=True)]
+
+    def examine(
+        self, files: Sequence[_Listed], is_cancelled: Callable[[], bool] = bool
+    ) -> list[tuple[int | None, str, bool] | None]:
+        """For each file, see `RemoteFile.examine`."""
+        from headrace._storage.remote import run_all
+
+        remote = [*map(self._remote, files)]
+        return run_all((file.examine() for file in remote), is_cancelled)
 
     def stream(
         self, file: _Listed, start: int, ahead_until: int | None, first_bytes: int = 0

@@ -15,7 +15,9 @@ from headrace._storage.tree import EXTENSION, Tree, Trees, walk
 
 _BRACE_NAMES_MAX = 1_000_000
 _WILDCARD = re.compile(r"[*?]|\[.+\]", re.DOTALL)
-_COMPRESSION = re.compile(r"\.(gz|gzip|zst|zstd|zlib|z)$")
+COMPRESSION = r"\.(gz|gzip|zst|zstd|zlib|z|xz|bz2|zip)"
+_COMPRESSION = re.compile(COMPRESSION + "$")
+_ARCHIVE = re.compile(r"\.(xz|bz2|zip)$", re.IGNORECASE)
 _SHARD = re.compile(r"[-_.]\d+-of-\d+$|(?<=^part)(-[mr])?-\d+$")
 # What tools and people leave beside data.
 _SIDE_NAME = re.compile(
@@ -110,7 +112,18 @@ class Matcher:
             if others := self._passed_over[earlier:]:
                 problem += f" (passed over {_some(others)}; a pattern can name any file)"
             raise NotFound(problem)
-        return sorted(files, key=lambda file: file.path)
+        return sorted(self._without_unpacked(files), key=lambda file: file.path)
+
+    def _without_unpacked(self, files: list[Entry]) -> list[Entry]:
+        """Without a download such as "a.csv.zip" that lies beside "a.csv" or "a.csv.gz"."""
+        archives = [file.path for file in files if _ARCHIVE.search(file.path)]
+        if not archives:
+            return files
+        others = {file.path for file in files}.difference(archives)
+        stems = {re.sub(f"(?i){COMPRESSION}$", "", path) for path in others}
+        twins = {path for path in archives if _ARCHIVE.sub("", path) in stems}
+        self._passed_over += sorted(twins)
+        return [file for file in files if file.path not in twins]
 
     def _in_folders(self, tree: Tree, folders: list[str]) -> list[Entry]:
         files = []

@@ -25,6 +25,7 @@ _PACKAGES |= {"http": "aiohttp", "https": "aiohttp", "abfs": "adlfs"}
 _PACKAGES |= {"hf": "aiohttp huggingface_hub"}
 WAIT_SECONDS = 0.2  # Between looks at whether a read is still wanted.
 _WASTED_BYTES_MAX = 4 * 2**20
+_SMALL_FILE_BYTES = 2**20  # The cache fetches such a file whole, with or without ranges.
 
 
 class Storage:
@@ -131,7 +132,7 @@ def run_all(
 def _warn_of_no_ranges(origin: str) -> None:
     logging.getLogger("headrace").warning(
         "headrace: %s ignores Range, so each read at random downloads its file from the start; "
-        "copy the files to a disk, or use a server that has ranges",
+        "give the loader a cache_dir= with room for the files, or use a server that has ranges",
         redact(origin),
     )
 
@@ -188,10 +189,28 @@ class RemoteFile:
         finally:
             await self.close()
 
+    async def examine(self) -> tuple[int | None, str, bool] | None:
+        """For the disk cache: its size, its version, and whether the server has ranges.
+
+        None if the listing has told all that matters.
+        """
+        version = self._listed_version
+        is_probed = not version or (is_http(self.url) and not self._is_small())
+        if is_probed:
+            try:
+                await self.read(0, 1)
+            finally:
+                await self.close()
+        await asyncio.sleep(versions.seconds_until_final(version or self.version))
+        return (self.size, self.version, self.has_ranges or self._is_small()) if is_probed else None
+
     async def close(self) -> None:
         if self._kept:
             self._kept[0].close()
             self._kept = None
+
+    def _is_small(self) -> bool:
+        return self.size is not None and self.size < _SMALL_FILE_BYTES
 
     def _within(self, end: int) -> int:
         return end if self.size is None else min(end, self.size)

@@ -4,7 +4,9 @@ A version is a kind, a colon and a value, as in "etag:9b2cf535". It is empty if 
 """
 
 import datetime
+import email.utils
 import re
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,6 +35,20 @@ def of_info(info: Mapping[str, Any]) -> str:
 
 def of_headers(headers: Mapping[str, str]) -> str:
     return of_info({"etag": headers.get("ETag"), "mtime": headers.get("Last-Modified")})
+
+
+def seconds_until_final(version: str) -> float:
+    """A time of change in whole seconds stays the same if the file changes again in that second."""
+    kind, _, value = version.partition(":")
+    if kind != "modified":
+        return 0
+    try:
+        parsed = email.utils.parsedate_tz(value)
+        changed = email.utils.mktime_tz(parsed) if parsed else float(value)
+    except (ValueError, OverflowError):
+        return 0
+    left = changed + 1 - time.time()
+    return left if changed % 1 == 0 and 0 < left <= 1 else 0
 
 
 def differ(first: str, second: str) -> bool:

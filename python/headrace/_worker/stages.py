@@ -1,5 +1,6 @@
 """The user's functions, in the form in which the native pipeline calls them."""
 
+import dataclasses
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace import _storage
+from headrace import _core, _storage
 from headrace._base.errors import InvalidType
 from headrace._base.paths import redact
 from headrace._base.pickling import Codec
@@ -33,6 +34,13 @@ class Stage:
         self._code = code
         self._seed = reseeder.seed_all if reseeder.has_any else seeding.seed
         self._copies = not code.is_final and code.kind not in ("filter", "bucket_by_length")
+
+    def read_through(self, cached: _core.WeakUrlReader) -> None:
+        """With workers=0 the client is the dataset's own, which other loaders use too."""
+        assert self.client
+        client = self.client.reading_through(cached)
+        self._code = dataclasses.replace(self._code, target=client)
+        self.blocks = client if isinstance(client, _storage.BlockReader) else None
 
     def call(self, value: Any, key: int) -> Any:
         code = self._code

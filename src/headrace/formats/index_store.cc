@@ -15,6 +15,7 @@
 #include "headrace/base/log.h"
 #include "headrace/base/random.h"
 #include "headrace/formats/registry.h"
+#include "headrace/io/cached_reader.h"
 #include "headrace/io/file_mapping.h"
 #include "headrace/io/regular_file.h"
 #include "headrace/io/url.h"
@@ -141,8 +142,9 @@ StatusOr<IndexStore> IndexStore::For(const v1::Format& format, File file,
     HR_ASSIGN_OR_RETURN(described.sample, SampleEnds(store.file_, described.size));
   }
   store.key_ = MixKey(described.size, described.layout, described.sample, store.stamp_);
-  // A signature may change while the file stays. Without a version, the query may choose the file.
-  const std::string name = info.version.empty() ? info.path : RedactUrl(info.path) + info.version;
+  // A signature may change while the file stays.
+  const std::string name =
+      info.version.empty() ? info.path : WithoutCredentials(info.path) + info.version;
   const XXH128_hash_t hash = XXH3_128bits_withSeed(name.data(), name.size(), store.key_);
   store.key_ = hash.low64;
   store.folder_ = cache_folder + kIndexFolder;

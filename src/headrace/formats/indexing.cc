@@ -5,6 +5,7 @@
 
 #include "headrace/formats/index_store.h"
 #include "headrace/formats/record_file.h"
+#include "headrace/io/mapping_guard.h"
 #include "headrace/io/url.h"
 
 namespace headrace {
@@ -35,7 +36,7 @@ class Indexer {
     HR_RETURN_IF_ERROR(ForEachFile(&Indexer::Build));
     const std::string_view bytes(reinterpret_cast<const char*>(counted_.data()),
                                  std::span(counted_).size_bytes());
-    return Tensor(DType::kInt64, {std::ssize(counted_), 2}, Buffer::CopyOf(bytes));
+    return Tensor(DType::kInt64, {std::ssize(counted_), 3}, Buffer::CopyOf(bytes));
   }
 
  private:
@@ -59,8 +60,8 @@ class Indexer {
                              "beside it; index it before you upload it, and upload both");
     }
     HR_ASSIGN_OR_RETURN(IndexStore store, IndexStore::For(format_, file, options_.cache_folder));
-    const auto index = options_.indexing == Indexing::kBeside ? std::nullopt : store.Find();
-    counted_[i] = {store.file_size(), index ? index->records() : 0};
+    auto index = options_.indexing == Indexing::kBeside ? std::nullopt : store.Find();
+    if (index && !Count(i, *index).ok()) index.reset();
     bool is_plain = index && index->is_plain();
     // The first file shows options that do not fit the data, such as a column that it lacks.
     if (!index || i == 0) {
@@ -71,13 +72,8 @@ class Indexer {
       total_ += store.file_size();
       unbuilt_[i] = std::move(store);
     }
-    if (is_plain) return {};
-    if (options_.indexing == Indexing::kByDefault) {
-      is_declined_ = true;
-      return {};
-    }
-    return InvalidArgument(RedactUrl(file.info().path), " is compressed or is not UTF-8, so it ",
-                           "cannot have an index");
+    if (!is_plain && options_.indexing == Indexing::kByDefault) is_declined_ = true;
+    return {};
   }
 
   Status Build(size_t i) {
@@ -86,7 +82,17 @@ class Indexer {
     HR_ASSIGN_OR_RETURN(const RecordIndex index, options_.indexing == Indexing::kBeside
                                                      ? store->BuildBeside(threads_, done_)
                                                      : store->Build(threads_, done_));
-    counted_[i].records = index.records();
+    return Count(i, index);
+  }
+
+  // Fails if the index is damaged.
+  Status Count(size_t i, const RecordIndex& index) {
+    counted_[i] = {index.file().size, index.records()};
+    if (index.is_plain() || index.records() == 0) return {};
+    std::vector<RecordPlace> last;
+    MappingGuard::Arm();
+    HR_RETURN_IF_ERROR(index.Find(std::array{index.records() - 1}, last));
+    counted_[i].unpacked_bytes = last[0].end;
     return {};
   }
 

@@ -29,7 +29,7 @@ struct IndexOptions {
 // Whether the files are local, and have at most 16 GiB in all.
 bool MayIndexByDefault(std::span<const File> files);
 
-// The int64[files, 2] constant of v1::Source::IndexedFiles, after building the indexes that are
+// The int64[files, 3] constant of v1::Source::IndexedFiles, after building the indexes that are
 // missing. None if the files are to be read in order. `format` has passed CheckFormat.
 StatusOr<std::optional<Tensor>> IndexFiles(const v1::Format& format, std::span<const File> files,
                                            const IndexOptions& options);
@@ -38,6 +38,7 @@ StatusOr<std::optional<Tensor>> IndexFiles(const v1::Format& format, std::span<c
 struct CountedFile {
   uint64_t size = 0;
   uint64_t records = 0;
+  uint64_t unpacked_bytes = 0;  // Up to its last record's end. Zero if it is read in place.
 };
 std::vector<CountedFile> ToCountedFiles(const Tensor& table);
 

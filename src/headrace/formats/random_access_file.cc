@@ -90,7 +90,7 @@ StatusOr<std::vector<StatusOr<Element>>> RandomAccessFile::Read(const File& file
       const std::string_view bytes = fetched[i].view();
       const std::string_view ends = kind->record_ends;
       if (bytes.size() != place.end - place.start.offset ||
-          !(ends.empty() || ends.find(bytes.back()) != std::string_view::npos ||
+          !(ends.empty() || ends.find(bytes.back()) != std::string_view::npos || is_unpacked_ ||
             place.end == file.info().size)) {
         return NotAsIndexed(file, place);
       }

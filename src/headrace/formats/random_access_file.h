@@ -14,7 +14,11 @@ namespace headrace {
 class RandomAccessFile {
  public:
   // Borrows `format`, which has passed CheckFormat.
-  explicit RandomAccessFile(const v1::Format& format) : format_(format) {}
+  RandomAccessFile(const v1::Format& format, bool is_unpacked)
+      : format_(format), is_unpacked_(is_unpacked) {}
+
+  // Whether places count the bytes of the unpacked file, from which they must be fetched.
+  bool is_unpacked() const { return is_unpacked_; }
 
   // Whether Find is likely to be quick.
   bool has_index() const;
@@ -25,9 +29,11 @@ class RandomAccessFile {
                                           const std::string& cache_folder, ThreadPool& threads);
 
   // Whether Read takes the record's bytes. A larger one is streamed, so that the format can refuse
-  // it, or pass over parts of it, before they are in memory.
-  static bool IsFetched(const RecordPlace& place) {
-    return place.end - place.start.offset <= (4 << 20);
+  // it, or pass over parts of it, before they are in memory. But streaming a compressed file starts
+  // at its first byte, so there only a record beyond the format's limit is.
+  bool IsFetched(const RecordPlace& place) const {
+    const uint64_t bytes = place.end - place.start.offset;
+    return bytes <= (4 << 20) || (is_unpacked_ && bytes <= format_.limits().record_bytes());
   }
   // `fetched` has the bytes of each place that IsFetched. The records that it returns may be bad;
   // its own error is of the whole file.
@@ -44,6 +50,7 @@ class RandomAccessFile {
   StatusOr<std::unique_ptr<RecordFile>> TakeReader(const File& file);
 
   const v1::Format& format_;
+  const bool is_unpacked_;
   std::timed_mutex opening_;  // Held while the index is found or built.
   mutable std::mutex mutex_;
   IndexPtr index_;      // Guarded by mutex_.

@@ -35,6 +35,8 @@ struct FormatKind {
   // If not empty, every record but a file's last ends in one of these bytes.
   std::string_view record_ends;
   bool may_be_unsound = false;  // See RecordReader::Soundness.
+  // What `open` first does to a file, if that is more than Decompress. Offsets count what it gives.
+  Status (*unpack)(ByteReader& bytes, const v1::Format& format) = nullptr;
 
   // The field's name in v1::Format, which is also that of the Python function, such as "jsonl".
   const std::string& name() const;

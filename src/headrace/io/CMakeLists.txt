@@ -3,4 +3,5 @@ headrace_library(utf8
   DEPENDS headrace_base simdjson::simdjson)
 
 headrace_library(io
-  DEPENDS headrace_base PkgConfig::ISAL PkgConfig::XXHASH PkgConfig::ZSTD)
+  DEPENDS headrace_base Bzip2 PkgConfig::ARCHIVE PkgConfig::CRYPTO PkgConfig::ISAL PkgConfig::LZMA
+    PkgConfig::XXHASH PkgConfig::ZSTD)

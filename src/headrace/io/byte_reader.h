@@ -42,6 +42,7 @@ class ByteReader {
   void SetExcerpt(uint64_t offset, Buffer bytes);
 
   const FileInfo& file() const { return file_.info(); }
+  const File& source() const { return file_; }
   uint64_t offset() const { return offset_; }
   // Whether Seek takes constant time.
   bool seekable() const { return !filtered_; }

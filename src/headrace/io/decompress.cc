@@ -1,8 +1,5 @@
 #include "headrace/io/decompress.h"
 
-#include <isa-l/igzip_lib.h>
-#include <zstd.h>
-
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -11,6 +8,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "headrace/io/codecs.h"
+#include "headrace/io/zip_stream.h"
 
 namespace headrace {
 namespace {
@@ -19,92 +18,11 @@ using namespace std::string_view_literals;
 
 constexpr size_t kChunkBytes = 120 << 10;  // Below the size for which malloc maps fresh pages.
 constexpr size_t kTrialBytes = 1 << 10;
-constexpr size_t kGzipHeaderBytesMax = 1 << 20;
-constexpr int kZstdWindowLogMax = 31;  // The most that `zstd --long` offers.
-
-// Decodes the members of a file, each of which has its own header and checksum.
-class Codec {
- public:
-  virtual ~Codec() = default;
-  virtual const char* name() const = 0;
-  // Removes what it has used from the front of `input`, and what it has filled from `output`. True
-  // at a member's end; the next call starts another. If it does nothing, `input` is too short.
-  virtual StatusOr<bool> Decode(std::string_view& input, std::span<char>& output) = 0;
-};
-
-class Inflater final : public Codec {
- public:
-  explicit Inflater(bool gzip) : gzip_(gzip) {}
-
-  const char* name() const override { return gzip_ ? "gzip" : "zlib"; }
-
-  StatusOr<bool> Decode(std::string_view& input, std::span<char>& output) override {
-    if (members_ > 0 && !gzip_) return Trailing();
-    if (!started_) isal_inflate_init(&state_);
-    state_.crc_flag = gzip_ ? ISAL_GZIP : ISAL_ZLIB;
-    state_.next_in = reinterpret_cast<uint8_t*>(const_cast<char*>(input.data()));
-    state_.avail_in = std::min<size_t>(input.size(), INT32_MAX);
-    const uint32_t offered = state_.avail_in;
-    if (!started_ && gzip_) {
-      // ISA-L 2.30 loses its place in a header that comes in pieces, so it gets one whole.
-      if (!"\x1f\x8b"sv.starts_with(input.substr(0, 2))) return Trailing();
-      isal_gzip_header header{};
-      const int result = isal_read_gzip_header(&state_, &header);
-      if (result == ISAL_END_INPUT && input.size() < kGzipHeaderBytesMax) return false;
-      if (result != ISAL_DECOMP_OK) return DataError("a header is wrong");
-    }
-    started_ = true;
-    state_.next_out = reinterpret_cast<uint8_t*>(output.data());
-    state_.avail_out = output.size();
-    const int result = isal_inflate(&state_);
-    if (result == ISAL_INCORRECT_CHECKSUM) return DataError("its checksum does not match");
-    if (result != ISAL_DECOMP_OK) return DataError("a block cannot be decoded");
-    input.remove_prefix(offered - state_.avail_in);
-    output = output.last(state_.avail_out);
-    if (state_.block_state != ISAL_BLOCK_FINISH) return false;
-    // It reads up to eight bytes ahead, which is more than zlib's trailer.
-    if (state_.read_in_length >= 8 && state_.read_in != 0) return Trailing();
-    started_ = false;
-    ++members_;
-    return true;
-  }
-
- private:
-  static Status Trailing() { return DataError("other bytes follow its end"); }
-
-  bool gzip_;
-  bool started_ = false;
-  uint64_t members_ = 0;
-  inflate_state state_{};
-};
-
-class ZstdDecoder final : public Codec {
- public:
-  const char* name() const override { return "zstd"; }
-
-  StatusOr<bool> Decode(std::string_view& input, std::span<char>& output) override {
-    if (!context_) {
-      context_.reset(ZSTD_createDCtx());
-      if (!context_) return Error(StatusCode::kResourceExhausted, "out of memory for zstd");
-      ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, kZstdWindowLogMax);
-    }
-    ZSTD_inBuffer from = {input.data(), input.size(), 0};
-    ZSTD_outBuffer to = {output.data(), output.size(), 0};
-    const size_t result = ZSTD_decompressStream(context_.get(), &to, &from);
-    if (ZSTD_isError(result)) return DataError(ZSTD_getErrorName(result));
-    input.remove_prefix(from.pos);
-    output = output.subspan(to.pos);
-    return result == 0;
-  }
-
- private:
-  std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context_{nullptr, ZSTD_freeDCtx};
-};
 
 class DecodedStream final : public ByteStream {
  public:
-  DecodedStream(std::unique_ptr<Codec> codec, std::unique_ptr<ByteStream> input, uint64_t bytes_max)
-      : codec_(std::move(codec)), input_(std::move(input)), bytes_max_(bytes_max) {}
+  DecodedStream(std::unique_ptr<Codec> codec, std::unique_ptr<ByteStream> input)
+      : codec_(std::move(codec)), input_(std::move(input)) {}
 
   // Bytes that were decoded before an error are returned first.
   StatusOr<Buffer> Next() override {
@@ -112,14 +30,8 @@ class DecodedStream final : public ByteStream {
     const Buffer chunk = Buffer::Allocate(kChunkBytes);
     std::span<char> room(chunk.data(), chunk.size());
     fault_ = Fill(room);
-    size_t size = chunk.size() - room.size();
-    if (size > bytes_max_ - given_) {
-      size = bytes_max_ - given_;
-      fault_ = DataError("it decompresses to more than ", bytes_max_,
-                         " bytes; raise max_decompressed_bytes= if that is right");
-    }
+    const size_t size = chunk.size() - room.size();
     if (size == 0) HR_RETURN_IF_ERROR(fault_);
-    given_ += size;
     return chunk.Slice(0, size);
   }
 
@@ -133,6 +45,7 @@ class DecodedStream final : public ByteStream {
       if (!between_members_ || !held_.empty()) {
         const size_t before = held_.size() + room.size();
         const StatusOr<bool> finished = codec_->Decode(held_, room);
+        if (absl::IsResourceExhausted(finished.status())) return finished.status();
         if (!finished.ok()) {
           return WithContext(finished.status(),
                              absl::StrCat("the ", codec_->name(), " data is damaged"));
@@ -162,12 +75,33 @@ class DecodedStream final : public ByteStream {
 
   std::unique_ptr<Codec> codec_;
   std::unique_ptr<ByteStream> input_;  // Null once it has ended.
-  uint64_t bytes_max_;
-  uint64_t given_ = 0;
   Buffer buffer_;
   std::string_view held_;  // In buffer_.
   bool between_members_ = false;
   Status fault_;
+};
+
+// Gives the bytes up to the limit, and fails if there are more.
+class LimitedStream final : public ByteStream {
+ public:
+  LimitedStream(std::unique_ptr<ByteStream> input, uint64_t bytes_max)
+      : input_(std::move(input)), bytes_max_(bytes_max) {}
+
+  StatusOr<Buffer> Next() override {
+    if (decoded_ <= bytes_max_) {
+      HR_ASSIGN_OR_RETURN(const Buffer chunk, input_->Next());
+      const uint64_t room = bytes_max_ - decoded_;
+      decoded_ += chunk.size();
+      if (room > 0 || chunk.size() == 0) return chunk.Slice(0, std::min(chunk.size(), room));
+    }
+    return DataError("it decompresses to more than ", bytes_max_,
+                     " bytes; raise max_decompressed_bytes= if that is right");
+  }
+
+ private:
+  std::unique_ptr<ByteStream> input_;
+  uint64_t bytes_max_;
+  uint64_t decoded_ = 0;
 };
 
 bool IsGzip(std::string_view start) { return start.starts_with("\x1f\x8b"); }
@@ -182,7 +116,7 @@ bool IsZlib(std::string_view start) {
   const bool binary = std::ranges::any_of(
       start, [](uint8_t byte) { return byte < '\t' || (byte > '\r' && byte < ' '); });
   if (binary && start[0] == 'x' && start[1] != '^') return true;  // Even if it is damaged.
-  const auto inflater = std::make_unique<Inflater>(/*gzip=*/false);
+  const auto inflater = MakeZlibCodec();
   const Buffer scratch = Buffer::Allocate(kChunkBytes);
   std::span<char> room(scratch.data(), scratch.size());
   const StatusOr<bool> finished = inflater->Decode(start, room);
@@ -197,18 +131,32 @@ bool IsZstd(std::string_view start) {
   return skippable || start.starts_with("\x28\xb5\x2f\xfd");
 }
 
+bool IsXz(std::string_view start) { return start.starts_with("\xfd\x37zXZ\0"sv); }
+
+// After the block size comes the mark of a block, or that of the end.
+bool IsBzip2(std::string_view start) {
+  return start.size() >= 10 && start.starts_with("BZh") &&
+         (start.substr(4, 6) == "1AY&SY" || start.substr(4, 6) == "\x17rE8P\x90");
+}
+
+// The second is an empty archive.
+bool IsZip(std::string_view start) {
+  return start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06");
+}
+
+// Null if the content is of no such kind.
+std::unique_ptr<Codec> CodecFor(std::string_view start) {
+  if (IsGzip(start)) return MakeGzipCodec();
+  if (IsZstd(start)) return MakeZstdCodec();
+  if (IsXz(start)) return MakeXzCodec();
+  if (IsBzip2(start)) return MakeBzip2Codec();
+  return IsZlib(start) ? MakeZlibCodec() : nullptr;
+}
+
 Status RefuseOthers(std::string_view start) {
-  const auto unsupported = [](const char* name) {
-    return DataError("it is compressed with ", name,
-                     ", which is not supported; unpack it, or use gzip or zstd");
-  };
-  if (start.size() >= 10 && start.starts_with("BZh") &&
-      (start.substr(4, 6) == "1AY&SY" || start.substr(4, 6) == "\x17rE8P\x90")) {
-    return unsupported("bzip2");
+  if (start.starts_with("\x04\x22\x4d\x18")) {
+    return DataError("it is compressed with lz4, which is not supported; unpack it, or use zstd");
   }
-  if (start.starts_with("\xfd\x37zXZ\0"sv)) return unsupported("xz");
-  if (start.starts_with("\x04\x22\x4d\x18")) return unsupported("lz4");
-  if (start.starts_with("PK\x03\x04")) return DataError("it is a zip archive; unpack it first");
   if (start.starts_with("PAR1\x15")) return DataError("it is a Parquet file; use parquet()");
   return {};
 }
@@ -217,15 +165,19 @@ Status RefuseOthers(std::string_view start) {
 bool IsStub(std::string_view path, std::string_view start) {
   const std::string name = absl::AsciiStrToLower(Piece(path.substr(0, path.rfind('?'))));
   const auto is_named = [&](const char* ending) { return name.ends_with(ending); };
-  return ("\x1f\x8b"sv.starts_with(start) || "\x28\xb5\x2f"sv.starts_with(start) || start == "x") &&
-         std::ranges::any_of(std::array{".gz", ".gzip", ".zst", ".zstd", ".zlib", ".z"}, is_named);
+  const auto is_cut = [&](std::string_view mark) { return mark.starts_with(start); };
+  const bool is_cut_bzip2 = start.starts_with("BZh") && start.size() < 10;
+  return (is_cut_bzip2 || std::ranges::any_of(std::array{"\x1f\x8b", "\x28\xb5\x2f", "x",
+                                                         "\xfd\x37zXZ", "BZ", "PK\x03"},
+                                              is_cut)) &&
+         std::ranges::any_of(
+             std::array{".gz", ".gzip", ".zst", ".zstd", ".zlib", ".z", ".xz", ".bz2", ".zip"},
+             is_named);
 }
 
 }  // namespace
 
-bool IsCompressed(std::string_view start) {
-  return IsGzip(start) || IsZstd(start) || IsZlib(start);
-}
+bool IsCompressed(std::string_view start) { return IsZip(start) || CodecFor(start) != nullptr; }
 
 Status Decompress(ByteReader& bytes, uint64_t bytes_max) {
   HR_ASSIGN_OR_RETURN(std::string_view start, bytes.Peek(kTrialBytes));
@@ -233,19 +185,16 @@ Status Decompress(ByteReader& bytes, uint64_t bytes_max) {
   if (IsStub(bytes.file().path, start)) {
     return DataError("it is truncated: it has ", start.size(), " bytes, and no compressed data");
   }
-  std::unique_ptr<Codec> codec;
-  if (IsGzip(start)) {
-    codec = std::make_unique<Inflater>(/*gzip=*/true);
-  } else if (IsZstd(start)) {
-    codec = std::make_unique<ZstdDecoder>();
-  } else if (IsZlib(start)) {
-    codec = std::make_unique<Inflater>(/*gzip=*/false);
-  } else {
-    return RefuseOthers(start);
-  }
+  std::unique_ptr<Codec> codec = CodecFor(start);
+  if (!codec && !IsZip(start)) return RefuseOthers(start);
   return bytes.AddFilter(
       [&](std::unique_ptr<ByteStream> input) -> StatusOr<std::unique_ptr<ByteStream>> {
-        return std::make_unique<DecodedStream>(std::move(codec), std::move(input), bytes_max);
+        if (codec) {
+          input = std::make_unique<DecodedStream>(std::move(codec), std::move(input));
+        } else {
+          HR_ASSIGN_OR_RETURN(input, OpenZipStream(bytes.source()));
+        }
+        return std::make_unique<LimitedStream>(std::move(input), bytes_max);
       });
 }
 

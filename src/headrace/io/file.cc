@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 
 #include "headrace/base/blocking_read.h"
 #include "headrace/base/host_limits.h"
@@ -107,6 +108,12 @@ File::File(FileInfo info, std::shared_ptr<const UrlReader> urls, std::stop_token
       urls_(info_.path.starts_with('/') ? nullptr : std::move(urls)),
       stop_(std::move(stop)) {}
 
+File File::ReadBy(std::shared_ptr<const UrlReader> reader, FileInfo info) const {
+  File file(std::move(info), nullptr, stop_);
+  file.urls_ = std::move(reader);
+  return file;
+}
+
 StatusOr<uint64_t> File::Size() {
   if (info_.size) return *info_.size;
   if (is_local()) {
@@ -163,32 +170,38 @@ StatusOr<Buffer> File::ReadAt(ByteRange range) {
 
 StatusOr<std::unique_ptr<ByteStream>> File::Stream(ByteRange range, uint64_t first_bytes) const {
   if (is_local()) return std::make_unique<LocalStream>(info_, range.start, first_bytes, stop_);
-  HR_ASSIGN_OR_RETURN(UrlReader::Chunks chunks, urls_->Stream(info_, range, first_bytes));
+  const BlockingRead blocking(info_.path);
+  HR_ASSIGN_OR_RETURN(UrlReader::Chunks chunks, urls_->Stream(info_, range, first_bytes, stop_));
   return std::make_unique<UrlStream>(info_, range.start, std::move(chunks), stop_);
 }
 
 StatusOr<std::vector<Buffer>> File::ReadMany(std::span<Ranges> files) {
-  std::vector<UrlReader::Request> requests;
-  const File* remote = nullptr;
+  struct Fetch {
+    const File* first = nullptr;
+    std::vector<UrlReader::Request> requests;
+    std::vector<Buffer> fetched;
+    size_t taken = 0;
+  };
+  std::map<const UrlReader*, Fetch> fetches;
   for (auto& [file, ranges] : files) {
     if (file.is_local()) continue;
-    requests.push_back({&file.info_, ranges});
-    if (!remote) remote = &file;
+    Fetch& fetch = fetches.try_emplace(file.urls_.get(), Fetch{&file}).first->second;
+    fetch.requests.push_back({&file.info_, ranges});
   }
-  std::vector<Buffer> fetched;
-  if (remote) {
-    const BlockingRead blocking(remote->info_.path);
-    HR_ASSIGN_OR_RETURN(fetched, remote->urls_->Read(requests, remote->stop_));
+  for (auto& [urls, fetch] : fetches) {
+    const BlockingRead blocking(fetch.first->info_.path);
+    HR_ASSIGN_OR_RETURN(fetch.fetched, urls->Read(fetch.requests, fetch.first->stop_));
   }
   std::vector<Buffer> buffers;
-  auto next = fetched.begin();
   for (auto& [file, ranges] : files) {
     if (file.is_local()) {
       HR_ASSIGN_OR_RETURN(const std::vector<Buffer> read, file.ReadAt(ranges));
       buffers.insert(buffers.end(), read.begin(), read.end());
     } else {
-      buffers.insert(buffers.end(), next, next + std::ssize(ranges));
-      next += std::ssize(ranges);
+      Fetch& fetch = fetches[file.urls_.get()];
+      for (size_t left = ranges.size(); left > 0; --left) {
+        buffers.push_back(std::move(fetch.fetched[fetch.taken++]));
+      }
     }
   }
   return buffers;

@@ -54,8 +54,19 @@ class UrlReader {
                                              const std::stop_token& stop) const = 0;
   // See File::Stream. A chunk is empty while the stream still waits, and absent at the end.
   using Chunks = std::function<StatusOr<std::optional<Buffer>>()>;
-  virtual StatusOr<Chunks> Stream(const FileInfo& file, ByteRange range,
-                                  uint64_t first_bytes) const = 0;
+  virtual StatusOr<Chunks> Stream(const FileInfo& file, ByteRange range, uint64_t first_bytes,
+                                  const std::stop_token& stop) const = 0;
+  // What a cache must know of each file before it fetches any of it.
+  struct Facts {
+    std::optional<uint64_t> size;
+    std::string version;        // Empty if the storage tells none.
+    bool has_ranges = true;     // Otherwise each read starts at the file's first byte.
+    bool took_request = false;  // Whether these are worth remembering.
+  };
+  virtual StatusOr<std::vector<Facts>> Examine(std::span<const FileInfo> files,
+                                               const std::stop_token& /*stop*/) const {
+    return std::vector<Facts>(files.size());
+  }
   // Reading on by this many bytes costs about as much as a new request.
   virtual uint64_t SeekCostBytes() const { return 4 << 20; }
 };
@@ -68,8 +79,12 @@ class File {
   explicit File(FileInfo info, std::shared_ptr<const UrlReader> urls = nullptr,
                 std::stop_token stop = {});
 
+  // A file that `reader` reads even if its path is local, and that is cancelled as this one is.
+  File ReadBy(std::shared_ptr<const UrlReader> reader, FileInfo info) const;
+
   const FileInfo& info() const { return info_; }
   bool is_local() const { return !urls_; }
+  const std::shared_ptr<const UrlReader>& urls() const { return urls_; }
   // The same file, whose reads `stop` cancels.
   File WithStop(std::stop_token stop) const {
     File file = *this;
@@ -101,7 +116,7 @@ class File {
   // Reading on by this many bytes costs about as much as a new stream.
   uint64_t SeekCostBytes() const { return urls_ ? urls_->SeekCostBytes() : 32 << 10; }
 
-  // As ReadAt, for many files, whose URLs are fetched concurrently and must share a UrlReader. The
+  // As ReadAt, for many files, whose URLs are fetched concurrently if they share a UrlReader. The
   // result has the buffers of the first file, then those of the second, and so on.
   struct Ranges;
   static StatusOr<std::vector<Buffer>> ReadMany(std::span<Ranges> files);

@@ -28,7 +28,8 @@ class MemoryFile final : public UrlReader {
     }
     return buffers;
   }
-  StatusOr<Chunks> Stream(const FileInfo&, ByteRange range, uint64_t) const override {
+  StatusOr<Chunks> Stream(const FileInfo&, ByteRange range, uint64_t,
+                          const std::stop_token&) const override {
     return Chunks([this, offset = range.start]() mutable {
       const Buffer chunk = Copy(offset, chunk_bytes_);
       offset += chunk.size();

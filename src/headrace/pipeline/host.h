@@ -17,6 +17,8 @@
 
 namespace headrace {
 
+class DiskCache;
+
 // The status payload in which a host's exception travels to the trainer.
 inline constexpr char kHostErrorPayload[] = "headrace/host-error";
 
@@ -71,6 +73,8 @@ class Function {
   virtual std::shared_ptr<const UrlReader> Urls() const { return nullptr; }
   // Null unless this function decodes a source's blocks of columns.
   virtual std::shared_ptr<const BlockReader> Blocks() const { return nullptr; }
+  // Makes a source's function, and its Urls(), read URLs through `cache` from now on.
+  virtual void UseCache(const std::shared_ptr<DiskCache>& /*cache*/) const {}
 };
 
 using Functions = std::vector<std::shared_ptr<const Function>>;

@@ -1,5 +1,6 @@
 #include "headrace/pipeline/program.h"
 
+#include "headrace/io/disk_cache.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/pipeline/split_cursor.h"
 #include "headrace/pipeline/timed_stages.h"
@@ -55,6 +56,15 @@ struct Chain {
   CursorFactory open;  // Null if the plan is indexed.
 };
 
+// The same for all jobs that read these files, whatever their stages.
+uint64_t DatasetInCache(const v1::Source& source) {
+  uint64_t digest = 0;
+  for (const v1::FileVersion& file : source.versions()) {
+    digest = AddToDataset(digest, file.path());
+  }
+  return digest;
+}
+
 // Builds the chains of a job's pipeline and of its inputs.
 class ChainBuilder {
  public:
@@ -64,6 +74,7 @@ class ChainBuilder {
     SourceSetup setup{attachments, description, {}, importer, kind->name.get()};
     setup.is_shuffled = std::ranges::any_of(plan.indexed_stages,
                                             &PlannedStage::Is<effect::Shuffle, effect::Partition>);
+    setup.disk_cache = std::make_shared<DiskCache>(setup.cache, DatasetInCache(description));
     HR_RETURN_IF_ERROR(BuildInputs(plan, setup));
     HR_ASSIGN_OR_RETURN(Source source, kind->build(setup));
     Chain chain{source.describer};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "headrace/base/blocking_read.h"
+#include "headrace/io/decompress.h"
 #include "headrace/io/url.h"
 #include "headrace/pipeline/sample.h"
 
@@ -22,6 +23,27 @@ std::vector<ByteRange> MergePieces(std::span<RangeReader::Piece> pieces) {
 
 }  // namespace
 
+Status RangeReader::Unpack(std::vector<uint64_t> packed_sizes, std::shared_ptr<DiskCache> cache) {
+  std::vector<FileInfo> packed;
+  for (size_t i = 0; i < files_.size(); ++i) {
+    if (packed_sizes[i] > 0) packed.push_back(files_[i]);
+  }
+  HR_RETURN_IF_ERROR(CheckRoomToUnpack(*cache, packed));
+  packed_sizes_ = std::move(packed_sizes);
+  // Each file's known size bounds what it may unpack to.
+  unpacked_.emplace(std::move(cache), "",
+                    [](ByteReader& bytes) { return Decompress(bytes, kFileEnd); });
+  return {};
+}
+
+StatusOr<File> RangeReader::Open(size_t number, const std::stop_token& stop) const {
+  const FileInfo& info = files_[number];
+  if (!unpacked_ || packed_sizes_[number] == 0)
+    return listed_.Open(number, info.path, info.size, stop);
+  HR_ASSIGN_OR_RETURN(File packed, listed_.Open(number, info.path, packed_sizes_[number], stop));
+  return unpacked_->Open(std::move(packed), info.size);
+}
+
 Status RangeReader::Read(std::vector<Piece> pieces, const std::stop_token& stop) const {
   std::erase_if(pieces, [](const Piece& piece) { return piece.to.empty(); });
   for (const auto& [file, offset, to] : pieces) {
@@ -38,8 +60,7 @@ Status RangeReader::Read(std::vector<Piece> pieces, const std::stop_token& stop)
     const size_t number = rest[0].file;
     const std::span own(rest.begin(), std::ranges::upper_bound(rest, number, {}, &Piece::file));
     rest = rest.subspan(own.size());
-    HR_ASSIGN_OR_RETURN(File file,
-                        listed_.Open(number, files_[number].path, files_[number].size, stop));
+    HR_ASSIGN_OR_RETURN(File file, Open(number, stop));
     HR_RETURN_IF_ERROR(file.CheckCancelled());
     if (file.is_local()) {
       if (const Status status = Copy(own); !status.ok()) return AsWorkerFault(status);

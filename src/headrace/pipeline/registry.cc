@@ -21,8 +21,11 @@ auto& SourceKinds() {
 
 StatusOr<std::shared_ptr<const Function>> Attachments::FunctionAt(
     const v1::FunctionRef& function) const {
-  if (function.index() < functions.size()) return functions[function.index()];
-  return InvalidArgument("the pipeline has no function ", function.index());
+  if (function.index() >= functions.size()) {
+    return InvalidArgument("the pipeline has no function ", function.index());
+  }
+  if (disk_cache && cache.keeps_remote) functions[function.index()]->UseCache(disk_cache);
+  return functions[function.index()];
 }
 
 StatusOr<std::shared_ptr<const UrlReader>> Attachments::UrlsAt(

@@ -80,6 +80,8 @@ struct Attachments {
   std::span<const Element> constants;
   std::span<const std::shared_ptr<const Function>> functions;
   CacheOptions cache;  // This host's.
+  // For a source only: its use of that cache. Its URLs are read through it without more ado.
+  std::shared_ptr<DiskCache> disk_cache;
 };
 
 // All that a stage is built from.

@@ -5,7 +5,9 @@
 
 #include "headrace/formats/indexing.h"
 #include "headrace/formats/random_access_file.h"
+#include "headrace/io/decompress.h"
 #include "headrace/io/mapping_guard.h"
+#include "headrace/io/unpacked_files.h"
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/listed_files.h"
 #include "headrace/pipeline/registry.h"
@@ -27,11 +29,12 @@ struct FileRequest {
   std::vector<RecordPlace> places;
 };
 
-std::vector<ByteRange> RunsOf(const FileRequest& request) {
-  const uint64_t bytes_max = request.file.is_local() ? kRunBytesMax : kUrlRunBytesMax;
+std::vector<ByteRange> RunsOf(const FileRequest& request, const RandomAccessFile& file) {
+  const uint64_t bytes_max =
+      request.file.is_local() || file.is_unpacked() ? kRunBytesMax : kUrlRunBytesMax;
   std::vector<ByteRange> runs;
   for (const RecordPlace& place : request.places) {
-    if (!RandomAccessFile::IsFetched(place)) continue;
+    if (!file.IsFetched(place)) continue;
     const bool joins = !runs.empty() && place.start.offset <= runs.back().end &&
                        (place.end <= runs.back().end || place.end - runs.back().start <= bytes_max);
     if (!joins) runs.push_back({place.start.offset, place.start.offset});
@@ -42,11 +45,11 @@ std::vector<ByteRange> RunsOf(const FileRequest& request) {
 
 // The bytes of each place that lies in a run. The buffers are given up, to be freed as they are
 // parsed.
-std::vector<Buffer> SliceRuns(std::span<const RecordPlace> places, std::span<const ByteRange> runs,
-                              std::span<Buffer> buffers) {
+std::vector<Buffer> SliceRuns(const RandomAccessFile& file, std::span<const RecordPlace> places,
+                              std::span<const ByteRange> runs, std::span<Buffer> buffers) {
   std::vector<Buffer> slices(places.size());
   for (size_t i = 0, run = 0; i < places.size(); ++i) {
-    if (!RandomAccessFile::IsFetched(places[i])) continue;
+    if (!file.IsFetched(places[i])) continue;
     while (places[i].end > runs[run].end) ++run;
     const uint64_t start = places[i].start.offset;
     if (start < runs[run].start || places[i].end - runs[run].start > buffers[run].size()) continue;
@@ -54,6 +57,13 @@ std::vector<Buffer> SliceRuns(std::span<const RecordPlace> places, std::span<con
   }
   std::ranges::fill(buffers, Buffer());
   return slices;
+}
+
+UnpackedFiles::Unpack UnpackOf(const FormatKind& kind, const v1::Format& format) {
+  return [&kind, format](ByteReader& bytes) {
+    return kind.unpack ? kind.unpack(bytes, format)
+                       : Decompress(bytes, format.limits().decompressed_bytes());
+  };
 }
 
 class IndexedFileSource final : public Indexed, public Describer {
@@ -66,10 +76,12 @@ class IndexedFileSource final : public Indexed, public Describer {
         listed_(setup.source, std::move(urls)),
         paths_(std::move(paths)),
         counted_(std::move(counted)),
-        cache_folder_(setup.cache.folder) {
+        cache_folder_(setup.cache.folder),
+        unpacked_(setup.disk_cache, kind.unpack ? "text " + format_.encoding() : "",
+                  UnpackOf(kind, format_)) {
     for (const CountedFile& file : counted_) {
       firsts_.push_back(firsts_.back() + file.records);
-      files_.emplace_back(format_);
+      files_.emplace_back(format_, file.unpacked_bytes > 0);
     }
   }
 
@@ -78,7 +90,13 @@ class IndexedFileSource final : public Indexed, public Describer {
     HR_ASSIGN_OR_RETURN(std::vector<FileRequest> requests, GroupByFile(places, context));
     if (const Status status = Locate(requests, context); !status.ok()) return AsFileFault(status);
     std::vector<File::Ranges> runs;
-    for (const FileRequest& request : requests) runs.push_back({request.file, RunsOf(request)});
+    for (const FileRequest& request : requests) {
+      const RandomAccessFile& file = files_[request.number];
+      HR_ASSIGN_OR_RETURN(File content, file.is_unpacked()
+                                            ? unpacked_.Open(request.file, std::nullopt)
+                                            : request.file);
+      runs.push_back({std::move(content), RunsOf(request, file)});
+    }
     StatusOr<std::vector<Buffer>> buffers = File::ReadMany(runs);
     if (!buffers.ok()) return AsFileFault(buffers.status());
 
@@ -88,7 +106,8 @@ class IndexedFileSource final : public Indexed, public Describer {
       const FileRequest& request = requests[i];
       const std::span own = rest.first(runs[i].ranges.size());
       rest = rest.subspan(own.size());
-      std::vector<Buffer> fetched = SliceRuns(request.places, runs[i].ranges, own);
+      std::vector<Buffer> fetched =
+          SliceRuns(files_[request.number], request.places, runs[i].ranges, own);
       auto values = files_[request.number].Read(request.file, request.places, fetched);
       if (!values.ok()) return AsFileFault(values.status());
       for (size_t j = 0; j < values->size(); ++j) {
@@ -159,6 +178,7 @@ class IndexedFileSource final : public Indexed, public Describer {
   Tensor paths_;
   std::vector<CountedFile> counted_;
   std::string cache_folder_;
+  UnpackedFiles unpacked_;
   std::vector<uint64_t> firsts_ = {0};  // The index of each file's first record, and the length.
   mutable std::deque<RandomAccessFile> files_;
 };
@@ -172,7 +192,7 @@ StatusOr<Source> BuildIndexedFiles(SourceSetup& setup) {
   const auto count = std::ssize(setup.StringsAt(files.paths()));
   const auto* table = setup.Find<Tensor>(files.counts());
   if (count == 0 || !table || table->dtype() != DType::kInt64 ||
-      table->shape() != Shape{count, 2}) {
+      table->shape() != Shape{count, 3}) {
     return MismatchedData();
   }
   std::vector<CountedFile> counted = ToCountedFiles(*table);
@@ -186,6 +206,11 @@ StatusOr<Source> BuildIndexedFiles(SourceSetup& setup) {
   HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format));
   HR_RETURN_IF_ERROR(CheckFormat(format));
   HR_ASSIGN_OR_RETURN(auto urls, setup.UrlsAt(files.has_open(), files.open()));
+  std::vector<FileInfo> unpacked;
+  for (auto file = counted.begin(); const std::string& path : setup.StringsAt(files.paths())) {
+    if (const uint64_t bytes = (file++)->unpacked_bytes) unpacked.push_back({path, bytes});
+  }
+  HR_RETURN_IF_ERROR(WithContext(CheckRoomToUnpack(*setup.disk_cache, unpacked), kind->name()));
   setup.label = kind->name();
   const auto source = std::make_shared<IndexedFileSource>(setup, *kind, std::move(format),
                                                           *setup.Find<Tensor>(files.paths()),

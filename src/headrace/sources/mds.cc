@@ -20,6 +20,7 @@ struct Shard {
   uint64_t first = 0;  // The index of its first sample.
   uint64_t samples = 0;
   uint64_t bytes = 0;
+  uint64_t packed_bytes = 0;  // Zero unless its file is compressed.
 };
 
 class MdsSource final : public IndexedSource {
@@ -30,6 +31,12 @@ class MdsSource final : public IndexedSource {
         is_counted_(shards_.size()),
         decoder_(std::move(decoder)),
         reader_(source, std::move(files), std::move(urls)) {}
+
+  Status Unpack(std::shared_ptr<DiskCache> cache) {
+    std::vector<uint64_t> sizes;
+    for (const Shard& shard : shards_) sizes.push_back(shard.packed_bytes);
+    return WithContext(reader_.Unpack(std::move(sizes), std::move(cache)), "mds");
+  }
 
  private:
   // What a shard says of one sample.
@@ -115,18 +122,19 @@ class MdsSource final : public IndexedSource {
   RangeReader reader_;
 };
 
-// `table` has the samples and the bytes of each shard.
+// `table` has the samples, the bytes and the packed bytes of each shard.
 StatusOr<std::vector<Shard>> ListShards(std::span<const std::string> paths,
                                         std::span<const int64_t> table) {
-  if (table.size() != 2 * paths.size()) return MismatchedData();
+  if (table.size() != 3 * paths.size()) return MismatchedData();
   std::vector<Shard> shards;
-  for (size_t i = 0, first = 0; i < paths.size(); first += table[2 * i++]) {
-    const Shard& shard = shards.emplace_back(
-        Shard{first, static_cast<uint64_t>(table[2 * i]), static_cast<uint64_t>(table[2 * i + 1])});
+  for (size_t i = 0, first = 0; i < paths.size(); first += table[3 * i++]) {
+    const Shard& shard = shards.emplace_back(Shard{first, static_cast<uint64_t>(table[3 * i]),
+                                                   static_cast<uint64_t>(table[3 * i + 1]),
+                                                   static_cast<uint64_t>(table[3 * i + 2])});
     if (shard.samples == 0 || std::max(shard.samples, shard.bytes) > UINT32_MAX ||
         shard.OffsetsEnd() > shard.bytes) {
-      return DataError(RedactUrl(paths[i]), ": index.json gives it ", table[2 * i], " samples in ",
-                       table[2 * i + 1], " bytes, which no shard can have");
+      return DataError(RedactUrl(paths[i]), ": index.json gives it ", table[3 * i], " samples in ",
+                       table[3 * i + 1], " bytes, which no shard can have");
     }
   }
   return shards;
@@ -149,8 +157,10 @@ StatusOr<Source> Build(SourceSetup& setup) {
   for (size_t i = 0; i < paths.size(); ++i) files.push_back({paths[i], shards[i].bytes});
   HR_ASSIGN_OR_RETURN(SampleDecoder decoder, SampleDecoder::Create(mds));
   HR_ASSIGN_OR_RETURN(auto urls, setup.UrlsAt(mds.has_open(), mds.open()));
-  return AsSource(std::make_shared<MdsSource>(setup.source, std::move(files), std::move(shards),
-                                              std::move(decoder), std::move(urls)));
+  auto source = std::make_shared<MdsSource>(setup.source, std::move(files), std::move(shards),
+                                            std::move(decoder), std::move(urls));
+  HR_RETURN_IF_ERROR(source->Unpack(setup.disk_cache));
+  return AsSource(std::move(source));
 }
 
 const bool kRegistered = RegisterSource(v1::Source::kMds, {.name = "mds",

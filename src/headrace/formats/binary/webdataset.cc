@@ -229,7 +229,7 @@ Status CheckWebDataset(const v1::Format& format) {
 const bool kRegisteredWebDataset = RegisterFormat({
     .number = v1::Format::kWebdataset,
     .unit = "sample",
-    .extensions = {".tar", ".tgz", ".tzst"},
+    .extensions = {".tar", ".tgz", ".tzst", ".txz", ".tbz2"},
     .cutting = Cutting::kAfterScan,
     .check = CheckWebDataset,
     .sniff = SniffByReading,

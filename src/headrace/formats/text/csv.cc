@@ -270,6 +270,7 @@ const bool kRegisteredCsv = RegisterFormat({
     .open = OpenCsv,
     .layout = CsvLayout,
     .record_ends = "\r\n",
+    .unpack = StartText,
 });
 
 }  // namespace

@@ -251,6 +251,7 @@ const bool kRegisteredJsonArray = RegisterFormat({
         [](const v1::Format& format) {
           return absl::StrCat(format.json().has_array_key(), format.json().array_key());
         },
+    .unpack = StartText,
 });
 
 }  // namespace

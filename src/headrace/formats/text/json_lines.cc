@@ -159,6 +159,7 @@ const bool kRegisteredJsonLines = RegisterFormat({
     .open = OpenJsonLines,
     .layout = [](const v1::Format& format) { return absl::StrCat(format.jsonl().line_ends()); },
     .record_ends = "\r\n",
+    .unpack = StartText,
 });
 
 }  // namespace

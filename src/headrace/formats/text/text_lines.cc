@@ -64,6 +64,7 @@ const bool kRegisteredTextLines = RegisterFormat({
     .open = OpenTextLines,
     .layout = [](const v1::Format& format) { return format.text_lines().SerializeAsString(); },
     .record_ends = "\r\n",
+    .unpack = StartText,
 });
 
 }  // namespace
