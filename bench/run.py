@@ -21,6 +21,7 @@ import scale
 import servers
 import sessions
 import sharing
+import tables
 import tf_data_service
 import tokens
 import usage
@@ -59,6 +60,7 @@ def main() -> None:
         "disk-cache",
         "growth",
         "indexes",
+        "tables",
         "tf-data",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -109,6 +111,8 @@ def main() -> None:
             indexes.report(folder, options.rounds, options.seconds)
         if "disk-cache" in options.only:
             disk_cache.report(folder)
+        if "tables" in options.only:
+            tables.report(folder, options.rounds, options.seconds)
         if "growth" in options.only:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:

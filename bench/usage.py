@@ -13,8 +13,8 @@ def cpu_seconds(pid: int) -> float:
 
 
 def megabytes(pid: int, measure: str) -> float:
-    """`measure` is VmRSS, VmHWM, or Pss, which divides a shared page among its users."""
-    text = Path(f"/proc/{pid}/{'smaps_rollup' if measure == 'Pss' else 'status'}").read_text()
+    """`measure` is VmRSS, VmHWM, or Pss or Pss_Anon, which divide a page among its users."""
+    text = Path(f"/proc/{pid}/{'smaps_rollup' if 'Pss' in measure else 'status'}").read_text()
     return sum(map(int, re.findall(rf"^{measure}:\s+(\d+)", text, re.MULTILINE))) * 1024 / 1e6
 
 
@@ -22,8 +22,8 @@ def family_cpu_seconds() -> float:
     return _over_family(cpu_seconds)
 
 
-def family_megabytes() -> float:
-    return _over_family(lambda pid: megabytes(pid, "Pss"))
+def family_megabytes(measure: str = "Pss") -> float:
+    return _over_family(lambda pid: megabytes(pid, measure))
 
 
 def _stat(pid: int) -> list[str]:

@@ -5,7 +5,7 @@ add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${targets}
   ${PROJECT_SOURCE_DIR}/src/headrace/media/image_testing.cc)
 target_link_libraries(fuzz_targets
   PUBLIC headrace_array_formats headrace_service_client headrace_importer headrace_session
-         GTest::gtest z)
+         headrace_arrow GTest::gtest z)
 target_compile_definitions(fuzz_targets
   PRIVATE HEADRACE_IMAGE_SEEDS="${CMAKE_CURRENT_SOURCE_DIR}/images")
 

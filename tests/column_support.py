@@ -1,5 +1,7 @@
 """Compares the batches that come from blocks of columns with those that come from samples."""
 
+import warnings
+
 import numpy as np
 
 import headrace as hr
@@ -20,7 +22,9 @@ def exact(value):
 def outcome(dataset, **options):
     """The batches up to the end or to an error, and then that error's message."""
     batches = []
-    with hr.Loader(dataset, **{"workers": 0, "seed": 3} | options) as loader:
+    options = {"workers": 0, "seed": 3} | options
+    # Some pipelines run as one lane, and some drop all of their samples.
+    with warnings.catch_warnings(action="ignore"), hr.Loader(dataset, **options) as loader:
         try:
             for batch in loader:
                 batches.append(exact(batch))
@@ -37,6 +41,8 @@ def picked_at_random(dataset, rng):
         lambda d: d.repeat(rng.randrange(1, 3)),
         lambda d: d.shard(3, rng.randrange(3)),
     ]
+    if rng.random() < 0.2:
+        dataset = dataset.split(0.4)[0]
     if rng.random() < 0.3:
         dataset = dataset.skip(rng.randrange(9))
     for stage in rng.sample(stages, rng.randrange(4)):
@@ -49,9 +55,11 @@ def assert_batches_as_its_samples(dataset, rng, **options):
     size, remainder = rng.choice([1, 2, 5, 16, 64, 500]), rng.choice(["keep", "drop", "pad"])
     padding = rng.choice([None, None, {}, {"pad_value": 1}, {"pad_to": 6}, {"pad_to": 2}])
 
+    ragged = rng.choice([(), (), (), "c0", "a", 0])
+
     def batched(rows):
         if padding is None:
-            return rows.batch(size, remainder)
+            return rows.batch(size, remainder, ragged=ragged)
         return rows.padded_batch(size, remainder, **padding)
 
     expected = outcome(batched(dataset.map(lambda row: row)), **options)

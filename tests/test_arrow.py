@@ -14,7 +14,7 @@ import pytest
 import headrace as hr
 from arrow_tables import random_table, write_arrow
 from column_support import assert_batches_as_its_samples, exact, outcome, picked_at_random
-from headrace._formats.values import rows, values
+from headrace._formats.values import rows_of
 from storage_servers import WebServer
 from support import COMMAND, plain, read, run_script
 from test_parquet import COLUMNS, same
@@ -45,7 +45,7 @@ def test_random_tables_give_their_values_and_batch_as_their_rows_do(tmp_path, se
     rng = random.Random(seed)
     table = random_table(rng)
     dataset = hr.arrow(write_at_random(tmp_path / "a.arrow", table, rng))
-    expected = rows(table.column_names, [values(c.combine_chunks()) for c in table.columns])
+    expected = rows_of(*table.to_batches())
     assert exact(all_rows(dataset)) == exact(expected)
     assert_batches_as_its_samples(picked_at_random(dataset, rng), rng)
 

@@ -5,7 +5,6 @@ import decimal
 import gzip
 import io
 import itertools
-import pickle
 import uuid
 
 import numpy as np
@@ -23,9 +22,7 @@ def write(path, columns, **options):
 
 
 def rows(dataset):
-    """What a worker would read, without the cost of starting one."""
-    code = pickle.loads(pickle.dumps(dataset._functions[0]))
-    return [row for split in code.splits for row in code.target(split)]
+    return read(dataset, lanes=1, workers=0)
 
 
 def same(ours, expected):
@@ -257,9 +254,9 @@ def test_a_large_row_group_is_not_held_in_memory(tmp_path, is_repeated):
     cells = [rng.bytes(2**17)] * 512 if is_repeated else [rng.bytes(2**14) for _ in range(4096)]
     path = write(tmp_path / "a.parquet", {"a": cells}, compression=None, write_batch_size=16)
     assert pq.read_metadata(path).num_row_groups == 1
-    code = hr.parquet(path)._functions[0]
     before = pa.total_allocated_bytes()
-    held = [pa.total_allocated_bytes() - before for _ in code.target(code.splits[0])]
+    with hr.Loader(hr.parquet(path), workers=0) as loader:
+        held = [pa.total_allocated_bytes() - before for _ in loader]
     assert len(held) == len(cells) and max(held) < 16 * 2**20
 
 

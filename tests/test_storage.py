@@ -305,7 +305,8 @@ def test_only_the_wanted_columns_of_parquet_are_fetched(web):
     pq.write_table(table, web.folder / "a.parquet", write_batch_size=10, data_page_size=50_000)
     dataset = hr.parquet(f"{web.url}/a.parquet", fields=["id", "wide"])
     code = pickle.loads(pickle.dumps(dataset._functions[0]))
-    assert list(code.target(code.splits[0])) == table.select(["id", "wide"]).to_pylist()
+    fetched = pa.Table.from_batches(code.target.batches(code.splits[0]))
+    assert fetched == table.select(["id", "wide"])
     group = pq.read_metadata(web.folder / "a.parquet").row_group(0)
     wanted = sum(group.column(i).total_compressed_size for i in range(2))
     # The listing reads one byte, and the trainer and the worker each read the file's tail.

@@ -114,7 +114,7 @@ def test_the_splits_of_parquet_carry_their_files_version(web, service):
     bucket.files["a.parquet"] = parquet_of([1, 2, 3, 4])
     code = pickle.loads(pickle.dumps(dataset._functions[0]))
     with pytest.raises(hr.FailedPrecondition, match=r"a\.parquet was replaced"):
-        list(code.target(code.splits[0]))
+        list(code.target.batches(code.splits[0]))
 
 
 def test_a_refusal_fails_at_once(web, store):

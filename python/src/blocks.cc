@@ -69,8 +69,10 @@ DecodedBlock ImportBlock(nb::handle block, nb::handle codec, bool expands_bits) 
 
 class PythonBlockReader final : public BlockReader {
  public:
-  PythonBlockReader(nb::handle reader, nb::handle codec)
-      : reader_(nb::borrow(reader)), codec_(std::make_shared<Held>(nb::borrow(codec))) {}
+  explicit PythonBlockReader(nb::handle stage)
+      : reader_(stage.attr("block_reader")),
+        splits_(stage.attr("splits")),
+        codec_(std::make_shared<Held>(stage.attr("codec"))) {}
 
   StatusOr<DecodedBlock> Decode(const Messages& messages) const override {
     return WithPython(codec_->get(), [&] {
@@ -83,15 +85,15 @@ class PythonBlockReader final : public BlockReader {
       }
       const nb::object block =
           CallPython(reader_.get().attr("decode"), messages.file, messages.batch, pieces,
-                     messages.are_mapped, messages.heap_bytes_max);
+                     messages.are_mapped, messages.heap_bytes_max, Bytes(messages.folder));
       return ImportBlock(block, codec_->get(), /*expands_bits=*/false);
     });
   }
 
-  StatusOr<Blocks> Open(uint64_t split, uint64_t first_row) const override {
+  StatusOr<Blocks> Open(uint64_t split) const override {
     return WithPython(codec_->get(), [&]() -> Blocks {
-      const auto blocks =
-          std::make_shared<Held>(CallPython(reader_.get().attr("blocks"), split, first_row));
+      const auto blocks = std::make_shared<Held>(
+          CallPython(reader_.get().attr("blocks"), splits_.get()[nb::int_(split)]));
       return [blocks, codec = codec_] {
         return WithPython(codec->get(), [&]() -> std::optional<DecodedBlock> {
           const nb::object block = CallPython(nb::builtins()["next"], blocks->get(), nb::none());
@@ -104,6 +106,7 @@ class PythonBlockReader final : public BlockReader {
 
  private:
   Held reader_;
+  Held splits_;
   std::shared_ptr<const Held> codec_;
 };
 
@@ -125,8 +128,9 @@ nb::tuple ReadArrowLayout(File file) {
 
 }  // namespace
 
-std::shared_ptr<const BlockReader> MakeBlockReader(nb::handle reader, nb::handle codec) {
-  return std::make_shared<PythonBlockReader>(reader, codec);
+std::shared_ptr<const BlockReader> MakeBlockReader(nb::handle stage) {
+  if (stage.attr("block_reader").is_none()) return nullptr;
+  return std::make_shared<PythonBlockReader>(stage);
 }
 
 void BindBlocks(nb::module_& module) {

@@ -5,7 +5,8 @@
 
 namespace headrace::python {
 
-// Calls a headrace._storage.BlockReader. Needs the GIL; the result takes it for itself.
-std::shared_ptr<const BlockReader> MakeBlockReader(nb::handle reader, nb::handle codec);
+// Null unless the stage's function is a headrace._storage.BlockReader. Needs the GIL; the result
+// takes it for itself.
+std::shared_ptr<const BlockReader> MakeBlockReader(nb::handle stage);
 
 }  // namespace headrace::python

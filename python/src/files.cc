@@ -148,6 +148,7 @@ void BindFile(nb::module_& module) {
                             urls ? urls : MakeUrlReader(client));
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("__copy__", [](const File& file) { return file; })
       .def("size", [](File& file) { return ReadWithoutGil([&] { return file.Size(); }); })
       .def("read",
            [](File& file, uint64_t start, uint64_t end) {

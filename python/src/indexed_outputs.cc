@@ -42,7 +42,12 @@ class IndexedOutputs {
 
 std::optional<uint64_t> CountOutputs(std::string_view json) {
   const Plan plan = Job(Unwrap(service::JobSpec::FromJson(json))).plan;
-  return plan.indexed() && plan.length != kEndless ? std::optional(plan.length) : std::nullopt;
+  return plan.indexed() ? plan.outputs : std::nullopt;
+}
+
+// Also without random access, where the length may still be known.
+std::optional<uint64_t> LengthOf(std::string_view json) {
+  return Job(Unwrap(service::JobSpec::FromJson(json))).plan.outputs;
 }
 
 }  // namespace
@@ -52,6 +57,7 @@ void BindIndexedOutputs(nb::module_& module) {
       .def(nb::init<std::string_view, const nb::list&, const nb::list&, nb::object>())
       .def("get", &IndexedOutputs::Get);
   module.def("count_outputs", &CountOutputs);
+  module.def("length_of", &LengthOf);
 }
 
 }  // namespace headrace::python

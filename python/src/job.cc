@@ -84,8 +84,8 @@ service::ReadOptions WithLabel(service::ReadOptions options, const std::string& 
 }
 
 std::optional<uint64_t> Steps(const Job& job, const service::ReadOptions& options) {
-  if (!job.plan.indexed() || job.plan.length == kEndless) return std::nullopt;
-  return service::ResolveLastStep(options.share, job.plan).Steps(job.plan.length);
+  if (!job.plan.outputs) return std::nullopt;
+  return service::ResolveLastStep(options.share, job.plan).Steps(*job.plan.outputs);
 }
 
 Job WithLanes(const Job& job, uint32_t lanes) {

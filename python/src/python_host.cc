@@ -32,9 +32,7 @@ class PythonFunction final : public Function {
         call_(stage.attr("call")),
         describe_(stage.attr("describe")),
         codec_(stage.attr("codec")),
-        blocks_(stage.attr("blocks").is_none()
-                    ? nullptr
-                    : MakeBlockReader(stage.attr("blocks"), codec_.get())),
+        blocks_(MakeBlockReader(stage)),
         stage_(nb::borrow(stage)),
         storage_(stage.attr("client").is_none() ? nullptr : MakeUrlReader(stage.attr("client"))),
         urls_(storage_) {}
@@ -70,7 +68,7 @@ class PythonFunction final : public Function {
     urls_ = ReadThroughCache(storage_, cache);
     const Gil gil;
     CallPython(stage_.get().attr("read_through"), WeakUrlReader{urls_});
-    if (blocks_) blocks_ = MakeBlockReader(stage_.get().attr("blocks"), codec_.get());
+    blocks_ = MakeBlockReader(stage_.get());
   }
 
  private:

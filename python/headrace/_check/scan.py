@@ -233,6 +233,7 @@ class Scanner:
             from headrace._formats.parquet.plan import plan
             from headrace._formats.parquet.reader import Reader
             from headrace._formats.schemas import Unifier
+            from headrace._formats.values import rows_of
         except ModuleNotFoundError as error:
             raise ModuleError("to read Parquet, run `pip install pyarrow`") from error
 
@@ -246,10 +247,10 @@ class Scanner:
             columns, groups = plan([file], [{}], unifier, bytes_max, settings.storage_options)
         except (DataError, InvalidArgument) as error:
             raise DataError(f"parquet: {error}") from None
-        read = Reader(settings.storage_options, [file], columns, record_bytes_max)
+        reader = Reader(settings.storage_options, [file], columns, record_bytes_max)
         for done, group in enumerate(groups, 1):
             try:
-                for row in read(group):
+                for row in itertools.chain.from_iterable(map(rows_of, reader.batches(group))):
                     tally.records += 1
                     _count_fields(tally, row)
             except DataError as error:

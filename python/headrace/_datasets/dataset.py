@@ -155,14 +155,20 @@ class Dataset:
         remainder: Remainder = "keep",
         *,
         collate: Callable[[list[Any]], Any] | None = None,
+        ragged: padding.Name | Sequence[padding.Name] = (),
     ) -> Self:
         """Groups `size` samples, for one rank.
 
         Numbers and arrays are stacked, and anything else becomes a list, unless `collate(samples)`
         makes the batch. Dicts, tuples and lists are structure, and are batched item by item, so
         make token ids an array. A short batch is kept, dropped, or padded by repeating its rows.
+
+        The fields in `ragged` are arrays of any length. Each becomes a dict of `values`, which has
+        the rows end to end, and `offsets`, where they start and end.
         """
-        batch = {"size": check.int64("size", size), "remainder": _remainder(remainder)}
+        batch: Json = {"size": check.int64("size", size), "remainder": _remainder(remainder)}
+        if names := list(ragged) if isinstance(ragged, list | tuple) else [ragged]:
+            batch["ragged"] = [check.field("a field in ragged", name) for name in names]
         if collate is None:
             return self._then({"batch": batch})
         return self._calling("collate", collate, lambda ref: {"batch": {**batch, "collate": ref}})
@@ -366,9 +372,9 @@ class Dataset:
         raise InvalidType("a Dataset only describes a pipeline; iterate over headrace.Loader(it)")
 
     def __len__(self) -> int:
-        """Of an indexed dataset: how many samples it has, or batches after `batch`."""
+        """Of an indexed dataset, or Parquet: how many samples it has, or batches after `batch`."""
         pipeline = self._settled_by_default()._pipeline
-        if (length := _core.count_outputs(json.dumps({"pipeline": pipeline}))) is None:
+        if (length := _core.length_of(json.dumps({"pipeline": pipeline}))) is None:
             raise InvalidType(
                 "this dataset has no length and no index, as it reads files without index=True, "
                 "has from_splits or mix, or has filter, flat_map, skip_errors, pack, "
@@ -390,6 +396,11 @@ class Dataset:
             raise IndexError(f"the dataset has {length} items, so it has no index {index}")
         if self not in _indexers:
             dataset = self._settled_by_default()
+            if _core.count_outputs(json.dumps({"pipeline": dataset._pipeline})) is None:
+                raise InvalidType(
+                    "Parquet has a length but no index, as a row group is read from its start; "
+                    "look at it with headrace.Loader(dataset, workers=0)"
+                )
             functions = dataset._marked_functions()
             _indexers[self] = Indexer(dataset._pipeline, dataset._constants, functions)
         return _indexers[self].get(operator.index(index) % length)

@@ -19,6 +19,7 @@ class Settling:
 
     access: Access = "default"
     cache: _core.CacheOptions = dataclasses.field(default_factory=_core.CacheOptions)
+    is_ordered: bool = True  # Whether the loader is.
 
     def before(self, stages: Sequence[dict[str, Any]]) -> Self:
         """For the source of these stages.

@@ -24,6 +24,10 @@ class Block:
     heap_bytes: int
 
 
+def has_python_columns(schema: Any) -> bool:
+    return any(_native_type(kind) is None for kind in schema.types)
+
+
 class Exporter:
     """For the batches of one schema."""
 

@@ -94,6 +94,16 @@ def _present_values(array: Any) -> list[Any]:
     return [listed[start:end] for start, end in bounds]
 
 
+def rows_of(batch: Any) -> list[dict[str, Any]]:
+    columns = []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            columns.append(values(column))
+        except (pa.ArrowException, ValueError, OverflowError) as error:
+            raise DataError(f"column {name!r} has a bad value: {error}") from None
+    return rows(batch.schema.names, columns)
+
+
 def rows(names: list[str], columns: list[list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=False)) for row in zip(*columns, strict=True)]
 

@@ -90,13 +90,21 @@ def _stage_differences(saved: list[str], ours: list[str], resizable: int) -> lis
 
 
 def describe_source(dataset: Dataset) -> str:
+    names = {next(iter(stage)) for stage in dataset._stages}
+    is_uneven = len({*dataset._source.get("split_lengths", ())}) > 1
+    if is_uneven and "shuffle" in names and "split" not in names:
+        return "splits(equal_shares=True)"  # See SplitAssignment in pipeline/split_cursor.h.
+    return _describe_kind(dataset)
+
+
+def _describe_kind(dataset: Dataset) -> str:
     kind = dataset._source_name
     if "indexed_files" in dataset._source:
         return f"{kind}(index=True)"
     if not dataset._inputs:
         return _core.source_outline(kind, json.dumps(dataset._source))
     inputs = [
-        f"{describe_source(each)}[{each._source['length']}]"
+        f"{_describe_kind(each)}[{each._source['length']}]"
         + "".join(f".{stage}" for stage in _describe_stages(each))
         for each in dataset._inputs
     ]

@@ -12,8 +12,10 @@ from headrace._loader.fingerprint import describe_source
 class Forms:
     """The settled forms of a loader's dataset. `own` is the one that its arguments choose."""
 
-    def __init__(self, dataset: Dataset, asks_for_lanes: bool, cache: _core.CacheOptions) -> None:
-        self._dataset, self._cache = dataset, cache
+    def __init__(
+        self, dataset: Dataset, asks_for_lanes: bool, cache: _core.CacheOptions, is_ordered: bool
+    ) -> None:
+        self._dataset, self._cache, self._is_ordered = dataset, cache, is_ordered
         self._made: dict[Access, Dataset] = {}
         self.own = self._form("lanes" if asks_for_lanes else "default")
 
@@ -27,5 +29,6 @@ class Forms:
 
     def _form(self, access: Access) -> Dataset:
         if access not in self._made:
-            self._made[access] = self._dataset._settled(Settling(access, self._cache))
+            settling = Settling(access, self._cache, self._is_ordered)
+            self._made[access] = self._dataset._settled(settling)
         return self._made[access]

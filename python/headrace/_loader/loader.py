@@ -165,7 +165,7 @@ class Loader(Closing):
         )
         validate(self._policy)
         asks_for_lanes = lanes is not None or sharding != "file_or_data"
-        self._forms = Forms(dataset, asks_for_lanes, self._request.cache)
+        self._forms = Forms(dataset, asks_for_lanes, self._request.cache, self.ordered)
         self._request.dataset = self._forms.own
         self._borrowed_epoch: int | None = None  # The one that runs in a loaded state's form.
         self._set_rank(*place)
@@ -257,8 +257,9 @@ class Loader(Closing):
         if self._steps is None:
             raise InvalidType(
                 "the length is not known for files without index=True, from_splits or mix; after "
-                "filter, flat_map, skip_errors, pack, bucket_by_length or an endless repeat; or "
-                "where batches are dealt first come first served"
+                "filter, flat_map, skip_errors, pack, bucket_by_length or an endless repeat; for "
+                "Parquet after split or with coordinated=True; or where batches are dealt first "
+                "come first served"
             )
         return self._steps
 

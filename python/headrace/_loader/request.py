@@ -19,7 +19,7 @@ from headrace._datasets.dataset import Dataset
 from headrace._loader import ranks, state
 from headrace._loader.fingerprint import Fingerprint
 from headrace._loader.policy import Policy
-from headrace._storage import Fetcher, Opener
+from headrace._storage import BlockReader, Fetcher, Opener
 
 if TYPE_CHECKING:
     from headrace._worker.inline import Inline
@@ -112,6 +112,12 @@ def cache_options(cache_dir: object, cache_size: object) -> _core.CacheOptions:
     return _core.CacheOptions(os.fsencode(folder), bytes_max)
 
 
+def _suits_threads(target: object) -> bool:
+    if isinstance(target, BlockReader):
+        return not target.makes_values
+    return isinstance(target, Opener | Fetcher)
+
+
 def make_job(
     dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy, code: CodeBundle
 ) -> _core.Job:
@@ -120,7 +126,7 @@ def make_job(
         pipeline["host_code"] = len(dataset._constants)
         # With workers=0, which has a LocalCodec, everything runs on the caller's thread.
         pipeline["host_only_reads_urls"] = not isinstance(code.codec, LocalCodec) and all(
-            isinstance(function.target, Opener | Fetcher) for function in dataset._functions
+            _suits_threads(function.target) for function in dataset._functions
         )
     division = {
         "lanes": 0 if lanes is None else check.integer("lanes", lanes, 1, _LANES_MAX),

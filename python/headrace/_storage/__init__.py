@@ -199,3 +199,6 @@ class Fetcher(Client):
 
 class BlockReader(Opener):
     """The client of a source of columns, which also decodes them: see pipeline/host.h."""
+
+    # Whether Python makes some column's values, so that threads would wait for the GIL.
+    makes_values = True

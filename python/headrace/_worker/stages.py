@@ -30,17 +30,21 @@ class Stage:
         self.name = code.name
         self.codec = codec
         self.client = code.target if isinstance(code.target, _storage.Client) else None
-        self.blocks = code.target if isinstance(code.target, _storage.BlockReader) else None
+        self.splits = code.splits
         self._code = code
         self._seed = reseeder.seed_all if reseeder.has_any else seeding.seed
         self._copies = not code.is_final and code.kind not in ("filter", "bucket_by_length")
+
+    @property
+    def block_reader(self) -> _storage.BlockReader | None:
+        target = self._code.target
+        return target if isinstance(target, _storage.BlockReader) else None
 
     def read_through(self, cached: _core.WeakUrlReader) -> None:
         """With workers=0 the client is the dataset's own, which other loaders use too."""
         assert self.client
         client = self.client.reading_through(cached)
         self._code = dataclasses.replace(self._code, target=client)
-        self.blocks = client if isinstance(client, _storage.BlockReader) else None
 
     def call(self, value: Any, key: int) -> Any:
         code = self._code

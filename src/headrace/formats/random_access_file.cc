@@ -78,7 +78,8 @@ StatusOr<std::unique_ptr<RecordFile>> RandomAccessFile::TakeReader(const File& f
 
 StatusOr<std::vector<StatusOr<Element>>> RandomAccessFile::Read(const File& file,
                                                                 std::span<const RecordPlace> places,
-                                                                std::span<Buffer> fetched) {
+                                                                std::span<Buffer> fetched,
+                                                                ColumnBuilder* builder) {
   HR_ASSIGN_OR_RETURN(const FormatKind* kind, FindFormat(format_));
   std::unique_ptr<RecordFile> reader;
   std::vector<StatusOr<Element>> values;
@@ -96,6 +97,7 @@ StatusOr<std::vector<StatusOr<Element>>> RandomAccessFile::Read(const File& file
       }
       if (!reader) {
         HR_ASSIGN_OR_RETURN(reader, TakeReader(file));
+        reader->CollectInto(builder);
       }
       HR_ASSIGN_OR_RETURN(record, reader->ReadExcerpt(place.start, std::move(fetched[i])));
     } else {

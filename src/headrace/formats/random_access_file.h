@@ -36,10 +36,11 @@ class RandomAccessFile {
     return bytes <= (4 << 20) || (is_unpacked_ && bytes <= format_.limits().record_bytes());
   }
   // `fetched` has the bytes of each place that IsFetched. The records that it returns may be bad;
-  // its own error is of the whole file.
+  // its own error is of the whole file. `builder` is for RecordReader::CollectInto.
   StatusOr<std::vector<StatusOr<Element>>> Read(const File& file,
                                                 std::span<const RecordPlace> places,
-                                                std::span<Buffer> fetched);
+                                                std::span<Buffer> fetched,
+                                                ColumnBuilder* builder = nullptr);
 
  private:
   using IndexPtr = std::shared_ptr<const RecordIndex>;

@@ -56,6 +56,7 @@ class RecordFile {
   // they hold exactly one. Afterwards, only this may be called.
   StatusOr<std::optional<Record>> ReadExcerpt(Cut start, Buffer bytes);
 
+  void CollectInto(ColumnBuilder* builder) { reader_->CollectInto(builder); }
   Cut Tell() const { return reader_->Tell(); }
   // Whether offsets count the file's own bytes, and not decompressed or transcoded ones.
   bool is_plain() const { return bytes_.seekable(); }

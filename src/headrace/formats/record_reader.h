@@ -11,6 +11,8 @@
 
 namespace headrace {
 
+class ColumnBuilder;
+
 // A place between two records, from which a new reader gives exactly the records that follow.
 // Loader states hold these, so what they mean for each format is part of a stored format.
 struct Cut {
@@ -49,6 +51,9 @@ class RecordReader {
   // Its ByteReader now has an excerpt from `start` to `end`, where an index says that a record and
   // the next one start. It may be called at any time, also after an error.
   virtual void MoveTo(Cut start, uint64_t end) = 0;
+  // From now on, a good record may become the next row of `builder`, and its value is then None.
+  // Null ends that. See FormatKind::has_columns.
+  virtual void CollectInto(ColumnBuilder* /*builder*/) {}
   // The place after the last record. It depends on the file alone, not on how it was read.
   virtual Cut Tell() const = 0;
   virtual Soundness soundness() const { return Soundness::kPresumed; }

@@ -37,6 +37,7 @@ struct FormatKind {
   bool may_be_unsound = false;  // See RecordReader::Soundness.
   // What `open` first does to a file, if that is more than Decompress. Offsets count what it gives.
   Status (*unpack)(ByteReader& bytes, const v1::Format& format) = nullptr;
+  bool has_columns = false;  // Its readers heed CollectInto, and no record's own value is None.
 
   // The field's name in v1::Format, which is also that of the Python function, such as "jsonl".
   const std::string& name() const;

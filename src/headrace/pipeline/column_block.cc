@@ -1,7 +1,6 @@
 #include "headrace/pipeline/column_block.h"
 
-#include <unordered_map>
-
+#include "absl/container/flat_hash_map.h"
 #include "headrace/io/url.h"
 
 namespace headrace {
@@ -42,6 +41,7 @@ Status MakeSamples(std::span<const RowRef> rows, const Describer& describer, Sam
     HR_RETURN_IF_ERROR(CheckRoom(samples, i));
     HR_RETURN_IF_ERROR(describer.Enter(context, "the source", sample));
     HR_RETURN_IF_ERROR(Attempt(sample, context, [&]() -> Status {
+      HR_RETURN_IF_ERROR(rows[i].block->fault);
       StatusOr<Element> value = ValueOf(rows[i], context.scratch);
       if (!value.ok()) return describer.Annotate(value.status(), "the source", sample);
       sample.value = *std::move(value);
@@ -51,9 +51,22 @@ Status MakeSamples(std::span<const RowRef> rows, const Describer& describer, Sam
   return {};
 }
 
-StatusOr<Element> StackRows(std::span<const RowRef> rows, size_t count, const Padding* padding,
+Status ReadAsSamples(Cursor& cursor, size_t count, const Describer& describer, Samples& out,
+                     const Context& context) {
+  // A few at a time, so that the rows do not keep many blocks alive.
+  for (RowRefs rows; count > 0; count -= rows.size()) {
+    const size_t asked = std::min<size_t>(count, kReadChunk);
+    rows.clear();
+    HR_RETURN_IF_ERROR(cursor.ReadRows(asked, rows, context));
+    HR_RETURN_IF_ERROR(MakeSamples(rows, describer, out, context));
+    if (rows.size() < asked) break;
+  }
+  return {};
+}
+
+StatusOr<Element> StackRows(std::span<const RowRef> rows, size_t count, const Stacking& stacking,
                             Allocator& allocator) {
-  std::unordered_map<const ColumnBlock*, size_t> numbers;
+  absl::flat_hash_map<const ColumnBlock*, size_t> numbers;
   std::vector<const Column*> parts;
   std::vector<RowPick> picks(count);
   size_t part = 0;
@@ -65,8 +78,9 @@ StatusOr<Element> StackRows(std::span<const RowRef> rows, size_t count, const Pa
     picks[i] = {part, rows[i].number};
   }
   for (size_t i = rows.size(); i < count; ++i) picks[i] = picks[i - rows.size()];
-  StatusOr<Element> batch = StackColumns(parts, picks, padding, allocator);
+  StatusOr<Element> batch = StackColumns(parts, picks, stacking, allocator);
   for (const auto& [block, _] : numbers) {
+    HR_RETURN_IF_ERROR(block->fault);
     if (block->check) HR_RETURN_IF_ERROR(block->check());
   }
   return batch;

@@ -17,14 +17,19 @@ struct ColumnBlock {
   bool lends_memory = false;
   // If set, it is called after values have been read, and fails if they cannot be trusted.
   std::function<Status()> check;
+  Status fault;  // Of a block that stands for one bad record. It says which that is.
 };
 
 // Appends the rows as samples. `describer` names the one whose value is bad.
 Status MakeSamples(std::span<const RowRef> rows, const Describer& describer, Samples& out,
                    const Context& context);
 
+// Cursor::Read, for a cursor that has rows.
+Status ReadAsSamples(Cursor& cursor, size_t count, const Describer& describer, Samples& out,
+                     const Context& context);
+
 // See StackColumns. The batch has `count` rows: `rows`, over and over.
-StatusOr<Element> StackRows(std::span<const RowRef> rows, size_t count, const Padding* padding,
+StatusOr<Element> StackRows(std::span<const RowRef> rows, size_t count, const Stacking& stacking,
                             Allocator& allocator);
 
 // The base of a source with random access whose samples lie in blocks.

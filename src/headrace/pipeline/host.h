@@ -49,14 +49,15 @@ class BlockReader {
     size_t batch = 0;  // Among those of all files.
     std::vector<Buffer> bytes;
     bool are_mapped = false;
-    std::optional<size_t> heap_bytes_max;  // A block that needs more is kept on disk.
+    std::optional<size_t> heap_bytes_max;  // A block that needs more is kept on disk,
+    std::string folder;                    // here.
   };
   // Gives the next block, or none at the end. For one thread at a time.
   using Blocks = std::function<StatusOr<std::optional<DecodedBlock>>()>;
 
   virtual ~BlockReader() = default;
   virtual StatusOr<DecodedBlock> Decode(const Messages& messages) const = 0;
-  virtual StatusOr<Blocks> Open(uint64_t split, uint64_t first_row) const = 0;
+  virtual StatusOr<Blocks> Open(uint64_t split) const = 0;
 };
 
 class Function {

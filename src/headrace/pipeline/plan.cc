@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "headrace/pipeline/lane_count.h"
+#include "headrace/pipeline/output_count.h"
 
 namespace headrace {
 namespace {
@@ -358,6 +359,10 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   }
   FindSkipRules(plan);
   FindResizable(plan);
+  if (plan.indexed() && plan.length != kEndless) plan.outputs = plan.length;
+  if (kind->access == Access::kSplits && role.depth == 0) {
+    plan.outputs = CountLaneOutputs(plan, SplitLengthsOf(source));
+  }
   return plan;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,9 @@ struct Plan {
   std::vector<Plan> inputs;
   // First those of the inputs, in order, and then its own.
   std::vector<SkipRule> skip_rules;
+
+  // How many outputs an epoch has, if it ends and that is known.
+  std::optional<uint64_t> outputs;
 
   std::string warning;
 };

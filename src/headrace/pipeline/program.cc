@@ -2,6 +2,7 @@
 
 #include "headrace/io/disk_cache.h"
 #include "headrace/pipeline/cursors.h"
+#include "headrace/pipeline/output_count.h"
 #include "headrace/pipeline/split_cursor.h"
 #include "headrace/pipeline/timed_stages.h"
 
@@ -83,11 +84,14 @@ class ChainBuilder {
     if (plan.indexed()) return chain;
 
     if (chain.indexed) source.splits = SplitByRange(chain.indexed, plan.length, plan.split_length);
+    std::span<const uint64_t> lengths;
+    if (plan.outputs) lengths = SplitLengthsOf(description);
     // Before a shard point, every lane reads everything.
     chain.open = ReadSplits(source.splits, {.splits = plan.splits,
                                             .lanes = plan.has_shard_point ? 1 : plan.lanes,
                                             .shuffled = plan.shuffle_splits,
-                                            .on_demand = plan.on_demand && !plan.has_shard_point});
+                                            .on_demand = plan.on_demand && !plan.has_shard_point,
+                                            .lengths = lengths});
     if (!chain.indexed) chain.open = timer_.Add(setup.label, std::move(chain.open));
     HR_RETURN_IF_ERROR(AddStages(plan.lane_stages, plan, attachments, chain));
     return chain;

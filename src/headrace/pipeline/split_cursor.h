@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "headrace/pipeline/cursor.h"
 #include "headrace/pipeline/source.h"
@@ -16,7 +18,20 @@ struct SplitAssignment {
   bool shuffled = false;  // Assign them in a random order, and interleave each lane's splits.
   // If set, the lane reads the splits that it is granted. Their numbers run on through all passes.
   bool on_demand = false;
+  // If it has each split's samples, a shuffle gives a lane the same number in every epoch, so that
+  // the number of batches is known. Lanes then trade only splits of equal length.
+  std::span<const uint64_t> lengths;
 };
+
+// The places `share`, `share + lanes` and so on, in the order of the splits, are a share. This is
+// the one that a lane reads in a pass.
+inline uint64_t ShareOfLane(uint32_t lane, uint64_t pass, uint64_t lanes) {
+  return (lane + lanes - pass % lanes) % lanes;
+}
+
+// The samples in each share, for a SplitAssignment that has these members.
+std::vector<uint64_t> LengthsOfShares(std::span<const uint64_t> lengths, uint32_t lanes,
+                                      bool shuffled);
 
 // The first stage of every lane.
 CursorFactory ReadSplits(std::shared_ptr<const Splits> splits, const SplitAssignment& assignment);

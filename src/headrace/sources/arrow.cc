@@ -115,6 +115,7 @@ class ArrowSource final : public BlockSource {
       : catalog_(std::move(catalog)),
         listed_(setup.source, reader.Urls()),
         decoder_(reader.Blocks()),
+        cache_folder_(setup.cache.folder),
         mappings_(catalog_.files.size()),
         cache_(catalog_.batches.size(),
                setup.is_shuffled ? kCacheBytesShuffled : kCacheBytesInOrder),
@@ -181,7 +182,7 @@ class ArrowSource final : public BlockSource {
     const BlockingRead blocking(info.path);
     HR_ASSIGN_OR_RETURN(File file, Open(batch.file, context));
     const std::vector<ByteRange> ranges = catalog_.MessagesOf(number);
-    BlockReader::Messages messages{.file = batch.file, .batch = number};
+    BlockReader::Messages messages{.file = batch.file, .batch = number, .folder = cache_folder_};
     if (heap_room_) messages.heap_bytes_max = std::max<int64_t>(*heap_room_ - heap_bytes_, 0);
     auto block = std::make_shared<ColumnBlock>();
     size_t bytes = 0;
@@ -224,6 +225,7 @@ class ArrowSource final : public BlockSource {
   Catalog catalog_;
   ListedFiles listed_;
   std::shared_ptr<const BlockReader> decoder_;
+  std::string cache_folder_;
   KeptMappings mappings_;
   mutable BlockCache cache_;
   std::optional<int64_t> heap_room_;

@@ -6,9 +6,14 @@
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/listed_files.h"
 #include "headrace/pipeline/registry.h"
+#include "headrace/sources/row_collector.h"
 
 namespace headrace {
 namespace {
+
+// A block of rows ends after either.
+constexpr size_t kBlockRowsMax = 2048;
+constexpr uint64_t kBlockFileBytes = 256 << 10;
 
 class FileSource final : public Splits, public Describer {
  public:
@@ -24,6 +29,8 @@ class FileSource final : public Splits, public Describer {
     return std::make_unique<FileCursor>(*this, split, pass);
   }
 
+  bool HasRows() const override { return kind_.has_columns; }
+
   std::string DescribeOrigin(const Origin& origin) const override {
     return DescribePlace(kind_.unit, paths_.strings()[splits_[origin.split].file],
                          {origin.offset, origin.index}, SpanOf(origin.split).counted_from);
@@ -36,27 +43,38 @@ class FileSource final : public Splits, public Describer {
         : source_(source), split_(split), pass_(pass), span_(source.SpanOf(split)) {}
 
     Status Read(size_t count, Samples& out, const Context& context) override {
-      if (!file_) {
-        span_.stops_at_bad_record = !context.keeps_faults;
-        HR_ASSIGN_OR_RETURN(file_, source_.OpenFile(split_, span_, context.stop));
-      }
+      HR_RETURN_IF_ERROR(Start(context));
       for (; count > 0; --count) {
         HR_ASSIGN_OR_RETURN(std::optional<Record> record, file_->Next());
         if (!record) break;
-        const auto [offset, number] = record->start;
         Sample& sample = out.emplace_back();
-        // Keys come from the file and the offset, so randomness does not depend on the cuts.
-        sample.key = MixKey(pass_, source_.splits_[split_].file, offset);
-        sample.identity = MixKey(source_.splits_[split_].file, offset);
-        sample.origin = {.split = split_, .index = number, .offset = offset};
+        Name(record->start, sample);
         HR_RETURN_IF_ERROR(Attempt(sample, context, [&] { return record->value.status(); }));
         if (record->value.ok()) sample.value = *std::move(record->value);
       }
       return {};
     }
 
+    // A cursor is asked either for samples or for rows, never for both.
+    bool HasRows() const override { return source_.HasRows(); }
+    Status ReadRows(size_t count, RowRefs& out, const Context& context) override {
+      HR_RETURN_IF_ERROR(Start(context));
+      for (; count > 0; --count) {
+        if (next_ == ahead_.size() && !ending_) ReadAhead(context);
+        if (next_ == ahead_.size()) {
+          after_taken_ = file_->Tell();
+          return *ending_;
+        }
+        auto& [row, after] = ahead_[next_++];
+        if (!context.keeps_faults) HR_RETURN_IF_ERROR(row.block->fault);
+        out.push_back(std::move(row));
+        after_taken_ = after;
+      }
+      return {};
+    }
+
     void Save(Position& position) const override {
-      const Cut cut = file_ ? file_->Tell() : span_.from;
+      const Cut cut = after_taken_.value_or(file_ ? file_->Tell() : span_.from);
       position.insert(position.end(), {cut.offset, cut.record});
     }
 
@@ -67,11 +85,53 @@ class FileSource final : public Splits, public Describer {
     }
 
    private:
+    Status Start(const Context& context) {
+      if (file_) return {};
+      span_.stops_at_bad_record = !context.keeps_faults;
+      HR_ASSIGN_OR_RETURN(file_, source_.OpenFile(split_, span_, context.stop));
+      return {};
+    }
+
+    // Keys come from the file and the offset, so randomness does not depend on the cuts.
+    template <typename Item>
+    void Name(const Cut& start, Item& item) const {
+      item.key = MixKey(pass_, source_.splits_[split_].file, start.offset);
+      item.identity = MixKey(source_.splits_[split_].file, start.offset);
+      item.origin = {.split = split_, .index = start.record, .offset = start.offset};
+    }
+
+    // Reads the next block. An error is held back until the rows before it have been taken.
+    void ReadAhead(const Context& context) {
+      ahead_.clear();
+      next_ = 0;
+      RowCollector collector;
+      file_->CollectInto(&collector.builder());
+      const uint64_t end = file_->Tell().offset + kBlockFileBytes;
+      while (ahead_.size() < kBlockRowsMax && file_->Tell().offset < end) {
+        StatusOr<std::optional<Record>> record = file_->Next();
+        if (!record.ok() || !*record) {
+          ending_ = record.status();
+          break;
+        }
+        const bool is_last = !(*record)->value.ok() && !context.keeps_faults;
+        RowRef& row = ahead_.emplace_back(RowRef(), file_->Tell()).first;
+        Name((*record)->start, row);
+        collector.Assign(std::move((*record)->value), row);
+        if (is_last) break;
+      }
+      file_->CollectInto(nullptr);
+      std::move(collector).Finish();
+    }
+
     const FileSource& source_;
     uint64_t split_;
     uint64_t pass_;
     Span span_;
-    std::unique_ptr<RecordFile> file_;  // Null until it is read.
+    std::unique_ptr<RecordFile> file_;           // Null until it is read.
+    std::vector<std::pair<RowRef, Cut>> ahead_;  // Each with the place after it.
+    size_t next_ = 0;
+    std::optional<Cut> after_taken_;  // Set once rows have been read.
+    std::optional<Status> ending_;    // What follows `ahead_`, if no more rows do.
   };
 
   Span SpanOf(uint64_t split) const {

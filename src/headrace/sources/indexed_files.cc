@@ -12,6 +12,7 @@
 #include "headrace/pipeline/listed_files.h"
 #include "headrace/pipeline/registry.h"
 #include "headrace/pipeline/stage_times.h"
+#include "headrace/sources/row_collector.h"
 
 namespace headrace {
 namespace {
@@ -87,6 +88,40 @@ class IndexedFileSource final : public Indexed, public Describer {
 
   StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const override {
     Samples samples(places.size());
+    HR_RETURN_IF_ERROR(Read(
+        places, samples, nullptr, context, [&](StatusOr<Element>& value, Sample& sample) -> Status {
+          HR_RETURN_IF_ERROR(Attempt(sample, context, [&] { return value.status(); }));
+          if (value.ok()) sample.value = *std::move(value);
+          return {};
+        }));
+    return samples;
+  }
+
+  bool HasRows() const override { return kind_.has_columns; }
+  StatusOr<RowRefs> GetRows(std::vector<Place> places, const Context& context) const override {
+    RowRefs rows(places.size());
+    RowCollector collector;
+    HR_RETURN_IF_ERROR(Read(places, rows, &collector.builder(), context,
+                            [&](StatusOr<Element>& value, RowRef& row) -> Status {
+                              HR_RETURN_IF_ERROR(value.status());
+                              collector.Assign(std::move(value), row);
+                              return {};
+                            }));
+    std::move(collector).Finish();
+    return rows;
+  }
+
+  std::string DescribeOrigin(const Origin& origin) const override {
+    return DescribePlace(kind_.unit, paths_.strings()[origin.split], {origin.offset, origin.index},
+                         0);
+  }
+
+ private:
+  // `items` has a sample or a row for each place. Calls `assign` with each record and its item, in
+  // the files' order.
+  template <typename Items, typename Assign>
+  Status Read(std::span<const Place> places, Items& items, ColumnBuilder* builder,
+              const Context& context, const Assign& assign) const {
     HR_ASSIGN_OR_RETURN(std::vector<FileRequest> requests, GroupByFile(places, context));
     if (const Status status = Locate(requests, context); !status.ok()) return AsFileFault(status);
     std::vector<File::Ranges> runs;
@@ -108,29 +143,21 @@ class IndexedFileSource final : public Indexed, public Describer {
       rest = rest.subspan(own.size());
       std::vector<Buffer> fetched =
           SliceRuns(files_[request.number], request.places, runs[i].ranges, own);
-      auto values = files_[request.number].Read(request.file, request.places, fetched);
+      auto values = files_[request.number].Read(request.file, request.places, fetched, builder);
       if (!values.ok()) return AsFileFault(values.status());
       for (size_t j = 0; j < values->size(); ++j) {
         const Place& place = places[request.samples[j]];
         const Cut& start = request.places[j].start;
-        Sample& sample = samples[request.samples[j]];
-        sample.key = MixKey(place.pass, place.index);
-        sample.identity = place.index;
-        sample.origin = {.split = request.number, .index = start.record, .offset = start.offset};
-        StatusOr<Element>& value = (*values)[j];
-        HR_RETURN_IF_ERROR(Attempt(sample, context, [&] { return value.status(); }));
-        if (value.ok()) sample.value = *std::move(value);
+        auto& item = items[request.samples[j]];
+        item.key = MixKey(place.pass, place.index);
+        item.identity = place.index;
+        item.origin = {.split = request.number, .index = start.record, .offset = start.offset};
+        HR_RETURN_IF_ERROR(assign((*values)[j], item));
       }
     }
-    return samples;
+    return {};
   }
 
-  std::string DescribeOrigin(const Origin& origin) const override {
-    return DescribePlace(kind_.unit, paths_.strings()[origin.split], {origin.offset, origin.index},
-                         0);
-  }
-
- private:
   // The trainer has indexed the same file without an error, so this worker must see another.
   static Status AsFileFault(const Status& status) {
     return absl::IsDataLoss(status) ? AsWorkerFault(status) : status;

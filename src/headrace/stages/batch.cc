@@ -63,7 +63,7 @@ Effect BatchEffect(const v1::Stage& stage) {
   const v1::Stage::Batch& batch = stage.batch();
   return effect::Batch{.size = static_cast<uint64_t>(batch.size()),
                        .remainder = batch.remainder(),
-                       .stacks = !batch.has_collate()};
+                       .stacks = !batch.has_collate() && batch.ragged().empty()};
 }
 
 StatusOr<uint64_t> BatchCount(const v1::Stage& stage, uint64_t length) {

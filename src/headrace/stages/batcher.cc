@@ -1,8 +1,10 @@
 #include "headrace/stages/batcher.h"
 
+#include <algorithm>
+
 #include "headrace/pipeline/column_block.h"
 #include "headrace/pipeline/cursors.h"
-#include "headrace/tensor/stack.h"
+#include "headrace/tensor/ragged.h"
 
 namespace headrace {
 namespace {
@@ -52,6 +54,9 @@ Padding PaddingOf(const v1::Padding& description, int64_t boundary) {
 }
 
 Status Batcher::Check(const v1::Stage::Batch& batch) {
+  if (!batch.ragged().empty() && (batch.has_collate() || batch.has_padding())) {
+    return InvalidArgument("ragged= does not go with collate=, which makes the whole batch");
+  }
   for (const v1::Padding::Rule& rule : batch.padding().fields()) {
     HR_RETURN_IF_ERROR(CheckRange("pad_to", rule.length(), 0, kPadLengthMax));
   }
@@ -65,6 +70,10 @@ StatusOr<Batcher> Batcher::From(const v1::Stage::Batch& batch, const StageSetup&
   if (batch.remainder() == v1::Stage::Batch::DROP) batcher.remainder = Batcher::Remainder::kDrop;
   if (batch.remainder() == v1::Stage::Batch::PAD) batcher.remainder = Batcher::Remainder::kPad;
   if (batch.has_padding()) batcher.padding = PaddingOf(batch.padding(), boundary);
+  for (const v1::Field& field : batch.ragged()) {
+    const std::optional<Key> key = FieldOf(field);
+    if (key && std::ranges::count(batcher.ragged, *key) == 0) batcher.ragged.push_back(*key);
+  }
   if (batch.has_collate()) {
     HR_ASSIGN_OR_RETURN(batcher.collate, setup.FunctionAt(batch.collate()));
   }
@@ -96,13 +105,13 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
     values.push_back(&row(i).value);
   }
   const auto describe = [&](size_t i) { return describer.Describe(row(i)); };
-  if (padding) {
-    // Each row gets a place of its own in the padded batch, also one that is repeated.
+  if (padding || !ragged.empty()) {
+    // Both change the rows, so each must be a value of its own, also one that is repeated.
     copies.reserve(count);
     for (Element*& value : values) value = &copies.emplace_back(*value);
-    HR_RETURN_IF_ERROR(PadAlike(values, *padding, context.output, describe));
   }
-  HR_ASSIGN_OR_RETURN(batch.value, Stack(values, context.output, describe));
+  if (padding) HR_RETURN_IF_ERROR(PadAlike(values, *padding, context.output, describe));
+  HR_ASSIGN_OR_RETURN(batch.value, StackWithRagged(values, ragged, context.output, describe));
   return batch;
 }
 
@@ -112,7 +121,7 @@ StatusOr<Sample> Batcher::Collate(RowRefs rows, const Context& context) const {
         .key = Digest(rows), .origin = rows[0].origin, .is_batch = true, .valid_rows = rows.size()};
     HR_RETURN_IF_ERROR(describer.Enter(context, "batch", batch));
     StatusOr<Element> value = StackRows(rows, remainder == Remainder::kPad ? size : rows.size(),
-                                        padding ? &*padding : nullptr, context.output);
+                                        {padding ? &*padding : nullptr, ragged}, context.output);
     if (value.ok()) {
       batch.value = *std::move(value);
       return batch;

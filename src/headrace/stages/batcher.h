@@ -48,6 +48,7 @@ struct Batcher {
   Remainder remainder = Remainder::kKeep;
   std::shared_ptr<const Function> collate;  // Null: stack.
   std::optional<Padding> padding;
+  std::vector<Key> ragged;
   uint64_t stage = 0;
   const Describer& describer;
 };

@@ -21,14 +21,7 @@ class ShuffleCursor final : public StageCursor {
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     if constexpr (kHasRows) {
-      // A few at a time, so that rows do not keep the blocks of many windows alive.
-      for (RowRefs rows; count > 0; count -= rows.size()) {
-        rows.clear();
-        HR_RETURN_IF_ERROR(Take(std::min<size_t>(count, kReadChunk), rows, context));
-        if (rows.empty()) break;
-        HR_RETURN_IF_ERROR(MakeSamples(rows, describer_, out, context));
-      }
-      return {};
+      return ReadAsSamples(*this, count, describer_, out, context);
     } else {
       return Take(count, out, context);
     }

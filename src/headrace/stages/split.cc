@@ -37,12 +37,46 @@ Place FindInPart(const PlannedStage& planned, Place place, uint64_t /*seed*/, ui
 }
 
 // In a lane, each sample's identity decides.
+class PartCursor final : public StageCursor {
+ public:
+  PartCursor(CursorPtr input, const v1::Stage::Split& split)
+      : StageCursor(std::move(input)), split_(split) {}
+
+  Status Read(size_t count, Samples& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+  // The rows of a small part would keep many times their size alive, in their blocks.
+  bool HasRows() const override {
+    return input().HasRows() &&
+           (split_.second() ? split_.fraction() : 1 - split_.fraction()) > 0.25;
+  }
+  Status ReadRows(size_t count, RowRefs& out, const Context& context) override {
+    return ReadInto(count, out, context);
+  }
+
+ private:
+  template <typename Items>
+  Status ReadInto(size_t count, Items& out, const Context& context) {
+    for (Items items; count > 0; items.clear()) {
+      HR_RETURN_IF_ERROR(context.Check());
+      HR_RETURN_IF_ERROR(ReadFrom(input(), count, items, context));
+      if (items.empty()) break;
+      for (auto& item : items) {
+        // The new identity keeps a later split with the same seed independent of this one.
+        item.identity = MixKey(split_.seed(), item.identity);
+        if ((Random(item.identity).Uniform() < split_.fraction()) != split_.second()) continue;
+        out.push_back(std::move(item));
+        --count;
+      }
+    }
+    return {};
+  }
+
+  const v1::Stage::Split& split_;
+};
+
 StatusOr<CursorFactory> MakePart(CursorFactory input, StageSetup& setup) {
-  return KeepIf(std::move(input), [split = setup.stage.split()](Sample& sample, const Context&) {
-    // The new identity keeps a later split with the same seed independent of this one.
-    sample.identity = MixKey(split.seed(), sample.identity);
-    return (Random(sample.identity).Uniform() < split.fraction()) == split.second();
-  });
+  return WrapCursor<PartCursor>(std::move(input), setup.stage.split());
 }
 
 const bool kSplitRegistered = RegisterStage(

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
+#include "headrace/tensor/ragged.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace {
@@ -43,6 +45,15 @@ class DenseColumn final : public Column {
   Element element_;
   const Tensor& array_;
   bool is_plain_;
+};
+
+class OneValueColumn final : public Column {
+ public:
+  explicit OneValueColumn(Element value) : value_(std::move(value)) {}
+  StatusOr<Element> At(uint64_t) const override { return value_; }
+
+ private:
+  Element value_;
 };
 
 class FieldsColumn final : public Column {
@@ -107,10 +118,14 @@ class ColumnStacker {
     }
   }
 
-  StatusOr<Element> Run(Parts parts, const Padding* padding) {
-    if (AreAlikeNests(parts, padding)) return StackFields(parts, padding);
-    if (AreAlikeArrays(parts, padding)) return Gather(parts);
-    return StackValues(parts, padding);
+  StatusOr<Element> Run(Parts parts, const Stacking& stacking) {
+    if (AreAlikeNests(parts, stacking)) return StackFields(parts, stacking);
+    if (stacking.ragged.empty() && AreAlikeArrays(parts, stacking.padding)) return Gather(parts);
+    std::vector<Element> values;
+    HR_ASSIGN_OR_RETURN(const std::vector<Element*> rows, Pick(parts, values));
+    if (stacking.padding)
+      HR_RETURN_IF_ERROR(PadAlike(rows, *stacking.padding, allocator_, Unnamed));
+    return StackWithRagged(rows, stacking.ragged, allocator_, Unnamed);
   }
 
  private:
@@ -122,17 +137,18 @@ class ColumnStacker {
     size_t count = 0;
   };
 
-  static bool AreAlikeNests(Parts parts, const Padding* padding) {
+  static std::string Unnamed(size_t /*row*/) { return ""; }
+
+  static bool AreAlikeNests(Parts parts, const Stacking& stacking) {
+    const auto& [padding, ragged] = stacking;
     const Column::Fields* first = parts[0]->fields();
     if (!first) return false;
     const Nest& form = first->form;
     // Padding makes an array of a list, and finds a tuple's fields by number.
     if (padding && form.kind == Nest::Kind::kList) return false;
-    if (padding && std::ranges::any_of(padding->fields, [&](const auto& rule) {
-          return std::ranges::count(form.keys, rule.first) == 0;
-        })) {
-      return false;
-    }
+    const auto lacks = [&](const Key& key) { return std::ranges::count(form.keys, key) == 0; };
+    if (padding && std::ranges::any_of(std::views::keys(padding->fields), lacks)) return false;
+    if (std::ranges::any_of(ragged, lacks)) return false;
     return std::ranges::all_of(parts.subspan(1), [&](const Column* part) {
       const Column::Fields* other = part->fields();
       return other && other->form.kind == form.kind && other->form.keys == form.keys &&
@@ -153,19 +169,26 @@ class ColumnStacker {
     });
   }
 
-  StatusOr<Element> StackFields(Parts parts, const Padding* padding) {
+  StatusOr<Element> StackFields(Parts parts, const Stacking& stacking) {
+    const auto& [padding, ragged] = stacking;
     const Column::Fields& first = *parts[0]->fields();
     Nest batch = first.form;
     batch.items.reserve(first.columns.size());
     std::vector<const Column*> inner(parts.size());
     for (size_t field = 0; field < first.columns.size(); ++field) {
       for (size_t i = 0; i < parts.size(); ++i) inner[i] = parts[i]->fields()->columns[field].get();
+      if (!ragged.empty() && std::ranges::count(ragged, KeyAt(batch, field)) > 0) {
+        std::vector<Element> values;
+        HR_ASSIGN_OR_RETURN(const std::vector<Element*> rows, Pick(inner, values));
+        HR_ASSIGN_OR_RETURN(batch.items.emplace_back(), JoinRagged(rows, allocator_, Unnamed));
+        continue;
+      }
       Padding own{.of_field = true};
       if (padding) {
         const auto rule = padding->fields.find(KeyAt(batch, field));
         own.others = rule == padding->fields.end() ? padding->others : rule->second;
       }
-      HR_ASSIGN_OR_RETURN(batch.items.emplace_back(), Run(inner, padding ? &own : nullptr));
+      HR_ASSIGN_OR_RETURN(batch.items.emplace_back(), Run(inner, {padding ? &own : nullptr}));
     }
     return Element(std::move(batch));
   }
@@ -215,8 +238,8 @@ class ColumnStacker {
     }
   }
 
-  StatusOr<Element> StackValues(Parts parts, const Padding* padding) const {
-    std::vector<Element> values;
+  // The result points into `values`.
+  StatusOr<std::vector<Element*>> Pick(Parts parts, std::vector<Element>& values) const {
     std::vector<Element*> rows;
     values.reserve(picks_.size());
     rows.reserve(picks_.size());
@@ -224,9 +247,7 @@ class ColumnStacker {
       HR_ASSIGN_OR_RETURN(Element value, parts[part]->At(row));
       rows.push_back(&values.emplace_back(std::move(value)));
     }
-    const auto unnamed = [](size_t) { return std::string(); };
-    if (padding) HR_RETURN_IF_ERROR(PadAlike(rows, *padding, allocator_, unnamed));
-    return Stack(rows, allocator_, unnamed);
+    return rows;
   }
 
   std::span<const RowPick> picks_;
@@ -245,6 +266,10 @@ ColumnPtr NestColumn(Column::Fields fields) {
   return std::make_shared<FieldsColumn>(std::move(fields));
 }
 
+ColumnPtr ColumnOfValue(Element value) {
+  return std::make_shared<OneValueColumn>(std::move(value));
+}
+
 ColumnPtr ColumnOfArrays(const Element& arrays) {
   const auto* nest = arrays.As<Nest>();
   if (!nest) return ArrayColumn(*arrays.As<Tensor>());
@@ -254,8 +279,8 @@ ColumnPtr ColumnOfArrays(const Element& arrays) {
 }
 
 StatusOr<Element> StackColumns(std::span<const Column* const> parts, std::span<const RowPick> picks,
-                               const Padding* padding, Allocator& allocator) {
-  return ColumnStacker(picks, allocator).Run(parts, padding);
+                               const Stacking& stacking, Allocator& allocator) {
+  return ColumnStacker(picks, allocator).Run(parts, stacking);
 }
 
 }  // namespace headrace

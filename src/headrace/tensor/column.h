@@ -46,15 +46,24 @@ ColumnPtr NestColumn(Column::Fields fields);
 // Of a tensor or a nest of tensors that CountRows accepts. Its rows are those of SliceRow.
 ColumnPtr ColumnOfArrays(const Element& arrays);
 
+// Of one row.
+ColumnPtr ColumnOfValue(Element value);
+
 // A row of one of several columns.
 struct RowPick {
   size_t part = 0;
   uint64_t row = 0;
 };
 
-// What PadAlike, if there is a `padding`, and Stack make of the picked rows, of which there is at
-// least one. An error names no field or row: stack the rows themselves for one that does.
+// It has padding or ragged fields, or neither.
+struct Stacking {
+  const Padding* padding = nullptr;
+  std::span<const Key> ragged;
+};
+
+// What PadAlike and StackWithRagged make of the picked rows, of which there is at least one. An
+// error names no field or row: stack the rows themselves for one that does.
 StatusOr<Element> StackColumns(std::span<const Column* const> parts, std::span<const RowPick> picks,
-                               const Padding* padding, Allocator& allocator);
+                               const Stacking& stacking, Allocator& allocator);
 
 }  // namespace headrace

@@ -1,6 +1,7 @@
 """On a worker: decodes a record batch, whose messages sources/arrow.cc has read or mapped."""
 
 import functools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from headrace._base.errors import DataError
 from headrace._formats.arrow.spill import Spill
-from headrace._formats.blocks import Block, Exporter
+from headrace._formats.blocks import Block, Exporter, has_python_columns
 from headrace._formats.schemas import Columns
 from headrace._storage import BlockReader, File
 
@@ -26,6 +27,7 @@ class Decoder(BlockReader):
         super().__init__(storage_options, files)
         self._schemas = schemas
         self._columns = columns
+        self.makes_values = has_python_columns(columns.schema)
 
     def decode(
         self,
@@ -34,6 +36,7 @@ class Decoder(BlockReader):
         messages: Sequence[tuple[int, int, object]],
         are_mapped: bool,
         heap_bytes_max: int | None,
+        folder: bytes,
     ) -> Block:
         """See BlockReader in pipeline/host.h. A message is an address, a size and an owner."""
         if (batch := self._spill.get(number)) is not None:
@@ -46,7 +49,7 @@ class Decoder(BlockReader):
                 heap_bytes = max(heap_bytes, sum(map(len, buffers)))  # A view keeps all alive.
             if heap_bytes_max is not None and heap_bytes > heap_bytes_max:
                 batch.validate(full=True)
-                batch, heap_bytes = self._spill.put(number, batch), 0
+                batch, heap_bytes = self._spill.put(number, batch, os.fsdecode(folder)), 0
         except (pa.ArrowException, OSError, StopIteration) as error:
             raise DataError(f"it is damaged: {str(error).strip()}") from None
         return self._exporter.export(batch, heap_bytes)

@@ -32,13 +32,12 @@ class Spill:
         stream = self._kept.get(number)
         return None if stream is None else pa.ipc.open_stream(stream).read_next_batch()
 
-    def put(self, number: int, batch: Any) -> Any:
+    def put(self, number: int, batch: Any, folder: str) -> Any:
         """Returns an equal batch that reads the disk."""
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)
         stream = memoryview(sink.getvalue())
-        folder = tempfile.gettempdir()
         try:
             descriptor, offset, mapped = self._reserve(len(stream), folder)
             while stream:
@@ -47,7 +46,7 @@ class Spill:
         except OSError as error:
             raise ResourceExhausted(
                 "a shuffle keeps compressed, converted or remote record batches on disk, and "
-                f"cannot write to {folder}: {error.strerror}"
+                f"cannot write to {folder}: {error.strerror}; cache_dir= chooses another folder"
             ) from None
         self._kept[number] = mapped
         return self.get(number)
@@ -57,6 +56,7 @@ class Spill:
         with self._lock:
             if self._used + size > len(self._mapped):
                 room = max(size, 2 * len(self._mapped), _FIRST_FILE_BYTES)
+                os.makedirs(folder, mode=0o700, exist_ok=True)
                 with tempfile.TemporaryFile(dir=folder) as file:
                     file.truncate(room)
                     self._mapped = pa.py_buffer(mmap.mmap(file.fileno(), room, prot=mmap.PROT_READ))

@@ -1,5 +1,6 @@
 """Parquet files, with a split for each row group."""
 
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from headrace._base.paths import is_url
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.settling import Settling
 from headrace._formats.files import Pattern, column_names, common_options
 from headrace._formats.partitions import partitions_of
 from headrace._storage import list_files, naming
@@ -60,7 +62,16 @@ def parquet(
     source: Json = {"splits": {"index": 0}, "length": len(groups), "versions": _versions_of(groups)}
     rows = [group.rows for group in groups]
     source["unevenness"] = max(rows) * len(rows) / sum(rows) if any(rows) else 0
-    return Dataset(source, _functions=(UserCode("from_splits", reader, groups, may_draw=False),))
+    functions = (UserCode("from_splits", reader, groups, may_draw=False),)
+    return Dataset(source, _functions=functions, _settle=_settle)
+
+
+def _settle(dataset: Dataset, settling: Settling) -> Dataset:
+    """The row groups' lengths give the dataset a length, and change how a shuffle deals them."""
+    source = dataset._source
+    if settling.access != "streamed" and settling.is_ordered:
+        source = source | {"split_lengths": [group.rows for group in dataset._functions[0].splits]}
+    return dataclasses.replace(dataset, _source=source, _settle=None)
 
 
 def _versions_of(groups: Sequence[Any]) -> list[Json]:

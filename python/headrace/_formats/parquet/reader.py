@@ -1,4 +1,4 @@
-"""On a worker: the rows of a row group."""
+"""On a worker: the record batches of a row group."""
 
 import copy
 import functools
@@ -11,19 +11,22 @@ import pyarrow as pa
 from headrace import _core
 from headrace._base.errors import DataError, Error, FailedPrecondition
 from headrace._base.paths import is_url, redact
+from headrace._formats.blocks import Block, Exporter, has_python_columns
 from headrace._formats.parquet.file import Footer, Prefetched, open_parquet, read_footer
 from headrace._formats.parquet.plan import RowGroup
 from headrace._formats.schemas import Columns
-from headrace._formats.values import rows, values
-from headrace._storage import Client, File
+from headrace._storage import BlockReader, File
 
 _BATCH_BYTES = 4 * 2**20
-_FIRST_BATCH_ROWS = 16
-_BATCH_ROWS_MAX = 1024
+_BATCH_ROWS_MAX = 2**16
+# A footer does not tell how large a dictionary's values are once they are repeated. So where rows
+# vary in size, a few are read first, and never many at once.
+_FIRST_VARYING_ROWS = 16
+_VARYING_ROWS_MAX = 4096
 _FOOTERS_KEPT = 32
 
 
-class Reader(Client):
+class Reader(BlockReader):
     __name__ = "parquet"
     _columns: Columns | None = None  # For the pickles of earlier releases.
 
@@ -38,16 +41,25 @@ class Reader(Client):
         self._columns = columns
         self._names: list[str] = columns.schema.names
         self._record_bytes_max = record_bytes_max
+        self.makes_values = has_python_columns(columns.schema)
 
-    def __call__(self, group: RowGroup) -> Iterator[dict[str, Any]]:
+    def blocks(self, group: RowGroup) -> Iterator[Block]:
+        """See BlockReader in pipeline/host.h."""
+        exporter = self._exporter
+        for batch in self.batches(group):
+            exporter = exporter or Exporter(batch.schema, converts_whole_columns=True)
+            yield exporter.export(batch, 0)
+
+    def batches(self, group: RowGroup) -> Iterator[Any]:
+        """They have the table's columns. An error comes at the row that is at fault."""
         if not group.rows:
             return
         done = 0
         try:
-            for batch in self._batches(group):
-                for row in self._rows(batch, group):
-                    yield row
-                    done += 1
+            for stored, size in self._stored_batches(group):
+                for batch in self._conformed(stored, size, group):
+                    yield batch
+                    done += len(batch)
         except Error:
             raise
         except (pa.ArrowException, OSError) as error:
@@ -55,42 +67,56 @@ class Reader(Client):
         if done != group.rows:
             raise DataError(f"it is damaged: {done} of its rows could be read")
 
-    def _batches(self, group: RowGroup) -> Iterator[Any]:
+    def _stored_batches(self, group: RowGroup) -> Iterator[tuple[Any, int]]:
+        """Each with its bytes."""
         footer = self._footer(group)
         spans = self._spans(footer.metadata, group.number)
-        row_bytes = footer.metadata.row_group(group.number).total_byte_size // group.rows
-        count_max = min(max(_BATCH_BYTES // max(row_bytes, 1), 1), _BATCH_ROWS_MAX)
         path = group.path
-        source = Prefetched(footer.file, spans) if is_url(path) else pa.OSFile(os.fsencode(path))
+        remote = copy.copy(footer.file)  # Other threads read the file's other row groups.
+        source = Prefetched(remote, spans) if is_url(path) else pa.OSFile(os.fsencode(path))
         with source:
             file = open_parquet(source, footer.metadata)
-            # A footer does not tell how large a dictionary's values are once they are repeated.
-            count = min(count_max, _FIRST_BATCH_ROWS)
-            stored = {*file.schema_arrow.names}
-            names = [name for name in self._names if name in stored]
+            schema = file.schema_arrow
+            kinds = dict(zip(schema.names, schema.types, strict=True))
+            names = [name for name in self._names if name in kinds]
+            if all(pa.types.is_primitive(kinds[name]) for name in names):
+                row_bytes = sum(kinds[name].bit_width for name in names) // 8
+                count = count_max = _rows_that_fit(row_bytes, _BATCH_ROWS_MAX)
+            else:
+                row_bytes = footer.metadata.row_group(group.number).total_byte_size // group.rows
+                count_max = _rows_that_fit(row_bytes, _VARYING_ROWS_MAX)
+                count = min(count_max, _FIRST_VARYING_ROWS)
             for batch in file.iter_batches(count, [group.number], names, use_threads=False):
-                fitting = _BATCH_BYTES * len(batch) // max(batch.nbytes, 1)
-                file.reader.set_batch_size(min(max(fitting, 1), count_max))
-                yield batch
+                batch.validate()
+                size = batch.get_total_buffer_size()
+                file.reader.set_batch_size(_rows_that_fit(size // max(len(batch), 1), count_max))
+                yield batch, size
 
-    def _rows(self, batch: Any, group: RowGroup) -> Iterator[dict[str, Any]]:
-        """Fails at the row that is at fault."""
-        if batch.nbytes <= self._record_bytes_max:
+    def _conformed(self, batch: Any, size: int, group: RowGroup) -> Iterator[Any]:
+        if size <= self._record_bytes_max or batch.nbytes <= self._record_bytes_max:
             try:
-                whole = self._columns.conform(batch, group.folders) if self._columns else batch
-                converted = rows(self._names, [_values(whole, name) for name in self._names])
+                columns = self._columns
+                whole = (
+                    columns.conform(batch, group.folders) if columns else batch.select(self._names)
+                )
             except DataError:
                 if len(batch) == 1:
                     raise
             else:
-                yield from converted
+                yield whole
                 return
         if len(batch) == 1:
             raise DataError(
                 f"the row has {batch.nbytes} bytes; max_record_bytes is {self._record_bytes_max}"
             )
-        yield from self._rows(batch[: len(batch) // 2], group)
-        yield from self._rows(batch[len(batch) // 2 :], group)
+        yield from self._conformed(batch[: len(batch) // 2], size, group)
+        yield from self._conformed(batch[len(batch) // 2 :], size, group)
+
+    @functools.cached_property
+    def _exporter(self) -> Exporter | None:
+        return (
+            Exporter(self._columns.schema, converts_whole_columns=True) if self._columns else None
+        )
 
     def _spans(self, metadata: Any, number: int) -> Iterator[tuple[int, int]]:
         """Where the wanted columns of a row group lie.
@@ -129,8 +155,5 @@ class Reader(Client):
         )
 
 
-def _values(batch: Any, name: str) -> list[Any]:
-    try:
-        return values(batch.column(name))
-    except (pa.ArrowException, ValueError, OverflowError) as error:
-        raise DataError(f"column {name!r} has a bad value: {error}") from None
+def _rows_that_fit(row_bytes: int, count_max: int) -> int:
+    return min(max(_BATCH_BYTES // max(row_bytes, 1), 1), count_max)

@@ -48,6 +48,9 @@ class CsvReader final : public RecordReader {
     return row->start;
   }
 
+  void CollectInto(ColumnBuilder* builder) override {
+    builder_ = builder && columns_.Fit(*builder) ? builder : nullptr;
+  }
   void MoveTo(Cut start, uint64_t) override { place_ = start; }
   Cut Tell() const override { return place_; }
 
@@ -158,7 +161,9 @@ class CsvReader final : public RecordReader {
                                : "the row is a header; leave names= out, or pass skip_rows=");
     }
     if (!HasRightWidth()) return WrongWidth(row);
-    return columns_.Convert(cells_);
+    if (!builder_) return columns_.Convert(cells_);
+    HR_RETURN_IF_ERROR(columns_.Append(cells_, *builder_));
+    return Element();
   }
 
   // Trailing delimiters are accepted if the header or most rows have them too. In one row alone,
@@ -218,6 +223,7 @@ class CsvReader final : public RecordReader {
   size_t named_ = 0;  // The columns up to the last that has a name of its own.
   csv::Columns columns_;
   csv::Cells cells_;
+  ColumnBuilder* builder_ = nullptr;
 };
 
 StatusOr<std::unique_ptr<RecordReader>> OpenCsv(ByteReader& bytes, const v1::Format& format,
@@ -271,6 +277,7 @@ const bool kRegisteredCsv = RegisterFormat({
     .layout = CsvLayout,
     .record_ends = "\r\n",
     .unpack = StartText,
+    .has_columns = true,
 });
 
 }  // namespace

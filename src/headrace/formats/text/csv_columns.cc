@@ -60,6 +60,7 @@ StatusOr<Columns> Columns::Choose(const std::vector<std::string>& names,
     }
     result.keys_.emplace_back(name);
     result.columns_.push_back({by_name[name].index, CellParser(*by_name[name].options, options)});
+    result.dtypes_.push_back(result.columns_.back().parser.dtype());
   }
   return result;
 }
@@ -73,6 +74,20 @@ StatusOr<Element> Columns::Convert(const Cells& cells) const {
     dict.items.push_back(*std::move(value));
   }
   return Element(std::move(dict));
+}
+
+Status Columns::Append(const Cells& cells, ColumnBuilder& builder) const {
+  for (size_t field = 0; field < columns_.size(); ++field) {
+    const auto& [index, parser] = columns_[field];
+    const std::string_view cell = index < cells.size() ? cells[index] : "";
+    if (parser.dtype() == DType::kText) {
+      builder.SetText(field, parser.Text(cell));
+    } else if (const Status status = parser.Store(cell, builder.NumberAt(field)); !status.ok()) {
+      return WithContext(status, "column " + Quoted(parser.name()));
+    }
+  }
+  builder.EndRow();
+  return {};
 }
 
 }  // namespace headrace::csv

@@ -1,4 +1,4 @@
-// From the cells of a row to a dict.
+// From the cells of a row to a dict, or to a row of a block of columns.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 #include "headrace/formats/text/csv_cells.h"
 #include "headrace/formats/text/csv_rows.h"
 #include "headrace/proto/formats.pb.h"
-#include "headrace/tensor/element.h"
+#include "headrace/tensor/column_builder.h"
 
 namespace headrace::csv {
 
@@ -23,6 +23,9 @@ class Columns {
 
   // The cells are UTF-8. Those that the row lacks at its end count as empty.
   StatusOr<Element> Convert(const Cells& cells) const;
+  // The same values, as the next row of a builder that they fit.
+  bool Fit(ColumnBuilder& builder) const { return builder.Accepts(keys_, dtypes_); }
+  Status Append(const Cells& cells, ColumnBuilder& builder) const;
 
  private:
   struct Column {
@@ -31,6 +34,7 @@ class Columns {
   };
 
   std::vector<Key> keys_;
+  std::vector<DType> dtypes_;
   std::vector<Column> columns_;
 };
 
