@@ -291,8 +291,13 @@ def test_stray_quotation_marks_do_not_join_rows(table, delimiter, last, before):
     ],
 )
 def test_a_writer_that_quotes_may_have_cells_that_look_like_rows(table, start, options):
-    rows = read(table(start + '"Dear Ann,\nthanks",1\n', **options))
-    assert rows[-1] == {"text": "Dear Ann,\nthanks", "label": "1"}
+    rows = read(table(start + '"Dear Ann,\nthanks",ok\n', **options))
+    assert rows[-1] == {"text": "Dear Ann,\nthanks", "label": "ok"}
+
+
+@pytest.mark.parametrize("row", ['"Dear Ann,\nthanks",1', '7,"Hello\nthanks, Ann"'])
+def test_lines_that_lack_their_rows_number_are_one_cell(table, row):
+    assert len(read(table(f"a,b\n{row}\nplain,plain\n"))) == 2
 
 
 def test_unnamed_last_columns_are_kept_if_they_have_a_value(table):

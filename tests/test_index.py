@@ -1,6 +1,5 @@
 """Files of records with an index: their batches, and when they get one."""
 
-import functools
 import gzip
 import json
 import os
@@ -17,7 +16,7 @@ FORMATS = {
     "txt": (hr.text_lines, data.text_file),
     "jsonl": (hr.jsonl, data.jsonl_file),
     "json": (hr.json, data.json_file),
-    "csv": (functools.partial(hr.csv, quoted=True), data.csv_file),
+    "csv": (hr.csv, data.csv_file),
     "tfrecord": (hr.tfrecord, data.tfrecord_file),
     "tar": (hr.webdataset, data.webdataset_file),
 }

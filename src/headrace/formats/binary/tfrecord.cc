@@ -61,7 +61,7 @@ class TfRecordReader final : public RecordReader {
     HR_ASSIGN_OR_RETURN(const std::optional<uint64_t> length, ReadLength());
     if (!length) return std::nullopt;
     const Cut start = Pass(*length);
-    const Status status = CatchUp();
+    Status status = CatchUp();
     if (status.ok()) return start;
     next_ = start;
     if (!absl::IsDataLoss(status)) return status;

@@ -144,6 +144,7 @@ class CsvReader final : public RecordReader {
     if (!std::ranges::any_of(std::array{named_, header_cells_, layout_.usual_cells}, fits)) {
       return {};
     }
+    if (dialect.delimiter != '\t' && csv::HasOneNumberedLine(row, dialect)) return {};
     // Stray marks are not doubled.
     if (csv::Cells cells; cells.Split(row, dialect).ok() && cells.has_escapes()) return {};
     return DataError("quotation marks join several lines that each look like a whole row: ",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "headrace/formats/text/line_reader.h"
 
 namespace headrace::csv {
@@ -55,6 +56,23 @@ bool FitsUnquoted(std::string_view row, Dialect dialect, size_t cells) {
     if (std::cmp_not_equal(std::ranges::count(line, dialect.delimiter) + 1, cells)) return false;
   }
   return true;
+}
+
+bool HasOneNumberedLine(std::string_view row, Dialect dialect) {
+  const auto is_number = [](std::string_view cell) {
+    double number = 0;
+    return absl::SimpleAtod(Piece(cell), &number);
+  };
+  size_t starting = 0;
+  size_t ending = 0;
+  for (size_t start = 0, end = 0; start < row.size(); start = end + 1) {
+    end = FindLineEnd(row, dialect.line_ends, start);
+    const std::string_view line = row.substr(start, end - start);
+    starting += is_number(line.substr(0, line.find(dialect.delimiter)));
+    ending += is_number(line.substr(line.rfind(dialect.delimiter) + 1));
+  }
+  return (starting == 1 && is_number(row.substr(0, row.find(dialect.delimiter)))) ||
+         (ending == 1 && is_number(row.substr(row.rfind(dialect.delimiter) + 1)));
 }
 
 inline void Cells::Add(std::string_view cell) {

@@ -49,6 +49,9 @@ bool IsEmptyRow(std::string_view row, Dialect dialect);
 // Whether every line of `row` that is not empty has `cells` cells, if quotation marks are taken for
 // ordinary characters.
 bool FitsUnquoted(std::string_view row, Dialect dialect, size_t cells);
+// Whether `row` starts or ends with a number, such as an id or a label, and none of its other lines
+// does. Those are then no rows of their own.
+bool HasOneNumberedLine(std::string_view row, Dialect dialect);
 
 inline constexpr size_t kColumnsMax = 1 << 20;
 
