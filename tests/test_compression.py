@@ -135,6 +135,16 @@ def test_a_zip_of_several_files_is_refused_before_its_first_sample(tmp_path):
         next(iter(hr.Loader(hr.text_lines(tmp_path / "a.zip"), workers=0)))
 
 
+@pytest.mark.parametrize("kind", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+@pytest.mark.parametrize("options", [{}, {"encoding": "cp1252"}])
+def test_a_compressed_tar_archive_is_not_taken_for_its_text(lines, kind, options):
+    with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w:xz", format=kind) as archive:
+        (member := tarfile.TarInfo("a.txt")).size = len(TEXT)
+        archive.addfile(member, io.BytesIO(TEXT))
+    with pytest.raises(hr.DataError, match="it is a tar archive"):
+        lines(tar.getvalue(), **options)
+
+
 @pytest.mark.parametrize("members", [{}, {"folder/": b"", ".DS_Store": b"x"}])
 def test_a_zip_without_a_file_is_refused(lines, members):
     with pytest.raises(hr.DataError, match="zip archive without a file"):

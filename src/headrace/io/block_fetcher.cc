@@ -256,9 +256,11 @@ StatusOr<bool> BlockFetcher::Keep(const CachedFile& file, uint64_t number, std::
   const BlockKey key = file.key.Block(number);
   HR_ASSIGN_OR_RETURN(const auto stored, cache_.Read(key, 0, kCacheBlockBytes, stop_));
   if (stored) return true;
-  HR_ASSIGN_OR_RETURN(const bool is_kept, cache_.Put(key, block, stop_));
-  if (is_kept || key.kind == BlockKind::kRemote) return is_kept;
-  return DoesNotFit(file);
+  StatusOr<bool> is_kept = cache_.Put(key, block, stop_);
+  if (key.kind == BlockKind::kRemote) return is_kept;
+  HR_RETURN_IF_ERROR(WithContext(is_kept.status(), "unpacking " + RedactUrl(file.info.path)));
+  if (!*is_kept) return DoesNotFit(file);
+  return true;
 }
 
 StatusOr<bool> BlockFetcher::Claim(CacheLedger& claims, const BlockKey& key) const {

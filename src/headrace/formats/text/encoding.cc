@@ -82,11 +82,21 @@ bool LooksWide(std::string_view start) {
   return 3 * codes > start.size() && start.find('\0') != std::string_view::npos;
 }
 
+// The second mark is GNU's. No text has either, since both end in a zero.
+bool LooksLikeTar(std::string_view start) {
+  constexpr size_t kMarkOffset = 257;
+  start.remove_prefix(std::min(start.size(), kMarkOffset));
+  return start.starts_with("ustar\0"sv) || start.starts_with("ustar  \0"sv);
+}
+
 }  // namespace
 
 Status StartText(ByteReader& bytes, const v1::Format& format) {
   HR_RETURN_IF_ERROR(Decompress(bytes, format.limits().decompressed_bytes()));
-  HR_ASSIGN_OR_RETURN(const std::string_view start, bytes.Peek(kSniffBytes));
+  HR_ASSIGN_OR_RETURN(const std::string_view start, bytes.Peek(2 * kSniffBytes));
+  if (LooksLikeTar(start)) {
+    return DataError("it is a tar archive, and not text; unpack it, or read it with webdataset()");
+  }
   std::string encoding = format.encoding();
   for (const Mark& mark : kMarks) {
     if (!start.starts_with(mark.bytes)) continue;
