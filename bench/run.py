@@ -17,6 +17,7 @@ import growth
 import indexes
 import rates
 import recovery
+import saving
 import scale
 import servers
 import sessions
@@ -61,6 +62,7 @@ def main() -> None:
         "growth",
         "indexes",
         "tables",
+        "saving",
         "tf-data",
     ]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -113,6 +115,8 @@ def main() -> None:
             disk_cache.report(folder)
         if "tables" in options.only:
             tables.report(folder, options.rounds, options.seconds)
+        if "saving" in options.only:
+            saving.report(options.peer_python, folder, options.rounds)
         if "growth" in options.only:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:

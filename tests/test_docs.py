@@ -14,7 +14,7 @@ PAGES += [
     ROOT / "docs" / f"{name}.md"
     for name in "pipelines python files tokens loader service clusters coordination graphs".split()  # noqa: SIM905
 ]
-PAGES += [ROOT / "docs" / "architecture.md", ROOT / "docs" / "tables.md"]
+PAGES += [ROOT / "docs" / f"{name}.md" for name in ("architecture", "saving", "tables")]
 INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))
 
 

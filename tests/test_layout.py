@@ -54,7 +54,7 @@ PYTHON_LAYERS = [
     {"_worker", "_service"},
     {"_datasets"},
     {"_formats", "_loader"},
-    {"_check", "_tf_data"},
+    {"_check", "_saving", "_tf_data"},
     {"__init__", "_command", "torch", "ray"},
     {"__main__", "_torchrun"},
 ]

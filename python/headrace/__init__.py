@@ -1,5 +1,6 @@
 """Headrace feeds training loops from CPU workers, coordinates their processes and runs graphs."""
 
+from headrace import _saving  # noqa: F401
 from headrace._base.cluster import ClusterSpec, DeviceName
 from headrace._base.errors import (
     Aborted,

@@ -115,6 +115,7 @@ def length_of(json: str, /) -> int | None: ...
 def with_pinning(options: ReadOptions, count: int, kind: Pinning, /) -> ReadOptions: ...
 
 class ReadOptions:
+    one_epoch: bool
     def __init__(
         self,
         rank: int,

@@ -175,7 +175,8 @@ void BindJob(nb::module_& module) {
   nb::class_<service::ReadOptions>(module, "ReadOptions")
       .def("__init__", &MakeOptions, "rank"_a, "world_size"_a, "last_step"_a, "memory"_a,
            "ordered"_a, "private_workers"_a, "brings_workers"_a, "target"_a, "group"_a,
-           "group_key"_a, "attempt"_a, "code"_a);
+           "group_key"_a, "attempt"_a, "code"_a)
+      .def_rw("one_epoch", &service::ReadOptions::one_epoch);
 
   nb::class_<Job>(module, "Job")
       .def("__init__", &MakeJob)

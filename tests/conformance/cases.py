@@ -131,6 +131,18 @@ STAGES = [
         not_an_image("color_jitter"),
     ),
     Stage("normalize", lambda d: d.normalize("image"), IMAGES, not_an_image("normalize")),
+    Stage(
+        "group",
+        lambda d: d._then({"group": {"window_samples": 2, "window_bytes": 999}}),
+        NUMBERS,
+        BLIND,
+    ),
+    Stage(
+        "restore",
+        lambda d: d._then({"restore": {"kind": "TUPLE", "fields": [{"position": 0}]}}),
+        [{"0": np.int64(number)} for number in NUMBERS],
+        Damage(7, "restore failed on sample .*metadata does not describe"),
+    ),
 ]
 
 
@@ -294,6 +306,13 @@ SOURCES = [
             r"from_indexable\(Reciprocals\).*5",
             ZeroDivisionError,
         ),
+    ),
+    Source(
+        "cached",
+        lambda folder: (
+            hr.range(30).shard(2, 1).cache(folder).random_map(lambda n, rng: n + rng.random())
+        ),
+        "its files are those of an arrow source, and are checked when a loader is made",
     ),
     Source("arrow", arrow_files, Damage(arrow_files_with_a_bad_value, r"sample 7 .*1\.arrow")),
     Source(

@@ -44,3 +44,21 @@ def test_an_image_column_is_decoded(tmp_path):
     rows.save_to_disk(tmp_path / "images")
     images = hr.arrow(tmp_path / "images").map(lambda row: row["image"]["bytes"]).decode_image()
     assert np.array_equal(images[1], picture(0, 9, 7))
+
+
+def test_datasets_loads_what_save_wrote(tmp_path):
+    def row(n):
+        image = np.full((n + 1, n + 2), n, np.uint8)
+        return {
+            "n": n,
+            "ids": np.arange(n),
+            "image": image,
+            "tag": "a" if n else None,
+            "x": n or 0.5,
+        }
+
+    hr.range(3).map(row).save(tmp_path, workers=0, shard_bytes=1)
+    loaded = datasets.load_from_disk(tmp_path)
+    assert loaded["n"] == [0, 1, 2] and loaded["tag"] == [None, "a", "a"]
+    assert loaded[2]["ids"] == [0, 1] and loaded[0]["x"] == {"float": 0.5, "int": None}
+    assert loaded[0]["image"] == {"data": [0, 0], "shape": [1, 2]}

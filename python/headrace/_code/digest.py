@@ -19,7 +19,7 @@ from headrace._code.user_code import UserCode
 def digest_code(functions: Sequence[UserCode], with_values: bool) -> bytes:
     """Covers the bytecode, the user's modules and, `with_values`, the objects that they hold."""
     hashed = hashlib.sha256()
-    pickler = _StablePickler(hashed)
+    pickler = StablePickler(hashed)
     pickler.dump(list(functions))
     for buffer in pickler.buffers:
         hashed.update(buffer)
@@ -29,7 +29,7 @@ def digest_code(functions: Sequence[UserCode], with_values: bool) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()[:16]
 
 
-class _StablePickler(CodePickler):
+class StablePickler(CodePickler):
     """Writes into a hash. Its output is the same in every process, but cannot be unpickled."""
 
     def __init__(self, hashed: Any) -> None:
@@ -58,7 +58,7 @@ class _StablePickler(CodePickler):
 
     def _digest(self, value: object) -> bytes:
         hashed = hashlib.sha256()
-        inner = _StablePickler(hashed)
+        inner = StablePickler(hashed)
         inner.digests = self.digests
         inner.dump(value)
         return hashed.digest()

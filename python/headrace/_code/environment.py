@@ -37,6 +37,15 @@ _SETTINGS = {
 _PATH_LIBRARIES = {"headrace", "os", "posixpath", "genericpath", "pathlib", "glob", "shutil"}
 
 
+def changed_settings() -> tuple[dict[tuple[str, str], Any], str | None]:
+    """`settings` and `dtype`, as an Environment has them."""
+    found = {key: modules.attribute(*key) for key in _SETTINGS if key[0] in sys.modules}
+    settings = {key: value for key, value in found.items() if value != _SETTINGS[key]}
+    torch = sys.modules.get("torch")
+    dtype = str(torch.get_default_dtype()).removeprefix("torch.") if torch else None
+    return settings, None if dtype == "float32" else dtype
+
+
 def worker_variables() -> dict[str, str]:
     """This process's environment, changed so that every worker computes the same values.
 
@@ -68,18 +77,14 @@ class Environment:
         texts: Collection[str],
     ) -> "Environment":
         """`texts` are the strings in the code, among them the names of variables that it reads."""
-        found = {key: modules.attribute(*key) for key in _SETTINGS if key[0] in sys.modules}
-        settings = {key: value for key, value in found.items() if value != _SETTINGS[key]}
-        torch = sys.modules.get("torch")
-        dtype = str(torch.get_default_dtype()).removeprefix("torch.") if torch else None
-        changed = settings, None if dtype == "float32" else dtype
+        changed = changed_settings()
         if scope == "local":
             return cls(True, os.getcwd(), worker_variables(), [], {}, [], *changed)
         present = [name for name in LAUNCHER_VARIABLES if name in os.environ]
         withheld = [name for name in present if scope == "shared" and name in _RANK_VARIABLES]
         names = [*present, *(name for name in _variables_set_by_script() if name in texts)]
         variables = {name: os.environ[name] for name in names if name not in withheld}
-        packages = {name: _version(name) for name in sorted(used) if _is_findable(name)}
+        packages = {name: version_of(name) for name in sorted(used) if _is_findable(name)}
         required = sorted({*required} & {*packages})
         return cls(False, os.getcwd(), variables, withheld, packages, required, *changed)
 
@@ -92,7 +97,7 @@ class Environment:
             if not _is_findable(name):
                 if name in self.required:
                     raise missing(name, theirs)
-            elif theirs and (ours := _version(name)) and modules.top(ours) != modules.top(theirs):
+            elif theirs and (ours := version_of(name)) and modules.top(ours) != modules.top(theirs):
                 raise ModuleError(
                     f"it has {name} {ours}, and the trainer {theirs}; install one major version on "
                     "both"
@@ -183,7 +188,7 @@ def _is_findable(name: str) -> bool:
     return name in sys.modules or (name.isidentifier() and bool(importlib.util.find_spec(name)))
 
 
-def _version(name: str) -> str | None:
+def version_of(name: str) -> str | None:
     if isinstance(version := modules.attribute(name, "__version__"), str):
         return str.__str__(version)
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -120,6 +120,12 @@ def looks_up_by_name(code: types.CodeType) -> bool:
     return any(step.opname == "LOAD_GLOBAL" and step.argval in _LOOKUPS for step in steps)
 
 
+def global_names(code: types.CodeType) -> list[str]:
+    """Those that it and its nested functions and classes read, in order."""
+    steps = (step for each in scan(code, None).codes for step in dis.get_instructions(each))
+    return sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+
+
 def top(name: str) -> str:
     return name.partition(".")[0]
 

@@ -25,6 +25,10 @@ class UserCode:
         return f"{kind}({getattr(target, '__name__', type(target).__name__)})"
 
 
+class CachedCode(UserCode):
+    """Its results are kept by `cache`, so it is an error if it draws random numbers."""
+
+
 @dataclasses.dataclass(frozen=True)
 class CodeBundle:
     """A pipeline's pickled Python. The default is for workers that have the functions already."""

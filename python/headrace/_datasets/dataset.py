@@ -7,16 +7,17 @@ import functools
 import json
 import math
 import operator
+import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack
 
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
-from headrace._datasets import padding
+from headrace._datasets import padding, saving
 from headrace._datasets.settling import Settling
 
 if TYPE_CHECKING:
@@ -367,6 +368,32 @@ class Dataset:
             "channels_first": check.flag("channels_first", channels_first),
         }
         return self._image("normalize", field, values)
+
+    def cache(self, folder: str | os.PathLike[str]) -> Self:
+        """Saves the samples below `folder` when they are first needed, and reads them from then on.
+
+        The result is indexed. A change of the files, the stages or your code makes it compute them
+        again. No random stage may come before it.
+        """
+        cached: Self = saving.provided.cache(self, folder)
+        return cached
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        seed: int = 0,
+        lanes: int | None = None,
+        shard_bytes: int | str = saving.SHARD_BYTES,
+        **workers: Unpack[saving.Workers],
+    ) -> Dataset:
+        """Stores the samples of epoch 0 as Arrow files, and returns `arrow(folder)`.
+
+        The same call goes on after an interruption, waits for another process that is saving there,
+        and returns at once if the folder is finished. The other keywords are those of `Loader`.
+        """
+        saved: Dataset = saving.provided.save(self, folder, seed, lanes, shard_bytes, workers)
+        return saved
 
     def __iter__(self) -> NoReturn:
         raise InvalidType("a Dataset only describes a pipeline; iterate over headrace.Loader(it)")

@@ -28,7 +28,7 @@ def mix(
     stops_at_first = check.choice("mix: stop", stop, ("first", "all")) == "first"
 
     drawn = [(data, {"weight": share}) for data, share in zip(listed, shares, strict=True) if share]
-    return _of_inputs("mix", drawn, {"stops_at_first": stops_at_first})
+    return of_inputs("mix", drawn, {"stops_at_first": stops_at_first})
 
 
 def concatenate(datasets: Iterable[Dataset]) -> Dataset:
@@ -41,7 +41,7 @@ def concatenate(datasets: Iterable[Dataset]) -> Dataset:
         is_bare = "concatenate" in dataset._source and not dataset._stages
         parts += dataset._inputs if is_bare else [dataset]
     _core.check_source(json.dumps({"concatenate": {"inputs": [{}] * len(parts)}}))
-    return _of_inputs("concatenate", [(part, {}) for part in parts], {})
+    return of_inputs("concatenate", [(part, {}) for part in parts], {})
 
 
 def _listed(name: str, datasets: object) -> list[Dataset]:
@@ -54,7 +54,7 @@ def _listed(name: str, datasets: object) -> list[Dataset]:
     return listed
 
 
-def _of_inputs(kind: str, parts: list[tuple[Dataset, Json]], settings: Json) -> Dataset:
+def of_inputs(kind: str, parts: list[tuple[Dataset, Json]], settings: Json) -> Dataset:
     """Each part is a dataset, and the settings of its Input message."""
     inputs = []
     constants: list[object] = []

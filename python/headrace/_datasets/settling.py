@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from headrace import _core
+from headrace._datasets.saving import Workers
 
 # How files that could have an index are read:
 # - "default": as their source's `index=` and their own size and kind say.
@@ -20,6 +21,7 @@ class Settling:
     access: Access = "default"
     cache: _core.CacheOptions = dataclasses.field(default_factory=_core.CacheOptions)
     is_ordered: bool = True  # Whether the loader is.
+    workers: Workers = dataclasses.field(default_factory=Workers)  # For what `cache` computes.
 
     def before(self, stages: Sequence[dict[str, Any]]) -> Self:
         """For the source of these stages.

@@ -1,23 +1,20 @@
 """Files of records in any native format: with an index, or in order from splits."""
 
-import contextlib
 import dataclasses
 import json
 import logging
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from headrace import _core, _storage
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._base.paths import redact
+from headrace._base.progress import Progress, Reminder
 from headrace._datasets.dataset import Dataset, Json
 from headrace._datasets.settling import Settling
 from headrace._formats.files import Listing, Pattern, common_options
 
-_BAR_SECONDS = 1.0
-_NOTICE_SECONDS = 5.0
 _log = logging.getLogger("headrace")
 
 
@@ -98,45 +95,16 @@ def index_files(
 ) -> Any:
     """See IndexFiles in formats/indexing.h."""
     files = _core.through_cache(listing.open(), cache)
-    with _index_progress(listing.kind) as poll:
-        return _core.index_files(json.dumps(described), files, indexing, cache, poll)
-
-
-@contextlib.contextmanager
-def _index_progress(kind: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal. Elsewhere, as in a cluster's log, a line now and then."""
-    bar: Any = None
-    start = time.monotonic()
-    is_due = _now_and_then()
-
-    def poll(done: int, total: int) -> None:
-        nonlocal bar
-        if time.monotonic() < start + _BAR_SECONDS:
-            return
-        if bar is None:
-            import tqdm
-
-            title = f"headrace: indexing {kind} files"
-            bar = tqdm.tqdm(desc=title, unit="B", unit_scale=True, leave=False, disable=None)
-        bar.total = total
-        bar.update(done - bar.n)
-        if bar.disable and is_due():
-            share = 100 * done / (total or 1)
-            _log.warning("headrace: indexing %s files, once (%.0f%% so far)", kind, share)
-
-    try:
-        yield poll
-    finally:
-        if bar is not None:
-            bar.close()
+    with Progress(f"indexing {listing.kind} files, once", "B") as progress:
+        return _core.index_files(json.dumps(described), files, indexing, cache, progress.show)
 
 
 def _scan_notices(files: Sequence[_storage.File]) -> Callable[[int, int], None]:
     """Logs the progress of a long scan for cuts."""
-    is_due = _now_and_then()
+    reminder = Reminder()
 
     def poll(number: int, offset: int) -> None:
-        if is_due():
+        if reminder.is_due():
             _log.warning(
                 "headrace: scanning %s to spread it over the workers (%.0f%% so far); "
                 "split_bytes=None leaves it whole",
@@ -145,19 +113,6 @@ def _scan_notices(files: Sequence[_storage.File]) -> Callable[[int, int], None]:
             )
 
     return poll
-
-
-def _now_and_then() -> Callable[[], bool]:
-    next_notice = time.monotonic() + _NOTICE_SECONDS
-
-    def is_due() -> bool:
-        nonlocal next_notice
-        if time.monotonic() < next_notice:
-            return False
-        next_notice = time.monotonic() + 6 * _NOTICE_SECONDS
-        return True
-
-    return is_due
 
 
 def _index(index: object, split_bytes: object) -> bool | None:

@@ -1,9 +1,9 @@
 """Files are read through an index or in lanes. A state continues in the form that it is of."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import get_args
 
-from headrace import _core
 from headrace._datasets.dataset import Dataset
 from headrace._datasets.settling import Access, Settling
 from headrace._loader.fingerprint import describe_source
@@ -12,10 +12,8 @@ from headrace._loader.fingerprint import describe_source
 class Forms:
     """The settled forms of a loader's dataset. `own` is the one that its arguments choose."""
 
-    def __init__(
-        self, dataset: Dataset, asks_for_lanes: bool, cache: _core.CacheOptions, is_ordered: bool
-    ) -> None:
-        self._dataset, self._cache, self._is_ordered = dataset, cache, is_ordered
+    def __init__(self, dataset: Dataset, asks_for_lanes: bool, settling: Settling) -> None:
+        self._dataset, self._settling = dataset, settling
         self._made: dict[Access, Dataset] = {}
         self.own = self._form("lanes" if asks_for_lanes else "default")
 
@@ -29,6 +27,6 @@ class Forms:
 
     def _form(self, access: Access) -> Dataset:
         if access not in self._made:
-            settling = Settling(access, self._cache, self._is_ordered)
+            settling = dataclasses.replace(self._settling, access=access)
             self._made[access] = self._dataset._settled(settling)
         return self._made[access]

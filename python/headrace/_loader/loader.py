@@ -19,6 +19,8 @@ from headrace._base.errors import Cancelled, InvalidArgument, InvalidType
 from headrace._base.lifetime import Closing
 from headrace._code.user_code import CodeBundle
 from headrace._datasets.dataset import Dataset
+from headrace._datasets.saving import Workers
+from headrace._datasets.settling import Settling
 from headrace._loader import outputs, ranks
 from headrace._loader import state as _state
 from headrace._loader import stats as _stats
@@ -165,7 +167,19 @@ class Loader(Closing):
         )
         validate(self._policy)
         asks_for_lanes = lanes is not None or sharding != "file_or_data"
-        self._forms = Forms(dataset, asks_for_lanes, self._request.cache, self.ordered)
+        where = Workers(
+            service=service,
+            workers=workers,
+            target_workers=target_workers,
+            memory=memory,
+            timeout=timeout,
+            token_file=token_file,
+            code=code,
+            cache_dir=cache_dir,
+            cache_size=cache_size,
+        )
+        settling = Settling(cache=self._request.cache, is_ordered=self.ordered, workers=where)
+        self._forms = Forms(dataset, asks_for_lanes, settling)
         self._request.dataset = self._forms.own
         self._borrowed_epoch: int | None = None  # The one that runs in a loaded state's form.
         self._set_rank(*place)

@@ -72,6 +72,7 @@ class Reseeder:
         states = (f"{place} {get_state(each)}".encode() for place, each in enumerate(generators))
         salts = [hashlib.blake2b(state, digest_size=16).digest() for state in states]
         self._salted = [*zip(generators, salts, strict=True)]
+        self.generators = generators
         self.has_any = bool(generators)
 
     def seed_all(self, key: int) -> None:
@@ -89,6 +90,31 @@ class Reseeder:
                 generator.manual_seed(number)
             else:
                 generator.seed(number if hasattr(generator, "getstate") else number >> 32)
+
+
+class DrawDetector:
+    """Tells whether code has drawn from a global generator, or from one that the stages hold."""
+
+    def __init__(self, reseeder: Reseeder) -> None:
+        self._reseeder = reseeder
+        self._untouched: list[Any] = []
+
+    def reset(self, key: int = 0) -> None:
+        """Takes the place of seeding with `key`."""
+        self._reseeder.seed_all(0)
+
+    def has_drawn(self) -> bool:
+        """Since `reset`. Call it once."""
+        found = self._marks()
+        if len(found) != len(self._untouched):  # At first, and once PyTorch has been imported.
+            self.reset()
+            self._untouched = self._marks()
+        return found != self._untouched
+
+    def _marks(self) -> list[Any]:
+        """Of the first two, the next number is much quicker to get than the state."""
+        others = filter(None, (_torch_generator(), *self._reseeder.generators))
+        return [random.random(), np.random.random(), *map(get_state, others)]
 
 
 @contextlib.contextmanager

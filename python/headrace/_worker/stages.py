@@ -1,5 +1,7 @@
 """The user's functions, in the form in which the native pipeline calls them."""
 
+import contextlib
+import copy
 import dataclasses
 import os
 import reprlib
@@ -9,18 +11,24 @@ from typing import Any
 import numpy as np
 
 from headrace import _core, _storage
-from headrace._base.errors import InvalidType
+from headrace._base.errors import FailedPrecondition, InvalidType
 from headrace._base.paths import redact
 from headrace._base.pickling import Codec
-from headrace._code.user_code import UserCode
+from headrace._code.user_code import CachedCode, UserCode
 from headrace._worker import aliases, seeding
+
+_HAS_DRAWN = (
+    "it draws random numbers, and cache() would give the same ones in every epoch; put cache() "
+    "before this stage, or make a generator from a fixed seed within it"
+)
 
 
 def make(functions: Sequence[UserCode], codec: Codec, generators: Sequence[Any]) -> list["Stage"]:
     """`generators` are those that the functions hold."""
     _storage.share_outage(function.target for function in functions)
     reseeder = seeding.Reseeder(generators)
-    return [Stage(function, codec, reseeder) for function in functions]
+    kinds = (_CachedStage if isinstance(each, CachedCode) else Stage for each in functions)
+    return [kind(each, codec, reseeder) for kind, each in zip(kinds, functions, strict=True)]
 
 
 class Stage:
@@ -83,6 +91,43 @@ class Stage:
             return () if result[0] is step else (aliases.detach(result, 0, {}),)
 
         return step
+
+
+class _CachedStage(Stage):
+    """Fails if the user's code draws random numbers."""
+
+    def __init__(self, code: UserCode, codec: Codec, reseeder: seeding.Reseeder) -> None:
+        super().__init__(code, codec, reseeder)
+        self._detector = seeding.DrawDetector(reseeder)
+        self._seed = self._detector.reset
+        self._is_new = True
+
+    def call(self, value: Any, key: int) -> Any:
+        # The first call may set up a model, and so draw weights that it then replaces.
+        if self._is_new:
+            self._is_new, spare = False, []
+            with contextlib.suppress(Exception):
+                spare.append(copy.deepcopy(value))
+            try:
+                return self._begin(value, key)
+            except FailedPrecondition as error:
+                if not spare or str(error) != _HAS_DRAWN:
+                    raise
+            value = spare[0]
+        return self._begin(value, key)
+
+    def _begin(self, value: Any, key: int) -> Any:
+        """Runs a generator up to its first sample."""
+        result = self._checked(super().call(value, key))
+        if self._code.kind not in ("from_splits", "flat_map"):
+            return result
+        ahead = [self._checked(result(key))]
+        return lambda key: ahead.pop() if ahead else self._checked(result(key))
+
+    def _checked(self, result: Any) -> Any:
+        if self._detector.has_drawn():
+            raise FailedPrecondition(_HAS_DRAWN)  # skip_errors does not pass over this kind.
+        return result
 
 
 class _ShortRepr(reprlib.Repr):

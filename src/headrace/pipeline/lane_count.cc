@@ -81,7 +81,7 @@ StatusOr<uint64_t> CountMergedSplits(const v1::Source& source, int depth,
   for (const auto& input : InputsOf(source)) {
     const v1::Source& inner = input.pipeline().source();
     uint64_t useful = IsSequential(inner) ? inner.length() : inner.length() / kSamplesPerLaneMin;
-    if (HasAccess(inner, Access::kIndexedInputs)) {
+    if (HasAccess(inner, Access::kIndexedInputs) && !KindOf(inner).value()->stands_in) {
       v1::Pipeline bare;
       *bare.mutable_source() = inner;
       HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(bare, {}));

@@ -338,6 +338,7 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   HR_RETURN_IF_ERROR(CheckSharding(source, *kind, stages, division));
   if (kind->access == Access::kIndexedInputs) {
     HR_RETURN_IF_ERROR(PlanIndexedInputs(plan, source, kind->name, role.indexed_depth));
+    if (kind->stands_in && !plan.inputs.empty()) plan.length = plan.inputs[0].length;
   }
 
   // A source with random access needs no shard point: ranges of indices divide its data.

@@ -70,10 +70,12 @@ uint64_t DatasetInCache(const v1::Source& source) {
 class ChainBuilder {
  public:
   StatusOr<Chain> Build(const v1::Source& description, const Plan& plan,
-                        const Attachments& attachments, const Importer* importer) {
+                        const Attachments& attachments, const Importer* importer,
+                        bool is_shuffled_later = false) {
     HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(description));
     SourceSetup setup{attachments, description, {}, importer, kind->name.get()};
-    setup.is_shuffled = std::ranges::any_of(plan.indexed_stages,
+    setup.is_shuffled = is_shuffled_later ||
+                        std::ranges::any_of(plan.indexed_stages,
                                             &PlannedStage::Is<effect::Shuffle, effect::Partition>);
     setup.disk_cache = std::make_shared<DiskCache>(setup.cache, DatasetInCache(description));
     HR_RETURN_IF_ERROR(BuildInputs(plan, setup));
@@ -108,8 +110,9 @@ class ChainBuilder {
       }
       const Attachments own{setup.constants.subspan(input.first_constant()),
                             setup.functions.subspan(input.first_function()), setup.cache};
-      HR_ASSIGN_OR_RETURN(Chain chain, Build(input.pipeline().source(),
-                                             plan.inputs[setup.inputs.size()], own, nullptr));
+      HR_ASSIGN_OR_RETURN(Chain chain,
+                          Build(input.pipeline().source(), plan.inputs[setup.inputs.size()], own,
+                                nullptr, setup.is_shuffled));
       setup.inputs.push_back({std::move(chain.open), std::move(chain.describer),
                               std::move(chain.indexed), plan.inputs[setup.inputs.size()].length});
     }

@@ -188,6 +188,8 @@ struct SourceKind {
   // For a source whose length is in its files. Runs once, when the source is made: sets the length,
   // and returns a constant with what workers need to know, so that they need not read it again.
   StatusOr<Element> (*inspect)(v1::Source&, std::span<File>) = nullptr;
+  // For Access::kIndexedInputs: it has just its first input's samples, and a `length` of its own.
+  bool stands_in = false;
 };
 
 // To initialise a constant in the kind's own file. Each returns true.
@@ -201,10 +203,12 @@ StatusOr<const SourceKind*> KindOf(const v1::Source& source);
 bool HasAccess(const v1::Source& source, Access access);
 // None unless it takes its samples from other pipelines.
 inline const SourceInputs& InputsOf(const v1::Source& source) {
+  if (!source.cached().inputs().empty()) return source.cached().inputs();
   return HasAccess(source, Access::kIndexedInputs) ? source.concatenate().inputs()
                                                    : source.mix().inputs();
 }
 inline auto& MutableInput(v1::Source& source, int i) {
+  if (!source.cached().inputs().empty()) return *source.mutable_cached()->mutable_inputs(i);
   return HasAccess(source, Access::kIndexedInputs)
              ? *source.mutable_concatenate()->mutable_inputs(i)
              : *source.mutable_mix()->mutable_inputs(i);

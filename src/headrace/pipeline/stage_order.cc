@@ -92,7 +92,7 @@ StatusOr<PlannedStage> PlanStage(const v1::Stage& stage) {
 
 StatusOr<PlannedStages> OrderStages(const v1::Pipeline& pipeline, bool in_rounds) {
   PlannedStages written;
-  uint64_t id = 0;  // Zero is the source's.
+  uint64_t id = pipeline.source().stages_before();  // Zero is the source's.
   for (const v1::Stage& stage : pipeline.stages()) {
     HR_ASSIGN_OR_RETURN(PlannedStage planned, PlanStage(stage));
     if (!planned.Is<effect::ShardPoint>()) planned.id = ++id;

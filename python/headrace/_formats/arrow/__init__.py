@@ -9,6 +9,7 @@ from headrace._base.errors import ModuleError
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
+from headrace._formats import saved
 from headrace._formats.arrow.folders import EXTENSIONS, list_arrow_files
 from headrace._formats.files import Pattern, column_names
 from headrace._storage import File, naming
@@ -31,7 +32,8 @@ def arrow(
     """A dict for each row of Arrow or Feather files, with random access. Files are not loaded.
 
     `pattern` may be a folder that Hugging Face's `save_to_disk` wrote; `split` then chooses a part
-    of a DatasetDict. The values, `fields`, `types` and `fill` are as for `parquet`.
+    of a DatasetDict. The values, `fields`, `types` and `fill` are as for `parquet`. Files that
+    `Dataset.save` wrote give their samples as they were.
     """
     with naming("arrow"):
         names = column_names(fields)
@@ -66,4 +68,6 @@ def of_files(
     paths = np.array([os.fsencode(file.path) for file in files], dtype=object)
     decoder = Decoder(storage_options, files, table.schemas, table.columns)
     functions = (UserCode("flat_map", decoder, may_draw=False),)
-    return Dataset(source, (paths, table.sizes, table.messages), functions)
+    rows = Dataset(source, (paths, table.sizes, table.messages), functions)
+    with naming("arrow"):
+        return saved.restoring(rows, table.metadata, types or ())

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace._base.errors import DataError, InvalidArgument
-from headrace._base.paths import join, redact, split_query
+from headrace._base.paths import is_url, join, redact, split_query
+from headrace._formats import saved
 from headrace._formats.files import Pattern
 from headrace._storage import File, list_files, naming
 from headrace._storage.patterns import items_of
@@ -41,6 +42,8 @@ class _Folders:
     def expand(self, item: str, split: str | None) -> list[str]:
         """The files of a saved dataset, or else `item` itself."""
         is_folder = self._may_be_folder(item)
+        if is_folder and not is_url(item):
+            saved.check_whole(item)
         splits = self._names(item, "dataset_dict.json", "splits") if is_folder else None
         if splits is None and split is not None:
             raise InvalidArgument(

@@ -58,7 +58,8 @@ struct Pinning {
 struct ReadOptions {
   RankShare share;
   size_t memory_bytes = size_t{1} << 30;
-  bool ordered = true;  // Otherwise, batches are handed out as they come.
+  bool ordered = true;     // Otherwise, batches are handed out as they come.
+  bool one_epoch = false;  // Epoch 0 is all that is read, so nothing later is prefetched.
 
   bool private_workers = false;  // No other rank reads from this network's workers.
   bool brings_workers = false;

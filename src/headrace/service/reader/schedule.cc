@@ -240,6 +240,7 @@ size_t Schedule::Chunk() const {
 // Prefetching stops at an error, and at the end of the next epoch. A consumer claims nothing of an
 // epoch that it may never read.
 bool Schedule::MayResolve() const {
+  if (context_.options.one_epoch && resolved_epoch_ > 0) return false;
   return started_ && !halted_ && !paused_ && resolved_epoch_ - epoch_ <= (is_consumer_ ? 0 : 1);
 }
 
