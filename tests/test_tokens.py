@@ -8,6 +8,7 @@ import itertools
 import os
 import random
 import shutil
+import signal
 import struct
 
 import numpy as np
@@ -16,7 +17,7 @@ import pytest
 import headrace as hr
 from foreign_fixtures import DOCUMENTS, MEGATRON
 from storage_servers import WebServer
-from support import plain, read, run_script
+from support import plain, read, run_script, start_script
 
 TEXTS = [[*itertools.chain(*document)] for document in DOCUMENTS]
 TEXT = [*itertools.chain(*TEXTS)]
@@ -304,6 +305,22 @@ def test_a_huge_file_is_not_loaded(tmp_path):
     dataset = hr.tokens(tmp_path, 2048, "uint16")
     assert len(dataset) == 2**28 and dataset[-1]["ids"].sum() == 7
     assert read(dataset.shuffle().batch(4).take(1))[0]["ids"].shape == (4, 2048)
+
+
+def test_a_long_search_for_documents_is_logged_and_ctrl_c_ends_it(tmp_path):
+    os.truncate(path := bare(tmp_path / "a.bin", []), 2**40)
+    script = """
+        import signal, sys, headrace
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        headrace.tokens(sys.argv[1], dtype="uint16", eos=1)
+    """
+    with start_script(tmp_path, script, str(path)) as process:
+        try:
+            assert f"reading all of {path}" in process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=30)[1].splitlines()[-1] == "KeyboardInterrupt"
+        finally:
+            process.kill()
 
 
 def test_a_file_that_is_cut_short_while_it_is_mapped_is_an_error(tmp_path):

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <future>
+
 #include "bindings.h"
 #include "convert.h"
 #include "headrace/formats/indexing.h"
@@ -115,12 +117,26 @@ nb::object IndexAll(const std::string& json, const std::vector<File>& files, Ind
   return table ? ToPython(Element(*table), nb::none()) : nb::none();
 }
 
+constexpr std::chrono::milliseconds kSignalPoll(50);
+
 // The source's length, and its constant. See SourceKind::inspect.
 nb::tuple InspectFiles(const std::string& json, std::vector<File> files) {
   auto source = ParseOptions<v1::Source>(json);
   const SourceKind& kind = *Unwrap(KindOf(source));
   if (!kind.inspect) Check(InvalidArgument(kind.name.get(), " has no files to inspect"));
-  const Element constant = ReadWithoutGil([&] { return kind.inspect(source, files); });
+  // It may read whole files, so it has a thread of its own, while this one takes signals.
+  std::stop_source stop;
+  for (File& file : files) file = file.WithStop(stop.get_token());
+  auto inspecting = std::async(std::launch::async, [&] { return kind.inspect(source, files); });
+  while (WithoutGil([&] { return inspecting.wait_for(kSignalPoll); }) !=
+         std::future_status::ready) {
+    if (PyErr_CheckSignals() == 0) continue;
+    nb::python_error raised;
+    stop.request_stop();
+    WithoutGil([&] { inspecting.wait(); });
+    throw std::move(raised);
+  }
+  const Element constant = ReadWithoutGil([&] { return inspecting.get(); });
   return nb::make_tuple(source.length(), ToPython(constant, nb::none()));
 }
 

@@ -1,18 +1,22 @@
 """The source for files of token ids."""
 
+import logging
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from headrace._base import arguments as check
 from headrace._base.errors import PermissionDenied
-from headrace._base.paths import is_url
+from headrace._base.paths import is_url, redact
 from headrace._datasets.dataset import Dataset, Json
 from headrace._formats.files import Listing, Pattern
 from headrace._storage import File, find_files, list_files, naming
 from headrace._storage.patterns import items_of
 
 EXTENSIONS = (".bin", ".npy")
+_NOTICE_SECONDS = 5.0
+_log = logging.getLogger("headrace")
 
 
 def tokens(
@@ -54,7 +58,16 @@ def tokens(
     items = [*map(_bin_file, items_of("tokens: pattern", pattern))]
     files = list_files("tokens", items, EXTENSIONS, storage_options)
     files = with_indexes(files, dtype is not None, storage_options)
-    return of_files(files, message, storage_options)
+    if eos is None and bos is None:
+        return of_files(files, message, storage_options)
+    notice = "headrace: tokens is reading all of %s and the files after it, to find the documents"
+    timer = threading.Timer(_NOTICE_SECONDS, _log.warning, (notice, redact(files[0].path)))
+    timer.start()
+    try:
+        return of_files(files, message, storage_options)
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def of_files(
