@@ -14,7 +14,6 @@ _PEERS = str(Path(__file__).with_name("tokens_peers.py"))
 _SYSTEMS = (
     "Headrace",
     f"Headrace, {tokens_data.SHARDS} files",
-    "Headrace, workers=0",
     "NumPy loop over a memory map",
     "NumPy, one gather",
     "Grain",

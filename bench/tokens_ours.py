@@ -1,16 +1,15 @@
 """The workload of tokens.py on Headrace."""
 
 from pathlib import Path
-from typing import Any
 
 import headrace as hr
 import tokens_data
 from tokens_data import BATCH_SIZE, LENGTH, SHARDS, Batches
 
 
-def windows(path: Path, **options: Any) -> Batches:
+def windows(path: Path) -> Batches:
     data = hr.tokens(path, length=LENGTH, dtype="uint16").shuffle().repeat().batch(BATCH_SIZE)
-    with hr.Loader(data, **options) as loader:
+    with hr.Loader(data) as loader:
         for batch in loader:
             yield batch["ids"]
 
@@ -20,6 +19,5 @@ if __name__ == "__main__":
         {
             "Headrace": lambda folder: windows(folder / "train.bin"),
             f"Headrace, {SHARDS} files": lambda folder: windows(folder / "shards"),
-            "Headrace, workers=0": lambda folder: windows(folder / "train.bin", workers=0),
         }
     )
