@@ -14,7 +14,6 @@
 #include "headrace/formats/splits.h"
 #include "headrace/io/cached_reader.h"
 #include "headrace/io/disk_cache.h"
-#include "headrace/io/file_mapping.h"
 #include "headrace/io/litter.h"
 #include "headrace/io/regular_file.h"
 #include "headrace/pipeline/registry.h"
@@ -175,29 +174,10 @@ void BindFile(nb::module_& module) {
       });
 }
 
-// For a library that reads memory, as with pyarrow.foreign_buffer(address, size, mapping).
-void BindFileMapping(nb::module_& module) {
-  struct Mapping {
-    std::shared_ptr<const FileMapping> file;
-  };
-  nb::class_<Mapping>(module, "FileMapping")
-      .def("__init__",
-           [](Mapping* self, const nb::bytes& path, uint64_t size) {
-             const FileInfo info{Raw(path), size};
-             new (self) Mapping{ReadWithoutGil([&] { return FileMapping::Open(info); })};
-           })
-      .def_prop_ro(
-          "address",
-          [](const Mapping& self) { return reinterpret_cast<uintptr_t>(self.file->view().data()); })
-      .def_static("arm", &MappingGuard::Arm)
-      .def("check", [](const Mapping& self) { Check(self.file->Check()); });
-}
-
 }  // namespace
 
 void BindFiles(nb::module_& module) {
   BindFile(module);
-  BindFileMapping(module);
   nb::class_<Records>(module, "Records")
       .def(nb::init<const std::string&, const File&>())
       .def("read", &Records::Read)
