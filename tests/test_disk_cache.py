@@ -320,6 +320,18 @@ def test_a_new_dataset_displaces_closed_ones_and_spares_open_ones(web, cache):
         assert list(first) and not fetched(web)
 
 
+@pytest.mark.parametrize("join", [hr.mix, hr.concatenate])
+def test_each_input_of_a_dataset_is_cached(web, cache, join):
+    words = {name: [name * 9] * 4 for name in "ab"}
+    for name, lines in words.items():
+        serve(web, name, lines)
+    first, second = (hr.text_lines(f"{web.url}/bucket/{name}", index=True) for name in words)
+    dataset = join([first.map(str.upper), hr.range(4).map(str), second])
+    samples = read(dataset, workers=1, cache_dir=cache)
+    assert {"A" * 9, "b" * 9} < {*samples} and fetched(web) == 80
+    assert read(dataset, workers=1, cache_dir=cache) == samples and not fetched(web)
+
+
 def test_datasets_share_the_files_that_they_have_in_common(web, cache):
     serve(web, "a", ["a"]), serve(web, "b", ["b", "b"])
     read(hr.text_lines(f"{web.url}/bucket/a"), workers=0, cache_dir=cache)

@@ -62,7 +62,7 @@ StatusOr<Buffer> CachedRead::Join() const {
   if (parts.size() == 1) return parts[0];
   size_t size = 0;
   for (const Buffer& part : parts) size += part.size();
-  HR_ASSIGN_OR_RETURN(const Buffer joined, HeapAllocator().Allocate(size));
+  HR_ASSIGN_OR_RETURN(Buffer joined, HeapAllocator().Allocate(size));
   size = 0;
   for (const Buffer& part : parts) {
     CopyBytes(part.view(), joined.data() + size);

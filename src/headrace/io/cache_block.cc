@@ -59,8 +59,8 @@ bool ReadFully(const FileDescriptor& file, char* to, size_t size, uint64_t offse
 std::optional<BlockName> BlockName::Parse(std::string_view text) {
   if (text.size() != 3 * kWordDigits) return std::nullopt;
   BlockName name;
-  std::from_chars(text.data(), text.data() + kWordDigits, name.high, 16);
-  std::from_chars(text.data() + kWordDigits, text.data() + 2 * kWordDigits, name.low, 16);
+  std::from_chars(text.begin(), text.begin() + kWordDigits, name.high, 16);
+  std::from_chars(text.begin() + kWordDigits, text.begin() + 2 * kWordDigits, name.low, 16);
   return FileNameOf(name) == text ? std::optional(name) : std::nullopt;
 }
 

@@ -117,7 +117,7 @@ StatusOr<bool> DiskCache::Put(const BlockKey& key, std::string_view bytes,
     }
     // Until it is written, the block fails its checksums. So it needs no lock, and no sync.
     if (WriteBlock(file, key, bytes) && ::close(file.Release()) == 0) return true;
-    const Status failure = WriteError(PathOf(key.name));
+    Status failure = WriteError(PathOf(key.name));
     if (StatusOr<Account> account = OpenAccount(stop); account.ok()) {
       Remove(*account, key.name).IgnoreError();
     }
@@ -276,7 +276,7 @@ StatusOr<FileDescriptor> DiskCache::Create(Account& account, const BlockKey& key
       BlockHeader{key.kind, dataset_}.Write(file)) {
     return file;
   }
-  const Status failure = WriteError(path);
+  Status failure = WriteError(path);
   if (file.valid()) ::unlink(path.c_str());
   account.ledger.Write(before).IgnoreError();
   return failure;

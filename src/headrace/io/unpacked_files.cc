@@ -81,7 +81,7 @@ UnpackedFiles::UnpackedFiles(std::shared_ptr<DiskCache> cache, std::string recip
       unpacker_(std::make_shared<Unpacker>(std::move(unpack))),
       cached_(ReadThroughCache(unpacker_, std::move(cache), BlockKind::kUnpacked)) {}
 
-StatusOr<File> UnpackedFiles::Open(File packed, std::optional<uint64_t> size) const {
+StatusOr<File> UnpackedFiles::Open(const File& packed, std::optional<uint64_t> size) const {
   const FileInfo& info = packed.info();
   std::string version;
   if (packed.is_local()) {

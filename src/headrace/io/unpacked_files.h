@@ -32,7 +32,7 @@ class UnpackedFiles {
 
   // A file with the path of `packed`, which is not `is_local()`. Without `size`, which is that of
   // the unpacked data, Size() reads the file. Files of one object can be read with ReadMany.
-  StatusOr<File> Open(File packed, std::optional<uint64_t> size) const;
+  StatusOr<File> Open(const File& packed, std::optional<uint64_t> size) const;
 
  private:
   class Unpacker;

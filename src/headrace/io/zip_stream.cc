@@ -94,7 +94,7 @@ class ZipStream final : public ByteStream {
       if (result != ARCHIVE_OK && result != ARCHIVE_WARN) {
         return Failure("the zip archive is damaged");
       }
-      const std::string name = archive_entry_pathname(entry) ? archive_entry_pathname(entry) : "?";
+      std::string name = archive_entry_pathname(entry) ? archive_entry_pathname(entry) : "?";
       if (archive_entry_filetype(entry) == AE_IFDIR || IsLitterInArchive(name)) continue;
       if (archive_entry_is_encrypted(entry)) {
         return DataError("it is a zip archive with a password; unpack it first");

@@ -40,8 +40,9 @@ StatusOr<File> RangeReader::Open(size_t number, const std::stop_token& stop) con
   const FileInfo& info = files_[number];
   if (!unpacked_ || packed_sizes_[number] == 0)
     return listed_.Open(number, info.path, info.size, stop);
-  HR_ASSIGN_OR_RETURN(File packed, listed_.Open(number, info.path, packed_sizes_[number], stop));
-  return unpacked_->Open(std::move(packed), info.size);
+  HR_ASSIGN_OR_RETURN(const File packed,
+                      listed_.Open(number, info.path, packed_sizes_[number], stop));
+  return unpacked_->Open(packed, info.size);
 }
 
 Status RangeReader::Read(std::vector<Piece> pieces, const std::stop_token& stop) const {
