@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import json
-import math
 import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, Unpack
 
 from headrace import _core
 from headrace._base import arguments as check
-from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._base.errors import InvalidType
 from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
 from headrace._datasets import padding, saving
+from headrace._datasets.images import ImageStages
+from headrace._datasets.methods import Field, stage_method
 from headrace._datasets.settling import Settling
 
 if TYPE_CHECKING:
@@ -26,36 +26,14 @@ if TYPE_CHECKING:
     from headrace._worker.inline import Indexer
 
 Json = dict[str, Any]
-Field = str | int | None
 Remainder = Literal["keep", "drop", "pad"]
-Size = int | tuple[int, int]
-Spread = float | tuple[float, float]
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 _by_default: weakref.WeakKeyDictionary[Dataset, Dataset] = weakref.WeakKeyDictionary()
 _indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictionary()
 
 
-def _stage(method: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Puts the method's name before the errors about its arguments.
-
-    A method checks only its arguments' types. The stage's C++ file checks their values.
-    """
-
-    @functools.wraps(method)
-    def named(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        try:
-            return method(*args, **kwargs)
-        except (InvalidArgument, InvalidType) as error:
-            raise type(error)(f"{method.__name__}: {error}") from None
-
-    return named
-
-
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
+class Dataset(ImageStages):
     """A source and its stages. Each method returns a new dataset; a `Loader` runs one."""
 
     # The first two are the JSON form of the messages in pipeline.proto.
@@ -69,7 +47,7 @@ class Dataset:
         default=None, kw_only=True
     )
 
-    @_stage
+    @stage_method
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
         """Reorders the samples, differently in each epoch.
 
@@ -94,17 +72,17 @@ class Dataset:
         """Replaces each sample with the samples that `fn(sample)` returns or yields."""
         return self._calling("flat_map", fn, lambda ref: {"flat_map": ref})
 
-    @_stage
+    @stage_method
     def take(self, count: int) -> Self:
         """Keeps the first `count` samples of the whole dataset."""
         return self._then({"take": check.integer("count", count)})
 
-    @_stage
+    @stage_method
     def skip(self, count: int) -> Self:
         """Drops the first `count` samples of the whole dataset. After `shuffle`, for one epoch."""
         return self._then({"skip": check.integer("count", count)})
 
-    @_stage
+    @stage_method
     def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
         """Two parts with no sample in common. The second has `fraction` of the samples.
 
@@ -117,7 +95,7 @@ class Dataset:
         first, second = (self._then({"split": split | {"second": part}}) for part in (False, True))
         return first, second
 
-    @_stage
+    @stage_method
     def shard(self, count: int | None = None, index: int | None = None) -> Self:
         """Keeps every `count`th sample of the whole dataset, from `index` on.
 
@@ -129,13 +107,13 @@ class Dataset:
         count = check.integer("count", count, 1)  # In the message, zero stands for no arguments.
         return self._then({"shard": {"count": count, "index": check.integer("index", index)}})
 
-    @_stage
+    @stage_method
     def repeat(self, count: int | None = None) -> Self:
         """Makes `count` passes in each epoch, or passes without end. Each has fresh randomness."""
         passes = {} if count is None else {"count": check.integer("count", count)}
         return self._then({"repeat": passes})
 
-    @_stage
+    @stage_method
     def skip_errors(self, max_fraction: float = 0.5, *, keep_length: bool = False) -> Self:
         """Drops, counts and logs bad records, and the samples on which an earlier stage fails.
 
@@ -149,7 +127,7 @@ class Dataset:
         }
         return self._then({"skip_errors": skip})
 
-    @_stage
+    @stage_method
     def batch(
         self,
         size: int,
@@ -174,7 +152,7 @@ class Dataset:
             return self._then({"batch": batch})
         return self._calling("collate", collate, lambda ref: {"batch": {**batch, "collate": ref}})
 
-    @_stage
+    @stage_method
     def padded_batch(
         self,
         size: int,
@@ -195,7 +173,7 @@ class Dataset:
         }
         return self._then({"batch": batch})
 
-    @_stage
+    @stage_method
     def bucket_by_length(
         self,
         length: Field | Callable[[Any], int],
@@ -239,7 +217,7 @@ class Dataset:
             )
         return self._then({"bucket": bucket | {"field": check.field("length", length)}})
 
-    @_stage
+    @stage_method
     def pack(
         self,
         fields: padding.Name | Sequence[padding.Name],
@@ -259,7 +237,7 @@ class Dataset:
         }
         return self._then({"pack": pack})
 
-    @_stage
+    @stage_method
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Self:
         """Parses `tf.train.Example` records to dicts. It is quicker after `batch`.
 
@@ -267,107 +245,6 @@ class Dataset:
         TensorFlow takes. Without it, each feature of a record becomes an array or a list of bytes.
         """
         return self._then({"parse_example": {"features": _features.describe(features)}})
-
-    @_stage
-    def decode_image(
-        self,
-        field: Field = None,
-        *,
-        channels: Literal[1, 3] = 3,
-        max_pixels: int = 2**28,
-        exif_orientation: bool = False,
-        strict: bool = False,
-    ) -> Self:
-        """Decodes JPEG, PNG, WebP, AVIF, GIF, TIFF, BMP or PPM to uint8 [height, width, channels].
-
-        In all image stages, `field` is a dict's key or a tuple's index, or None if the sample
-        itself is the image. With `exif_orientation`, a photo is turned as its camera recorded.
-        A JPEG file with damage that Pillow passes over is read, logged and counted in the loader's
-        `stats()["damaged"]`; with `strict` it is an error.
-        """
-        decode = {
-            "channels": check.int64("channels", channels),
-            "pixels_max": check.int64("max_pixels", max_pixels),
-            "exif_orientation": check.flag("exif_orientation", exif_orientation),
-            "strict": check.flag("strict", strict),
-        }
-        return self._image("decode", field, decode)
-
-    @_stage
-    def resize(self, field: Field, size: Size) -> Self:
-        """Resizes to (height, width), or the shorter side to `size`. Bilinear and antialiased."""
-        sides = _sides(size)
-        if not _is_pair(size):
-            del sides["width"]
-        elif sides["width"] == 0:  # In the message, that stands for a single number.
-            raise InvalidArgument("size must be at least 1, not 0")
-        return self._image("resize", field, sides)
-
-    @_stage
-    def center_crop(self, field: Field, size: Size) -> Self:
-        """Cuts out the middle. An image that is too small is padded with black."""
-        return self._image("center_crop", field, _sides(size))
-
-    @_stage
-    def random_resized_crop(
-        self,
-        field: Field,
-        size: Size,
-        *,
-        scale: tuple[float, float] = (0.08, 1.0),
-        ratio: tuple[float, float] = (3 / 4, 4 / 3),
-    ) -> Self:
-        """Resizes a random box, with `scale` of the area and a width to height of `ratio`."""
-        crop: Json = {"size": _sides(size)}
-        for name, bounds in (("scale", scale), ("ratio", ratio)):
-            low, high = (check.number(name, bound) for bound in check.pair(name, bounds))
-            crop |= {f"{name}_min": low, f"{name}_max": high}
-        return self._image("random_resized_crop", field, crop)
-
-    @_stage
-    def random_flip(self, field: Field = None, p: float = 0.5) -> Self:
-        """Mirrors left and right with probability `p`."""
-        return self._image("random_flip", field, check.number("p", p))
-
-    @_stage
-    def color_jitter(
-        self,
-        field: Field = None,
-        brightness: Spread = 0,
-        contrast: Spread = 0,
-        saturation: Spread = 0,
-        hue: Spread = 0,
-        *,
-        p: float = 1.0,
-    ) -> Self:
-        """With probability `p`, changes the colours at random, as torchvision's `ColorJitter` does.
-
-        A number x draws a factor from 1 - x to 1 + x, or a hue shift from -x to x of the colour
-        circle. A pair gives the range itself.
-        """
-        if isinstance(field, float):
-            raise check.wrong_type("the first argument", "the image's field, or None", field)
-        factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
-        jitter = {name: _spread(name, value, 1, 0) for name, value in factors.items()}
-        others = {"hue": _spread("hue", hue, 0, -math.inf), "probability": check.number("p", p)}
-        return self._image("color_jitter", field, jitter | others)
-
-    @_stage
-    def normalize(
-        self,
-        field: Field = None,
-        mean: float | Sequence[float] = (0.485, 0.456, 0.406),
-        std: float | Sequence[float] = (0.229, 0.224, 0.225),
-        *,
-        channels_first: bool = False,
-    ) -> Self:
-        """Gives float32 `(pixel / 255 - mean) / std`. The defaults are ImageNet's."""
-        values = {
-            "mean": check.numbers_of("mean", mean),
-            "deviation": check.numbers_of("std", std),
-            "channels_first": check.flag("channels_first", channels_first),
-        }
-        return self._image("normalize", field, values)
 
     def cache(self, folder: str | os.PathLike[str]) -> Self:
         """Saves the samples below `folder` when they are first needed, and reads them from then on.
@@ -499,9 +376,6 @@ class Dataset:
         code = UserCode(kind, check.function(f"the function for {kind}", fn))
         return self._then(make_stage({"index": len(self._functions)}), code)
 
-    def _image(self, op: str, field: Field, parameters: object) -> Self:
-        return self._then({"image": {op: parameters} | check.field("field", field)})
-
 
 def _remainder(remainder: object) -> str:
     return check.choice("remainder", remainder, ("keep", "drop", "pad")).upper()
@@ -512,20 +386,3 @@ def _window(samples: object, size: object) -> Json:
         "window_samples": check.integer("window", samples),
         "window_bytes": check.byte_count("window_bytes", size),
     }
-
-
-def _spread(name: str, value: Spread, centre: float, least: float) -> Json:
-    if _is_pair(value):
-        low, high = (check.number(name, bound) for bound in check.pair(name, value))
-        return {"low": low, "high": high}
-    reach = check.number(name, value)
-    return {"low": max(least, centre - reach), "high": centre + reach}
-
-
-def _is_pair(size: object) -> bool:
-    return isinstance(size, list | tuple)
-
-
-def _sides(size: Size) -> Json:
-    height, width = check.pair("size", size) if _is_pair(size) else (size, size)
-    return {"height": check.int64("size", height), "width": check.int64("size", width)}

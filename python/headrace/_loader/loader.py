@@ -11,7 +11,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 from headrace import _core
 from headrace._base import arguments as check
@@ -24,8 +24,9 @@ from headrace._datasets.settling import Settling
 from headrace._loader import outputs, ranks
 from headrace._loader import state as _state
 from headrace._loader import stats as _stats
-from headrace._loader.connection import SLICE_SECONDS, Connection, WaitMonitor, exit_if_program_ends
+from headrace._loader.connection import SLICE_SECONDS, Connection, WaitMonitor
 from headrace._loader.forms import Forms
+from headrace._loader.passes import Pass
 from headrace._loader.policy import STATIC, UNORDERED, Policy, Sharding, validate
 from headrace._loader.request import TARGETS, Request, Settings, cache_options, memory_budget
 from headrace._loader.state import Bookmark
@@ -217,7 +218,7 @@ class Loader(Closing):
         self._resolve_rank()
         yield from batches
 
-    def _begin_pass(self) -> _Pass:
+    def _begin_pass(self) -> Pass:
         self._identify()
         self._send_changes()
         if self.sharding == "off" and self._pending and self._start().workers_min:
@@ -234,9 +235,21 @@ class Loader(Closing):
                 self._start_bookmark, self._pending = self._pending, None
             current = connection.reader.begin_pass(None)
             if self._borrowed_epoch in (None, self.epoch):
-                return _Pass(self, connection, current)
+                return Pass(
+                    connection,
+                    current,
+                    self.close,
+                    functools.partial(self._end_pass, connection, self.epoch),
+                )
             self._use_form(self._forms.own, self.epoch)
         return self._begin_pass()
+
+    def _end_pass(self, connection: Connection, epoch: int) -> None:
+        if self._finished_epochs is not None:
+            self._finished_epochs.add(epoch)
+        connection.warn()
+        if self._drops_in_lanes and not self._stat("batches"):
+            warnings.warn(_ALL_DROPPED, RuntimeWarning, stacklevel=3)
 
     def _send_changes(self) -> None:
         with self._lock:
@@ -496,40 +509,6 @@ class Loader(Closing):
 
     def _stat(self, name: str) -> int:
         return getattr(self._connection.reader.stats(), name) if self._connection else 0
-
-
-class _Pass:
-    __slots__ = ("_connection", "_current", "_epoch", "_loader", "_next")
-
-    def __init__(self, loader: Loader, connection: Connection, current: _core.Pass) -> None:
-        self._loader = loader
-        self._connection = connection
-        self._current = current
-        self._epoch = loader.epoch
-        self._next = connection.reader.next
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        try:
-            result = self._next(self._current, 0)
-            if isinstance(result, str):
-                result = self._connection.wait(functools.partial(self._next, self._current))
-        except KeyboardInterrupt:
-            self._loader.close()
-            raise
-        except Cancelled:
-            exit_if_program_ends()
-            raise
-        if result:
-            return result[0]
-        if self._loader._finished_epochs is not None:
-            self._loader._finished_epochs.add(self._epoch)
-        self._connection.warn()
-        if self._loader._drops_in_lanes and not self._loader._stat("batches"):
-            warnings.warn(_ALL_DROPPED, RuntimeWarning, stacklevel=2)
-        raise StopIteration
 
 
 def _drops_remainders(dataset: Dataset) -> bool:
