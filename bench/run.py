@@ -116,7 +116,7 @@ def main() -> None:
         if "tables" in options.only:
             tables.report(folder, options.rounds, options.seconds)
         if "saving" in options.only:
-            saving.report(options.peer_python, folder, options.rounds)
+            saving.report(folder, options.rounds)
         if "growth" in options.only:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:

@@ -12,7 +12,7 @@ import numpy as np
 
 import usage
 
-_SAMPLES = {"small": 500_000, "tokens": 100_000, "images": 2_000}
+_SAMPLES = {"small": 200_000, "tokens": 50_000, "images": 2_000}
 
 
 def _small(n: int) -> dict[str, Any]:
@@ -27,18 +27,18 @@ def _images(n: int) -> dict[str, Any]:
     return {"image": np.full((224, 224, 3), n % 256, np.uint8), "label": n}
 
 
-def report(peer_python: str, folder: Path, rounds: int) -> None:
+def report(folder: Path, rounds: int) -> None:
     print("\n| Samples | Headrace, µs of CPU each | `datasets` | Ratio |\n|---|---|---|---|")
     for kind in _SAMPLES:
-        ours = _median(sys.executable, "headrace", kind, folder, rounds)
-        theirs = _median(peer_python, "datasets", kind, folder, rounds)
+        ours = _median("headrace", kind, folder, rounds)
+        theirs = _median("datasets", kind, folder, rounds)
         print(f"| {kind} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.1f}x |")
 
 
-def _median(python: str, system: str, kind: str, folder: Path, rounds: int) -> float:
+def _median(system: str, kind: str, folder: Path, rounds: int) -> float:
     costs = []
     for _ in range(rounds):
-        command = [python, __file__, system, kind, str(folder / "saved")]
+        command = [sys.executable, __file__, system, kind, str(folder / "saved")]
         costs.append(json.loads(subprocess.check_output(command)))
         shutil.rmtree(folder / "saved")
     return float(statistics.median(costs))

@@ -177,6 +177,15 @@ def test_a_file_outside_the_sample_or_with_its_old_time_is_seen(tmp_path):
     assert read(dataset)[0]["bytes"] == b"c"
 
 
+def test_a_named_file_that_appears_or_is_another_is_seen(tmp_path, monkeypatch):
+    dataset = hr.range(1).map(lambda _: os.path.exists("words.txt") and contents_of("words.txt"))
+    write_files(tmp_path, {"a/words.txt": "a", "b/words.txt": "bb"})
+    for place, expected in (".", False), ("a", "a"), ("b", "bb"), (".", False), ("a", "a"):
+        monkeypatch.chdir(tmp_path / place)
+        assert read(dataset.cache(tmp_path / "cache"), workers=0) == [expected]
+    assert entries(tmp_path / "cache") == 3
+
+
 def test_other_settings_and_arrays_are_seen(tmp_path, caplog):
     pixels = np.arange(4 * 6 * 6 * 3).astype(np.uint8).reshape(4, 6, 6, 3)
     for array, size in (pixels, 3), (pixels, 4), (pixels[::-1], 4), (pixels, 3):

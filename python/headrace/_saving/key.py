@@ -29,6 +29,7 @@ _PARTS = {
     "code": "your code or values",
 }
 _NAMED_FILES_MAX = 256
+_ABSENT = [-1, 0]
 _STAT_THREADS = 16
 _STATS_AT_ONCE = 1024
 
@@ -48,8 +49,14 @@ class Key:
         """In words, from other `parts`."""
         return [words for part, words in _PARTS.items() if saved.get(part) != self.parts[part]]
 
-    def changed_files(self, saved: Stamps) -> Stamps:
-        return {p: now for p, now in self.named_files.items() if saved.get(p, now) != now}
+    def changed_files(self, saved: Stamps, counts_absence: bool) -> Stamps:
+        """With `counts_absence`, a file that has appeared or gone has changed too."""
+        return {
+            path: now
+            for path, now in self.named_files.items()
+            if (then := saved.get(path, now)) != now
+            and (counts_absence or _ABSENT not in (then, now))
+        }
 
 
 def key_of(dataset: Dataset, job: _core.Job, seed: int, workers: Workers) -> Key:
@@ -64,6 +71,8 @@ def key_of(dataset: Dataset, job: _core.Job, seed: int, workers: Workers) -> Key
     named = stamps_of(code.paths)
     if len(named) > _NAMED_FILES_MAX:  # They are data, as in torchvision's datasets.
         files, named = files | named, {}
+    elif len(code.paths) <= _NAMED_FILES_MAX:
+        named = {path: named.get(path, _ABSENT) for path in sorted(code.paths)}
     sources = [each._source for each in datasets_in(dataset)]
     stages = [each._stages for each in datasets_in(dataset)]
     parts = {
@@ -85,14 +94,14 @@ def digest(value: object) -> str:
 
 
 def without_logs(named: Stamps) -> Stamps:
-    """Without the files that have grown since, which the stages presumably write."""
+    """Without the files that have grown or appeared since, which the stages presumably write."""
     now = stamps_of(named)
     return {path: then for path, then in named.items() if now.get(path, then)[0] <= then[0]}
 
 
 def stamps_of(paths: Iterable[str]) -> Stamps:
     """Of those that are regular files. A network file system answers many calls at once."""
-    listed = [*{os.path.abspath(os.path.expanduser(path)) for path in paths if "\0" not in path}]
+    listed = [*{*paths}]
     parts = (listed[i : i + _STATS_AT_ONCE] for i in range(0, len(listed), _STATS_AT_ONCE))
     with concurrent.futures.ThreadPoolExecutor(_STAT_THREADS) as threads:
         return dict(itertools.chain.from_iterable(threads.map(_stamps, parts)))
@@ -102,7 +111,7 @@ def _stamps(paths: list[str]) -> list[tuple[str, list[int]]]:
     found = []
     for path in paths:
         try:
-            facts = os.stat(path)
+            facts = os.stat(os.path.expanduser(path))
         except (OSError, ValueError):
             continue
         if stat.S_ISREG(facts.st_mode) and not path.startswith(("/proc/", "/sys/")):

@@ -137,7 +137,9 @@ class Saver:
         if not _has_progress(manifest):
             return
         parts = self.key.differences(manifest["key"])
-        files = self.key.changed_files(manifest["named_files"])
+        # Doubt costs a cache only time, but would make save() refuse its own folder.
+        is_strict = self._method == "cache" and manifest["phase"] == "finished"
+        files = self.key.changed_files(manifest["named_files"], counts_absence=is_strict)
         if parts or files:
             error = OtherPipeline(
                 f"{self._method}: {path} holds the samples of another pipeline, which differs in "
