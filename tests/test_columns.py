@@ -119,3 +119,19 @@ def test_csv_columns_give_what_rows_give(tmp_path, seed):
 
     assert outcome(batches(columns, columns), lanes=1) == outcome(batches(rows, rows), lanes=1)
     assert_batches_as_its_samples(picked_at_random(source, rng).take(300), rng)
+
+
+@pytest.mark.parametrize("place", ["local", "service", "python"])
+def test_the_columns_of_a_wide_batch_arrive_as_arrays_of_their_own(service, place):
+    rng = np.random.default_rng(0)
+    arrays = {n: rng.integers(0, 99, 2002).astype(TYPES[n % len(TYPES)]) for n in range(40)}
+    arrays |= {"text": np.arange(2002).astype(str), "wide": rng.random((2002, 9)), 40: arrays[1]}
+    dataset = hr.from_arrays({"table": arrays, "y": arrays[4]}).batch(1001)
+    if place == "python":
+        dataset = hr.concatenate([dataset, hr.range(1).map(str)]).take(2)
+    batches = read(dataset, service=service if place == "service" else None)
+    for name, array in arrays.items():
+        assert np.array_equal(np.concatenate([b["table"][name] for b in batches]), array), name
+    first = batches[0]["table"]
+    first[4] += 1
+    assert np.array_equal(batches[0]["y"], arrays[4][:1001]) and first[4].flags.aligned

@@ -5,6 +5,7 @@
 
 #include "headrace/base/buffer_pool.h"
 #include "headrace/tensor/packed_nest.h"
+#include "headrace/tensor/slab.h"
 #include "headrace/tensor/varint.h"
 
 namespace headrace {
@@ -12,12 +13,45 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-enum class Tag : uint8_t { kNone, kFalse, kTrue, kInt, kFloat, kTensor, kBlob, kNest, kPacked };
+enum class Tag : uint8_t {
+  kNone,
+  kFalse,
+  kTrue,
+  kInt,
+  kFloat,
+  kTensor,
+  kBlob,
+  kNest,
+  kPacked,
+  kNestWithRun,
+  kTensorInRun
+};
 
 // Leaves of at least these sizes are parts of their own. Blobs come by the dozen and are copied
 // into Python in any case, so they gain little from it.
 constexpr size_t kTensorPartBytesMin = BufferPool::kPooledBytesMin;
 constexpr size_t kBlobPartBytesMin = 1 << 20;
+
+// The memory of a nest's small tensors, if they lie one after another in one buffer and are large
+// together, as the columns of a batch do. It travels as one part.
+std::optional<Buffer> RunOfTensors(const Nest& nest) {
+  std::optional<Buffer> run;
+  for (const Element& item : nest.items) {
+    const auto* tensor = item.As<Tensor>();
+    if (!tensor || tensor->data().size() == 0 || tensor->data().size() >= kTensorPartBytesMin) {
+      continue;
+    }
+    const Buffer& data = tensor->data();
+    const size_t offset = run ? Aligned(run->size()) : 0;
+    if (run && data.owner() == run->owner() && data.data() == run->data() + offset) {
+      run = run->Slice(0, offset + data.size());
+    } else if ((!run || run->size() < kTensorPartBytesMin) && data.owner() &&
+               reinterpret_cast<uintptr_t>(data.data()) % Buffer::kAlignment == 0) {
+      run = data;
+    }
+  }
+  return run && run->size() >= kTensorPartBytesMin ? run : std::nullopt;
+}
 
 class Encoder {
  public:
@@ -67,11 +101,30 @@ class Encoder {
     Number(std::bit_cast<uint64_t>(value));
   }
 
-  void Write(const Tensor& tensor) {
-    Byte(Tag::kTensor);
+  void Describe(Tag tag, const Tensor& tensor) {
+    Byte(tag);
     Byte(tensor.dtype());
     Number(tensor.shape().size());
     for (int64_t size : tensor.shape()) Number(size);
+  }
+
+  // Returns false, and writes nothing, unless the item is a tensor that lies in the run.
+  bool WriteInRun(const Element& item, const Buffer& run) {
+    const auto* tensor = item.As<Tensor>();
+    if (!tensor || tensor->data().owner() != run.owner() || tensor->data().size() == 0)
+      return false;
+    const auto offset = static_cast<size_t>(tensor->data().data() - run.data());
+    if (offset % Buffer::kAlignment != 0 || offset > run.size() ||
+        tensor->data().size() > run.size() - offset) {
+      return false;
+    }
+    Describe(Tag::kTensorInRun, *tensor);
+    Number(offset);
+    return true;
+  }
+
+  void Write(const Tensor& tensor) {
+    Describe(Tag::kTensor, tensor);
     for (const std::string& text : tensor.strings()) Text(text);
     Leaf(tensor.data(), kTensorPartBytesMin);
   }
@@ -84,7 +137,12 @@ class Encoder {
   }
 
   void Write(const Nest& nest) {
-    Byte(Tag::kNest);
+    const std::optional<Buffer> run = RunOfTensors(nest);
+    Byte(run ? Tag::kNestWithRun : Tag::kNest);
+    if (run) {
+      Number(run->size());
+      parts_.push_back(*run);
+    }
     Byte(nest.kind);
     Text(nest.host_type);
     Number(nest.items.size());
@@ -94,7 +152,9 @@ class Encoder {
                             [&](int64_t number) { Number(number); }},
                  key);
     }
-    for (const Element& item : nest.items) Write(item);
+    for (const Element& item : nest.items) {
+      if (!run || !WriteInRun(item, *run)) Write(item);
+    }
   }
 
   void Write(const Element::Packed& nest) {
@@ -159,8 +219,9 @@ class Decoder {
     return std::exchange(parts_, parts_.subspan(1))[0];
   }
 
-  Element Read(int depth) {
-    switch (static_cast<Tag>(Byte(static_cast<int>(Tag::kPacked) + 1))) {
+  // `run` is that of the nest whose item it reads.
+  Element Read(int depth, const Buffer& run = {}) {
+    switch (static_cast<Tag>(Byte(static_cast<int>(Tag::kTensorInRun) + 1))) {
       case Tag::kNone:
         return {};
       case Tag::kFalse:
@@ -172,26 +233,42 @@ class Decoder {
       case Tag::kFloat:
         return Element(std::bit_cast<double>(Number()));
       case Tag::kTensor:
-        return ReadTensor();
+        return ReadTensor(nullptr);
+      case Tag::kTensorInRun:
+        return ReadTensor(&run);
       case Tag::kBlob: {
         const auto kind = static_cast<Blob::Kind>(Byte(3));
         const size_t size = Number();
         return Element(Blob{kind, size >= kBlobPartBytesMin ? Part(size) : Slice(size)});
       }
       case Tag::kNest:
-        return ReadNest(depth);
+        return ReadNest(depth, {});
+      case Tag::kNestWithRun:
+        return ReadNest(depth, Part(Number()));
       case Tag::kPacked:
         return ReadPacked(depth);
     }
     return {};
   }
 
-  Element ReadTensor() {
+  Element ReadTensor(const Buffer* run) {
     const auto dtype = static_cast<DType>(Byte(kDTypeCount));
     Shape shape(Byte(kRankMax + 1));
     for (int64_t& size : shape) size = static_cast<int64_t>(Number());
     const std::optional<size_t> items = ItemCount(shape);
     if (!Require(items.has_value())) return {};
+    if (run) {
+      const size_t offset = Number();
+      const size_t size = *items * ItemSize(dtype);
+      if (!Require(size > 0 && offset % Buffer::kAlignment == 0 && offset <= run->size() &&
+                   size <= run->size() - offset)) {
+        return {};
+      }
+      // Frozen, it is copied for the user, and so does not keep its neighbours alive.
+      Buffer view = run->Slice(offset, size);
+      view.Freeze();
+      return Element(Tensor(dtype, std::move(shape), std::move(view)));
+    }
     if (IsString(dtype)) {
       std::vector<std::string> strings;
       while (strings.size() < *items && ok_) strings.push_back(Text());
@@ -203,7 +280,7 @@ class Decoder {
     return Element(Tensor(dtype, std::move(shape), std::move(data)));
   }
 
-  Element ReadNest(int depth) {
+  Element ReadNest(int depth, const Buffer& run) {
     // Each batch stage may wrap the deepest leaves in a list.
     if (!Require(depth < 2 * kNestingMax)) return {};
     Nest nest{.kind = static_cast<Nest::Kind>(Byte(3)), .host_type = Text()};
@@ -211,7 +288,7 @@ class Decoder {
     while (nest.kind == Nest::Kind::kDict && nest.keys.size() < count && ok_) {
       nest.keys.push_back(Byte(2) == 0 ? Key(Text()) : Key(static_cast<int64_t>(Number())));
     }
-    while (nest.items.size() < count && ok_) nest.items.push_back(Read(depth + 1));
+    while (nest.items.size() < count && ok_) nest.items.push_back(Read(depth + 1, run));
     return Element(std::move(nest));
   }
 

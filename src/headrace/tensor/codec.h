@@ -17,7 +17,8 @@ struct Decoded {
 };
 
 // Encodes an opaque header and native elements. The first part holds the header, the structure and
-// the small leaves. Each large leaf is a further part that shares the element's memory.
+// the small leaves. Each large leaf is a further part that shares the element's memory. So is a
+// Slab, whose tensors are frozen when they are decoded.
 std::vector<Buffer> Encode(std::string_view header, std::span<const Element> elements);
 
 // Accepts any bytes; those that Encode could not have written give InvalidArgument.

@@ -4,7 +4,9 @@
 #include <cstring>
 #include <ranges>
 
+#include "headrace/base/buffer_pool.h"
 #include "headrace/tensor/ragged.h"
+#include "headrace/tensor/slab.h"
 #include "headrace/tensor/stack.h"
 
 namespace headrace {
@@ -118,9 +120,10 @@ class ColumnStacker {
     }
   }
 
-  StatusOr<Element> Run(Parts parts, const Stacking& stacking) {
+  StatusOr<Element> Run(Parts parts, const Stacking& stacking, Slab* slab = nullptr) {
     if (AreAlikeNests(parts, stacking)) return StackFields(parts, stacking);
-    if (stacking.ragged.empty() && AreAlikeArrays(parts, stacking.padding)) return Gather(parts);
+    if (stacking.ragged.empty() && AreAlikeArrays(parts, stacking.padding))
+      return Gather(parts, slab);
     std::vector<Element> values;
     HR_ASSIGN_OR_RETURN(const std::vector<Element*> rows, Pick(parts, values));
     if (stacking.padding)
@@ -174,6 +177,7 @@ class ColumnStacker {
     const Column::Fields& first = *parts[0]->fields();
     Nest batch = first.form;
     batch.items.reserve(first.columns.size());
+    HR_ASSIGN_OR_RETURN(Slab slab, SlabFor(first));
     std::vector<const Column*> inner(parts.size());
     for (size_t field = 0; field < first.columns.size(); ++field) {
       for (size_t i = 0; i < parts.size(); ++i) inner[i] = parts[i]->fields()->columns[field].get();
@@ -188,12 +192,29 @@ class ColumnStacker {
         const auto rule = padding->fields.find(KeyAt(batch, field));
         own.others = rule == padding->fields.end() ? padding->others : rule->second;
       }
-      HR_ASSIGN_OR_RETURN(batch.items.emplace_back(), Run(inner, {padding ? &own : nullptr}));
+      HR_ASSIGN_OR_RETURN(batch.items.emplace_back(),
+                          Run(inner, {padding ? &own : nullptr}, &slab));
     }
     return Element(std::move(batch));
   }
 
-  StatusOr<Element> Gather(Parts parts) {
+  static bool IsSmall(size_t bytes) { return bytes < BufferPool::kPooledBytesMin; }
+
+  // With room for the fields that are small, unless they are small together too.
+  StatusOr<Slab> SlabFor(const Column::Fields& fields) const {
+    size_t total = 0;
+    for (const ColumnPtr& column : fields.columns) {
+      const Tensor* array = column->dense();
+      if (!array || !array->data().frozen()) continue;
+      const size_t bytes = array->data().size() / array->shape()[0] * picks_.size();
+      if (IsSmall(bytes)) total += Aligned(bytes);
+    }
+    if (IsSmall(total)) return Slab();
+    HR_ASSIGN_OR_RETURN(Buffer memory, allocator_.Allocate(total));
+    return Slab(std::move(memory));
+  }
+
+  StatusOr<Element> Gather(Parts parts, Slab* slab) {
     const Tensor& first = *parts[0]->dense();
     Shape shape = first.shape();
     const auto rows = static_cast<size_t>(std::exchange(shape[0], std::ssize(picks_)));
@@ -202,7 +223,10 @@ class ColumnStacker {
 
     const size_t row_bytes = first.data().size() / rows;
     HR_RETURN_IF_ERROR(CheckBatchBytes(picks_.size(), row_bytes));
-    HR_ASSIGN_OR_RETURN(Buffer data, allocator_.Allocate(picks_.size() * row_bytes));
+    const size_t bytes = picks_.size() * row_bytes;
+    HR_ASSIGN_OR_RETURN(Buffer data, slab && IsSmall(bytes) && slab->HasRoom(bytes)
+                                         ? slab->Take(bytes)
+                                         : allocator_.Allocate(bytes));
     starts_.clear();
     for (const Column* part : parts) starts_.push_back(part->dense()->data().data());
     if (row_bytes > 0) Copy(row_bytes, data.data());
