@@ -115,6 +115,7 @@ class ColumnStacker {
         runs_.push_back({pick, 1});
       } else {
         runs_.clear();
+        FindSpans();
         break;
       }
     }
@@ -139,6 +140,14 @@ class ColumnStacker {
     RowPick first;
     size_t count = 0;
   };
+
+  void FindSpans() {
+    for (const auto& [part, row] : picks_) {
+      if (part >= spans_.size()) spans_.resize(part + 1, {row, row});
+      spans_[part] = {std::min(spans_[part].first, row), std::max(spans_[part].second, row + 1)};
+    }
+    for (const auto& [first, end] : spans_) spanned_rows_ += end - first;
+  }
 
   static std::string Unnamed(size_t /*row*/) { return ""; }
 
@@ -239,6 +248,7 @@ class ColumnStacker {
       to += count * row_bytes;
     }
     if (!runs_.empty()) return;
+    Prefetch(row_bytes);
     switch (row_bytes) {
       case 1:
         return CopyEach(std::integral_constant<size_t, 1>(), to);
@@ -250,6 +260,19 @@ class ColumnStacker {
         return CopyEach(std::integral_constant<size_t, 8>(), to);
       default:
         return CopyEach(row_bytes, to);
+    }
+  }
+
+  // A shuffle's window is a few ranges of rows. Reading them in order is quicker than missing the
+  // processor's cache at random, if most of their cache lines will be needed.
+  void Prefetch(size_t row_bytes) const {
+    constexpr size_t kLineBytes = 64;
+    if (spanned_rows_ * row_bytes > picks_.size() * kLineBytes) return;
+    for (size_t part = 0; part < spans_.size(); ++part) {
+      const size_t end = spans_[part].second * row_bytes;
+      for (size_t at = spans_[part].first * row_bytes; at < end; at += kLineBytes) {
+        __builtin_prefetch(starts_[part] + at, 0, 2);
+      }
     }
   }
 
@@ -276,7 +299,9 @@ class ColumnStacker {
 
   std::span<const RowPick> picks_;
   Allocator& allocator_;
-  std::vector<Consecutive> runs_;  // None if they are short.
+  std::vector<Consecutive> runs_;                     // None if they are short.
+  std::vector<std::pair<uint64_t, uint64_t>> spans_;  // Without runs: each part's picked range.
+  uint64_t spanned_rows_ = 0;
   std::vector<const char*> starts_;
 };
 

@@ -14,7 +14,9 @@ import pyarrow.parquet as pq
 from headrace import _core
 from headrace._base.errors import DataError
 
-_BUFFER_BYTES = 2**20  # For each column that is being read.
+# For each column that is being read. pyarrow reads a larger page past its buffer.
+_BUFFER_BYTES = 2**20
+_LOCAL_BUFFER_BYTES = 2**15
 _MAGIC = b"PAR1"
 _TAIL_BYTES = 64 * 2**10
 _FOOTER_BYTES_MAX = 2**30
@@ -56,7 +58,7 @@ def open_parquet(source: Any, metadata: Any) -> Any:
     return pq.ParquetFile(
         source,
         metadata=metadata,
-        buffer_size=_BUFFER_BYTES,
+        buffer_size=_BUFFER_BYTES if isinstance(source, Prefetched) else _LOCAL_BUFFER_BYTES,
         pre_buffer=False,
         page_checksum_verification=True,
         # Spark's timestamps. As nanoseconds, those outside 1678 to 2261 would silently wrap.
