@@ -6,6 +6,7 @@ import decimal
 import json
 import random
 import shutil
+import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -15,7 +16,7 @@ import pytest
 import headrace as hr
 from column_support import exact
 from save_support import VARIED, contents, note, notes, rows_of, samples, sorted_keys
-from support import ROOT, picture, read, run_script
+from support import COMMAND, ROOT, picture, read, run_script
 
 
 def save(values, folder, **options):
@@ -125,6 +126,11 @@ def test_other_tools_read_plain_columns(tmp_path):
 
 def test_the_released_format_is_read():
     assert exact(rows_of(ROOT / "tests" / "fixtures" / "saved_v1")) == exact(VARIED)
+
+
+def test_check_finds_no_fault_in_a_saved_folder():
+    command = [COMMAND, "check", ROOT / "tests" / "fixtures" / "saved_v1"]
+    assert "arrow: 1 file, 2 records" in subprocess.check_output(command, text=True)
 
 
 def test_an_indexed_pipeline_keeps_its_order_on_any_workers(tmp_path, service):

@@ -22,7 +22,7 @@ _SHARD = re.compile(r"[-_.]\d+-of-\d+$|(?<=^part)(-[mr])?-\d+$")
 # What tools and people leave beside data.
 _SIDE_NAME = re.compile(
     r"_.*|(readme|licen[cs]e|copying)(\.(md|rst|txt))?|(md5|sha\d+)sums(\.txt)?"
-    r"|(dataset_infos?|dataset_dict|features|state)\.json|.*\.labels\.txt",
+    r"|(dataset_infos?|dataset_dict|features|headrace|state)\.json|.*\.labels\.txt",
     re.DOTALL,
 )
 _SIDE_ENDINGS = (".crc", ".idx", ".md5", ".sha256", "_$folder$")
