@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -17,7 +18,10 @@ from headrace._formats.parquet.plan import RowGroup
 from headrace._formats.schemas import Columns
 from headrace._storage import BlockReader, File
 
-_BATCH_BYTES = 4 * 2**20
+# A shuffle has many row groups open, which then share the last of these.
+_BATCH_BYTES_MIN = 2**20
+_BATCH_BYTES_MAX = 4 * 2**20
+_ALL_BATCHES_BYTES = 32 * 2**20
 _BATCH_ROWS_MAX = 2**16
 # A footer does not tell how large a dictionary's values are once they are repeated. So where rows
 # vary in size, a few are read first, and never many at once.
@@ -76,21 +80,33 @@ class Reader(BlockReader):
         source = Prefetched(remote, spans) if is_url(path) else pa.OSFile(os.fsencode(path))
         with source:
             file = open_parquet(source, footer.metadata)
+            self._open_files.add(file)
             schema = file.schema_arrow
             kinds = dict(zip(schema.names, schema.types, strict=True))
             names = [name for name in self._names if name in kinds]
             if all(pa.types.is_primitive(kinds[name]) for name in names):
                 row_bytes = sum(kinds[name].bit_width for name in names) // 8
-                count = count_max = _rows_that_fit(row_bytes, _BATCH_ROWS_MAX)
+                count = count_max = self._rows_that_fit(row_bytes, _BATCH_ROWS_MAX)
             else:
                 row_bytes = footer.metadata.row_group(group.number).total_byte_size // group.rows
-                count_max = _rows_that_fit(row_bytes, _VARYING_ROWS_MAX)
+                count_max = self._rows_that_fit(row_bytes, _VARYING_ROWS_MAX)
                 count = min(count_max, _FIRST_VARYING_ROWS)
             for batch in file.iter_batches(count, [group.number], names, use_threads=False):
                 batch.validate()
                 size = batch.get_total_buffer_size()
-                file.reader.set_batch_size(_rows_that_fit(size // max(len(batch), 1), count_max))
+                file.reader.set_batch_size(
+                    self._rows_that_fit(size // max(len(batch), 1), count_max)
+                )
                 yield batch, size
+
+    def _rows_that_fit(self, row_bytes: int, count_max: int) -> int:
+        share = _ALL_BATCHES_BYTES // max(len(self._open_files), 1)
+        batch_bytes = min(max(share, _BATCH_BYTES_MIN), _BATCH_BYTES_MAX)
+        return min(max(batch_bytes // max(row_bytes, 1), 1), count_max)
+
+    @functools.cached_property
+    def _open_files(self) -> weakref.WeakSet[Any]:
+        return weakref.WeakSet()
 
     def _conformed(self, batch: Any, size: int, group: RowGroup) -> Iterator[Any]:
         if size <= self._record_bytes_max or batch.nbytes <= self._record_bytes_max:
@@ -153,7 +169,3 @@ class Reader(BlockReader):
         return functools.lru_cache(_FOOTERS_KEPT)(
             lambda file, _: read_footer(client.open(file), redact(file.path))
         )
-
-
-def _rows_that_fit(row_bytes: int, count_max: int) -> int:
-    return min(max(_BATCH_BYTES // max(row_bytes, 1), 1), count_max)
