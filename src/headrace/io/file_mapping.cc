@@ -18,7 +18,8 @@ void ReleaseMappingRoom(uint64_t bytes) {
 bool ReserveMappingRoom(uint64_t bytes) {
   static const uint64_t bytes_max = 4 * MemoryLimitBytes();
   const uint64_t count = ++kept_mappings;
-  if ((kept_mapping_bytes += bytes) <= bytes_max && count <= KeptMappings::kKeptMax) return true;
+  const uint64_t total = kept_mapping_bytes += bytes;
+  if (total <= bytes_max && count <= KeptMappings::kKeptMax) return true;
   ReleaseMappingRoom(bytes);
   return false;
 }

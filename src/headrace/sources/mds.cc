@@ -34,6 +34,7 @@ class MdsSource final : public IndexedSource {
 
   Status Unpack(std::shared_ptr<DiskCache> cache) {
     std::vector<uint64_t> sizes;
+    sizes.reserve(shards_.size());
     for (const Shard& shard : shards_) sizes.push_back(shard.packed_bytes);
     return WithContext(reader_.Unpack(std::move(sizes), std::move(cache)), "mds");
   }
@@ -154,6 +155,7 @@ StatusOr<Source> Build(SourceSetup& setup) {
     return MismatchedData();
   }
   std::vector<FileInfo> files;
+  files.reserve(paths.size());
   for (size_t i = 0; i < paths.size(); ++i) files.push_back({paths[i], shards[i].bytes});
   HR_ASSIGN_OR_RETURN(SampleDecoder decoder, SampleDecoder::Create(mds));
   HR_ASSIGN_OR_RETURN(auto urls, setup.UrlsAt(mds.has_open(), mds.open()));

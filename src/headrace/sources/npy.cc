@@ -96,6 +96,7 @@ struct Layout {
 
   std::vector<FileInfo> Files() const {
     std::vector<FileInfo> files;
+    files.reserve(parts.size());
     for (const Part& part : parts)
       files.push_back({part.path, part.header.OffsetOf(part.header.rows())});
     return files;
