@@ -99,6 +99,16 @@ TEST_F(Mappings, ALaterHandlerGetsOnlyTheSignalsThatAreNotOurs) {
   EXPECT_EXIT(run(), testing::KilledBySignal(SIGBUS), "survived;reported;$");
 }
 
+TEST_F(Mappings, AReadSurvivesAHandlerThatIsInstalledDuringIt) {
+  const auto run = [&] {
+    const auto mapping = FileMapping::Open({path}).value();
+    InstallReporter();
+    std::filesystem::resize_file(path, 5000);
+    if (std::ranges::count(mapping->view(), 'x') == 5000 && !mapping->Check().ok()) ::_exit(0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "^reported;$");
+}
+
 TEST_F(Mappings, AHandlerThatOnlyReturnsDoesNotMakeAFaultEndless) {
   const auto run = [&] {
     (void)::signal(SIGBUS, SIG_DFL);

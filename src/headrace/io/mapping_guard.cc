@@ -46,6 +46,16 @@ bool ReplaceLostPages(uintptr_t address) {
                 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED;
 }
 
+// Touches the last page of each guarded range, and returns whether any range has lost pages.
+bool FindLostPages() {
+  return std::ranges::any_of(guarded_ranges, [](const GuardedRange& range) {
+    if (range.version % 2 == 0 || range.start == range.end) return false;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    [[maybe_unused]] const char last = *reinterpret_cast<const volatile char*>(range.end - 1);
+    return range.has_lost_pages.load();
+  });
+}
+
 // A displaced handler may have displaced ours in its turn, and then gives the signal back: it
 // raises it again, or returns so that the fault recurs. Such a signal goes to the next older one.
 void PassOnBusError(int number, siginfo_t* info, void* context) {
@@ -54,6 +64,9 @@ void PassOnBusError(int number, siginfo_t* info, void* context) {
   static constinit std::atomic<void*> returned_from = nullptr;
   const bool is_fault = info->si_code > 0;
   const bool is_back = is_fault ? returned_from == info->si_addr : is_in_handler.load();
+  // A handler that was installed in the middle of a read gets the fault first, and faulthandler
+  // then raises it for us, without its address. If we return, the fault recurs and comes to us.
+  if (!is_back && info->si_code == SI_TKILL && FindLostPages()) return;
   if (!is_back) handlers_tried = 0;
   const size_t age = handlers_tried++;
   const size_t count = displaced_count;
