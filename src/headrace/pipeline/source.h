@@ -54,6 +54,7 @@ class Indexed {
   virtual StatusOr<Samples> Get(std::vector<Place> places, const Context& context) const = 0;
   // Whether GetRows works. It gives the same samples, as rows of blocks of columns.
   virtual bool HasRows() const { return false; }
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides take the places over.
   virtual StatusOr<RowRefs> GetRows(std::vector<Place> /*places*/, const Context&) const {
     return NoRows();
   }
