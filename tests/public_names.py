@@ -36,8 +36,9 @@ def assigned(function):
 def members(cls, exported):
     """Without those of bases that are exported themselves, or are not ours."""
     found = {}
+    shown = {each for base in cls.__mro__[1:] if base in exported for each in base.__mro__}
     for base in reversed(cls.__mro__):
-        if base is cls or (base.__module__.startswith("headrace") and base not in exported):
+        if base is cls or (base.__module__.startswith("headrace") and base not in shown):
             found |= dict.fromkeys(vars(base).get("__annotations__", ())) | vars(base)
     for value in [inspect.unwrap(value) for value in found.values() if callable(value)]:
         if inspect.isfunction(value) and value.__code__.co_filename.endswith(".py"):

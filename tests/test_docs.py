@@ -9,12 +9,9 @@ import pytest
 
 from support import ROOT, addresses, at_addresses, blocks, run_script
 
-PAGES = [ROOT / "README.md"]
-PAGES += [
-    ROOT / "docs" / f"{name}.md"
-    for name in "pipelines python files tokens loader service clusters coordination graphs".split()  # noqa: SIM905
-]
-PAGES += [ROOT / "docs" / f"{name}.md" for name in ("architecture", "saving", "tables")]
+NAMES = "pipelines python files indexes tokens tables cache saving loader service clusters"
+NAMES += " coordination graphs architecture"
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in NAMES.split())]
 INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))
 
 
