@@ -199,6 +199,7 @@ def test_an_index_of_version_1_is_used(cache, path):
 def test_ctrl_c_stops_a_scan(tmp_path):
     script = """
         import os, signal, sys, threading, headrace as hr
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         os.truncate(sys.argv[1], 1 << 40)
         dataset = hr.text_lines(sys.argv[1], index=True, max_record_bytes=1000)
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -172,3 +172,12 @@ def test_packages_may_lie_outside_site_packages(tmp_path):
     for libraries in Path(np.__file__).parent.parent.glob("numpy.libs"):
         (tmp_path / "numpy.libs").symlink_to(libraries)
     assert run_script(tmp_path, script) == "[0] [1]\n"
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stage_may_index_a_dataset_with_more_stages_than_its_own(workers):
+    side = hr.range(3000)
+    for _ in range(30):
+        side = side.map(int)
+    with hr.Loader(hr.range(3000).map(lambda i: side[i]).batch(100), workers=workers) as loader:
+        assert [n for batch in loader for n in batch] == [*range(3000)]

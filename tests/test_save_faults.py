@@ -14,12 +14,13 @@ WITH_SUPPORT = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
 
 # Sample 400 waits for a file. From 500 on there is one more key, so earlier shards are rewritten.
 SAVER = """
-    import os, sys
+    import os, signal, sys
     import headrace as hr
     from headrace._saving import save
     from save_support import note
     from support import await_file
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     folder, log, gate, form = sys.argv[1:]
 
     def work(n):

@@ -126,7 +126,16 @@ def test_every_flag_has_help_and_is_in_the_docs():
     docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     overview = subprocess.check_output([COMMAND, "--help"], text=True)
     names = re.findall(r"^  (\w+)  +\w", overview.partition("Subcommands:")[2], re.MULTILINE)
-    assert {*names} == {"dispatcher", "worker", "coordinator", "server", "status", "stop", "check"}
+    for_files = {"check", "index"}
+    assert {*names} == {
+        "dispatcher",
+        "worker",
+        "coordinator",
+        "server",
+        "status",
+        "stop",
+        *for_files,
+    }
     for name in names:
         text = subprocess.check_output([COMMAND, name, "--help"], text=True)
         entries = re.split(r"\n  (?=-)", text)[1:]
@@ -134,6 +143,6 @@ def test_every_flag_has_help_and_is_in_the_docs():
         for entry in entries:
             flag = re.search(r"--[\w-]+", entry)[0]
             assert re.search(r"\s\s\w+ ", entry), f"{name} {flag} has no help"
-            # The flags of `check` are described as the options of the sources.
+            # Their flags are described as the options of the sources.
             option = flag[2:].replace("-", "_").replace("unquoted", "quoted")
-            assert flag == "--help" or flag in docs or (name == "check" and option in docs), flag
+            assert flag == "--help" or flag in docs or (name in for_files and option in docs), flag

@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "convert.h"
 #include "headrace/pipeline/program.h"
+#include "headrace/pipeline/stage_times.h"
 #include "job.h"
 #include "python_host.h"
 
@@ -27,6 +28,7 @@ class IndexedOutputs {
   }
 
   nb::object Get(uint64_t index) {
+    const WithoutStopwatch untimed;
     const Context context{
         .threads = no_threads_, .scratch = HeapAllocator(), .output = HeapAllocator()};
     const Output output =

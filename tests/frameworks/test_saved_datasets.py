@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from support import picture, plain, read
+from support import picture, plain, read, run_script
 
 
 @pytest.fixture
@@ -37,6 +37,38 @@ def test_each_split_has_the_rows_that_datasets_gives(saved, service):
         assert len(ours) == len(part)
         assert plain(read(ours, service=service)) == part.to_list()
     assert len(hr.arrow(saved / "train")) == len(hr.arrow(f"{saved}/train/*.arrow")) == 2400
+
+
+@pytest.mark.parametrize("source", ["arrow", "parquet"])
+def test_arrays_of_several_axes_are_batched_as_datasets_does(tmp_path, source):
+    grids = np.arange(24, dtype="float32").reshape(4, 3, 2)
+    grid = datasets.Array2D((3, 2), "float32")
+    rows = datasets.Dataset.from_dict(
+        {
+            "grid": grids,
+            "inner": [{"grid": each} for each in grids],
+            "boxes": [each[: 1 + i % 3] for i, each in enumerate(grids)],
+            "some": [None, *grids[1:]],
+        },
+        datasets.Features(
+            grid=grid, inner={"grid": grid}, boxes=datasets.Array2D((None, 2), "float32"), some=grid
+        ),
+    )
+    (rows.save_to_disk if source == "arrow" else rows.to_parquet)(tmp_path / "data")
+    found = read(getattr(hr, source)(tmp_path / "data"), lanes=1)
+    assert plain(found) == rows.to_list()
+    assert [row["boxes"].shape for row in found] == [(1, 2), (2, 2), (3, 2), (1, 2)]
+    [batch] = read(getattr(hr, source)(tmp_path / "data", fields=["grid", "inner"]).batch(4))
+    assert batch["grid"].shape == (4, 3, 2)
+    assert np.array_equal(batch["grid"], grids)
+    assert np.array_equal(batch["inner"]["grid"], grids)
+    # Without `datasets`, pyarrow does not know the extension.
+    script = f"""
+        import sys, headrace as hr
+        [batch] = hr.Loader(hr.{source}(sys.argv[1], fields=["grid"]).batch(4))
+        print(batch["grid"].shape)
+    """
+    assert run_script(tmp_path, script, tmp_path / "data").strip() == "(4, 3, 2)"
 
 
 def test_an_image_column_is_decoded(tmp_path):

@@ -3,7 +3,9 @@
 It serves `fields=`, `types=` and `fill=` of every source that reads Arrow's record batches.
 """
 
+import contextlib
 import dataclasses
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ from headrace._base.errors import DataError, InvalidArgument
 from headrace._formats.values import describe
 
 _NAMES_SHOWN = 20
+_SHAPED_DEPTH_MAX = 64
 _PYTHON_TYPES = {
     int: pa.int64(),
     float: pa.float64(),
@@ -154,6 +157,39 @@ class Unifier:
             )
         if common != known:
             self._types[name] = common, file
+
+
+def columns_of(schema: Iterable[Any]) -> list[tuple[str, Any]]:
+    """Each field's name, and the type in which to read it."""
+    return [(field.name, _with_shapes(field)) for field in schema]
+
+
+def _with_shapes(field: Any, depth: int = 0) -> Any:
+    """Hugging Face stores Array2D and the like as lists of lists, with the shape in an extension.
+
+    As lists of a fixed size they are arrays, which `batch` stacks.
+    """
+    kind, notes = field.type, field.metadata or {}
+    name, settings = (notes.get(b"ARROW:extension:" + key, b"") for key in (b"name", b"metadata"))
+    if isinstance(kind, pa.ExtensionType):  # As it is once `datasets` has been imported.
+        name, settings = kind.extension_name.encode(), kind.__arrow_ext_serialize__()
+    if name.startswith(b"datasets.features.features.Array"):
+        with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError, OverflowError):
+            return _shaped(_plain(kind), json.loads(settings)[0])
+    if depth < _SHAPED_DEPTH_MAX and types.is_struct(kind):
+        parts = [part.with_type(_with_shapes(part, depth + 1)) for part in kind]
+        return kind if parts == list(kind) else pa.struct(parts)
+    if depth < _SHAPED_DEPTH_MAX and (types.is_list(kind) or types.is_large_list(kind)):
+        items = _with_shapes(kind.value_field, depth + 1)
+        return kind if items == kind.value_type else pa.large_list(items)
+    return kind
+
+
+def _shaped(kind: Any, shape: Sequence[int | None]) -> Any:
+    if not shape:
+        return kind
+    items = _shaped(kind.value_type, shape[1:])
+    return pa.large_list(items) if shape[0] is None else pa.list_(items, shape[0])
 
 
 def _by_column(option: str, value: object) -> dict[str, Any]:

@@ -80,6 +80,10 @@ Status Stopwatch::ParallelFor(ThreadPool& threads, size_t count,
   });
 }
 
+WithoutStopwatch::WithoutStopwatch() : hidden_(std::exchange(current, nullptr)) {}
+
+WithoutStopwatch::~WithoutStopwatch() { current = hidden_; }
+
 InStage::InStage(StageNumber stage) : stopwatch_(current) {
   if (stopwatch_) outer_ = stopwatch_->SwitchTo(stage);
 }

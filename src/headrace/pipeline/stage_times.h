@@ -81,6 +81,18 @@ class Stopwatch {
   std::vector<std::atomic<int64_t>> ticks_;
 };
 
+// Put one around a program that has no stopwatch, as its stages are not those of any that runs. A
+// stage may call such a program, whose time is then that stage's.
+class WithoutStopwatch {
+ public:
+  WithoutStopwatch();
+  WithoutStopwatch(const WithoutStopwatch&) = delete;
+  ~WithoutStopwatch();
+
+ private:
+  Stopwatch* const hidden_;
+};
+
 // While it lives, the thread's time is this stage's and not that of the stage which called it.
 // It does nothing on a thread without a stopwatch.
 class InStage {

@@ -13,7 +13,7 @@ import pyarrow as pa
 from headrace import _core
 from headrace._base.errors import DataError
 from headrace._base.paths import redact
-from headrace._formats.schemas import Columns, Unifier
+from headrace._formats.schemas import Columns, Unifier, columns_of
 from headrace._storage import Client, File
 
 _THREADS = 32
@@ -65,6 +65,6 @@ def _columns_of(name: str, schema: bytes) -> list[tuple[str, Any]]:
     try:
         fields = pa.ipc.open_stream(schema).schema
         str(fields)  # Fails unless the names at all depths are UTF-8.
-        return [(field.name, field.type) for field in fields]
+        return columns_of(fields)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{name} has a schema that pyarrow cannot read: {error}") from None

@@ -13,7 +13,7 @@ from headrace._base.errors import DataError
 from headrace._base.paths import redact, redact_v1
 from headrace._formats.parquet.file import Footer, Prefetched, open_parquet, read_footer
 from headrace._formats.partitions import Partition
-from headrace._formats.schemas import Columns, Unifier
+from headrace._formats.schemas import Columns, Unifier, columns_of
 from headrace._storage import Client, File
 
 _THREADS = 32
@@ -76,7 +76,7 @@ def _summarize(client: Client, file: File, partition: Partition) -> _Summary:
     metadata = footer.metadata
     try:
         schema = open_parquet(pa.BufferReader(b""), metadata).schema_arrow
-        columns = [(field.name, field.type) for field in schema]
+        columns = columns_of(schema)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{name} has a schema that pyarrow cannot read: {error}") from None
     stored = [*map(metadata.row_group, range(metadata.num_row_groups))]
