@@ -87,9 +87,16 @@ def _parser(command: str, description: str) -> argparse.ArgumentParser:
     add("--fields", type=_items, metavar="A,B", help="read only these keys, columns or extensions")
     add("--types", type=_pairs, default={}, metavar="A=int,B=float32", help="of keys or columns")
     add("--fill", type=_pairs, default={}, metavar="A=0,B=nan", help="for missing values")
-    add("--surrogates", default="error", metavar="HOW", help="replace, for lone ones in JSON")
+    add(
+        "--surrogates",
+        default="error",
+        metavar="HOW",
+        help="with replace, a lone one in JSON is no error",
+    )
     add("--encoding", help="of text that is not UTF-8, such as cp1252")
-    add("--line-ends", default="auto", metavar="KIND", help="lf, or any if a CR ends a line too")
+    add(
+        "--line-ends", default="auto", metavar="KIND", help="either lf, or any if a CR ends one too"
+    )
     add("--key", help="of the array of records, in JSON files that hold an object")
     add("--keep-blank", action="store_true", help="count blank lines of text as records")
     add("--dtype", choices=_TOKEN_TYPES, metavar="TYPE", help="of tokens, such as uint16")
