@@ -69,6 +69,20 @@ def test_a_read_that_never_returns_is_named_and_left_behind(tmp_path, dead_mount
     assert run_script(tmp_path, script, cwd=tmp_path, env=variables) == "closed\n"
 
 
+def test_a_read_that_never_returns_while_files_are_indexed_is_named(tmp_path, dead_mount):
+    script = """
+        import pathlib, headrace as hr
+        dataset = hr.text_lines("*.txt")
+        pathlib.Path("gate").touch()
+        try:
+            hr.Loader(dataset, timeout=0.2)
+        except hr.DeadlineExceeded as error:
+            print(error)
+    """
+    output = run_script(tmp_path, script, cwd=tmp_path, env=os.environ | dead_mount)
+    assert f"waiting for storage to answer a read of {tmp_path}/" in output
+
+
 def test_ctrl_c_ends_a_program_whose_read_never_returns(tmp_path, dead_mount):
     script = """
         import pathlib, signal, headrace as hr

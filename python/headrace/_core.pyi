@@ -243,7 +243,8 @@ def index_files(
     files: list[File],
     indexing: Indexing,
     cache: CacheOptions,
-    poll: Callable[[int, int], None],
+    timeout: float | None,
+    poll: Callable[[int, int, str], None],
     /,
 ) -> Any: ...
 def inspect_files(source: str, files: list[File], /) -> tuple[int, Any]: ...

@@ -104,14 +104,17 @@ std::vector<File> ThroughCache(std::vector<File> files, const CacheOptions& opti
   return files;
 }
 
-// The table of the files' sizes and records, or None. `poll(done, total)` may raise.
+// The table of the files' sizes and records, or None. `poll(done, total, awaited)` may raise.
 nb::object IndexAll(const std::string& json, const std::vector<File>& files, Indexing indexing,
-                    const CacheOptions& cache, const nb::callable& poll) {
+                    const CacheOptions& cache, std::optional<double> timeout,
+                    const nb::callable& poll) {
   const v1::Format format = ParseFormat(json);
-  const IndexOptions options{indexing, cache.folder, [&](uint64_t done, uint64_t total) {
-                               const Gil gil;
-                               CallPython(poll, done, total);
-                             }};
+  IndexOptions options{indexing, cache.folder};
+  options.poll = [&](uint64_t done, uint64_t total, const std::string& awaited) {
+    const Gil gil;
+    CallPython(poll, done, total, Text(awaited));
+  };
+  if (timeout) options.read_time_max = FromSeconds(*timeout);
   const auto table = ReadWithoutGil([&] { return IndexFiles(format, files, options); });
   return table ? ToPython(Element(*table), nb::none()) : nb::none();
 }
@@ -205,7 +208,8 @@ void BindFiles(nb::module_& module) {
       .value("always", Indexing::kAlways)
       .value("beside", Indexing::kBeside);
   module.def("through_cache", &ThroughCache);
-  module.def("index_files", &IndexAll);
+  module.def("index_files", &IndexAll, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg());
   module.def("is_litter",
              [](const nb::bytes& name) { return IsLitter({name.c_str(), name.size()}); });
   module.def("refuse_lfs_pointer", [](const nb::bytes& content) {

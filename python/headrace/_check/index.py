@@ -11,6 +11,7 @@ from headrace._base.errors import DataError, Error, InvalidArgument
 from headrace._check import EXIT_BAD_DATA, EXIT_BAD_USAGE, parse
 from headrace._check.report import counted
 from headrace._check.scan import EXTENSIONS, Settings, format_of
+from headrace._datasets.settling import Settling
 from headrace._formats.files import Listing
 from headrace._formats.records import index_files
 from headrace._storage import Client, File, list_files
@@ -46,6 +47,6 @@ def _index(flags: argparse.Namespace, settings: Settings) -> int:
             continue
         listing = Listing(kind, group, settings.storage_options)
         described = json.loads(settings.describe(kind))
-        table = index_files(listing, described, _core.Indexing.beside, _core.CacheOptions())
+        table = index_files(listing, described, _core.Indexing.beside, Settling())
         print(f"{kind}: {counted(len(group), 'file')}, {counted(table[:, 1].sum(), 'record')}")
     return 0

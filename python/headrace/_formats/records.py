@@ -80,7 +80,7 @@ class _Records:
         if self.index is False or is_declined or settling.access == "streamed":
             return None
         indexing = _core.Indexing.always if self.index else _core.Indexing.by_default
-        return index_files(self.listing, self.described, indexing, settling.cache)
+        return index_files(self.listing, self.described, indexing, settling)
 
     def _splits(self, cache: _core.CacheOptions) -> tuple[Any, float]:
         if not self._cuts:
@@ -91,12 +91,21 @@ class _Records:
 
 
 def index_files(
-    listing: Listing, described: Json, indexing: _core.Indexing, cache: _core.CacheOptions
+    listing: Listing, described: Json, indexing: _core.Indexing, settling: Settling
 ) -> Any:
     """See IndexFiles in formats/indexing.h."""
+    cache, timeout = settling.cache, settling.workers.get("timeout")
     files = _core.through_cache(listing.open(), cache)
+    reminder = Reminder()
+
+    def poll(done: int, total: int, awaited: str) -> None:
+        if not awaited:
+            progress.show(done, total)
+        elif reminder.is_due():
+            _log.warning("headrace: waiting for storage to answer a read of %s", awaited)
+
     with Progress(f"indexing {listing.kind} files, once", "B") as progress:
-        return _core.index_files(json.dumps(described), files, indexing, cache, progress.show)
+        return _core.index_files(json.dumps(described), files, indexing, cache, timeout, poll)
 
 
 def _scan_notices(files: Sequence[_storage.File]) -> Callable[[int, int], None]:

@@ -11,7 +11,6 @@
 
 #include "absl/strings/match.h"
 #include "headrace/base/atomic_file.h"
-#include "headrace/base/blocking_read.h"
 #include "headrace/base/log.h"
 #include "headrace/base/random.h"
 #include "headrace/formats/registry.h"
@@ -103,7 +102,6 @@ class IndexLock {
   ~IndexLock() { Set(F_UNLCK); }
 
   Status Acquire(const File& file) {
-    const BlockingRead blocking(file.info().path);
     while (!Set(F_WRLCK) && errno == EAGAIN) {
       HR_RETURN_IF_ERROR(file.CheckCancelled());
       std::this_thread::sleep_for(kLockPoll);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/base/clock.h"
 #include "headrace/formats/record_reader.h"
 
 namespace headrace {
@@ -21,9 +22,11 @@ enum class Indexing {
 struct IndexOptions {
   Indexing indexing = Indexing::kByDefault;
   std::string cache_folder;
-  // Called on the caller's thread during a long scan, with the bytes scanned and to scan. It may
-  // throw.
-  std::function<void(uint64_t done, uint64_t total)> poll = [](uint64_t, uint64_t) {};
+  // Called on the caller's thread during a long scan, with the bytes scanned and to scan, and any
+  // file whose storage is slow to answer. It may throw.
+  std::function<void(uint64_t done, uint64_t total, const std::string& awaited)> poll =
+      [](uint64_t, uint64_t, const std::string&) {};
+  Duration read_time_max = std::chrono::minutes(10);
 };
 
 // Whether the files are local, and have at most 16 GiB in all.
