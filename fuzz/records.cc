@@ -265,9 +265,9 @@ bool RunText(uint8_t choice, std::string_view bytes) {
        "csv { names: ['a', 'b'] delimiter: ';' decimal: ',' columns { name: 'a' type: FLOAT64 } }",
        "csv { columns { name: 'a' type: INT64 fill: '0' } columns { name: 'b' type: BOOL } }",
        "csv { skip_rows: 1 unquoted: true fields: 'b' } encoding: 'cp1258'",
-       "jsonl { keys { name: 'a' type: INT16 fill: '[]' } keys { name: 'b' keys { name: 'c' type: "
-       "TEXT } "
-       "fill: '{\"c\": NaN}' } replaces_surrogates: true line_ends: ANY }",
+       R"(jsonl { keys { name: 'a' type: INT16 fill: '[]' }
+                  keys { name: 'b' keys { name: 'c' type: TEXT } fill: '{"c": NaN}' }
+                  replaces_surrogates: true line_ends: ANY })",
        "csv { columns { name: 'a' type: FLOAT16 fill: '0' } missing: '?' unquoted: false }"});
   return Check(formats[choice % formats.size()], bytes);
 }

@@ -114,9 +114,10 @@ TEST_F(DiskCacheTest, ThreadsReadWhatTheStorageHasWithinTheLimit) {
     const auto size = random.Below(2) ? std::optional(content.size()) : std::nullopt;
     const File file({"s3://b/a", size, "etag:1"}, ReadThroughCache(storage, Open(limit)));
     {
-      std::vector<std::jthread> threads;
-      for (int i = 0; i < 3; ++i)
-        threads.emplace_back(ExpectRandomReadsOf, content, file, 3 * seed + i);
+      std::vector<std::jthread> threads(3);
+      for (int i = 0; i < 3; ++i) {
+        threads[i] = std::jthread(ExpectRandomReadsOf, content, file, 3 * seed + i);
+      }
     }
     if (limit > 0) {
       EXPECT_LE(fs::exists(folder_) ? UsedBytes() : 0, limit);

@@ -70,7 +70,7 @@ TEST_F(Mappings, EmptyAndDeletedFilesAreReadAndAnotherSizeIsAnError) {
   EXPECT_THAT(Message(FileMapping::Open({path, 3}).status()), testing::HasSubstr("but had 3"));
   const auto mapping = FileMapping::Open({path}).value();
   std::filesystem::remove(path);
-  std::ofstream{path};
+  std::ofstream(path).close();
   EXPECT_EQ(mapping->view().back(), 'x');
   EXPECT_TRUE(mapping->Check().ok());
   EXPECT_TRUE(FileMapping::Open({path, 0}).value()->Check().ok());
