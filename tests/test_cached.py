@@ -191,7 +191,7 @@ def test_other_settings_and_arrays_are_seen(tmp_path, caplog):
     for array, size in (pixels, 3), (pixels, 4), (pixels[::-1], 4), (pixels, 3):
         dataset = hr.from_arrays(array).resize(None, size)
         assert samples(dataset.cache(tmp_path)) == samples(dataset)
-    assert entries(tmp_path) == 3 and "for a change in the stages" in caplog.text
+    assert entries(tmp_path) == 3 and "differs in the stages" in caplog.text
 
 
 PROGRAM = {

@@ -24,6 +24,7 @@ from headrace._code.pickler import importable_name
 # A sentence is no path, even if it ends in a full stop or has a slash.
 _PATH = re.compile(r"[~.]{0,2}/.*|\S*/\S*|.*\.\w{1,12}")
 _PATH_LENGTH_MAX = 4096
+_TEXTS_MAX = 4096
 # Code that has one of these may use any global of a module.
 _LOOKUPS = frozenset({"getattr", "vars", "__dict__", "attrgetter", "getmembers", "eval", "exec"})
 _IMPORTS_BY_NAME = frozenset({"import_module", "__import__"})
@@ -40,6 +41,8 @@ class Reach:
     digest: str = ""  # The same in every process that runs the same program.
     paths: set[str] = dataclasses.field(default_factory=set)  # The strings that may name files.
     mapped: set[str] = dataclasses.field(default_factory=set)  # Files that stand for their arrays.
+    texts: set[str] = dataclasses.field(default_factory=set)  # Some strings, which may be folders.
+    sources: set[str] = dataclasses.field(default_factory=set)  # Modules whose text counts.
     is_whole: bool = True  # False if an object that cannot be pickled counts by its type alone.
 
 
@@ -101,8 +104,9 @@ def _surroundings(found: _Found) -> list[Any]:
     """The user's modules' text, packages' versions, and what the code reads of the process."""
     used = sorted(found.modules | found.opened)
     own = [name for name in used if found.own.find(name)]
+    found.reach.sources = {each.file for each in map(found.own.find, own) if each and each.file}
     if not found.reach.is_whole:  # Such an object is made by its module, perhaps from a file.
-        found.reach.paths |= {t for name in own for t in found.own.scan(name).texts if _is_path(t)}
+        found.reach.paths |= {t for name in own for t in found.own.scan(name).texts if is_path(t)}
     # These belong to a package of the user's that has compiled parts.
     files = (modules.attribute(name, "__file__") for name in used if name not in own)
     script = modules.attribute("__main__", "__file__")
@@ -123,7 +127,7 @@ def _surroundings(found: _Found) -> list[Any]:
     ]
 
 
-def _is_path(text: str) -> bool:
+def is_path(text: str) -> bool:
     return len(text) < _PATH_LENGTH_MAX and _PATH.fullmatch(text) is not None
 
 
@@ -138,8 +142,10 @@ class _ReachPickler(StablePickler):
             self._hashed.update(buffer)
 
     def persistent_id(self, obj: Any) -> Any:
-        if type(obj) is str and _is_path(obj):
+        if type(obj) is str and is_path(obj):
             self._found.reach.paths.add(obj)
+        if type(obj) is str and len(texts := self._found.reach.texts) < _TEXTS_MAX:
+            texts.add(obj[:_PATH_LENGTH_MAX])
         return super().persistent_id(obj)
 
     def reducer_override(self, obj: Any) -> Any:
@@ -159,7 +165,8 @@ class _ReachPickler(StablePickler):
             return tuple, (file, obj.shape, obj.strides, obj.dtype)
         elif issubclass(kind, pathlib.PurePath):
             found.reach.paths.add(str(obj))
-        elif kind is np.ndarray and obj.dtype.kind == "U" and obj.size and _is_path(obj.flat[0]):
+            found.reach.texts.add(str(obj))
+        elif kind is np.ndarray and obj.dtype.kind == "U" and obj.size and is_path(obj.flat[0]):
             found.reach.paths.update(obj.ravel().tolist())
         try:
             reduced = super().reducer_override(obj)

@@ -25,8 +25,12 @@ class UserCode:
         return f"{kind}({getattr(target, '__name__', type(target).__name__)})"
 
 
+@dataclasses.dataclass(frozen=True)
 class CachedCode(UserCode):
     """Its results are kept by `cache`, so it is an error if it draws random numbers."""
+
+    may_be_skipped: bool = False  # Whether the pipeline has skip_errors.
+    notes: str = ""  # The folder in which to note the files that it opens.
 
 
 @dataclasses.dataclass(frozen=True)

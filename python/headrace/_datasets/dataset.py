@@ -46,6 +46,7 @@ class Dataset(ImageStages):
     _settle: Callable[[Dataset, Settling], Dataset] | None = dataclasses.field(
         default=None, kw_only=True
     )
+    _watch: Callable[[bool], bool] | None = dataclasses.field(default=None, kw_only=True)
 
     @stage_method
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
@@ -299,7 +300,7 @@ class Dataset(ImageStages):
         if not -(length := len(self)) <= operator.index(index) < length:
             raise IndexError(f"the dataset has {length} items, so it has no index {index}")
         if self not in _indexers:
-            dataset = self._settled_by_default()
+            dataset = _by_default.get(self, self)  # len() has settled it.
             if _core.count_outputs(json.dumps({"pipeline": dataset._pipeline})) is None:
                 raise InvalidType(
                     "Parquet has a length but no index, as a row group is read from its start; "
@@ -348,7 +349,15 @@ class Dataset(ImageStages):
             _inputs=inputs,
         )
 
+    def _is_outdated(self, is_frequent: bool = False) -> bool:
+        """Once settled: whether the program has changed a value that a cache was computed from."""
+        is_own = self._watch is not None and self._watch(is_frequent)
+        return is_own or any(each._is_outdated(is_frequent) for each in self._inputs)
+
     def _settled_by_default(self) -> Dataset:
+        if (known := _by_default.get(self)) and known._is_outdated(is_frequent=True):
+            del _by_default[self]
+            _indexers.pop(self, None)
         if (dataset := _by_default.get(self) or self._settled(Settling())) is not self:
             _by_default[self] = dataset
         return dataset

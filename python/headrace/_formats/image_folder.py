@@ -14,7 +14,7 @@ from headrace._base.paths import Entry, is_url, redact, split_query
 from headrace._code.user_code import UserCode
 from headrace._datasets.dataset import Dataset, Json
 from headrace._storage import Fetcher, naming
-from headrace._storage.litter import is_litter, refuse_pointers
+from headrace._storage.litter import is_cache, is_litter, is_saved, refuse_pointers
 from headrace._storage.patterns import locate
 from headrace._storage.tree import Trees, walk
 
@@ -98,6 +98,7 @@ class _Lister:
         self._tree = trees.of(root)
         self._root = root
         self._pattern = pattern
+        self._with_caches: set[int] = set()  # The labels of folders that Headrace writes below.
 
     def list_images(self, classes: list[str] | None) -> tuple[list[str], list[tuple[Entry, int]]]:
         """The classes, and each image with its label."""
@@ -114,6 +115,10 @@ class _Lister:
         numbers = {name: label for label, name in enumerate(names)}
         labels = {path: numbers[name] for path, name in folders.items() if name in numbers}
         found = self._images(self._files_below(labels))
+        if classes is None and (ours := self._with_caches - {label for _, label in found}):
+            kept = {old: new for new, old in enumerate(sorted({*numbers.values()} - ours))}
+            names = [names[old] for old in kept]
+            found = [(file, kept[label]) for file, label in found]
         if not found and classes is None:
             names = [os.path.basename(root)]
             found = self._images([(entry, 0) for entry in top if not entry.is_folder])
@@ -128,7 +133,9 @@ class _Lister:
         """In torchvision's order: by class, then by the path of the folder, then by name."""
         listings = []
         for folder, entries in walk(self._tree, list(labels), above=[self._root]):
-            entries[:] = _visible(entries)
+            if is_saved(entries) or any(is_cache(entry.name) for entry in entries):
+                self._with_caches.add(labels[folder])
+            entries[:] = [] if is_saved(entries) else _visible(entries)
             labels |= {entry.path: labels[folder] for entry in entries if entry.is_folder}
             listings.append((labels[folder], folder, entries))
         return [

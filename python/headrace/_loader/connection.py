@@ -28,6 +28,8 @@ _TIMEOUT_SECONDS = 600.0
 _FIRST_CONTACT_SECONDS = 20.0
 _FIRST_NOTICE_SECONDS = 5.0
 _NOTICE_SECONDS = 30.0
+_SKIP_NOTE = "skipped a sample: "
+_SKIP_NOTES_MAX = 3
 
 _log = logging.getLogger("headrace")
 
@@ -57,6 +59,7 @@ class Connection:
         self._process = os.getpid()
         self._pool: LocalPool | None = None
         self._inline = settings.inline
+        self.skip_notes: list[str] = []  # The first few.
         try:
             network = self._open_network(settings, job.lanes)
             self.reader = _core.Reader(
@@ -112,6 +115,8 @@ class Connection:
     def warn(self) -> None:
         for note in self.reader.take_notes():
             _log.warning("headrace: %s", redact(note))
+            if note.startswith(_SKIP_NOTE) and len(self.skip_notes) < _SKIP_NOTES_MAX:
+                self.skip_notes.append(redact(note.removeprefix(_SKIP_NOTE)))
         for message in self.reader.take_warnings():
             warnings.warn(redact(message), RuntimeWarning, stacklevel=2)
 

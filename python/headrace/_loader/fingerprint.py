@@ -9,6 +9,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ _PARTS = 32
 _PART_DIGITS = 12
 _NESTING_MAX = 8
 _FOLDER_LENGTH_MAX = 1024
+_CACHE_KEY = re.compile(r"(\w+)\.hrcache/")
 
 
 class Fingerprint:
@@ -50,7 +52,14 @@ class Fingerprint:
             if saved[name] != ours[name]
         ]
         blames_files = self._counts_records and saved["files"] != ours["files"]
-        if saved["length"] != ours["length"] and not blames_files:
+        keys = [_CACHE_KEY.findall(each["folder"]) for each in (saved, ours)]
+        is_same_list = (saved["files"], saved["length"]) == (ours["files"], ours["length"])
+        if all(keys) and keys[0] != keys[1] and not (moved and is_same_list and not found):
+            found.append(
+                "the cache has been computed anew since, for a change in its data, stages or code"
+                + (" (only if its samples are the same, pass moved=True)" if is_same_list else "")
+            )
+        elif saved["length"] != ours["length"] and not blames_files:
             is_of_files = self._files and not self._counts_records
             what = "the file list's length" if is_of_files else "the dataset's length"
             found.append(f"{what} was {saved['length']} and is now {ours['length']}")

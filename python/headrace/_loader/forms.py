@@ -15,7 +15,13 @@ class Forms:
     def __init__(self, dataset: Dataset, asks_for_lanes: bool, settling: Settling) -> None:
         self._dataset, self._settling = dataset, settling
         self._made: dict[Access, Dataset] = {}
-        self.own = self._form("lanes" if asks_for_lanes else "default")
+        self._access: Access = "lanes" if asks_for_lanes else "default"
+        self.own = self._form(self._access)
+
+    def renew(self) -> None:
+        """Settles the dataset again, which may compute a cache."""
+        self._made.clear()
+        self.own = self._form(self._access)
 
     def of_state(self, state: object) -> Dataset:
         """`own`, unless only another has the state's source."""

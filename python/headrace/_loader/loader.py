@@ -218,9 +218,11 @@ class Loader(Closing):
         self._resolve_rank()
         yield from batches
 
-    def _begin_pass(self) -> Pass:
+    def _begin_pass(self, is_renewed: bool = False) -> Pass:
         self._identify()
         self._send_changes()
+        looks = not is_renewed and (not self._is_persistent or self._pending is not None)
+        is_outdated = looks and self._request.dataset._is_outdated()
         if self.sharding == "off" and self._pending and self._start().workers_min:
             self.connect()  # Each local worker is to give a copy, so none may be late.
         with self._lock:
@@ -234,15 +236,20 @@ class Loader(Closing):
                 connection.reader.resume(*self._pending)
                 self._start_bookmark, self._pending = self._pending, None
             current = connection.reader.begin_pass(None)
-            if self._borrowed_epoch in (None, self.epoch):
+            is_outdated = is_outdated and not self.step  # A loaded state's epoch goes on as it was.
+            if self._borrowed_epoch in (None, self.epoch) and not is_outdated:
                 return Pass(
                     connection,
                     current,
                     self.close,
                     functools.partial(self._end_pass, connection, self.epoch),
                 )
+            if not is_outdated:
+                self._use_form(self._forms.own, self.epoch)
+        if is_outdated:
+            self._forms.renew()  # It may take long, and close() needs the lock.
             self._use_form(self._forms.own, self.epoch)
-        return self._begin_pass()
+        return self._begin_pass(is_outdated)
 
     def _end_pass(self, connection: Connection, epoch: int) -> None:
         if self._finished_epochs is not None:

@@ -18,8 +18,10 @@ from headrace._datasets.saving import SHARD_BYTES
 from headrace._datasets.settling import Settling
 from headrace._formats import saved
 from headrace._formats.arrow import arrow
-from headrace._saving.key import Key, datasets_in, digest
-from headrace._saving.save import OtherPipeline, Saver, check_request
+from headrace._saving.key import Key, Stamps, datasets_in, digest
+from headrace._saving.save import MARK, OtherPipeline, Saver, check_request, without_marks
+from headrace._saving.watch import Watch
+from headrace._storage.litter import CACHE_ENDING
 
 # A stage that is in neither of these is taken to be random.
 PICKING_STAGES = frozenset({"take", "skip", "shard", "split", "repeat", "batch"})
@@ -47,9 +49,9 @@ def cache(dataset: Dataset, folder: object) -> Dataset:
         _source={"cached": {}},
         _constants=(None,) * _ARROW_CONSTANTS,
         _functions=(UserCode("cache", None),),
-        _stages=dataset._stages[len(stages) :],
+        _stages=(MARK,) * stages.count(MARK) + dataset._stages[len(stages) :],
         _inputs=(),
-        _settle=_Cached(dataclasses.replace(dataset, _stages=(*stages,)), path),
+        _settle=_Cached(without_marks(dataclasses.replace(dataset, _stages=(*stages,))), path),
     )
 
 
@@ -75,17 +77,20 @@ class _Cached:
     def __call__(self, dataset: Dataset, settling: Settling) -> Dataset:
         computed = self.computed._settled(Settling(cache=settling.cache, workers=settling.workers))
         _check_versions(computed)
-        functions = (CachedCode(**vars(f)) if f.may_draw else f for f in computed._functions)
+        skips = _has_gaps(computed)
+        functions = (
+            CachedCode(**vars(f), may_be_skipped=skips) if f.may_draw else f
+            for f in computed._functions
+        )
         checked = dataclasses.replace(computed, _functions=(*functions,))
         stored = arrow(self._entry(Saver("cache", checked, settling.workers, 0, None)))
 
         numbering = _numbers(computed) if _is_indexed(computed) else sources.range(len(stored))
         renumbers = bool(numbering._inputs) or any("take" not in s for s in numbering._stages)
-        numbered = [stage for stage in computed._stages if stage != {"shard": {}}]
         both = of_inputs("cached", [(stored, {}), (numbering, {})], {"renumbers": renumbers})
         source = both._source | {
             "length": len(dataclasses.replace(numbering, _stages=())),
-            "stages_before": computed._source.get("stages_before", 0) + len(numbered),
+            "stages_before": computed._source.get("stages_before", 0) + len(computed._stages),
         }
         assert (len(stored._constants), len(stored._functions)) == (_ARROW_CONSTANTS, 1)
         return dataclasses.replace(
@@ -95,37 +100,37 @@ class _Cached:
             _functions=stored._functions + dataset._functions[1:],
             _inputs=both._inputs,
             _settle=None,
+            _watch=Watch(computed),
         )
 
     def _entry(self, saver: Saver) -> str:
         """The finished subfolder for the pipeline as it is now."""
         name = saver.key.digest
+        files: Stamps = {}
         while True:
-            if not os.path.exists(path := os.path.join(self.folder, name)):
-                self._explain(saver.key)
+            if not os.path.exists(path := os.path.join(self.folder, name + CACHE_ENDING)):
+                self._explain(saver.key, files)
             try:
                 saver.save_to(path, check.byte_count("shard_bytes", SHARD_BYTES))
             except OtherPipeline as error:
-                name = digest([name, error.changed_files])
+                name = digest([name, files := error.changed_files])
             else:
                 return path
 
-    def _explain(self, key: Key) -> None:
+    def _explain(self, key: Key, changed: Stamps) -> None:
         """Earlier entries are never deleted, since another job may be reading them."""
         names = os.listdir(self.folder) if os.path.isdir(self.folder) else []
-        folders = (
-            os.path.join(self.folder, name) for name in names if len(name) == len(key.digest)
-        )
+        folders = (os.path.join(self.folder, name) for name in names if name.endswith(CACHE_ENDING))
         others = [
             each["key"] for each in map(saved.read_manifest, folders) if each and each["rows"]
         ]
         if others:
             differences = sorted(map(key.differences, others), key=len)
             _log.warning(
-                "headrace: computing the cache in %s anew, for a change in %s; its %d earlier "
-                "subfolders stay until you delete them",
+                "headrace: computing a new cache in %s, as the closest one there differs in %s; "
+                "the %d other subfolders stay until you delete them",
                 self.folder,
-                ", and ".join(differences[0]) or "a file that your code names",
+                ", and ".join(differences[0]) or ", ".join(sorted(changed)[:3]),
                 len(others),
             )
 
@@ -142,8 +147,12 @@ def _check_versions(dataset: Dataset) -> None:
 
 def _is_indexed(dataset: Dataset) -> bool:
     """And has a sample at every index."""
-    has_gaps = any("skip_errors" in s for each in datasets_in(dataset) for s in each._stages)
-    return not has_gaps and _core.count_lanes(json.dumps({"pipeline": dataset._pipeline})) == 0
+    has_lanes = _core.count_lanes(json.dumps({"pipeline": dataset._pipeline})) > 0
+    return not has_lanes and not _has_gaps(dataset)
+
+
+def _has_gaps(dataset: Dataset) -> bool:
+    return any("skip_errors" in stage for each in datasets_in(dataset) for stage in each._stages)
 
 
 def _numbers(dataset: Dataset) -> Dataset:

@@ -13,8 +13,8 @@ from headrace._base.errors import FailedPrecondition
 from headrace._base.progress import Reminder
 from headrace._datasets.dataset import Json
 from headrace._formats import saved
+from headrace._storage.litter import SAVED_LOCK, SAVED_MANIFEST
 
-_LOCK = ".headrace.lock"
 _TEMPORARY = ".headrace.tmp"
 _WORK = ".unfinished"
 _SHARDS = "data"
@@ -32,6 +32,12 @@ class Folder:
         self.path = path
         self.work = os.path.join(path, _WORK)
         self.shards = os.path.join(self.work, _SHARDS)
+        self.notes = os.path.join(self.work, "opened")  # Workers write here.
+        self.opened = os.path.join(path, ".opened.json")
+
+    def started_ns(self) -> int:
+        """When saving first began, by the file system's clock."""
+        return os.stat(os.path.join(self.path, SAVED_LOCK)).st_mtime_ns
 
     def manifest(self) -> Json | None:
         """None if nothing has been saved here. It refuses a folder that holds anything else."""
@@ -50,7 +56,7 @@ class Folder:
     def locked(self, check: Callable[[Json], None]) -> Iterator[None]:
         """Waits for as long as another process saves here. `check` sees its manifest meanwhile."""
         os.makedirs(self.path, exist_ok=True)
-        with open(os.path.join(self.path, _LOCK), "ab") as lock:
+        with open(os.path.join(self.path, SAVED_LOCK), "ab") as lock:
             reminder = Reminder()
             while not _try_lock(lock.fileno()):
                 time.sleep(_POLL_SECONDS)
@@ -68,7 +74,7 @@ class Folder:
     def commit(self, manifest: Json) -> None:
         temporary = os.path.join(self.path, _TEMPORARY)
         write_file(temporary, json.dumps(manifest, indent=1).encode())
-        os.replace(temporary, os.path.join(self.path, saved.MANIFEST))
+        os.replace(temporary, os.path.join(self.path, SAVED_MANIFEST))
         sync(self.path)
 
     def describe(self, fingerprint: str) -> dict[str, int]:

@@ -4,11 +4,12 @@ import json
 from typing import Any
 
 from headrace import _core
-from headrace._datasets.dataset import Dataset
+from headrace._datasets.dataset import Dataset, Json
 from headrace._loader.loader import Loader
 
 Group = tuple[list[Any], int]  # Some samples, and about how many bytes they have.
 
+_ERRORS_MAX = 3
 _SAMPLES_MAX = 64
 _BYTES_MAX = 1 << 20
 # An indexed plan cannot end a group by its bytes. With this many groups, few slow or large samples
@@ -22,6 +23,15 @@ class GroupLoader(Loader):
     def __init__(self, dataset: Dataset, **options: Any) -> None:
         super().__init__(_grouped(dataset), rank=0, world_size=1, **options)
         self._open_settings().options.one_epoch = True
+
+    def skips(self, before: Json) -> Json:
+        """How many samples were skipped, and a few errors. `before` is that of a loaded state."""
+        assert self._connection
+        self._connection.warn()
+        # A lane's position has its counts, and an index has none.
+        count = self._stat("skipped") + (0 if self._job.lanes else before["count"])
+        errors = [*dict.fromkeys(before["errors"] + self._connection.skip_notes)]
+        return {"count": max(count, before["count"]), "errors": errors[:_ERRORS_MAX]}
 
 
 def _grouped(dataset: Dataset) -> Dataset:

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
@@ -20,8 +21,12 @@ from headrace._datasets.dataset import Dataset
 from headrace._datasets.saving import Workers
 from headrace._loader.connection import SLICE_SECONDS, WaitMonitor
 from headrace._storage import Client
+from headrace._worker.opened import ABSENT
 
 Stamps = dict[str, list[int]]  # For each file, its size and its time of change.
+
+# What a training run may write to a folder that a stage names.
+OUTPUT = re.compile(r"(.*/)?events\.out\..*|.*\.(log|out|err|ckpt|pt|pth|lock|tmp)")
 
 _PARTS = {
     "data": "the data",
@@ -29,7 +34,7 @@ _PARTS = {
     "code": "your code or values",
 }
 _NAMED_FILES_MAX = 256
-_ABSENT = [-1, 0]
+_FOLDERS_MAX = 16
 _STAT_THREADS = 16
 _STATS_AT_ONCE = 1024
 
@@ -40,6 +45,8 @@ class Key:
     # The files that the code names, such as a vocabulary. One may be a log that a stage writes,
     # which only saving can show. So they are stored and compared, and not digested.
     named_files: Stamps
+    folders: list[str]  # Those that the code names.
+    sources: set[str]  # The modules' files that `parts` covers.
 
     @property
     def digest(self) -> str:
@@ -55,7 +62,7 @@ class Key:
             path: now
             for path, now in self.named_files.items()
             if (then := saved.get(path, now)) != now
-            and (counts_absence or _ABSENT not in (then, now))
+            and (counts_absence or ABSENT not in (then, now))
         }
 
 
@@ -72,7 +79,11 @@ def key_of(dataset: Dataset, job: _core.Job, seed: int, workers: Workers) -> Key
     if len(named) > _NAMED_FILES_MAX:  # They are data, as in torchvision's datasets.
         files, named = files | named, {}
     elif len(code.paths) <= _NAMED_FILES_MAX:
-        named = {path: named.get(path, _ABSENT) for path in sorted(code.paths)}
+        named = {path: named.get(path, ABSENT) for path in sorted(code.paths)}
+    folders = sorted(text for text in code.texts if os.path.isdir(os.path.expanduser(text)))
+    if len(folders) <= _FOLDERS_MAX and len(code.paths) <= _NAMED_FILES_MAX:
+        names = [name.lstrip("/") for name in code.paths if not OUTPUT.fullmatch(name)]
+        named |= stamps_of(os.path.join(top, name) for top in folders for name in names)
     sources = [each._source for each in datasets_in(dataset)]
     stages = [each._stages for each in datasets_in(dataset)]
     parts = {
@@ -80,7 +91,13 @@ def key_of(dataset: Dataset, job: _core.Job, seed: int, workers: Workers) -> Key
         "stages": digest([stages, seed, job.lanes, _core.version]),
         "code": digest(code.digest),
     }
-    return Key(parts, named)
+    return Key(parts, named, folders, code.sources)
+
+
+def values_digest(dataset: Dataset) -> str:
+    """Of the functions and the lists that a running program could change."""
+    targets = [each.target for each in dataset._functions if not isinstance(each.target, Client)]
+    return reach_of(targets).digest if targets else ""
 
 
 def datasets_in(dataset: Dataset) -> Iterator[Dataset]:

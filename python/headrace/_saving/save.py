@@ -1,9 +1,11 @@
 """Runs a pipeline once, and stores its samples. docs/formats.md describes the folder."""
 
 import contextlib
+import dataclasses
 import errno
 import importlib.util
 import json
+import logging
 import os
 import socket
 import time
@@ -23,7 +25,7 @@ from headrace._base.errors import (
 )
 from headrace._base.paths import is_url, redact
 from headrace._base.progress import Progress
-from headrace._code.user_code import CodeBundle
+from headrace._code.user_code import CachedCode, CodeBundle
 from headrace._datasets.dataset import Dataset, Json
 from headrace._datasets.saving import Workers
 from headrace._datasets.settling import Settling
@@ -31,11 +33,13 @@ from headrace._formats import saved
 from headrace._formats.arrow import arrow
 from headrace._loader.policy import Policy
 from headrace._loader.request import cache_options, make_job
+from headrace._saving import opened
 from headrace._saving.folder import Folder
 from headrace._saving.groups import GroupLoader
 from headrace._saving.key import Key, Stamps, key_of, without_logs
 
 CHECKPOINT_SECONDS = 5.0
+MARK: Json = {"shard": {}}  # For sharding="hint".
 
 _OF_DISKS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ENOLCK, errno.ENOSYS)
 _BY_ERRNO: dict[int | None, type[Error]] = {
@@ -46,11 +50,13 @@ _BY_ERRNO: dict[int | None, type[Error]] = {
     errno.EROFS: PermissionDenied,
 }
 
+_log = logging.getLogger("headrace")
+
 
 class OtherPipeline(FailedPrecondition):
     """A folder holds the samples of another pipeline."""
 
-    changed_files: Stamps  # Among those that the code names.
+    changed_files: Stamps  # Among those that the code names or has opened.
 
 
 def save(
@@ -62,11 +68,16 @@ def save(
     seed = check.integer("save: seed", seed, 0, 2**64 - 1)
     shard_bytes = check.byte_count("save: shard_bytes", size)
     cache = cache_options(workers.get("cache_dir"), workers.get("cache_size"))
-    dataset = dataset._settled(
+    saved.check_apart(dataset, path)
+    dataset = without_marks(dataset)._settled(
         Settling("default" if lanes is None else "lanes", cache, workers=workers)
     )
     Saver("save", dataset, workers, seed, lanes).save_to(path, shard_bytes)
     return arrow(path)
+
+
+def without_marks(dataset: Dataset) -> Dataset:
+    return dataclasses.replace(dataset, _stages=(*(s for s in dataset._stages if s != MARK),))
 
 
 def check_request(method: str, dataset: Dataset, folder: object) -> str:
@@ -110,6 +121,7 @@ class Saver:
         with self._naming_the_disk(path):
             if (manifest := folder.manifest()) and manifest["phase"] == "finished":
                 self._check_same(path, manifest)
+                self._tell_skips(path, manifest)
                 return
             with folder.locked(lambda manifest: self._check_same(path, manifest)):
                 manifest = folder.manifest()
@@ -119,6 +131,16 @@ class Saver:
                     folder.commit(manifest := self._new_manifest())
                     folder.clear_work()
                 self._advance(folder, manifest, shard_bytes)
+                self._tell_skips(path, manifest)
+
+    @staticmethod
+    def _tell_skips(path: str, manifest: Json) -> None:
+        if skipped := manifest.get("skipped"):
+            _log.warning(
+                "headrace: %s lacks %s samples that skip_errors dropped; delete it to compute them "
+                "again. Among the errors: %s",
+                *(path, f"{skipped['count']:,}", "; ".join(skipped["errors"])),
+            )
 
     def _new_manifest(self) -> Json:
         return {
@@ -140,6 +162,8 @@ class Saver:
         # Doubt costs a cache only time, but would make save() refuse its own folder.
         is_strict = self._method == "cache" and manifest["phase"] == "finished"
         files = self.key.changed_files(manifest["named_files"], counts_absence=is_strict)
+        if self._method == "cache":
+            files |= opened.changed(Folder(path), is_gathered=manifest["phase"] != "computing")
         if parts or files:
             error = OtherPipeline(
                 f"{self._method}: {path} holds the samples of another pipeline, which differs in "
@@ -158,9 +182,11 @@ class Saver:
             writer = shards.ShardWriter(
                 folder, shard_bytes, manifest["rows"], manifest.get("files")
             )
-            for state in self._compute(folder, writer, manifest.get("state")):
+            for state in self._compute(folder, writer, manifest):
                 manifest |= {"rows": writer.rows, "files": writer.checkpoint(), "state": state}
                 self._commit(folder, manifest)
+            if self._method == "cache":
+                opened.gather(folder, self.key)
             manifest |= {"phase": "unifying", "files": writer.finish(), "rows": writer.rows}
             manifest.pop("state", None)
             self._commit(folder, manifest)
@@ -173,16 +199,26 @@ class Saver:
             del manifest["writer"]
             folder.commit(manifest | {"phase": "finished"})
 
-    def _compute(self, folder: Folder, writer: Any, state: Json | None) -> Iterator[Json]:
-        """Gives `writer` the samples after `state`. Yields a state when a checkpoint is due."""
+    def _compute(self, folder: Folder, writer: Any, manifest: Json) -> Iterator[Json]:
+        """Gives `writer` the remaining samples. Yields a state when a checkpoint is due."""
+        os.makedirs(folder.notes, exist_ok=True)
+        functions = (
+            dataclasses.replace(each, notes=folder.notes) if isinstance(each, CachedCode) else each
+            for each in self._dataset._functions
+        )
+        dataset = dataclasses.replace(self._dataset, _functions=(*functions,))
+        skipped_before = manifest.get("skipped", {"count": 0, "errors": []})
+
+        def count_skips() -> None:
+            if (skipped := loader.skips(skipped_before))["count"]:
+                manifest["skipped"] = skipped
+
         total = _core.count_outputs(json.dumps({"pipeline": self._dataset._pipeline}))
         with (
-            GroupLoader(
-                self._dataset, seed=self._seed, lanes=self._lanes, **self._workers
-            ) as loader,
+            GroupLoader(dataset, seed=self._seed, lanes=self._lanes, **self._workers) as loader,
             Progress(f"saving {folder.path}", " samples") as progress,
         ):
-            if state:
+            if state := manifest.get("state"):
                 loader.load_state_dict(state)
             if loader.epoch > 0:
                 return
@@ -191,8 +227,10 @@ class Saver:
                 writer.add(group)
                 progress.show(writer.rows, total)
                 if time.monotonic() >= due:
+                    count_skips()
                     yield loader.state_dict()
                     due = time.monotonic() + CHECKPOINT_SECONDS
+            count_skips()
 
     @staticmethod
     def _commit(folder: Folder, manifest: Json) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable
 
 from headrace import _core
@@ -13,10 +14,25 @@ from headrace._storage.tree import Trees
 POINTER_SIZES = range(126, 142)
 _POINTER_REQUESTS_MAX = 32
 
+CACHE_ENDING = ".hrcache"  # Of the subfolders of `Dataset.cache`.
+SAVED_MANIFEST = "headrace.json"
+SAVED_LOCK = ".headrace.lock"
+_CACHE = re.compile(r".*\.hrcache|blocks-v\d+-\d+")  # The second is in a `cache_dir`.
+
 
 def is_litter(name: str) -> bool:
     """For the name of one file or folder."""
-    return _core.is_litter(os.fsencode(name))
+    return _core.is_litter(os.fsencode(name)) or is_cache(name)
+
+
+def is_cache(name: str) -> bool:
+    return _CACHE.fullmatch(name) is not None
+
+
+def is_saved(entries: Iterable[Entry]) -> bool:
+    """Whether `Dataset.save` has begun to write the folder that has these."""
+    names = {entry.name for entry in entries}
+    return SAVED_LOCK in names or {SAVED_MANIFEST, "state.json"} <= names
 
 
 def refuse_pointers(trees: Trees, files: Iterable[Entry]) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from headrace._base import arguments as check
 from headrace._base.errors import DataError, InvalidArgument, NotFound
 from headrace._base.paths import Entry, is_http, is_in_bucket, is_url, join, redact, split_query
-from headrace._storage.litter import is_litter
+from headrace._storage.litter import SAVED_MANIFEST, is_cache, is_litter
 from headrace._storage.tree import EXTENSION, Tree, Trees, walk
 
 _BRACE_NAMES_MAX = 1_000_000
@@ -25,6 +25,7 @@ _SIDE_NAME = re.compile(
     r"|(dataset_infos?|dataset_dict|features|headrace|state)\.json|.*\.labels\.txt",
     re.DOTALL,
 )
+_SAVED_FILE = re.compile(r"(.*)/(data/\d{6}\.arrow|(headrace|state|dataset_info)\.json)")
 _SIDE_ENDINGS = (".crc", ".idx", ".md5", ".sha256", "_$folder$")
 
 
@@ -55,6 +56,19 @@ def items_of(name: str, pattern: object) -> list[str]:
     return sorted(items) if is_unordered else items
 
 
+def expand_braces(item: str) -> list[str]:
+    if "{" not in item or (not is_url(item) and os.path.lexists(item)):
+        return [item]
+    import bracex
+
+    try:
+        return [*map(os.path.expanduser, bracex.expand(item, limit=_BRACE_NAMES_MAX))]
+    except (bracex.ExpansionLimitException, RecursionError):
+        raise InvalidArgument(
+            f"the braces in {redact(item)} give more than {_BRACE_NAMES_MAX:,} names"
+        ) from None
+
+
 class Matcher:
     """Finds one source's files. `doubts` gathers what the user should be told about."""
 
@@ -65,7 +79,7 @@ class Matcher:
         self._passed_over: list[str] = []
 
     def files(self, items: Sequence[str]) -> list[Entry]:
-        members = [_absolute(member) for item in items for member in self._expand_braces(item)]
+        members = [_absolute(member) for item in items for member in expand_braces(item)]
         plain = [member for member in members if not _is_remote_glob(member)]
         known = dict(zip(plain, self._stat(plain), strict=True))
         found = []
@@ -76,18 +90,6 @@ class Matcher:
                 f"passed over {_some(self._passed_over)}; a pattern can name any file that is data"
             )
         return self._with_sizes(self._without_repeats(found))
-
-    def _expand_braces(self, item: str) -> list[str]:
-        if "{" not in item or (not is_url(item) and os.path.lexists(item)):
-            return [item]
-        import bracex
-
-        try:
-            return [*map(os.path.expanduser, bracex.expand(item, limit=_BRACE_NAMES_MAX))]
-        except (bracex.ExpansionLimitException, RecursionError):
-            raise InvalidArgument(
-                f"the braces in {redact(item)} give more than {_BRACE_NAMES_MAX:,} names"
-            ) from None
 
     def _stat(self, paths: Sequence[str]) -> list[Entry | None]:
         entries: list[Entry | None] = []
@@ -108,6 +110,11 @@ class Matcher:
             problem = f"nothing matches {redact(member)}"
         else:
             raise NotFound(f"{redact(member)} does not exist")
+        if ".arrow" not in self._extensions and not member.endswith(".arrow"):
+            others = self._passed_over[earlier:]
+            ours = _saved_files(tree, member, [*others, *(file.path for file in files)])
+            files = [file for file in files if file.path not in ours]
+            self._passed_over[earlier:] = [path for path in others if path not in ours]
         if not files:
             if others := self._passed_over[earlier:]:
                 problem += f" (passed over {_some(others)}; a pattern can name any file)"
@@ -180,7 +187,7 @@ class Matcher:
         """False for litter and for what lies beside data, unless `segment` asks for just that."""
         name = entry.name.lower()
         if is_litter(entry.name):
-            return is_litter(segment)
+            return is_cache(segment) if is_cache(entry.name) else is_litter(segment)
         if name[0] == segment[0] == "_":
             return True
         if entry.is_folder:
@@ -233,6 +240,15 @@ class Matcher:
                 raise DataError(f"{path} is not a regular file")
             measured[path] = entry
         return [measured.get(file.path, file) for file in files]
+
+
+def _saved_files(tree: Tree, member: str, paths: Sequence[str]) -> set[str]:
+    """Those that `Dataset.save` wrote to a folder which `member` does not name."""
+    roots = {path: found[1] for path in paths if (found := _SAVED_FILE.fullmatch(path))}
+    unnamed = [root for root in {*roots.values()} if not f"{member}/".startswith(f"{root}/")]
+    manifests = tree.stat([join(root, SAVED_MANIFEST) for root in unnamed]) if unnamed else []
+    saved = {root for root, manifest in zip(unnamed, manifests, strict=True) if manifest}
+    return {path for path, root in roots.items() if root in saved}
 
 
 def _absolute(path: str) -> str:

@@ -15,7 +15,8 @@ from headrace._base.errors import FailedPrecondition, InvalidType
 from headrace._base.paths import redact
 from headrace._base.pickling import Codec
 from headrace._code.user_code import CachedCode, UserCode
-from headrace._worker import aliases, seeding
+from headrace._worker import aliases, opened, seeding
+from headrace._worker.transient import is_transient
 
 _HAS_DRAWN = (
     "it draws random numbers, and cache() would give the same ones in every epoch; put cache() "
@@ -94,13 +95,16 @@ class Stage:
 
 
 class _CachedStage(Stage):
-    """Fails if the user's code draws random numbers."""
+    """Fails if the user's code draws random numbers, or would lose a sample by bad luck."""
 
     def __init__(self, code: UserCode, codec: Codec, reseeder: seeding.Reseeder) -> None:
         super().__init__(code, codec, reseeder)
         self._detector = seeding.DrawDetector(reseeder)
         self._seed = self._detector.reset
         self._is_new = True
+        assert isinstance(code, CachedCode)
+        self._may_be_skipped = code.may_be_skipped
+        self._watcher = opened.Watcher(code.notes)
 
     def call(self, value: Any, key: int) -> Any:
         # The first call may set up a model, and so draw weights that it then replaces.
@@ -118,13 +122,23 @@ class _CachedStage(Stage):
 
     def _begin(self, value: Any, key: int) -> Any:
         """Runs a generator up to its first sample."""
-        result = self._checked(super().call(value, key))
+        result = self._checked(super().call, value, value, key)
         if self._code.kind not in ("from_splits", "flat_map"):
             return result
-        ahead = [self._checked(result(key))]
-        return lambda key: ahead.pop() if ahead else self._checked(result(key))
+        ahead = [self._checked(result, None, key)]
+        return lambda key: ahead.pop() if ahead else self._checked(result, None, key)
 
-    def _checked(self, result: Any) -> Any:
+    def _checked(self, function: Callable[..., Any], sample: Any, *arguments: Any) -> Any:
+        try:
+            result = self._watcher.run(function, sample, *arguments)
+        except Exception as error:
+            if not (self._may_be_skipped and is_transient(error)):
+                raise
+            raise FailedPrecondition(
+                f"{type(error).__name__}: {error}. That may pass, and cache() would lack the "
+                "sample for good, so skip_errors does not skip it. Run again to go on, or catch "
+                "the error in the stage and filter the sample out"
+            ) from error
         if self._detector.has_drawn():
             raise FailedPrecondition(_HAS_DRAWN)  # skip_errors does not pass over this kind.
         return result

@@ -38,8 +38,10 @@ def arrow(
     with naming("arrow"):
         names = column_names(fields)
         split = None if split is None else check.text("split", split)
-    files = list_arrow_files(pattern, split, storage_options)
-    return of_files(files, storage_options, names, types, fill)
+    files, searched = list_arrow_files(pattern, split, storage_options)
+    dataset = of_files(files, storage_options, names, types, fill)
+    saved.searched[dataset._functions[0].target] = searched
+    return dataset
 
 
 def of_files(
@@ -70,4 +72,4 @@ def of_files(
     functions = (UserCode("flat_map", decoder, may_draw=False),)
     rows = Dataset(source, (paths, table.sizes, table.messages), functions)
     with naming("arrow"):
-        return saved.restoring(rows, table.metadata, types or ())
+        return saved.restoring(rows, table.distinct, types or ())

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,8 @@ _JSON_BYTES_MAX = 64 * 2**20
 
 def list_arrow_files(
     pattern: Pattern, split: str | None, storage_options: Mapping[str, Any] | None
-) -> list[File]:
+) -> tuple[list[File], list[str]]:
+    """The files, and the local folders and globs in which they were looked for."""
     folders = _Folders(Trees("arrow", storage_options))
     items = items_of("arrow: pattern", pattern)
     with naming("arrow"):
@@ -32,7 +34,9 @@ def list_arrow_files(
             found = [*group]
             is_named = all(file.path in named for file in found)
             kept += found if is_named else folders.saved_among(folder, found)
-    return kept
+    listed = {file.path for file in files}
+    local = (os.path.abspath(item) for item in expanded if not is_url(item))
+    return kept, [item for item in local if item not in listed]
 
 
 class _Folders:

@@ -27,7 +27,7 @@ class Table:
     schemas: list[bytes]  # Each file's schema message. Equal ones are one object.
     sizes: Any  # These two are as Source.Arrow in pipeline.proto has them.
     messages: Any
-    metadata: dict[str, dict[bytes, bytes]]  # Of each different schema, by its first file's name.
+    distinct: dict[str, Any]  # Each different schema, by its first file's name.
 
 
 def plan(
@@ -35,7 +35,7 @@ def plan(
 ) -> Table:
     client = Client(storage_options, files, is_listing=True)
     known: dict[bytes, bytes] = {}
-    schemas, sizes, tables, metadata = [], [], [], {}
+    schemas, sizes, tables, distinct = [], [], [], {}
     with contextlib.ExitStack() as stack:
         threads = concurrent.futures.ThreadPoolExecutor(_THREADS)
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)
@@ -44,13 +44,13 @@ def plan(
             if schema not in known:
                 name = redact(files[number].path)
                 unifier.add(name, _columns_of(name, schema))
-                metadata[name] = pa.ipc.open_stream(schema).schema.metadata or {}
+                distinct[name] = pa.ipc.open_stream(schema).schema
             schemas.append(known.setdefault(schema, schema))
             sizes.append(size)
             tables.append(np.column_stack([np.full(len(messages), number), messages]))
     messages = np.concatenate(tables)
     rows = sum(messages[messages[:, 3] == _ROWS, 4].tolist())
-    return Table(rows, unifier.columns(), schemas, np.array(sizes, np.int64), messages, metadata)
+    return Table(rows, unifier.columns(), schemas, np.array(sizes, np.int64), messages, distinct)
 
 
 def _read_layout(client: Client, file: File) -> tuple[int, bytes, Any]:
