@@ -33,6 +33,21 @@ StatusOr<Buffer> ReadWithin(const RegularFile& file, ByteRange range) {
   return file.Read(start, end - start, HeapAllocator());
 }
 
+// Whether a read took longer than a copy from the page cache does.
+bool SeemsFromDisk(Duration taken, size_t bytes) {
+  return taken > std::chrono::microseconds(25) + std::chrono::nanoseconds(bytes);
+}
+
+// A disk answers many reads in the time of one, if it is given them together.
+void Prefetch(std::span<const File::Ranges> files) {
+  for (const auto& [file, ranges] : files) {
+    if (!file.is_local()) continue;
+    const StatusOr<RegularFile> opened = RegularFile::Open(file.info().path);
+    if (!opened.ok()) continue;
+    for (const auto& [start, end] : ranges) opened->Prefetch(start, end - start);
+  }
+}
+
 class LocalStream final : public ByteStream {
  public:
   LocalStream(FileInfo info, uint64_t offset, uint64_t first_bytes, std::stop_token stop)
@@ -193,10 +208,18 @@ StatusOr<std::vector<Buffer>> File::ReadMany(std::span<Ranges> files) {
     HR_ASSIGN_OR_RETURN(fetch.fetched, urls->Read(fetch.requests, fetch.first->stop_));
   }
   std::vector<Buffer> buffers;
+  bool has_prefetched = false;
   for (auto& [file, ranges] : files) {
     if (file.is_local()) {
-      HR_ASSIGN_OR_RETURN(const std::vector<Buffer> read, file.ReadAt(ranges));
-      buffers.insert(buffers.end(), read.begin(), read.end());
+      const BlockingRead blocking(file.info_.path);
+      HR_ASSIGN_OR_RETURN(const RegularFile opened, OpenAsListed(file.info_));
+      for (const ByteRange& range : ranges) {
+        const TimePoint start = Clock::now();
+        HR_ASSIGN_OR_RETURN(buffers.emplace_back(), ReadWithin(opened, range));
+        if (has_prefetched || !SeemsFromDisk(Clock::now() - start, buffers.back().size())) continue;
+        Prefetch(files);
+        has_prefetched = true;
+      }
     } else {
       Fetch& fetch = fetches[file.urls_.get()];
       for (size_t left = ranges.size(); left > 0; --left) {

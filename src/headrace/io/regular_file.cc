@@ -65,6 +65,13 @@ StatusOr<Buffer> RegularFile::ReadAll(size_t bytes_max, Allocator& allocator) co
   return Read(0, size_, allocator);
 }
 
+void RegularFile::Prefetch(uint64_t offset, size_t size) const {
+  // To the kernel, a size of zero means all the rest.
+  if (size == 0) return;
+  (void)::posix_fadvise(descriptor_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
+                        POSIX_FADV_WILLNEED);
+}
+
 StatusOr<Buffer> RegularFile::Read(uint64_t offset, size_t size, Allocator& allocator) const {
   if (offset > size_ || size > size_ - offset) {
     return DataError(path_, ": is truncated: it ends before the ", size, " bytes at ", offset,

@@ -31,6 +31,8 @@ class RegularFile {
   StatusOr<Buffer> ReadAll(size_t bytes_max, Allocator& allocator = HeapAllocator()) const;
   // A DataError if the file ends first.
   StatusOr<Buffer> Read(uint64_t offset, size_t size, Allocator& allocator) const;
+  // Has the kernel begin to read these bytes.
+  void Prefetch(uint64_t offset, size_t size) const;
   // A read-only mapping of the whole file, as a frozen buffer. FileMapping makes it safe to read.
   StatusOr<Buffer> Map() const;
 
