@@ -3,6 +3,7 @@ import os
 import pytest
 
 from certificates import Authority
+from storage_servers import WebServer
 from support import Cluster, write_images
 
 # With these, the clients of storage services talk only to the servers that a test names.
@@ -69,3 +70,13 @@ def authority(tmp_path_factory):
 def images(tmp_path_factory):
     """Three classes of ten JPEG files."""
     return write_images(tmp_path_factory.mktemp("images"), classes=3, each=10)
+
+
+@pytest.fixture(params=["disk", "http", "fsspec"])
+def place(request, tmp_path):
+    """How the temporary folder is addressed."""
+    if request.param == "http":
+        with WebServer(tmp_path) as server:
+            yield server.url
+    else:
+        yield str(tmp_path) if request.param == "disk" else f"local://{tmp_path}"

@@ -6,7 +6,6 @@ import pytest
 
 import headrace as hr
 from headrace._storage import list_files
-from storage_servers import WebServer
 from support import ROOT, picture, read
 from test_webdataset import archived
 
@@ -21,15 +20,6 @@ NAMES = sorted(
     + [f"cat/{name}" for name in FILES]
 )
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 999\n"
-
-
-@pytest.fixture(params=["disk", "http", "fsspec"])
-def place(request, tmp_path):
-    if request.param == "http":
-        with WebServer(tmp_path) as server:
-            yield server.url
-    else:
-        yield str(tmp_path) if request.param == "disk" else f"local://{tmp_path}"
 
 
 def write(root, names):

@@ -7,7 +7,6 @@ import pytest
 
 import headrace as hr
 from headrace._storage import list_files
-from storage_servers import WebServer
 
 
 def touch(root, *names):
@@ -18,16 +17,6 @@ def touch(root, *names):
 
 def listed(pattern, extensions=(".jsonl",)):
     return list_files("source", pattern, extensions, None)
-
-
-@pytest.fixture(params=["disk", "http", "fsspec"])
-def place(request, tmp_path):
-    """How the temporary folder is addressed."""
-    if request.param == "http":
-        with WebServer(tmp_path) as server:
-            yield server.url
-    else:
-        yield str(tmp_path) if request.param == "disk" else f"local://{tmp_path}"
 
 
 @pytest.fixture

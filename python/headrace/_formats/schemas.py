@@ -16,6 +16,7 @@ from pyarrow import types
 
 from headrace._base import arguments as check
 from headrace._base.errors import DataError, InvalidArgument
+from headrace._formats.types import by_name
 from headrace._formats.values import describe
 
 _NAMES_SHOWN = 20
@@ -80,9 +81,9 @@ class Unifier:
         self._fields = fields
         self._wanted = {
             name: _arrow_type(f"types[{name!r}]", kind)
-            for name, kind in _by_column("types", wanted).items()
+            for name, kind in by_name("types", wanted).items()
         }
-        self._fill = _by_column("fill", fill)
+        self._fill = by_name("fill", fill)
         self._nesting_max = nesting_max
         self._seen: dict[str, None] = {}  # All files' columns, in order.
         self._types: dict[str, tuple[Any, str]] = {}  # With the file that last changed the type.
@@ -190,12 +191,6 @@ def _shaped(kind: Any, shape: Sequence[int | None]) -> Any:
         return kind
     items = _shaped(kind.value_type, shape[1:])
     return pa.large_list(items) if shape[0] is None else pa.list_(items, shape[0])
-
-
-def _by_column(option: str, value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping | None):
-        raise check.wrong_type(option, "a dict by column", value)
-    return {check.text(f"a key of {option}", key): item for key, item in (value or {}).items()}
 
 
 def _arrow_type(name: str, kind: Any) -> Any:

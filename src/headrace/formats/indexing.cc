@@ -121,13 +121,13 @@ class Indexer {
   ThreadPool threads_;  // Last, so that it is joined while the rest lives.
 };
 
-}  // namespace
-
 bool MayIndexByDefault(std::span<const File> files) {
   uint64_t total = 0;
   for (const File& file : files) total += file.info().size.value_or(0);
   return total <= kIndexedByDefaultBytesMax && std::ranges::all_of(files, &File::is_local);
 }
+
+}  // namespace
 
 StatusOr<std::optional<Tensor>> IndexFiles(const v1::Format& format, std::span<const File> files,
                                            const IndexOptions& options) {

@@ -14,7 +14,7 @@
 namespace headrace {
 
 enum class Indexing {
-  kByDefault,  // Only if MayIndexByDefault, and no file is compressed or transcoded.
+  kByDefault,  // Only local files of at most 16 GiB in all, none compressed or transcoded.
   kAlways,
   kBeside,  // The indexes are stored beside their files, which are local.
 };
@@ -28,9 +28,6 @@ struct IndexOptions {
       [](uint64_t, uint64_t, const std::string&) {};
   Duration read_time_max = std::chrono::minutes(10);
 };
-
-// Whether the files are local, and have at most 16 GiB in all.
-bool MayIndexByDefault(std::span<const File> files);
 
 // The int64[files, 3] constant of v1::Source::IndexedFiles, after building the indexes that are
 // missing. None if the files are to be read in order. `format` has passed CheckFormat.

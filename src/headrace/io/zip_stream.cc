@@ -5,12 +5,12 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include <clocale>
 #include <cstdio>
 #include <optional>
 
 #include "absl/strings/ascii.h"
 #include "headrace/io/litter.h"
+#include "headrace/io/scoped_locale.h"
 
 namespace headrace {
 namespace {
@@ -19,21 +19,6 @@ constexpr size_t kUnzippedChunkBytes = 120 << 10;
 constexpr uint64_t kEmptyZipBytes = 22;
 
 Status NoFileInZip() { return DataError("it is a zip archive without a file"); }
-
-// In any other locale, libarchive drops a name that is not ASCII.
-class Utf8Locale {
- public:
-  Utf8Locale() {
-    static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-    previous_ = uselocale(utf8);
-  }
-  Utf8Locale(const Utf8Locale&) = delete;
-  Utf8Locale& operator=(const Utf8Locale&) = delete;
-  ~Utf8Locale() { uselocale(previous_); }
-
- private:
-  locale_t previous_;
-};
 
 class ZipStream final : public ByteStream {
  public:
@@ -86,7 +71,8 @@ class ZipStream final : public ByteStream {
 
   // The name of the next file that is no litter.
   StatusOr<std::optional<std::string>> NextFile() {
-    const Utf8Locale locale;
+    // In any other locale, libarchive drops a name that is not ASCII.
+    const auto locale = ScopedLocale::Utf8();
     while (true) {
       archive_entry* entry = nullptr;
       const int result = archive_read_next_header(archive_.get(), &entry);

@@ -8,27 +8,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <clocale>
 #include <cstring>
+
+#include "headrace/io/scoped_locale.h"
 
 namespace headrace {
 namespace {
-
-// In the C locale libarchive cannot convert a name that is not ASCII, and so keeps its bytes. In a
-// UTF-8 locale it would join letters with their accents.
-class PlainLocale {
- public:
-  PlainLocale() {
-    static const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
-    previous_ = uselocale(plain);
-  }
-  PlainLocale(const PlainLocale&) = delete;
-  PlainLocale& operator=(const PlainLocale&) = delete;
-  ~PlainLocale() { uselocale(previous_); }
-
- private:
-  locale_t previous_;
-};
 
 std::string_view ErrorText(archive* reader) {
   const char* text = archive_error_string(reader);
@@ -109,7 +94,9 @@ Status TarReader::Open() {
 
 Status TarReader::Advance() {
   if (member_.kind == Kind::kEnd) return {};
-  const PlainLocale locale;
+  // In the C locale libarchive cannot convert a name that is not ASCII, and so keeps its bytes. In
+  // a UTF-8 locale it would join letters with their accents.
+  const auto locale = ScopedLocale::Plain();
   if (!archive_) {
     HR_RETURN_IF_ERROR(Open());
   } else if (archive_read_data_skip(archive_.get()) != ARCHIVE_OK) {
