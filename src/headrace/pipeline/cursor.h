@@ -43,6 +43,9 @@ class Cursor {
   // Whether ReadRows works. It does what Read does, with rows of blocks of columns.
   virtual bool HasRows() const { return false; }
   virtual Status ReadRows(size_t /*count*/, RowRefs& /*out*/, const Context&) { return NoRows(); }
+  // Fills in the marks of what it has read last, after its input has. They follow from its
+  // position.
+  virtual void Mark(LaneMarks& /*marks*/) const {}
   // Appends its own numbers and then its input's.
   virtual void Save(Position& position) const = 0;
   // Called on a new cursor only. Whatever it has to read of its input again, it reads here.

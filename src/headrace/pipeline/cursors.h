@@ -12,6 +12,7 @@ namespace headrace {
 // The base of a cursor with one input. By default it adds nothing to the position.
 class StageCursor : public Cursor {
  public:
+  void Mark(LaneMarks& marks) const override { input_->Mark(marks); }
   void Save(Position& position) const override { input_->Save(position); }
   Status Restore(PositionReader& position, const Context& context) override {
     return input_->Restore(position, context);

@@ -332,7 +332,7 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   }
   const v1::Source& source = pipeline.source();
   HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(source));
-  Plan plan{.round_size = division.round_size()};
+  Plan plan{.round_size = division.round_size(), .is_v1 = division.has_plan_v1()};
   HR_ASSIGN_OR_RETURN(plan.length, SourceLength(source, *kind, role, division));
   HR_ASSIGN_OR_RETURN(PlannedStages stages, OrderStages(pipeline, plan.round_size > 0));
   HR_RETURN_IF_ERROR(CheckSharding(source, *kind, stages, division));

@@ -67,6 +67,7 @@ struct Plan {
   // How many outputs an epoch has, if it ends and that is known.
   std::optional<uint64_t> outputs;
 
+  bool is_v1 = false;  // See Division.has_plan_v1.
   std::string warning;
 };
 

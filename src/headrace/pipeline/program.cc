@@ -202,6 +202,7 @@ StatusOr<std::optional<Output>> Lane::Next(const Context& context) {
   if (samples.empty()) return std::nullopt;
   digest_ = Digest(samples, digest_);
   HR_ASSIGN_OR_RETURN(Output output, Finish(samples[0], std::move(flaws), describer_, context));
+  cursor_->Mark(output.marks);
   return output;
 }
 

@@ -116,11 +116,24 @@ struct Flaws {
   std::vector<std::string> damage;  // About the first few.
 };
 
+// What the merge of the lanes must know of one lane's output. See Cursor::Mark.
+struct LaneMarks {
+  bool operator==(const LaneMarks&) const = default;
+
+  // It never falls within a lane. The merge takes no output of a later period while any lane has
+  // one of an earlier period.
+  uint64_t period = 0;
+  // Numbers of a mix's inputs, rising, of which the lane has no more. The stream ends once every
+  // lane that has not ended has given an output with the same input here.
+  std::vector<uint32_t> exhausted;
+};
+
 // What a pipeline hands out. The value is native.
 struct Output {
   Element value;
   uint64_t valid_rows = 1;
   Flaws flaws;
+  LaneMarks marks;  // Of a lane's output.
 };
 
 // A few bad samples at the start say little about the rest, and this many do.

@@ -42,6 +42,7 @@ class TimedCursor final : public Cursor {
     const InStage timed(number_);
     return stage_->ReadRows(count, out, context);
   }
+  void Mark(LaneMarks& marks) const override { stage_->Mark(marks); }
   void Save(Position& position) const override { stage_->Save(position); }
   Status Restore(PositionReader& position, const Context& context) override {
     const InStage timed(number_);
