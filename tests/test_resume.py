@@ -234,8 +234,8 @@ def test_a_damaged_state_is_refused():
             loader.load_state_dict(state | {key: wrong})
     with pytest.raises(hr.InvalidArgument, match="lacks 'step'"):
         loader.load_state_dict({key: state[key] for key in state.keys() - {"step"}})
-    with pytest.raises(hr.InvalidArgument, match="format version 3"):
-        loader.load_state_dict(state | {"version": 3})
+    with pytest.raises(hr.InvalidArgument, match="format version 4"):
+        loader.load_state_dict(state | {"version": 4})
     with pytest.raises(hr.InvalidType, match="state must be a dict"):
         loader.load_state_dict(json.dumps(state))
     assert real_rows(loader, 1) == [[0, 1]]

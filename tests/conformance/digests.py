@@ -2,14 +2,40 @@
 
 import hashlib
 import json
+from unittest import mock
 
 import numpy as np
 
 import headrace as hr
 from conformance.data import FIXTURES
+from headrace._loader import state
 
 CASES_FILE = FIXTURES / "cases.json"
 RANDOM_FILE = FIXTURES / "random_pipelines.json"
+# An entry of those two is of the plan version that was current when it was recorded. If that is
+# not 1, its key says so, and an entry is added only where a later version gives other batches.
+PLANS = range(1, state.PLAN + 1)
+# The number of lanes that each random pipeline got when it was recorded under plan version 1.
+LANES_FILE = FIXTURES / "random_pipelines_lanes.json"
+
+
+def key_for(name, plan):
+    return name if plan == 1 else f"{name} (plan {plan})"
+
+
+def recorded_for(recorded, name, plan=state.PLAN):
+    """The entry that holds under that plan version, or None."""
+    keys = (key_for(name, earlier) for earlier in range(plan, 0, -1))
+    return next((recorded[key] for key in keys if key in recorded), None)
+
+
+def without_state(outcome):
+    return {key: value for key, value in outcome.items() if key != "state"}
+
+
+def under_plan(plan):
+    """Within it, loaders plan new epochs as the release with that plan version did."""
+    return mock.patch.object(state, "PLAN", plan)
 
 
 def digest(value):

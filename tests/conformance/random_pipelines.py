@@ -43,10 +43,10 @@ def write_files(folder):
     return folder
 
 
-def run(seed, folder, state=None, **workers):
+def run(seed, folder, state=None, *, default_lanes=None, **workers):
     """The batches' digest or the error's type, and a state from the middle with what follows it.
 
-    With a `state`, it goes on from there.
+    With a `state`, it goes on from there. `default_lanes` stands for an earlier release's default.
     """
     steps, states, outcome = [], [], {}
     try:
@@ -56,6 +56,8 @@ def run(seed, folder, state=None, **workers):
             if seed < FIRST_INDEXED_SEED and (not state or "split(" in str(state)):
                 dataset, options, epoch = pipeline(seed, folder, False)
             with hr.Loader(dataset, timeout=60, **options, **workers) as loader:
+                if default_lanes and not options["lanes"] and loader._job.lanes != default_lanes:
+                    loader._job = loader._job.with_lanes(default_lanes)
                 loader.set_epoch(epoch)
                 if state:
                     loader.load_state_dict(state, moved=True)

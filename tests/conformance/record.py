@@ -1,4 +1,8 @@
-"""Records the digests that the fixtures lack. It never changes one that is there."""
+"""Records the digests that the fixtures lack. It never changes one that is there.
+
+Where the current plan version has none yet, and gives other batches than an earlier one, it gets
+an entry of its own.
+"""
 
 import json
 import logging
@@ -18,10 +22,13 @@ def main():
     with tempfile.TemporaryDirectory() as root:
         recorded = digests.load(digests.CASES_FILE)
         for case, variant in with_variants(CASES):
-            if (key := f"{case.id}:{variant}") not in recorded:
+            name = f"{case.id}:{variant}"
+            if (key := digests.key_for(name, digests.PLANS[-1])) not in recorded:
                 dataset = case.build(variant, Path(tempfile.mkdtemp(dir=root)))
-                recorded[key] = digests.digest(digests.two_epochs(dataset))
-                print("recorded", key)
+                found = digests.digest(digests.two_epochs(dataset, workers=0))
+                if found != digests.recorded_for(recorded, name):
+                    recorded[key] = found
+                    print("recorded", key)
         save(digests.CASES_FILE, dict(sorted(recorded.items())))
 
         folder = random_pipelines.write_files(Path(root, "first"))
@@ -29,14 +36,18 @@ def main():
         shutil.rmtree(elsewhere / "parquet")  # These files' bytes depend on pyarrow's version.
         recorded = digests.load(digests.RANDOM_FILE)
         for seed in random_pipelines.SEEDS:
-            if str(seed) not in recorded:
-                recorded[str(seed)] = outcome = random_pipelines.run(seed, folder)
+            if (key := digests.key_for(str(seed), digests.PLANS[-1])) in recorded:
+                continue
+            outcome = random_pipelines.run(seed, folder, workers=0)
+            earlier = digests.recorded_for(recorded, str(seed)) or {}
+            if digests.without_state(outcome) != digests.without_state(earlier):
+                recorded[key] = outcome
                 # Keep only the states that a test can load in a folder of its own.
                 if "error" in random_pipelines.run(seed, elsewhere, outcome.get("state")):
                     outcome.pop("state", None)
                 elif "state" in outcome and outcome["state"]["folder"]:
                     outcome["state"]["folder"] = "/recorded/"
-                print("recorded random pipeline", seed)
+                print("recorded random pipeline", key)
         save(digests.RANDOM_FILE, recorded)
 
 

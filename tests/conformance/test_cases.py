@@ -22,6 +22,7 @@ def each_variant(cases):
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(one lane|will be idle):RuntimeWarning")
 
+RECORDED = digests.load(digests.CASES_FILE)
 DAMAGEABLE = [case for case in CASES if isinstance(case.damage, Damage)]
 
 
@@ -30,11 +31,25 @@ def test_the_batches_are_the_recorded_ones_on_any_workers(case, variant, tmp_pat
     dataset = case.build(variant, tmp_path)
     expected = two_epochs(dataset, workers=0)
     assert len(expected[0]) >= 3
-    recorded = digests.load(digests.CASES_FILE).get(f"{case.id}:{variant}")
+    recorded = digests.recorded_for(RECORDED, f"{case.id}:{variant}")
     assert recorded, "record it with: PYTHONPATH=tests .venv/bin/python -m conformance.record"
     assert digest(expected) == recorded
     for workers in ({"workers": 3}, {"service": service}):
         assert two_epochs(dataset, **workers) == expected, workers
+
+
+@pytest.mark.parametrize(
+    ("case", "variant"),
+    [
+        pytest.param(case, variant, id=name)
+        for case, variant in with_variants(CASES)
+        if (name := f"{case.id}:{variant}") in RECORDED
+    ],
+)
+def test_plan_version_1_gives_the_batches_that_it_gave(case, variant, tmp_path):
+    dataset = case.build(variant, tmp_path)
+    with digests.under_plan(1):
+        assert digest(two_epochs(dataset, workers=0)) == RECORDED[f"{case.id}:{variant}"]
 
 
 @each_variant(CASES)

@@ -121,6 +121,9 @@ def _describe_kind(dataset: Dataset) -> str:
         return f"{kind}({', '.join(inputs)})"
     mix = dataset._source[kind]
     inputs = [f"{m['weight']} of {each}" for m, each in zip(mix["inputs"], inputs, strict=True)]
+    if mix.get("changes_at") or "by" in mix:
+        later = [entry.get("later_weights") for entry in mix["inputs"]]
+        inputs.append(_digest([json.dumps([mix.get("changes_at"), later, mix.get("by")])]))
     return f"mix({', '.join(inputs)}, stop={'first' if mix['stops_at_first'] else 'all'})"
 
 

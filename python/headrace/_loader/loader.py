@@ -25,7 +25,7 @@ from headrace._loader import outputs, ranks
 from headrace._loader import state as _state
 from headrace._loader import stats as _stats
 from headrace._loader.connection import SLICE_SECONDS, Connection, WaitMonitor
-from headrace._loader.forms import Forms
+from headrace._loader.forms import Form, Forms
 from headrace._loader.passes import Pass
 from headrace._loader.policy import STATIC, UNORDERED, Policy, Sharding, validate
 from headrace._loader.request import TARGETS, Request, Settings, cache_options, memory_budget
@@ -181,7 +181,7 @@ class Loader(Closing):
         )
         settling = Settling(cache=self._request.cache, is_ordered=self.ordered, workers=where)
         self._forms = Forms(dataset, asks_for_lanes, settling)
-        self._request.dataset = self._forms.own
+        self._request.dataset, self._request.plan = self._forms.own
         self._borrowed_epoch: int | None = None  # The one that runs in a loaded state's form.
         self._set_rank(*place)
         # A framework may yet be started, and show that this process is not alone.
@@ -325,7 +325,7 @@ class Loader(Closing):
             if bookmark is None:
                 assert self._connection
                 bookmark = Bookmark(*self._connection.reader.save())
-            return _state.save(bookmark, self._job, self._request.fingerprint())
+            return _state.save(bookmark, self._job, self._request.fingerprint(), self._request.plan)
 
     def load_state_dict(self, state: Mapping[str, Any], *, moved: bool = False) -> None:
         """Makes the next pass go on from `state`, also with another world size or batch size.
@@ -336,7 +336,7 @@ class Loader(Closing):
         self._check_ordered()
         if not ranks.awaits_framework():
             self._resolve_rank()
-        if (form := self._forms.of_state(state)) is self._request.dataset:
+        if (form := self._forms.of_state(state)) == (self._request.dataset, self._request.plan):
             self._load(state, moved)
         else:
             before = self.state_dict()
@@ -351,10 +351,10 @@ class Loader(Closing):
         elif form is not self._forms.own:
             self._borrowed_epoch = self.epoch
 
-    def _use_form(self, form: Dataset, epoch: int) -> None:
+    def _use_form(self, form: Form, epoch: int) -> None:
         with self._lock:
             request = self._open_settings().request
-            self._request = dataclasses.replace(request, dataset=form, saved_lanes=None)
+            self._request = dataclasses.replace(request, **form._asdict(), saved_lanes=None)
             self._set_rank(self._rank, self._world_size)
             self._disconnect()
             self._start_bookmark = self._pending = Bookmark(epoch)

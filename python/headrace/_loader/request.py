@@ -31,6 +31,7 @@ _LANES_MAX = 4096
 @dataclasses.dataclass(kw_only=True)
 class Request:
     dataset: Dataset
+    plan: int = state.PLAN
     seed: int = 0
     service: str | None
     name: str = ""
@@ -54,7 +55,7 @@ class Request:
 
     def settings(self, policy: Policy, rank: int, code: CodeBundle) -> tuple[_core.Job, Settings]:
         lanes = self.saved_lanes or self.lanes
-        job = make_job(self.dataset, self.seed, self.name, lanes, policy, code)
+        job = make_job(self.dataset, self.seed, self.name, lanes, policy, code, self.plan)
         group = policy.group(job.on_demand)
         options = _core.ReadOptions(
             rank=rank,
@@ -82,7 +83,7 @@ class Request:
         """Equal for ranks of one job even if their code pickles differently. Journals hold it."""
         functions = [code.name for code in self.dataset._functions]
         identity = [self.name, policy.sharding, policy.ordered, job.shard_point, functions]
-        described = json.dumps([identity, self.fingerprint().values]).encode()
+        described = json.dumps([identity, self.fingerprint(2).values]).encode()
         return hashlib.sha256(described + job.data_id()).digest()[:16]
 
 
@@ -119,7 +120,13 @@ def _suits_threads(target: object) -> bool:
 
 
 def make_job(
-    dataset: Dataset, seed: int, name: str, lanes: int | None, policy: Policy, code: CodeBundle
+    dataset: Dataset,
+    seed: int,
+    name: str,
+    lanes: int | None,
+    policy: Policy,
+    code: CodeBundle,
+    plan: int = state.PLAN,
 ) -> _core.Job:
     pipeline = dataset._pipeline
     if dataset._functions:
@@ -132,6 +139,7 @@ def make_job(
         "lanes": 0 if lanes is None else check.integer("lanes", lanes, 1, _LANES_MAX),
         "sharding": policy.sharding.upper(),
         "round_size": policy.world_size if policy.coordinated else 0,
+        "has_plan_v1": plan == 1,
     }
     job = {"pipeline": pipeline, "seed": seed, "division": division}
     job |= {"share": True} if policy.share else {"name": name}

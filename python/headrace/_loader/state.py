@@ -13,7 +13,8 @@ from headrace._datasets.dataset import Json
 from headrace._loader.fingerprint import Fingerprint
 
 _FORMAT = "headrace.loader"
-VERSION = 2
+VERSION = 3
+PLAN = 2  # The version of the planning rules that a new epoch follows.
 
 
 class Bookmark(NamedTuple):
@@ -22,15 +23,16 @@ class Bookmark(NamedTuple):
     position: bytes = b""  # Empty at the epoch's start.
 
 
-def save(at: Bookmark, job: _core.Job, fingerprint: Fingerprint) -> Json:
+def save(at: Bookmark, job: _core.Job, fingerprint: Fingerprint, plan: int) -> Json:
     """Here and below, `job` has been identified."""
     return {
         "format": _FORMAT,
         "version": VERSION,
+        "plan": plan,
         "epoch": at.epoch,
         "step": at.step,
         "position": base64.b64encode(at.position).decode(),
-        "checksum": _checksum(at, VERSION),
+        "checksum": _checksum(at, VERSION, plan),
         **fingerprint.values,
         "stages": list(fingerprint.values["stages"]),
         "data": base64.b64encode(_core.identity_of(job)).decode(),
@@ -50,7 +52,9 @@ def load(
     state = check_format(state, "headrace.Loader", _FORMAT, VERSION)
     version = state["version"]
     fingerprint = fingerprint_for(version)
-    model = save(Bookmark(0), job, fingerprint)
+    model = save(Bookmark(0), job, fingerprint, PLAN)
+    if version < 3:
+        del model["plan"]
     if version == 1:
         del model["data"]
     check_keys(state, model)
@@ -65,6 +69,14 @@ def load(
         _core.check_same_data(job, _decoded(state, "data"), moved)
     job.check(at.epoch, at.step, at.position)
     return at, job
+
+
+def plan_of(state: Mapping[str, Any]) -> int:
+    """The version of the planning rules that the state's position is of."""
+    if check_format(state, "headrace.Loader", _FORMAT, VERSION)["version"] >= 3:
+        return check.integer("the state's plan", state.get("plan"), 1, PLAN)
+    # What version 1 planned without lanes is still planned so.
+    return PLAN if state.get("lanes") == 0 else 1
 
 
 def check_format(state: object, owner: str, name: str, version_max: int) -> Mapping[str, Any]:
@@ -120,7 +132,7 @@ def check_keys(state: Mapping[str, Any], model: Json) -> None:
 def _bookmark(state: Mapping[str, Any]) -> Bookmark:
     epoch, step = (check.integer(f"the state's {key}", state[key]) for key in ("epoch", "step"))
     at = Bookmark(epoch, step, _decoded(state, "position"))
-    if _checksum(at, state["version"]) != state["checksum"]:
+    if _checksum(at, state["version"], plan_of(state)) != state["checksum"]:
         raise InvalidArgument(
             "the state is damaged or has been edited: its epoch, step and position do not match "
             "its checksum. To pass over batches, take them; to choose an epoch, call set_epoch()"
@@ -128,9 +140,11 @@ def _bookmark(state: Mapping[str, Any]) -> Bookmark:
     return at
 
 
-def _checksum(at: Bookmark, version: int) -> str:
+def _checksum(at: Bookmark, version: int, plan: int) -> str:
     """At an epoch's start, nothing depends on which it is."""
     numbers = f"{at.epoch} {at.step} " if version > 1 and at.step else ""
+    if version > 2 and at.step:
+        numbers += f"{plan} "
     return f"{zlib.crc32(numbers.encode() + at.position):08x}"
 
 

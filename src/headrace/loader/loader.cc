@@ -22,8 +22,19 @@ CacheOptions CacheOf(const Loader::Options& options) {
   return CacheOptions::For(options.cache_dir, options.cache_bytes);
 }
 
-bool IsSame(const v1::Pipeline& a, const v1::Pipeline& b) {
+template <typename Message>
+bool IsSame(const Message& a, const Message& b) {
   return a.SerializeAsString() == b.SerializeAsString();
+}
+
+// A state brings its own planning rules, and its own number of lanes.
+v1::Division DivisionOf(const std::string& state, const v1::Pipeline& pipeline) {
+  v1::Division division;
+  division.set_has_plan_v1(HasPlanV1(state));
+  const StatusOr<Plan> plan = PlanPipeline(pipeline, division);
+  if (plan.ok() && !plan->indexed() && plan->lanes != LanesOf(state))
+    division.set_lanes(LanesOf(state));
+  return division;
 }
 
 StatusOr<std::unique_ptr<service::Network>> Reach(const Loader::Options& options) {
@@ -68,6 +79,7 @@ struct Loader::Parts {
   std::unique_ptr<service::Reader> reader;
   std::shared_ptr<service::Reader::Pass> pass;  // Null between epochs.
   v1::Pipeline pipeline;
+  v1::Division division;  // Empty, unless a state has asked for another.
 };
 
 const Tensor* Loader::Batch::Find(const std::string& key) const {
@@ -86,11 +98,12 @@ Loader::~Loader() = default;
 StatusOr<std::unique_ptr<Loader>> Loader::Open(const Dataset& dataset, const Options& options) {
   HR_ASSIGN_OR_RETURN(Dataset own, dataset.Settled(Dataset::Form::kOwn, CacheOf(options).folder));
   std::unique_ptr<Loader> loader(new Loader(dataset, std::move(own), options));
-  HR_ASSIGN_OR_RETURN(loader->parts_, loader->Start(loader->own_));
+  HR_ASSIGN_OR_RETURN(loader->parts_, loader->Start(loader->own_, {}));
   return loader;
 }
 
-StatusOr<std::unique_ptr<Loader::Parts>> Loader::Start(const Dataset& dataset) const {
+StatusOr<std::unique_ptr<Loader::Parts>> Loader::Start(const Dataset& dataset,
+                                                       const v1::Division& division) const {
   const Options& options = options_;
   service::JobSpec spec;
   for (const Element& constant : dataset.constants_) {
@@ -101,6 +114,7 @@ StatusOr<std::unique_ptr<Loader::Parts>> Loader::Start(const Dataset& dataset) c
     }
   }
   *spec.job.mutable_pipeline() = dataset.pipeline_;
+  *spec.job.mutable_division() = division;
   spec.job.set_seed(options.seed);
   spec.job.set_name(options.name);
   const service::ReadOptions reading{.share = {options.rank, options.world_size,
@@ -109,7 +123,7 @@ StatusOr<std::unique_ptr<Loader::Parts>> Loader::Start(const Dataset& dataset) c
                                                          ? options.memory_bytes
                                                          : service::DefaultMemoryBytes(),
                                      .private_workers = options.service.empty()};
-  HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(spec.job.pipeline(), {}));
+  HR_ASSIGN_OR_RETURN(const Plan plan, PlanPipeline(spec.job.pipeline(), division));
   const service::Identification identification(std::move(spec));
   HR_ASSIGN_OR_RETURN(spec, Await({.timeout = kIdentifyTimeMax}, [&](TimePoint deadline) {
                         return identification.Await(deadline);
@@ -119,16 +133,18 @@ StatusOr<std::unique_ptr<Loader::Parts>> Loader::Start(const Dataset& dataset) c
   HR_ASSIGN_OR_RETURN(parts->reader,
                       service::Reader::Start(std::move(spec), reading, std::move(network)));
   parts->pipeline = dataset.pipeline_;
+  parts->division = division;
   return parts;
 }
 
 StatusOr<std::optional<Loader::Batch>> Loader::Next(const Wait& wait) {
   // Only the epoch that a state was saved in runs in that state's form.
-  if (!parts_->pass && !IsSame(parts_->pipeline, own_.pipeline_)) {
+  if (!parts_->pass &&
+      (!IsSame(parts_->pipeline, own_.pipeline_) || !IsSame(parts_->division, {}))) {
     if (const v1::Bookmark bookmark = parts_->reader->Save(); bookmark.step() == 0) {
       v1::Bookmark start;
       start.set_epoch(bookmark.epoch());
-      HR_ASSIGN_OR_RETURN(parts_, Start(own_));
+      HR_ASSIGN_OR_RETURN(parts_, Start(own_, {}));
       HR_RETURN_IF_ERROR(parts_->reader->Resume(start));
     }
   }
@@ -154,8 +170,9 @@ Status Loader::Resume(const std::string& state, bool moved) {
     HR_ASSIGN_OR_RETURN(const Dataset dataset,
                         form == kOwn ? own_ : given_.Settled(form, CacheOf(options_).folder));
     if (!MayBeStateOf(state, dataset.pipeline_)) continue;
-    if (!IsSame(dataset.pipeline_, parts_->pipeline)) {
-      HR_ASSIGN_OR_RETURN(other, Start(dataset));
+    const v1::Division division = DivisionOf(state, dataset.pipeline_);
+    if (!IsSame(dataset.pipeline_, parts_->pipeline) || !IsSame(division, parts_->division)) {
+      HR_ASSIGN_OR_RETURN(other, Start(dataset, division));
     }
     break;
   }

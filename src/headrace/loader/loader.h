@@ -57,7 +57,8 @@ class Loader {
  private:
   struct Parts;
   Loader(Dataset given, Dataset own, Options options);
-  StatusOr<std::unique_ptr<Parts>> Start(const Dataset& dataset) const;
+  StatusOr<std::unique_ptr<Parts>> Start(const Dataset& dataset,
+                                         const v1::Division& division) const;
 
   Dataset given_;
   Dataset own_;  // The form of `given_` that is read, unless a state is of another.

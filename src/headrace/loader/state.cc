@@ -11,7 +11,8 @@ namespace {
 
 // A state of version 1 is a bare bookmark, which cannot begin with a zero.
 constexpr std::string_view kMagic("\0headrace.loader", 16);
-constexpr char kVersion = 2;
+constexpr char kVersion = 3;
+constexpr char kPlanVersion = 2;
 constexpr size_t kChecksumDigits = 16;
 
 std::string ChecksumOf(std::string_view bytes) {
@@ -61,9 +62,10 @@ StatusOr<v1::LoaderState> ParseState(const std::string& bytes) {
     if (!saved.mutable_bookmark()->ParseFromString(bytes)) return damaged;
     return saved;
   }
-  const size_t first = kMagic.size() + 1;
-  if (bytes.size() < first + kChecksumDigits) return damaged;
-  if (const int version = static_cast<uint8_t>(bytes[first - 1]); version > kVersion) {
+  if (bytes.size() < kMagic.size() + 2 + kChecksumDigits) return damaged;
+  const int version = static_cast<uint8_t>(bytes[kMagic.size()]);
+  const size_t first = kMagic.size() + (version < 3 ? 1 : 2);
+  if (version > kVersion) {
     return InvalidArgument("the state has format version ", version,
                            ", and this Headrace reads up to ", int{kVersion}, "; use a newer one");
   }
@@ -77,7 +79,7 @@ StatusOr<v1::LoaderState> ParseState(const std::string& bytes) {
 }  // namespace
 
 StateCodec::StateCodec(const service::JobSpec& spec, const Plan& plan)
-    : pipeline_(spec.job.pipeline()) {
+    : pipeline_(spec.job.pipeline()), has_plan_v1_(plan.is_v1) {
   ours_.set_seed(spec.job.seed());
   ours_.set_outline(OutlineOf(pipeline_, plan));
   ours_.set_lanes(plan.lanes);
@@ -88,7 +90,8 @@ StateCodec::StateCodec(const service::JobSpec& spec, const Plan& plan)
 std::string StateCodec::Save(v1::Bookmark bookmark) const {
   v1::LoaderState state = ours_;
   *state.mutable_bookmark() = std::move(bookmark);
-  const std::string bytes = std::string(kMagic) + kVersion + state.SerializeAsString();
+  const std::string bytes = std::string(kMagic) + kVersion +
+                            (has_plan_v1_ ? char{1} : kPlanVersion) + state.SerializeAsString();
   return bytes + ChecksumOf(bytes);
 }
 
@@ -119,6 +122,19 @@ bool MayBeStateOf(const std::string& bytes, const v1::Pipeline& pipeline) {
   const StatusOr<v1::LoaderState> saved = ParseState(bytes);
   const StatusOr<Plan> plan = PlanPipeline(pipeline, {});
   return saved.ok() && plan.ok() && saved->outline() == OutlineOf(pipeline, *plan);
+}
+
+bool HasPlanV1(const std::string& bytes) {
+  const StatusOr<v1::LoaderState> saved = ParseState(bytes);
+  if (!saved.ok()) return false;
+  if (bytes.starts_with(kMagic) && bytes[kMagic.size()] >= 3) return bytes[kMagic.size() + 1] == 1;
+  // What version 1 planned without lanes is still planned so.
+  return saved->bookmark().lanes_size() > 0;
+}
+
+uint32_t LanesOf(const std::string& bytes) {
+  const StatusOr<v1::LoaderState> saved = ParseState(bytes);
+  return saved.ok() ? std::max<uint32_t>(saved->lanes(), saved->bookmark().lanes_size()) : 0;
 }
 
 }  // namespace headrace

@@ -20,9 +20,15 @@ class StateCodec {
  private:
   v1::Pipeline pipeline_;
   v1::LoaderState ours_;
+  bool has_plan_v1_;
 };
 
 // Whether the state has the source and the stages of `pipeline`, or is too old to tell.
 bool MayBeStateOf(const std::string& bytes, const v1::Pipeline& pipeline);
+
+// Whether the state's position is one of version 1 of the planning rules.
+bool HasPlanV1(const std::string& bytes);
+// How many lanes the state's job had. Zero: none, or it does not tell.
+uint32_t LanesOf(const std::string& bytes);
 
 }  // namespace headrace
