@@ -110,8 +110,8 @@ def test_an_input_without_an_index_is_refused_by_name(second, words):
 
 
 def test_bad_arguments():
-    for count in (0, 1025):
-        with pytest.raises(hr.InvalidArgument, match="concatenate takes from 1 to 1024"):
+    for count in (0, 65537):
+        with pytest.raises(hr.InvalidArgument, match="concatenate takes from 1 to 65536"):
             hr.concatenate([hr.range(1)] * count)
     for wrong in (hr.range(2), [[1]], {hr.range(2)}):
         with pytest.raises(hr.InvalidType, match="concatenate: "):

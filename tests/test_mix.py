@@ -143,7 +143,7 @@ def test_an_input_without_weight_is_left_out():
     [
         ((hr.range(3),), "a list of datasets"),
         (([[1, 2]],), "each dataset"),
-        (([],), "all zero"),
+        (([],), "from 1 to 65536 datasets"),
         (([hr.range(3)], [1, 2]), "1 datasets but 2 weights"),
         (([hr.range(3)], [-1]), "negative"),
         (([hr.range(3)], [float("nan")]), "finite"),

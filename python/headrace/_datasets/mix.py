@@ -1,34 +1,53 @@
 """The sources that take their samples from other datasets."""
 
+import dataclasses
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._code.user_code import UserCode
+from headrace._datasets import mix_weights
 from headrace._datasets.dataset import Dataset, Json
 
 
 def mix(
-    datasets: Iterable[Dataset], weights: Any = None, stop: Literal["first", "all"] = "first"
+    datasets: Mapping[str, Dataset] | Iterable[Dataset],
+    weights: Any = None,
+    stop: Literal["first", "all"] = "first",
+    *,
+    by: str | int | None = None,
 ) -> Dataset:
     """The samples of several datasets, which may have stages, in the proportions of `weights`.
 
-    With `stop="first"` each lane ends when its share of one of them does. With `"all"` the others
-    go on, so that every sample comes once. To draw a small dataset more often, `repeat()` it.
-    """
-    listed = _listed("mix", datasets)
-    shares = [1.0] * len(listed) if weights is None else check.numbers_of("mix: weights", weights)
-    if len(shares) != len(listed):
-        raise InvalidArgument(f"mix: there are {len(listed)} datasets but {len(shares)} weights")
-    if min(shares, default=0) < 0 or not any(shares):
-        raise InvalidArgument(f"mix: the weights must not be negative, or all zero: {shares}")
-    stops_at_first = check.choice("mix: stop", stop, ("first", "all")) == "first"
+    It is indexed if all of them are, and there is no `by`.
 
-    drawn = [(data, {"weight": share}) for data, share in zip(listed, shares, strict=True) if share]
-    return of_inputs("mix", drawn, {"stops_at_first": stops_at_first})
+    Args:
+        datasets: A dict by name, or a list, whose datasets are named "0", "1" and so on.
+        weights: A dict by name, or a list. Default: equal. A schedule such as
+            `{0: [1, 0], 5000: [1, 2]}` changes them when the mix has given that much.
+        stop: With "first" the mix ends when a dataset does. With "all" the others go on, so that
+            every sample comes once. To draw a small dataset more often, `repeat()` it.
+        by: A field such as "ids". The weights and the schedule then count its length, and not
+            samples.
+    """
+    named = _named(datasets)
+    schedule = mix_weights.schedule([*named], weights)
+    first, *later = schedule.values()
+    inputs = [
+        {"name": name, "weight": first[i], "later_weights": [each[i] for each in later]}
+        for i, name in enumerate(named)
+    ]
+    settings: Json = {
+        "stops_at_first": check.choice("mix: stop", stop, ("first", "all")) == "first",
+        "changes_at": [*schedule][1:],
+    }
+    if by is not None:
+        settings["by"] = check.field("mix: by", by)
+    _core.check_source(json.dumps({"mix": {"inputs": inputs, **settings}}))
+    return of_inputs("mix", [*zip(named.values(), inputs, strict=True)], settings)
 
 
 def concatenate(datasets: Iterable[Dataset]) -> Dataset:
@@ -42,6 +61,34 @@ def concatenate(datasets: Iterable[Dataset]) -> Dataset:
         parts += dataset._inputs if is_bare else [dataset]
     _core.check_source(json.dumps({"concatenate": {"inputs": [{}] * len(parts)}}))
     return of_inputs("concatenate", [(part, {}) for part in parts], {})
+
+
+def without_unused_inputs(dataset: Dataset) -> Dataset:
+    """A settled dataset as plan version 1 has it: its mixes lack the inputs of weight 0."""
+    if not dataset._inputs:
+        return dataset
+    kind, message = next(iter(dataset._source.items()))
+    kept = [
+        (own, without_unused_inputs(each))
+        for own, each in zip(message["inputs"], dataset._inputs, strict=True)
+        if kind != "mix" or own["weight"] or any(own["later_weights"])
+    ]
+    if (inputs := tuple(each for _, each in kept)) == dataset._inputs:
+        return dataset
+    message = message | {"inputs": [own | {"pipeline": each._pipeline} for own, each in kept]}
+    source = dataset._source | {kind: message} | ({"length": len(kept)} if kind == "mix" else {})
+    return dataclasses.replace(dataset, _source=source, _inputs=inputs)
+
+
+def _named(datasets: object) -> dict[str, Dataset]:
+    if not isinstance(datasets, Mapping):
+        return {str(i): each for i, each in enumerate(_listed("mix", datasets))}
+    for name, dataset in datasets.items():
+        if not name == check.text("mix: a dataset's name", name) != "":
+            raise InvalidArgument(f"mix: a dataset's name must be text and not empty: {name!r}")
+        if not isinstance(dataset, Dataset):
+            raise check.wrong_type(f"mix: input {name!r}", "a headrace.Dataset", dataset)
+    return dict(datasets)
 
 
 def _listed(name: str, datasets: object) -> list[Dataset]:

@@ -2,12 +2,11 @@
 #include <algorithm>
 #include <map>
 
+#include "headrace/pipeline/mix_schedule.h"
 #include "headrace/pipeline/registry.h"
 
 namespace headrace {
 namespace {
-
-constexpr int kConcatenatedMax = 1024;
 
 class Concatenation final : public Indexed, public Describer {
  public:
@@ -62,8 +61,8 @@ class Concatenation final : public Indexed, public Describer {
 };
 
 Status CheckConcatenate(const v1::Source& source) {
-  if (const int count = InputsOf(source).size(); count > 0 && count <= kConcatenatedMax) return {};
-  return InvalidArgument("concatenate takes from 1 to ", kConcatenatedMax, " datasets");
+  if (const int count = InputsOf(source).size(); count > 0 && count <= kSourceInputsMax) return {};
+  return InvalidArgument("concatenate takes from 1 to ", kSourceInputsMax, " datasets");
 }
 
 StatusOr<Source> BuildConcatenate(SourceSetup& setup) {

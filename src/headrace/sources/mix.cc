@@ -2,12 +2,12 @@
 // first input, or else with its last.
 #include <algorithm>
 
+#include "headrace/pipeline/mix_schedule.h"
 #include "headrace/pipeline/registry.h"
 
 namespace headrace {
 namespace {
 
-constexpr int kMixInputsMax = 1024;
 constexpr uint64_t kMixStage = UINT64_MAX - 1;
 
 struct MixInput : SourceSetup::Input {
@@ -139,21 +139,11 @@ class MixSource final : public Splits, public Describer {
   bool stops_at_first_;
 };
 
-Status CheckMix(const v1::Source& source) {
-  const SourceInputs& inputs = source.mix().inputs();
-  if (inputs.empty() || inputs.size() > kMixInputsMax) {
-    return InvalidArgument("mix takes from 1 to ", kMixInputsMax, " datasets");
-  }
-  for (const auto& input : inputs) {
-    if (!(input.weight() > 0)) return InvalidArgument("mix: the weights must be positive");
-  }
-  return {};
-}
-
 StatusOr<Source> BuildMix(SourceSetup& setup) {
   std::vector<MixInput> inputs;
-  for (const auto& input : setup.source.mix().inputs()) {
-    inputs.push_back({std::move(setup.inputs[inputs.size()]), input.weight()});
+  for (int i = 0; i < setup.source.mix().inputs_size(); ++i) {
+    const double weight = setup.source.mix().inputs(i).weight();
+    if (weight > 0) inputs.push_back({std::move(setup.inputs[i]), weight});
   }
   auto source = std::make_shared<MixSource>(std::move(inputs), setup.source.mix().stops_at_first());
   return Source{.describer = source, .splits = source};
