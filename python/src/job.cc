@@ -10,6 +10,7 @@
 #include "headrace/io/mapped_files.h"
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/value_digest.h"
+#include "headrace/service/code_summary.h"
 #include "headrace/service/reader/job_spec.h"
 #include "headrace/service/reader/schedule.h"
 #include "headrace/service/reader/spread.h"
@@ -76,7 +77,9 @@ void MakeOptions(service::ReadOptions* options, uint32_t rank, uint32_t world_si
 }
 
 service::ReadOptions WithLabel(service::ReadOptions options, const std::string& name,
-                               const nb::bytes& family, uint32_t rank) {
+                               const nb::bytes& family, uint32_t rank,
+                               const nb::bytes& code_summary) {
+  options.label.set_code_summary(Raw(code_summary));
   options.label.set_name(name);
   options.label.set_family(Raw(family));
   options.label.set_rank(rank);
@@ -198,6 +201,9 @@ void BindJob(nb::module_& module) {
       .def_prop_ro("warning", [](const Job& job) { return job.plan.warning; });
 
   module.def("with_label", &WithLabel);
+  module.def("name_differences", [](const nb::bytes& one, const nb::bytes& other) {
+    return service::NameDifferences(Raw(one), Raw(other));
+  });
   module.def("with_pinning", &WithPinning);
   module.def("count_lanes", [](std::string_view json) {
     return Job(Unwrap(service::JobSpec::FromJson(json))).plan.lanes;

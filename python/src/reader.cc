@@ -153,6 +153,7 @@ nb::dict Assess(const Reader& reader) {
   assessment["slowest_worker"] = findings.slowest_worker();
   assessment["slowest_worker_factor"] = findings.slowest_worker_factor();
   assessment["wanted_workers"] = findings.wanted_workers();
+  assessment["unshared"] = findings.unshared();
   assessment["advice"] = findings.advice();
   return assessment;
 }

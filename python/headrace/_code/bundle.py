@@ -17,7 +17,12 @@ from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._base.pickling import Codec
 from headrace._code import module_state, modules
 from headrace._code.environment import Environment, WorkerScope
-from headrace._code.pickler import CodePickler, path_to_unpicklable, try_pickling_global
+from headrace._code.pickler import (
+    CodePickler,
+    SortingPickler,
+    path_to_unpicklable,
+    try_pickling_global,
+)
 from headrace._code.snapshot import Snapshot
 from headrace._code.user_code import CodeBundle, UserCode
 
@@ -62,9 +67,13 @@ class Bundler:
         self._shared: list[Any] = []
         self._shared_digest = 0
 
-    def pack(self, functions: Sequence[UserCode], scope: WorkerScope) -> CodeBundle:
+    def pack(
+        self, functions: Sequence[UserCode], scope: WorkerScope, *, is_shared: bool = False
+    ) -> CodeBundle:
+        """With the scope "shared", or if it `is_shared`, sets pickle alike in all processes."""
         own = modules.OwnModules(self._snapshot.is_left_out)
-        file, pickler, uses = self._pickle(functions, own)
+        kind = SortingPickler if is_shared or scope == "shared" else CodePickler
+        file, pickler, uses = self._pickle(functions, own, kind=kind)
         self._shared = pickler.shared
         self._shared_digest = _digest(self._shared)
         files, in_place = self._snapshot.take(own, uses.own, bool(uses.names & _IMPORT_BY_NAME))
@@ -109,6 +118,7 @@ class Bundler:
         functions: Sequence[UserCode],
         own: modules.OwnModules,
         generators: list[Any] | None = None,
+        kind: type[CodePickler] = CodePickler,
     ) -> tuple[io.BytesIO, CodePickler, _Dependencies]:
         """Modules' states must precede the functions, but the functions show which are needed.
 
@@ -120,7 +130,7 @@ class Bundler:
             by_name = module_state.library_objects({i for i in imports if not own.find(i)})
             reader = module_state.StateReader(own, by_name)
             states = {name: reader.read(name) for name in names}
-            pickler = CodePickler(file := io.BytesIO(), by_name)
+            pickler = kind(file := io.BytesIO(), by_name)
             if generators is not None:
                 generators.clear()
                 pickler.generators = generators

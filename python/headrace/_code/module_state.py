@@ -68,7 +68,7 @@ def library_objects(imports: Collection[str]) -> dict[int, str]:
             if kind in SCALARS or callable(value) or issubclass(kind, types.ModuleType | tuple):
                 continue
             is_marker = kind is object or (kind.__dictoffset__ and not hasattr(kind, "__len__"))
-            if key[:2] != "__" and (is_standard or (is_marker and not _attributes(value))):
+            if key[:2] != "__" and (is_standard or (is_marker and not attributes_of(value))):
                 found[id(value)] = f"{name}:{key}"
     return found
 
@@ -87,7 +87,7 @@ class StateReader:
         self._module, self._codes = name, self._own.scan(name).codes
         return {
             key: self._node(value, key)
-            for key, value in _attributes(sys.modules[name]).items()
+            for key, value in attributes_of(sys.modules[name]).items()
             if value is not sys.modules.get(f"{name}.{key}", _ABSENT)
         }
 
@@ -101,8 +101,6 @@ class StateReader:
         if name := self._by_name.get(id(value)) or importable_name(value):
             self.needed.add(name.partition(":")[0])
             return Named(name)
-        if kind in (set, frozenset) and all(type(item) is str for item in value):
-            return Copy(_SortedSet(kind, sorted(value)))
         if id(value) not in self._can_pickle:
             pickler = try_pickling_global(value)
             self.needed |= pickler.modules if pickler else set()
@@ -154,18 +152,7 @@ class StateReader:
         return bool(value.__code__.co_filename == modules.attribute(self._module, "__file__"))
 
 
-@dataclasses.dataclass(frozen=True)
-class _SortedSet:
-    """A set that pickles alike on all ranks."""
-
-    kind: type
-    items: list[str]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.kind, (self.items,)
-
-
-def _attributes(owner: Any) -> dict[str, Any]:
+def attributes_of(owner: Any) -> dict[str, Any]:
     """The object's own attributes, without those that the interpreter maintains."""
     if not (type(owner).__dictoffset__ or issubclass(type(owner), threading.local)):
         return {}
@@ -192,7 +179,7 @@ def wrapped(value: Any) -> dict[str, Any]:
 
 def _slots(value: Any) -> dict[Any, Any]:
     """An object's state. Items are under (key,), and a closure's cells under their numbers."""
-    found: dict[Any, Any] = _attributes(value)
+    found: dict[Any, Any] = attributes_of(value)
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         found |= {(key,): item for key, item in items if type(key) in SCALARS}
@@ -231,7 +218,7 @@ def apply_state(module: Any, key: str, node: Node, is_copy_of: Callable[[str, st
 
 def remove_deleted(module: Any, keys: Collection[str]) -> None:
     """On a worker: removes the globals that the trainer has deleted."""
-    for key in _attributes(module).keys() - {*keys}:
+    for key in attributes_of(module).keys() - {*keys}:
         if not issubclass(type(vars(module)[key]), types.ModuleType):
             del vars(module)[key]
 

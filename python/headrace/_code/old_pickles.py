@@ -65,6 +65,10 @@ def resolve(name: str) -> Any:
 
 
 class Unpickler(pickle.Unpickler):
+    def persistent_load(self, pid: Any) -> Any:
+        """See SortingPickler."""
+        return pid
+
     def find_class(self, module: str, name: str) -> Any:
         if module in _RECORDS_V1:
             return types.SimpleNamespace

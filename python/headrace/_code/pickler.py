@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -16,7 +17,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import numpy as np
@@ -165,6 +166,58 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._files.find(address, size)
 
 
+class SortingPickler(CodePickler):
+    """Also writes each set's items in one order, whatever the process's hashes and addresses.
+
+    A set's persistent id unpickles to the set itself. That costs a call for every object.
+    """
+
+    def __init__(self, file: Any = None, by_name: Mapping[int, str] | None = None) -> None:
+        super().__init__(file, by_name)
+        self._sets: dict[int, _SortedSet] = {}
+
+    def persistent_id(self, obj: Any) -> Any:
+        if type(obj) not in (set, frozenset) or id(obj) in self._by_name:
+            return None
+        return self._sets.setdefault(id(obj), _SortedSet(obj))
+
+    def _reduce_data(self, obj: Any) -> Reduced:
+        if isinstance(obj, set | frozenset) and _reduces_as_set(type(obj)):
+            kind, (items,), *state = cast(Any, obj).__reduce__()
+            return kind, (sorted(items, key=_sort_key),), *state
+        return super()._reduce_data(obj)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _SortedSet:
+    items: set[Any] | frozenset[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ordered = sorted(self.items, key=_sort_key)
+        if type(self.items) is frozenset:
+            return frozenset, (ordered,)
+        return set, (), ordered, None, None, set.update  # An item may refer to the set.
+
+
+def _reduces_as_set(kind: Any) -> bool:
+    is_plain = kind.__reduce__ in (set.__reduce__, frozenset.__reduce__)
+    return is_plain and kind.__reduce_ex__ is object.__reduce_ex__
+
+
+def _sort_key(item: Any) -> tuple[str, Any]:
+    """It looks only at an object's own scalars, because the object may be part of a large graph."""
+    kind = type(item)
+    if kind in (str, bytes, int):
+        return kind.__name__, item
+    if kind in SCALARS or isinstance(item, np.generic | os.PathLike | type):
+        return kind.__name__, repr(item)
+    if isinstance(item, tuple | frozenset):
+        keys = [*map(_sort_key, item)]
+        return "tuple", keys if isinstance(item, tuple) else sorted(keys)
+    values = [getattr(item, "__qualname__", ""), *(part for _, part in parts_of(item))]
+    return "object", [repr(value) for value in values if type(value) in SCALARS]
+
+
 def importable_name(value: Any) -> str | None:
     """The "module:name" of a function or class, or "module:", unless it is the script's."""
     with contextlib.suppress(Exception):
@@ -203,7 +256,7 @@ def path_to_unpicklable(value: Any, can_pickle: Callable[[Any], object] = try_pi
     path = getattr(value, "__name__", None) or type(value).__name__
     seen = {id(value): value}
     for _ in range(_PATH_DEPTH_MAX):
-        parts = ((s, p) for s, p in _parts(value) if type(p) not in SCALARS and id(p) not in seen)
+        parts = ((s, p) for s, p in parts_of(value) if type(p) not in SCALARS and id(p) not in seen)
         step, value = next(((s, p) for s, p in parts if not can_pickle(p)), ("", None))
         if not step:
             break
@@ -212,7 +265,8 @@ def path_to_unpicklable(value: Any, can_pickle: Callable[[Any], object] = try_pi
     return str(path)
 
 
-def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
+    """What `value` holds, each with the step that leads to it, such as ".files"."""
     with contextlib.suppress(Exception):
         if isinstance(value, dict):
             yield from ((f"[{key!r:.60}]", item) for key, item in value.items())

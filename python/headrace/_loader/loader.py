@@ -283,7 +283,9 @@ class Loader(Closing):
         is_shared = self._world_size > 1 or policy.share or (policy.named and not self.ordered)
         scope: Any = "shared" if is_shared else "own"
         functions = request.dataset._marked_functions()
-        return self._bundler.pack(functions, scope if request.service else "local")
+        return self._bundler.pack(
+            functions, scope if request.service else "local", is_shared=is_shared
+        )
 
     def __len__(self) -> int:
         """This rank's steps in an epoch."""
@@ -435,7 +437,12 @@ class Loader(Closing):
             bundle = self._pack() if self._bundler else CodeBundle()
         self._job, settings = request.settings(policy, rank, bundle)
         family = world_size, [code.name for code in request.dataset._functions]
-        settings.options = _stats.with_label(settings.options, request.name, family, rank)
+        summary = b""
+        if self._bundler and request.service and world_size > 1 and self._job.lanes:
+            from headrace._code.differences import summarize
+
+            summary = summarize(request.dataset._functions, bundle)
+        settings.options = _stats.with_label(settings.options, request.name, family, rank, summary)
         settings.inline = inline
         self._settings, self._identification = settings, None
         self._steps = self._job.steps(settings.options)

@@ -6,14 +6,14 @@ from headrace import _core
 
 
 def with_label(
-    options: _core.ReadOptions, name: str, family: object, rank: int
+    options: _core.ReadOptions, name: str, family: object, rank: int, code_summary: bytes = b""
 ) -> _core.ReadOptions:
     """The options of a reader that the dispatcher's statistics show under this name and rank.
 
     Ranks with one pipeline and `family` count as one job, however their code has pickled.
     """
     text = name.encode(errors="backslashreplace").decode()
-    return _core.with_label(options, text, ascii((name, family)).encode(), rank)
+    return _core.with_label(options, text, ascii((name, family)).encode(), rank, code_summary)
 
 
 def blank() -> dict[str, Any]:
@@ -33,6 +33,7 @@ def blank() -> dict[str, Any]:
         "slowest_worker_factor": None,
         "wanted_workers": None,
         "advice": "",
+        "unshared": "",
     }
 
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "headrace/proto/status.pb.h"
+#include "headrace/service/code_summary.h"
 #include "headrace/service/monitor/sizing.h"
 
 namespace headrace::service {
@@ -38,6 +40,7 @@ bool JobMonitor::Expects(const v1::Attach& attach) const {
 void JobMonitor::Add(LinkId link, const v1::Attach& attach) {
   v1::Attach& kept = ranks_[link].attach = attach;
   if (!attach.has_label()) kept.mutable_label()->set_rank(attach.rank());
+  has_new_ranks_ = true;
 }
 
 void JobMonitor::OnReaderReport(LinkId link, const v1::ReaderReport& report) {
@@ -129,6 +132,7 @@ void JobMonitor::Update(const PoolUsage& pool, TimePoint now) {
   findings_.set_wanted_workers(wanted_.held());
   FindSlowest(pool);
   ListWaits();
+  if (std::exchange(has_new_ranks_, false)) CompareRanks();
   findings_.set_advice(
       Advise({usage_, need_.value_or(Need()).limit, pool.size(), worst ? worst->awaited() : ""},
              findings_));
@@ -162,6 +166,23 @@ void JobMonitor::ListWaits() {
   shares.clear();
   for (const auto& [share, rank] : waits) {
     if (shares.size() < kWaitsListedMax) shares.insert({rank, share});
+  }
+}
+
+void JobMonitor::CompareRanks() {
+  std::multimap<uint32_t, const v1::Attach*> by_rank;
+  for (const auto& [link, rank] : ranks_) {
+    if (rank.attach.lanes() > 0) by_rank.emplace(rank.attach.label().rank(), &rank.attach);
+  }
+  for (const auto& [rank, other] : by_rank) {
+    const auto& [first_rank, first] = *by_rank.begin();
+    if (other->job_id() == first->job_id()) continue;
+    findings_.set_unshared(
+        absl::StrCat("ranks ", first_rank, " and ", rank, " differ in ",
+                     NameDifferences(first->label().code_summary(), other->label().code_summary()),
+                     ", so every batch is computed once for each; give the stages only what is "
+                     "equal on all ranks"));
+    return;
   }
 }
 

@@ -76,11 +76,13 @@ class JobMonitor {
   void Measure(const PoolUsage& pool, TimePoint now);
   void FindSlowest(const PoolUsage& pool);
   void ListWaits();
+  void CompareRanks();
 
   std::string id_;
   v1::ReaderLabel label_;
   std::map<LinkId, Rank> ranks_;
   std::map<WorkerId, BatchTimes> batch_times_;
+  bool has_new_ranks_ = false;
 
   // Since the last Update.
   double fresh_steps_ = 0;

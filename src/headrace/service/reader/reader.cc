@@ -137,7 +137,13 @@ Status Reader::OnDispatcherPacketLocked(Packet packet) {
     connections_->OnWelcome(registration_->timeout());
     report_interval_ = std::chrono::milliseconds(packet.header.welcome().report_ms());
   }
-  if (packet.header.heartbeat().has_findings()) findings_ = packet.header.heartbeat().findings();
+  if (packet.header.heartbeat().has_findings()) {
+    const v1::Findings& findings = packet.header.heartbeat().findings();
+    if (findings_.unshared().empty() && !findings.unshared().empty()) {
+      Log(LogLevel::kWarning, findings.unshared());
+    }
+    findings_ = findings;
+  }
   if (packet.header.has_routes()) {
     connections_->OnRoutes(packet.header.routes());
     if (const size_t workers = connections_->listed(); idle_above_ > 0 && workers > idle_above_) {
