@@ -3,6 +3,7 @@
 #include "blocks.h"
 #include "convert.h"
 #include "headrace/io/cached_reader.h"
+#include "tokenizer.h"
 
 namespace headrace::python {
 namespace {
@@ -62,6 +63,10 @@ class PythonFunction final : public Function {
 
   std::shared_ptr<const UrlReader> Urls() const override { return urls_; }
   std::shared_ptr<const BlockReader> Blocks() const override { return blocks_; }
+
+  StatusOr<std::shared_ptr<const Tokenizer>> LoadTokenizer() const override {
+    return WithPython(codec_.get(), [&] { return MakeTokenizer(stage_.get()); });
+  }
 
   void UseCache(const std::shared_ptr<DiskCache>& cache) const override {
     if (!storage_) return;

@@ -12,6 +12,7 @@ import shutil
 import numpy as np
 
 import headrace as hr
+import tokenizer_support
 from arrow_tables import write_arrow
 from conformance import data
 from conformance.case_types import CoveredElsewhere, Damage, Format, Source, Stage
@@ -102,6 +103,12 @@ STAGES = [
         SEQUENCES,
         Damage({"ids": "text"}, "pack.*'ids'", skippable=False),
         indexed=False,
+    ),
+    Stage(
+        "tokenize",
+        lambda d: d.tokenize("text", tokenizer_support.letters(), bos="<s>", eos=1),
+        [{"text": "the cat sat on a mat"[n : 2 * n]} for n in NUMBERS],
+        Damage({"text": None}, r"tokenize failed on .*\['text'\] is None"),
     ),
     Stage(
         "parse_example",

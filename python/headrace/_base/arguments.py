@@ -129,6 +129,19 @@ def field(name: str, value: object) -> dict[str, Any]:
     return {} if value is None else {"position": integer(f"{name}, if not a string,", value)}
 
 
+def dtype(name: str, value: Any) -> str:
+    """NumPy's name for a type of NumPy's or PyTorch's."""
+    import numpy as np
+
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    try:
+        parsed = np.dtype(value)
+    except (TypeError, ValueError):
+        raise wrong_type(name, 'a NumPy type, such as "uint16"', value) from None
+    return str(parsed.name if parsed.isnative else parsed.str)
+
+
 def function(name: str, value: object) -> Callable[..., Any]:
     if not callable(value):
         raise wrong_type(name, "callable", value)

@@ -51,7 +51,7 @@ def tokens(
         if length is not None:
             message["length"] = check.int64("length", length)
         if dtype is not None:
-            message["dtype"] = _type_name(dtype)
+            message["dtype"] = check.dtype("dtype", dtype)
         for name, mark in ("eos", eos), ("bos", bos):
             if mark is not None:
                 message[name] = check.integer(name, mark)
@@ -99,15 +99,3 @@ def _bin_file(item: str) -> str:
         return item.removesuffix(".idx") + ".bin"
     is_prefix = not is_url(item) and not os.path.lexists(item) and os.path.exists(item + ".idx")
     return item + ".bin" if is_prefix else item
-
-
-def _type_name(dtype: Any) -> str:
-    import numpy as np
-
-    if type(dtype).__module__ == "torch":
-        dtype = str(dtype).removeprefix("torch.")
-    try:
-        parsed = np.dtype(dtype)
-    except (TypeError, ValueError):
-        raise check.wrong_type("dtype", 'a NumPy type, such as "uint16"', dtype) from None
-    return str(parsed.name if parsed.isnative else parsed.str)

@@ -20,6 +20,7 @@ from headrace._loader import ranks, state
 from headrace._loader.fingerprint import Fingerprint
 from headrace._loader.policy import Policy
 from headrace._storage import BlockReader, Fetcher, Opener
+from headrace._worker.encoders import Encoder
 
 if TYPE_CHECKING:
     from headrace._worker.inline import Inline
@@ -116,7 +117,7 @@ def cache_options(cache_dir: object, cache_size: object) -> _core.CacheOptions:
 def _suits_threads(target: object) -> bool:
     if isinstance(target, BlockReader):
         return not target.makes_values
-    return isinstance(target, Opener | Fetcher)
+    return isinstance(target, Opener | Fetcher | Encoder)
 
 
 def make_job(

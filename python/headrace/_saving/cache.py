@@ -27,7 +27,7 @@ from headrace._storage.litter import CACHE_ENDING
 PICKING_STAGES = frozenset({"take", "skip", "shard", "split", "repeat", "batch"})
 OTHER_FIXED_STAGES = frozenset(
     {"map", "filter", "flat_map", "skip_errors", "bucket", "pack", "parse_example", "restore"}
-    | {"decode", "resize", "center_crop", "normalize"}
+    | {"decode", "resize", "center_crop", "normalize", "tokenize"}
 )
 _ARROW_CONSTANTS = 3
 

@@ -13,9 +13,9 @@ import numpy as np
 from headrace import _core, _storage
 from headrace._base.errors import FailedPrecondition, InvalidType
 from headrace._base.paths import redact
-from headrace._base.pickling import Codec
+from headrace._base.pickling import Codec, LocalCodec
 from headrace._code.user_code import CachedCode, UserCode
-from headrace._worker import aliases, opened, seeding
+from headrace._worker import aliases, encoders, opened, seeding
 from headrace._worker.transient import is_transient
 
 _HAS_DRAWN = (
@@ -48,6 +48,9 @@ class Stage:
     def block_reader(self) -> _storage.BlockReader | None:
         target = self._code.target
         return target if isinstance(target, _storage.BlockReader) else None
+
+    def load_tokenizer(self) -> encoders.Encode:
+        return encoders.load(self._code.target, is_trainer=isinstance(self.codec, LocalCodec))
 
     def read_through(self, cached: _core.WeakUrlReader) -> None:
         """With workers=0 the client is the dataset's own, which other loaders use too."""

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "headrace/io/file.h"
@@ -60,6 +61,17 @@ class BlockReader {
   virtual StatusOr<Blocks> Open(uint64_t split) const = 0;
 };
 
+// Turns text into token ids. Any thread may use it.
+class Tokenizer {
+ public:
+  // Gets a text's number and its ids, which last only for the call.
+  using Sink = std::function<void(size_t text, std::span<const int64_t> ids)>;
+
+  virtual ~Tokenizer() = default;
+  // A DataError if a text is not UTF-8, or the tokenizer refuses it. That does not tell which.
+  virtual Status Encode(std::span<const std::string_view> texts, const Sink& sink) const = 0;
+};
+
 class Function {
  public:
   virtual ~Function() = default;
@@ -74,6 +86,10 @@ class Function {
   virtual std::shared_ptr<const UrlReader> Urls() const { return nullptr; }
   // Null unless this function decodes a source's blocks of columns.
   virtual std::shared_ptr<const BlockReader> Blocks() const { return nullptr; }
+  // Fails unless this function is that of a tokenize stage.
+  virtual StatusOr<std::shared_ptr<const Tokenizer>> LoadTokenizer() const {
+    return InvalidArgument(Name(), " is not a tokenizer");
+  }
   // Makes a source's function, and its Urls(), read URLs through `cache` from now on.
   virtual void UseCache(const std::shared_ptr<DiskCache>& /*cache*/) const {}
 };
