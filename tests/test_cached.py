@@ -287,7 +287,8 @@ def test_what_cannot_be_compared_is_refused(tmp_path):
         (lambda d: d.random_resized_crop(None, 4), r"random_resized_crop\(\) is random"),
         (lambda d: d.color_jitter(None, 0.1), r"color_jitter\(\) is random"),
         (lambda d: hr.concatenate([d, d.shuffle()]), r"shuffle\(\) is random"),
-        (lambda d: hr.mix([d, d]), "cache each of its datasets"),
+        (lambda d: hr.mix([d, d], by="ids"), "cache each of its datasets"),
+        (lambda d: hr.mix([d, d], {0: [1, 0], 2: [1, 1]}), "cache each of its datasets"),
         (lambda d: d.repeat(), "never ends"),
     ],
 )

@@ -98,7 +98,7 @@ def test_an_error_names_the_input_and_its_own_sample():
     [
         (hr.range(4).filter(bool), r"dataset 1 has no random access, as it has filter\(\)"),
         (hr.from_splits([2], range), "dataset 1 has no random access, as its source is read in"),
-        (hr.mix([hr.range(2)]), "dataset 1 has no random access"),
+        (hr.mix([hr.range(2).filter(bool)]), "dataset 1 has no random access, as it is a mix"),
         (hr.range(4).repeat(), "dataset 1 never ends"),
         (hr.range(2**61).repeat(2), r"dataset 1 makes more than 2\*\*62"),
     ],

@@ -26,7 +26,7 @@ def names(samples):
 def test_proportions_hold_throughout_even_for_a_source_of_one_file(tmp_path, lanes):
     web, books = corpus(tmp_path, "web", 20, 400), corpus(tmp_path, "book", 1, 3000)
     mixed = hr.mix([web.shuffle(), books.shuffle()], [0.7, 0.3])
-    assert hr.Loader(mixed).state_dict()["lanes"] > 1
+    assert hr.Loader(mixed, lanes=lanes).state_dict()["lanes"] == (lanes or 0)
     samples = read(mixed, lanes=lanes)
     assert len(set(samples)) == len(samples) > 7000
     for start in range(0, 7000, 500):

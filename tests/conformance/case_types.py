@@ -70,13 +70,14 @@ class Source(Case):
     make: Callable[[Path], hr.Dataset]  # It may write files into the folder.
     damage: Damage | str
     indexed: bool = True
+    had_splits: bool = False  # Under plan version 1. The records keep that variant's name.
 
     @property
     def variants(self):
-        return ("indexed", "ranges") if self.indexed else ("splits",)
+        return ("indexed", "ranges") if self.indexed and not self.had_splits else ("splits",)
 
     def is_indexed(self, variant):
-        return variant == "indexed"
+        return self.indexed and variant != "ranges"
 
     def build(self, variant, folder, damaged=False):
         source = (self.damage.change if damaged else self.make)(folder)

@@ -330,7 +330,7 @@ SOURCES = [
             r"from_indexable\(Reciprocals\).*5",
             ZeroDivisionError,
         ),
-        indexed=False,
+        had_splits=True,
     ),
     CoveredElsewhere(
         "supplied",

@@ -312,7 +312,7 @@ class Dataset(ImageStages):
         if (length := _core.length_of(json.dumps({"pipeline": pipeline}))) is None:
             raise InvalidType(
                 "this dataset has no length and no index, as it reads files without index=True, "
-                "has from_splits or mix, or has filter, flat_map, skip_errors, pack, "
+                "has from_splits or a mix with by=, or has filter, flat_map, skip_errors, pack, "
                 "bucket_by_length or an endless repeat; look at it with "
                 "headrace.Loader(dataset, workers=0)"
             )

@@ -1,6 +1,5 @@
 """The sources that take their samples from other datasets."""
 
-import dataclasses
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
@@ -63,23 +62,6 @@ def concatenate(datasets: Iterable[Dataset]) -> Dataset:
     return of_inputs("concatenate", [(part, {}) for part in parts], {})
 
 
-def without_unused_inputs(dataset: Dataset) -> Dataset:
-    """A settled dataset as plan version 1 has it: its mixes lack the inputs of weight 0."""
-    if not dataset._inputs:
-        return dataset
-    kind, message = next(iter(dataset._source.items()))
-    kept = [
-        (own, without_unused_inputs(each))
-        for own, each in zip(message["inputs"], dataset._inputs, strict=True)
-        if kind != "mix" or own["weight"] or any(own["later_weights"])
-    ]
-    if (inputs := tuple(each for _, each in kept)) == dataset._inputs:
-        return dataset
-    message = message | {"inputs": [own | {"pipeline": each._pipeline} for own, each in kept]}
-    source = dataset._source | {kind: message} | ({"length": len(kept)} if kind == "mix" else {})
-    return dataclasses.replace(dataset, _source=source, _inputs=inputs)
-
-
 def _named(datasets: object) -> dict[str, Dataset]:
     if not isinstance(datasets, Mapping):
         return {str(i): each for i, each in enumerate(_listed("mix", datasets))}
@@ -109,14 +91,14 @@ def of_inputs(kind: str, parts: list[tuple[Dataset, Json]], settings: Json) -> D
     for dataset, own in parts:
         inputs.append(
             {
+                **own,
                 "pipeline": dataset._pipeline,
                 "first_constant": len(constants),
                 "first_function": len(functions),
-                **own,
             }
         )
         constants += dataset._constants
         functions += dataset._functions
-    source = {kind: {"inputs": inputs, **settings}, "length": len(inputs)}
+    source = {kind: {**settings, "inputs": inputs}, "length": len(inputs)}
     datasets = tuple(dataset for dataset, _ in parts)
     return Dataset(source, tuple(constants), tuple(functions), _inputs=datasets)

@@ -292,10 +292,10 @@ class Loader(Closing):
         self._resolve_rank()
         if self._steps is None:
             raise InvalidType(
-                "the length is not known for files without index=True, from_splits or mix; after "
-                "filter, flat_map, skip_errors, pack, bucket_by_length or an endless repeat; for "
-                "Parquet after split or with coordinated=True; or where batches are dealt first "
-                "come first served"
+                "the length is not known for files without index=True, from_splits or a mix with "
+                "by=; after filter, flat_map, skip_errors, pack, bucket_by_length or an endless "
+                "repeat; for Parquet after split or with coordinated=True; or where batches are "
+                "dealt first come first served"
             )
         return self._steps
 

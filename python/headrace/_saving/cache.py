@@ -30,6 +30,7 @@ OTHER_FIXED_STAGES = frozenset(
     | {"decode", "resize", "center_crop", "normalize", "tokenize"}
 )
 _ARROW_CONSTANTS = 3
+_MIX_IN_LANES = "cache: a mix() in lanes draws anew in each epoch; cache each of its datasets"
 
 _log = logging.getLogger("headrace")
 
@@ -56,8 +57,10 @@ def cache(dataset: Dataset, folder: object) -> Dataset:
 
 
 def _check_fixed(dataset: Dataset) -> None:
-    if "mix" in dataset._source:
-        raise InvalidArgument("cache: mix() draws anew in each epoch; cache each of its datasets")
+    if "by" in dataset._source.get("mix", ()):
+        raise InvalidArgument(_MIX_IN_LANES)
+    if dataset._source.get("mix", {}).get("changes_at"):
+        raise InvalidArgument("cache: a mix()'s schedule could be lost; cache each of its datasets")
     names = [next(iter(stage.get("image", stage))) for stage in dataset._stages]
     names += [function.kind for function in dataset._functions if function.kind == "random_map"]
     for name in (name for name in names if name not in PICKING_STAGES | OTHER_FIXED_STAGES):
@@ -77,6 +80,9 @@ class _Cached:
     def __call__(self, dataset: Dataset, settling: Settling) -> Dataset:
         computed = self.computed._settled(Settling(cache=settling.cache, workers=settling.workers))
         _check_versions(computed)
+        for each in datasets_in(computed):
+            if "mix" in each._source and not _is_indexed(dataclasses.replace(each, _stages=())):
+                raise InvalidArgument(_MIX_IN_LANES)
         skips = _has_gaps(computed)
         functions = (
             CachedCode(**vars(f), may_be_skipped=skips) if f.may_draw else f
@@ -159,6 +165,9 @@ def _numbers(dataset: Dataset) -> Dataset:
     """A pipeline of mere numbers, whose samples have the keys of those of an indexed dataset."""
     if "cached" in dataset._source:
         start = dataset._inputs[1]
+    elif mix := dataset._source.get("mix"):
+        pairs = zip(dataset._inputs, mix["inputs"], strict=True)
+        start = of_inputs("mix", [(_numbers(each), own) for each, own in pairs], mix)
     elif dataset._inputs:
         start = of_inputs("concatenate", [(_numbers(each), {}) for each in dataset._inputs], {})
     else:

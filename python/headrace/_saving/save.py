@@ -96,8 +96,10 @@ def check_request(method: str, dataset: Dataset, folder: object) -> str:
 
 def _is_endless(dataset: Dataset) -> bool:
     inputs = [*map(_is_endless, dataset._inputs)]
-    stops_at_first = dataset._source.get("mix", {}).get("stops_at_first")
-    is_endless = all(inputs) if stops_at_first else any(inputs)
+    if mix := dataset._source.get("mix"):  # Only the last weights hold for ever.
+        weights = ([own["weight"], *own["later_weights"]][-1] for own in mix["inputs"])
+        inputs = [each for each, weight in zip(inputs, weights, strict=True) if weight]
+    is_endless = all(inputs) if mix and mix["stops_at_first"] else any(inputs)
     for stage in dataset._stages:
         is_endless = stage == {"repeat": {}} or (is_endless and "take" not in stage)
     return is_endless

@@ -1,5 +1,7 @@
 #include "headrace/pipeline/mix_schedule.h"
 
+#include <absl/strings/numbers.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -9,7 +11,7 @@ namespace {
 
 constexpr size_t kInputNameBytesMax = 1024;
 // Of all inputs in all phases.
-constexpr int64_t kScheduledWeightsMax = 1 << 22;
+constexpr int64_t kScheduledWeightsMax = 1 << 20;
 
 Status CheckInputNames(const v1::Source::Mix& mix) {
   std::set<std::string> names;
@@ -111,8 +113,12 @@ std::string InputLabel(const v1::Source::Mix& mix, int input) {
 }
 
 uint64_t InputKey(const v1::Source::Mix& mix, int input) {
+  const std::string name = InputName(mix, input);
+  // Plan version 1 keys an input by its number, and split() must go on picking the same samples.
   uint64_t key = 0;
-  for (const unsigned char byte : InputName(mix, input)) key = MixKey(key, byte);
+  if (absl::SimpleAtoi(name, &key) && absl::StrCat(key) == name) return key;
+  key = 0;
+  for (const unsigned char byte : name) key = MixKey(key, byte);
   return key;
 }
 

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "headrace/pipeline/lane_count.h"
+#include "headrace/pipeline/mix_order.h"
+#include "headrace/pipeline/mix_shuffle.h"
 #include "headrace/pipeline/output_count.h"
 
 namespace headrace {
@@ -27,6 +29,7 @@ struct Role {
   bool shuffled = false;
   bool allows_gaps = false;  // See effect::Filter.
   int indexed_depth = 0;     // Among sources whose inputs are indexed.
+  int mix_depth = 0;         // Among the mixes of either kind above the nearest indexed one.
 };
 
 StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Division& division);
@@ -89,12 +92,7 @@ bool DividesByData(const Plan& plan, const Division& division) {
 
 // Makes the indexed stages end with a permutation of their output, keyed as stage `id`.
 void PermuteIndices(Plan& plan, uint64_t id) {
-  static const StageKind kind = {.name = "shuffle",
-                                 .check = NoCheck,
-                                 .effect = nullptr,
-                                 .random_access = RandomAccess{SameLength, FindShuffled},
-                                 .cursor = nullptr};
-  plan.indexed_stages.push_back({{}, &kind, effect::Shuffle{}, id, plan.length});
+  plan.indexed_stages.push_back(PermutationStage(id, plan.length));
 }
 
 // A window alone shuffles sorted data badly, so the lanes' first shuffle also reorders their input,
@@ -107,6 +105,8 @@ void ShuffleAtTheSource(Plan& plan, bool sequential_source) {
     if (!stage->Is<effect::Shuffle>()) continue;
     if (sequential_source) {
       plan.shuffle_splits = true;
+    } else if (ShuffleMixInputs(plan, stage->id)) {
+      if (!window_needed) plan.lane_stages.erase(stage);
     } else if (plan.length != kEndless) {
       PermuteIndices(plan, stage->id);
       if (!window_needed) plan.lane_stages.erase(stage);
@@ -162,6 +162,7 @@ void DivideAsInput(Plan& plan, bool sequential_source, bool shuffled, uint32_t l
   if (lanes > 1 && CountsDividedData(plan.lane_stages)) DivideAtTheEnd(plan);
   if (!shuffled || std::ranges::any_of(plan.lane_stages, CountsSamples)) return;
   plan.shuffle_splits = sequential_source;
+  if (ShuffleMixInputs(plan, kStagesMax + 1)) return;
   if (!sequential_source && plan.length != kEndless) PermuteIndices(plan, kStagesMax + 1);
 }
 
@@ -194,6 +195,7 @@ Status PlanInputs(Plan& plan, const v1::Source& source, const Role& role) {
   if (plan.has_shard_point || !plan.on_demand) plan.length = plan.has_shard_point ? 1 : plan.lanes;
   Division division;
   division.set_lanes(plan.length);
+  division.set_has_plan_v1(plan.is_v1);
   for (const auto& input : InputsOf(source)) {
     const bool even = DividesEvenly(input.pipeline().source(), plan.length);
     division.set_sharding(even ? Division::FILE_OR_DATA : Division::DATA);
@@ -204,13 +206,13 @@ Status PlanInputs(Plan& plan, const v1::Source& source, const Role& role) {
 }
 
 Status PlanLanes(Plan& plan, const v1::Source& source, const Role& role, const Division& division) {
-  const bool sequential_source = IsSequential(source);
+  const bool sequential_source = IsSequential(source) && !plan.mix_order;
   plan.has_shard_point = std::ranges::any_of(plan.lane_stages, IsShardPoint);
   plan.on_demand = division.on_demand();
   ShuffleAtTheSource(plan, sequential_source);
   if (role.depth > 0) DivideAsInput(plan, sequential_source, role.shuffled, division.lanes());
   // Splits that merge inputs are all alike, so it is the inputs that are read in a random order.
-  const bool has_inputs = HasAccess(source, Access::kInputs);
+  const bool has_inputs = HasAccess(source, Access::kInputs) && !plan.mix_order;
   const Role inputs{role.depth + 1, has_inputs && std::exchange(plan.shuffle_splits, false)};
   PlannedStages repeats;
   if (role.depth == 0) {
@@ -281,7 +283,9 @@ bool KeepsRandomAccess(const Plan& plan, const Role& role, const PlannedStage& n
   if (const auto* filter = next.As<effect::Filter>())
     return filter->leaves_gaps && role.allows_gaps;
   if (next.Is<effect::Shuffle, effect::Partition>() && plan.length == kEndless) return false;
-  return !next.Is<effect::Partition>() || !MovesSamples(plan);
+  // A part of a permutation would lose the order that a schedule needs.
+  const bool has_schedule = plan.mix_order && plan.mix_order->has_schedule();
+  return !next.Is<effect::Partition>() || !(MovesSamples(plan) || has_schedule);
 }
 
 StatusOr<uint64_t> SourceLength(const v1::Source& source, const SourceKind& kind, const Role& role,
@@ -295,20 +299,25 @@ StatusOr<uint64_t> SourceLength(const v1::Source& source, const SourceKind& kind
 
 // Why a pipeline whose plan has lanes is not indexed.
 std::string WhyNotIndexed(const v1::Source& source, const Plan& plan) {
-  if (IsSequential(source) || plan.lane_stages.empty())
+  if (HasAccess(source, Access::kInputs) && !plan.mix_order)
+    return "it is a mix with by=, or of a dataset that has none";
+  if ((IsSequential(source) && !plan.mix_order) || plan.lane_stages.empty())
     return "its source is read in order (for files of records, pass index=True)";
   return absl::StrCat("it has ", plan.lane_stages[0].kind->name.get(),
                       "(), which may follow instead");
 }
 
 // Plans the inputs of a source with Access::kIndexedInputs, and adds up their lengths.
-Status PlanIndexedInputs(Plan& plan, const v1::Source& source, const char* name, int depth) {
+Status PlanIndexedInputs(Plan& plan, const v1::Source& source, const char* name, const Role& role) {
+  const int depth = role.indexed_depth;
   if (depth == kIndexedDepthMax) {
     return InvalidArgument(name, " may be nested at most ", kIndexedDepthMax, " deep");
   }
   plan.length = 0;
   for (const auto& input : InputsOf(source)) {
-    HR_ASSIGN_OR_RETURN(Plan inner, PlanAs({.indexed_depth = depth + 1}, input.pipeline(), {}));
+    HR_ASSIGN_OR_RETURN(
+        Plan inner,
+        PlanAs({.indexed_depth = depth + 1, .mix_depth = role.mix_depth}, input.pipeline(), {}));
     if (!inner.indexed()) {
       return InvalidArgument(name, ": dataset ", plan.inputs.size(), " has no random access, as ",
                              WhyNotIndexed(input.pipeline().source(), inner),
@@ -326,6 +335,29 @@ Status PlanIndexedInputs(Plan& plan, const v1::Source& source, const char* name,
   return {};
 }
 
+// Gives a mix random access if all of its inputs have it, and it counts samples.
+Status PlanIndexedMix(Plan& plan, const v1::Source& source, const Role& role) {
+  if (plan.is_v1 || source.mix().has_by()) return {};
+  const Role inner{.indexed_depth = role.indexed_depth,
+                   .mix_depth = role.mix_depth + role.depth + 1};
+  if (inner.mix_depth > kIndexedDepthMax) {
+    return InvalidArgument("mix may be nested at most ", kIndexedDepthMax, " deep");
+  }
+  std::vector<Plan> inputs;
+  std::vector<uint64_t> lengths;
+  for (const auto& input : InputsOf(source)) {
+    HR_ASSIGN_OR_RETURN(inputs.emplace_back(), PlanAs(inner, input.pipeline(), {}));
+    if (!inputs.back().indexed()) return {};
+    inputs.back().resizable = {};
+    lengths.push_back(inputs.back().length);
+  }
+  HR_ASSIGN_OR_RETURN(MixOrder order, MixOrder::Make(source.mix(), lengths));
+  plan.inputs = std::move(inputs);
+  plan.length = order.length();
+  plan.mix_order = std::make_shared<MixOrder>(std::move(order));
+  return {};
+}
+
 StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Division& division) {
   if (pipeline.stages_size() > kStagesMax) {
     return InvalidArgument("a pipeline may have at most ", kStagesMax, " stages");
@@ -337,16 +369,19 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   HR_ASSIGN_OR_RETURN(PlannedStages stages, OrderStages(pipeline, plan.round_size > 0));
   HR_RETURN_IF_ERROR(CheckSharding(source, *kind, stages, division));
   if (kind->access == Access::kIndexedInputs) {
-    HR_RETURN_IF_ERROR(PlanIndexedInputs(plan, source, kind->name, role.indexed_depth));
+    HR_RETURN_IF_ERROR(PlanIndexedInputs(plan, source, kind->name, role));
     if (kind->stands_in && !plan.inputs.empty()) plan.length = plan.inputs[0].length;
   }
+  if (kind->access == Access::kInputs) HR_RETURN_IF_ERROR(PlanIndexedMix(plan, source, role));
 
   // A source with random access needs no shard point: ranges of indices divide its data.
-  const bool sequential_source = IsSequential(source);
+  const bool sequential_source = IsSequential(source) && !plan.mix_order;
   if (sequential_source && DividesByData(plan, division)) {
     plan.lane_stages.push_back({.effect = effect::ShardPoint{}});
   }
   for (PlannedStage& planned : stages) {
+    const bool shuffles_indices = plan.lane_stages.empty() && planned.Is<effect::Shuffle>();
+    if (shuffles_indices && ShuffleMixInputs(plan, planned.id)) continue;
     if (sequential_source || !plan.lane_stages.empty() || !KeepsRandomAccess(plan, role, planned)) {
       plan.lane_stages.push_back(std::move(planned));
     } else if (!IsShardPoint(planned)) {
@@ -358,6 +393,7 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   if (sequential_source || !plan.lane_stages.empty() || division.on_demand() || role.depth > 0) {
     HR_RETURN_IF_ERROR(PlanLanes(plan, source, role, division));
   }
+  HR_RETURN_IF_ERROR(CheckScheduleIsKept(plan));
   FindSkipRules(plan);
   FindResizable(plan);
   if (plan.indexed() && plan.length != kEndless) plan.outputs = plan.length;

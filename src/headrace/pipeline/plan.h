@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -61,6 +62,8 @@ struct Plan {
 
   // Of a source with inputs. Each is indexed, or has a lane for every split of that source.
   std::vector<Plan> inputs;
+  // Set if the source is a mix with random access, whose inputs are all indexed.
+  std::shared_ptr<const MixOrder> mix_order;
   // First those of the inputs, in order, and then its own.
   std::vector<SkipRule> skip_rules;
 

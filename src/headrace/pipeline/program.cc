@@ -78,6 +78,7 @@ class ChainBuilder {
                         std::ranges::any_of(plan.indexed_stages,
                                             &PlannedStage::Is<effect::Shuffle, effect::Partition>);
     setup.disk_cache = std::make_shared<DiskCache>(setup.cache, DatasetInCache(description));
+    setup.mix_order = plan.mix_order;
     HR_RETURN_IF_ERROR(BuildInputs(plan, setup));
     HR_ASSIGN_OR_RETURN(Source source, kind->build(setup));
     Chain chain{source.describer};

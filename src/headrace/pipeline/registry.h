@@ -16,6 +16,7 @@
 
 namespace headrace {
 
+class MixOrder;
 struct StageKind;
 
 // Runs pipelines that another system has described. Filled in from above.
@@ -153,7 +154,7 @@ enum class Access {
   kRandom,         // By index.
   kSupplied,       // By index, without end, from bytes that the reader sends with each request.
   kSplits,         // In order, from numbered splits.
-  kInputs,         // From other pipelines: split n merges lane n of each.
+  kInputs,         // From other pipelines: split n merges lane n of each. See also Plan::mix_order.
   kIndexedInputs,  // By index, from other pipelines, which must be indexed: one after another.
 };
 
@@ -173,6 +174,7 @@ struct SourceSetup : Attachments {
   const Importer* importer = nullptr;
   std::string label;         // Its name in statistics. The source may replace it.
   bool is_shuffled = false;  // Whether it will be asked for indices in a random order.
+  std::shared_ptr<const MixOrder> mix_order;  // See Plan. The inputs are then `indexed`.
 };
 
 struct SourceKind {

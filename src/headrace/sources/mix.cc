@@ -4,6 +4,7 @@
 
 #include "headrace/pipeline/mix_schedule.h"
 #include "headrace/pipeline/registry.h"
+#include "headrace/sources/indexed_mix.h"
 
 namespace headrace {
 namespace {
@@ -140,6 +141,7 @@ class MixSource final : public Splits, public Describer {
 };
 
 StatusOr<Source> BuildMix(SourceSetup& setup) {
+  if (setup.mix_order) return BuildIndexedMix(setup);
   std::vector<MixInput> inputs;
   for (int i = 0; i < setup.source.mix().inputs_size(); ++i) {
     const double weight = setup.source.mix().inputs(i).weight();
