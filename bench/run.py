@@ -15,6 +15,7 @@ import encryption
 import formats
 import growth
 import indexes
+import mixing
 import rates
 import recovery
 import saving
@@ -57,6 +58,7 @@ def main() -> None:
         "encryption",
         "formats",
         "tokens",
+        "mixing",
         "dataloader",
         "disk-cache",
         "growth",
@@ -106,6 +108,8 @@ def main() -> None:
             formats.report(options.peer_python, folder, options.rounds, options.seconds)
         if "tokens" in options.only:
             tokens.report(options.peer_python, options.rounds, options.seconds)
+        if "mixing" in options.only:
+            mixing.report(options.rounds)
         if "dataloader" in options.only:
             dataloader.report(folder, options.rounds, options.seconds)
             dataloader.report_second_loader(options.peer_python, options.rounds)

@@ -240,6 +240,11 @@ def mixed(second):
     return hr.mix([hr.range(100, 106).shuffle(), second], [1, 2], stop="all")
 
 
+def scheduled(second):
+    inputs = {"first": hr.range(100, 106), "second": second, "third": hr.range(200, 203).repeat(2)}
+    return hr.mix(inputs, {0: [1, 2, 0], 7: [1, 1, 3]}, stop="all").shuffle()
+
+
 SOURCES = [
     Source("range", lambda _: hr.range(30, -5, -3), "it has no input"),
     Source(
@@ -331,6 +336,15 @@ SOURCES = [
             ZeroDivisionError,
         ),
         had_splits=True,
+    ),
+    Source(
+        "mix/scheduled",
+        lambda _: scheduled(hr.from_indexable(Reciprocals(None))),
+        Damage(
+            lambda _: scheduled(hr.from_indexable(Reciprocals(5))),
+            r"from_indexable\(Reciprocals\).*5.* input 'second'",
+            ZeroDivisionError,
+        ),
     ),
     CoveredElsewhere(
         "supplied",
