@@ -1,5 +1,7 @@
 #include "headrace/stages/repeat.h"
 
+#include <algorithm>
+
 #include "headrace/pipeline/registry.h"
 
 namespace headrace {
@@ -37,6 +39,18 @@ class RepeatCursor final : public Cursor {
       input_ = OpenPass();
     }
     return {};
+  }
+
+  // The period's upper half numbers the passes. A repeat within this one divides that number
+  // further: pass 1 of an inner repeat(3), in pass 2 of the outer one, is number 7.
+  void Mark(LaneMarks& marks) const override {
+    const __uint128_t exact =
+        __uint128_t{marks.period >> 32} * limits_.passes_max + last_nonempty_pass_;
+    const auto number = static_cast<uint64_t>(std::min<__uint128_t>(exact, UINT32_MAX));
+    marks.period = number << 32;
+    input_->Mark(marks);
+    marks.period = std::max(marks.period >> 32, number) << 32 | (marks.period & UINT32_MAX);
+    marks.exhausted.clear();  // An input that has run out starts again in the next pass.
   }
 
   void Save(Position& position) const override {

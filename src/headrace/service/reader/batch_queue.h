@@ -9,22 +9,9 @@
 #include <vector>
 
 #include "headrace/service/packet.h"
+#include "headrace/service/reader/lane_bookmark.h"
 
 namespace headrace::service {
-
-// How one step changes the bookmark of an ordered job with lanes.
-struct BookmarkDelta {
-  struct Move {
-    uint32_t lane = 0;
-    uint64_t index = 0;
-    Position position;
-    bool ended = false;
-  };
-
-  std::vector<Move> moves;
-  uint32_t next_lane = 0;
-  uint64_t turns = 0;
-};
 
 // A sample of a supplied source.
 struct Supplied {

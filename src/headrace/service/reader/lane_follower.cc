@@ -4,36 +4,32 @@
 
 namespace headrace::service {
 
-Status LaneLog::Add(const v1::Progress& progress) {
+Status LaneFollower::Add(const v1::Progress& progress) {
   if (progress.valid_rows_size() != progress.positions_size() ||
       progress.bytes_size() != progress.positions_size()) {
     return Error(StatusCode::kInternal, "a worker's report lacks the sizes of its batches");
   }
   // A report that leaves a gap answers a request from before the schedule restarted.
-  if (progress.first() > known()) return {};
+  if (progress.first() > log_.known()) return {};
   const uint32_t lane = progress.lane().lane();
   uint64_t count = progress.first();
   for (int i = 0; i < progress.positions_size(); ++i) {
-    const v1::Position& after = progress.positions(i);
-    if (++count > known()) {
+    const Position after = ToPosition(progress.positions(i));
+    if (++count > log_.known()) {
       if (end_) return end_->ok() ? ReplayDiffers(lane, count - 1) : Status();
-      positions_.push_back(ToPosition(after));
-      sizes_.push_back({progress.valid_rows(i), progress.bytes(i)});
-    } else if (count >= base_ && Before(count) != ToPosition(after)) {
+      const v1::Progress::Marks& marks =
+          i < progress.marks_size() ? progress.marks(i) : v1::Progress::Marks::default_instance();
+      log_.Append(progress.valid_rows(i), progress.bytes(i), marks.period(),
+                  BatchRecord::Pack({marks.exhausted().begin(), marks.exhausted().end()}),
+                  BatchRecord::Pack(after));
+    } else if (count >= log_.base() && log_.Before(count) != after) {
       return ReplayDiffers(lane, count - 1);
     }
   }
   if (!progress.ended()) return {};
-  if (count < known() && !progress.has_fault()) return ReplayDiffers(lane, count);
+  if (count < log_.known() && !progress.has_fault()) return ReplayDiffers(lane, count);
   if (!end_) end_ = FromFault(progress.fault());
   return {};
-}
-
-void LaneLog::ForgetBelow(uint64_t index) {
-  for (; base_ < index; ++base_) {
-    positions_.pop_front();
-    sizes_.pop_front();
-  }
 }
 
 std::string LaneFollower::Name(uint64_t index) const {
@@ -46,11 +42,11 @@ uint64_t LaneFollower::Update(WorkerId target, Bounds bounds, const Awaited& awa
   const uint64_t start =
       awaited.tickets.empty() ? bounds.floor : awaited.queue.Find(awaited.tickets[0])->index;
   if (start >= suspect_below_) crashes_ = 0;
-  if (log_.end() && start >= log_.known()) {
+  if (end_ && start >= log_.known()) {
     Leave(requests);
     return start;
   }
-  const uint64_t most = log_.end() ? log_.known() : UINT64_MAX;
+  const uint64_t most = end_ ? log_.known() : UINT64_MAX;
   bounds.need = std::min(bounds.need, most);
   bounds.through = std::min(bounds.through, most);
 
@@ -120,20 +116,20 @@ Status LaneFollower::OnProgress(WorkerId worker, const v1::Progress& progress) {
   if (worker == next_.worker) {
     next_reported_ = progress.ended() ? UINT64_MAX : progress.first() + progress.positions_size();
   }
-  return log_.Add(progress);
+  return Add(progress);
 }
 
 int LaneFollower::OnWorkerLost(const WorkerLoss& loss, const Awaited& awaited) {
   if (next_.worker == loss.worker) next_ = {};
   if (current_.worker != loss.worker) return 0;
   const uint64_t through = std::exchange(current_, {}).bounds.through;
-  const bool was_computing = (through > log_.known() && !log_.end()) || !awaited.tickets.empty();
+  const bool was_computing = (through > log_.known() && !end_) || !awaited.tickets.empty();
   if (!loss.crashed || !was_computing) return 0;
   if (crashes_++ == 0) suspect_below_ = through;
   const bool traced = loss.trace.has_lane() && KeyOf(loss.trace.lane()) == KeyOf(ref_);
   const Status error = CrashError(Name(log_.known()), crashes_, loss, traced);
-  if (!error.ok() && !log_.end()) {
-    log_.End(error);
+  if (!error.ok() && !end_) {
+    end_ = error;
   } else if (!error.ok()) {
     for (uint64_t ticket : awaited.tickets) awaited.queue.Find(ticket)->result = error;
   }

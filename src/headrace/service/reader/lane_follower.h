@@ -1,47 +1,14 @@
 #pragma once
 
-#include <deque>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "headrace/service/lane_log.h"
 #include "headrace/service/packet.h"
 #include "headrace/service/reader/batch_queue.h"
 
 namespace headrace::service {
-
-// What workers have reported of one lane: the position before each batch, its size, and the end.
-class LaneLog {
- public:
-  struct Size {
-    uint64_t valid_rows = 0;
-    uint64_t bytes = 0;
-  };
-
-  LaneLog() = default;
-  LaneLog(uint64_t index, Position position) : base_(index), positions_({std::move(position)}) {}
-
-  // Fails if the report contradicts an earlier one.
-  Status Add(const v1::Progress& progress);
-  // Ends the lane after the batches that are known.
-  void End(const Status& status) { end_ = status; }
-
-  // How many of the lane's batches are known to exist.
-  uint64_t known() const { return base_ + positions_.size() - 1; }
-  // Set once the lane has ended after known() batches: OK, or the error that ended it.
-  const std::optional<Status>& end() const { return end_; }
-  // `index` is at most known(), and not forgotten.
-  const Position& Before(uint64_t index) const { return positions_[index - base_]; }
-  // `index` is below known(), and not forgotten.
-  const Size& SizeOf(uint64_t index) const { return sizes_[index - base_]; }
-  void ForgetBelow(uint64_t index);
-
- private:
-  uint64_t base_ = 0;
-  std::deque<Position> positions_ = {Position()};  // Before batch `base_`, `base_` + 1, ...
-  std::deque<Size> sizes_;
-  std::optional<Status> end_;
-};
 
 // Subscribes to one lane at a worker, and asks that worker for the lane's pending batches.
 //
@@ -69,6 +36,9 @@ class LaneFollower {
   const v1::LaneRef& ref() const { return ref_; }
   LaneLog& log() { return log_; }
   const LaneLog& log() const { return log_; }
+  // Set once the lane has ended after the batches in its log: OK, or the error that ended it.
+  const std::optional<Status>& end() const { return end_; }
+  void End(const Status& status) { end_ = status; }
   // An on-demand lane's splits. Ranges may only be appended.
   v1::SplitList& splits() { return splits_; }
   const v1::SplitList& splits() const { return splits_; }
@@ -101,12 +71,15 @@ class LaneFollower {
     bool traced = false;
   };
 
+  // Fails if the report contradicts an earlier one.
+  Status Add(const v1::Progress& progress);
   void Tell(Following& following, WorkerId worker, uint64_t start, const Bounds& bounds,
             v1::Wanted wanted, Requests& requests);
   void Stop(Following& following, Requests& requests);
 
   v1::LaneRef ref_;
   LaneLog log_;
+  std::optional<Status> end_;
   v1::SplitList splits_;
   Following current_;
   Following next_;  // The worker that is catching up, during a move.

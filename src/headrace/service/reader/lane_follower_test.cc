@@ -15,7 +15,7 @@ void AskFrom(LaneFollower& follower, uint64_t floor) {
     progress.add_valid_rows(1);
     progress.add_bytes(1);
   }
-  ASSERT_TRUE(follower.log().Add(progress).ok());
+  ASSERT_TRUE(follower.OnProgress(follower.worker(), progress).ok());
   BatchQueue queue;
   Requests requests;
   follower.Update(kWorker, {.floor = floor, .need = floor + 1, .through = floor + 4}, {queue, {}},
@@ -40,15 +40,15 @@ void CrashUntilTraced(LaneFollower& follower, uint64_t floor) {
 }
 
 TEST(LaneFollower, ATraceThatOutlastsItsCrashesBlamesNoSample) {
-  LaneFollower follower({}, {});
+  LaneFollower follower({}, LaneLog());
   CrashUntilTraced(follower, 0);
   AskFrom(follower, 4);  // The worker has yet to hear that it may stop tracing.
   Crash(follower, "an innocent sample");
-  EXPECT_FALSE(follower.log().end());
+  EXPECT_FALSE(follower.end());
 
   CrashUntilTraced(follower, 4);
   Crash(follower, "a fatal sample");
-  const std::string message = Message(follower.log().end().value_or(Status()));
+  const std::string message = Message(follower.end().value_or(Status()));
   EXPECT_TRUE(message.starts_with(
       "4 workers died while computing batch 4 of lane 0, the last of them in a fatal sample"))
       << message;

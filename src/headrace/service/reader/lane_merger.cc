@@ -8,6 +8,22 @@ namespace {
 // While batches are skipped, each lane is asked for this many at a time.
 constexpr uint64_t kSkipChunk = 64;
 
+std::vector<LaneFollower> FollowersAt(const v1::Bookmark& start, uint32_t lanes) {
+  std::vector<LaneFollower> followers;
+  followers.reserve(lanes);
+  for (uint32_t number = 0; number < lanes; ++number) {
+    const v1::Bookmark::Lane& saved = start.lanes().empty() ? v1::Bookmark::Lane::default_instance()
+                                                            : start.lanes(static_cast<int>(number));
+    v1::LaneRef ref;
+    ref.set_epoch(start.epoch());
+    ref.set_lane(number);
+    ref.set_variant(start.variant());
+    followers.emplace_back(std::move(ref), LogAt(saved));
+    if (saved.ended()) followers.back().End({});
+  }
+  return followers;
+}
+
 }  // namespace
 
 LaneMerger::LaneMerger(const v1::Bookmark& start, const Plan& plan, const RankShare& share)
@@ -15,163 +31,211 @@ LaneMerger::LaneMerger(const v1::Bookmark& start, const Plan& plan, const RankSh
       share_(share),
       cutting_(CuttingOf(plan, share)),
       in_rounds_(plan.round_size > 0),
-      turn_size_(std::max(1U, plan.round_size)),
       skip_(plan.skip),
       end_(plan.take == kEndless ? kEndless : plan.skip + plan.take),
+      followers_(FollowersAt(start, plan.lanes)),
+      order_(start, plan, followers_),
       next_lane_(start.next_lane()),
+      period_(start.period()),
       turns_(start.turns()) {
-  for (uint32_t number = 0; number < plan.lanes; ++number) {
-    const v1::Bookmark::Lane& saved = start.lanes().empty() ? v1::Bookmark::Lane::default_instance()
-                                                            : start.lanes(static_cast<int>(number));
-    v1::LaneRef ref;
-    ref.set_epoch(epoch_);
-    ref.set_lane(number);
-    ref.set_variant(start.variant());
-    LaneLog log(saved.index(), ToPosition(saved.position()));
-    if (saved.ended()) log.End({});
-    lanes_.push_back({{ref, log}, saved.index(), saved.index(), saved.ended()});
-    live_lanes_ += saved.ended() ? 0 : 1;
+  for (const LaneFollower& follower : followers_) {
+    lanes_.push_back({{.floor = follower.log().base()}, follower.end().has_value()});
   }
+}
+
+LaneMerger::State LaneMerger::Seek() {
+  if (gathered_.size() >= take_left()) return State::kOver;
+  State state = order_.Seek();
+  for (; state == State::kLaneEnded; state = order_.Seek()) {
+    ends_.push_back({order_.ended_lane(), turns_ + gathered_.size()});
+    if (in_rounds_ && !gathered_.empty()) break;
+  }
+  return state;
+}
+
+LaneMerger::State LaneMerger::Gather() {
+  const State state = Seek();
+  if (state != State::kBatch) return state;
+  const uint32_t lane = order_.lane();
+  const uint64_t index = order_.NextOf(lane);
+  gathered_.push_back({lane, index, order_.Take().valid_rows, order_.period()});
+  return state;
+}
+
+bool LaneMerger::Skip() {
+  while (skip_left() > 0) {
+    const State state = Gather();
+    if (state != State::kBatch) return state == State::kOver;
+    Pass(1, /*with_later_ends=*/false);
+  }
+  return true;
+}
+
+// With rounds, each lane's last batches are spread on their own.
+LaneMerger::State LaneMerger::Peek(size_t place, uint64_t& rows) {
+  if (!in_rounds_) {
+    const State state = place < gathered_.size() ? State::kBatch : Gather();
+    if (state == State::kBatch) rows = std::max<uint64_t>(1, gathered_[place].rows);
+    return state;
+  }
+  const LaneFollower& lane = followers_[order_.lane()];
+  const uint64_t index = order_.NextOf(order_.lane()) + place;
+  if (index < lane.log().known()) {
+    rows = std::max<uint64_t>(1, lane.log().At(index).valid_rows);
+    return State::kBatch;
+  }
+  if (!lane.end()) return State::kWaiting;
+  return lane.end()->ok() ? State::kOver : State::kFailed;
 }
 
 std::optional<uint32_t> LaneMerger::LookAhead() {
   const uint32_t ranks = share_.world_size;
-  // With rounds, each lane's last batches are spread on their own, and so is the rest of a round.
-  uint64_t most = in_rounds_ && take_left() >= ranks ? kEndless : take_left();
-  std::vector<uint64_t> rows;
-  uint64_t spare_rows = 0;   // The rows after the first full step, beyond one for each batch.
-  Turn turn{next_lane_, 0};  // Its index counts from the lane's next batch.
-  for (size_t ended = 0; rows.size() < most && ended < lanes_.size();) {
-    if (spare_rows >= ranks || rows.size() >= lanes_.size() + 3 * size_t{ranks}) return ranks;
-    const LaneLog& log = follower(turn.lane).log();
-    const uint64_t index = lanes_[turn.lane].taken + turn.index;
-    if (index < log.known()) {
-      if (rows.empty() && ended == 0 && in_turn_ > 0)
-        most = std::min<uint64_t>(most, ranks - in_turn_);
-      rows.push_back(std::max<uint64_t>(1, log.SizeOf(index).valid_rows));
-      if (rows.size() > ranks) spare_rows += rows.back() - 1;
-      ended = 0;
-    } else if (!log.end()) {
-      awaited_lane_ = turn.lane;
-      while (Reach(turn.lane, 1) <= index) ahead_ = 2 * ahead_ + 1;
-      return std::nullopt;
-    } else if (!log.end()->ok()) {
-      return ranks;
-    } else {
-      ended = in_rounds_ && !rows.empty() ? lanes_.size() : ended + 1;
-    }
-    if (!in_rounds_ || rows.empty()) turn.lane = (turn.lane + 1) % lanes_.size();
-    if (in_rounds_ ? !rows.empty() : turn.lane == next_lane_) ++turn.index;
+  uint64_t most = take_left();
+  if (in_rounds_) {
+    const State state = Seek();
+    if (state == State::kWaiting) return std::nullopt;
+    if (state != State::kBatch) return ranks;
+    if (most >= ranks) most = kEndless;
+    // What skip() has left of a round is spread on its own too.
+    if (order_.in_turn() > 0) most = std::min<uint64_t>(most, ranks - order_.in_turn());
   }
+  for (uint64_t rows = 0; peeked_ < most;) {
+    if (spare_rows_ >= ranks || peeked_ >= lanes_.size() + 3 * size_t{ranks}) {
+      ahead_ = peeked_ - ranks;
+      return ranks;
+    }
+    const State state = Peek(peeked_, rows);
+    if (state == State::kOver) break;
+    if (state == State::kFailed) return ranks;
+    if (state == State::kBatch) {
+      if (++peeked_ > ranks) spare_rows_ += rows - 1;
+      continue;
+    }
+    if (peeked_ >= ranks && Peek(peeked_ - 1, rows) == State::kBatch) {
+      const uint64_t more = DivideUp(ranks - spare_rows_, std::max<uint64_t>(1, rows - 1));
+      ahead_ = std::max(ahead_, peeked_ - ranks + more);
+    }
+    return std::nullopt;
+  }
+  std::vector<uint64_t> rows(peeked_);
+  for (size_t place = 0; place < rows.size(); ++place) Peek(place, rows[place]);
   return StepLength(rows, ranks).value_or(ranks);
 }
 
-bool LaneMerger::GatherStep() {
-  if (cutting_ == Cutting::kImpossible) return Gather(share_.world_size);
-  awaited_lane_.reset();
-  const std::optional<uint32_t> length = Gather(0) ? LookAhead() : std::nullopt;
-  if (!length || !Gather(*length)) return false;
-  cuts_step_ = *length < share_.world_size;
-  if (in_turn_ > 0) EndTurn();
-  return true;
-}
-
-void LaneMerger::EndTurn() {
-  in_turn_ = 0;
-  next_lane_ = (next_lane_ + 1) % lanes_.size();
-}
-
-bool LaneMerger::Gather(uint32_t count) {
-  while ((skip_left() > 0 || step_.size() < count) && take_left() > 0 && live_lanes_ > 0) {
-    Lane& lane = lanes_[next_lane_];
-    const LaneLog& log = lane.follower.log();
-    const bool has_batch = lane.taken < log.known();
-    if (!has_batch && !(log.end() && log.end()->ok())) return false;
-    if (!lane.passed && !std::exchange(lane.moved, true)) moved_.push_back(next_lane_);
-    if (has_batch) {
-      if (skip_left() > 0) {
-        lane.floor = lane.taken + 1;
-      } else {
-        step_.push_back({next_lane_, lane.taken});
-      }
-      ++lane.taken;
-      ++turns_;
-      if (++in_turn_ < turn_size_) continue;
-    } else if (!std::exchange(lane.passed, true)) {
-      --live_lanes_;
-    }
-    EndTurn();
-    if (in_rounds_ && !step_.empty()) break;
+std::optional<uint32_t> LaneMerger::GatherStep() {
+  if (!Skip()) return std::nullopt;
+  const std::optional<uint32_t> length =
+      cutting_ == Cutting::kImpossible ? share_.world_size : LookAhead();
+  if (!length) return std::nullopt;
+  while (gathered_.size() < *length) {
+    const State state = Gather();
+    if (state == State::kWaiting || state == State::kFailed) return std::nullopt;
+    if (state != State::kBatch || (in_rounds_ && order_.in_turn() == 0)) break;
   }
-  return true;
+  order_.EndTurn();
+  peeked_ = spare_rows_ = 0;
+  return length;
+}
+
+void LaneMerger::Pass(size_t count, bool with_later_ends) {
+  const auto move = [&](uint32_t number) -> Lane& {
+    if (!std::exchange(lanes_[number].moved, true)) moved_.push_back(number);
+    next_lane_ = number + 1 == lanes_.size() ? 0 : number + 1;
+    return lanes_[number];
+  };
+  const auto pass_ends = [&] {
+    for (; !ends_.empty() && ends_.front().turns <= turns_; ends_.pop_front()) {
+      move(ends_.front().lane).ended = true;
+    }
+  };
+  for (; count > 0; --count, ++turns_, gathered_.pop_front()) {
+    pass_ends();
+    const Turn& turn = gathered_.front();
+    move(turn.lane).bounds.floor = turn.index + 1;
+    period_ = turn.period;
+  }
+  if (with_later_ends) pass_ends();
 }
 
 std::optional<PendingBatch> LaneMerger::NextStep() {
-  while (GatherStep()) {
-    const std::vector<Turn> step = std::exchange(step_, {});
-    for (const Turn& turn : step) lanes_[turn.lane].floor = turn.index + 1;
-    if (const std::optional<uint32_t> pick = share_.Pick(step.size())) {
-      return BatchOf(step, *pick);
+  while (const std::optional<uint32_t> length = GatherStep()) {
+    const size_t count = std::min<size_t>(*length, gathered_.size());
+    std::optional<PendingBatch> pending;
+    if (const std::optional<uint32_t> pick = share_.Pick(count)) {
+      pending = BatchOf(count, *pick, /*is_cut=*/*length < share_.world_size);
+    }
+    Pass(count, /*with_later_ends=*/count < *length);
+    if (pending) {
+      pending->delta = TakeDelta();
+      return pending;
     }
     // A lane's last round may be short and dropped while other lanes go on.
-    if (in_rounds_ && !step.empty()) continue;
+    if (in_rounds_ && count > 0) continue;
     finished_ = true;
     return PendingBatch{.epoch = epoch_, .ends_epoch = true};
   }
-  const std::optional<Status>& error = follower(next_lane_).log().end();
-  if (!error || awaited_lane_) return std::nullopt;
+  const std::optional<Status>& error = followers_[order_.lane()].end();
+  if (!error) return std::nullopt;
   finished_ = true;
-  return PendingBatch{.epoch = epoch_, .lane = next_lane_, .result = *error};
+  return PendingBatch{.epoch = epoch_, .lane = order_.lane(), .result = *error};
 }
 
-PendingBatch LaneMerger::BatchOf(const std::vector<Turn>& step, uint32_t pick) {
-  std::vector<uint64_t> rows;
-  if (share_.last_step == LastStep::kSpread) {
-    for (const Turn& turn : step)
-      rows.push_back(follower(turn.lane).log().SizeOf(turn.index).valid_rows);
-  }
-  PendingBatch pending{.epoch = epoch_, .delta = TakeDelta()};
-  if (cuts_step_) {
+PendingBatch LaneMerger::BatchOf(size_t count, uint32_t pick, bool is_cut) const {
+  const std::ranges::subrange step(gathered_.begin(),
+                                   gathered_.begin() + static_cast<ptrdiff_t>(count));
+  PendingBatch pending{.epoch = epoch_};
+  if (is_cut) {
+    std::vector<uint64_t> rows;
+    for (const Turn& turn : step) rows.push_back(turn.rows);
     const RankPart ours = PartOf(rows, share_);
     pick = ours.run;
     if (ours.rows.count < rows[pick]) pending.part = ours.rows;
   } else {
     pending.padding = pick != share_.rank;
     pending.epoch_pads =
-        !rows.empty() && (rows.size() < share_.world_size || std::ranges::count(rows, 0) > 0);
+        share_.last_step == LastStep::kSpread &&
+        (count < share_.world_size || std::ranges::count(step, 0, &Turn::rows) > 0);
   }
-  const LaneLog& log = follower(step[pick].lane).log();
-  pending.lane = step[pick].lane;
-  pending.index = step[pick].index;
-  pending.bytes = log.SizeOf(pending.index).bytes;
+  pending.lane = gathered_[pick].lane;
+  pending.index = gathered_[pick].index;
+  const LaneLog& log = followers_[pending.lane].log();
+  pending.bytes = log.At(pending.index).bytes;
   pending.is_fetched = pending.part && cutting_ == Cutting::kByWorker;
   if (pending.is_fetched) pending.position = log.Before(pending.index);
   return pending;
 }
 
 BookmarkDelta LaneMerger::TakeDelta() {
-  BookmarkDelta delta{.next_lane = next_lane_, .turns = turns_};
+  BookmarkDelta delta{.next_lane = next_lane_, .turns = turns_, .period = period_};
+  delta.moves.reserve(moved_.size());
   for (uint32_t number : moved_) {
     Lane& lane = lanes_[number];
     lane.moved = false;
-    delta.moves.push_back(
-        {number, lane.taken, lane.follower.log().Before(lane.taken), lane.passed});
+    delta.moves.push_back({number, lane.ended, lane.bounds.floor});
+    delta.records += followers_[number].log().RecordBefore(lane.bounds.floor);
   }
   moved_.clear();
   return delta;
 }
 
-LaneFollower::Bounds LaneMerger::BoundsOf(uint32_t lane, uint64_t steps) const {
-  return {lanes_[lane].floor, Reach(lane, std::min<uint64_t>(steps, 1)), Reach(lane, steps)};
+uint64_t LaneMerger::BatchesFor(uint64_t steps) const {
+  const uint64_t batches =
+      std::min(skip_left(), kSkipChunk * order_.live_lanes()) +
+      std::min(take_left(), steps * share_.world_size + (in_rounds_ ? 0 : ahead_));
+  return std::max<uint64_t>(batches, gathered_.size() + 1) - gathered_.size();
 }
 
-uint64_t LaneMerger::Reach(uint32_t lane, uint64_t steps) const {
-  const uint64_t taken = lanes_[lane].taken;
-  if (steps == 0 || finished_ || live_lanes_ == 0) return taken;
-  const uint64_t batches = std::min(skip_left(), kSkipChunk * live_lanes_) +
-                           std::min(take_left(), steps * share_.world_size - step_.size());
-  const uint64_t turns = DivideUp(batches, uint64_t{live_lanes_} * turn_size_);
-  return ahead_ + std::max(taken, taken + turns * turn_size_ - (lane == next_lane_ ? in_turn_ : 0));
+void LaneMerger::Raise(uint64_t LaneFollower::Bounds::* bound, uint64_t batches) {
+  order_.Forecast(batches, [&](uint32_t lane, uint64_t reach) {
+    uint64_t& value = lanes_[lane].bounds.*bound;
+    value = std::max(value, reach + (in_rounds_ ? ahead_ : 0));
+  });
+}
+
+void LaneMerger::Ask(uint64_t steps) {
+  if (steps == 0 || finished_) return;
+  Raise(&LaneFollower::Bounds::need, BatchesFor(1));
+  Raise(&LaneFollower::Bounds::through, BatchesFor(steps));
 }
 
 }  // namespace headrace::service

@@ -30,7 +30,8 @@ class LaneStrategy final : public FetchStrategy {
 
   void Restart(const v1::Bookmark& start) override {
     epochs_.clear();
-    start_ = taken_ = start;
+    start_ = start;
+    taken_ = LaneBookmark(start, plan_.lanes);
   }
 
   std::optional<PendingBatch> Resolve(uint64_t epoch, uint64_t) override {
@@ -45,24 +46,16 @@ class LaneStrategy final : public FetchStrategy {
   }
 
   void OnTaken(PendingBatch& pending) override {
-    if (pending.ends_epoch) return taken_.Clear();
-    while (static_cast<uint32_t>(taken_.lanes_size()) < plan_.lanes) taken_.add_lanes();
-    for (const BookmarkDelta::Move& move : pending.delta.moves) {
-      v1::Bookmark::Lane& lane = *taken_.mutable_lanes(static_cast<int>(move.lane));
-      lane.set_index(move.index);
-      SetPosition(*lane.mutable_position(), move.ended ? Position() : move.position);
-      lane.set_ended(move.ended);
+    if (pending.ends_epoch) {
+      taken_ = LaneBookmark({}, plan_.lanes);
+    } else {
+      taken_.Apply(pending.delta);
     }
-    taken_.set_next_lane(pending.delta.next_lane);
-    taken_.set_turns(pending.delta.turns);
   }
 
   void Save(uint64_t, v1::Bookmark& bookmark) const override {
-    *bookmark.mutable_lanes() = taken_.lanes();
-    bookmark.set_next_lane(taken_.next_lane());
-    bookmark.set_turns(taken_.turns());
+    taken_.Save(bookmark);
     bookmark.set_batch_size(plan_.resizable.batch.size);
-    bookmark.set_variant(taken_.variant());
   }
 
   void Request(BatchQueue& queue, const FetchLimits& limits, Requests& requests) override {
@@ -70,15 +63,15 @@ class LaneStrategy final : public FetchStrategy {
     for (auto entry = epochs_.begin(); entry != epochs_.end();) {
       auto& [epoch, merger] = *entry;
       const AwaitedByLane awaited(queue, epoch);
+      merger.Ask(limits.room);
       for (uint32_t lane = 0; lane < plan_.lanes; ++lane) {
         LaneFollower& follower = merger.follower(lane);
         if (merger.finished() && awaited.Of(lane).tickets.empty()) {
           follower.Leave(requests);
           continue;
         }
-        follower.log().ForgetBelow(follower.Update(Target(lane, follower.worker()),
-                                                   merger.BoundsOf(lane, limits.room),
-                                                   awaited.Of(lane), requests));
+        follower.log().ForgetBelow(follower.Update(
+            Target(lane, follower.worker()), merger.BoundsOf(lane), awaited.Of(lane), requests));
         if (follower.worker() != WorkerId::kNone) has_run_[lane] = true;
       }
       entry = merger.finished() && awaited.empty() ? epochs_.erase(entry) : std::next(entry);
@@ -178,7 +171,7 @@ class LaneStrategy final : public FetchStrategy {
   std::vector<bool> has_run_;
   int lease_ticks_ = 0;
   v1::Bookmark start_;
-  v1::Bookmark taken_;                     // The lanes after the last batch that was handed out.
+  LaneBookmark taken_{{}, 0};
   std::map<uint64_t, LaneMerger> epochs_;  // Those that still need a worker.
 };
 

@@ -54,11 +54,11 @@ std::optional<PendingBatch> OnDemandLanes::NextBatch() {
       last_resolved_ = number;
       const uint64_t index = lane.resolved++;
       return PendingBatch{
-          .epoch = epoch_, .index = index, .lane = number, .bytes = log.SizeOf(index).bytes};
+          .epoch = epoch_, .index = index, .lane = number, .bytes = log.At(index).bytes};
     }
-    if (log.end() && !log.end()->ok()) {
+    if (lane.follower.end() && !lane.follower.end()->ok()) {
       return PendingBatch{
-          .epoch = epoch_, .index = lane.resolved, .lane = number, .result = *log.end()};
+          .epoch = epoch_, .index = lane.resolved, .lane = number, .result = *lane.follower.end()};
     }
   }
   return std::nullopt;
@@ -89,10 +89,10 @@ void OnDemandLanes::Arrange(bool may_open) {
   if (placed_under_ == context_.workers.changes) return;
   const size_t wanted = may_open ? Wanted(context_) : 0;
   if (WholeCopies()) {
-    while (copies_ < wanted) Open(copies_++, {});
+    while (copies_ < wanted) Open(copies_++, LaneLog());
   } else if (exhausted_.empty()) {
     copies_ = 1;
-    while (lanes_.size() < wanted) Open(0, {});
+    while (lanes_.size() < wanted) Open(0, LaneLog());
   }
   Place();
   placed_under_ = context_.workers.changes;
@@ -158,7 +158,7 @@ void OnDemandLanes::OnGrant(const v1::Grant& grant, const v1::Claim& claim) {
     // were closed then. A closed lane must not grow, or a replay would differ.
     const auto lane = lanes_.find(claim.asks(i).lane());
     if (lane == lanes_.end() || range.count() == 0) continue;
-    if (lane->second.follower.log().end() || lane->second.follower.splits().closed()) continue;
+    if (lane->second.follower.end() || lane->second.follower.splits().closed()) continue;
     lane->second.follower.splits().add_firsts(range.first());
     lane->second.follower.splits().add_counts(range.count());
     lane->second.granted += range.count();
@@ -166,7 +166,9 @@ void OnDemandLanes::OnGrant(const v1::Grant& grant, const v1::Claim& claim) {
   CloseExhausted();
   if (!grant.has_unfinished()) return;
   const v1::UnfinishedLane& unfinished = grant.unfinished();
-  Lane& lane = Open(unfinished.copy(), {unfinished.index(), ToPosition(unfinished.position())});
+  Lane& lane =
+      Open(unfinished.copy(),
+           LaneLog(unfinished.index(), BatchRecord::Pack(ToPosition(unfinished.position()))));
   lane.id = AdoptedLaneId(grant);
   lane.follower.splits() = unfinished.splits();
   lane.follower.splits().set_closed(true);
@@ -177,7 +179,7 @@ void OnDemandLanes::CloseExhausted() {
   for (auto& [number, lane] : lanes_) {
     if (!exhausted_.contains(lane.follower.ref().lane())) continue;
     lane.follower.splits().set_closed(true);
-    if (lane.granted == 0) lane.follower.log().End({});
+    if (lane.granted == 0) lane.follower.End({});
   }
 }
 
@@ -186,7 +188,7 @@ void OnDemandLanes::OnSplitRequest(Lane& lane, uint64_t reached) {
   if (reached <= lane.reached) return;
   lane.reached = reached;
   if (lane.follower.log().known() == 0 && reached > EmptySplitsMax(context_.plan)) {
-    lane.follower.log().End(
+    lane.follower.End(
         DataError("repeat() has nothing to repeat: ", reached, " splits in a row gave no batch"));
   }
   if (reached > lane.granted) lane.ahead = std::clamp<uint64_t>(2 * lane.ahead, 1, kGrantMax);
@@ -195,7 +197,7 @@ void OnDemandLanes::OnSplitRequest(Lane& lane, uint64_t reached) {
 // With a shard point, only the lanes can tell how many splits there are. A lane that ends although
 // it was not closed has found the end of its copy.
 void OnDemandLanes::OnEnd(const Lane& lane) {
-  if (lane.follower.splits().closed() || !lane.follower.log().end()->ok()) return;
+  if (lane.follower.splits().closed() || !lane.follower.end()->ok()) return;
   exhausted_.insert(lane.follower.ref().lane());
   CloseExhausted();
 }

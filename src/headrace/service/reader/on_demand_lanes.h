@@ -15,7 +15,7 @@ namespace headrace::service {
 class OnDemandLanes {
  public:
   struct Lane {
-    bool done() const { return follower.log().end() && resolved == follower.log().known(); }
+    bool done() const { return follower.end() && resolved == follower.log().known(); }
 
     LaneFollower follower;
     uint64_t id = 0;  // See v1::Claim.

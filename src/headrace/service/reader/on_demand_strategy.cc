@@ -106,7 +106,7 @@ class OnDemandStrategy final : public FetchStrategy {
       return {};
     }
     HR_RETURN_IF_ERROR(lane->follower.OnProgress(from, header.progress()));
-    if (lane->follower.log().end()) epoch->second.open.OnEnd(*lane);
+    if (lane->follower.end()) epoch->second.open.OnEnd(*lane);
     return {};
   }
 
@@ -178,8 +178,7 @@ class OnDemandStrategy final : public FetchStrategy {
             awaited.Of(id), requests);
       }
       lane.follower.log().ForgetBelow(lane.handed);
-      const bool is_over =
-          lane.done() && lane.follower.log().end()->ok() && lane.handed == lane.resolved;
+      const bool is_over = lane.done() && lane.follower.end()->ok() && lane.handed == lane.resolved;
       if (is_over && consumer_) consumer_->OnDone(lane.id);
       entry = is_over ? lanes.erase(entry) : std::next(entry);
     }

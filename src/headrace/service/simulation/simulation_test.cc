@@ -56,21 +56,27 @@ Batches Expected(v1::Job job, uint64_t epoch) {
   for (uint64_t i = 0; plan.indexed() && i < plan.length; ++i) {
     stream.push_back(Integers(program->Compute(i, context)->value));
   }
-  std::deque<std::unique_ptr<Lane>> lanes;
-  for (uint32_t lane = 0; lane < plan.lanes; ++lane) {
-    lanes.push_back(program->OpenLane(lane, {}, context).value());
+  std::deque<std::deque<Output>> lanes(plan.lanes);
+  for (uint32_t number = 0; number < plan.lanes; ++number) {
+    const std::unique_ptr<Lane> lane = program->OpenLane(number, {}, context).value();
+    while (std::optional<Output> output = lane->Next(context).value()) {
+      lanes[number].push_back(*std::move(output));
+    }
   }
   const uint32_t round_size = std::max(1U, plan.round_size);
-  for (uint64_t turn = 0; !lanes.empty(); lanes.pop_front()) {
-    std::optional<Output> output;
-    for (uint32_t i = 0; i < round_size && (output = lanes.front()->Next(context).value()); ++i) {
-      if (turn >= plan.skip && turn - plan.skip < plan.take) {
-        stream.push_back(output->valid_rows == 0 ? Batch() : Integers(output->value));
-      }
-      ++turn;
+  const auto period = [&](const std::deque<Output>& lane) {
+    if (lane.empty()) return UINT64_MAX;
+    return plan.is_v1 ? 0 : lane[std::min<size_t>(round_size, lane.size()) - 1].marks.period;
+  };
+  for (uint64_t turn = 0; !lanes.empty();) {
+    const auto next = std::ranges::min_element(lanes, {}, period);
+    if (next->empty()) break;
+    for (uint32_t i = 0; i < round_size && !next->empty(); ++i, ++turn, next->pop_front()) {
+      if (turn < plan.skip || turn - plan.skip >= plan.take) continue;
+      stream.push_back(next->front().valid_rows == 0 ? Batch() : Integers(next->front().value));
     }
     stream.resize(DivideUp(stream.size(), round_size) * round_size);
-    if (output) lanes.push_back(std::move(lanes.front()));
+    std::ranges::rotate(lanes, next + 1);
   }
   return stream;
 }

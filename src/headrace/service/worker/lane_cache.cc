@@ -92,6 +92,10 @@ void LaneCache::Report(LinkId link, Follower& follower, Effects& effects) {
        ++batch) {
     follower.positions.push_back(batch->second.after);
     SetPosition(*progress.add_positions(), batch->second.after);
+    const LaneMarks& marks = batch->second.output.marks;
+    v1::Progress::Marks& sent = *progress.add_marks();
+    sent.set_period(marks.period);
+    sent.mutable_exhausted()->Assign(marks.exhausted.begin(), marks.exhausted.end());
     progress.add_valid_rows(batch->second.output.valid_rows);
     progress.add_bytes(batch->second.output.value.ByteSize());
     progress.set_compute_ns(progress.compute_ns() + batch->second.compute_ns);
