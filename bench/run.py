@@ -16,6 +16,7 @@ import formats
 import growth
 import indexes
 import mixing
+import packing
 import rates
 import recovery
 import saving
@@ -58,6 +59,7 @@ def main() -> None:
         "encryption",
         "formats",
         "tokens",
+        "packing",
         "mixing",
         "dataloader",
         "disk-cache",
@@ -110,6 +112,8 @@ def main() -> None:
             tokens.report(options.peer_python, options.rounds, options.seconds)
         if "mixing" in options.only:
             mixing.report(options.rounds)
+        if "packing" in options.only:
+            packing.report(folder)
         if "dataloader" in options.only:
             dataloader.report(folder, options.rounds, options.seconds)
             dataloader.report_second_loader(options.peer_python, options.rounds)

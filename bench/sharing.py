@@ -15,6 +15,7 @@ import workloads
 _RANKS = 8
 _SEQUENCES = 200_000
 _BOUNDARIES = [32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024]
+_BUDGET = 2560  # About the mean cost of those buckets' batches.
 _SWEEP_STEPS = 80
 
 
@@ -31,6 +32,7 @@ def report_padding() -> None:
             ("`padded_batch`", tokens.padded_batch(16), False),
             ("`bucket_by_length`", bucketed, False),
             ("`bucket_by_length`, coordinated", bucketed, True),
+            ("`batch_by_size`, coordinated", tokens.batch_by_size(None, _BUDGET), True),
         ):
             ranks = [
                 hr.Loader(

@@ -110,10 +110,8 @@ class PythonBlockReader final : public BlockReader {
   std::shared_ptr<const Held> codec_;
 };
 
-DType DTypeNamed(const std::string& name) {
-  for (int number = 0; number < kDTypeCount; ++number) {
-    if (name == DTypeName(static_cast<DType>(number))) return static_cast<DType>(number);
-  }
+DType KnownDType(const std::string& name) {
+  if (const std::optional<DType> dtype = DTypeNamed(name)) return *dtype;
   return Unwrap<DType>(InvalidArgument("there is no type ", name));
 }
 
@@ -153,7 +151,7 @@ void BindBlocks(nb::module_& module) {
              std::vector<int64_t> shape, std::vector<std::string> names,
              std::vector<arrow::Type> children) {
             new (self) arrow::Type{kind,
-                                   DTypeNamed(dtype),
+                                   KnownDType(dtype),
                                    size,
                                    std::move(shape),
                                    std::move(names),

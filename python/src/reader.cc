@@ -171,6 +171,7 @@ void BindReader(nb::module_& module) {
       .def_ro("crashes", &Stats::crashes)
       .def_ro("skipped", &Stats::skipped)
       .def_ro("damaged", &Stats::damaged)
+      .def_ro("truncated", &Stats::truncated)
       .def_ro("buffered_bytes", &Stats::buffered_bytes)
       .def_ro("reached_dispatcher", &Stats::reached_dispatcher)
       .def_prop_ro("wait_seconds", [](const Stats& stats) { return Seconds(stats.waited); });

@@ -111,6 +111,28 @@ STAGES = [
         Damage({"text": None}, r"tokenize failed on .*\['text'\] is None"),
     ),
     Stage(
+        "pack/whole",
+        lambda d: d.pack(
+            "ids",
+            6,
+            split=False,
+            too_long="split",
+            max_segments=3,
+            outputs={"ids": "uint16", "positions": "uint8", "cu_seqlens": None},
+            window_rows=3,
+        ),
+        SEQUENCES,
+        Damage({"ids": [70_000]}, "pack.*'ids'.*70000.*uint16", skippable=False),
+        indexed=False,
+    ),
+    Stage(
+        "batch_by_size",
+        lambda d: d.batch_by_size("ids", 12, window=6),
+        SEQUENCES,
+        Damage({"ids": [1] * 13}, "batch_by_size.*length is 13", skippable=False),
+        indexed=False,
+    ),
+    Stage(
         "parse_example",
         lambda d: d.parse_example({"id": int, "pair": (float, [2]), "name": bytes}),
         EXAMPLES,

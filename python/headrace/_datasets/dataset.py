@@ -17,7 +17,8 @@ from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
 from headrace._datasets import padding, saving, tokenizing
 from headrace._datasets.images import ImageStages
-from headrace._datasets.methods import Field, stage_method
+from headrace._datasets.methods import Field, stage_method, window_limits
+from headrace._datasets.sequences import SequenceStages
 from headrace._datasets.settling import Settling
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictiona
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dataset(ImageStages):
+class Dataset(ImageStages, SequenceStages):
     """A source and its stages. Each method returns a new dataset; a `Loader` runs one."""
 
     # The first two are the JSON form of the messages in pipeline.proto.
@@ -55,7 +56,7 @@ class Dataset(ImageStages):
         With random access, the whole dataset is permuted. Otherwise the files or splits are, and
         then samples are shuffled `window` or `window_bytes` at a time, whichever is less.
         """
-        return self._then({"shuffle": _window(window, window_bytes)})
+        return self._then({"shuffle": window_limits(window, window_bytes)})
 
     def map(self, fn: Callable[[Any], Any]) -> Self:
         """Replaces each sample with `fn(sample)`."""
@@ -210,33 +211,13 @@ class Dataset(ImageStages):
                 "remainder": _remainder(remainder),
                 "padding": padding.describe(pad_value, to_boundary=pad_to_boundary),
             },
-            "window": _window(window, window_bytes),
+            "window": window_limits(window, window_bytes),
         }
         if callable(length):
             return self._calling(
                 "bucket_by_length", length, lambda ref: {"bucket": bucket | {"function": ref}}
             )
         return self._then({"bucket": bucket | {"field": check.field("length", length)}})
-
-    @stage_method
-    def pack(
-        self,
-        fields: padding.Name | Sequence[padding.Name],
-        length: int,
-        *,
-        pad_value: padding.PadValue = 0,
-    ) -> Self:
-        """Lays the samples' `fields` end to end, in step, and cuts them into rows of `length`.
-
-        Each row is a dict of those fields, `segment_ids` and `positions`. No token is lost.
-        """
-        names = list(fields) if isinstance(fields, list | tuple) else [fields]
-        pack = {
-            "fields": [check.field("a field", name) for name in names],
-            "length": check.int64("length", length),
-            "padding": padding.describe(pad_value),
-        }
-        return self._then({"pack": pack})
 
     @stage_method
     def tokenize(
@@ -313,7 +294,7 @@ class Dataset(ImageStages):
             raise InvalidType(
                 "this dataset has no length and no index, as it reads files without index=True, "
                 "has from_splits or a mix with by=, or has filter, flat_map, skip_errors, pack, "
-                "bucket_by_length or an endless repeat; look at it with "
+                "bucket_by_length, batch_by_size or an endless repeat; look at it with "
                 "headrace.Loader(dataset, workers=0)"
             )
         return length
@@ -418,10 +399,3 @@ class Dataset(ImageStages):
 
 def _remainder(remainder: object) -> str:
     return check.choice("remainder", remainder, ("keep", "drop", "pad")).upper()
-
-
-def _window(samples: object, size: object) -> Json:
-    return {
-        "window_samples": check.integer("window", samples),
-        "window_bytes": check.byte_count("window_bytes", size),
-    }

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 
 Field = str | int | None
@@ -26,3 +27,10 @@ def stage_method(method: Callable[_P, _T]) -> Callable[_P, _T]:
             raise type(error)(f"{method.__name__}: {error}") from None
 
     return named
+
+
+def window_limits(samples: object, size: object) -> dict[str, Any]:
+    return {
+        "window_samples": check.integer("window", samples),
+        "window_bytes": check.byte_count("window_bytes", size),
+    }

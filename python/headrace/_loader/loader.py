@@ -293,9 +293,9 @@ class Loader(Closing):
         if self._steps is None:
             raise InvalidType(
                 "the length is not known for files without index=True, from_splits or a mix with "
-                "by=; after filter, flat_map, skip_errors, pack, bucket_by_length or an endless "
-                "repeat; for Parquet after split or with coordinated=True; or where batches are "
-                "dealt first come first served"
+                "by=; after filter, flat_map, skip_errors, pack, bucket_by_length, batch_by_size "
+                "or an endless repeat; for Parquet after split or with coordinated=True; or where "
+                "batches are dealt first come first served"
             )
         return self._steps
 

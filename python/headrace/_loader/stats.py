@@ -24,6 +24,7 @@ def blank() -> dict[str, Any]:
         "buffered_bytes": 0,
         "skipped": 0,
         "damaged": 0,
+        "truncated": 0,
         "workers": [],
         "wait_share": 0.0,
         "rank_wait_shares": {},
@@ -40,7 +41,7 @@ def blank() -> dict[str, Any]:
 def collect(reader: _core.Reader, rank: int) -> dict[str, Any]:
     counts = reader.stats()
     stats = blank() | {key: value for key, value in reader.assess().items() if value}
-    for key in ("batches", "wait_seconds", "buffered_bytes", "skipped", "damaged"):
+    for key in ("batches", "wait_seconds", "buffered_bytes", "skipped", "damaged", "truncated"):
         stats[key] = getattr(counts, key)
     # The dispatcher's copy of this rank's share is a moment older.
     shares = stats["rank_wait_shares"] | {rank: stats["wait_share"]}

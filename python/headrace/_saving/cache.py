@@ -27,7 +27,7 @@ from headrace._storage.litter import CACHE_ENDING
 PICKING_STAGES = frozenset({"take", "skip", "shard", "split", "repeat", "batch"})
 OTHER_FIXED_STAGES = frozenset(
     {"map", "filter", "flat_map", "skip_errors", "bucket", "pack", "parse_example", "restore"}
-    | {"decode", "resize", "center_crop", "normalize", "tokenize"}
+    | {"decode", "resize", "center_crop", "normalize", "tokenize", "batch_by_size"}
 )
 _ARROW_CONSTANTS = 3
 _MIX_IN_LANES = "cache: a mix() in lanes draws anew in each epoch; cache each of its datasets"

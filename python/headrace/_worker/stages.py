@@ -42,7 +42,8 @@ class Stage:
         self.splits = code.splits
         self._code = code
         self._seed = reseeder.seed_all if reseeder.has_any else seeding.seed
-        self._copies = not code.is_final and code.kind not in ("filter", "bucket_by_length")
+        only_looks = code.kind in ("filter", "bucket_by_length", "batch_by_size")
+        self._copies = not code.is_final and not only_looks
 
     @property
     def block_reader(self) -> _storage.BlockReader | None:

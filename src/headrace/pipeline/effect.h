@@ -36,7 +36,10 @@ struct Filter {
 struct Expand {};
 
 // Joins or cuts neighbouring samples into new ones.
-struct Join {};
+struct Join {
+  uint64_t lane_samples_min = 0;  // In a lane with fewer, too much of the output would be padding.
+  bool drops_long = false;        // Whether it drops the samples that are too long.
+};
 
 // Makes batches: either of consecutive samples, or by sorting a window of them into buckets.
 struct Batch {
@@ -47,6 +50,7 @@ struct Batch {
   bool stacks = false;  // Whether each array's first axis is the rows, so that a reader can cut it.
   uint64_t window = 0;  // In samples. Zero: it has no buckets.
   uint64_t bucket_rows = 0;  // The sum of the buckets' sizes.
+  bool drops_long = false;   // As in Join.
 };
 
 // Gives another order in each epoch and pass.
@@ -79,5 +83,14 @@ struct ShardPoint {};
 using Effect = std::variant<effect::OneToOne, effect::Filter, effect::Expand, effect::Join,
                             effect::Batch, effect::Shuffle, effect::Repeat, effect::Slice,
                             effect::Stride, effect::Partition, effect::ShardPoint>;
+
+// Set for a stage that counts the samples that it drops, in Skips: the greatest share it may drop.
+inline std::optional<double> SkippedShareMax(const Effect& effect) {
+  if (const auto* filter = std::get_if<effect::Filter>(&effect)) return filter->faults_max;
+  const auto* join = std::get_if<effect::Join>(&effect);
+  const auto* batch = std::get_if<effect::Batch>(&effect);
+  if ((join && join->drops_long) || (batch && batch->drops_long)) return 1;
+  return std::nullopt;
+}
 
 }  // namespace headrace

@@ -26,7 +26,13 @@ uint64_t UsefulLanes(const Plan& plan, bool sequential_source) {
         first == plan.lane_stages.end() ? effect::Batch() : *first->As<effect::Batch>();
     const uint64_t rows =
         batch.has_buckets() ? batch.bucket_rows * std::max(1U, plan.round_size) : batch.size;
-    return plan.length / std::max(kSamplesPerLaneMin, kBatchesPerLaneMin * rows);
+    uint64_t samples = std::max(kSamplesPerLaneMin, kBatchesPerLaneMin * rows);
+    for (const PlannedStage& planned : plan.lane_stages) {
+      if (const auto* join = planned.As<effect::Join>()) {
+        samples = std::max(samples, join->lane_samples_min);
+      }
+    }
+    return plan.length / samples;
   }
   if (plan.has_shard_point) return kDefaultLanesAtShardPoint;
   // A lane shuffles only its own splits together, so more lanes mean a weaker shuffle.

@@ -264,8 +264,8 @@ void FindSkipRules(Plan& plan) {
   }
   for (const PlannedStage& planned : plan.indexed() ? plan.indexed_stages : plan.lane_stages) {
     sees_all &= !IsShardPoint(planned);
-    if (const auto* filter = planned.As<effect::Filter>(); filter && filter->faults_max) {
-      plan.skip_rules.push_back({*filter->faults_max, sees_all});
+    if (const std::optional<double> share = SkippedShareMax(planned.effect)) {
+      plan.skip_rules.push_back({*share, sees_all});
     }
   }
 }

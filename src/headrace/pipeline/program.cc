@@ -132,9 +132,7 @@ class ChainBuilder {
       }
       StageSetup setup{planned, attachments, *chain.describer, plan.lanes, plan.round_size};
       setup.is_resizable = planned.id == plan.resizable.id;
-      if (const auto* filter = planned.As<effect::Filter>(); filter && filter->faults_max) {
-        setup.skip_counter = skip_counters_++;
-      }
+      if (SkippedShareMax(planned.effect)) setup.skip_counter = skip_counters_++;
       // Stages that only count samples take too little time to be listed.
       if (!planned.Is<effect::Slice, effect::Stride, effect::Repeat>()) {
         setup.label = planned.kind->name;

@@ -111,9 +111,14 @@ struct Skips {
 struct Flaws {
   static constexpr size_t kMessagesMax = 10;
 
+  bool empty() const { return skips.counts.empty() && damaged == 0 && truncated == 0; }
+
   Skips skips;           // In an indexed plan. A lane's counts are part of its position instead.
   uint64_t damaged = 0;  // The files that were read in spite of damage.
   std::vector<std::string> damage;  // About the first few.
+
+  uint64_t truncated = 0;                // The documents whose ends were cut off.
+  std::vector<std::string> truncations;  // About the first few.
 };
 
 // What the merge of the lanes must know of one lane's output. See Cursor::Mark.

@@ -23,15 +23,15 @@ bool HasBuckets(const PlannedStage& planned) {
 Status CheckRounds(const v1::Source& source, const PlannedStages& stages) {
   if (AnyInputStage(source, HasBuckets)) {
     return InvalidArgument(
-        "with coordinated=True, bucket_by_length() belongs after mix(), which would break up its "
-        "rounds");
+        "with coordinated=True, batch_by_size() or bucket_by_length() belongs after mix(), which "
+        "would break up its rounds");
   }
   bool bucketed = false;
   for (const PlannedStage& planned : stages) {
     if (bucketed && !planned.Is<effect::OneToOne, effect::Repeat>()) {
       return InvalidArgument(
-          "with coordinated=True, only map() and repeat() may follow bucket_by_length(); any other "
-          "stage would break up its rounds");
+          "with coordinated=True, only map() and repeat() may follow bucket_by_length() or "
+          "batch_by_size(); any other stage would break up its rounds");
     }
     bucketed |= HasBuckets(planned);
   }

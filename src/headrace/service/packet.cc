@@ -25,7 +25,7 @@ Status FromFault(const v1::Fault& fault) {
 }
 
 void AddFlaws(v1::Batches& batches, uint32_t element, const Flaws& flaws) {
-  if (flaws.skips.counts.empty() && flaws.damaged == 0) return;
+  if (flaws.empty()) return;
   v1::Flaws& message = *batches.add_flaws();
   message.set_element(element);
   for (const auto& [seen, skipped] : flaws.skips.counts) {
@@ -36,6 +36,8 @@ void AddFlaws(v1::Batches& batches, uint32_t element, const Flaws& flaws) {
   message.mutable_errors()->Add(flaws.skips.errors.begin(), flaws.skips.errors.end());
   message.set_damaged(flaws.damaged);
   message.mutable_damage()->Add(flaws.damage.begin(), flaws.damage.end());
+  message.set_truncated(flaws.truncated);
+  message.mutable_truncations()->Add(flaws.truncations.begin(), flaws.truncations.end());
 }
 
 std::vector<Flaws> FlawsOf(const v1::Batches& batches, size_t count) {
@@ -49,6 +51,8 @@ std::vector<Flaws> FlawsOf(const v1::Batches& batches, size_t count) {
     flaws.skips.errors.assign(message.errors().begin(), message.errors().end());
     flaws.damaged = message.damaged();
     flaws.damage.assign(message.damage().begin(), message.damage().end());
+    flaws.truncated = message.truncated();
+    flaws.truncations.assign(message.truncations().begin(), message.truncations().end());
   }
   return all;
 }

@@ -5,6 +5,7 @@
 #include "headrace/pipeline/column_block.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/tensor/ragged.h"
+#include "headrace/tensor/stack.h"
 
 namespace headrace {
 namespace {
@@ -40,11 +41,35 @@ class BatchCursor final : public StageCursor {
   const Batcher& batcher_;
 };
 
+// Gives the rows' `cu_seqlens` one length, by adding empty segments at their ends.
+void ExtendCuSeqlens(std::span<Element* const> rows, const std::optional<Padding>& padding) {
+  Nest* first = rows[0]->As<Nest>();
+  if (!first || !first->Find(kCuSeqlens)) return;
+  if (padding && (padding->fields.contains(kCuSeqlens) || padding->others.length > 0)) return;
+  const std::vector<Element*> column = ColumnOf(rows, kCuSeqlens, 0);
+  int64_t longest = 0;
+  for (const Element* item : column) {
+    const auto* array = item->As<Tensor>();
+    if (!array || array->shape().size() != 1 || array->data().size() == 0) return;
+    longest = std::max(longest, array->shape()[0]);
+  }
+  for (Element* item : column) {
+    const Tensor& array = *item->As<Tensor>();
+    if (array.shape()[0] == longest) continue;
+    const size_t step = ItemSize(array.dtype());
+    const std::string_view bytes = array.data().view();
+    const Buffer data = Buffer::Allocate(longest * step);
+    FillWith(data, bytes.substr(bytes.size() - step));
+    CopyBytes(bytes, data.data());
+    *item = Element(Tensor(array.dtype(), {longest}, data));
+  }
+}
+
 }  // namespace
 
 Padding PaddingOf(const v1::Padding& description, int64_t boundary) {
   const auto rule = [&](const v1::Padding::Rule& from) {
-    return PadRule{from.value(), from.to_boundary() ? boundary : from.length()};
+    return PadRule{from.value(), from.to_boundary() ? boundary : from.length(), from.multiple()};
   };
   Padding padding{.others = rule(description.others())};
   for (const v1::Padding::Rule& field : description.fields()) {
@@ -59,7 +84,10 @@ Status Batcher::Check(const v1::Stage::Batch& batch) {
   }
   for (const v1::Padding::Rule& rule : batch.padding().fields()) {
     HR_RETURN_IF_ERROR(CheckRange("pad_to", rule.length(), 0, kPadLengthMax));
+    HR_RETURN_IF_ERROR(CheckRange("pad_to_multiple", rule.multiple(), 0, kPadLengthMax));
   }
+  HR_RETURN_IF_ERROR(
+      CheckRange("pad_to_multiple", batch.padding().others().multiple(), 0, kPadLengthMax));
   return CheckRange("pad_to", batch.padding().others().length(), 0, kPadLengthMax);
 }
 
@@ -110,6 +138,7 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
     copies.reserve(count);
     for (Element*& value : values) value = &copies.emplace_back(*value);
   }
+  if (std::ranges::count(ragged, Key(kCuSeqlens)) == 0) ExtendCuSeqlens(values, padding);
   if (padding) HR_RETURN_IF_ERROR(PadAlike(values, *padding, context.output, describe));
   HR_ASSIGN_OR_RETURN(batch.value, StackWithRagged(values, ragged, context.output, describe));
   return batch;
@@ -122,12 +151,13 @@ StatusOr<Sample> Batcher::Collate(RowRefs rows, const Context& context) const {
     HR_RETURN_IF_ERROR(describer.Enter(context, "batch", batch));
     StatusOr<Element> value = StackRows(rows, remainder == Remainder::kPad ? size : rows.size(),
                                         {padding ? &*padding : nullptr, ragged}, context.output);
-    if (value.ok()) {
+    // The samples tell which field of which row is at fault.
+    if (!value.ok() && value.status().code() != StatusCode::kDataLoss) return value.status();
+    Nest* padded = value.ok() && padding ? value->As<Nest>() : nullptr;
+    if (value.ok() && !(padded && padded->Find(kCuSeqlens))) {
       batch.value = *std::move(value);
       return batch;
     }
-    // The samples tell which field of which row is at fault.
-    if (value.status().code() != StatusCode::kDataLoss) return value.status();
   }
   Samples samples;
   HR_RETURN_IF_ERROR(MakeSamples(rows, describer, samples, context));

@@ -11,6 +11,8 @@ namespace headrace {
 
 inline constexpr int64_t kBatchSizeMax = 1 << 24;
 inline constexpr int64_t kPadLengthMax = INT32_MAX;
+// A field with the bounds of a row's segments. Its rows need not have one length to be batched.
+inline constexpr char kCuSeqlens[] = "cu_seqlens";
 
 // `boundary` is zero outside a bucket that has one.
 Padding PaddingOf(const v1::Padding& description, int64_t boundary = 0);

@@ -21,13 +21,6 @@ Status Misfit(const Element& value) {
 
 bool IsNone(const Element& value) { return value.As<std::monostate>() != nullptr; }
 
-std::optional<DType> DTypeNamed(std::string_view name) {
-  for (int number = 0; number < kDTypeCount; ++number) {
-    if (name == DTypeName(static_cast<DType>(number))) return static_cast<DType>(number);
-  }
-  return std::nullopt;
-}
-
 template <typename T>
 T ItemAt(const Tensor& array, int64_t index) {
   T item;

@@ -249,13 +249,14 @@ struct Padder {
     for (const Element* row : rows) arrays.push_back(row->As<Tensor>());
     Shape wanted(first->shape().size(), -1);
     if (rule.length > 0) wanted[0] = rule.length;
-    const auto [shape, misfit] = FindPaddedShape(arrays, dtype, wanted);
+    auto [shape, misfit] = FindPaddedShape(arrays, dtype, wanted);
     if (misfit) {
       const Tensor* array = arrays[*misfit];
       if (!array || array->dtype() != dtype || array->shape().size() != shape.size()) return {};
       return DataError("padding: ", field, " is ", array->Describe(), " in ", describe_row(*misfit),
                        ", which is longer than ", rule.length);
     }
+    if (rule.multiple > 0) shape[0] += (rule.multiple - shape[0] % rule.multiple) % rule.multiple;
     if (std::ranges::count(arrays, shape, &Tensor::shape) == std::ssize(arrays)) return {};
 
     const StatusOr<std::string> item =

@@ -15,7 +15,8 @@ namespace headrace {
 
 struct PadRule {
   double value = 0;
-  int64_t length = 0;  // Of the first axis. Zero: the longest row's.
+  int64_t length = 0;    // Of the first axis. Zero: the longest row's.
+  int64_t multiple = 0;  // If not zero, the longest row's is rounded up to a multiple of it.
 };
 
 struct Padding {

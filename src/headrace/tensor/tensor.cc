@@ -37,6 +37,13 @@ constexpr std::array<DTypeFacts, kDTypeCount> kDTypes = {{
 
 const char* DTypeName(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].name; }
 
+std::optional<DType> DTypeNamed(std::string_view name) {
+  for (size_t number = 0; number < kDTypes.size(); ++number) {
+    if (name == kDTypes[number].name) return static_cast<DType>(number);
+  }
+  return std::nullopt;
+}
+
 size_t ItemSize(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].item_size; }
 
 std::optional<size_t> ItemCount(const Shape& shape) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -37,6 +38,7 @@ inline constexpr int kDTypeCount = 17;
 
 // NumPy's name for the type.
 const char* DTypeName(DType dtype);
+std::optional<DType> DTypeNamed(std::string_view name);
 // Zero for strings.
 size_t ItemSize(DType dtype);
 inline bool IsString(DType dtype) { return dtype == DType::kText || dtype == DType::kBytes; }

@@ -391,6 +391,7 @@ Reader::Stats Reader::stats() {
   if (connections_) stats_.crashes = connections_->crashes();
   stats_.skipped = schedule_.skipped();
   stats_.damaged = schedule_.damaged();
+  stats_.truncated = schedule_.truncated();
   stats_.others_progress = schedule_.others_progress();
   stats_.buffered_bytes = schedule_.buffered_bytes();
   stats_.reached_dispatcher = !registration_ || registration_->reached();

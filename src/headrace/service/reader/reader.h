@@ -29,6 +29,7 @@ class Reader final : private EventLoop::Handler {
     uint64_t batches = 0;
     uint64_t skipped = 0;
     uint64_t damaged = 0;
+    uint64_t truncated = 0;
     uint64_t crashes = 0;          // How many of its workers have crashed.
     uint64_t others_progress = 0;  // Grows while it waits for consumers that are still reading.
     size_t buffered_bytes = 0;

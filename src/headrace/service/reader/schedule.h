@@ -100,6 +100,7 @@ class Schedule {
   bool skips_alone() const { return context_.plan.indexed(); }
   // How many files were read for its batches in spite of damage.
   uint64_t damaged() const { return skips_.Damaged(); }
+  uint64_t truncated() const { return skips_.Truncated(); }
   std::vector<std::string> TakeNotes() { return skips_.TakeNotes(EpochUnderWay()); }
 
  private:

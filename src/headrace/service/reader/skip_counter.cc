@@ -32,7 +32,11 @@ void SkipCounter::Add(const v1::Skips& skips) {
 }
 
 Status SkipCounter::Add(uint64_t number, const Flaws& flaws) {
-  if (flaws.skips.counts.empty() && flaws.damaged == 0) return {};
+  if (flaws.empty()) return {};
+  for (size_t i = 0; i < flaws.truncations.size() && truncated_ + i < Flaws::kMessagesMax; ++i) {
+    notes_.push_back("truncated " + flaws.truncations[i]);
+  }
+  truncated_ += flaws.truncated;
   Epoch& epoch = epochs_[number];
   for (size_t i = 0; i < flaws.damage.size() && epoch.damaged + i < Flaws::kMessagesMax; ++i) {
     notes_.push_back("read a damaged file: " + flaws.damage[i]);

@@ -34,6 +34,7 @@ class SkipCounter {
   // The count in all finished epochs, and in `epoch` if one is under way.
   uint64_t Skipped(std::optional<uint64_t> epoch) const;
   uint64_t Damaged() const;
+  uint64_t Truncated() const { return truncated_; }  // In all batches taken.
   // Log lines about the same epochs. Each line is returned once.
   std::vector<std::string> TakeNotes(std::optional<uint64_t> epoch);
 
@@ -63,6 +64,7 @@ class SkipCounter {
   std::set<LaneKey> released_;
   uint64_t skipped_before_ = 0;
   uint64_t damaged_before_ = 0;
+  uint64_t truncated_ = 0;
   std::vector<std::string> notes_;
 };
 

@@ -1,0 +1,149 @@
+#include "headrace/stages/window_batcher.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "headrace/tensor/cast.h"
+#include "headrace/tensor/packed_nest.h"
+
+namespace headrace {
+namespace {
+
+// A number stands for itself.
+std::optional<SampleLength> LengthOf(const Element& value) {
+  const auto whole = [](auto count) { return SampleLength{static_cast<double>(count)}; };
+  if (const auto* number = value.As<int64_t>()) return whole(*number);
+  if (const auto* number = value.As<double>()) return SampleLength{*number, false};
+  if (const std::optional<size_t> length = ListLength(value)) return whole(*length);
+  if (const auto* blob = value.As<Blob>(); blob && blob->kind != Blob::Kind::kObject) {
+    const auto starts_character = [](char byte) { return (byte & 0xc0) != 0x80; };
+    if (blob->kind == Blob::Kind::kBytes) return whole(blob->data.size());
+    return whole(std::ranges::count_if(blob->data.view(), starts_character));
+  }
+  const auto* array = value.As<Tensor>();
+  if (!array) return std::nullopt;
+  if (!array->shape().empty()) return whole(array->shape()[0]);
+  const StatusOr<Tensor> number = Cast(*array, DType::kFloat64, HeapAllocator());
+  if (!number.ok() || array->dtype() == DType::kBool) return std::nullopt;
+  SampleLength length{.is_integer = array->dtype() <= DType::kUint64};
+  std::memcpy(&length.value, number->data().data(), sizeof length.value);
+  return length;
+}
+
+}  // namespace
+
+StatusOr<SampleLength> WindowBatching::Measure(Sample& sample, const Context& context) const {
+  const auto annotate = [&](const Status& status) {
+    return describer.Annotate(status, name, sample);
+  };
+  StatusOr<Element> result;
+  const Element* measured = &sample.value;
+  if (measure) {
+    HR_RETURN_IF_ERROR(describer.Enter(context, *measure, sample));
+    result = measure->Map(sample.value, context.Key(sample.key, stage));
+    const Status status = result.ok() ? result->Materialize(context.scratch) : result.status();
+    if (!status.ok()) return annotate(status);
+    measured = &*result;
+  } else {
+    HR_RETURN_IF_ERROR(describer.Materialize(sample, name, context.scratch));
+  }
+  if (field) {
+    const StatusOr<Element*> item = FindField(sample.value, field);
+    if (!item.ok()) return annotate(item.status());
+    measured = *item;
+  }
+  const std::optional<SampleLength> length = LengthOf(*measured);
+  if (!length || !(length->is_integer || takes_floats)) {
+    return annotate(DataError(measured->Describe(), " gives no length"));
+  }
+  if (length->value >= 0 && std::isfinite(length->value)) return *length;
+  return annotate(DataError(length->value, " gives no length"));
+}
+
+Status WindowBatchCursor::Read(size_t count, Samples& out, const Context& context) {
+  for (; count > 0; --count) {
+    HR_ASSIGN_OR_RETURN(std::optional<Group> group,
+                        context.part ? Next(context.WithoutPart()) : Next(context));
+    if (!group) break;
+    HR_ASSIGN_OR_RETURN(out.emplace_back(),
+                        group->batcher->CollatePart(std::move(group->rows), context));
+    if (group->is_filler) out.back().valid_rows = 0;
+  }
+  return {};
+}
+
+void WindowBatchCursor::Save(Position& position) const {
+  if (!window_open_ && ready_.empty()) {
+    position.insert(position.end(), {0, 0});
+    return input().Save(position);
+  }
+  position.insert(position.end(), {taken_, digest_});
+  position.insert(position.end(), before_window_.begin(), before_window_.end());
+}
+
+Status WindowBatchCursor::Restore(PositionReader& position, const Context& context) {
+  const uint64_t taken = position.Next();
+  const uint64_t digest = position.Next();
+  HR_RETURN_IF_ERROR(input().Restore(position, context));
+  for (uint64_t i = 0; i < taken; ++i) {
+    HR_ASSIGN_OR_RETURN(const std::optional<Group> group, Next(context));
+    if (!group || taken_ != i + 1) return WindowDiffers(batching_.name);
+  }
+  return digest == digest_ ? Status() : WindowDiffers(batching_.name);
+}
+
+void WindowBatchCursor::Release(const Batcher& batcher, std::vector<Samples> batches) {
+  const size_t first = ready_.size();
+  for (Samples& rows : batches) {
+    Group group{.batcher = &batcher, .is_filler = rows.empty()};
+    group.rows = group.is_filler ? Samples(ready_[first].rows) : std::move(rows);
+    ready_.push_back(std::move(group));
+  }
+}
+
+StatusOr<std::optional<WindowBatchCursor::Group>> WindowBatchCursor::Next(const Context& context) {
+  while (ready_.empty()) {
+    if (input_ended_) return std::nullopt;
+    HR_RETURN_IF_ERROR(context.Check());
+    if (!window_open_) OpenWindow();
+    HR_RETURN_IF_ERROR(ReadSome(context));
+  }
+  Group group = std::move(ready_.front());
+  ready_.pop_front();
+  ++taken_;
+  digest_ = Digest(group.rows, digest_);
+  return group;
+}
+
+void WindowBatchCursor::OpenWindow() {
+  before_window_.clear();
+  input().Save(before_window_);
+  window_open_ = true;
+  samples_ = bytes_ = taken_ = digest_ = 0;
+}
+
+uint64_t WindowBatchCursor::Room() const {
+  const uint64_t room = batching_.window.Room(samples_, bytes_);
+  return room == 0 && samples_ < batching_.window.samples_max && NeedsMore() ? 1 : room;
+}
+
+Status WindowBatchCursor::ReadSome(const Context& context) {
+  const uint64_t count = Room();
+  Samples samples;
+  HR_RETURN_IF_ERROR(input().Read(count, samples, context));
+  input_ended_ = samples.size() < count;
+  samples_ += samples.size();
+  for (Sample& sample : samples) {
+    HR_ASSIGN_OR_RETURN(const SampleLength length, batching_.Measure(sample, context));
+    bytes_ += sample.value.ByteSize();
+    HR_RETURN_IF_ERROR(Add(std::move(sample), length, context));
+  }
+  if (!input_ended_ && Room() > 0) return {};
+  window_open_ = false;
+  Flush();
+  return {};
+}
+
+}  // namespace headrace
