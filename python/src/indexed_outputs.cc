@@ -27,10 +27,13 @@ class IndexedOutputs {
     program_ = Unwrap(Program::Build(job.pipeline(), job.division(), elements, functions), codec_);
   }
 
+  template <Contents kContents>
   nb::object Get(uint64_t index) {
     const WithoutStopwatch untimed;
-    const Context context{
-        .threads = no_threads_, .scratch = HeapAllocator(), .output = HeapAllocator()};
+    const Context context{.threads = no_threads_,
+                          .scratch = HeapAllocator(),
+                          .output = HeapAllocator(),
+                          .contents = kContents};
     const Output output =
         Unwrap(WithoutGil([&] { return program_->Compute(index, context); }), codec_);
     return ToPython(output.value, codec_);
@@ -57,7 +60,8 @@ std::optional<uint64_t> LengthOf(std::string_view json) {
 void BindIndexedOutputs(nb::module_& module) {
   nb::class_<IndexedOutputs>(module, "IndexedOutputs")
       .def(nb::init<std::string_view, const nb::list&, const nb::list&, nb::object>())
-      .def("get", &IndexedOutputs::Get);
+      .def("get", &IndexedOutputs::Get<Contents::kData>)
+      .def("trace", &IndexedOutputs::Get<Contents::kProvenance>);
   module.def("count_outputs", &CountOutputs);
   module.def("length_of", &LengthOf);
 }

@@ -91,6 +91,15 @@ std::optional<uint64_t> Steps(const Job& job, const service::ReadOptions& option
   return service::ResolveLastStep(options.share, job.plan).Steps(*job.plan.outputs);
 }
 
+nb::tuple BookmarkAt(const Job& job, const service::ReadOptions& options, uint32_t rank,
+                     uint64_t goal, uint64_t epoch, uint64_t step, const nb::bytes& position) {
+  if (!job.plan.indexed() || goal < step) Check(InvalidArgument("step ", goal, " is out of reach"));
+  service::RankShare share = options.share;
+  share.rank = rank;
+  return FromBookmark(service::IndexedBookmarkAt(goal, ToBookmark(epoch, step, position), job.plan,
+                                                 share, job.spec.job.seed()));
+}
+
 Job WithLanes(const Job& job, uint32_t lanes) {
   service::JobSpec spec = job.spec;
   spec.job.mutable_division()->set_lanes(lanes);
@@ -184,6 +193,7 @@ void BindJob(nb::module_& module) {
   nb::class_<Job>(module, "Job")
       .def("__init__", &MakeJob)
       .def("steps", &Steps)
+      .def("bookmark_at", &BookmarkAt)
       .def("with_code", &WithCode)
       .def("id", [](const Job& job) { return Bytes(job.spec.Id()); })
       .def("with_lanes", &WithLanes)

@@ -61,6 +61,15 @@ class PythonFunction final : public Function {
     return WithPython(codec_.get(), describe).value_or("");
   }
 
+  StatusOr<SplitFile> FileOf(uint64_t split) const override {
+    return WithPython(codec_.get(), [&] {
+      const nb::tuple found(CallPython(stage_.get().attr("file_of"), split));
+      SplitFile file{std::string(View(EncodeText(found[0])))};
+      if (!found[1].is_none()) file.first_record = nb::cast<uint64_t>(found[1]);
+      return file;
+    });
+  }
+
   std::shared_ptr<const UrlReader> Urls() const override { return urls_; }
   std::shared_ptr<const BlockReader> Blocks() const override { return blocks_; }
 

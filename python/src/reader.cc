@@ -55,6 +55,16 @@ class Reader {
         codec_(std::move(codec)),
         wrap_(std::move(wrap)) {}
 
+  // See service::Reader::StartProbe.
+  Reader(const Reader& reader, uint32_t rank, bool wants_provenance, uint64_t steps_max)
+      : reader_(Unwrap(WithoutGil([&, first = reader.get()] {
+                  const auto contents = wants_provenance ? v1::Open::PROVENANCE : v1::Open::NOTHING;
+                  return first->StartProbe(rank, contents, steps_max);
+                })),
+                "a Loader that has started"),
+        codec_(reader.codec_),
+        wrap_(nb::none()) {}
+
   // A null `job` makes the workers free theirs.
   void Reload(const Job* job, nb::object codec) {
     WithoutGil(
@@ -202,6 +212,23 @@ void BindReader(nb::module_& module) {
            [](Reader& reader, uint64_t epoch, uint64_t step, const nb::bytes& position) {
              Check(reader.get()->Resume(ToBookmark(epoch, step, position)));
            })
+      .def("seek",
+           [](Reader& reader, uint64_t epoch, uint64_t step, const nb::bytes& position) {
+             Check(reader.get()->Seek(ToBookmark(epoch, step, position)));
+           })
+      .def("remember",
+           [](Reader& reader, uint64_t epoch, uint64_t step, const nb::bytes& position) {
+             reader.get()->Remember(ToBookmark(epoch, step, position));
+           })
+      .def("bookmark_before",
+           [](Reader& reader, uint64_t epoch, uint64_t step) -> nb::object {
+             const std::optional<v1::Bookmark> found = reader.get()->BookmarkBefore(epoch, step);
+             return found ? nb::object(FromBookmark(*found)) : nb::none();
+           })
+      .def("probe",
+           [](const Reader& reader, uint32_t rank, bool wants_provenance, uint64_t steps_max) {
+             return new Reader(reader, rank, wants_provenance, steps_max);
+           })
       .def("stats", [](Reader& reader) { return reader.get()->stats(); })
       .def("assess", &Assess)
       .def("allow_padding", [](Reader& reader) { reader.get()->AllowPadding(); })
@@ -211,6 +238,7 @@ void BindReader(nb::module_& module) {
       .def("take_notes", [](Reader& reader) { return Texts(reader.get()->TakeNotes()); })
       .def("close", &Reader::Close);
 
+  module.def("probe_options", &service::ProbeOptions);
   module.def("available_cpus", &AvailableCpus);
   module.def("memory_limit", [] { return MemoryLimitBytes(); });
   module.def("default_memory", &service::DefaultMemoryBytes);

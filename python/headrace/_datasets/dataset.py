@@ -48,6 +48,8 @@ class Dataset(ImageStages, SequenceStages):
         default=None, kw_only=True
     )
     _watch: Callable[[bool], bool] | None = dataclasses.field(default=None, kw_only=True)
+    # Of a cache: an indexed dataset whose samples come from the same records, if there is one.
+    _original: Dataset | None = dataclasses.field(default=None, kw_only=True)
 
     @stage_method
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:

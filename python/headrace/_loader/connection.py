@@ -1,10 +1,12 @@
 """A started loader's native reader and local workers, and its waits for them."""
 
+import dataclasses
 import logging
 import os
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import TypeVar, cast
 
@@ -128,6 +130,27 @@ class Connection:
     def _close_pool(self) -> None:
         if self._pool:
             self._pool.close()
+
+
+class StandbyConnection:
+    """For tracing with a loader that has not started, which the job's ranks must not notice."""
+
+    def __init__(self) -> None:
+        self._open: tuple[_core.Job, Connection, Callable[[], object]] | None = None
+
+    def open(self, job: _core.Job, settings: Settings) -> Connection:
+        """The same one as before, if the job is."""
+        if not self._open or self._open[0] is not job:
+            self.close()
+            options = _core.probe_options(settings.options)
+            connection = Connection(job, dataclasses.replace(settings, options=options))
+            self._open = job, connection, weakref.finalize(self, connection.close)
+        return self._open[1]
+
+    def close(self) -> None:
+        if self._open:
+            self._open[2]()
+            self._open = None
 
 
 def exit_if_program_ends() -> None:

@@ -24,12 +24,13 @@ from headrace._datasets.settling import Settling
 from headrace._loader import outputs, ranks
 from headrace._loader import state as _state
 from headrace._loader import stats as _stats
-from headrace._loader.connection import SLICE_SECONDS, Connection, WaitMonitor
+from headrace._loader.connection import SLICE_SECONDS, Connection, StandbyConnection, WaitMonitor
 from headrace._loader.forms import Form, Forms
 from headrace._loader.passes import Pass
 from headrace._loader.policy import STATIC, UNORDERED, Policy, Sharding, validate
 from headrace._loader.request import TARGETS, Request, Settings, cache_options, memory_budget
 from headrace._loader.state import Bookmark
+from headrace._loader.steps import Numbering, StepSearch, step_layout, step_layout_of
 
 if TYPE_CHECKING:
     from headrace._code.bundle import Bundler
@@ -151,6 +152,8 @@ class Loader(Closing):
         self._connection: Connection | None = None
         self._pending: Bookmark | None = Bookmark(0)  # Where to begin, until the reader is told.
         self._start_bookmark = Bookmark(0)  # To start again from if the rank changes.
+        self._numbering = Numbering(Bookmark(0))
+        self._tracing = StandbyConnection()
         self._reads_num_valid = False
         is_pending = rank == "auto" and ranks.awaits_framework()
         place = (0, 1) if is_pending else ranks.resolve(rank, world_size)
@@ -236,6 +239,7 @@ class Loader(Closing):
                 connection.reader.resume(*self._pending)
                 self._start_bookmark, self._pending = self._pending, None
             current = connection.reader.begin_pass(None)
+            self._numbering = self._numbering.moved_to(self.epoch, self.step)
             is_outdated = is_outdated and not self.step  # A loaded state's epoch goes on as it was.
             if self._borrowed_epoch in (None, self.epoch) and not is_outdated:
                 return Pass(
@@ -313,6 +317,60 @@ class Loader(Closing):
                     self._start_bookmark = Bookmark(epoch)
             elif self._pending.epoch != epoch:
                 self._pending = Bookmark(epoch)
+            self._numbering = self._numbering.moved_to(self.epoch, self.step)
+
+    def seek(self, step: int) -> None:
+        """Moves within this epoch, so that the next batch is that of `step`. Every rank calls it.
+
+        An iterator that is under way goes on from there. Without random access, the workers first
+        run on to that step. After an error or Ctrl-C, the loader is where it was.
+        """
+        step = check.integer("seek: step", step)
+        with self._lock:
+            if self._borrowed_epoch not in (None, self.epoch):
+                self._use_form(self._forms.own, self.epoch)
+            numbering = self._numbering.moved_to(self.epoch, self.step)
+        bookmark = self._search("seek", numbering, self.rank).bookmark(step)
+        with self._lock:
+            self._open_settings()
+            if self._pending:
+                self._pending = bookmark
+            else:
+                self._start().reader.seek(*bookmark)
+            self._start_bookmark, self._numbering = bookmark, numbering
+            self._drops_in_lanes &= step == 0
+
+    def trace(self, step: int, rank: int | None = None) -> list[dict[str, Any]]:
+        """For each row of a rank's batch at `step`: the input, file and record that it came from.
+
+        The epoch is that of the latest pass, and the rank by default this one. Without random
+        access, the workers first run on to that step. The loader stays where it is.
+        docs/tracing.md lists the keys.
+        """
+        step = check.integer("trace: step", step)
+        rank = self.rank if rank is None else rank
+        rank = check.integer("trace: rank", rank, 0, self.world_size - 1)
+        return self._search("trace", self._numbering, rank).rows(step)
+
+    def _search(self, name: str, numbering: Numbering, rank: int) -> StepSearch:
+        if not self.ordered:
+            raise InvalidArgument(f"{name}: an unordered job has no fixed steps")
+
+        @functools.cache
+        def connect() -> Connection:
+            with self._lock:
+                if self._pending:
+                    self._send_changes()
+                if name == "seek" or self._connection:
+                    return self._start()
+                return self._tracing.open(self._job, self._open_settings())
+
+        self._identify()
+        with self._lock:
+            settings = self._open_settings()
+            return StepSearch(
+                name, self._job, settings, numbering, rank, connect, self._open_settings
+            )
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the batches handed out so far, as JSON values.
@@ -327,7 +385,14 @@ class Loader(Closing):
             if bookmark is None:
                 assert self._connection
                 bookmark = Bookmark(*self._connection.reader.save())
-            return _state.save(bookmark, self._job, self._request.fingerprint(), self._request.plan)
+            layout = self._numbering.layout_before(bookmark, self._step_layout())
+            state = _state.save(
+                bookmark, self._job, self._request.fingerprint(), self._request.plan
+            )
+            return state | {"step_layout": layout}
+
+    def _step_layout(self) -> str:
+        return step_layout(self._request.fingerprint(), self._world_size, self._policy.last_step)
 
     def load_state_dict(self, state: Mapping[str, Any], *, moved: bool = False) -> None:
         """Makes the next pass go on from `state`, also with another world size or batch size.
@@ -360,6 +425,7 @@ class Loader(Closing):
             self._set_rank(self._rank, self._world_size)
             self._disconnect()
             self._start_bookmark = self._pending = Bookmark(epoch)
+            self._numbering = Numbering(self._pending)
             self._borrowed_epoch = None
 
     def _load(self, state: Mapping[str, Any], moved: bool) -> None:
@@ -370,11 +436,13 @@ class Loader(Closing):
             bookmark, job = _state.load(
                 state, self._job, request.fingerprint, lanes_given=lanes_given, moved=moved
             )
+            self._numbering = Numbering(bookmark, step_layout_of(state))
             if job is not self._job:
                 self._job = job
                 request.saved_lanes = job.lanes
                 self._disconnect()
             self._start_bookmark = bookmark
+            self._tracing.close()
             self._drops_in_lanes &= bookmark.step == 0
             self._pending = None if self._connection else bookmark
             if self._connection:
@@ -421,6 +489,7 @@ class Loader(Closing):
         """Cancels all calls and frees the job. Batches that were handed out stay valid."""
         with self._lock:
             self._settings = None
+            self._tracing.close()
             if self._connection:
                 self._finalizer()
 
@@ -515,6 +584,7 @@ class Loader(Closing):
         with self._lock:
             settings = self._open_settings()
             if self._connection is None:
+                self._tracing.close()
                 self._connection = Connection(self._job, settings)
                 self._finalizer = weakref.finalize(self, self._connection.close)
                 if self._reads_num_valid:

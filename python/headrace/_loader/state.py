@@ -135,7 +135,7 @@ def _bookmark(state: Mapping[str, Any]) -> Bookmark:
     if _checksum(at, state["version"], plan_of(state)) != state["checksum"]:
         raise InvalidArgument(
             "the state is damaged or has been edited: its epoch, step and position do not match "
-            "its checksum. To pass over batches, take them; to choose an epoch, call set_epoch()"
+            "its checksum. To pass over batches, call seek(); to choose an epoch, call set_epoch()"
         )
     return at
 

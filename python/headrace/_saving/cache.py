@@ -107,6 +107,7 @@ class _Cached:
             _inputs=both._inputs,
             _settle=None,
             _watch=Watch(computed),
+            _original=_only_picking(computed) if _is_indexed(computed) else None,
         )
 
     def _entry(self, saver: Saver) -> str:
@@ -174,6 +175,18 @@ def _numbers(dataset: Dataset) -> Dataset:
         start = sources.range(dataset._source["length"])
     picking = (_bare(stage) for stage in dataset._stages if stage.keys() & PICKING_STAGES)
     return dataclasses.replace(start, _stages=(*start._stages, *picking))
+
+
+def _only_picking(dataset: Dataset) -> Dataset:
+    """Without the stages that just change values. A batch stage may need those before it."""
+    if any("batch" in stage for stage in dataset._stages):
+        return dataset
+    picking = tuple(stage for stage in dataset._stages if stage.keys() & PICKING_STAGES)
+    kind, settings = next(iter(dataset._source.items()))
+    if kind in ("mix", "concatenate"):
+        pairs = zip(dataset._inputs, settings["inputs"], strict=True)
+        dataset = of_inputs(kind, [(_only_picking(each), own) for each, own in pairs], settings)
+    return dataclasses.replace(dataset, _stages=picking)
 
 
 def _bare(stage: Json) -> Json:

@@ -202,3 +202,7 @@ class BlockReader(Opener):
 
     # Whether Python makes some column's values, so that threads would wait for the GIL.
     makes_values = True
+
+    def file_of(self, split: Any) -> tuple[str, int]:
+        """For a source of splits: the path of that one's file, and its first row there."""
+        raise NotImplementedError

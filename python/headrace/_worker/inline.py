@@ -55,3 +55,8 @@ class Indexer:
     def get(self, index: int) -> Any:
         with self._inline.running():
             return self._outputs.get(index)
+
+    def trace(self, index: int) -> list[str]:
+        """See DescribeRows in pipeline/provenance.h."""
+        with self._inline.running():
+            return self._outputs.trace(index)

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace import _core, _storage
 from headrace._base.errors import FailedPrecondition, InvalidType
-from headrace._base.paths import redact
+from headrace._base.paths import is_url, redact
 from headrace._base.pickling import Codec, LocalCodec
 from headrace._code.user_code import CachedCode, UserCode
 from headrace._worker import aliases, encoders, opened, seeding
@@ -82,6 +82,14 @@ class Stage:
         split = self._code.splits[index]
         is_text = isinstance(split, str | os.PathLike)
         return redact(str(split)) if is_text else _ShortRepr().repr(split)
+
+    def file_of(self, index: int) -> tuple[str, int | None]:
+        """See SplitFile in pipeline/host.h."""
+        split = self._code.splits[index]
+        if reader := self.block_reader:
+            return reader.file_of(split)
+        path = os.fsdecode(split) if isinstance(split, str | os.PathLike) else ""
+        return path if is_url(path) or os.path.isfile(path) else "", None
 
     def _stepper(self, samples: Any) -> Callable[[int], tuple[Any, ...]]:
         """A function that gives a tuple of the next sample, or an empty one."""

@@ -50,7 +50,6 @@ class BlockSource : public Indexed, public Describer {
   // is at least one. Arrays for AssignArrays should come from `allocator`.
   virtual Status Locate(std::span<RowRef> rows, Allocator& allocator,
                         const Context& context) const = 0;
-  virtual std::string Label(uint64_t /*index*/) const { return ""; }
 
   StatusOr<RowRefs> Find(std::span<const Place> places, Allocator& allocator,
                          const Context& context) const;

@@ -74,6 +74,12 @@ class Tokenizer {
 
 class Function {
  public:
+  // The file that a source's function reads for one split.
+  struct SplitFile {
+    std::string path;                      // Empty if none is known.
+    std::optional<uint64_t> first_record;  // Set if the split is consecutive records of the file.
+  };
+
   virtual ~Function() = default;
   virtual StatusOr<Element> Map(const Element& value, uint64_t key) const = 0;
   virtual StatusOr<bool> Test(const Element& value, uint64_t key) const = 0;
@@ -82,6 +88,7 @@ class Function {
   virtual std::string Name() const = 0;
   // For error messages: what a source's function reads for this index or split, or "".
   virtual std::string DescribeInput(uint64_t index) const = 0;
+  virtual StatusOr<SplitFile> FileOf(uint64_t /*split*/) const { return SplitFile(); }
   // Null unless this function is a source's access to URLs. Any thread may use the result.
   virtual std::shared_ptr<const UrlReader> Urls() const { return nullptr; }
   // Null unless this function decodes a source's blocks of columns.

@@ -115,7 +115,8 @@ class ChainBuilder {
                           Build(input.pipeline().source(), plan.inputs[setup.inputs.size()], own,
                                 nullptr, setup.is_shuffled));
       setup.inputs.push_back({std::move(chain.open), std::move(chain.describer),
-                              std::move(chain.indexed), plan.inputs[setup.inputs.size()].length});
+                              std::move(chain.indexed), plan.inputs[setup.inputs.size()].length,
+                              input.name()});
     }
     return {};
   }
@@ -179,8 +180,18 @@ class ChainBuilder {
   size_t skip_counters_ = 0;
 };
 
+std::unique_ptr<JoinLog> NewJoinLog(const Context& context) {
+  return context.contents == Contents::kProvenance ? std::make_unique<JoinLog>() : nullptr;
+}
+
 StatusOr<Output> Finish(Sample& sample, Flaws flaws, const Describer& describer,
                         const Context& context) {
+  if (context.contents != Contents::kData) {
+    Output output{.valid_rows = sample.valid_rows};
+    if (context.contents == Contents::kNothing) return output;
+    HR_ASSIGN_OR_RETURN(output.value, DescribeRows(sample, describer, context));
+    return output;
+  }
   if (const auto* host = sample.value.As<Element::Host>()) {
     StatusOr<Element> value = (*host)->MaterializeResult(context.output);
     if (!value.ok()) return describer.Annotate(value.status(), "sending the result", sample);
@@ -197,6 +208,7 @@ StatusOr<std::optional<Output>> Lane::Next(const Context& context) {
   Context counting = context;
   counting.skips = &skips_;
   counting.flaws = &flaws;
+  counting.joins = joins_.get();
   HR_RETURN_IF_ERROR(cursor_->Read(1, samples, counting));
   if (samples.empty()) return std::nullopt;
   digest_ = Digest(samples, digest_);
@@ -239,10 +251,12 @@ StatusOr<Output> Program::Compute(uint64_t index, const Context& context) const 
   Context counting = context;
   counting.skips = &flaws.skips;
   counting.flaws = &flaws;
+  const std::unique_ptr<JoinLog> joins = NewJoinLog(context);
+  counting.joins = joins.get();
   HR_ASSIGN_OR_RETURN(Samples samples, indexed_->Get({{.index = index}}, counting));
   if (samples.empty()) {
     if (!context.wants_stand_in) return flaws.skips.last_fault;
-    HR_ASSIGN_OR_RETURN(samples, FindStandIn(index, context));
+    HR_ASSIGN_OR_RETURN(samples, FindStandIn(index, counting));
     samples[0].valid_rows = 0;
   }
   return Finish(samples[0], std::move(flaws), *describer_, context);
@@ -253,6 +267,7 @@ StatusOr<Output> Program::Compute(uint64_t index, const Context& context) const 
 StatusOr<Samples> Program::FindStandIn(uint64_t index, Context context) const {
   Skips skips{.counts = std::vector<Skips::Count>(plan_.skip_rules.size())};
   context.skips = &skips;
+  context.flaws = nullptr;
   context.part.reset();
   context.shift = {};
   const uint64_t choices = std::min<uint64_t>(plan_.length, UINT32_MAX);
@@ -282,8 +297,12 @@ StatusOr<std::unique_ptr<Lane>> Program::OpenLane(uint32_t lane, const Position&
     skips.counts.push_back({words.Next(), words.Next()});
   }
   CursorPtr cursor = open_(lane, pass);
-  HR_RETURN_IF_ERROR(cursor->Restore(words, context));
-  return std::make_unique<Lane>(std::move(cursor), digest, std::move(skips), *describer_);
+  std::unique_ptr<JoinLog> joins = NewJoinLog(context);
+  Context restoring = context;
+  restoring.joins = joins.get();
+  HR_RETURN_IF_ERROR(cursor->Restore(words, restoring));
+  return std::make_unique<Lane>(std::move(cursor), digest, std::move(skips), *describer_,
+                                std::move(joins));
 }
 
 }  // namespace headrace

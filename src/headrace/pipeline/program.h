@@ -17,8 +17,10 @@ namespace headrace {
 // One lane of one epoch, under way. It must not outlive its program. Not thread-safe.
 class Lane {
  public:
-  Lane(CursorPtr cursor, uint64_t digest, Skips skips, const Describer& describer)
-      : cursor_(std::move(cursor)),
+  Lane(CursorPtr cursor, uint64_t digest, Skips skips, const Describer& describer,
+       std::unique_ptr<JoinLog> joins)
+      : joins_(std::move(joins)),
+        cursor_(std::move(cursor)),
         digest_(digest),
         skips_(std::move(skips)),
         describer_(describer) {}
@@ -31,6 +33,7 @@ class Lane {
   Skips TakeSkips() { return {skips_.counts, std::exchange(skips_.errors, {})}; }
 
  private:
+  std::unique_ptr<JoinLog> joins_;  // Null unless it was opened for Contents::kProvenance.
   CursorPtr cursor_;
   uint64_t digest_;
   Skips skips_;

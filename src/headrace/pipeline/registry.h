@@ -167,6 +167,7 @@ struct SourceSetup : Attachments {
     std::shared_ptr<const Describer> describer;
     IndexedPtr indexed;  // For Access::kIndexedInputs, with its length.
     uint64_t length = 0;
+    std::string name;  // Of a mix's input.
   };
 
   const v1::Source& source;
@@ -231,6 +232,14 @@ std::string DescribeInInput(const Inputs& inputs, Origin origin, const char* sou
   origin.input /= inputs.size();
   return absl::StrCat(inputs[input].describer->DescribeOrigin(origin), " in input ", input, " of ",
                       source);
+}
+template <typename Inputs>
+StatusOr<Provenance> FindInInput(const Inputs& inputs, Origin origin, const Context& context) {
+  const uint64_t input = origin.input % inputs.size();
+  origin.input /= inputs.size();
+  HR_ASSIGN_OR_RETURN(Provenance found, inputs[input].describer->ProvenanceOf(origin, context));
+  found.AddInput(inputs[input].name, input);
+  return found;
 }
 
 // The stages by their `name`, and the sources by their field of v1::Source.

@@ -30,12 +30,17 @@ std::optional<Key> FieldOf(const Description& description) {
 // name, so that all samples have the same keys.
 StatusOr<Element*> FindField(Element& sample, const std::optional<Key>& field);
 
+struct Joined;
+class JoinLog;
+
 // Where in the source a sample came from. An indexed source leaves `split` at zero.
 struct Origin {
   uint64_t split = 0;
   uint64_t index = 0;
   uint64_t offset = 0;  // In a file, in bytes.
   uint64_t input = 0;   // Which of a mix's inputs. Nested mixes each add a digit.
+  // What a batch or a packed row is made of, if the context has `joins`. See provenance.h.
+  const Joined* joined = nullptr;
 };
 
 // A sample or, after a batch stage, a batch.
@@ -133,6 +138,13 @@ struct LaneMarks {
   std::vector<uint32_t> exhausted;
 };
 
+// What the value of an output is. All else about it, such as a lane's position, stays the same.
+enum class Contents {
+  kData,
+  kNothing,     // For a reader that only wants to know where a later step is.
+  kProvenance,  // See DescribeRows in provenance.h.
+};
+
 // What a pipeline hands out. The value is native.
 struct Output {
   Element value;
@@ -182,6 +194,9 @@ struct Context {
   Skips* skips = nullptr;
   Flaws* flaws = nullptr;
   bool wants_stand_in = false;  // See Program::Compute.
+  Contents contents = Contents::kData;
+  // Set for Contents::kProvenance. A stage that makes one sample of several notes them here.
+  JoinLog* joins = nullptr;
 };
 
 // Marks an error as the worker's and not the sample's: on this worker a file is missing, forbidden

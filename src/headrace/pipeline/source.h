@@ -7,13 +7,14 @@
 
 #include "headrace/pipeline/cursor.h"
 #include "headrace/pipeline/host.h"
+#include "headrace/pipeline/provenance.h"
 
 namespace headrace {
 
 // In place of a stage's id, this keys the randomness of a source.
 inline constexpr uint64_t kSourceStage = 0;
 
-// Names samples in error messages.
+// Names samples in error messages, and tells where they came from.
 class Describer {
  public:
   virtual ~Describer() = default;
@@ -38,6 +39,19 @@ class Describer {
                      bool borrow = false) const;
   // Adds the stage and the sample to an error.
   Status Annotate(const Status& status, const std::string& stage, const Sample& sample) const;
+
+  // For a sample of any stage after this source. It may read files.
+  StatusOr<Provenance> ProvenanceOf(const Origin& origin, const Context& context) const;
+
+ protected:
+  // For a source whose origins are plain indices: the file that has this sample, or "".
+  virtual std::string Label(uint64_t /*index*/) const { return ""; }
+
+ private:
+  // For a sample as the source gave it. By default, its index and the result of FindInFiles.
+  virtual StatusOr<Provenance> FindInSource(const Origin& origin, const Context& context) const;
+  // By default, the file that Label names.
+  virtual StatusOr<FilePlaces> FindInFiles(uint64_t index, const Context& context) const;
 };
 
 // A sample of a stage with random access. Each pass of a repeat has randomness of its own.
@@ -93,7 +107,6 @@ class IndexedSource : public Indexed, public Describer {
   virtual Status Gather(Samples& /*samples*/, const Context& /*context*/) const { return {}; }
   // The value for such a sample.
   virtual StatusOr<Element> Load(const Sample& sample, const Context& context) const = 0;
-  virtual std::string Label(uint64_t /*index*/) const { return ""; }
   virtual bool LoadsInParallel() const { return false; }
 };
 

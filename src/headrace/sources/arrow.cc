@@ -221,6 +221,13 @@ class ArrowSource final : public BlockSource {
   std::string Label(uint64_t index) const override {
     return catalog_.files[catalog_.batches[catalog_.BatchWith(index)].file].path;
   }
+  StatusOr<FilePlaces> FindInFiles(uint64_t index, const Context&) const override {
+    const std::vector<Catalog::Batch>& batches = catalog_.batches;
+    const size_t file = batches[catalog_.BatchWith(index)].file;
+    const auto first = std::ranges::lower_bound(batches, file, {}, &Catalog::Batch::file);
+    return FilePlaces{
+        {.path = Label(index), .record = index - catalog_.starts[first - batches.begin()]}};
+  }
 
   Catalog catalog_;
   ListedFiles listed_;

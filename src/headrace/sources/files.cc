@@ -36,6 +36,13 @@ class FileSource final : public Splits, public Describer {
                          {origin.offset, origin.index}, SpanOf(origin.split).counted_from);
   }
 
+  StatusOr<Provenance> FindInSource(const Origin& origin, const Context&) const override {
+    const bool is_counted = SpanOf(origin.split).counted_from == 0;
+    return Provenance{.files = {FilePlace::OfRecord(
+                          paths_.strings()[splits_[origin.split].file], kind_.unit,
+                          is_counted ? std::optional(origin.index) : std::nullopt, origin.offset)}};
+  }
+
  private:
   class FileCursor final : public Cursor {
    public:

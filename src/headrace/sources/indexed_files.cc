@@ -115,6 +115,10 @@ class IndexedFileSource final : public Indexed, public Describer {
     return DescribePlace(kind_.unit, paths_.strings()[origin.split], {origin.offset, origin.index},
                          0);
   }
+  StatusOr<Provenance> FindInSource(const Origin& origin, const Context&) const override {
+    return Provenance{.files = {FilePlace::OfRecord(paths_.strings()[origin.split], kind_.unit,
+                                                    origin.index, origin.offset)}};
+  }
 
  private:
   // `items` has a sample or a row for each place. Calls `assign` with each record and its item, in

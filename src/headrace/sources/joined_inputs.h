@@ -31,6 +31,10 @@ class JoinedInputs : public Indexed, public Describer {
  private:
   virtual MixDraw Find(uint64_t index) const = 0;
 
+  StatusOr<Provenance> FindInSource(const Origin& origin, const Context& context) const final {
+    return FindInInput(inputs_, origin, context);
+  }
+
   // Each input is asked once for all its samples, so that its native stages run in parallel.
   template <typename Items>
   StatusOr<Items> GetFromInputs(StatusOr<Items> (Indexed::*get)(std::vector<Place>, const Context&)

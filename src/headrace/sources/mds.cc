@@ -115,6 +115,9 @@ class MdsSource final : public IndexedSource {
                         index - shards_[ShardOf(index)].first);
   }
   std::string Label(uint64_t index) const override { return reader_.info(ShardOf(index)).path; }
+  StatusOr<FilePlaces> FindInFiles(uint64_t index, const Context&) const override {
+    return FilePlaces{{.path = Label(index), .record = index - shards_[ShardOf(index)].first}};
+  }
 
   std::vector<Shard> shards_;
   // Whether a shard's own count has been compared with that of index.json.

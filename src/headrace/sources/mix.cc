@@ -134,6 +134,9 @@ class MixSource final : public Splits, public Describer {
   std::string DescribeOrigin(const Origin& origin) const override {
     return DescribeInInput(inputs_, origin, "mix");
   }
+  StatusOr<Provenance> FindInSource(const Origin& origin, const Context& context) const override {
+    return FindInInput(inputs_, origin, context);
+  }
 
  private:
   std::vector<MixInput> inputs_;

@@ -205,6 +205,15 @@ class NpySource final : public BlockSource {
   std::string Label(uint64_t index) const override {
     return layout_.parts[layout_.Find(0, index)].path;
   }
+  StatusOr<FilePlaces> FindInFiles(uint64_t index, const Context&) const override {
+    FilePlaces places;
+    for (size_t column = 0; column < layout_.columns(); ++column) {
+      const Layout::Part& part = layout_.parts[layout_.Find(column, index)];
+      const uint64_t row = index - part.first_row;
+      places.push_back({.path = part.path, .record = row, .offset = part.header.OffsetOf(row)});
+    }
+    return places;
+  }
 
   Layout layout_;
   RangeReader reader_;

@@ -31,6 +31,15 @@ class HostSplits final : public Splits, public Describer {
                         Labelled("split", origin.split, read_->DescribeInput(origin.split)));
   }
 
+  StatusOr<Provenance> FindInSource(const Origin& origin, const Context&) const override {
+    HR_ASSIGN_OR_RETURN(const Function::SplitFile file, read_->FileOf(origin.split));
+    if (file.first_record) {
+      return Provenance{
+          .files = {{.path = file.path, .record = *file.first_record + origin.index}}};
+    }
+    return Provenance{.split = origin.split, .index = origin.index, .files = {{file.path}}};
+  }
+
  private:
   class Reader final : public Cursor {
    public:

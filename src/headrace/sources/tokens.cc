@@ -81,17 +81,38 @@ class TokenSource : public BlockSource {
     return reader_.Read(std::move(pieces), context.stop);
   }
 
-  // Adds what copies the run to `to`: a piece for each file that it touches.
-  void AddPieces(Run run, char* to, Pieces& pieces) const {
-    const uint64_t width = ItemSize(layout_.dtype());
+  // Calls `visit` with each file that the run touches, its first token there, and their number.
+  template <typename Visit>
+  void ForEachFile(Run run, const Visit& visit) const {
     while (run.count > 0) {
       const Layout::Part& part = layout_.PartAt(run.position);
       const uint64_t first = run.position - part.position;
       const uint64_t count = std::min(run.count, part.extent.count - first);
-      pieces.push_back({part.file, part.extent.offset + first * width, {to, count * width}});
-      to += count * width;
+      visit(part, first, count);
       run = {run.position + count, run.count - count};
     }
+  }
+
+  // Adds what copies the run to `to`.
+  void AddPieces(Run run, char* to, Pieces& pieces) const {
+    const uint64_t width = ItemSize(layout_.dtype());
+    ForEachFile(run, [&](const Layout::Part& part, uint64_t first, uint64_t count) {
+      pieces.push_back({part.file, part.extent.offset + first * width, {to, count * width}});
+      to += count * width;
+    });
+  }
+
+  StatusOr<FilePlaces> FindInFiles(uint64_t index, const Context& context) const final {
+    const RowRef row{.origin = {.index = index}};
+    HR_ASSIGN_OR_RETURN(const std::vector<Run> runs, FindRuns({&row, 1}, context));
+    FilePlaces places;
+    ForEachFile(runs[0], [&](const Layout::Part& part, uint64_t first, uint64_t count) {
+      places.push_back({.path = layout_.files[part.file].path,
+                        .offset = part.extent.offset + first * ItemSize(layout_.dtype()),
+                        .tokens = TokenRange{first, first + count}});
+    });
+    if (places.empty()) places.push_back({.path = Label(index)});  // A document without tokens.
+    return places;
   }
 
   Layout layout_;

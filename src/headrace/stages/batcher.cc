@@ -114,6 +114,7 @@ StatusOr<Sample> Batcher::Collate(Samples rows, const Context& context) const {
   // Padding repeats the real rows, so that it is well-formed for any model.
   const size_t count = remainder == Remainder::kPad ? size : rows.size();
   const auto row = [&](size_t i) -> Sample& { return rows[i % rows.size()]; };
+  if (context.joins) batch.origin.joined = context.joins->AddBatch(describer, rows, count);
 
   HR_RETURN_IF_ERROR(describer.Enter(context, "batch", batch));
   if (collate) {
@@ -149,8 +150,10 @@ StatusOr<Sample> Batcher::Collate(RowRefs rows, const Context& context) const {
     Sample batch{
         .key = Digest(rows), .origin = rows[0].origin, .is_batch = true, .valid_rows = rows.size()};
     HR_RETURN_IF_ERROR(describer.Enter(context, "batch", batch));
-    StatusOr<Element> value = StackRows(rows, remainder == Remainder::kPad ? size : rows.size(),
-                                        {padding ? &*padding : nullptr, ragged}, context.output);
+    const size_t count = remainder == Remainder::kPad ? size : rows.size();
+    if (context.joins) batch.origin.joined = context.joins->AddBatch(describer, rows, count);
+    StatusOr<Element> value =
+        StackRows(rows, count, {padding ? &*padding : nullptr, ragged}, context.output);
     // The samples tell which field of which row is at fault.
     if (!value.ok() && value.status().code() != StatusCode::kDataLoss) return value.status();
     Nest* padded = value.ok() && padding ? value->As<Nest>() : nullptr;

@@ -44,6 +44,17 @@ std::vector<int64_t> BoundsOf(std::span<const Segment> segments, int64_t length)
   return bounds;
 }
 
+std::vector<Joined::Member> MembersOf(std::span<const Segment> segments) {
+  std::vector<Joined::Member> members;
+  uint64_t column = 0;
+  for (const auto& [document, offset, count] : segments) {
+    members.push_back(
+        {document->origin, static_cast<uint64_t>(offset), static_cast<uint64_t>(count), column});
+    column += count;
+  }
+  return members;
+}
+
 }  // namespace
 
 size_t Document::ByteSize() const {
@@ -133,6 +144,9 @@ StatusOr<Sample> Packer::MakeRow(std::span<const Segment> segments, const Contex
   Sample row{.origin = segments[0].document->origin};
   for (const Segment& segment : segments) {
     row.key = MixKey(row.key, segment.document->key, segment.offset, segment.count);
+  }
+  if (context.joins) {
+    row.origin.joined = context.joins->AddRow(packing_.describer, MembersOf(segments));
   }
   Nest dict;
   const size_t fields = layout.fields.size();

@@ -28,6 +28,7 @@ class RowGroup(str):
     footer_checksum: int
     number: int
     rows: int
+    first_row: int  # In its file.
     folders: Mapping[str, Any] = {}  # The columns that its file's folders give.
 
     @property
@@ -87,11 +88,12 @@ def _summarize(client: Client, file: File, partition: Partition) -> _Summary:
         raise DataError(f"{name} has a damaged footer: its counts of rows disagree")
     partition = {key: value for key, value in partition.items() if key not in schema.names}
     columns += [(key, pa.scalar(value).type) for key, value in partition.items()]
-    groups = []
+    groups: list[RowGroup] = []
     for number, rows in enumerate(counts or [0]):
         group = RowGroup(f"{name}, row group {number} with {rows} rows")
         group.path, group.size, group.version = file.path, footer.file.size(), file.version
         group.footer_checksum, group.number, group.rows = footer.checksum, number, rows
+        group.first_row = groups[-1].first_row + groups[-1].rows if groups else 0
         if partition:
             group.folders = partition
         groups.append(group)

@@ -54,6 +54,9 @@ class Reader(BlockReader):
             exporter = exporter or Exporter(batch.schema, converts_whole_columns=True)
             yield exporter.export(batch, 0)
 
+    def file_of(self, group: RowGroup) -> tuple[str, int]:
+        return group.path, group.first_row
+
     def batches(self, group: RowGroup) -> Iterator[Any]:
         """They have the table's columns. An error comes at the row that is at fault."""
         if not group.rows:

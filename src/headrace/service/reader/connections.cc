@@ -27,6 +27,7 @@ constexpr int kAddressWarningsMax = 3;
 Connections::Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64_t seed)
     : has_host_stages_(spec.job.pipeline().has_host_code() &&
                        !spec.job.pipeline().host_only_reads_urls()),
+      instance_(open.instance()),
       parts_(parts),
       random_(seed),
       pinned_(parts.pinning, seed) {

@@ -82,6 +82,10 @@ class Connections {
   // The workers that could not load the job or see its data, since the last call.
   std::vector<WorkerId> TakeExcluded() { return std::exchange(newly_excluded_, {}); }
 
+  // The job as the workers have it now. There is none while they should not load it.
+  const std::optional<JobSpec>& spec() const { return spec_; }
+  const std::string& instance() const { return instance_; }
+
   size_t listed() const;
   uint64_t crashes() const { return crashes_; }
   // Whether the job is loaded on at least `workers_min` workers and on all that can be reached.

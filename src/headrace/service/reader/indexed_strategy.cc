@@ -8,6 +8,7 @@
 #include "headrace/service/reader/batch_queue.h"
 #include "headrace/service/reader/fetch_strategy.h"
 #include "headrace/service/reader/pinned_processes.h"
+#include "headrace/service/reader/schedule.h"
 #include "headrace/service/reader/spread.h"
 
 namespace headrace::service {
@@ -57,6 +58,13 @@ class IndexedSteps {
     const uint64_t pass = batch / BatchesIn(pass_samples_);
     const uint64_t offset = batch % BatchesIn(pass_samples_) * size_;
     return pass * pass_samples_ + offset + (pass == shift_.pass ? shift_.samples : 0);
+  }
+
+  // How many steps this rank has. For a plan without end, as many as a bookmark can count.
+  uint64_t Count() const {
+    if (plan_.length != kEndless) return share_.Steps(plan_.length - first_batch_);
+    return (kLengthMax / size_ - std::min(kLengthMax / size_, first_batch_ + 1)) /
+           share_.world_size;
   }
 
   const Shift& shift() const { return shift_; }
@@ -308,6 +316,18 @@ class IndexedStrategy final : public FetchStrategy {
 };
 
 }  // namespace
+
+v1::Bookmark IndexedBookmarkAt(uint64_t step, const v1::Bookmark& start, const Plan& plan,
+                               const RankShare& share, uint64_t seed) {
+  const IndexedSteps steps(plan, ResolveLastStep(share, plan), seed, start);
+  const uint64_t taken = std::min(step - start.step(), steps.Count());
+  if (taken == 0) return start;
+  v1::Bookmark bookmark;
+  bookmark.set_epoch(start.epoch());
+  bookmark.set_step(start.step() + taken);
+  bookmark.set_taken(steps.TakenAfter(taken));
+  return bookmark;
+}
 
 std::unique_ptr<FetchStrategy> MakeIndexedStrategy(ReadContext& context) {
   return std::make_unique<IndexedStrategy>(context);

@@ -1,6 +1,7 @@
 #include "headrace/service/reader/network.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <vector>
 
@@ -61,7 +62,7 @@ class Remote final : public Network {
   std::string host_id_ = LocalHostId();
   BufferPool memory_;
   std::vector<std::unique_ptr<rpc::TcpLoop>> loops_;
-  size_t dials_ = 0;
+  std::atomic<size_t> dials_ = 0;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ namespace headrace::service {
 
 enum class Transport { kDirect, kSharedMemory, kTcp };
 
+// Thread-safe, since a reader and its probes dial from their own threads.
 class Network {
  public:
   virtual ~Network() = default;

@@ -56,10 +56,17 @@ struct Pinning {
 };
 
 struct ReadOptions {
+  bool is_probe() const { return contents != v1::Open::DATA; }
+
   RankShare share;
   size_t memory_bytes = size_t{1} << 30;
   bool ordered = true;     // Otherwise, batches are handed out as they come.
   bool one_epoch = false;  // Epoch 0 is all that is read, so nothing later is prefetched.
+
+  // These two are for Reader::StartProbe. With `steps_max`, no more steps than that are read from
+  // where the reader resumes, and nothing of the next epoch.
+  v1::Open::Contents contents = v1::Open::DATA;
+  std::optional<uint64_t> steps_max;
 
   bool private_workers = false;  // No other rank reads from this network's workers.
   bool brings_workers = false;

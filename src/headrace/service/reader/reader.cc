@@ -11,6 +11,10 @@ namespace {
 constexpr Duration kLeaveTime = std::chrono::milliseconds(700);
 // Once a wait has lasted this long, reports to the dispatcher say what it is for.
 constexpr Duration kLongWait = std::chrono::seconds(1);
+// How often a bookmark is noted for BookmarkBefore. Its cost grows with the lanes.
+constexpr Duration kNoteInterval = std::chrono::seconds(2);
+// A probe's batches are tiny, so it may prefetch even if its reader may not.
+constexpr size_t kProbeBytesMin = 64 << 10;
 constexpr size_t kNameBytesMax = 200;
 
 Status Closed() { return Error(StatusCode::kCancelled, "the loader is closed"); }
@@ -28,10 +32,10 @@ v1::ReaderLabel MakeLabel(const JobSpec& spec, const Plan& plan, const ReadOptio
 }
 
 v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& options,
-                      uint64_t id) {
+                      const std::string& job_id, uint64_t id) {
   v1::Attach attach;
-  // Private workers have only this job, so its data need not be digested to name it.
-  attach.set_job_id(options.private_workers ? "local" : spec.Id());
+  // To the dispatcher, probes are another job.
+  attach.set_job_id(options.is_probe() ? std::string(job_id.rbegin(), job_id.rend()) : job_id);
   attach.set_lanes(plan.on_demand ? 0 : plan.lanes);
   attach.set_needs_python(spec.job.pipeline().has_host_code());
   attach.set_target(options.target);
@@ -55,6 +59,16 @@ v1::Attach MakeAttach(const JobSpec& spec, const Plan& plan, const ReadOptions& 
 
 }  // namespace
 
+ReadOptions ProbeOptions(ReadOptions options) {
+  options.contents = v1::Open::NOTHING;
+  options.memory_bytes = std::max(options.memory_bytes, kProbeBytesMin);
+  options.group = Group::kNone;
+  options.group_key.clear();
+  options.label.Clear();
+  options.label.set_name("seek or trace");
+  return options;
+}
+
 StatusOr<std::unique_ptr<Reader>> Reader::Start(JobSpec spec, const ReadOptions& options,
                                                 std::unique_ptr<Network> network,
                                                 Environment& environment) {
@@ -63,25 +77,52 @@ StatusOr<std::unique_ptr<Reader>> Reader::Start(JobSpec spec, const ReadOptions&
                            options.share.world_size);
   }
   HR_ASSIGN_OR_RETURN(Plan plan, PlanPipeline(spec.job.pipeline(), spec.job.division()));
-  return std::unique_ptr<Reader>(
-      new Reader(std::move(spec), std::move(plan), options, std::move(network), environment));
+  v1::Open open;
+  // Private workers have only this job, so its data need not be digested to name it.
+  open.set_job_id(options.private_workers ? "local" : spec.Id());
+  return std::unique_ptr<Reader>(new Reader(std::move(spec), std::move(plan), std::move(open),
+                                            options, std::move(network), environment));
 }
 
-Reader::Reader(JobSpec spec, Plan plan, const ReadOptions& options,
-               std::unique_ptr<Network> network, Environment& environment)
+StatusOr<std::unique_ptr<Reader>> Reader::StartProbe(uint32_t rank, v1::Open::Contents contents,
+                                                     uint64_t steps_max) {
+  if (rank >= options_.share.world_size) return InvalidArgument("there is no rank ", rank);
+  ReadOptions options = ProbeOptions(options_);
+  options.share.rank = rank;
+  options.contents = contents;
+  options.steps_max = steps_max;
+
+  std::unique_lock lock(mutex_);
+  if (!connections_ || !connections_->spec()) return Closed();
+  JobSpec spec = *connections_->spec();
+  v1::Open open;
+  open.set_job_id(job_id_);
+  open.set_instance(connections_->instance());
+  std::shared_ptr<Network> network = network_;
+  lock.unlock();
+  std::unique_ptr<Reader> probe(new Reader(std::move(spec), plan_, std::move(open), options,
+                                           std::move(network), environment_));
+  probe->AllowPadding();
+  return probe;
+}
+
+Reader::Reader(JobSpec spec, Plan plan, v1::Open open, const ReadOptions& options,
+               std::shared_ptr<Network> network, Environment& environment)
     : plan_(std::move(plan)),
+      options_(options),
+      job_id_(open.job_id()),
       environment_(environment),
       network_(std::move(network)),
       loop_(environment),
       schedule_(plan_, spec.job, options, environment.NewSeed()),
       meter_(environment.Now()) {
-  v1::Attach attach = MakeAttach(spec, plan_, options, environment.NewSeed());
+  v1::Attach attach = MakeAttach(spec, plan_, options, job_id_, environment.NewSeed());
   attach.set_host_id(network_->HostId());
   if (spec.job.division().lanes() == 0) idle_above_ = attach.lanes();
-  v1::Open open;
-  open.set_job_id(attach.job_id());
+  open.set_contents(options.contents);
   open.set_rank(options.share.rank);
-  open.set_ranks(options.private_workers || plan_.on_demand ? 1 : options.share.world_size);
+  const bool is_alone = options.private_workers || plan_.on_demand || options.is_probe();
+  open.set_ranks(is_alone ? 1 : options.share.world_size);
   registration_.emplace(std::move(attach), *network_, loop_, environment.NewSeed());
   connections_.emplace(std::move(spec), std::move(open),
                        Connections::Parts{*network_, loop_, schedule_, warnings_,
@@ -169,6 +210,10 @@ void Reader::OnTick(TimePoint now) {
     schedule_.OnTick(now);
     connections_->OnTick();
     ReportLocked(/*is_last=*/false);
+    if (now >= next_note_) {
+      next_note_ = now + kNoteInterval;
+      NoteBookmarkLocked();
+    }
     return registration_->OnTick();
   });
 }
@@ -180,6 +225,7 @@ void Reader::MeterLocked(WaitMeter::State state) {
 void Reader::ReportLocked(bool is_last) {
   meter_.Enter(meter_.state(), environment_.Now());
   if (!registration_->attached() || report_interval_ == Duration()) return;
+  if (options_.is_probe()) return;
   if (!is_last && meter_.since_report() < report_interval_) return;
   v1::Header header;
   header.mutable_heartbeat()->set_last(is_last);
@@ -236,6 +282,7 @@ Status Reader::Connect(size_t workers_min, TimePoint deadline) {
 }
 
 void Reader::SupersedeLocked() {
+  recent_.Clear();
   if (pass_) std::exchange(pass_, nullptr)->state_ = Pass::State::kSuperseded;
   MeterLocked(WaitMeter::State::kPaused);
   PostAdvanceLocked();
@@ -284,6 +331,32 @@ Status Reader::Resume(const v1::Bookmark& bookmark) {
   SupersedeLocked();
   schedule_.Resume(bookmark);
   return {};
+}
+
+Status Reader::Seek(const v1::Bookmark& bookmark) {
+  HR_RETURN_IF_ERROR(CheckBookmark(bookmark, plan_));
+  std::lock_guard lock(mutex_);
+  HR_RETURN_IF_ERROR(failure_);
+  NoteBookmarkLocked();
+  schedule_.Resume(bookmark);
+  MeterLocked(WaitMeter::State::kPaused);
+  PostAdvanceLocked();
+  return {};
+}
+
+void Reader::NoteBookmarkLocked() {
+  if (options_.ordered && !plan_.indexed() && schedule_.step() > 0) recent_.Add(schedule_.Save());
+}
+
+std::optional<v1::Bookmark> Reader::BookmarkBefore(uint64_t epoch, uint64_t step) {
+  std::lock_guard lock(mutex_);
+  NoteBookmarkLocked();
+  return recent_.Before(epoch, step);
+}
+
+void Reader::Remember(v1::Bookmark bookmark) {
+  std::lock_guard lock(mutex_);
+  recent_.Add(std::move(bookmark));
 }
 
 Status Reader::ObstacleLocked() const {

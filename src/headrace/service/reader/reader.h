@@ -7,9 +7,13 @@
 
 #include "headrace/service/reader/connections.h"
 #include "headrace/service/reader/reader_registration.h"
+#include "headrace/service/reader/recent_bookmarks.h"
 #include "headrace/service/reader/wait_meter.h"
 
 namespace headrace::service {
+
+// For a reader that the job's other readers do not notice. See Reader::StartProbe.
+ReadOptions ProbeOptions(ReadOptions options);
 
 // One rank's client of a job: it hands out the rank's batches, and prefetches into the next epoch.
 // Thread-safe. Threads that share a pass each get different batches.
@@ -49,6 +53,12 @@ class Reader final : private EventLoop::Handler {
                                                  Environment& environment = Environment::Real());
   ~Reader() override { Close(); }
 
+  // Starts a probe: a second reader, of any rank, that gets `contents` in place of the data, for at
+  // most `steps_max` steps. It uses the job that this reader's workers have loaded, but has lanes
+  // and leases of its own, joins no group and reports no statistics. Either may be closed first.
+  StatusOr<std::unique_ptr<Reader>> StartProbe(uint32_t rank, v1::Open::Contents contents,
+                                               uint64_t steps_max);
+
   // Waits until the job is loaded on all reachable workers, and on at least `workers_min`. Here and
   // in Next, DeadlineExceeded says what is awaited, and the caller may try again.
   Status Connect(size_t workers_min, TimePoint deadline);
@@ -74,6 +84,13 @@ class Reader final : private EventLoop::Handler {
   v1::Bookmark Save();
   // Makes the next pass begin at `bookmark`. That supersedes any pass under way.
   Status Resume(const v1::Bookmark& bookmark);
+  // Like Resume, for another step of the same run: a pass under way goes on from there.
+  Status Seek(const v1::Bookmark& bookmark);
+  // For an ordered job with lanes: the last known bookmark of this run that is not after `step`.
+  // The reader notes one now and then, and Remember adds one that a probe has found. They are
+  // forgotten when a pass is superseded or a new one begins.
+  std::optional<v1::Bookmark> BookmarkBefore(uint64_t epoch, uint64_t step);
+  void Remember(v1::Bookmark bookmark);
 
   // Wakes all callers, and makes later calls return Cancelled. A reader in a group sends its Leave.
   void BeginClose();
@@ -88,8 +105,9 @@ class Reader final : private EventLoop::Handler {
   std::vector<std::string> TakeNotes();
 
  private:
-  Reader(JobSpec spec, Plan plan, const ReadOptions& options, std::unique_ptr<Network> network,
-         Environment& environment);
+  // `open` has the job's id and instance.
+  Reader(JobSpec spec, Plan plan, v1::Open open, const ReadOptions& options,
+         std::shared_ptr<Network> network, Environment& environment);
 
   void OnPacket(LinkId link, Packet packet) override;
   void OnClosed(LinkId link, const Status& reason) override;
@@ -102,6 +120,7 @@ class Reader final : private EventLoop::Handler {
   Effects AdvanceLocked();
   void PostAdvanceLocked();
   void SupersedeLocked();
+  void NoteBookmarkLocked();
   // The error that blocks the next batch: a permanent failure, or a coordinated rank that is gone.
   Status ObstacleLocked() const;
   bool ReadyLocked(const Pass& pass) const;
@@ -113,9 +132,11 @@ class Reader final : private EventLoop::Handler {
   void ReportLocked(bool is_last);
 
   const Plan plan_;
+  const ReadOptions options_;
+  const std::string job_id_;
   Environment& environment_;
-  std::mutex close_mutex_;  // Held through Close.
-  std::unique_ptr<Network> network_;
+  std::mutex close_mutex_;            // Held through Close.
+  std::shared_ptr<Network> network_;  // Its probes have it too.
   EventLoop loop_;
 
   std::mutex mutex_;  // Guards all below.
@@ -137,6 +158,8 @@ class Reader final : private EventLoop::Handler {
   WaitMeter meter_;
   Duration report_interval_{};  // Zero: the dispatcher wants none.
   v1::Findings findings_;
+  RecentBookmarks recent_;
+  TimePoint next_note_;
 };
 
 }  // namespace headrace::service

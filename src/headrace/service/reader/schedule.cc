@@ -241,7 +241,14 @@ size_t Schedule::Chunk() const {
 // epoch that it may never read.
 bool Schedule::MayResolve() const {
   if (context_.options.one_epoch && resolved_epoch_ > 0) return false;
+  if (StepsLeft() == 0) return false;
   return started_ && !halted_ && !paused_ && resolved_epoch_ - epoch_ <= (is_consumer_ ? 0 : 1);
+}
+
+uint64_t Schedule::StepsLeft() const {
+  const std::optional<uint64_t>& most = context_.options.steps_max;
+  if (!most) return UINT64_MAX;
+  return resolved_epoch_ == start_.epoch() ? *most - resolved_ : 0;
 }
 
 bool Schedule::IsFull() const {
@@ -253,7 +260,7 @@ size_t Schedule::Room() const {
   size_t limit =
       batch_bytes_ == 0 ? strategy_->Width() : std::min(PrefetchLimit(), strategy_->Depth(Chunk()));
   if (limit == 0 || IsFull()) limit = 1;
-  return limit - std::min(limit, held_);
+  return std::min<uint64_t>(limit - std::min(limit, held_), StepsLeft());
 }
 
 Requests Schedule::Advance() {
@@ -383,6 +390,7 @@ std::optional<size_t> Schedule::NextReady() const {
 }
 
 bool Schedule::PassOverStandIn() {
+  if (context_.options.is_probe()) return false;
   if (!context_.plan.indexed() || context_.plan.skip_rules.empty() || KeepsStep() || !Ready())
     return false;
   if (!IsStandIn(queue_.entries[*NextReady()]) || !Take().ok()) return false;

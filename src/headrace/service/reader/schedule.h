@@ -11,6 +11,11 @@ namespace headrace::service {
 // Fails if the bookmark cannot be a position in this plan.
 Status CheckBookmark(const v1::Bookmark& bookmark, const Plan& plan);
 
+// For an indexed plan: the bookmark of a rank that has read on from `start` up to `step`, or up to
+// the end of its epoch if that comes first. `step` is not before `start`.
+v1::Bookmark IndexedBookmarkAt(uint64_t step, const v1::Bookmark& start, const Plan& plan,
+                               const RankShare& share, uint64_t seed);
+
 // Decides which batches a rank requests, from which worker and when, and hands them out. A pure
 // state machine: call Advance after any events, and send the requests that it returns.
 //
@@ -124,7 +129,8 @@ class Schedule {
   size_t PrefetchLimit() const;
   size_t Chunk() const;  // How many batches go into one request.
   bool MayResolve() const;
-  size_t Room() const;  // How many more batches may be resolved now.
+  uint64_t StepsLeft() const;  // See ReadOptions::steps_max.
+  size_t Room() const;         // How many more batches may be resolved now.
   std::optional<size_t> NextReady() const;
 
   ReadContext context_;

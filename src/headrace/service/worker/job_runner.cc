@@ -25,6 +25,16 @@ auto CatchingExhaustion(Body body) -> decltype(body()) {
 
 }  // namespace
 
+JobRunner::JobRunner(const JobRunner& loaded, Contents contents)
+    : seed_(loaded.seed_),
+      threads_(loaded.threads_),
+      environment_(loaded.environment_),
+      times_(std::make_shared<StageTimes>(environment_)),
+      program_(loaded.program_),
+      contents_(contents) {
+  times_->SetStages(program_->stage_names());
+}
+
 Status JobRunner::Load(const v1::Job& job, std::span<const Element> constants, Host* host,
                        const Importer* importer, const CacheOptions& cache) {
   Functions functions;
@@ -51,7 +61,8 @@ Context JobRunner::MakeContext(uint64_t epoch, const Task& task) {
           .stop = task.stop,
           .granted = task.splits,
           .trace = task.trace,
-          .yield = task.trace ? nullptr : task.yield};
+          .yield = task.trace ? nullptr : task.yield,
+          .contents = contents_};
 }
 
 StatusOr<Output> JobRunner::Compute(const v1::Fetch& fetch, int place, Context& context) const {

@@ -34,6 +34,10 @@ class JobRunner {
   Status Load(const v1::Job& job, std::span<const Element> constants, Host* host,
               const Importer* importer, const CacheOptions& cache);
 
+  // A runner of the same loaded program, whose outputs have other contents. Its time counts in no
+  // statistics.
+  JobRunner(const JobRunner& loaded, Contents contents);
+
   Packet Answer(const v1::Fetch& fetch, const Task& task);
 
   const Program& program() const { return *program_; }
@@ -50,7 +54,8 @@ class JobRunner {
   std::shared_ptr<StageTimes> times_;
   ThreadPool no_threads_{"", 0};
   BufferPool buffers_;
-  std::unique_ptr<const Program> program_;
+  std::shared_ptr<const Program> program_;
+  Contents contents_ = Contents::kData;
   std::atomic<uint64_t> latest_bytes_ = 0;  // The size of the last fetched batch.
 };
 

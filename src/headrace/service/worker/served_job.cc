@@ -38,10 +38,8 @@ void ServedJob::AddReader(LinkId link) {
 void ServedJob::RemoveReader(LinkId link) {
   readers_.erase(link);
   if (const auto relay = relays_.extract(link)) process_->Disconnect(relay.mapped());
-  if (!handlers_) return;
-  handlers_->fetches.Withdraw(link);
-  handlers_->lanes.Withdraw(link);
-  handlers_->computes.Withdraw(link);
+  if (handlers_) handlers_->Withdraw(link);
+  for (auto& [contents, handlers] : other_handlers_) handlers.Withdraw(link);
 }
 
 void ServedJob::SendState(LinkId link) const {
@@ -54,6 +52,7 @@ void ServedJob::SendState(LinkId link) const {
 void ServedJob::OnTick(TimePoint now) {
   if (download_) Fetch();
   if (handlers_) handlers_->lanes.OnTick();
+  for (auto& [contents, handlers] : other_handlers_) handlers.lanes.OnTick();
   if (process_) process_->OnTick(now);
 }
 
@@ -75,18 +74,31 @@ Status ServedJob::Handle(LinkId link, const v1::Open& reader, Packet packet) {
   return {};
 }
 
+ServedJob::Handlers& ServedJob::HandlersFor(v1::Open::Contents contents) {
+  if (contents == v1::Open::DATA) return *handlers_;
+  const Contents other = contents == v1::Open::NOTHING ? Contents::kNothing : Contents::kProvenance;
+  if (!other_handlers_.contains(other)) {
+    JobContext context = handlers_->context;
+    context.shares = false;
+    context.runner = context.Make<JobRunner>(*context.runner, other);
+    other_handlers_.try_emplace(other, std::move(context));
+  }
+  return other_handlers_.at(other);
+}
+
 Status ServedJob::Serve(LinkId link, const v1::Open& reader, v1::Header header) {
-  if (header.has_fetch()) return handlers_->fetches.Fetch(link, std::move(*header.mutable_fetch()));
-  if (header.has_follow()) return handlers_->lanes.Follow(link, reader, header.follow());
+  Handlers& handlers = HandlersFor(reader.contents());
+  if (header.has_fetch()) return handlers.fetches.Fetch(link, std::move(*header.mutable_fetch()));
+  if (header.has_follow()) return handlers.lanes.Follow(link, reader, header.follow());
   if (header.has_unfollow()) {
-    handlers_->lanes.Unfollow(link, KeyOf(header.unfollow()));
+    handlers.lanes.Unfollow(link, KeyOf(header.unfollow()));
   } else if (header.has_reset()) {
-    handlers_->fetches.Withdraw(link);
-    handlers_->lanes.Withdraw(link);
+    handlers.fetches.Withdraw(link);
+    handlers.lanes.Withdraw(link);
   } else if (header.has_trace_seen()) {
     worker_.tracer.OnSeen(link, header.trace_seen());
   } else if (header.has_compute_lane()) {
-    handlers_->computes.Compute(link, header.compute_lane());
+    handlers.computes.Compute(link, header.compute_lane());
   } else if (!header.has_stuck_ms()) {
     return InvalidArgument("the worker did not expect message ", header.kind_case());
   }

@@ -47,12 +47,20 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
     explicit Handlers(JobContext context_in)
         : context(std::move(context_in)), fetches(context), lanes(context), computes(context) {}
 
+    void Withdraw(LinkId link) {
+      fetches.Withdraw(link);
+      lanes.Withdraw(link);
+      computes.Withdraw(link);
+    }
+
     JobContext context;
     FetchHandler fetches;
     LaneHandler lanes;
     ComputeLaneHandler computes;
   };
 
+  // Call it once the job is ready in this process.
+  Handlers& HandlersFor(v1::Open::Contents contents);
   Status Receive(Packet load);
   void Fetch();
   void StartProcess(Packet load);
@@ -75,6 +83,8 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   std::vector<SharedConstant::Ptr> constants_;
 
   std::optional<Handlers> handlers_;
+  // For readers that want other contents than the data. They have lanes of their own.
+  std::map<Contents, Handlers> other_handlers_;
   std::optional<JobProcess> process_;
   std::map<LinkId, LinkId> relays_;  // From a reader's link to its link to the process.
 };
