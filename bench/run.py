@@ -25,6 +25,7 @@ import servers
 import sessions
 import sharing
 import tables
+import text
 import tf_data_service
 import tokens
 import usage
@@ -61,6 +62,7 @@ def main() -> None:
         "tokens",
         "packing",
         "mixing",
+        "text",
         "dataloader",
         "disk-cache",
         "growth",
@@ -114,6 +116,8 @@ def main() -> None:
             mixing.report(options.rounds)
         if "packing" in options.only:
             packing.report(folder)
+        if "text" in options.only:
+            text.report(options.peer_python, options.rounds, options.seconds)
         if "dataloader" in options.only:
             dataloader.report(folder, options.rounds, options.seconds)
             dataloader.report_second_loader(options.peer_python, options.rounds)
