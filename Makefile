@@ -38,7 +38,7 @@ suites: setup
 test-cpp: suites
 	ctest --test-dir build --output-on-failure --parallel $(JOBS)
 
-test-frameworks: setup .venv/.test .venv/.frameworks
+test-frameworks: setup .venv/.test .venv/.frameworks .venv/.transformers
 	$(PYTEST) tests/frameworks
 
 test-deploy: wheel .venv/.test .venv/.frameworks .venv/.deploy
@@ -101,6 +101,10 @@ packages:
 
 .venv/.%: requirements/%.txt | .venv/bin/pip
 	$(BIN)/pip install --quiet -r $<
+	@touch $@
+
+.venv/.transformers: requirements/transformers.txt | .venv/bin/pip
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/transformers -r $<
 	@touch $@
 
 .venv-bench/.installed: requirements/bench.txt | packages

@@ -15,11 +15,12 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidType
 from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
-from headrace._datasets import padding, saving, tokenizing
+from headrace._datasets import padding, saving
 from headrace._datasets.images import ImageStages
 from headrace._datasets.methods import Field, stage_method, window_limits
 from headrace._datasets.sequences import SequenceStages
 from headrace._datasets.settling import Settling
+from headrace._datasets.tokenizing import TextStages
 
 if TYPE_CHECKING:
     import numpy as np
@@ -34,7 +35,7 @@ _indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictiona
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dataset(ImageStages, SequenceStages):
+class Dataset(ImageStages, SequenceStages, TextStages):
     """A source and its stages. Each method returns a new dataset; a `Loader` runs one."""
 
     # The first two are the JSON form of the messages in pipeline.proto.
@@ -220,36 +221,6 @@ class Dataset(ImageStages, SequenceStages):
                 "bucket_by_length", length, lambda ref: {"bucket": bucket | {"function": ref}}
             )
         return self._then({"bucket": bucket | {"field": check.field("length", length)}})
-
-    @stage_method
-    def tokenize(
-        self,
-        field: Field,
-        tokenizer: Any,
-        *,
-        into: Field = "ids",
-        bos: tokenizing.Marker = None,
-        eos: tokenizing.Marker = None,
-        dtype: Any = "int32",
-        parse_special: bool = False,
-    ) -> Self:
-        """Turns the text in `field` into an array of token ids. It never truncates or pads.
-
-        Args:
-            field: A dict's key, a tuple's index, or None if the sample itself is the text.
-            tokenizer: One of `tokenizers`, `transformers` or tiktoken; the path or URL of a
-                tokenizer.json or of its folder; or a model's name on the Hugging Face Hub.
-            into: The field for the ids. With None, they replace the text.
-            bos: The id or token that starts each text. None: what the tokenizer itself puts there,
-                if anything. False: nothing.
-            eos: Likewise, for the end.
-            dtype: An integer type that holds every id of the vocabulary.
-            parse_special: Whether "<|im_start|>" and the like in the text become special tokens.
-        """
-        message, code = tokenizing.describe(field, tokenizer, into, bos, eos, dtype, parse_special)
-        return self._then(
-            {"tokenize": message | {"function": {"index": len(self._functions)}}}, code
-        )
 
     @stage_method
     def parse_example(self, features: Mapping[str, Any] | None = None) -> Self:

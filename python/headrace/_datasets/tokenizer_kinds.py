@@ -39,6 +39,12 @@ class Snapshot:
     bos: list[int]  # What the tokenizer itself puts before a text,
     eos: list[int]  # and after it.
 
+    @functools.cached_property
+    def last(self) -> tuple[str, int]:
+        """The token with the largest id, and that id."""
+        token = max(self.ids, key=self.ids.__getitem__)
+        return token, self.ids[token]
+
 
 def snapshot(tokenizer: Any, parses_special: bool) -> Snapshot:
     if isinstance(tokenizer, str | os.PathLike):
@@ -102,7 +108,7 @@ def _of_tokenizers(definition: bytes, parses_special: bool, name: str) -> Snapsh
         digest = _digest(ids, merges, [_try(plain, probe) for probe in _PROBES])
         bos, eos = _own_markers(plain, marked, ids, name)
         special = (each["content"] for each in described["added_tokens"] if each["special"])
-        spelled = {each for each in special if len(each) > 1 and ids[each] in _try(plain, each)}
+        spelled = {each for each in special if len(each) > 1 and ids.get(each) in _try(plain, each)}
     if spelled and not parses_special:
         _hide(spelled, described)
         text = json.dumps(described)

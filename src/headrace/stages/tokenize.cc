@@ -1,10 +1,10 @@
 // tokenize: turns a field's text into token ids, with a tokenizer of the host.
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "headrace/pipeline/registry.h"
 #include "headrace/pipeline/stage_times.h"
+#include "headrace/tensor/cast.h"
 
 namespace headrace {
 namespace {
@@ -14,37 +14,10 @@ constexpr char kTokenizeName[] = "tokenize";
 // enough that idle threads can share a batch.
 constexpr size_t kCallBytes = 128 << 10;
 
-// Copies ids into items of one integer type. Returns the first id that does not fit, if any.
-using CopyIds = std::optional<int64_t> (*)(std::span<const int64_t> ids, char* to);
-
-template <typename T>
-std::optional<int64_t> CopyIdsAs(std::span<const int64_t> ids, char* to) {
-  constexpr uint64_t kMax = std::numeric_limits<T>::max();
-  auto* items = reinterpret_cast<T*>(to);
-  uint64_t bits = 0;
-  for (size_t i = 0; i < ids.size(); ++i) {
-    bits |= static_cast<uint64_t>(ids[i]);
-    items[i] = static_cast<T>(ids[i]);
-  }
-  if (bits <= kMax) return std::nullopt;
-  return *std::ranges::find_if(ids, [](int64_t id) { return static_cast<uint64_t>(id) > kMax; });
-}
-
-struct IdType {
-  DType dtype;
-  CopyIds copy;
-};
-
-StatusOr<IdType> IdTypeNamed(const std::string& name) {
-  static constexpr IdType kTypes[] = {
-      {DType::kInt8, CopyIdsAs<int8_t>},   {DType::kUint8, CopyIdsAs<uint8_t>},
-      {DType::kInt16, CopyIdsAs<int16_t>}, {DType::kUint16, CopyIdsAs<uint16_t>},
-      {DType::kInt32, CopyIdsAs<int32_t>}, {DType::kUint32, CopyIdsAs<uint32_t>},
-      {DType::kInt64, CopyIdsAs<int64_t>}, {DType::kUint64, CopyIdsAs<uint64_t>}};
-  for (const IdType& type : kTypes) {
-    if (name == DTypeName(type.dtype)) return type;
-  }
-  return InvalidArgument("dtype must be an integer type, not ", name);
+StatusOr<DType> TypeOfIds(const v1::Stage::Tokenize& settings) {
+  const std::optional<DType> dtype = DTypeNamed(settings.dtype());
+  if (dtype && *dtype >= DType::kInt8 && *dtype <= DType::kUint64) return *dtype;
+  return InvalidArgument("dtype must be an integer type, not ", settings.dtype());
 }
 
 // `name` is the value's, for errors.
@@ -59,10 +32,10 @@ StatusOr<std::string_view> TextIn(const Element& value, const std::string& name)
 
 class TokenizeTransform final : public Transform {
  public:
-  TokenizeTransform(std::shared_ptr<const Tokenizer> tokenizer, IdType type,
+  TokenizeTransform(std::shared_ptr<const Tokenizer> tokenizer, DType dtype,
                     const v1::Stage::Tokenize& settings, const Describer& describer)
       : tokenizer_(std::move(tokenizer)),
-        type_(type),
+        dtype_(dtype),
         bos_(settings.bos().begin(), settings.bos().end()),
         eos_(settings.eos().begin(), settings.eos().end()),
         parses_special_(settings.parses_special()),
@@ -114,7 +87,8 @@ class TokenizeTransform final : public Transform {
         continue;
       }
       HR_RETURN_IF_ERROR(Attempt(sample, context, [&] {
-        const Status stored = status.ok() ? Store(std::move(results[i]), sample.value) : status;
+        const Status stored =
+            status.ok() ? Store(results[i], sample.value, context.scratch) : status;
         return stored.ok() ? stored : describer_.Annotate(stored, kTokenizeName, sample);
       }));
     }
@@ -133,22 +107,20 @@ class TokenizeTransform final : public Transform {
       }
     }
     const size_t count = bos.size() + ids.size() + eos.size();
-    const size_t width = ItemSize(type_.dtype);
-    HR_ASSIGN_OR_RETURN(Buffer data, allocator.Allocate(count * width));
+    HR_ASSIGN_OR_RETURN(Buffer data, allocator.Allocate(count * sizeof(int64_t)));
     char* next = data.data();
     for (const std::span<const int64_t> part : {bos, ids, eos}) {
-      if (const std::optional<int64_t> misfit = type_.copy(part, next)) {
-        return InvalidArgument("token ", *misfit, " does not fit dtype ", DTypeName(type_.dtype));
-      }
-      next += part.size() * width;
+      CopyBytes({reinterpret_cast<const char*>(part.data()), part.size_bytes()}, next);
+      next += part.size_bytes();
     }
-    return Tensor(type_.dtype, {static_cast<int64_t>(count)}, std::move(data));
+    return Tensor(DType::kInt64, {static_cast<int64_t>(count)}, std::move(data));
   }
 
-  Status Store(StatusOr<Tensor> ids, Element& sample) const {
+  Status Store(const StatusOr<Tensor>& ids, Element& sample, Allocator& allocator) const {
     HR_RETURN_IF_ERROR(ids.status());
+    HR_ASSIGN_OR_RETURN(Tensor cast, Cast(*ids, dtype_, allocator));
     HR_ASSIGN_OR_RETURN(Element * place, PlaceOfIds(sample));
-    *place = Element(*std::move(ids));
+    *place = Element(std::move(cast));
     return {};
   }
 
@@ -167,7 +139,7 @@ class TokenizeTransform final : public Transform {
   }
 
   std::shared_ptr<const Tokenizer> tokenizer_;
-  IdType type_;
+  DType dtype_;
   std::vector<int64_t> bos_;
   std::vector<int64_t> eos_;
   bool parses_special_;
@@ -177,17 +149,15 @@ class TokenizeTransform final : public Transform {
   const Describer& describer_;
 };
 
-Status CheckTokenize(const v1::Stage& stage) {
-  return IdTypeNamed(stage.tokenize().dtype()).status();
-}
+Status CheckTokenize(const v1::Stage& stage) { return TypeOfIds(stage.tokenize()).status(); }
 
 StatusOr<std::unique_ptr<Transform>> MakeTokenize(StageSetup& setup) {
   const v1::Stage::Tokenize& settings = setup.stage.tokenize();
-  HR_ASSIGN_OR_RETURN(const IdType type, IdTypeNamed(settings.dtype()));
+  HR_ASSIGN_OR_RETURN(const DType dtype, TypeOfIds(settings));
   HR_ASSIGN_OR_RETURN(const auto function, setup.FunctionAt(settings.function()));
   auto tokenizer = function->LoadTokenizer();
   if (!tokenizer.ok()) return WithContext(tokenizer.status(), "tokenize cannot load its tokenizer");
-  return std::make_unique<TokenizeTransform>(*std::move(tokenizer), type, settings,
+  return std::make_unique<TokenizeTransform>(*std::move(tokenizer), dtype, settings,
                                              setup.describer);
 }
 
