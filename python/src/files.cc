@@ -80,7 +80,7 @@ class Records {
   Status failure_;
 };
 
-// The table of splits, and their unevenness. `poll(file, offset)` may raise.
+// The table of splits, their unevenness and their bytes. `poll(file, offset)` may raise.
 nb::tuple CutIntoSplits(const std::string& json, const std::vector<File>& files,
                         std::optional<uint64_t> split_bytes, const nb::callable& poll) {
   const v1::Format format = ParseFormat(json);
@@ -89,7 +89,8 @@ nb::tuple CutIntoSplits(const std::string& json, const std::vector<File>& files,
                              CallPython(poll, file, offset);
                            }};
   const auto splits = ReadWithoutGil([&] { return CutFiles(format, files, options); });
-  return nb::make_tuple(ToPython(Element(ToTensor(splits)), nb::none()), Unevenness(splits));
+  return nb::make_tuple(ToPython(Element(ToTensor(splits)), nb::none()), Unevenness(splits),
+                        TotalBytes(splits));
 }
 
 // The same files, read as the workers on this host will read them.

@@ -59,7 +59,7 @@ class _Records:
     described: Json
     index: bool | None
     spacing: int | None
-    _cuts: list[tuple[Any, float]] = dataclasses.field(default_factory=list)  # Made once.
+    _cuts: list[tuple[Any, float, int]] = dataclasses.field(default_factory=list)  # Made once.
 
     def __call__(self, dataset: Dataset, settling: Settling) -> Dataset:
         source = dict(dataset._source)
@@ -68,9 +68,9 @@ class _Records:
             source = {"indexed_files": message | {"counts": 1}, **source}
             source["length"] = int(table[:, 1].sum())
         else:
-            table, unevenness = self._splits(settling.cache)
+            table, unevenness, size = self._splits(settling.cache)
             source = {"files": message | {"splits": 1}, **source}
-            source |= {"length": len(table), "unevenness": unevenness}
+            source |= {"length": len(table), "unevenness": unevenness, "bytes": size}
         paths, _, *others = dataset._constants
         constants = (paths, table, *others)
         return dataclasses.replace(dataset, _source=source, _constants=constants, _settle=None)
@@ -82,7 +82,7 @@ class _Records:
         indexing = _core.Indexing.always if self.index else _core.Indexing.by_default
         return index_files(self.listing, self.described, indexing, settling)
 
-    def _splits(self, cache: _core.CacheOptions) -> tuple[Any, float]:
+    def _splits(self, cache: _core.CacheOptions) -> tuple[Any, float, int]:
         if not self._cuts:
             files = _core.through_cache(self.listing.open(), cache)
             described, notices = json.dumps(self.described), _scan_notices(self.listing.files)

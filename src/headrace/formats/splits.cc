@@ -1,6 +1,7 @@
 #include "headrace/formats/splits.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "headrace/formats/record_file.h"
 
@@ -48,17 +49,25 @@ StatusOr<std::vector<FileSplit>> CutFiles(const v1::Format& format, std::span<co
   return splits;
 }
 
-double Unevenness(std::span<const FileSplit> splits) {
-  uint64_t total = 0;
-  uint64_t largest = 0;
+std::vector<double> SizesOf(std::span<const FileSplit> splits) {
+  std::vector<double> sizes;
   for (size_t i = 0; i < splits.size(); ++i) {
-    if (splits[i].size == kFileEnd) return 0;
+    if (splits[i].size == kFileEnd) return {};
     const uint64_t bytes = std::min(EndOf(splits, i), splits[i].size) - splits[i].from.offset;
-    total += bytes;
-    largest = std::max(largest, bytes);
+    sizes.push_back(static_cast<double>(bytes));
   }
+  return sizes;
+}
+
+uint64_t TotalBytes(std::span<const FileSplit> splits) {
+  const std::vector<double> sizes = SizesOf(splits);
+  return static_cast<uint64_t>(std::accumulate(sizes.begin(), sizes.end(), 0.0));
+}
+
+double Unevenness(std::span<const FileSplit> splits) {
+  const uint64_t total = TotalBytes(splits);
   if (total == 0) return 0;
-  return static_cast<double>(largest) * static_cast<double>(splits.size()) /
+  return std::ranges::max(SizesOf(splits)) * static_cast<double>(splits.size()) /
          static_cast<double>(total);
 }
 

@@ -28,6 +28,10 @@ struct CutOptions {
 StatusOr<std::vector<FileSplit>> CutFiles(const v1::Format& format, std::span<const File> files,
                                           const CutOptions& options);
 
+// The bytes of each split. None if a size is not known.
+std::vector<double> SizesOf(std::span<const FileSplit> splits);
+// The bytes of all. Zero if a size is not known.
+uint64_t TotalBytes(std::span<const FileSplit> splits);
 // The largest split's size over the mean. Zero if a size is not known.
 double Unevenness(std::span<const FileSplit> splits);
 

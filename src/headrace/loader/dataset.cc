@@ -125,6 +125,7 @@ StatusOr<Dataset> Dataset::Settled(Form form, const std::string& cache_folder) c
   source.mutable_files()->set_splits(1);
   source.set_length(splits.size());
   source.set_unevenness(Unevenness(splits));
+  source.set_bytes(TotalBytes(splits));
   dataset.constants_.emplace_back(ToTensor(splits));
   return dataset;
 }

@@ -1,6 +1,7 @@
 // A stage of a running lane.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -23,6 +24,12 @@ class PositionReader {
  public:
   explicit PositionReader(std::span<const uint64_t> words) : words_(words) {}
   uint64_t Next() { return next_ < words_.size() ? words_[next_++] : 0; }
+  // The next `count` numbers, or as many as are left.
+  std::span<const uint64_t> Take(uint64_t count) {
+    const std::span taken = words_.subspan(next_, std::min(count, words_.size() - next_));
+    next_ += taken.size();
+    return taken;
+  }
 
  private:
   std::span<const uint64_t> words_;

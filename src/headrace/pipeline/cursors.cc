@@ -5,6 +5,9 @@
 namespace headrace {
 namespace {
 
+// What a window's sample takes beside its value. It is fixed, since it decides the order.
+constexpr uint64_t kHeldSampleBytes = 256;
+
 class TransformCursor final : public StageCursor {
  public:
   TransformCursor(CursorPtr input, const TransformPtr& transform)
@@ -140,10 +143,14 @@ class SelectCursor final : public StageCursor {
 }  // namespace
 
 uint64_t Window::Room(uint64_t samples, uint64_t bytes) const {
-  if (samples >= samples_max || bytes >= bytes_max) return 0;
+  if (samples >= samples_max) return 0;
   // Going by the samples so far, no more than still fit.
-  const uint64_t fit = samples == 0 ? 1 : (bytes_max - bytes) / (bytes / samples + 1) + 1;
-  return std::min({kReadChunk, fit, samples_max - samples});
+  const auto fit = [samples](uint64_t used, uint64_t most) -> uint64_t {
+    if (used >= most) return 0;
+    return samples == 0 ? 1 : (most - used) / (used / samples + 1) + 1;
+  };
+  const uint64_t room = std::min({kReadChunk, fit(bytes, bytes_max), samples_max - samples});
+  return budget == 0 ? room : std::min(room, fit(bytes + samples * kHeldSampleBytes, budget));
 }
 
 CursorFactory TransformLane(CursorFactory input, TransformPtr transform) {

@@ -36,10 +36,10 @@ CursorFactory WrapCursor(CursorFactory input, Arguments... arguments) {
   };
 }
 
-// A window closes when it reaches either limit.
+// A window closes when it reaches any of its limits. See also WindowReader.
 struct Window {
   static Window From(const v1::Stage::Shuffle& limits) {
-    return {limits.window_samples(), limits.window_bytes()};
+    return {limits.window_samples(), limits.window_bytes(), limits.budget_bytes()};
   }
   Status Check() const {
     HR_RETURN_IF_ERROR(CheckRange("window", samples_max, 1));
@@ -50,6 +50,7 @@ struct Window {
 
   uint64_t samples_max = 1;
   uint64_t bytes_max = 1;
+  uint64_t budget = 0;  // In bytes, with what it takes to hold each sample. Zero: it has none.
 };
 
 inline Status WindowDiffers(const char* stage) {

@@ -39,6 +39,7 @@ struct Expand {};
 struct Join {
   uint64_t lane_samples_min = 0;  // In a lane with fewer, too much of the output would be padding.
   bool drops_long = false;        // Whether it drops the samples that are too long.
+  uint64_t length = 0;            // Of each new one, in tokens or the like. Zero: it is not fixed.
 };
 
 // Makes batches: either of consecutive samples, or by sorting a window of them into buckets.

@@ -1,12 +1,15 @@
 #include "headrace/pipeline/plan.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "headrace/pipeline/lane_count.h"
 #include "headrace/pipeline/mix_order.h"
+#include "headrace/pipeline/mix_plan.h"
 #include "headrace/pipeline/mix_shuffle.h"
 #include "headrace/pipeline/output_count.h"
+#include "headrace/pipeline/window_budget.h"
 
 namespace headrace {
 namespace {
@@ -16,6 +19,11 @@ using v1::Division;
 // Taking this few samples is a look at the data, for which one lane is no loss.
 constexpr uint64_t kPeekMax = 1024;
 constexpr uint64_t kSplitLengthMax = 64;
+// With so many ranges in each lane, the lanes of a mix's input begin a pass at about the same time.
+constexpr uint64_t kInputRangesPerLaneMin = 64;
+// A period of ranges lasts so many samples or batches of each lane, whichever is more.
+constexpr uint64_t kRangePeriodSamples = 256;
+constexpr uint64_t kRangePeriodBatches = 8;
 constexpr int kIndexedDepthMax = 4;
 
 constexpr char kOneLaneWarning[] =
@@ -86,6 +94,7 @@ Status CheckSharding(const v1::Source& source, const SourceKind& kind, const Pla
 }
 
 bool DividesByData(const Plan& plan, const Division& division) {
+  if (plan.is_input && !plan.is_v1) return false;
   return division.sharding() == Division::DATA ||
          (division.sharding() == Division::FILE_OR_DATA && division.lanes() > plan.length);
 }
@@ -156,10 +165,16 @@ void DivideAtTheEnd(Plan& plan) {
   plan.has_shard_point = true;
 }
 
-// An input has as many lanes as its source asks for, whatever that costs.
+// An input has as many of its source's `lanes` as it can fill. Under plan version 1 it has them
+// all, and may be read whole by each.
 void DivideAsInput(Plan& plan, bool sequential_source, bool shuffled, uint32_t lanes) {
-  plan.lanes = lanes;
-  if (lanes > 1 && CountsDividedData(plan.lane_stages)) DivideAtTheEnd(plan);
+  plan.lanes = lanes > 0 ? lanes : kLanesMax;
+  if (plan.is_v1) {
+    if (lanes > 1 && CountsDividedData(plan.lane_stages)) DivideAtTheEnd(plan);
+  } else if (plan.length > 0) {
+    plan.lanes =
+        CountsDividedData(plan.lane_stages) ? 1 : std::min<uint64_t>(plan.lanes, plan.length);
+  }
   if (!shuffled || std::ranges::any_of(plan.lane_stages, CountsSamples)) return;
   plan.shuffle_splits = sequential_source;
   if (ShuffleMixInputs(plan, kStagesMax + 1)) return;
@@ -190,49 +205,101 @@ PlannedStages DivideOnDemand(Plan& plan, const Division& division) {
   return repeats;
 }
 
-// A split that merges inputs may never end, so round-robin must not give a lane two of them.
-Status PlanInputs(Plan& plan, const v1::Source& source, const Role& role) {
-  if (plan.has_shard_point || !plan.on_demand) plan.length = plan.has_shard_point ? 1 : plan.lanes;
-  Division division;
-  division.set_lanes(plan.length);
-  division.set_has_plan_v1(plan.is_v1);
+StatusOr<std::vector<Plan>> PlanInputs(const v1::Source& source, const Role& role,
+                                       Division division) {
+  std::vector<Plan> plans;
   for (const auto& input : InputsOf(source)) {
-    const bool even = DividesEvenly(input.pipeline().source(), plan.length);
-    division.set_sharding(even ? Division::FILE_OR_DATA : Division::DATA);
-    HR_ASSIGN_OR_RETURN(Plan inner, PlanAs(role, input.pipeline(), division));
-    plan.inputs.push_back(std::move(inner));
+    if (division.has_plan_v1()) {
+      const bool even = DividesEvenly(input.pipeline().source(), division.lanes());
+      division.set_sharding(even ? Division::FILE_OR_DATA : Division::DATA);
+    }
+    HR_ASSIGN_OR_RETURN(plans.emplace_back(), PlanAs(role, input.pipeline(), division));
   }
-  return {};
+  return plans;
+}
+
+Division DivisionOfInputs(const Division& outer, uint32_t lanes) {
+  Division division;
+  division.set_lanes(lanes);
+  division.set_has_plan_v1(outer.has_plan_v1());
+  division.set_is_unmerged(outer.is_unmerged());
+  return division;
+}
+
+// The length of a pass, if the indexed stages repeat and keep the passes' bounds. Or else kEndless.
+uint64_t PassLength(const Plan& plan) {
+  uint64_t length = kEndless;
+  for (const PlannedStage& planned : plan.indexed_stages | std::views::reverse) {
+    const auto* slice = planned.As<effect::Slice>();
+    if (planned.Is<effect::Repeat>()) {
+      length = std::max<uint64_t>(1, planned.input_length);
+    } else if (!planned.Is<effect::OneToOne>() && (!slice || slice->skip > 0)) {
+      break;
+    }
+  }
+  return length;
+}
+
+// Cuts the indexed stages' output into splits.
+void CutIntoRanges(Plan& plan) {
+  uint64_t parts = plan.on_demand ? kDefaultLanesOnDemandMax : plan.lanes;
+  uint64_t length = plan.length;
+  if (plan.is_input) parts *= plan.is_v1 ? kInputSplitsPerLaneMin : kInputRangesPerLaneMin;
+  if (plan.is_input && !plan.is_v1) length = std::min(length, DistinctLength(plan));
+  const uint64_t most = plan.on_demand && plan.lane_stages.empty() ? 1 : kSplitLengthMax;
+  plan.split_length = std::clamp<uint64_t>(length / parts, 1, most);
+  plan.splits = DivideUp(plan.length, plan.split_length);
+  if (plan.is_v1 || plan.on_demand) return;
+  if (plan.is_input) {
+    plan.periods = {PassLength(plan)};
+  } else if (plan.lanes > 1 && !plan.has_shard_point) {
+    plan.periods = {
+        PassLength(plan), plan.lanes * kRangePeriodSamples,
+        DivideUp(kRangePeriodBatches * GuessTurnLength(plan, false), kRangePeriodSamples)};
+  }
 }
 
 Status PlanLanes(Plan& plan, const v1::Source& source, const Role& role, const Division& division) {
   const bool sequential_source = IsSequential(source) && !plan.mix_order;
+  const bool has_inputs = HasAccess(source, Access::kInputs) && !plan.mix_order;
   plan.has_shard_point = std::ranges::any_of(plan.lane_stages, IsShardPoint);
   plan.on_demand = division.on_demand();
   ShuffleAtTheSource(plan, sequential_source);
-  if (role.depth > 0) DivideAsInput(plan, sequential_source, role.shuffled, division.lanes());
-  // Splits that merge inputs are all alike, so it is the inputs that are read in a random order.
-  const bool has_inputs = HasAccess(source, Access::kInputs) && !plan.mix_order;
-  const Role inputs{role.depth + 1, has_inputs && std::exchange(plan.shuffle_splits, false)};
+  Role of_inputs{.depth = role.depth + 1,
+                 .shuffled = plan.shuffle_splits,
+                 .indexed_depth = role.indexed_depth,
+                 .mix_depth = role.mix_depth};
+  uint32_t asked = division.lanes();
+  if (has_inputs && !plan.is_v1 && !plan.has_shard_point) {
+    HR_ASSIGN_OR_RETURN(const std::vector<Plan> inputs,
+                        PlanInputs(source, of_inputs, DivisionOfInputs(division, asked)));
+    plan.length = asked = CountMixLanes(plan, source.mix(), inputs, division);
+  }
   PlannedStages repeats;
-  if (role.depth == 0) {
-    plan.lanes = CountLanes(plan, sequential_source, division.lanes());
+  if (plan.is_input) {
+    DivideAsInput(plan, sequential_source, role.shuffled, asked);
+  } else {
+    plan.lanes = CountLanes(plan, source, asked);
     if (plan.on_demand) {
       repeats = DivideOnDemand(plan, division);
     } else {
       DivideRoundRobin(plan);
     }
   }
-  if (has_inputs) HR_RETURN_IF_ERROR(PlanInputs(plan, source, inputs));
+  plan.interleaved = CountInterleaved(plan, source);
+  if (has_inputs) {
+    // Splits that merge inputs are all alike, so it is the inputs that are read in a random order.
+    of_inputs.shuffled = std::exchange(plan.shuffle_splits, false);
+    // Such a split may never end, so round-robin must not give a lane two of them.
+    if (plan.has_shard_point || !plan.on_demand)
+      plan.length = plan.has_shard_point ? 1 : plan.lanes;
+    HR_ASSIGN_OR_RETURN(plan.inputs,
+                        PlanInputs(source, of_inputs, DivisionOfInputs(division, plan.length)));
+    if (!plan.is_v1) plan.mix = RulesOfMix(plan, source.mix(), division);
+  }
 
   plan.splits = plan.length;
-  if (!sequential_source) {
-    uint64_t parts = plan.on_demand ? kDefaultLanesOnDemandMax : plan.lanes;
-    if (role.depth > 0) parts *= kInputSplitsPerLaneMin;
-    const uint64_t most = plan.on_demand && plan.lane_stages.empty() ? 1 : kSplitLengthMax;
-    plan.split_length = std::clamp<uint64_t>(plan.length / parts, 1, most);
-    plan.splits = DivideUp(plan.length, plan.split_length);
-  }
+  if (!sequential_source) CutIntoRanges(plan);
   plan.on_demand_splits = plan.has_shard_point || plan.length == kEndless ? kEndless : plan.splits;
   for (const PlannedStage& repeat : repeats) {
     HR_ASSIGN_OR_RETURN(plan.on_demand_splits, LengthAfter(repeat, plan.on_demand_splits));
@@ -364,7 +431,9 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   }
   const v1::Source& source = pipeline.source();
   HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(source));
-  Plan plan{.round_size = division.round_size(), .is_v1 = division.has_plan_v1()};
+  Plan plan{.is_input = role.depth > 0,
+            .round_size = division.round_size(),
+            .is_v1 = division.has_plan_v1()};
   HR_ASSIGN_OR_RETURN(plan.length, SourceLength(source, *kind, role, division));
   HR_ASSIGN_OR_RETURN(PlannedStages stages, OrderStages(pipeline, plan.round_size > 0));
   HR_RETURN_IF_ERROR(CheckSharding(source, *kind, stages, division));
@@ -412,7 +481,10 @@ StatusOr<Plan> PlanPipeline(const v1::Pipeline& pipeline, const Division& divisi
                       PlanAs({.allows_gaps = !division.without_stand_ins()}, pipeline, division));
   const bool has_gaps = std::ranges::any_of(plan.indexed_stages, &PlannedStage::Is<effect::Filter>);
   // Lanes have no length to keep, and fill their batches.
-  if (has_gaps && !plan.indexed()) return PlanAs({}, pipeline, division);
+  if (has_gaps && !plan.indexed()) {
+    HR_ASSIGN_OR_RETURN(plan, PlanAs({}, pipeline, division));
+  }
+  DivideWindowBudget(plan);
   return plan;
 }
 

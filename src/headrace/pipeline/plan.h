@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/pipeline/split_cursor.h"
 #include "headrace/pipeline/stage_order.h"
 
 namespace headrace {
@@ -44,6 +45,21 @@ struct Plan {
   uint64_t split_length = 0;    // Where splits are ranges of the indexed stages' output.
   bool shuffle_splits = false;  // Whether lanes take splits in a random order, several at a time.
   bool has_shard_point = false;
+  uint32_t interleaved = kInterleavedMax;  // How many splits a lane reads at a time, if shuffled.
+  std::optional<IndexPeriods> periods;     // Of ranges. Those of a mix's input are its passes.
+  bool is_input = false;                   // Of a mix that runs in lanes.
+
+  // For a mix that runs in lanes. See mix_plan.h.
+  struct Mix {
+    // If not zero, a merge gives each lane turns by its rate. As in IndexPeriods, of the mix's
+    // count.
+    uint64_t unit = 0;
+    uint64_t units = 1;
+    bool marks_ends = false;  // That merge also ends the mix, so a lane may outlast a share.
+    bool is_even = false;     // Lanes are read at equal rates, whatever their shares.
+    // About how many more samples a lane takes until an output carries the mark of an end.
+    uint64_t mark_delay = 0;
+  } mix;
 
   bool on_demand = false;
   uint64_t on_demand_splits = 0;  // Of all passes. kEndless also if only the lanes can find out.
@@ -60,7 +76,7 @@ struct Plan {
     effect::Batch batch;
   } resizable;
 
-  // Of a source with inputs. Each is indexed, or has a lane for every split of that source.
+  // Of a source with inputs. Each is indexed, or has at most a lane for each of its splits.
   std::vector<Plan> inputs;
   // Set if the source is a mix with random access, whose inputs are all indexed.
   std::shared_ptr<const MixOrder> mix_order;

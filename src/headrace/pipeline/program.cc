@@ -2,8 +2,7 @@
 
 #include "headrace/io/disk_cache.h"
 #include "headrace/pipeline/cursors.h"
-#include "headrace/pipeline/output_count.h"
-#include "headrace/pipeline/split_cursor.h"
+#include "headrace/pipeline/dealing.h"
 #include "headrace/pipeline/timed_stages.h"
 
 namespace headrace {
@@ -55,6 +54,7 @@ struct Chain {
   std::shared_ptr<const Describer> describer;
   IndexedPtr indexed;
   CursorFactory open;  // Null if the plan is indexed.
+  std::vector<double> shares;
 };
 
 // The same for all jobs that read these files, whatever their stages.
@@ -79,6 +79,7 @@ class ChainBuilder {
                                             &PlannedStage::Is<effect::Shuffle, effect::Partition>);
     setup.disk_cache = std::make_shared<DiskCache>(setup.cache, DatasetInCache(description));
     setup.mix_order = plan.mix_order;
+    setup.plan = &plan;
     HR_RETURN_IF_ERROR(BuildInputs(plan, setup));
     HR_ASSIGN_OR_RETURN(Source source, kind->build(setup));
     Chain chain{source.describer};
@@ -86,15 +87,13 @@ class ChainBuilder {
     HR_RETURN_IF_ERROR(AddStages(plan.indexed_stages, plan, attachments, chain));
     if (plan.indexed()) return chain;
 
-    if (chain.indexed) source.splits = SplitByRange(chain.indexed, plan.length, plan.split_length);
-    std::span<const uint64_t> lengths;
-    if (plan.outputs) lengths = SplitLengthsOf(description);
-    // Before a shard point, every lane reads everything.
-    chain.open = ReadSplits(source.splits, {.splits = plan.splits,
-                                            .lanes = plan.has_shard_point ? 1 : plan.lanes,
-                                            .shuffled = plan.shuffle_splits,
-                                            .on_demand = plan.on_demand && !plan.has_shard_point,
-                                            .lengths = lengths});
+    if (chain.indexed) {
+      source.splits = SplitByRange(chain.indexed, plan.length, plan.split_length,
+                                   plan.periods.value_or(IndexPeriods()));
+    }
+    DealtSplits dealt = DealSplits(source, description, plan);
+    chain.open = std::move(dealt.open);
+    chain.shares = std::move(dealt.shares);
     if (!chain.indexed) chain.open = timer_.Add(setup.label, std::move(chain.open));
     HR_RETURN_IF_ERROR(AddStages(plan.lane_stages, plan, attachments, chain));
     return chain;
@@ -116,7 +115,7 @@ class ChainBuilder {
                                 nullptr, setup.is_shuffled));
       setup.inputs.push_back({std::move(chain.open), std::move(chain.describer),
                               std::move(chain.indexed), plan.inputs[setup.inputs.size()].length,
-                              input.name()});
+                              input.name(), std::move(chain.shares)});
     }
     return {};
   }
@@ -213,7 +212,9 @@ StatusOr<std::optional<Output>> Lane::Next(const Context& context) {
   if (samples.empty()) return std::nullopt;
   digest_ = Digest(samples, digest_);
   HR_ASSIGN_OR_RETURN(Output output, Finish(samples[0], std::move(flaws), describer_, context));
-  cursor_->Mark(output.marks);
+  LaneMarks marks;
+  cursor_->Mark(marks);
+  output.marks = {marks.period, std::move(marks.exhausted)};
   return output;
 }
 

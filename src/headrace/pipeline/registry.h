@@ -17,6 +17,7 @@
 namespace headrace {
 
 class MixOrder;
+struct Plan;
 struct StageKind;
 
 // Runs pipelines that another system has described. Filled in from above.
@@ -167,7 +168,8 @@ struct SourceSetup : Attachments {
     std::shared_ptr<const Describer> describer;
     IndexedPtr indexed;  // For Access::kIndexedInputs, with its length.
     uint64_t length = 0;
-    std::string name;  // Of a mix's input.
+    std::string name;            // Of a mix's input.
+    std::vector<double> shares;  // For Access::kInputs: the part of its data in each of its lanes.
   };
 
   const v1::Source& source;
@@ -176,6 +178,7 @@ struct SourceSetup : Attachments {
   std::string label;         // Its name in statistics. The source may replace it.
   bool is_shuffled = false;  // Whether it will be asked for indices in a random order.
   std::shared_ptr<const MixOrder> mix_order;  // See Plan. The inputs are then `indexed`.
+  const Plan* plan = nullptr;
 };
 
 struct SourceKind {

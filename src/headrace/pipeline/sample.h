@@ -136,6 +136,10 @@ struct LaneMarks {
   // Numbers of a mix's inputs, rising, of which the lane has no more. The stream ends once every
   // lane that has not ended has given an output with the same input here.
   std::vector<uint32_t> exhausted;
+  // The rest stays within the lane. Its periods are numbered so far apart.
+  uint64_t step = 1;
+  // From a mix's input to the mix alone: at least this part of the lane's share is still to come.
+  double unread = 0;
 };
 
 // What the value of an output is. All else about it, such as a lane's position, stays the same.

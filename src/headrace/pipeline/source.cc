@@ -1,8 +1,10 @@
 #include "headrace/pipeline/source.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "headrace/io/url.h"
+#include "headrace/pipeline/effect.h"
 #include "headrace/pipeline/stage_times.h"
 
 namespace headrace {
@@ -10,20 +12,24 @@ namespace {
 
 class RangeSplits final : public Splits {
  public:
-  RangeSplits(std::shared_ptr<const Indexed> indexed, uint64_t length, uint64_t split_length)
-      : indexed_(std::move(indexed)), length_(length), split_length_(split_length) {}
+  RangeSplits(std::shared_ptr<const Indexed> indexed, uint64_t length, uint64_t split_length,
+              IndexPeriods periods)
+      : indexed_(std::move(indexed)),
+        length_(length),
+        split_length_(split_length),
+        periods_(periods) {}
 
   CursorPtr Open(uint64_t split, uint64_t pass) const override {
     const uint64_t first = split * split_length_;
     const uint64_t end = first + std::min(split_length_, length_ - first);
-    return std::make_unique<Reader>(*indexed_, Place{first, pass}, end);
+    return std::make_unique<Reader>(*indexed_, periods_, Place{first, pass}, end);
   }
 
  private:
   class Reader final : public Cursor {
    public:
-    Reader(const Indexed& indexed, Place first, uint64_t end)
-        : indexed_(indexed), first_(first.index), next_(first), end_(end) {}
+    Reader(const Indexed& indexed, const IndexPeriods& periods, Place first, uint64_t end)
+        : indexed_(indexed), periods_(periods), first_(first.index), next_(first), end_(end) {}
 
     Status Read(size_t count, Samples& out, const Context& context) override {
       std::vector<Place> places;
@@ -31,6 +37,11 @@ class RangeSplits final : public Splits {
       HR_ASSIGN_OR_RETURN(Samples samples, indexed_.Get(std::move(places), context));
       std::ranges::move(samples, std::back_inserter(out));
       return {};
+    }
+    void Mark(LaneMarks& marks) const override {
+      marks.period = periods_.Of(std::max(next_.index, first_ + 1) - 1);
+      marks.step = periods_.units;
+      marks.unread = static_cast<double>(end_ - next_.index) / static_cast<double>(end_ - first_);
     }
     void Save(Position& position) const override { position.push_back(next_.index - first_); }
     Status Restore(PositionReader& position, const Context&) override {
@@ -40,6 +51,7 @@ class RangeSplits final : public Splits {
 
    private:
     const Indexed& indexed_;
+    const IndexPeriods& periods_;
     uint64_t first_;
     Place next_;
     uint64_t end_;
@@ -48,6 +60,7 @@ class RangeSplits final : public Splits {
   std::shared_ptr<const Indexed> indexed_;
   uint64_t length_;
   uint64_t split_length_;
+  IndexPeriods periods_;
 };
 
 }  // namespace
@@ -101,9 +114,24 @@ StatusOr<Samples> IndexedSource::Get(std::vector<Place> places, const Context& c
   return samples;
 }
 
+uint64_t IndexPeriods::Of(uint64_t index) const {
+  return FoldPeriod(index / pass_length * DivideUp(pass_length, unit) +
+                    index % pass_length / unit / units * units);
+}
+
+uint64_t FoldPeriod(uint64_t count) {
+  constexpr int kExactBits = 30;
+  constexpr int kFractionBits = 24;
+  const int doublings = static_cast<int>(std::bit_width(count)) - 1 - kExactBits;
+  if (doublings < 0) return count;
+  const uint64_t leading = count >> (doublings + kExactBits - kFractionBits);
+  return (uint64_t{1} << kExactBits) + (static_cast<uint64_t>(doublings) << kFractionBits) +
+         leading % (uint64_t{1} << kFractionBits);
+}
+
 std::shared_ptr<const Splits> SplitByRange(std::shared_ptr<const Indexed> indexed, uint64_t length,
-                                           uint64_t split_length) {
-  return std::make_shared<RangeSplits>(std::move(indexed), length, split_length);
+                                           uint64_t split_length, IndexPeriods periods) {
+  return std::make_shared<RangeSplits>(std::move(indexed), length, split_length, periods);
 }
 
 }  // namespace headrace

@@ -91,6 +91,7 @@ struct Source {
   std::shared_ptr<const Describer> describer;
   IndexedPtr indexed;
   std::shared_ptr<const Splits> splits;
+  std::vector<double> split_sizes;  // In any one unit. None if they are not known.
 };
 
 // For example "sample 17 (cats/tom.jpg)". The label may be empty.
@@ -114,8 +115,22 @@ inline Source AsSource(const std::shared_ptr<const IndexedSource>& source) {
   return {.describer = source, .indexed = source};
 }
 
+// The LaneMarks::period of each index. Every pass begins a period.
+struct IndexPeriods {
+  uint64_t Of(uint64_t index) const;
+
+  uint64_t pass_length = UINT64_MAX;
+  // Periods are numbered in units of indices, and last `units` each. So their numbers stay about
+  // the same if a job resumes with periods of another length.
+  uint64_t unit = UINT64_MAX;
+  uint64_t units = 1;
+};
+
+// Makes a count fit the 31 lowest bits of a period. From 2**30 on, neighbours may become equal.
+uint64_t FoldPeriod(uint64_t count);
+
 // Cuts the first `length` samples of `indexed` into splits of `split_length`.
 std::shared_ptr<const Splits> SplitByRange(IndexedPtr indexed, uint64_t length,
-                                           uint64_t split_length);
+                                           uint64_t split_length, IndexPeriods periods = {});
 
 }  // namespace headrace

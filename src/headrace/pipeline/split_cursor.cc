@@ -7,7 +7,6 @@
 namespace headrace {
 namespace {
 
-constexpr size_t kInterleavedMax = 16;
 constexpr uint64_t kSplitOrderStage = UINT64_MAX;
 
 // Each place has the length of this split, in every epoch. It is a random one, so that no pattern
@@ -51,7 +50,7 @@ class SplitCursor final : public Cursor {
         assignment_(assignment),
         shares_(shares),
         pass_(pass),
-        first_place_(ShareOfLane(lane, pass, assignment.lanes)) {}
+        first_place_(ShareOfLane(lane, assignment.rotates ? pass : 0, assignment.lanes)) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     return ReadInto(count, out, context);
@@ -80,6 +79,24 @@ class SplitCursor final : public Cursor {
       open_.pop_front();
     }
     return {};
+  }
+
+  void Mark(LaneMarks& marks) const override {
+    if (assignment_.marks == SplitAssignment::Marks::kNone) return;
+    if (assignment_.marks == SplitAssignment::Marks::kPeriods) {
+      if (!open_.empty()) open_.back().cursor->Mark(marks);
+      if (open_.empty() && started_ > 0) marks.period = UINT32_MAX;  // It has ended.
+      return;
+    }
+    const uint64_t turns = Turns();
+    auto unread = static_cast<double>(turns - std::min(turns, started_));
+    for (const OpenSplit& split : open_) {
+      marks.unread = 0;
+      split.cursor->Mark(marks);
+      unread += marks.unread;
+    }
+    marks.unread =
+        unread * assignment_.smallest / static_cast<double>(std::max<uint64_t>(turns, 1));
   }
 
   void Save(Position& position) const override {
@@ -112,9 +129,15 @@ class SplitCursor final : public Cursor {
 
   size_t Width() const {
     if (!assignment_.shuffled) return 1;
-    if (!assignment_.on_demand) return kInterleavedMax;
+    if (!assignment_.on_demand) return assignment_.interleaved;
     // The first lane to start must leave splits for the others.
     return std::clamp<uint64_t>(assignment_.splits / assignment_.lanes, 1, kInterleavedMax);
+  }
+
+  // How many splits the lane has, unless it gets them on demand.
+  uint64_t Turns() const {
+    if (first_place_ >= assignment_.splits) return 0;
+    return (assignment_.splits - 1 - first_place_) / assignment_.lanes + 1;
   }
 
   // None if the lane has fewer splits.
@@ -124,10 +147,7 @@ class SplitCursor final : public Cursor {
       if (!number || assignment_.splits == 0) return std::nullopt;
       return Place{*number % assignment_.splits, InnerPass(pass_, *number / assignment_.splits)};
     }
-    if (first_place_ >= assignment_.splits ||
-        turn > (assignment_.splits - 1 - first_place_) / assignment_.lanes) {
-      return std::nullopt;
-    }
+    if (turn >= Turns()) return std::nullopt;
     return Place{first_place_ + turn * assignment_.lanes, pass_};
   }
 

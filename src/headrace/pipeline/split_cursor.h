@@ -9,6 +9,8 @@
 
 namespace headrace {
 
+inline constexpr uint32_t kInterleavedMax = 16;
+
 // How splits go to lanes: round-robin, starting one lane further on each pass, so that a repeated
 // pipeline loads the lanes evenly. With 3 splits and 2 lanes, lane 0 reads splits 0 and 2 in the
 // first pass, and split 1 in the second.
@@ -21,6 +23,15 @@ struct SplitAssignment {
   // If it has each split's samples, a shuffle gives a lane the same number in every epoch, so that
   // the number of batches is known. Lanes then trade only splits of equal length.
   std::span<const uint64_t> lengths;
+  uint32_t interleaved = kInterleavedMax;  // If shuffled: how many splits a lane reads at a time.
+  bool rotates = true;                     // If not, a lane has the same places in every pass.
+
+  enum class Marks {
+    kNone,
+    kPeriods,  // For the merge: those of the splits' cursors.
+    kUnread,   // For a mix: those periods too, and LaneMarks::unread.
+  } marks = Marks::kNone;
+  double smallest = 1;  // For kUnread: the size of the smallest split over the mean.
 };
 
 // The places `share`, `share + lanes` and so on, in the order of the splits, are a share. This is

@@ -80,8 +80,18 @@ class FileSource final : public Splits, public Describer {
       return {};
     }
 
+    // Offsets count unpacked bytes, so a compressed file seems further on than it is.
+    void Mark(LaneMarks& marks) const override {
+      const FileSplit& split = source_.splits_[split_];
+      const uint64_t end = std::min(span_.end, split.size);
+      const uint64_t offset = Here().offset;
+      if (split.size == kFileEnd || offset >= end) return;
+      marks.unread =
+          static_cast<double>(end - offset) / static_cast<double>(end - split.from.offset);
+    }
+
     void Save(Position& position) const override {
-      const Cut cut = after_taken_.value_or(file_ ? file_->Tell() : span_.from);
+      const Cut cut = Here();
       position.insert(position.end(), {cut.offset, cut.record});
     }
 
@@ -92,6 +102,8 @@ class FileSource final : public Splits, public Describer {
     }
 
    private:
+    Cut Here() const { return after_taken_.value_or(file_ ? file_->Tell() : span_.from); }
+
     Status Start(const Context& context) {
       if (file_) return {};
       span_.stops_at_bad_record = !context.keeps_faults;
@@ -184,9 +196,10 @@ StatusOr<Source> BuildFiles(SourceSetup& setup) {
     if (row.file >= paths->strings().size()) return InvalidArgument("a split has no file");
   }
   setup.label = kind->name();
+  std::vector<double> sizes = SizesOf(rows);
   auto source = std::make_shared<FileSource>(setup.source, *kind, std::move(format), *paths,
                                              std::move(rows), std::move(urls));
-  return Source{.describer = source, .splits = source};
+  return Source{.describer = source, .splits = source, .split_sizes = std::move(sizes)};
 }
 
 const bool kFilesRegistered = RegisterSource(v1::Source::kFiles, {

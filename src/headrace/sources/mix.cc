@@ -1,10 +1,12 @@
-// mix: split n merges lane n of every input, in the proportions of their weights. It ends with its
-// first input, or else with its last.
+// mix: the samples of several inputs, in the proportions of their weights. It is indexed or runs in
+// lanes. This file has the lanes of plan version 1: split n merges lane n of every input, and ends
+// with its first input, or else with its last.
 #include <algorithm>
 
 #include "headrace/pipeline/mix_schedule.h"
 #include "headrace/pipeline/registry.h"
 #include "headrace/sources/indexed_mix.h"
+#include "headrace/sources/lane_mix.h"
 
 namespace headrace {
 namespace {
@@ -145,6 +147,7 @@ class MixSource final : public Splits, public Describer {
 
 StatusOr<Source> BuildMix(SourceSetup& setup) {
   if (setup.mix_order) return BuildIndexedMix(setup);
+  if (!setup.plan->is_v1) return BuildLaneMix(setup);
   std::vector<MixInput> inputs;
   for (int i = 0; i < setup.source.mix().inputs_size(); ++i) {
     const double weight = setup.source.mix().inputs(i).weight();

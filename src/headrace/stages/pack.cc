@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "headrace/pipeline/cursors.h"
+#include "headrace/pipeline/held_marks.h"
 #include "headrace/stages/pack_whole.h"
 #include "headrace/stages/packer.h"
 
@@ -42,6 +43,12 @@ class PackCursor final : public StageCursor {
     }
     earlier_chunks_.clear();
     return {};
+  }
+
+  void Mark(LaneMarks& marks) const override {
+    const bool is_used_up =
+        chunk_.empty() || (current_ + 1 == chunk_.size() && taken_ == chunk_.back().length());
+    is_used_up ? input().Mark(marks) : marks_.MarkAfter(current_ + 1, marks);
   }
 
   // The tokens taken from the current sample, its digest, the chunk's size and the sample's place
@@ -111,7 +118,9 @@ class PackCursor final : public StageCursor {
     current_ = 0;
     taken_ = 0;
     Samples samples;
+    marks_.Start();
     HR_RETURN_IF_ERROR(input().Read(count, samples, context));
+    marks_.Add(samples.size());
     chunk_.reserve(samples.size());
     for (Sample& sample : samples) {
       StatusOr<Document> document = packer_.Accept(sample, context);
@@ -132,6 +141,7 @@ class PackCursor final : public StageCursor {
   Status error_;  // Of the sample after those. It comes once their rows have been given.
   std::vector<std::vector<Document>> earlier_chunks_;  // The row being filled has parts of them.
   Position before_chunk_;
+  HeldMarks marks_{input()};
   uint64_t asked_ = 0;  // Of the input, which gives fewer samples at its end.
   uint64_t current_ = 0;
   int64_t taken_ = 0;  // Of the current document's tokens. Between reads, at least one.
@@ -145,7 +155,8 @@ Status CheckPack(const v1::Stage& stage) {
 }
 
 Effect PackEffect(const v1::Stage& stage) {
-  return KeepsWhole(stage.pack()) ? WholePackEffect(stage.pack()) : effect::Join{};
+  if (KeepsWhole(stage.pack())) return WholePackEffect(stage.pack());
+  return effect::Join{.length = static_cast<uint64_t>(stage.pack().length())};
 }
 
 StatusOr<CursorFactory> MakePack(CursorFactory input, StageSetup& setup) {

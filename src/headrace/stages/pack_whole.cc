@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "headrace/pipeline/cursors.h"
+#include "headrace/pipeline/held_marks.h"
 #include "headrace/stages/batcher.h"
 #include "headrace/stages/bin_packing.h"
 #include "headrace/stages/long_samples.h"
@@ -64,6 +65,11 @@ class WholePackCursor final : public StageCursor {
     return {};
   }
 
+  void Mark(LaneMarks& marks) const override {
+    if (!has_rows()) return input().Mark(marks);
+    marks_.MarkAfter(asked_ * phases_.back().taken / rows_.size(), marks);
+  }
+
   // The samples asked for (zero between windows), their digest, the phases, and the input's
   // position before the window.
   void Save(Position& position) const override {
@@ -91,6 +97,7 @@ class WholePackCursor final : public StageCursor {
     while (asked_ < asked) {
       HR_RETURN_IF_ERROR(ReadDocuments(std::min(kReadChunk, asked - asked_), context));
     }
+    marks_.Add(asked_);
     if (digest != digest_) return WindowDiffers(kPackName);
     for (const auto& [rules, taken] : phases) {
       HR_RETURN_IF_ERROR(PlanRows(rules, context));
@@ -134,6 +141,7 @@ class WholePackCursor final : public StageCursor {
   void OpenWindow() {
     before_window_.clear();
     input().Save(before_window_);
+    marks_.Start();
     documents_.clear();
     phases_.clear();
     asked_ = bytes_ = tokens_ = digest_ = 0;
@@ -141,9 +149,10 @@ class WholePackCursor final : public StageCursor {
 
   Status ReadWindow(const Context& context) {
     OpenWindow();
-    while (const uint64_t count = input_ended_ ? 0 : CountToRead()) {
+    while (const uint64_t count = input_ended_ || marks_.HasNewEnd() ? 0 : CountToRead()) {
       HR_RETURN_IF_ERROR(ReadDocuments(count, context));
     }
+    marks_.Add(asked_);
     if (settings_.rules.too_long == RowRules::TooLong::kDrop) {
       CountSeen(settings_.skip_counter, documents_.size(), context);
     }
@@ -269,6 +278,7 @@ class WholePackCursor final : public StageCursor {
 
   // The rest is about the present window.
   Position before_window_;
+  HeldMarks marks_{input()};
   std::vector<Document> documents_;  // Without the empty ones.
   uint64_t asked_ = 0;               // Of the input, which gives fewer samples at its end.
   uint64_t bytes_ = 0;
@@ -297,7 +307,8 @@ Status CheckWholePack(const v1::Stage::Pack& pack) {
 
 Effect WholePackEffect(const v1::Stage::Pack& pack) {
   const int64_t documents = std::clamp(2 * pack.length(), kLaneDocumentsMin, kLaneDocumentsMax);
-  return effect::Join{static_cast<uint64_t>(documents), pack.too_long().drops_long()};
+  return effect::Join{static_cast<uint64_t>(documents), pack.too_long().drops_long(),
+                      static_cast<uint64_t>(pack.length())};
 }
 
 CursorFactory PackWhole(CursorFactory input, Packing packing, const StageSetup& setup) {

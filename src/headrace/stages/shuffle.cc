@@ -5,6 +5,7 @@
 #include "headrace/pipeline/column_block.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/pipeline/plan.h"
+#include "headrace/pipeline/window_reader.h"
 
 namespace headrace {
 namespace {
@@ -17,7 +18,10 @@ template <typename Items>
 class ShuffleCursor final : public StageCursor {
  public:
   ShuffleCursor(CursorPtr input, Window window, uint64_t stage, const Describer& describer)
-      : StageCursor(std::move(input)), limits_(window), stage_(stage), describer_(describer) {}
+      : StageCursor(std::move(input)),
+        reader_(this->input(), window),
+        stage_(stage),
+        describer_(describer) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     if constexpr (kHasRows) {
@@ -32,26 +36,21 @@ class ShuffleCursor final : public StageCursor {
     return NoRows();
   }
 
-  // The samples taken from the window, its digest, and the input's position before it.
+  void Mark(LaneMarks& marks) const override {
+    taken_ == window_.size() ? input().Mark(marks) : reader_.marks().MarkAfter(taken_, marks);
+  }
+
   void Save(Position& position) const override {
-    if (taken_ == window_.size()) {
-      position.insert(position.end(), {0, 0});
-      return input().Save(position);
-    }
-    position.insert(position.end(), {taken_, digest_});
-    position.insert(position.end(), before_window_.begin(), before_window_.end());
+    if (taken_ == window_.size()) return reader_.SaveClosed(position);
+    reader_.SaveOpen({.taken = taken_, .digest = digest_, .length = shuffled_}, position);
   }
 
   Status Restore(PositionReader& position, const Context& context) override {
-    const uint64_t taken = position.Next();
-    const uint64_t digest = position.Next();
-    HR_RETURN_IF_ERROR(input().Restore(position, context));
-    if (taken == 0) return {};
-    HR_RETURN_IF_ERROR(Fill(context));
-    if (digest != digest_ || taken > window_.size()) {
-      return WindowDiffers("shuffle");
-    }
-    for (; taken_ < taken; ++taken_) window_[order_[taken_]] = {};
+    HR_ASSIGN_OR_RETURN(const WindowReader::Progress saved, reader_.Restore(position, context));
+    if (saved.taken == 0) return {};
+    HR_RETURN_IF_ERROR(Fill(context, saved));
+    if (saved.digest != digest_ || saved.taken > window_.size()) return WindowDiffers("shuffle");
+    for (; taken_ < saved.taken; ++taken_) window_[order_[taken_]] = {};
     return {};
   }
 
@@ -67,33 +66,36 @@ class ShuffleCursor final : public StageCursor {
     return {};
   }
 
-  Status Fill(const Context& context) {
-    before_window_.clear();
-    input().Save(before_window_);
+  // A window that is read again is shuffled as it was, even if its samples have other sizes now.
+  // Any that it holds beyond its former length follow in the input's order.
+  Status Fill(const Context& context, const WindowReader::Progress& saved = {}) {
+    reader_.Open(std::max(saved.length, saved.taken));
     window_.clear();
     taken_ = 0;
-    uint64_t bytes = 0;
-    while (const uint64_t count = limits_.Room(window_.size(), bytes)) {
+    while (const uint64_t count = reader_.Room()) {
       const size_t before = window_.size();
       HR_RETURN_IF_ERROR(ReadFrom(input(), count, window_, context));
-      if (window_.size() < before + count) break;
+      uint64_t bytes = 0;
       for (size_t i = before; i < window_.size(); ++i) bytes += BytesInWindow(window_[i]);
+      reader_.Add(window_.size() - before, bytes);
+      if (window_.size() < before + count) break;
     }
-    digest_ = Digest(window_);
+    shuffled_ = saved.length > 0 ? std::min(saved.length, window_.size()) : window_.size();
+    digest_ = Digest(std::span(window_).first(shuffled_));
     Random random(context.Key(digest_, stage_));
     order_.resize(window_.size());
     std::iota(order_.begin(), order_.end(), 0);
-    for (size_t i = order_.size(); i > 1; --i) std::swap(order_[i - 1], order_[random.Below(i)]);
+    for (size_t i = shuffled_; i > 1; --i) std::swap(order_[i - 1], order_[random.Below(i)]);
     return {};
   }
 
-  Window limits_;
+  WindowReader reader_;
   uint64_t stage_;
   const Describer& describer_;
-  Position before_window_;
   Items window_;  // In the input's order.
   std::vector<size_t> order_;
-  uint64_t digest_ = 0;
+  uint64_t shuffled_ = 0;  // How many of the window's samples are.
+  uint64_t digest_ = 0;    // Of those.
   uint64_t taken_ = 0;
 };
 

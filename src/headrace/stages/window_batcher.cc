@@ -2,37 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <utility>
 
-#include "headrace/tensor/cast.h"
-#include "headrace/tensor/packed_nest.h"
-
 namespace headrace {
-namespace {
-
-// A number stands for itself.
-std::optional<SampleLength> LengthOf(const Element& value) {
-  const auto whole = [](auto count) { return SampleLength{static_cast<double>(count)}; };
-  if (const auto* number = value.As<int64_t>()) return whole(*number);
-  if (const auto* number = value.As<double>()) return SampleLength{*number, false};
-  if (const std::optional<size_t> length = ListLength(value)) return whole(*length);
-  if (const auto* blob = value.As<Blob>(); blob && blob->kind != Blob::Kind::kObject) {
-    const auto starts_character = [](char byte) { return (byte & 0xc0) != 0x80; };
-    if (blob->kind == Blob::Kind::kBytes) return whole(blob->data.size());
-    return whole(std::ranges::count_if(blob->data.view(), starts_character));
-  }
-  const auto* array = value.As<Tensor>();
-  if (!array) return std::nullopt;
-  if (!array->shape().empty()) return whole(array->shape()[0]);
-  const StatusOr<Tensor> number = Cast(*array, DType::kFloat64, HeapAllocator());
-  if (!number.ok() || array->dtype() == DType::kBool) return std::nullopt;
-  SampleLength length{.is_integer = array->dtype() <= DType::kUint64};
-  std::memcpy(&length.value, number->data().data(), sizeof length.value);
-  return length;
-}
-
-}  // namespace
 
 StatusOr<SampleLength> WindowBatching::Measure(Sample& sample, const Context& context) const {
   const auto annotate = [&](const Status& status) {
@@ -74,24 +46,21 @@ Status WindowBatchCursor::Read(size_t count, Samples& out, const Context& contex
   return {};
 }
 
+void WindowBatchCursor::Mark(LaneMarks& marks) const {
+  HoldsWindow() ? window_.marks().MarkAfter(window_.samples(), marks) : input().Mark(marks);
+}
+
 void WindowBatchCursor::Save(Position& position) const {
-  if (!window_open_ && ready_.empty()) {
-    position.insert(position.end(), {0, 0});
-    return input().Save(position);
-  }
-  position.insert(position.end(), {taken_, digest_});
-  position.insert(position.end(), before_window_.begin(), before_window_.end());
+  HoldsWindow() ? window_.SaveOpen({taken_, digest_}, position) : window_.SaveClosed(position);
 }
 
 Status WindowBatchCursor::Restore(PositionReader& position, const Context& context) {
-  const uint64_t taken = position.Next();
-  const uint64_t digest = position.Next();
-  HR_RETURN_IF_ERROR(input().Restore(position, context));
-  for (uint64_t i = 0; i < taken; ++i) {
+  HR_ASSIGN_OR_RETURN(const WindowReader::Progress saved, window_.Restore(position, context));
+  for (uint64_t i = 0; i < saved.taken; ++i) {
     HR_ASSIGN_OR_RETURN(const std::optional<Group> group, Next(context));
     if (!group || taken_ != i + 1) return WindowDiffers(batching_.name);
   }
-  return digest == digest_ ? Status() : WindowDiffers(batching_.name);
+  return saved.digest == digest_ ? Status() : WindowDiffers(batching_.name);
 }
 
 void WindowBatchCursor::Release(const Batcher& batcher, std::vector<Samples> batches) {
@@ -118,15 +87,14 @@ StatusOr<std::optional<WindowBatchCursor::Group>> WindowBatchCursor::Next(const 
 }
 
 void WindowBatchCursor::OpenWindow() {
-  before_window_.clear();
-  input().Save(before_window_);
+  window_.Open();
   window_open_ = true;
-  samples_ = bytes_ = taken_ = digest_ = 0;
+  taken_ = digest_ = 0;
 }
 
 uint64_t WindowBatchCursor::Room() const {
-  const uint64_t room = batching_.window.Room(samples_, bytes_);
-  return room == 0 && samples_ < batching_.window.samples_max && NeedsMore() ? 1 : room;
+  const uint64_t room = window_.Room();
+  return room == 0 && window_.samples() < batching_.window.samples_max && NeedsMore() ? 1 : room;
 }
 
 Status WindowBatchCursor::ReadSome(const Context& context) {
@@ -134,12 +102,13 @@ Status WindowBatchCursor::ReadSome(const Context& context) {
   Samples samples;
   HR_RETURN_IF_ERROR(input().Read(count, samples, context));
   input_ended_ = samples.size() < count;
-  samples_ += samples.size();
+  uint64_t bytes = 0;
   for (Sample& sample : samples) {
     HR_ASSIGN_OR_RETURN(const SampleLength length, batching_.Measure(sample, context));
-    bytes_ += sample.value.ByteSize();
+    bytes += sample.value.ByteSize();
     HR_RETURN_IF_ERROR(Add(std::move(sample), length, context));
   }
+  window_.Add(samples.size(), bytes);
   if (!input_ended_ && Room() > 0) return {};
   window_open_ = false;
   Flush();

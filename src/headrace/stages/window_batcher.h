@@ -5,15 +5,11 @@
 #include <memory>
 #include <optional>
 
-#include "headrace/pipeline/cursors.h"
+#include "headrace/pipeline/window_reader.h"
 #include "headrace/stages/batcher.h"
+#include "headrace/tensor/length.h"
 
 namespace headrace {
-
-struct SampleLength {
-  double value = 0;  // Finite, and not negative.
-  bool is_integer = true;
-};
 
 struct WindowBatching {
   // `message` is a Bucket or a BatchBySize.
@@ -33,7 +29,7 @@ struct WindowBatching {
     return batching;
   }
 
-  // An error names the sample.
+  // Finite, and not negative. An error names the sample.
   StatusOr<SampleLength> Measure(Sample& sample, const Context& context) const;
 
   const char* name = "";
@@ -51,13 +47,16 @@ struct WindowBatching {
 class WindowBatchCursor : public StageCursor {
  public:
   Status Read(size_t count, Samples& out, const Context& context) final;
+  void Mark(LaneMarks& marks) const final;
   // The batches taken from the window, their digest, and the input's position before the window.
   void Save(Position& position) const final;
   Status Restore(PositionReader& position, const Context& context) final;
 
  protected:
   WindowBatchCursor(CursorPtr input, const WindowBatching& batching)
-      : StageCursor(std::move(input)), batching_(batching) {}
+      : StageCursor(std::move(input)),
+        batching_(batching),
+        window_(this->input(), batching.window) {}
 
   // Queues one round. Each of `batches` that is empty repeats the first, with no valid rows.
   void Release(const Batcher& batcher, std::vector<Samples> batches);
@@ -76,6 +75,7 @@ class WindowBatchCursor : public StageCursor {
   virtual bool NeedsMore() const { return false; }
 
   StatusOr<std::optional<Group>> Next(const Context& context);
+  bool HoldsWindow() const { return window_open_ || !ready_.empty(); }
   void OpenWindow();
   uint64_t Room() const;
   Status ReadSome(const Context& context);
@@ -86,9 +86,7 @@ class WindowBatchCursor : public StageCursor {
 
   // The rest is about the present window.
   bool window_open_ = false;
-  Position before_window_;
-  uint64_t samples_ = 0;
-  uint64_t bytes_ = 0;
+  WindowReader window_;
   uint64_t taken_ = 0;
   uint64_t digest_ = 0;  // Of the groups taken.
 };

@@ -68,6 +68,7 @@ StatusOr<Dataset> Dataset::Import(stock_data::RegisterRequest request, const Dat
 StatusOr<Dataset> Dataset::Publish(gateway::Dataset record, std::vector<Element> constants) {
   if (record.name().empty()) return InvalidArgument("a published dataset needs a name");
   v1::Job& job = *record.mutable_job();
+  job.mutable_division()->set_is_unmerged(true);
   HR_ASSIGN_OR_RETURN(Plan plan, PlanPipeline(job.pipeline(), job.division()));
   if (plan.indexed() && !plan.skip_rules.empty()) {
     job.mutable_division()->set_without_stand_ins(true);
@@ -88,6 +89,10 @@ StatusOr<Dataset> Dataset::Restore(gateway::Dataset stored) {
   std::vector<Buffer> parts;
   for (const std::string& part : stored.constants()) parts.push_back(Buffer::CopyOf(part));
   HR_ASSIGN_OR_RETURN(Decoded decoded, Decode(parts));
+  // A pipeline that was published before version 3 of the journal lacks this mark.
+  if (stored.parts().empty() && !stored.job().division().is_unmerged()) {
+    stored.mutable_job()->mutable_division()->set_has_plan_v1(true);
+  }
   google::protobuf::RepeatedPtrField<std::string>().Swap(stored.mutable_constants());
   return Dataset{std::move(stored), std::move(decoded.elements)};
 }

@@ -11,7 +11,7 @@
 namespace headrace::compat::tf_data {
 
 // The version of the journal's records, which are in data_gateway.proto.
-inline constexpr int kJournalVersion = 2;
+inline constexpr int kJournalVersion = 3;
 // Converts a journal of version 1 to kJournalVersion.
 StatusOr<Records> UpgradeJournal(const Records& records);
 
