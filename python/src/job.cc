@@ -39,9 +39,10 @@ void MakeJob(Job* job, std::string_view json, const nb::list& constants, nb::han
 }
 
 Job WithCode(const Job& job, const nb::list& code, const std::vector<std::string>& imports,
-             nb::handle codec) {
+             nb::handle codec, const nb::bytes& common_header) {
   service::JobSpec spec = job.spec;
   spec.DropCode();
+  spec.common_header = Raw(common_header);
   AddConstants(spec, code, codec);
   spec.job.mutable_host_imports()->Assign(imports.begin(), imports.end());
   return Job(std::move(spec));
@@ -196,12 +197,17 @@ void BindJob(nb::module_& module) {
       .def("bookmark_at", &BookmarkAt)
       .def("with_code", &WithCode)
       .def("id", [](const Job& job) { return Bytes(job.spec.Id()); })
+      .def(
+          "peer_key",
+          [](const Job& job, bool with_code) { return Bytes(job.spec.PeerKey(with_code)); },
+          "with_code"_a)
       .def("with_lanes", &WithLanes)
       .def("check",
            [](const Job& job, uint64_t epoch, uint64_t step, const nb::bytes& position) {
              Check(service::CheckBookmark(ToBookmark(epoch, step, position), job.plan));
            })
       .def("data_id", [](const Job& job) { return Bytes(job.spec.DataId()); })
+      .def_prop_ro("common_header", [](const Job& job) { return Bytes(job.spec.common_header); })
       .def_prop_ro("is_identified", [](const Job& job) { return job.spec.data.has_value(); })
       .def_prop_ro("lanes", [](const Job& job) { return job.plan.lanes; })
       .def_prop_ro("shard_point", &ShardPointOf)

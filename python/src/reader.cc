@@ -12,6 +12,7 @@
 #include "headrace/base/thread_pool.h"
 #include "headrace/service/defaults.h"
 #include "headrace/service/in_process.h"
+#include "headrace/service/transport/local_socket.h"
 #include "job.h"
 #include "python_host.h"
 #include "threads.h"
@@ -37,10 +38,24 @@ Network Remote(const std::string& service, const rpc::Credentials& credentials) 
 }
 
 Network InProcess(int workers, int threads, std::shared_ptr<service::Launcher> launcher,
-                  const nb::object& load, const CacheOptions& cache) {
-  return {service::InProcessNetwork({workers, threads, std::move(launcher),
-                                     load.is_none() ? nullptr : std::make_shared<PythonHost>(load),
-                                     cache})};
+                  const nb::object& load, const CacheOptions& cache,
+                  const std::optional<service::PeerLoader>& offer, std::optional<size_t> memory) {
+  return {
+      service::InProcessNetwork({workers, threads, std::move(launcher),
+                                 load.is_none() ? nullptr : std::make_shared<PythonHost>(load),
+                                 cache, memory.value_or(service::DefaultMemoryBytes()), offer})};
+}
+
+void MakePeerLoader(service::PeerLoader* loader, uint64_t id, uint32_t process, uint32_t workers,
+                    uint32_t threads, const std::string& token, const nb::bytes& key,
+                    const std::string& address) {
+  new (loader) service::PeerLoader{id, process, workers, threads, token, Raw(key), address};
+}
+
+service::ReadOptions WithPeers(service::ReadOptions options, const service::PeerLoader& self,
+                               uint32_t processes) {
+  options.peers = {self, processes};
+  return options;
 }
 
 class Reader {
@@ -191,7 +206,11 @@ void BindReader(nb::module_& module) {
   nb::class_<Network>(module, "Network")
       .def_static("remote", &Remote)
       .def_static("in_process", &InProcess, "workers"_a, "threads"_a, "launcher"_a.none(),
-                  "load"_a.none(), "cache"_a);
+                  "load"_a.none(), "cache"_a, "offer"_a = nb::none(), "memory"_a = nb::none());
+
+  nb::class_<service::PeerLoader>(module, "PeerLoader").def("__init__", &MakePeerLoader);
+  module.def("with_peers", &WithPeers);
+  module.def("host_id", &service::LocalHostId);
 
   nb::class_<Reader>(module, "Reader")
       .def(nb::init<const Job&, const service::ReadOptions&, Network&, nb::object, nb::object>(),
@@ -230,6 +249,21 @@ void BindReader(nb::module_& module) {
              return new Reader(reader, rank, wants_provenance, steps_max);
            })
       .def("stats", [](Reader& reader) { return reader.get()->stats(); })
+      .def("set_peers",
+           [](Reader& reader, std::vector<service::PeerLoader> loaders,
+              std::vector<uint32_t> absent) {
+             reader.get()->SetPeers(std::move(loaders), std::move(absent));
+           })
+      .def("open_peer_port",
+           [](Reader& reader, const std::string& ip) {
+             return Unwrap(
+                 WithoutGil([&, native = reader.get()] { return native->OpenPeerPort(ip); }));
+           })
+      .def("peer_stats",
+           [](Reader& reader) {
+             const service::PeerRouter::Stats stats = reader.get()->PeerStats();
+             return nb::make_tuple(stats.peers, stats.is_settled, Text(stats.failure));
+           })
       .def("assess", &Assess)
       .def("allow_padding", [](Reader& reader) { reader.get()->AllowPadding(); })
       .def("pause", [](Reader& reader) { reader.get()->Pause(); })

@@ -67,6 +67,9 @@ void BindServers(nb::module_& module) {
     host = new PythonHost(std::move(load));
     Check(WithoutGil([&] { return service::ServeJob(FileDescriptor(socket), *host); }));
   });
+  module.def("refuse_peers", [](const std::string& reason) {
+    WithoutGil([&] { service::RefusePeersOfJob(reason); });
+  });
 
   module.def(
       "publish", [](const Job& job, const std::string& service, const rpc::Credentials& credentials,

@@ -94,13 +94,19 @@ class Bundler:
             arguments=sys.argv if uses.names & _READ_ARGUMENTS else None,
             spans=spans,
         )
+        common = b""
+        if is_shared and scope == "local":
+            shared = Environment.of_all_ranks(packages, uses.required, uses.texts)
+            common = pickle.dumps(dataclasses.replace(header, environment=shared, search_path=[]))
+            guarded = dataclasses.replace(header.environment, withheld=shared.withheld)
+            header = dataclasses.replace(header, environment=guarded)
         contents = (pickle.dumps(header), pickle.dumps(files), file.getbuffer(), joined)
         constants = [
             [VERSION, *sys.version_info[:2]],
             *(np.frombuffer(each, np.uint8) for each in contents),
             arrays,
         ]
-        return CodeBundle(constants, imports, Codec(pickler.classes))
+        return CodeBundle(constants, imports, Codec(pickler.classes), common)
 
     def has_shared_memory_changed(self) -> bool:
         """Since the last bundle. PyTorch's forked workers would see such a change."""

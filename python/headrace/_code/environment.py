@@ -9,6 +9,7 @@ import sys
 from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
+from headrace import _core
 from headrace._base.errors import FailedPrecondition, ModuleError, NotFound
 from headrace._code import modules
 
@@ -34,7 +35,11 @@ _SETTINGS = {
     ("PIL.Image", "MAX_IMAGE_PIXELS"): 2**30 // 12,
     ("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"): 2**20,
 }
-_PATH_LIBRARIES = {"headrace", "os", "posixpath", "genericpath", "pathlib", "glob", "shutil"}
+# Those through which users' code reaches files and variables.
+_OS_LIBRARIES = {
+    *("headrace", "os", "collections"),
+    *("posixpath", "genericpath", "pathlib", "glob", "shutil"),
+}
 
 
 def changed_settings() -> tuple[dict[tuple[str, str], Any], str | None]:
@@ -88,11 +93,23 @@ class Environment:
         required = sorted({*required} & {*packages})
         return cls(False, os.getcwd(), variables, withheld, packages, required, *changed)
 
+    @classmethod
+    def of_all_ranks(
+        cls, used: Iterable[str], required: Iterable[str], texts: Collection[str]
+    ) -> "Environment":
+        """What must be equal for ranks to take batches from each other's own processes."""
+        shared = cls.here("shared", used, required, texts)
+        named = sorted(os.environ.keys() & {*texts} - {TOKEN, *_RANK_VARIABLES})
+        variables = shared.variables | {name: os.environ[name] for name in named}
+        return dataclasses.replace(shared, variables=variables)
+
     def enter(self) -> None:
         """On a worker, before the job's imports."""
         if self.is_local:
             os.environ.clear()
         os.environ.update(self.variables)
+        if self.is_local and self.withheld:
+            self._watch_rank_variables()
         for name, theirs in self.packages.items():
             if not _is_findable(name):
                 if name in self.required:
@@ -112,7 +129,7 @@ class Environment:
 
     def guard_rank_variables(self) -> None:
         """On a worker, after the job's imports: makes it an error to read a withheld variable."""
-        if not (withheld := self.withheld):
+        if self.is_local or not (withheld := self.withheld):
             return
 
         class Guarded(type(os.environ)):  # type: ignore[misc]
@@ -126,6 +143,19 @@ class Environment:
                 return super().__getitem__(name)
 
         os.environ.__class__ = Guarded
+
+    def _watch_rank_variables(self) -> None:
+        """A rank's own process may read them, but from then on its batches are for no other."""
+        watched = {*self.withheld}
+
+        class Watched(type(os.environ)):  # type: ignore[misc]
+            def __getitem__(self, name: str) -> Any:
+                if name in watched and (not _is_importing() or _is_users_call()):
+                    watched.clear()
+                    _core.refuse_peers(f"a stage reads {name}, which differs between the ranks")
+                return super().__getitem__(name)
+
+        os.environ.__class__ = Watched
 
     def refuse_relative_paths(self) -> None:
         """For a worker without the trainer's folder: a relative path not sent is a clear error."""
@@ -165,7 +195,7 @@ class Environment:
 def _is_users_call() -> bool:
     """Whether the nearest caller outside the standard library is not an installed package."""
     frame: Any = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PATH_LIBRARIES:
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OS_LIBRARIES:
         frame = frame.f_back
     return frame is not None and not modules.is_installed(frame.f_code.co_filename)
 

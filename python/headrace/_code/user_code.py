@@ -40,6 +40,7 @@ class CodeBundle:
     constants: list[object] = dataclasses.field(default_factory=lambda: [None])
     imports: list[str] = dataclasses.field(default_factory=list)
     codec: Codec = dataclasses.field(default_factory=Codec)
+    common_header: bytes = b""  # See JobSpec in service/reader/job_spec.h.
 
     def put_into(self, job: _core.Job) -> _core.Job:
-        return job.with_code(self.constants, self.imports, self.codec)
+        return job.with_code(self.constants, self.imports, self.codec, self.common_header)

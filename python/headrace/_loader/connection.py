@@ -14,6 +14,8 @@ from headrace import _core
 from headrace._base import arguments as check
 from headrace._base.errors import DeadlineExceeded, Unavailable
 from headrace._base.paths import redact
+from headrace._base.pickling import Codec
+from headrace._loader.peers import sharing
 from headrace._loader.ranks import ranks_on_this_host
 from headrace._loader.request import Settings
 from headrace._service.launch import LocalPool, warm_fork_server
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 _DEFAULT_PROCESSES_MAX = 16
 _PROCESS_BYTES = 512 << 20  # An estimate for a worker that imports a framework.
+_PEER_BYTES_MIN = 16 << 20  # Batches that cannot be kept for a peer are computed again for it.
 
 # Native waits last this long at a time, so that Python sees signals in between.
 SLICE_SECONDS = 0.05
@@ -56,22 +59,24 @@ class WaitMonitor:
 
 
 class Connection:
-    def __init__(self, job: _core.Job, settings: Settings) -> None:
+    def __init__(self, job: _core.Job, settings: Settings, *, may_share: bool = True) -> None:
+        self._may_share = may_share
         self.waits = WaitMonitor(settings.request.timeout)
         self._process = os.getpid()
         self._pool: LocalPool | None = None
         self._inline = settings.inline
         self.skip_notes: list[str] = []  # The first few.
+        self.sharing: sharing.Sharing | sharing.Unshared = sharing.Unshared()
         try:
-            network = self._open_network(settings, job.lanes)
-            self.reader = _core.Reader(
-                job, settings.options, network, settings.codec, settings.request.wrap
-            )
+            network = self._open_network(settings, job)
+            options = self.sharing.options(settings.options)
+            self.reader = _core.Reader(job, options, network, settings.codec, settings.request.wrap)
+            self.sharing.start(self.reader)
         except BaseException:
             self._close_pool()
             raise
 
-    def _open_network(self, settings: Settings, lanes: int) -> _core.Network:
+    def _open_network(self, settings: Settings, job: _core.Job) -> _core.Network:
         request = settings.request
         ranks = ranks_on_this_host()
         cpus = max(1, _core.available_cpus() // ranks)
@@ -84,16 +89,37 @@ class Connection:
                 self._pool = LocalPool(count, threads, request.service, credentials, request.cache)
             return _core.Network.remote(request.service, credentials)
         if inline := settings.inline:
+            self.sharing = sharing.choose(job, settings, 1, 1)
             return _core.Network.in_process(1, 1, None, lambda _: inline.stages, request.cache)
         # With sharding="off" each worker gives a copy, so threads of one worker would not do.
         if not request.dataset._functions and settings.policy.sharding != "off":
-            return _core.Network.in_process(1, request.workers or cpus, None, None, request.cache)
+            return self._start_workers(settings, job, 1, request.workers or cpus, None)
         affordable = max(1, _core.memory_limit() // ranks // _PROCESS_BYTES - 1)
-        useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, lanes or cpus)
+        useful = min(cpus, affordable, _DEFAULT_PROCESSES_MAX, job.lanes or cpus)
         self.workers_min = count = request.workers or useful
         if not (launcher := settings.launcher):
             (launcher := _core.Launcher()).use(warm_fork_server())
-        return _core.Network.in_process(count, max(1, cpus // count), launcher, None, request.cache)
+        return self._start_workers(settings, job, count, max(1, cpus // count), launcher)
+
+    def _start_workers(
+        self,
+        settings: Settings,
+        job: _core.Job,
+        count: int,
+        threads: int,
+        launcher: _core.Launcher | None,
+    ) -> _core.Network:
+        if self._may_share:
+            self.sharing = sharing.choose(job, settings, count, threads)
+        request, offered = settings.request, self.sharing.offered
+        memory = max(request.memory, _PEER_BYTES_MIN) if offered else None
+        return _core.Network.in_process(
+            count, threads, launcher, None, request.cache, offered, memory
+        )
+
+    def reload(self, job: _core.Job, codec: Codec) -> None:
+        self.reader.reload(job, codec)
+        self.sharing.reload(job)
 
     def wait(self, attempt: Callable[[float], T | str]) -> T:
         """Repeats `attempt(seconds)` while it returns a string, which says what it waits for."""
@@ -124,6 +150,7 @@ class Connection:
 
     def close(self) -> None:
         if os.getpid() == self._process:
+            self.sharing.close()
             self.reader.close()
             self._close_pool()
 
@@ -143,7 +170,9 @@ class StandbyConnection:
         if not self._open or self._open[0] is not job:
             self.close()
             options = _core.probe_options(settings.options)
-            connection = Connection(job, dataclasses.replace(settings, options=options))
+            connection = Connection(
+                job, dataclasses.replace(settings, options=options), may_share=False
+            )
             self._open = job, connection, weakref.finalize(self, connection.close)
         return self._open[1]
 

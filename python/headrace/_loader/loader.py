@@ -279,7 +279,7 @@ class Loader(Closing):
             if job.id() != self._job.id():
                 self._job, settings.codec = job, code.codec
                 if self._connection:
-                    self._connection.reader.reload(job, code.codec)
+                    self._connection.reload(job, code.codec)
 
     def _pack(self) -> CodeBundle:
         assert self._bundler
@@ -482,8 +482,9 @@ class Loader(Closing):
 
         It never waits itself. docs/loader.md lists the keys.
         """
-        connection = self._connection
-        return _stats.collect(connection.reader, self._rank) if connection else _stats.blank()
+        if not (connection := self._connection):
+            return _stats.blank()
+        return _stats.collect(connection.reader, self._rank) | connection.sharing.stats()
 
     def close(self) -> None:
         """Cancels all calls and frees the job. Batches that were handed out stay valid."""

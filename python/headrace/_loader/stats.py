@@ -34,6 +34,7 @@ def blank() -> dict[str, Any]:
         "slowest_worker_factor": None,
         "wanted_workers": None,
         "advice": "",
+        "peers": 0,
         "unshared": "",
     }
 

@@ -158,6 +158,10 @@ std::string RandomHex() {
 
 StatusOr<Credentials> LoadCredentials(const std::string& token_file) {
   HR_ASSIGN_OR_RETURN(std::string token, LoadToken(token_file));
+  return CredentialsFor(std::move(token));
+}
+
+StatusOr<Credentials> CredentialsFor(std::string token) {
   Credentials credentials(std::move(token));
   HR_ASSIGN_OR_RETURN(credentials.tls, Tls::Load());
   HR_ASSIGN_OR_RETURN(credentials.encryption, LoadEncryption());

@@ -64,8 +64,9 @@ struct Credentials {
   Encryption encryption = Encryption::kAuto;
 };
 
-// The token as LoadToken finds it, HEADRACE_ENCRYPTION, and the TLS files that the environment
-// names.
+// `token`, HEADRACE_ENCRYPTION, and the TLS files that the environment names.
+StatusOr<Credentials> CredentialsFor(std::string token);
+// Likewise, with the token as LoadToken finds it.
 StatusOr<Credentials> LoadCredentials(const std::string& token_file = "");
 
 }  // namespace headrace::rpc

@@ -206,9 +206,10 @@ std::function<void(std::function<void()>)> EventLoop::Poster() {
   return [core = core_](std::function<void()> task) { core->Post(std::move(task)); };
 }
 
-rpc::Accept EventLoop::Acceptor() {
-  return [core = core_](const rpc::StreamPtr& stream) {
+rpc::Accept EventLoop::Acceptor(std::function<void(LinkId)> on_accept) {
+  return [core = core_, on_accept = std::move(on_accept)](const rpc::StreamPtr& stream) {
     const LinkId link = core->NewLink();
+    if (on_accept) core->Post([on_accept, link] { on_accept(link); });
     core->Add(link, stream);
     return core->EventsOf(link);
   };

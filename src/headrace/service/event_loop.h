@@ -44,7 +44,8 @@ class EventLoop {
   TimePoint Now() const;
 
   // Adds incoming streams. The result may outlive the loop, and then closes each new stream.
-  rpc::Accept Acceptor();
+  // `on_accept` is called on the loop, before any of the link's events.
+  rpc::Accept Acceptor(std::function<void(LinkId)> on_accept = nullptr);
   // Call it from the loop. With `on_closed`, the link's events go to the two callbacks instead.
   LinkId Dial(const rpc::Dial& dial, std::function<void(Packet)> on_packet = nullptr,
               std::function<void(const Status&)> on_closed = nullptr);

@@ -3,9 +3,11 @@
 #include <future>
 #include <map>
 
+#include "headrace/base/log.h"
 #include "headrace/proto/status.pb.h"
 #include "headrace/rpc/stream.h"
 #include "headrace/service/dispatcher/dispatcher_service.h"
+#include "headrace/service/peer_transport.h"
 #include "headrace/service/worker/worker_service.h"
 
 namespace headrace::service {
@@ -26,16 +28,24 @@ class InProcess final : public Network {
         dispatcher_({.worker_timeout = options_.launcher ? kDefaultWorkerTimeout : kWorkerTimeout,
                      .counts_threads = !options_.launcher && options_.workers == 1}) {
     dispatcher_.Start({}).IgnoreError();
+    if (options_.offer) peers_.emplace(options_.offer->token);
     for (int i = 0; i < options_.workers; ++i) {
       WorkerRegistration::Options registration{.dial = rpc::DialDirect(dispatcher_.Acceptor())};
       registration.info.set_address(absl::StrCat(options_.launcher ? "local:" : "in-process:", i));
       auto worker = std::make_shared<WorkerService>(
           WorkerService::Options{{.threads = options_.threads,
-                                  .memory_bytes = DefaultMemoryBytes() / options_.workers,
+                                  .memory_bytes = options_.memory_bytes / options_.workers,
                                   .cache_bytes = 0,
                                   .host = options_.host.get(),
                                   .launcher = options_.launcher.get(),
                                   .disk_cache = options_.disk_cache}});
+      if (peers_) {
+        const WorkerId id = options_.offer->Worker(i);
+        registration.info.set_id(static_cast<uint64_t>(id));
+        if (const Status status = peers_->Offer(id, worker->GuestAcceptor()); !status.ok()) {
+          Log(LogLevel::kWarning, "other ranks cannot use this one's workers: " + Message(status));
+        }
+      }
       worker->Start(registration);
       workers_[registration.info.address()] = std::move(worker);
     }
@@ -49,6 +59,7 @@ class InProcess final : public Network {
 
   ~InProcess() override {
     for (const auto& [address, worker] : workers_) worker->Stop();
+    peers_.reset();
     std::promise<void> stopped;
     const std::future<void> over = stopped.get_future();
     std::thread joiner([workers = std::move(workers_), host = options_.host,
@@ -66,8 +77,12 @@ class InProcess final : public Network {
   rpc::StreamPtr DialDispatcher(rpc::EventsPtr events) override {
     return rpc::DialDirect(dispatcher_.Acceptor())(std::move(events));
   }
-  Transport Choose(const v1::WorkerInfo&) const override { return Transport::kDirect; }
+  Transport Choose(const v1::WorkerInfo& info) const override {
+    if (info.token().empty()) return Transport::kDirect;
+    return info.local_socket().empty() ? Transport::kTcp : Transport::kSharedMemory;
+  }
   rpc::StreamPtr DialWorker(const v1::WorkerInfo& info, Transport, rpc::EventsPtr events) override {
+    if (!info.token().empty()) return peers_->Dial(info, std::move(events));
     return rpc::DialDirect(workers_.at(info.address())->Acceptor())(std::move(events));
   }
   std::function<bool()> TaskRunner() override {
@@ -76,11 +91,15 @@ class InProcess final : public Network {
       return host && worker && worker->host_tasks().RunQueuedTask();
     };
   }
+  StatusOr<uint16_t> OpenPeerPort(const std::string& ip) override {
+    return peers_ ? peers_->OpenPort(ip) : Network::OpenPeerPort(ip);
+  }
 
  private:
   InProcessOptions options_;
   DispatcherService dispatcher_;
   Workers workers_;
+  std::optional<PeerTransport> peers_;
 };
 
 }  // namespace

@@ -22,6 +22,21 @@ constexpr Duration kSilenceTimeMax = std::chrono::seconds(4);
 // A wrong --advertise is usually wrong on every worker, so a few warnings are enough.
 constexpr int kAddressWarningsMax = 3;
 
+// What a packet from another rank's worker says has gone wrong there.
+Status ForeignFailure(const v1::Header& header) {
+  if (header.has_dismissal()) {
+    const Status reason = FromFault(header.dismissal());
+    return reason.ok() ? Unavailable("no reason given") : reason;
+  }
+  if (header.batches().has_fault()) return Unavailable(header.batches().fault().message());
+  if (header.progress().has_fault()) return Unavailable(header.progress().fault().message());
+  if (header.has_constant_range() ||
+      (header.has_job_state() && header.job_state().state() != v1::JobState::READY)) {
+    return Unavailable("it has not loaded the pipeline");
+  }
+  return {};
+}
+
 }  // namespace
 
 Connections::Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64_t seed)
@@ -35,11 +50,14 @@ Connections::Connections(JobSpec spec, v1::Open open, const Parts& parts, uint64
   *open_.mutable_open() = std::move(open);
 }
 
-void Connections::Reload(std::optional<JobSpec> spec) {
+void Connections::Reload(std::optional<JobSpec> spec, const std::string& peer_key) {
   for (auto& [worker, peer] : peers_) {
     Disconnect(peer, /*crashed=*/false);
     peer.listed_at = parts_.loop.Now();
   }
+  std::erase_if(peers_, [](const auto& entry) { return entry.second.is_foreign; });
+  newly_lost_.clear();
+  open_.mutable_open()->set_peer_key(peer_key);
   spec_ = std::move(spec);
   if (!spec_) return;
   const bool is_supplied = HasAccess(spec_->job.pipeline().source(), Access::kSupplied);
@@ -58,10 +76,8 @@ uint32_t Connections::Parallelism(const Peer& peer) const {
 void Connections::OnWelcome(Duration timeout) {
   timeout_ = timeout;
   pinned_.Clear();
-  open_.mutable_open()->set_timeout_ms(
-      std::chrono::duration_cast<std::chrono::milliseconds>(timeout).count());
   for (auto& [worker, peer] : peers_) {
-    peer.drop_at = std::min(peer.drop_at, parts_.loop.Now() + kDropDelay);
+    if (!peer.is_foreign) peer.drop_at = std::min(peer.drop_at, parts_.loop.Now() + kDropDelay);
   }
 }
 
@@ -135,7 +151,18 @@ Status Connections::SendConstantRange(LinkId link, Packet request) {
 
 Status Connections::OnPacket(LinkId link, Packet packet) {
   Peer& peer = peers_.at(links_.at(link));
-  if (link == peer.link) peer.last_heard = parts_.loop.Now();
+  if (!peer.is_foreign) return Handle(peer, link, std::move(packet));
+  // An error may be that host's alone. If it is not, this rank's own workers will meet it too.
+  Status status = ForeignFailure(packet.header);
+  if (status.ok()) status = Handle(peer, link, std::move(packet));
+  if (status.ok()) return {};
+  Lose(peer, status);
+  peers_.erase(WorkerId{peer.id});
+  return {};
+}
+
+Status Connections::Handle(Peer& peer, LinkId link, Packet packet) {
+  if (link == peer.link || peer.is_foreign) peer.last_heard = parts_.loop.Now();
   peer.has_answered = true;
   peer.failed_dials = 0;
   if (packet.header.heartbeat().has_stall()) OnStall(peer, packet.header.heartbeat().stall());
@@ -188,7 +215,7 @@ Status Connections::OnJobState(Peer& peer, const v1::JobState& state) {
                             std::move(events));
   });
   links_[peer.process_link] = peer.id;
-  v1::Header open = open_;
+  v1::Header open = OpenFor(peer);
   open.mutable_open()->clear_instance();
   parts_.loop.Send(peer.process_link, std::move(open));
   return {};
@@ -200,7 +227,7 @@ void Connections::OnReady(Peer& peer) {
   peer.loading = false;
   peer.failure = {};
   peer.backoff.Succeeded();
-  crashes_while_loading_ = 0;
+  if (!peer.is_foreign) crashes_while_loading_ = 0;
   // TCP works, so the earlier failure lay with shared memory and not with the worker.
   if (!peer.shared_memory_failure.ok() && !std::exchange(warned_of_fallback_, true)) {
     parts_.warnings.push_back(absl::StrCat("shared memory with ", peer.Name(), " failed (",
@@ -214,9 +241,7 @@ void Connections::OnReady(Peer& peer) {
 Status Connections::OnLoadFailed(Peer& peer, const Status& fault) {
   Status status = WithContext(fault.ok() ? Error(StatusCode::kInternal, "no reason given") : fault,
                               peer.Name() + " cannot load the pipeline");
-  const bool others_serve =
-      std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.ready; });
-  if (!(peer.joined_late && others_serve) && !(IsWorkerFault(fault) && OthersMayServe(peer))) {
+  if (!(peer.joined_late && IsAnyOwnReady()) && !(IsWorkerFault(fault) && OthersMayServe(peer))) {
     return status;
   }
   Exclude(peer, status);
@@ -272,7 +297,8 @@ void Connections::OnStall(Peer& peer, const v1::Stall& stall) {
       return &other != &peer && is_fit && other.ready && !other.draining && !other.stalled;
     };
     if (std::ranges::none_of(peers_, is_free) ||
-        !stall_timeout_.GiveUp(task, timeout_, schedule.FirstAwaitedTicket(), now)) {
+        !stall_timeout_.GiveUp(task, peer.is_foreign ? kDefaultWorkerTimeout : timeout_,
+                               schedule.FirstAwaitedTicket(), now)) {
       return;
     }
     peer.stalled = {now, schedule.NextTicket()};
@@ -301,12 +327,17 @@ Status Connections::OnClosed(LinkId link, const Status& reason) {
     OnReady(peer);
     return {};
   }
+  if (peer.is_foreign) {
+    Lose(peer, Unavailable(reason.message()));
+    peers_.erase(WorkerId{peer.id});
+    return {};
+  }
   // A worker that stops on purpose closes with another code, or has announced its drain.
   const bool crashed = reason.code() == StatusCode::kUnavailable && !peer.draining;
   const bool answered = peer.loading || peer.ready;
   const bool was_direct = link == peer.process_link;
   if (crashed && peer.loading && ++crashes_while_loading_ >= kCrashesBeforeTrace &&
-      !std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.ready; })) {
+      !IsAnyOwnReady()) {
     return Error(StatusCode::kFailedPrecondition, crashes_while_loading_,
                  " workers died while loading the pipeline, the last being ", peer.Name());
   }
@@ -352,6 +383,7 @@ void Connections::OnTick() {
 }
 
 bool Connections::Maintain(Peer& peer) {
+  if (peer.is_foreign) return MaintainForeign(peer);
   const TimePoint now = parts_.loop.Now();
   const bool linked = peer.link != LinkId::kNone;
   const bool stays = peer.draining ? linked && IsWorthDraining(peer)
@@ -367,19 +399,30 @@ bool Connections::Maintain(Peer& peer) {
     heartbeat.mutable_heartbeat();
     parts_.loop.Send(peer.link, std::move(heartbeat));
   } else if (!linked && spec_ && peer.backoff.Due(now)) {
-    peer.link = parts_.loop.Dial(
-        std::bind_front(&Network::DialWorker, &parts_.network, peer.info, peer.transport));
-    links_[peer.link] = peer.id;
-    peer.last_heard = now;
     peer.timeout = timeout_;
-    open_.mutable_open()->set_worker(peer.info.id());
-    open_.mutable_open()->set_instance(parts_.pinning.count > 0 ? absl::StrCat(instance_, peer.id)
-                                                                : instance_);
-    parts_.loop.Send(peer.link, open_);
-    if (peer.failure.ok()) parts_.schedule.OnWorkerLoading(peer.id, Parallelism(peer));
+    Dial(peer);
   }
   if (stays && spec_) CheckAddress(peer);
   return stays;
+}
+
+v1::Header Connections::OpenFor(const Peer& peer) const {
+  v1::Header header = open_;
+  v1::Open& open = *header.mutable_open();
+  open.set_worker(peer.info.id());
+  open.set_instance(parts_.pinning.count > 0 ? absl::StrCat(instance_, peer.id) : instance_);
+  open.set_timeout_ms(Milliseconds(peer.timeout));
+  open.set_is_peer(peer.is_foreign);
+  return header;
+}
+
+void Connections::Dial(Peer& peer) {
+  peer.link = parts_.loop.Dial(
+      std::bind_front(&Network::DialWorker, &parts_.network, peer.info, peer.transport));
+  links_[peer.link] = peer.id;
+  peer.last_heard = parts_.loop.Now();
+  parts_.loop.Send(peer.link, OpenFor(peer));
+  if (peer.failure.ok()) parts_.schedule.OnWorkerLoading(peer.id, Parallelism(peer));
 }
 
 void Connections::CheckAddress(Peer& peer) {
@@ -408,13 +451,20 @@ LinkId Connections::LinkOf(WorkerId worker) const {
 }
 
 size_t Connections::listed() const {
-  return std::ranges::count_if(peers_,
-                               [](const auto& entry) { return entry.second.drop_at == kListed; });
+  return std::ranges::count_if(peers_, [](const auto& entry) {
+    return entry.second.drop_at == kListed && !entry.second.is_foreign;
+  });
+}
+
+bool Connections::IsAnyOwnReady() const {
+  return std::ranges::any_of(
+      peers_, [](const auto& entry) { return entry.second.ready && !entry.second.is_foreign; });
 }
 
 bool Connections::Settled(size_t workers_min) const {
   size_t ready = 0;
   for (const auto& [worker, peer] : peers_) {
+    if (peer.is_foreign) continue;
     if (!peer.ready && peer.failure.ok() && !peer.stalled) return false;
     ready += peer.ready ? 1 : 0;
   }

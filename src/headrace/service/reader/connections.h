@@ -53,6 +53,9 @@ struct WorkerStats {
 // the schedule. A worker that is preempted, or has never answered, is dialled again with back-off.
 // One that is stuck or cannot see the data loses its work to the others. Any other failure is
 // returned, and ends the reader. Not thread-safe.
+//
+// It also keeps the links to other ranks' workers, which a PeerRouter names. Those are sent no job,
+// and whatever goes wrong with one only ends its link.
 class Connections {
  public:
   // All of it is borrowed.
@@ -75,7 +78,12 @@ class Connections {
   Status OnClosed(LinkId link, const Status& reason);
   void OnTick();
   // See Reader::Reload.
-  void Reload(std::optional<JobSpec> spec);
+  void Reload(std::optional<JobSpec> spec, const std::string& peer_key);
+  // Replaces the set of other ranks' workers. One that has left it stays while it has work.
+  void SetForeignWorkers(const std::map<WorkerId, v1::WorkerInfo>& workers, Duration timeout);
+  // Those of them whose link has ended since the last call, and why.
+  std::vector<std::pair<WorkerId, Status>> TakeLost() { return std::exchange(newly_lost_, {}); }
+  bool has_lost() const { return !newly_lost_.empty(); }
 
   // kNone if the worker is not connected.
   LinkId LinkOf(WorkerId worker) const;
@@ -109,6 +117,7 @@ class Connections {
     rpc::Backoff backoff;
     bool joined_late = false;  // It joined when the job was under way.
     TimePoint listed_at;
+    bool is_foreign = false;      // It is another rank's.
     bool has_answered = false;    // On any link, so its address is right.
     bool is_unreachable = false;  // It has never answered, and the time for that is over.
     TimePoint drop_at = kListed;
@@ -123,7 +132,8 @@ class Connections {
     LinkId process_link = LinkId::kNone;  // To the job's process, if that is on this host.
     Duration timeout{};
     TimePoint last_heard;
-    TimePoint last_useful;  // Its last packet other than a heartbeat.
+    TimePoint last_useful;     // Its last packet other than a heartbeat.
+    TimePoint next_heartbeat;  // To a foreign worker.
     bool loading = false;
     bool ready = false;
     bool draining = false;
@@ -137,6 +147,9 @@ class Connections {
   void Add(WorkerId id, const v1::WorkerInfo& info);
   // Adds and moves peers, so that each pin has its processes.
   void PlaceProcesses();
+  v1::Header OpenFor(const Peer& peer) const;
+  void Dial(Peer& peer);
+  Status Handle(Peer& peer, LinkId link, Packet packet);
   Status OnJobState(Peer& peer, const v1::JobState& state);
   void OnReady(Peer& peer);
   Status SendConstantRange(LinkId link, Packet request);
@@ -145,10 +158,14 @@ class Connections {
   void Exclude(Peer& peer, const Status& reason);
   // For a worker fault: excludes the worker and returns false, or else adds its name to `fault`.
   bool CheckFault(Peer& peer, v1::Fault& fault);
+  bool IsAnyOwnReady() const;
   bool OthersMayServe(const Peer& peer) const;
   void OnStall(Peer& peer, const v1::Stall& stall);
   // Closes or opens the peer's link, if either is due. False if the peer should be erased.
   bool Maintain(Peer& peer);
+  bool MaintainForeign(Peer& peer);
+  // Ends the link to a foreign worker. The caller erases the peer.
+  void Lose(Peer& peer, const Status& reason);
   bool IsWorthDraining(const Peer& peer) const;
   void Disconnect(Peer& peer, bool crashed);
   // Warns of a worker that reaches the dispatcher but has never answered this reader.
@@ -173,6 +190,7 @@ class Connections {
   std::map<LinkId, WorkerId> links_;
   std::set<WorkerId> excluded_;
   std::vector<WorkerId> newly_excluded_;  // Those that the dispatcher has not been told of.
+  std::vector<std::pair<WorkerId, Status>> newly_lost_;
   StallTimeout stall_timeout_;
   bool under_way_ = false;
   int crashes_while_loading_ = 0;  // In a row.

@@ -42,6 +42,7 @@ void JobSpec::DropCode() {
   constants.resize(job.pipeline().host_code());
   shared.erase(shared.lower_bound(constants.size()), shared.end());
   job.clear_host_imports();
+  common_header.clear();
 }
 
 Packet JobSpec::ToLoad() const {
@@ -61,6 +62,18 @@ Packet JobSpec::ToLoad() const {
 std::string JobSpec::Id() const {
   const Packet load = ToLoad();
   return Digest(load.header.SerializeAsString(), load.elements);
+}
+
+std::string JobSpec::PeerKey(bool with_code) const {
+  JobSpec common = *this;
+  const size_t header = job.pipeline().host_code() + 1;
+  if (job.pipeline().has_host_code() && !with_code) {
+    common.DropCode();
+  } else if (!common_header.empty() && header < constants.size()) {
+    common.constants[header] = Element(Blob{Blob::Kind::kBytes, Buffer::CopyOf(common_header)});
+    common.shared.erase(header);
+  }
+  return Digest(common.Id() + (data ? data->SerializeAsString() : ""), {});
 }
 
 std::string JobSpec::OutlineId(const std::string& salt) const {

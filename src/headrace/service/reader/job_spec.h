@@ -30,6 +30,9 @@ struct JobSpec {
 
   // A digest of the pipeline with its code and data, the seed, the name and the division.
   std::string Id() const;
+  // Like Id, but equal for ranks that each run the job on their own workers. Without the code, it
+  // tells which loaders were meant to be equal.
+  std::string PeerKey(bool with_code = true) const;
   // A digest of the constants that precede the code.
   std::string DataId() const;
   // A digest of `salt` and the v1::Job alone, without code or data.
@@ -39,6 +42,9 @@ struct JobSpec {
   std::vector<Element> constants;
   std::optional<v1::DataIdentity> data;          // See Identification.
   std::map<size_t, SharedConstant::Ptr> shared;  // By index: the memory of the large constants.
+  // The code's second constant is a header with the trainer's own environment. This is the part of
+  // it that can change batches, and stands for it in PeerKey.
+  std::string common_header;
 };
 
 // Computes the identity of a job's data (pipeline/identity.h) on a detached thread, since storage

@@ -154,6 +154,10 @@ class LaneStrategy final : public FetchStrategy {
     const auto& [ready, loading, stalled, changes] = context_.workers;
     const WorkerId owner = owners_[lane];
     if (ready.contains(owner)) return owner;
+    // A PeerRouter ends these waits itself.
+    if (context_.options.peers && (owner == WorkerId::kNone || loading.contains(owner))) {
+      return WorkerId::kNone;
+    }
     const bool leased = owner != WorkerId::kNone;
     const bool is_starting =
         !has_run_[lane] && (leased ? loading.contains(owner) : !loading.empty());

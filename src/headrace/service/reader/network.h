@@ -30,6 +30,10 @@ class Network {
   // For a worker in this process: a function that runs its next task on the calling thread, or
   // returns false if there is none. The function may outlive the network.
   virtual std::function<bool()> TaskRunner() { return nullptr; }
+  // For workers in this process that serve peers: see PeerTransport::OpenPort. Thread-safe.
+  virtual StatusOr<uint16_t> OpenPeerPort(const std::string& /*ip*/) {
+    return Error(StatusCode::kFailedPrecondition, "these workers serve no peers");
+  }
 };
 
 // A network of servers in other processes. HEADRACE_TRANSPORT=tcp turns shared memory off.

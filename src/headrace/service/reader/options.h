@@ -6,6 +6,7 @@
 #include <string>
 
 #include "headrace/proto/data.pb.h"
+#include "headrace/service/peer_loader.h"
 
 namespace headrace::service {
 
@@ -55,6 +56,12 @@ struct Pinning {
   Kind kind = Kind::kPreferred;
 };
 
+// For a job with ordered lanes whose ranks use each other's workers. See PeerRouter.
+struct PeerOptions {
+  PeerLoader self;         // The reader fills in the key.
+  uint32_t processes = 1;  // How many the launcher has started.
+};
+
 struct ReadOptions {
   bool is_probe() const { return contents != v1::Open::DATA; }
 
@@ -68,7 +75,8 @@ struct ReadOptions {
   v1::Open::Contents contents = v1::Open::DATA;
   std::optional<uint64_t> steps_max;
 
-  bool private_workers = false;  // No other rank reads from this network's workers.
+  bool private_workers = false;  // This network's workers run no job but this reader's.
+  std::optional<PeerOptions> peers;
   bool brings_workers = false;
   v1::Attach::Target target = v1::Attach::AUTO;
 

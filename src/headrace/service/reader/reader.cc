@@ -99,10 +99,16 @@ StatusOr<std::unique_ptr<Reader>> Reader::StartProbe(uint32_t rank, v1::Open::Co
   open.set_job_id(job_id_);
   open.set_instance(connections_->instance());
   std::shared_ptr<Network> network = network_;
+  std::optional<PeerRouter> router = router_;
+  if (router) router->Rekey(spec.PeerKey());
   lock.unlock();
   std::unique_ptr<Reader> probe(new Reader(std::move(spec), plan_, std::move(open), options,
                                            std::move(network), environment_));
   probe->AllowPadding();
+  // It uses the same peers, so ranks that seek together share that work too.
+  std::lock_guard probe_lock(probe->mutex_);
+  probe->router_ = std::move(router);
+  probe->known_peers_ = known_peers_;
   return probe;
 }
 
@@ -122,7 +128,11 @@ Reader::Reader(JobSpec spec, Plan plan, v1::Open open, const ReadOptions& option
   open.set_contents(options.contents);
   open.set_rank(options.share.rank);
   const bool is_alone = options.private_workers || plan_.on_demand || options.is_probe();
-  open.set_ranks(is_alone ? 1 : options.share.world_size);
+  open.set_ranks(is_alone && !options.peers ? 1 : options.share.world_size);
+  if (std::optional<PeerOptions> peers = options.peers) {
+    open.set_peer_key(peers->self.key = spec.PeerKey());
+    router_.emplace(*std::move(peers), plan_.lanes);
+  }
   registration_.emplace(std::move(attach), *network_, loop_, environment.NewSeed());
   connections_.emplace(std::move(spec), std::move(open),
                        Connections::Parts{*network_, loop_, schedule_, warnings_,
@@ -146,6 +156,53 @@ void Reader::Handle(Event event) {
   if (wake) changed_.notify_all();
 }
 
+// Until the reader is attached it does not know its own workers, whose lanes would go elsewhere.
+void Reader::RouteLanesLocked() {
+  if (!router_ || !registration_->reached()) return;
+  {
+    std::lock_guard lock(known_peers_->mutex);
+    if (std::exchange(peers_version_, known_peers_->version) != known_peers_->version) {
+      router_->SetPeers(known_peers_->loaders, known_peers_->absent);
+    }
+  }
+  for (const auto& [worker, reason] : connections_->TakeLost()) {
+    router_->OnLost(worker, reason, loop_.Now());
+  }
+  const std::optional<PeerRouter::Routes> routes =
+      router_->Advance(loop_.Now(), std::bind_front(&Connections::IsReady, &*connections_));
+  if (!routes) return;
+  connections_->SetForeignWorkers(routes->workers, router_->timeout());
+  Packet leases;
+  for (WorkerId owner : routes->owners) {
+    leases.header.mutable_routes()->add_lane_owners(static_cast<uint64_t>(owner));
+  }
+  schedule_.OnPacket(WorkerId::kNone, std::move(leases)).IgnoreError();
+}
+
+void Reader::SetPeers(std::vector<PeerLoader> loaders, std::vector<uint32_t> absent) {
+  std::lock_guard lock(known_peers_->mutex);
+  known_peers_->loaders = std::move(loaders);
+  known_peers_->absent = std::move(absent);
+  ++known_peers_->version;
+  loop_.Post([this] {
+    Handle([&] {
+      RouteLanesLocked();
+      return Status();
+    });
+  });
+}
+
+StatusOr<uint16_t> Reader::OpenPeerPort(const std::string& ip) {
+  std::lock_guard closing(close_mutex_);
+  if (!network_) return Closed();
+  return network_->OpenPeerPort(ip);
+}
+
+PeerRouter::Stats Reader::PeerStats() {
+  std::lock_guard lock(mutex_);
+  return router_ ? router_->stats() : PeerRouter::Stats();
+}
+
 Effects Reader::AdvanceLocked() {
   Effects effects;
   const LinkId dispatcher = registration_->attached() ? registration_->link() : LinkId::kNone;
@@ -155,6 +212,7 @@ Effects Reader::AdvanceLocked() {
     }
     return effects;
   }
+  if (connections_->has_lost()) RouteLanesLocked();
   for (WorkerId worker : connections_->TakeExcluded()) {
     effects.Send(dispatcher).header.set_exclude_worker(static_cast<uint64_t>(worker));
   }
@@ -193,6 +251,10 @@ Status Reader::OnDispatcherPacketLocked(Packet packet) {
                                        ", so some will be idle; lanes= sets their number"));
       idle_above_ = 0;
     }
+    if (router_) {  // It chooses the lanes' workers, in place of this process's dispatcher.
+      RouteLanesLocked();
+      return {};
+    }
   }
   return schedule_.OnPacket(WorkerId::kNone, std::move(packet));
 }
@@ -209,6 +271,7 @@ void Reader::OnTick(TimePoint now) {
     if (waiting_ > 0) schedule_.OnWanted();
     schedule_.OnTick(now);
     connections_->OnTick();
+    RouteLanesLocked();
     ReportLocked(/*is_last=*/false);
     if (now >= next_note_) {
       next_note_ = now + kNoteInterval;
@@ -313,7 +376,10 @@ void Reader::Reload(std::optional<JobSpec> spec) {
     Handle([&] {
       SupersedeLocked();
       schedule_.Outdate();
-      connections_->Reload(std::move(spec));
+      const std::string key = router_ && spec ? spec->PeerKey() : "";
+      connections_->Reload(std::move(spec), key);
+      if (router_) router_->Rekey(key);
+      RouteLanesLocked();
       return Status();
     });
   });

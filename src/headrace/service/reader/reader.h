@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "headrace/service/reader/connections.h"
+#include "headrace/service/reader/peer_router.h"
 #include "headrace/service/reader/reader_registration.h"
 #include "headrace/service/reader/recent_bookmarks.h"
 #include "headrace/service/reader/wait_meter.h"
@@ -74,6 +75,11 @@ class Reader final : private EventLoop::Handler {
   // new processes.
   void Reload(std::optional<JobSpec> spec);
 
+  // These three are for a reader with ReadOptions::peers. See PeerRouter and Network.
+  void SetPeers(std::vector<PeerLoader> loaders, std::vector<uint32_t> absent);
+  StatusOr<uint16_t> OpenPeerPort(const std::string& ip);
+  PeerRouter::Stats PeerStats();
+
   // See Schedule::AllowPadding.
   void AllowPadding();
 
@@ -105,6 +111,14 @@ class Reader final : private EventLoop::Handler {
   std::vector<std::string> TakeNotes();
 
  private:
+  // What SetPeers was last given. A reader shares it with its probes.
+  struct KnownPeers {
+    std::mutex mutex;  // Guards all below.
+    std::vector<PeerLoader> loaders;
+    std::vector<uint32_t> absent;
+    uint64_t version = 0;
+  };
+
   // `open` has the job's id and instance.
   Reader(JobSpec spec, Plan plan, v1::Open open, const ReadOptions& options,
          std::shared_ptr<Network> network, Environment& environment);
@@ -117,6 +131,7 @@ class Reader final : private EventLoop::Handler {
   template <typename Event>
   void Handle(Event event);
   Status OnDispatcherPacketLocked(Packet packet);
+  void RouteLanesLocked();
   Effects AdvanceLocked();
   void PostAdvanceLocked();
   void SupersedeLocked();
@@ -147,7 +162,11 @@ class Reader final : private EventLoop::Handler {
   // These two are empty once it is closed.
   std::optional<ReaderRegistration> registration_;
   std::optional<Connections> connections_;
-  Status failure_;  // Once set, every call returns it.
+  std::optional<PeerRouter> router_;
+  // Only StartProbe replaces it, in the new probe.
+  std::shared_ptr<KnownPeers> known_peers_ = std::make_shared<KnownPeers>();
+  uint64_t peers_version_ = 0;  // The one that the router has.
+  Status failure_;              // Once set, every call returns it.
   bool leaving_ = false;
   LinkId left_on_ = LinkId::kNone;
   std::shared_ptr<Pass> pass_;

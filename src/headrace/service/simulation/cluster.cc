@@ -84,6 +84,7 @@ SimulatedCluster::Trainer& SimulatedCluster::AddTrainer(const v1::Job& job,
 }
 
 void SimulatedCluster::CauseAFault() {
+  if (!peers_.empty()) return CauseAPeerFault();
   Random& random = world_.random();
   const auto any = [&](auto& list) {
     return std::next(list.begin(), static_cast<ptrdiff_t>(random.Below(list.size())));
@@ -149,6 +150,7 @@ Status SimulatedCluster::RunUntil(const std::function<bool()>& done) {
       return Error(StatusCode::kDeadlineExceeded, "stuck", waits);
     }
     world_.Step();
+    IntroducePeers();
     if (!dispatcher_ && world_.now() >= restart_at_) StartDispatcher();
     if (world_.random().Below(200) == 0 && faults_left > 0) {
       --faults_left;

@@ -55,6 +55,9 @@ class SimulatedCluster {
   void DrainAWorker();
   // It takes nothing until `end_epoch` is raised.
   Trainer& AddTrainer(const v1::Job& job, const ReadOptions& options);
+  // Likewise, with workers of its own and `options.peers`. Peers in different networks know of each
+  // other, but their packets are lost. Once there is a peer, all faults are the peers'.
+  Trainer& AddPeer(const v1::Job& job, ReadOptions options, int network = 0);
 
   // Each of these runs the world until it is done, or a trainer fails, or nothing happens for long.
   Status Connect();
@@ -66,14 +69,27 @@ class SimulatedCluster {
 
  private:
   class SimulatedNetwork;
+  class PeerNetwork;
 
   struct Worker {
     World::Process& process;
     std::unique_ptr<WorkerService> service;
   };
 
+  struct Peer {
+    World::Process& process;
+    PeerLoader loader;
+    int network = 0;
+    std::unique_ptr<DispatcherService> dispatcher;
+    std::map<WorkerId, std::unique_ptr<WorkerService>> workers;
+    Trainer* trainer = nullptr;
+    size_t known = 0;  // How many peers it has been told of.
+  };
+
   void StartDispatcher();
   void CauseAFault();
+  void CauseAPeerFault();
+  void IntroducePeers();
   Status Step(Trainer& trainer);
   static bool IsDone(Trainer& trainer);
 
@@ -86,6 +102,7 @@ class SimulatedCluster {
   TimePoint restart_at_;
   std::map<std::string, World::Process*> addresses_;
   std::list<Worker> workers_;
+  std::list<Peer> peers_;
   std::list<Trainer> trainers_;
 };
 

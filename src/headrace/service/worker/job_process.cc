@@ -43,7 +43,10 @@ struct Parts {
   std::shared_ptr<rpc::Multiplexer> streams;
   std::atomic<bool> is_ending = false;
   std::stop_source stop;
+  const pid_t process = ::getpid();
 };
+
+Parts* job_process_parts = nullptr;
 
 }  // namespace
 
@@ -137,11 +140,10 @@ void JobProcess::OnTick(TimePoint now) {
 Status ServeJob(FileDescriptor socket, Host& host) {
   const std::optional<v1::ProcessSetup> setup = ReadSetup(socket);
   if (!setup) return {};  // The worker has gone.
-  static Parts* parts = nullptr;
-  parts = new Parts;
-  const auto end = [](const Status& reason) {
+  Parts* const parts = job_process_parts = new Parts;
+  const auto end = [parts](const Status& reason) {
     if (parts->is_ending.exchange(true)) return;
-    NamedThread("headrace-end", [reason] {
+    NamedThread("headrace-end", [parts, reason] {
       parts->service->Stop();
       parts->stop.request_stop();
       if (reason.code() == StatusCode::kAborted) parts->streams->Close(reason);
@@ -150,7 +152,7 @@ Status ServeJob(FileDescriptor socket, Host& host) {
       ::_exit(1);
     }).detach();
   };
-  const auto on_stuck = [end] {
+  const auto on_stuck = [parts, end] {
     if (parts->is_ending) return;
     // No thread can be stopped safely, so the job gets another process.
     Log(LogLevel::kWarning, "a stage or a read that nobody waits for does not return; restarting");
@@ -168,7 +170,7 @@ Status ServeJob(FileDescriptor socket, Host& host) {
   service.Start(std::nullopt);
   // If this listener cannot start, readers go through the worker.
   parts->listener =
-      ListenSharedMemory(rpc::Token(setup->token()), service.Acceptor(), setup->socket())
+      ListenSharedMemory(rpc::Token(setup->token()), service.GuestAcceptor(), setup->socket())
           .value_or(nullptr);
   parts->streams = rpc::Multiplexer::Start(
       [&](rpc::EventsPtr events) { return AdoptLocalStream(std::move(socket), std::move(events)); },
@@ -176,6 +178,11 @@ Status ServeJob(FileDescriptor socket, Host& host) {
   service.host_tasks().RunUntil(parts->stop.get_token());
   while (service.host_tasks().RunQueuedTask()) continue;  // The remaining tasks free the job.
   return {};
+}
+
+void RefusePeersOfJob(const std::string& reason) {
+  if (!job_process_parts || job_process_parts->process != ::getpid()) return;
+  job_process_parts->service->RefusePeers(Error(StatusCode::kFailedPrecondition, reason));
 }
 
 }  // namespace headrace::service

@@ -60,5 +60,8 @@ class JobProcess {
 // thread, until the worker closes `socket`. The caller must then exit, since other threads keep
 // running. If a host function never returns, this exits the process itself.
 Status ServeJob(FileDescriptor socket, Host& host);
+// For a host function in ServeJob whose results are not for other ranks. See
+// WorkerService::RefusePeers.
+void RefusePeersOfJob(const std::string& reason);
 
 }  // namespace headrace::service

@@ -22,6 +22,7 @@ Status LaneCache::Follow(LinkId link, const v1::Open& reader, const v1::Follow& 
     ranks_seen_.insert(reader.rank());
     ranks_ = std::max(ranks_, reader.ranks());
   }
+  if (!reader.peer_key().empty()) ranks_ = reader.ranks();  // See WorkerService::CountRanks.
   follower.floor = follow.floor();
   follower.traces = follow.trace();
   follower.need = std::max(follower.need, follow.need());

@@ -23,7 +23,7 @@ constexpr Duration kProcessReportInterval = std::chrono::milliseconds(90);
 
 void WorkerService::Start(std::optional<WorkerRegistration::Options> registration) {
   if (registration) {
-    registration->info.set_id(worker_.environment.NewSeed() | 1);
+    if (registration->info.id() == 0) registration->info.set_id(worker_.environment.NewSeed() | 1);
     registration->info.set_threads(worker_.options.threads);
     registration->info.set_runs_python(worker_.options.host || worker_.options.launcher);
     registration->on_lost = [this](bool by_silence) {
@@ -42,7 +42,7 @@ void WorkerService::Drain() {
     CheckDrained();
     for (auto& [link, reader] : readers_) {
       reader.last_heard = worker_.loop.Now();
-      reader.job->served->SendState(link);
+      if (reader.job) reader.job->served->SendState(link);
     }
   });
 }
@@ -116,11 +116,13 @@ void WorkerService::OnDispatcher(Packet packet) {
 
 void WorkerService::OnClosed(LinkId link, const Status& reason) {
   if (IsDispatcher(link)) return registration_->OnClosed(reason);
-  if (const auto node = readers_.extract(link)) {
+  const bool was_guest = guests_.erase(link) > 0;
+  if (const auto node = readers_.extract(link); node && node.mapped().job) {
     Job& job = *node.mapped().job;
     job.served->RemoveReader(link);
     job.free_at = worker_.loop.Now() + (job.served->keeps_batches() ? kLinger : Duration());
   }
+  if (!was_guest) MaintainGuests();
   FreeIdleJobs(worker_.loop.Now());
   CheckDrained();
 }
@@ -129,6 +131,8 @@ void WorkerService::OnTick(TimePoint now) {
   if (registration_) registration_->OnTick();
   Report(now);
   MaintainReaders(now);
+  MaintainGuests();
+  CountRanks(now);
   FreeIdleJobs(now);
   for (const auto& [id, job] : jobs_) job.served->OnTick(now);
   worker_.constants.OnTick(now);
@@ -144,8 +148,14 @@ void WorkerService::MaintainReaders(TimePoint now) {
   std::vector<LinkId> silent;
   for (auto& [link, reader] : readers_) {
     if (draining_ && now - reader.last_heard > kDrainSilenceMax) silent.push_back(link);
-    if (now < reader.next_heartbeat) continue;
     const std::chrono::milliseconds timeout(reader.open.timeout_ms());
+    if (reader.open.is_peer() && reader.job) {
+      // A peer exchanges heartbeats with the job's process, and so soon notices if that stops.
+      if (reader.job->served->has_process()) continue;
+      // Batches would pile up for a peer that has stopped.
+      if (now - reader.last_heard > 2 * timeout) Dismiss(link, Silence(2 * timeout));
+    }
+    if (now < reader.next_heartbeat || reader.is_dismissed) continue;
     reader.next_heartbeat = now + timeout / kHeartbeatsPerTimeout;
     worker_.loop.Send(link, heartbeat);
   }
@@ -155,8 +165,8 @@ void WorkerService::MaintainReaders(TimePoint now) {
 
 void WorkerService::FreeIdleJobs(TimePoint now) {
   std::erase_if(jobs_, [&](const auto& entry) {
-    const auto& [served, free_at] = entry.second;
-    return served->readers().empty() && (now >= free_at || !served->keeps_batches());
+    const Job& job = entry.second;
+    return job.served->readers().empty() && (now >= job.free_at || !job.served->keeps_batches());
   });
 }
 
@@ -192,7 +202,7 @@ void WorkerService::ReportStall(TimePoint now) {
     stall.set_read_ms(Milliseconds(read->lasted));
   }
   for (const auto& [link, reader] : readers_) {
-    if (!reader.job->served->has_process()) worker_.loop.Send(link, header);
+    if (reader.job && !reader.job->served->has_process()) worker_.loop.Send(link, header);
   }
 }
 
@@ -213,21 +223,29 @@ Status WorkerService::Handle(LinkId link, Packet packet) {
     return {};
   }
   Reader& reader = found->second;
+  if (guests_.contains(link) && (header.has_load() || header.has_constant_range())) {
+    return Error(StatusCode::kPermissionDenied, "only a worker's own rank may send it a job");
+  }
+  if (!reader.job) return {};
   ServedJob& job = *reader.job->served;
   reader.last_heard = worker_.loop.Now();
-  if (header.has_heartbeat()) return {};
+  if (header.has_heartbeat() && !(reader.open.is_peer() && job.has_process())) return {};
+  if (header.has_stuck_ms() && reader.open.is_peer()) return {};
   if (header.has_stuck_ms()) RestartIfStuck(job, std::chrono::milliseconds(header.stuck_ms()));
   return job.Handle(link, reader.open, std::move(packet));
 }
 
 void WorkerService::Open(LinkId link, const v1::Open& open) {
+  Reader& reader = readers_[link] = {.open = open, .last_heard = worker_.loop.Now()};
+  if (open.is_peer() && !refusal_.ok()) return Dismiss(link, refusal_);
+  if (guests_.contains(link)) return MaintainGuests();
   Job& job = jobs_[open.job_id() + open.instance()];
   if (!job.served) {
     job.served = std::make_shared<ServedJob>(worker_, open.job_id(), draining_,
                                              std::bind_front(&WorkerService::CloseReader, this));
   }
   if (open.wants_work() && !registration_) owner_ = link;
-  readers_[link] = {.open = open, .job = &job, .last_heard = worker_.loop.Now()};
+  reader.job = &job;
   job.served->AddReader(link);
 }
 

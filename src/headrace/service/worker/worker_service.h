@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "headrace/service/adapter.h"
 #include "headrace/service/worker/served_job.h"
@@ -34,7 +35,13 @@ class WorkerService final : private EventLoop::Handler {
   ~WorkerService() override { Stop(); }
 
   rpc::Accept Acceptor() { return worker_.loop.Acceptor(); }
-  // Joins a pool and starts serving. Fills in the id and abilities. A job's process has no pool.
+  // For guests, which cannot load a job. One is served while another reader has its job loaded.
+  rpc::Accept GuestAcceptor();
+  // Dismisses all present and later readers of other ranks. They get no batch that is finished
+  // after this returns. Never call it from the loop.
+  void RefusePeers(const Status& reason);
+  // Joins a pool and starts serving. Fills in the abilities, and the id unless there is one. A
+  // job's process has no pool.
   void Start(std::optional<WorkerRegistration::Options> registration);
   // For a worker with a host: the tasks that the owner's thread must run.
   ThreadPool& host_tasks() { return *worker_.host_tasks; }
@@ -50,13 +57,15 @@ class WorkerService final : private EventLoop::Handler {
   struct Job {
     std::shared_ptr<ServedJob> served;
     TimePoint free_at;  // If it has no readers.
+    std::optional<TimePoint> ready_at;
   };
 
   struct Reader {
     v1::Open open;
-    Job* job = nullptr;
+    Job* job = nullptr;  // Null for a guest whose job is not loaded yet, and once dismissed.
     TimePoint next_heartbeat;
-    TimePoint last_heard;  // Kept while the worker drains.
+    TimePoint last_heard;
+    bool is_dismissed = false;
   };
 
   void OnPacket(LinkId link, Packet packet) override;
@@ -69,7 +78,13 @@ class WorkerService final : private EventLoop::Handler {
   void OnDispatcher(Packet packet);
   void CheckDrained();
   void CloseReader(LinkId link, const Status& reason);
+  void Dismiss(LinkId link, const Status& reason);
   void MaintainReaders(TimePoint now);
+  // Gives guests the jobs that have become ready, and dismisses those whose job has no other
+  // reader.
+  void MaintainGuests();
+  // Keeps Open.ranks up to date, for the jobs of ranks that use each other's workers.
+  void CountRanks(TimePoint now);
   void FreeIdleJobs(TimePoint now);
   void CheckTasks(TimePoint now);
   void ReportStall(TimePoint now);
@@ -88,6 +103,8 @@ class WorkerService final : private EventLoop::Handler {
   LinkId owner_ = LinkId::kNone;           // In a job's process: the link to its worker.
   std::map<std::string, Job> jobs_;        // By id and instance.
   std::map<LinkId, Reader> readers_;
+  std::set<LinkId> guests_;
+  Status refusal_;  // See RefusePeers.
 };
 
 }  // namespace headrace::service

@@ -1,0 +1,1 @@
+"""Ranks without a service find each other, and use each other's workers."""
