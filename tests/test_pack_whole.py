@@ -117,6 +117,13 @@ def test_log_normal_lengths_fill_an_epochs_rows(tmp_path, count, median, sigma, 
     assert lengths.sum() / ids.size >= 0.99
 
 
+def test_a_mix_of_packed_inputs_has_full_rows_too(tmp_path):
+    source, lengths = log_normal(tmp_path, 5000, 100, 1.0, 2048)
+    rows = source.pack("ids", 2048, split=False, outputs=[])
+    batches = read(hr.mix([rows, rows], stop="all").batch(8))
+    assert 2 * lengths.sum() / sum(batch["ids"].size for batch in batches) >= 0.99
+
+
 def test_rows_do_not_come_sorted(tmp_path):
     source, _ = log_normal(tmp_path, 3000, 100, 1.0, 512)
     rows = source.pack("ids", 512, split=False, outputs="max_seqlen", window_rows=4096)

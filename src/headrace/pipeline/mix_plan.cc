@@ -94,8 +94,9 @@ uint64_t MixLanesForData(const Plan& plan, std::span<const DrawnInput> inputs) {
   uint64_t for_size = 0;
   for (const DrawnInput& input : inputs) {
     const bool has_ranges = input.plan.split_length > 0;
-    useful = std::max(useful, has_ranges ? DistinctLength(input.plan) / SamplesPerLaneMin(plan)
-                                         : uint64_t{input.plan.lanes});
+    const uint64_t samples_min = std::max(SamplesPerLaneMin(plan), SamplesPerLaneMin(input.plan));
+    useful = std::max(
+        useful, has_ranges ? DistinctLength(input.plan) / samples_min : uint64_t{input.plan.lanes});
     for_size += LanesForSize(plan, input.plan, input.source);
   }
   return std::max(
