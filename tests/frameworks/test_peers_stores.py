@@ -1,5 +1,8 @@
 """Ranks find each other by a framework alone, and on other hosts through its store."""
 
+import os
+import signal
+
 import pytest
 
 from peer_support import Job, on_all
@@ -42,4 +45,12 @@ def test_on_one_host_and_on_two(framework):
             }
             (port,) = {*rank("ports()")} - {*others}
             assert port.startswith(LOOPBACK)
-        job.finish(ranks)
+        if framework == "jax":  # Its own shutdown waits for all processes.
+            job.finish(ranks)
+            return
+
+        # The store stops with rank 0. Rank 1's calls to it hold up neither its batches nor its exit.
+        os.kill(ranks[0].pid, signal.SIGSTOP)
+        assert ranks[1](f"{start}; take()") == expected[1]
+        ranks[1].connection.send(None)
+        assert job.processes[1].wait(20) == 0
