@@ -123,6 +123,7 @@ def test_a_shuffle_that_would_undo_a_schedule_is_refused():
     for dataset in scheduled.take(30).shuffle(), scheduled.batch(2).shuffle():
         with pytest.raises(hr.InvalidArgument, match="would undo the schedule"):
             hr.Loader(dataset)
+    assert samples_of(scheduled.take(30).filter(bool).shuffle(window=2), lanes=1)[:18].max() < 20
     assert not own(samples_of(scheduled.split(0.2)[0].shuffle(), lanes=1)[:10], 1)
 
 
@@ -166,6 +167,13 @@ def test_an_error_names_the_inputs():
     inner = hr.mix({"code": hr.range(-3, 3), "math": hr.range(1, 7)})
     mixed = hr.mix({"web": hr.range(1, 20), "rest": inner}).map(lambda n: 1 // n)
     with pytest.raises(ZeroDivisionError, match="3 in input 'code' of mix in input 'rest' of mix"):
+        read(mixed, workers=0)
+
+
+@pytest.mark.parametrize("other", [hr.range(9), hr.range(9).filter(bool)], ids=["indexed", "lanes"])
+def test_an_error_within_an_input_names_it(other):
+    mixed = hr.mix({"web": other, "code": hr.range(-3, 3).map(lambda n: 1 // n)})
+    with pytest.raises(ZeroDivisionError, match=r"input 'code' of mix: .* sample 3"):
         read(mixed, workers=0)
 
 

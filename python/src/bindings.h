@@ -10,6 +10,7 @@ void BindBlocks(nb::module_& module);
 void BindCluster(nb::module_& module);
 void BindFiles(nb::module_& module);
 void BindGraph(nb::module_& module);
+void BindInputStats(nb::module_& module);
 void BindInspect(nb::module_& module);
 void BindIndexedOutputs(nb::module_& module);
 void BindJob(nb::module_& module);

@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
   BindGraph(module);
   BindInspect(module);
   BindJob(module);
+  BindInputStats(module);
   BindRegistry(module);
   BindIndexedOutputs(module);
   BindReader(module);

@@ -226,6 +226,7 @@ void BindReader(nb::module_& module) {
           },
           "epoch"_a.none())
       .def("supply", &Reader::Supply)
+      .def("reached", [](Reader& reader) { return FromBookmark(reader.get()->Reached()); })
       .def("save", [](Reader& reader) { return FromBookmark(reader.get()->Save()); })
       .def("resume",
            [](Reader& reader, uint64_t epoch, uint64_t step, const nb::bytes& position) {

@@ -364,7 +364,7 @@ SOURCES = [
         lambda _: scheduled(hr.from_indexable(Reciprocals(None))),
         Damage(
             lambda _: scheduled(hr.from_indexable(Reciprocals(5))),
-            r"from_indexable\(Reciprocals\).*5.* input 'second'",
+            r"input 'second' of mix: from_indexable\(Reciprocals\).*5",
             ZeroDivisionError,
         ),
     ),

@@ -155,6 +155,7 @@ class Loader(Closing):
         self._numbering = Numbering(Bookmark(0))
         self._tracing = StandbyConnection()
         self._reads_num_valid = False
+        self._inputs = _stats.Inputs()
         is_pending = rank == "auto" and ranks.awaits_framework()
         place = (0, 1) if is_pending else ranks.resolve(rank, world_size)
         self.sharding = check.choice("sharding", sharding, (*STATIC, *UNORDERED))
@@ -482,9 +483,13 @@ class Loader(Closing):
 
         It never waits itself. docs/loader.md lists the keys.
         """
-        if not (connection := self._connection):
-            return _stats.blank()
-        return _stats.collect(connection.reader, self._rank) | connection.sharing.stats()
+        stats, at = _stats.blank(), self._pending
+        if connection := self._connection:
+            stats = _stats.collect(connection.reader, self._rank) | connection.sharing.stats()
+        if self.ordered and "mix" in self._request.dataset._source:
+            at = at or (Bookmark(*connection.reader.reached()) if connection else Bookmark(0))
+            stats["inputs"] = self._inputs.count(self._job, at)
+        return stats
 
     def close(self) -> None:
         """Cancels all calls and frees the job. Batches that were handed out stay valid."""

@@ -1,8 +1,9 @@
-"""What a loader tells about its trainer's waits."""
+"""What a loader tells about its trainer's waits, and about the inputs of its mix."""
 
 from typing import Any
 
 from headrace import _core
+from headrace._loader.state import Bookmark
 
 
 def with_label(
@@ -25,6 +26,7 @@ def blank() -> dict[str, Any]:
         "skipped": 0,
         "damaged": 0,
         "truncated": 0,
+        "inputs": {},
         "workers": [],
         "wait_share": 0.0,
         "rank_wait_shares": {},
@@ -47,3 +49,15 @@ def collect(reader: _core.Reader, rank: int) -> dict[str, Any]:
     # The dispatcher's copy of this rank's share is a moment older.
     shares = stats["rank_wait_shares"] | {rank: stats["wait_share"]}
     return stats | {"workers": reader.workers(), "rank_wait_shares": dict(sorted(shares.items()))}
+
+
+class Inputs:
+    """Counts what the inputs of a job's mix have supplied. It goes on from its last count."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[_core.Job, _core.InputCounter] | None = None
+
+    def count(self, job: _core.Job, at: Bookmark) -> dict[str, Any]:
+        if (latest := self._latest) is None or latest[0] is not job:
+            latest = self._latest = job, _core.InputCounter(job)
+        return latest[1].count(*at)

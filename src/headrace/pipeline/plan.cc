@@ -99,6 +99,15 @@ bool DividesByData(const Plan& plan, const Division& division) {
          (division.sharding() == Division::FILE_OR_DATA && division.lanes() > plan.length);
 }
 
+// A permutation of a mix's output would undo its schedule.
+bool HasIndexedSchedule(const Plan& plan) {
+  return plan.mix_order && plan.mix_order->has_schedule();
+}
+
+bool MayPermuteIndices(const Plan& plan) {
+  return plan.length != kEndless && !HasIndexedSchedule(plan);
+}
+
 // Makes the indexed stages end with a permutation of their output, keyed as stage `id`.
 void PermuteIndices(Plan& plan, uint64_t id) {
   plan.indexed_stages.push_back(PermutationStage(id, plan.length));
@@ -116,7 +125,7 @@ void ShuffleAtTheSource(Plan& plan, bool sequential_source) {
       plan.shuffle_splits = true;
     } else if (ShuffleMixInputs(plan, stage->id)) {
       if (!window_needed) plan.lane_stages.erase(stage);
-    } else if (plan.length != kEndless) {
+    } else if (MayPermuteIndices(plan)) {
       PermuteIndices(plan, stage->id);
       if (!window_needed) plan.lane_stages.erase(stage);
     }
@@ -178,7 +187,7 @@ void DivideAsInput(Plan& plan, bool sequential_source, bool shuffled, uint32_t l
   if (!shuffled || std::ranges::any_of(plan.lane_stages, CountsSamples)) return;
   plan.shuffle_splits = sequential_source;
   if (ShuffleMixInputs(plan, kStagesMax + 1)) return;
-  if (!sequential_source && plan.length != kEndless) PermuteIndices(plan, kStagesMax + 1);
+  if (!sequential_source && MayPermuteIndices(plan)) PermuteIndices(plan, kStagesMax + 1);
 }
 
 // On demand, a lane never sees a pass end, so each repeat moves to before the place where the data
@@ -350,9 +359,7 @@ bool KeepsRandomAccess(const Plan& plan, const Role& role, const PlannedStage& n
   if (const auto* filter = next.As<effect::Filter>())
     return filter->leaves_gaps && role.allows_gaps;
   if (next.Is<effect::Shuffle, effect::Partition>() && plan.length == kEndless) return false;
-  // A part of a permutation would lose the order that a schedule needs.
-  const bool has_schedule = plan.mix_order && plan.mix_order->has_schedule();
-  return !next.Is<effect::Partition>() || !(MovesSamples(plan) || has_schedule);
+  return !next.Is<effect::Partition>() || !(MovesSamples(plan) || HasIndexedSchedule(plan));
 }
 
 StatusOr<uint64_t> SourceLength(const v1::Source& source, const SourceKind& kind, const Role& role,

@@ -15,14 +15,13 @@ class Concatenation final : public JoinedInputs {
       starts_.push_back(starts_.back() + input.length);
   }
 
-  std::string DescribeOrigin(const Origin& origin) const override {
-    return DescribeInInput(inputs(), origin, "concatenate");
-  }
-
  private:
   MixDraw Find(uint64_t index) const override {
     const auto start = std::ranges::upper_bound(starts_, index) - 1;
     return {static_cast<uint32_t>(start - starts_.begin()), index - *start};
+  }
+  std::string Label(size_t input) const override {
+    return absl::StrCat("input ", input, " of concatenate");
   }
 
   std::vector<uint64_t> starts_ = {0};  // Each input's first index, and then the length.

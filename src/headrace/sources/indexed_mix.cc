@@ -13,16 +13,9 @@ class IndexedMix final : public JoinedInputs {
         order_(setup.mix_order),
         labels_(std::move(labels)) {}
 
-  std::string DescribeOrigin(const Origin& origin) const override {
-    const uint64_t input = origin.input % inputs().size();
-    Origin inner = origin;
-    inner.input /= inputs().size();
-    return absl::StrCat(inputs()[input].describer->DescribeOrigin(inner), " in ", labels_[input],
-                        " of mix");
-  }
-
  private:
   MixDraw Find(uint64_t index) const override { return order_->At(index); }
+  std::string Label(size_t input) const override { return labels_[input] + " of mix"; }
 
   std::shared_ptr<const MixOrder> order_;
   std::vector<std::string> labels_;

@@ -24,12 +24,20 @@ class JoinedInputs : public Indexed, public Describer {
   StatusOr<RowRefs> GetRows(std::vector<Place> places, const Context& context) const final {
     return GetFromInputs(&Indexed::GetRows, places, context);
   }
+  std::string DescribeOrigin(const Origin& origin) const final {
+    const uint64_t input = origin.input % inputs_.size();
+    Origin inner = origin;
+    inner.input /= inputs_.size();
+    return absl::StrCat(inputs_[input].describer->DescribeOrigin(inner), " in ", Label(input));
+  }
 
  protected:
   const std::vector<SourceSetup::Input>& inputs() const { return inputs_; }
 
  private:
   virtual MixDraw Find(uint64_t index) const = 0;
+  // For example "input 'web' of mix".
+  virtual std::string Label(size_t input) const = 0;
 
   StatusOr<Provenance> FindInSource(const Origin& origin, const Context& context) const final {
     return FindInInput(inputs_, origin, context);
@@ -60,10 +68,10 @@ class JoinedInputs : public Indexed, public Describer {
     inner.shift = {};
     for (auto& [input, request] : requests) {
       inner.seed = MixKey(context.seed, keys_[input]);  // Equal stages must not draw equal numbers.
-      HR_ASSIGN_OR_RETURN(Items read,
-                          (*inputs_[input].indexed.*get)(std::move(request.places), inner));
+      StatusOr<Items> read = (*inputs_[input].indexed.*get)(std::move(request.places), inner);
+      if (!read.ok()) return WithContext(read.status(), Label(input));
       for (size_t i = 0; i < request.rows.size(); ++i) {
-        auto& item = items[request.rows[i]] = std::move(read[i]);
+        auto& item = items[request.rows[i]] = std::move((*read)[i]);
         MarkNamedInput(item, keys_[input], input, inputs_.size());
       }
     }

@@ -24,6 +24,7 @@ LaneMix::Input DescribeMixInput(SourceSetup& setup, int number) {
   if (setup.plan->mix.is_even) {
     std::ranges::fill(input.shares, 1 / static_cast<double>(input.shares.size()));
   }
+  input.label = InputLabel(mix, number) + " of mix";
   input.first_lane = input.key % lanes;
   input.is_everywhere = input.shares.size() == lanes && std::ranges::min(input.shares) > 0;
   input.never_ends = NeverEnds(plan, source);
@@ -80,7 +81,6 @@ class LaneMixSource final : public Splits, public Describer {
     mix_.describer = this;
     for (int i = 0; i < message.inputs_size(); ++i) {
       mix_.inputs.push_back(DescribeMixInput(setup, i));
-      labels_.push_back(InputLabel(message, i));
     }
     SetMixWeights(MixSchedule(message), mix_);
     ChooseMarkedInputs(mix_);
@@ -100,8 +100,8 @@ class LaneMixSource final : public Splits, public Describer {
     const uint64_t input = origin.input % mix_.inputs.size();
     Origin inner = origin;
     inner.input /= mix_.inputs.size();
-    return absl::StrCat(mix_.inputs[input].describer->DescribeOrigin(inner), " in ", labels_[input],
-                        " of mix");
+    return absl::StrCat(mix_.inputs[input].describer->DescribeOrigin(inner), " in ",
+                        mix_.inputs[input].label);
   }
 
   StatusOr<Provenance> FindInSource(const Origin& origin, const Context& context) const override {
@@ -122,7 +122,6 @@ class LaneMixSource final : public Splits, public Describer {
 
  private:
   LaneMix mix_;
-  std::vector<std::string> labels_;
 };
 
 }  // namespace

@@ -24,6 +24,7 @@ struct LaneMix {
     // Whether the lanes without a share mark it as exhausted. They may not if a lane that has one
     // could end before that share does.
     bool is_marked_elsewhere = false;
+    std::string label;  // For example "input 'web' of mix".
   };
 
   // Which of the input's lanes is part of `lane`, if any.

@@ -201,7 +201,8 @@ class LaneMixCursor final : public Cursor {
     Stream& stream = streams_[i];
     MixPosition::Input& at = at_.inputs[i];
     if (!stream.cursor) stream.cursor = stream.input.open(stream.part, pass_);
-    HR_RETURN_IF_ERROR(stream.cursor->Read(count, stream.chunk, Inner(stream, context)));
+    HR_RETURN_IF_ERROR(WithContext(stream.cursor->Read(count, stream.chunk, Inner(stream, context)),
+                                   stream.input.label));
     if (stream.chunk.empty()) return {};
     at.chunk = count;
     at.used = at.digest = 0;

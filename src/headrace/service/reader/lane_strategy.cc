@@ -31,7 +31,7 @@ class LaneStrategy final : public FetchStrategy {
   void Restart(const v1::Bookmark& start) override {
     epochs_.clear();
     start_ = start;
-    taken_ = LaneBookmark(start, plan_.lanes);
+    taken_ = BookmarkAt(start);
   }
 
   std::optional<PendingBatch> Resolve(uint64_t epoch, uint64_t) override {
@@ -47,7 +47,7 @@ class LaneStrategy final : public FetchStrategy {
 
   void OnTaken(PendingBatch& pending) override {
     if (pending.ends_epoch) {
-      taken_ = LaneBookmark({}, plan_.lanes);
+      taken_ = BookmarkAt({});
     } else {
       taken_.Apply(pending.delta);
     }
@@ -132,6 +132,11 @@ class LaneStrategy final : public FetchStrategy {
   void OnTick() override { lease_ticks_ = std::max(0, lease_ticks_ - 1); }
 
  private:
+  // What the inputs of a mix have supplied is in the positions of all lanes.
+  LaneBookmark BookmarkAt(const v1::Bookmark& start) const {
+    return {start, plan_.lanes, /*keeps_ended=*/!plan_.inputs.empty() && !plan_.is_v1};
+  }
+
   uint32_t LanesPerStep() const { return plan_.round_size > 0 ? 1 : share_.world_size; }
 
   // Each rank that gets a part of a batch runs its lane again, so the ranks pick different workers.

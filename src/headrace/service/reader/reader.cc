@@ -385,6 +385,11 @@ void Reader::Reload(std::optional<JobSpec> spec) {
   });
 }
 
+v1::Bookmark Reader::Reached() {
+  std::lock_guard lock(mutex_);
+  return schedule_.Reached();
+}
+
 v1::Bookmark Reader::Save() {
   std::lock_guard lock(mutex_);
   return schedule_.Save();

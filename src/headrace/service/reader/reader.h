@@ -88,6 +88,8 @@ class Reader final : private EventLoop::Handler {
 
   // For ordered jobs: the position after the batches handed out so far. It also works after Close.
   v1::Bookmark Save();
+  // For statistics. See Schedule::Reached.
+  v1::Bookmark Reached();
   // Makes the next pass begin at `bookmark`. That supersedes any pass under way.
   Status Resume(const v1::Bookmark& bookmark);
   // Like Resume, for another step of the same run: a pass under way goes on from there.

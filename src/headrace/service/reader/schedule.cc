@@ -318,6 +318,7 @@ void Schedule::Begin(v1::Bookmark bookmark) {
     bookmark.set_batch_size(batch_size);
   }
   start_ = std::move(bookmark);
+  finished_.reset();
   if (started_) WithdrawRequests();
   Clear();
   skips_.Restart(start_);
@@ -413,6 +414,7 @@ StatusOr<std::optional<Output>> Schedule::Take() {
       halted_ = failed_ = true;
       return status;
     }
+    if (context_.options.ordered && !context_.plan.inputs.empty()) finished_ = Save();
     ++epoch_;
     has_peeked_ |= taken_ > 0;
     taken_ = passed_over_ = 0;

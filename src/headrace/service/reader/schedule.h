@@ -83,6 +83,8 @@ class Schedule {
 
   // For an ordered job: the position after the batches that were taken.
   v1::Bookmark Save() const;
+  // Likewise, but for a source with inputs it stays at an epoch's end until the next has a batch.
+  v1::Bookmark Reached() const { return taken_ == 0 && finished_ ? *finished_ : Save(); }
   // What to tell the dispatcher on closing.
   v1::Leave Leave() const;
 
@@ -147,6 +149,7 @@ class Schedule {
   // Where reading last began. The steps that were taken and resolved count from there, or from the
   // start of a later epoch.
   v1::Bookmark start_;
+  std::optional<v1::Bookmark> finished_;  // The end of the last epoch since then. See Reached.
   uint64_t epoch_ = 0;
   uint64_t taken_ = 0;
   uint64_t passed_over_ = 0;  // Of those that were taken.

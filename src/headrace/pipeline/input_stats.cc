@@ -1,0 +1,149 @@
+#include "headrace/pipeline/input_stats.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "headrace/pipeline/mix_position.h"
+#include "headrace/pipeline/mix_schedule.h"
+
+namespace headrace {
+namespace {
+
+// Without a tally it has only the names.
+std::vector<InputStats> StatsOfTally(const v1::Source& source, const Plan& plan,
+                                     const InputTally* tally) {
+  if (tally && !tally->is_known()) tally = nullptr;
+  std::vector<InputStats> stats;
+  for (int i = 0; i < source.mix().inputs_size(); ++i) {
+    InputStats& input = stats.emplace_back(InputName(source.mix(), i));
+    input.inputs = StatsOfTally(source.mix().inputs(i).pipeline().source(), plan.inputs[i],
+                                tally ? tally->Inner(i) : nullptr);
+    if (!tally) continue;
+    input.units = input.samples = tally->samples()[i];
+    input.passes = CountPasses(plan.inputs[i], tally->samples()[i]);
+  }
+  return stats;
+}
+
+// The positions of the lanes that are in the latest pass of a repeat after the mix. A lane's mix
+// counts anew in each, so the others are at their start. None if a position is not a mix's.
+std::optional<std::vector<MixPosition>> LatestMixPositions(const Plan& plan,
+                                                           std::span<const CursorWords> positions) {
+  std::vector<MixPosition> lanes(positions.size());
+  std::vector<uint64_t> passes(positions.size());
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    if (positions[lane].empty()) continue;
+    StatusOr<MixPosition> read = MixPosition::FromLane(positions[lane]);
+    if (!read.ok()) return std::nullopt;
+    lanes[lane] = *std::move(read);
+    passes[lane] = FindLanePass(plan, positions[lane], positions[lane].back()).value_or(0);
+  }
+  const uint64_t latest = std::ranges::max(passes);
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    if (passes[lane] < latest) lanes[lane] = {};
+  }
+  return lanes;
+}
+
+}  // namespace
+
+InputCounter::InputCounter(const v1::Source& source, const Plan& plan)
+    : source_(source), plan_(plan) {
+  if (plan.mix_order) {
+    if (!plan.indexed()) ranges_.emplace(plan);
+    return;
+  }
+  for (int i = 0; i < source.mix().inputs_size(); ++i) {
+    inputs_.emplace_back(source.mix().inputs(i).pipeline().source(), plan.inputs[i]);
+    input_by_key_[InputKey(source.mix(), i)] = i;
+  }
+}
+
+std::vector<InputStats> InputCounter::Count(const v1::Bookmark& bookmark) {
+  if (!source_.has_mix()) return {};
+  if (plan_.is_v1 || plan_.on_demand) return StatsOfTally(source_, plan_, nullptr);
+  if (plan_.indexed()) return CountIndexed(bookmark.taken());
+  // Before a shard point, every lane reads everything.
+  std::vector<CursorWords> positions(plan_.has_shard_point ? 1 : plan_.lanes);
+  const size_t lane_words = 1 + 2 * plan_.skip_rules.size();  // See Lane::Save.
+  for (int lane = 0; lane < std::min<int64_t>(bookmark.lanes_size(), std::ssize(positions));
+       ++lane) {
+    const auto& words = bookmark.lanes(lane).position().words();
+    const CursorWords all(words.data(), words.size());
+    positions[lane] = all.subspan(std::min(lane_words, all.size()));
+  }
+  return CountInLanes(positions);
+}
+
+// `taken` counts the input of the batch stage that may be resized, if there is one.
+std::vector<InputStats> InputCounter::CountIndexed(uint64_t taken) const {
+  InputTally tally(plan_);
+  const PlannedStages& stages = plan_.indexed_stages;
+  const Plan::Resizable& resizable = plan_.resizable;
+  if (resizable.id == 0) {
+    tally.AddOutputs(0, std::min(taken, plan_.length));
+  } else if (const uint64_t length = resizable.input_length; length > 0) {
+    const size_t before =
+        std::ranges::find(stages, resizable.id, &PlannedStage::id) - stages.begin();
+    const bool drops = resizable.batch.remainder == v1::Stage::Batch::DROP;
+    tally.Add(before, 0, length - (drops ? length % resizable.batch.size : 0), taken / length);
+    tally.Add(before, 0, taken % length);
+  }
+  return StatsOfTally(source_, plan_, &tally);
+}
+
+std::vector<InputStats> InputCounter::CountInLanes(std::span<const CursorWords> positions) {
+  if (!source_.has_mix()) return {};
+  if (!ranges_) return CountInMixedLanes(positions);
+  auto lanes = FindRangeProgress(plan_, positions);
+  return StatsOfTally(source_, plan_, lanes ? ranges_->Update(*std::move(lanes)) : nullptr);
+}
+
+std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWords> positions) {
+  const std::optional<std::vector<MixPosition>> lanes = LatestMixPositions(plan_, positions);
+  if (!lanes) return StatsOfTally(source_, plan_, nullptr);
+  struct Sum {
+    uint64_t samples = 0;
+    uint64_t units = 0;
+    std::vector<CursorWords> parts;
+  };
+  std::vector<Sum> sums(inputs_.size());
+  for (size_t i = 0; i < sums.size(); ++i) sums[i].parts.resize(plan_.inputs[i].lanes);
+  for (size_t lane = 0; lane < lanes->size(); ++lane) {
+    for (const MixPosition::Input& input : (*lanes)[lane].inputs) {
+      const auto found = input_by_key_.find(input.key);
+      if (found == input_by_key_.end()) continue;
+      Sum& sum = sums[found->second];
+      sum.samples += input.samples;
+      sum.units += source_.mix().has_by() ? input.units : input.samples;
+      // An input's first part is in the lane that its key chooses.
+      const size_t part = (lane + lanes->size() - input.key % lanes->size()) % lanes->size();
+      if (part < sum.parts.size()) sum.parts[part] = input.inner;
+    }
+  }
+  std::vector<InputStats> stats;
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const auto& [samples, units, parts] = sums[i];
+    stats.push_back({InputName(source_.mix(), static_cast<int>(i)), samples, units,
+                     inputs_[i].CountPassesInLanes(samples, parts),
+                     inputs_[i].CountInLanes(parts)});
+  }
+  return stats;
+}
+
+std::optional<double> InputCounter::CountPassesInLanes(
+    uint64_t samples, std::span<const CursorWords> positions) const {
+  const bool gives_each_sample = std::ranges::all_of(
+      plan_.lane_stages, &PlannedStage::Is<effect::OneToOne, effect::Shuffle, effect::Repeat>);
+  if (plan_.split_length > 0) {
+    if (gives_each_sample) return CountPasses(plan_, samples);
+    const auto lanes = FindRangeProgress(plan_, positions);
+    return lanes ? CountPasses(plan_, CountIndicesRead(plan_, *lanes)) : std::nullopt;
+  }
+  const auto& lengths = source_.split_lengths();
+  const double length = std::accumulate(lengths.begin(), lengths.end(), 0.0);
+  if (!gives_each_sample || length == 0) return std::nullopt;
+  return static_cast<double>(samples) / length;
+}
+
+}  // namespace headrace
