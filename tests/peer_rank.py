@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 import os
+import subprocess
 import sys
 from multiprocessing.connection import Client
 from pathlib import Path
@@ -20,6 +21,8 @@ def note(sample, rng):
     """Writes a line for each call, which is the same only for one sample in one epoch."""
     with open(options.log, "a") as file:
         file.write(f"{sample} {rng.integers(2**62)}\n")
+    if sample == "0":  # A library that goes through all variables does not depend on the rank.
+        subprocess.run(["true"], env=os.environ, check=True)
     return int(sample) + options.shift + int(os.environ.get(options.variable or "", 0))
 
 

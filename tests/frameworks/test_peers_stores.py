@@ -49,7 +49,7 @@ def test_on_one_host_and_on_two(framework):
             job.finish(ranks)
             return
 
-        # The store stops with rank 0. Rank 1's calls to it hold up neither its batches nor its exit.
+        # The store stops with rank 0, which holds up neither rank 1's batches nor its exit.
         os.kill(ranks[0].pid, signal.SIGSTOP)
         assert ranks[1](f"{start}; take()") == expected[1]
         ranks[1].connection.send(None)

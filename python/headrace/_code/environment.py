@@ -6,7 +6,7 @@ import importlib.metadata
 import importlib.util
 import os
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Literal
 
 from headrace import _core
@@ -147,10 +147,18 @@ class Environment:
     def _watch_rank_variables(self) -> None:
         """A rank's own process may read them, but from then on its batches are for no other."""
         watched = {*self.withheld}
+        listed: dict[
+            str, str
+        ] = {}  # Libraries that go through all variables look up these objects.
 
         class Watched(type(os.environ)):  # type: ignore[misc]
+            def __iter__(self) -> Iterator[str]:
+                return (listed.setdefault(name, name) for name in super().__iter__())
+
             def __getitem__(self, name: str) -> Any:
-                if name in watched and (not _is_importing() or _is_users_call()):
+                if name in watched and (
+                    _is_users_call() or not (listed.get(name) is name or _is_importing())
+                ):
                     watched.clear()
                     _core.refuse_peers(f"a stage reads {name}, which differs between the ranks")
                 return super().__getitem__(name)
