@@ -84,6 +84,8 @@ class Request:
         """Equal for ranks of one job even if their code pickles differently. Journals hold it."""
         functions = [code.name for code in self.dataset._functions]
         identity = [self.name, policy.sharding, policy.ordered, job.shard_point, functions]
+        if _has_mix(self.dataset) and self.plan > 1:  # A journal may hold positions of version 1.
+            identity.append(self.plan)
         described = json.dumps([identity, self.fingerprint(2).values]).encode()
         return hashlib.sha256(described + job.data_id()).digest()[:16]
 
@@ -112,6 +114,10 @@ def cache_options(cache_dir: object, cache_size: object) -> _core.CacheOptions:
         raise InvalidArgument(f"cache_dir must be a folder on this machine, not {redact(folder)!r}")
     bytes_max = 0 if cache_size is None else check.byte_count("cache_size", cache_size)
     return _core.CacheOptions(os.fsencode(folder), bytes_max)
+
+
+def _has_mix(dataset: Dataset) -> bool:
+    return "mix" in dataset._source or any(map(_has_mix, dataset._inputs))
 
 
 def _suits_threads(target: object) -> bool:

@@ -11,9 +11,8 @@ LaneMarks HeldMarks::OfInput() const {
 }
 
 void HeldMarks::Start() {
-  LaneMarks marks = OfInput();
-  reads_ = {{0, marks.period, marks.unread}};
-  exhausted_ = std::move(marks.exhausted);
+  start_ = OfInput();
+  reads_ = {{0, start_.period, start_.unread}};
 }
 
 void HeldMarks::Add(uint64_t samples) {
@@ -21,14 +20,19 @@ void HeldMarks::Add(uint64_t samples) {
   reads_.push_back({this->samples() + samples, marks.period, marks.unread});
 }
 
-bool HeldMarks::HasNewEnd() const { return OfInput().exhausted.size() > exhausted_.size(); }
+bool HeldMarks::HasNewEnd() const { return OfInput().exhausted.size() > start_.exhausted.size(); }
+
+bool HeldMarks::HasNewPass() const {
+  const LaneMarks marks = OfInput();
+  return marks.indexed_pass > start_.indexed_pass || marks.period >> 32 > start_.period >> 32;
+}
 
 void HeldMarks::MarkAfter(uint64_t samples, LaneMarks& marks) const {
   const auto read = std::ranges::lower_bound(reads_, samples, {}, &Read::samples);
   // An outer repeat tells its pass through the marks, which moves all of the input's periods alike.
   input_.Mark(marks);
   marks.period += read->period - reads_.back().period;
-  marks.exhausted = exhausted_;
+  marks.exhausted = start_.exhausted;
   marks.unread = read->unread;
   if (read == reads_.begin() || read->period <= read[-1].period) return;
   const __uint128_t steps = (read->period - read[-1].period) / marks.step;

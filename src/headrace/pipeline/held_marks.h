@@ -20,6 +20,8 @@ class HeldMarks {
   // Whether a mix has run out of an input since the start. A window should close then, since that
   // mark comes only after all of it.
   bool HasNewEnd() const;
+  // Whether a repeat before the cursor has begun another pass since the start.
+  bool HasNewPass() const;
 
   // Until all that was read has been given: about the marks that the input had after `samples`.
   void MarkAfter(uint64_t samples, LaneMarks& marks) const;
@@ -34,8 +36,8 @@ class HeldMarks {
   LaneMarks OfInput() const;
 
   const Cursor& input_;
-  std::vector<uint32_t> exhausted_;  // At the start.
-  std::vector<Read> reads_;          // The first stands for the start.
+  LaneMarks start_;
+  std::vector<Read> reads_;  // The first stands for the start.
 };
 
 }  // namespace headrace

@@ -261,7 +261,7 @@ void CutIntoRanges(Plan& plan) {
   if (plan.is_v1 || plan.on_demand) return;
   if (plan.is_input) {
     plan.periods = {PassLength(plan)};
-  } else if (plan.lanes > 1 && !plan.has_shard_point) {
+  } else if (!plan.has_shard_point) {
     plan.periods = {
         PassLength(plan), plan.lanes * kRangePeriodSamples,
         DivideUp(kRangePeriodBatches * GuessTurnLength(plan, false), kRangePeriodSamples)};

@@ -138,6 +138,7 @@ struct LaneMarks {
   std::vector<uint32_t> exhausted;
   // The rest stays within the lane. Its periods are numbered so far apart.
   uint64_t step = 1;
+  uint64_t indexed_pass = 0;  // Of a repeat among the indexed stages.
   // From a mix's input to the mix alone: at least this part of the lane's share is still to come.
   double unread = 0;
 };

@@ -39,7 +39,9 @@ class RangeSplits final : public Splits {
       return {};
     }
     void Mark(LaneMarks& marks) const override {
-      marks.period = periods_.Of(std::max(next_.index, first_ + 1) - 1);
+      const uint64_t last = std::max(next_.index, first_ + 1) - 1;
+      marks.period = periods_.Of(last);
+      marks.indexed_pass = last / periods_.pass_length;
       marks.step = periods_.units;
       marks.unread = static_cast<double>(end_ - next_.index) / static_cast<double>(end_ - first_);
     }

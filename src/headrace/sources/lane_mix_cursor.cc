@@ -62,6 +62,8 @@ class LaneMixCursor final : public Cursor {
     const double now = last_end_ && at_.since_end <= rules.mark_delay ? *last_end_ : at_.time;
     const auto time = static_cast<uint64_t>(std::clamp(now - at_.waits_since, 0.0, 0x1p63));
     marks.period = FoldPeriod(time / rules.unit / rules.units * rules.units);
+    // With no output in period 0, the merge starts every lane, and so every input, before a step.
+    if (mix_.has_partial_input) ++marks.period;
     if (at_.state == MixPosition::State::kWaiting) marks.period += kWaitingPeriod;
     marks.step = rules.units;
     marks.exhausted = exhausted_;
@@ -135,7 +137,7 @@ class LaneMixCursor final : public Cursor {
     due_ = {};
     for (size_t i = 0; i < streams_.size(); ++i) {
       streams_[i].hint = {};
-      if (!at_.inputs[i].ended_at) Schedule(i, context);
+      if (streams_[i].input.is_drawn && !at_.inputs[i].ended_at) Schedule(i, context);
     }
     is_scheduled_ = true;
   }

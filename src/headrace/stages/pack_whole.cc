@@ -149,7 +149,7 @@ class WholePackCursor final : public StageCursor {
 
   Status ReadWindow(const Context& context) {
     OpenWindow();
-    while (const uint64_t count = input_ended_ || marks_.HasNewEnd() ? 0 : CountToRead()) {
+    while (const uint64_t count = input_ended_ || ClosesEarly() ? 0 : CountToRead()) {
       HR_RETURN_IF_ERROR(ReadDocuments(count, context));
     }
     marks_.Add(asked_);
@@ -157,6 +157,13 @@ class WholePackCursor final : public StageCursor {
       CountSeen(settings_.skip_counter, documents_.size(), context);
     }
     return PlanRows(settings_.rules, context);
+  }
+
+  // The rows of one pass come before those of the next, unless that would leave too few to fill
+  // well.
+  bool ClosesEarly() const {
+    const uint64_t tokens_min = settings_.window_rows * settings_.rules.length / 8;
+    return marks_.HasNewEnd() || (tokens_ > tokens_min && marks_.HasNewPass());
   }
 
   // Short documents fill every row but the last. So a window of those goes on to where that row is

@@ -105,12 +105,15 @@ std::string RandomPipeline(Random& random, bool is_input = false) {
 
 std::string RandomMix(Random& random, bool stops_at_first, bool nests = true) {
   std::string text = absl::StrCat("source { mix { stops_at_first: ", stops_at_first ? 1 : 0);
+  const bool has_schedule = random.Below(3) == 0;
+  if (has_schedule) absl::StrAppend(&text, " changes_at: ", 1 + random.Below(40));
   for (uint64_t inputs = 1 + random.Below(3); inputs > 0; --inputs) {
     const std::string input = nests && random.Below(5) == 0
                                   ? RandomMix(random, stops_at_first, /*nests=*/false)
                                   : RandomPipeline(random, /*is_input=*/true);
-    absl::StrAppend(&text, " inputs { pipeline { ", input, " } weight: ", 1 + random.Below(4),
-                    " }");
+    absl::StrAppend(&text, " inputs { pipeline { ", input, " } weight: ", 1 + random.Below(4));
+    if (has_schedule) absl::StrAppend(&text, " later_weights: ", 1 + random.Below(4));
+    text += " }";
   }
   text += " } }";
   if (random.Below(3) == 0) text += kShuffle;
