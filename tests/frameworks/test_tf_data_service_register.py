@@ -57,6 +57,14 @@ def test_each_pass_has_the_batches_of_a_loaders_epoch(pool):
                 assert epoch(batches) == sorted(plain(list(loader)))
 
 
+def test_a_mix_in_lanes_has_its_proportions_and_its_end_without_a_merge(pool):
+    many = hr.from_splits(range(32), lambda split: range(10 * split, 10 * split + 10))
+    one = hr.from_splits([-5], lambda start: range(start, 0)).repeat()
+    got = np.array(epoch(published(pool, hr.mix([many, one], [4, 1]), "mixed", lanes=4)))
+    assert got[got >= 0].tolist() == list(range(320))
+    assert (got < 0).sum() == pytest.approx(80, abs=2)
+
+
 def test_a_stock_client_gets_no_stand_in_for_a_bad_sample(pool):
     dataset = hr.range(12).map(lambda n: n * (1 // int(n % 3 < 2))).skip_errors(keep_length=True)
     assert epoch(published(pool, dataset, "gaps")) == [n for n in range(12) if n % 3 < 2]
@@ -133,7 +141,7 @@ def readable(folder, text):
     return [path.name for path in folder.iterdir() if text in path.read_bytes()]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_journals_of_every_version_are_read(tmp_path, monkeypatch, version):
     """It has the datasets "graph" and "ours", and the job "job", whose first pass has ended."""
     (tmp_path / "state").mkdir()
