@@ -89,6 +89,7 @@ class Resumed {
  private:
   struct Followed {
     std::unique_ptr<Lane> lane;  // Null once it has ended.
+    uint64_t epoch = 0;
     uint64_t next = 0;
   };
 
@@ -117,37 +118,49 @@ class Resumed {
   }
 
   Status Follow(const v1::Follow& follow) {
-    const Context context = ContextOf(follow.lane().epoch());
-    const auto [entry, is_new] = lanes_.try_emplace(service::KeyOf(follow.lane()));
-    auto& [lane, next] = entry->second;
-    if (is_new) {
-      const Position position = service::ToPosition(follow.position());
-      HR_ASSIGN_OR_RETURN(lane, program_.OpenLane(follow.lane().lane(), position, context));
-      next = follow.start();
+    for (const v1::Follow::Settings& settings : follow.settings()) {
+      if (!settings.has_start()) continue;
+      const Position position = service::BatchRecord::Unpack(settings.position());
+      const uint64_t epoch = settings.lane().epoch();
+      HR_ASSIGN_OR_RETURN(std::unique_ptr<Lane> lane,
+                          program_.OpenLane(settings.lane().lane(), position, ContextOf(epoch)));
+      lanes_[settings.id()] = {std::move(lane), epoch, settings.start()};
     }
     service::Packet packet;
-    v1::Progress& progress = *packet.header.mutable_progress();
-    *progress.mutable_lane() = follow.lane();
-    progress.set_first(next);
-    while (lane && next < follow.need()) {
-      HR_ASSIGN_OR_RETURN(const std::optional<Output> output, lane->Next(context));
-      if (!output) {
-        lane = nullptr;
-        break;
-      }
-      service::SetPosition(*progress.add_positions(), lane->Save());
-      progress.add_valid_rows(output->valid_rows);
-      progress.add_bytes(output->value.ByteSize());
-      ++next;
+    for (int i = 0; i < follow.bounds_size(); i += 5) {
+      HR_RETURN_IF_ERROR(
+          Run(follow.bounds(i), follow.bounds(i + 2), *packet.header.mutable_lane_report()));
     }
-    progress.set_ended(!lane);
     HR_RETURN_IF_ERROR(schedule_.OnPacket(kWorker, std::move(packet)));
-    return Deliver(follow.wanted());
+    v1::Wanted wanted;
+    for (int i = 0; i < follow.wanted_size(); i += 3) wanted.add_tickets(follow.wanted(i + 2));
+    return Deliver(wanted);
+  }
+
+  Status Run(uint64_t id, uint64_t need, v1::LaneReport& report) {
+    auto& [lane, epoch, next] = lanes_.at(id);
+    service::LaneLog log(next);
+    while (lane && log.known() < need) {
+      HR_ASSIGN_OR_RETURN(const std::optional<Output> output, lane->Next(ContextOf(epoch)));
+      if (output) {
+        log.Append(*output, lane->Save());
+        continue;
+      }
+      lane = nullptr;
+      v1::LaneReport::End& end = *report.add_ends();
+      end.set_id(id);
+      end.set_index(log.known());
+    }
+    const std::string_view records = log.Records(next, log.known());
+    for (uint64_t number : {id, next, uint64_t{records.size()}}) report.add_lanes(number);
+    report.mutable_records()->append(records);
+    next = log.known();
+    return {};
   }
 
   const Program& program_;
   service::Schedule schedule_;
-  std::map<service::LaneKey, Followed> lanes_;
+  std::map<uint64_t, Followed> lanes_;  // By their subscriptions' ids.
 };
 
 bool RunState(uint8_t choice, std::string_view bytes) {

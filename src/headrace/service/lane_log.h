@@ -53,8 +53,6 @@ class LaneLog {
   LaneLog Slice(uint64_t first, uint64_t end) const;
 
   void Append(const Output& output, const Position& after);
-  void Append(uint64_t valid_rows, uint64_t bytes, uint64_t period, std::string_view exhausted,
-              std::string_view position);
   // Adds what Records gave in another log. False if the last record is cut short.
   bool Append(std::string_view records);
   // `index` is at most known().
@@ -64,6 +62,9 @@ class LaneLog {
   static std::string_view TakeRecord(std::string_view& records);
 
  private:
+  void Append(uint64_t valid_rows, uint64_t bytes, uint64_t period, std::string_view exhausted,
+              std::string_view position);
+
   uint64_t base_;
   uint64_t first_;  // `bytes_` begins with the record before this batch. At most `base_`.
   std::string bytes_;

@@ -1,10 +1,12 @@
 // The types that a reader's Schedule and its FetchStrategy share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <vector>
 
@@ -49,6 +51,15 @@ v1::Header NewFetch(const PendingBatch& pending);
 struct BatchQueue {
   PendingBatch* Find(uint64_t ticket) {
     return ticket - first_ticket < entries.size() ? &entries[ticket - first_ticket] : nullptr;
+  }
+  bool Awaits(uint64_t ticket) {
+    const PendingBatch* pending = Find(ticket);
+    return pending && pending->awaited();
+  }
+  uint64_t end_ticket() const { return first_ticket + entries.size(); }
+  // The tickets of its entries, from `first` on.
+  auto TicketsFrom(uint64_t first) const {
+    return std::views::iota(std::max(first, first_ticket), end_ticket());
   }
 
   uint64_t first_ticket = 0;

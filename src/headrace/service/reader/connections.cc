@@ -178,14 +178,14 @@ Status Connections::Handle(Peer& peer, LinkId link, Packet packet) {
     return {};
   }
   v1::Header& header = packet.header;
-  if ((header.batches().has_fault() &&
-       !CheckFault(peer, *header.mutable_batches()->mutable_fault())) ||
-      (header.progress().has_fault() &&
-       !CheckFault(peer, *header.mutable_progress()->mutable_fault()))) {
+  if (header.batches().has_fault() && !CheckFault(peer, *header.mutable_batches()->mutable_fault()))
     return {};
+  for (int i = 0; i < header.lane_report().ends_size(); ++i) {
+    v1::LaneReport::End& end = *header.mutable_lane_report()->mutable_ends(i);
+    if (end.has_fault() && !CheckFault(peer, *end.mutable_fault())) return {};
   }
-  stall_timeout_.OnAnswer(
-      FromNanoseconds(std::max(header.batches().compute_ns(), header.progress().compute_ns())));
+  stall_timeout_.OnAnswer(FromNanoseconds(
+      std::max(header.batches().compute_ns(), header.lane_report().longest_task_ns())));
   under_way_ = true;
   peer.batches += packet.elements.size();
   return parts_.schedule.OnPacket(peer.id, std::move(packet));

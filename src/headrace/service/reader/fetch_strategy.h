@@ -36,7 +36,7 @@ struct ReadContext {
 
 struct FetchLimits {
   size_t room = 0;                // How many more pending batches the reader can hold.
-  size_t chunk = 1;               // How many batches are worth one request.
+  size_t chunk = 1;               // How many steps are asked for at once.
   size_t batch_bytes = 0;         // The expected size. Zero until a batch has come.
   size_t batches_max = SIZE_MAX;  // How many fit its memory. It may hold more if they grew.
 };
@@ -49,6 +49,8 @@ class FetchStrategy {
   // How many pending batches give each worker one (Width), and keep all of them busy (Depth).
   virtual size_t Width() const = 0;
   virtual size_t Depth(size_t chunk) const = 0;
+  // How many steps to ask for at once, if `chunk` batches are worth one request.
+  virtual size_t StepsPerRequest(size_t chunk) const { return chunk; }
 
   // All requests have been withdrawn, and reading begins at `start`.
   virtual void Restart(const v1::Bookmark& start) = 0;

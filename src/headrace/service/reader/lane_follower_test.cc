@@ -9,17 +9,11 @@ constexpr WorkerId kWorker{1};
 
 // Takes note that the worker has computed the batches below `floor`, and asks for four more.
 void AskFrom(LaneFollower& follower, uint64_t floor) {
-  v1::Progress progress;
-  for (uint64_t i = 0; i < floor; ++i) {
-    progress.add_positions();
-    progress.add_valid_rows(1);
-    progress.add_bytes(1);
-  }
-  ASSERT_TRUE(follower.OnProgress(follower.worker(), progress).ok());
+  while (follower.log().known() < floor) follower.log().Append(Output(), {});
   BatchQueue queue;
-  Requests requests;
-  follower.Update(kWorker, {.floor = floor, .need = floor + 1, .through = floor + 4}, {queue, {}},
-                  requests);
+  FollowRequests follows;
+  follower.Update(kWorker, {.floor = floor, .need = floor + 1, .through = floor + 4}, queue,
+                  follows);
 }
 
 // `doing` is the worker's last trace.
@@ -28,7 +22,7 @@ void Crash(LaneFollower& follower, const std::string& doing = "") {
   *loss.trace.mutable_lane() = follower.ref();
   loss.trace.set_doing(doing);
   BatchQueue queue;
-  follower.OnWorkerLost(loss, {queue, {}});
+  follower.OnWorkerLost(loss, queue);
 }
 
 void CrashUntilTraced(LaneFollower& follower, uint64_t floor) {
@@ -40,7 +34,7 @@ void CrashUntilTraced(LaneFollower& follower, uint64_t floor) {
 }
 
 TEST(LaneFollower, ATraceThatOutlastsItsCrashesBlamesNoSample) {
-  LaneFollower follower({}, LaneLog());
+  LaneFollower follower(0, {}, LaneLog());
   CrashUntilTraced(follower, 0);
   AskFrom(follower, 4);  // The worker has yet to hear that it may stop tracing.
   Crash(follower, "an innocent sample");

@@ -8,7 +8,8 @@ namespace {
 // While batches are skipped, each lane is asked for this many at a time.
 constexpr uint64_t kSkipChunk = 64;
 
-std::vector<LaneFollower> FollowersAt(const v1::Bookmark& start, uint32_t lanes) {
+std::vector<LaneFollower> FollowersAt(const v1::Bookmark& start, uint32_t lanes,
+                                      uint64_t first_id) {
   std::vector<LaneFollower> followers;
   followers.reserve(lanes);
   for (uint32_t number = 0; number < lanes; ++number) {
@@ -18,7 +19,7 @@ std::vector<LaneFollower> FollowersAt(const v1::Bookmark& start, uint32_t lanes)
     ref.set_epoch(start.epoch());
     ref.set_lane(number);
     ref.set_variant(start.variant());
-    followers.emplace_back(std::move(ref), LogAt(saved));
+    followers.emplace_back(first_id + number, std::move(ref), LogAt(saved));
     if (saved.ended()) followers.back().End({});
   }
   return followers;
@@ -26,14 +27,15 @@ std::vector<LaneFollower> FollowersAt(const v1::Bookmark& start, uint32_t lanes)
 
 }  // namespace
 
-LaneMerger::LaneMerger(const v1::Bookmark& start, const Plan& plan, const RankShare& share)
+LaneMerger::LaneMerger(const v1::Bookmark& start, const Plan& plan, const RankShare& share,
+                       uint64_t first_id)
     : epoch_(start.epoch()),
       share_(share),
       cutting_(CuttingOf(plan, share)),
       in_rounds_(plan.round_size > 0),
       skip_(plan.skip),
       end_(plan.take == kEndless ? kEndless : plan.skip + plan.take),
-      followers_(FollowersAt(start, plan.lanes)),
+      followers_(FollowersAt(start, plan.lanes, first_id)),
       order_(start, plan, followers_),
       next_lane_(start.next_lane()),
       period_(start.period()),
@@ -58,6 +60,10 @@ LaneMerger::State LaneMerger::Gather() {
   if (state != State::kBatch) return state;
   const uint32_t lane = order_.lane();
   const uint64_t index = order_.NextOf(lane);
+  if (discards_ && !in_rounds_ && gathered_.size() % share_.world_size != share_.rank) {
+    followers_[lane].Discard(index);
+    Touch(lane);
+  }
   gathered_.push_back({lane, index, order_.Take().valid_rows, order_.period()});
   return state;
 }
@@ -140,6 +146,7 @@ std::optional<uint32_t> LaneMerger::GatherStep() {
 void LaneMerger::Pass(size_t count, bool with_later_ends) {
   const auto move = [&](uint32_t number) -> Lane& {
     if (!std::exchange(lanes_[number].moved, true)) moved_.push_back(number);
+    Touch(number);
     next_lane_ = number + 1 == lanes_.size() ? 0 : number + 1;
     return lanes_[number];
   };
@@ -172,11 +179,13 @@ std::optional<PendingBatch> LaneMerger::NextStep() {
     // A lane's last round may be short and dropped while other lanes go on.
     if (in_rounds_ && count > 0) continue;
     finished_ = true;
+    TouchAll();
     return PendingBatch{.epoch = epoch_, .ends_epoch = true};
   }
   const std::optional<Status>& error = followers_[order_.lane()].end();
   if (!error) return std::nullopt;
   finished_ = true;
+  TouchAll();
   return PendingBatch{.epoch = epoch_, .lane = order_.lane(), .result = *error};
 }
 
@@ -227,15 +236,64 @@ uint64_t LaneMerger::BatchesFor(uint64_t steps) const {
 
 void LaneMerger::Raise(uint64_t LaneFollower::Bounds::* bound, uint64_t batches) {
   order_.Forecast(batches, [&](uint32_t lane, uint64_t reach) {
-    uint64_t& value = lanes_[lane].bounds.*bound;
-    value = std::max(value, reach + (in_rounds_ ? ahead_ : 0));
+    LaneFollower::Bounds& bounds = lanes_[lane].bounds;
+    if (in_rounds_) reach += ahead_;
+    // Of a round whose batches are discarded as they come, only the next one is needed.
+    const uint64_t known = followers_[lane].log().known();
+    if (in_rounds_ && discards_ && bound == &LaneFollower::Bounds::need) reach = known + 1;
+    if (reach <= bounds.*bound || reach <= known) return;
+    bounds.*bound = reach;
+    bounds.through = std::max(bounds.through, reach);
+    Touch(lane);
   });
 }
 
-void LaneMerger::Ask(uint64_t steps) {
-  if (steps == 0 || finished_) return;
-  Raise(&LaneFollower::Bounds::need, BatchesFor(1));
-  Raise(&LaneFollower::Bounds::through, BatchesFor(steps));
+// Each bound moves only once the merge has used up a good part of it. So the lanes that are
+// visited, and the messages, are few for each batch.
+void LaneMerger::Ask(const Demand& demand) {
+  if (demand.steps == 0 || finished_) return;
+  const uint64_t seen = turns_ + gathered_.size();
+  const uint64_t most = in_rounds_ && discards_ ? UINT64_MAX : demand.batches_max;
+  const uint64_t half = most - most / 2;
+  if (BoundsOf(order_.lane()).need <= followers_[order_.lane()].log().known()) {
+    const uint64_t needed = std::min(BatchesFor(1), half);
+    Raise(&LaneFollower::Bounds::need, needed);
+    if (seen + needed > due_end_) {
+      const uint64_t due =
+          std::min(BatchesFor(std::min(demand.steps, demand.steps_per_report)), half);
+      Raise(&LaneFollower::Bounds::due, due);
+      due_end_ = seen + due;
+    }
+  }
+  const uint64_t batches = std::min(BatchesFor(demand.steps), most);
+  if (seen + batches < through_end_ + std::max<uint64_t>(1, batches / 4)) return;
+  Raise(&LaneFollower::Bounds::through, batches);
+  through_end_ = seen + batches;
+}
+
+void LaneMerger::DiscardFromRounds(uint32_t lane) {
+  lanes_[lane].bounds.eager = true;
+  const uint64_t first = order_.NextOf(lane);
+  uint64_t& index = lanes_[lane].sorted;
+  for (index = std::max(index, first); index < followers_[lane].log().known(); ++index) {
+    if ((index - first) % share_.world_size != share_.rank) followers_[lane].Discard(index);
+  }
+}
+
+void LaneMerger::Touch(uint32_t lane) {
+  if (!std::exchange(lanes_[lane].touched, true)) touched_.push_back(lane);
+}
+
+void LaneMerger::TouchAll() {
+  for (uint32_t lane = 0; lane < lanes_.size(); ++lane) Touch(lane);
+}
+
+std::vector<uint32_t> LaneMerger::TakeTouched() {
+  for (uint32_t lane : touched_) {
+    lanes_[lane].touched = false;
+    if (discards_ && in_rounds_) DiscardFromRounds(lane);
+  }
+  return std::exchange(touched_, {});
 }
 
 }  // namespace headrace::service

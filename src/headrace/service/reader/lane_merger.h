@@ -15,8 +15,16 @@ namespace headrace::service {
 // be spread without its own. So the order runs a little ahead of the steps.
 class LaneMerger {
  public:
-  // `start` fits the plan.
-  LaneMerger(const v1::Bookmark& start, const Plan& plan, const RankShare& share);
+  // How far ahead the lanes should be computed.
+  struct Demand {
+    uint64_t steps = 0;
+    uint64_t steps_per_report = 1;
+    uint64_t batches_max = UINT64_MAX;  // At most this many beyond those that the merge has seen.
+  };
+
+  // `start` fits the plan. The followers' ids count up from `first_id`.
+  LaneMerger(const v1::Bookmark& start, const Plan& plan, const RankShare& share,
+             uint64_t first_id);
 
   LaneFollower& follower(uint32_t lane) { return followers_[lane]; }
   const LaneFollower& follower(uint32_t lane) const { return followers_[lane]; }
@@ -28,9 +36,19 @@ class LaneMerger {
   // The lane that NextStep waits for.
   uint32_t next_lane() const { return order_.lane(); }
 
-  // After NextStep gave none: raises the lanes' bounds to cover the next `steps` steps.
-  void Ask(uint64_t steps);
+  // From now on, the lanes' workers are told which batches are other ranks' as soon as that is
+  // known, which is before their step is complete. A last step may want one of them after all.
+  void DiscardOthers() { discards_ = true; }
+
+  // After NextStep gave none: raises the bounds of the lanes that the demand reaches.
+  void Ask(const Demand& demand);
   const LaneFollower::Bounds& BoundsOf(uint32_t lane) const { return lanes_[lane].bounds; }
+
+  // Notes that the lane's follower needs an Update, as it does when the lane's bounds change.
+  void Touch(uint32_t lane);
+  void TouchAll();
+  // The lanes that were touched since the last call.
+  std::vector<uint32_t> TakeTouched();
 
  private:
   using State = LaneOrder::State;
@@ -40,6 +58,8 @@ class LaneMerger {
     LaneFollower::Bounds bounds;
     bool ended = false;  // Those steps have passed its end.
     bool moved = false;  // It has advanced since the last TakeDelta.
+    bool touched = false;
+    uint64_t sorted = 0;  // With rounds: the other ranks' batches below this are discarded.
   };
 
   struct Turn {
@@ -75,6 +95,7 @@ class LaneMerger {
   // How many more batches the order must find for the next `steps` steps.
   uint64_t BatchesFor(uint64_t steps) const;
   void Raise(uint64_t LaneFollower::Bounds::* bound, uint64_t batches);
+  void DiscardFromRounds(uint32_t lane);
 
   const uint64_t epoch_;
   const RankShare share_;
@@ -87,6 +108,11 @@ class LaneMerger {
   std::deque<Turn> gathered_;  // What the order has found and no step has taken.
   std::deque<LaneEnd> ends_;   // Likewise.
   bool finished_ = false;
+  bool discards_ = false;
+  std::vector<uint32_t> touched_;
+  // Where in the stream the lanes' bounds `due` and `through` were last put.
+  uint64_t due_end_ = 0;
+  uint64_t through_end_ = 0;
 
   // The place after the last step.
   std::vector<Lane> lanes_;

@@ -12,7 +12,7 @@ class MergingRank {
  public:
   MergingRank(const LaneOutputs& lanes, Plan plan, RankShare share, const v1::Bookmark& start = {})
       : lanes_(lanes),
-        merger_(start, WithLanes(std::move(plan)), share),
+        merger_(start, WithLanes(std::move(plan)), share, 0),
         taken_(start, lanes.size()) {}
 
   // Such as "B2", or "" at the end.
@@ -47,7 +47,7 @@ class MergingRank {
   }
 
   void Report() {
-    merger_.Ask(1);
+    merger_.Ask({.steps = 1});
     for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
       LaneFollower& follower = merger_.follower(lane);
       while (!follower.end() && follower.log().known() < merger_.BoundsOf(lane).need) {

@@ -11,6 +11,16 @@ namespace {
 
 // How long the dispatcher has to lease a lost worker's lanes again, before the reader chooses.
 constexpr int kLeaseTicks = 4;
+// The reader keeps at least this many lanes busy, or two for each of its workers' threads.
+constexpr size_t kBusyLanesMin = 16;
+// A request covers several steps, but only about this many batches of all ranks together,
+constexpr size_t kRequestBatchesMax = 2048;
+// unless each step takes a message to many workers. It then covers a step for each, up to this
+// many.
+constexpr size_t kFanOutStepsMax = 16;
+// Workers that serve only this rank run this far ahead of its merge, or two batches for each busy
+// lane. If a step takes more than half of that, they discard the other ranks' batches.
+constexpr size_t kPrivateBytesAhead = 8 << 20;
 
 class LaneStrategy final : public FetchStrategy {
  public:
@@ -18,18 +28,26 @@ class LaneStrategy final : public FetchStrategy {
       : context_(context),
         plan_(context.plan),
         share_(context.options.share),
-        fetches_parts_(CuttingOf(plan_, share_) == Cutting::kByWorker),
         owners_(plan_.lanes),
         has_run_(plan_.lanes) {}
 
-  size_t Width() const override { return DivideUp(plan_.lanes, LanesPerStep()); }
+  size_t Width() const override { return DivideUp(BusyLanes(), LanesPerStep()); }
 
   size_t Depth(size_t chunk) const override {
-    return 2 * std::max(chunk, DivideUp(plan_.lanes * chunk, share_.world_size)) + 2 * Width();
+    const size_t steps_per_chunk = DivideUp(BusyLanes() * chunk, share_.world_size);
+    return 2 * std::max(StepsPerRequest(chunk), steps_per_chunk) + 2 * Width();
+  }
+
+  size_t StepsPerRequest(size_t chunk) const override {
+    const size_t fan_out =
+        std::min<size_t>({context_.workers.ready.size(), LanesPerStep(), plan_.lanes});
+    return std::max({std::min(chunk, kRequestBatchesMax / share_.world_size),
+                     std::min(fan_out, kFanOutStepsMax), size_t{1}});
   }
 
   void Restart(const v1::Bookmark& start) override {
     epochs_.clear();
+    awaited_.clear();
     start_ = start;
     taken_ = BookmarkAt(start);
   }
@@ -39,8 +57,13 @@ class LaneStrategy final : public FetchStrategy {
     if (merger == epochs_.end()) {
       v1::Bookmark fresh;
       fresh.set_epoch(epoch);
-      merger =
-          epochs_.try_emplace(epoch, epoch == start_.epoch() ? start_ : fresh, plan_, share_).first;
+      const v1::Bookmark& start = epoch == start_.epoch() ? start_ : fresh;
+      merger = epochs_.try_emplace(epoch, start, plan_, share_, next_id_).first;
+      next_id_ += plan_.lanes;
+    }
+    const size_t room = std::min(kPrivateBytesAhead, context_.options.memory_bytes / 2);
+    if (ComputesAlone() && reported_bytes_ > room / 2 / share_.world_size) {
+      merger->second.DiscardOthers();
     }
     return merger->second.NextStep();
   }
@@ -59,23 +82,28 @@ class LaneStrategy final : public FetchStrategy {
   }
 
   void Request(BatchQueue& queue, const FetchLimits& limits, Requests& requests) override {
+    NoteWorkers();
+    NoteTickets(queue);
     FetchParts(queue, requests);
+    FollowRequests follows;
     for (auto entry = epochs_.begin(); entry != epochs_.end();) {
       auto& [epoch, merger] = *entry;
-      const AwaitedByLane awaited(queue, epoch);
-      merger.Ask(limits.room);
-      for (uint32_t lane = 0; lane < plan_.lanes; ++lane) {
+      merger.Ask({limits.room, limits.chunk, BatchesAheadMax()});
+      for (uint32_t lane : merger.TakeTouched()) {
         LaneFollower& follower = merger.follower(lane);
-        if (merger.finished() && awaited.Of(lane).tickets.empty()) {
-          follower.Leave(requests);
+        if (merger.finished() && !follower.Awaits(queue)) {
+          follower.Leave(follows);
           continue;
         }
-        follower.log().ForgetBelow(follower.Update(
-            Target(lane, follower.worker()), merger.BoundsOf(lane), awaited.Of(lane), requests));
+        follower.log().ForgetBelow(follower.Update(Target(lane, follower.worker()),
+                                                   merger.BoundsOf(lane), queue, follows));
         if (follower.worker() != WorkerId::kNone) has_run_[lane] = true;
       }
-      entry = merger.finished() && awaited.empty() ? epochs_.erase(entry) : std::next(entry);
+      const bool is_over =
+          merger.finished() && (awaited_.empty() || awaited_.front().epoch > epoch);
+      entry = is_over ? epochs_.erase(entry) : std::next(entry);
     }
+    follows.MoveTo(requests);
   }
 
   Wait Waiting(uint64_t epoch, const PendingBatch* pending) const override {
@@ -95,7 +123,7 @@ class LaneStrategy final : public FetchStrategy {
   bool Follows(WorkerId worker) const override {
     for (const auto& [epoch, merger] : epochs_) {
       for (uint32_t lane = 0; lane < plan_.lanes; ++lane) {
-        if (merger.follower(lane).Follows(worker)) return true;
+        if (merger.follower(lane).IsAt(worker)) return true;
       }
     }
     return false;
@@ -106,32 +134,45 @@ class LaneStrategy final : public FetchStrategy {
       owners_.clear();
       for (uint64_t owner : header.routes().lane_owners()) owners_.push_back(WorkerId{owner});
       owners_.resize(plan_.lanes);
+      placed_under_.reset();
     }
-    if (!header.has_progress()) return {};
-    const v1::Progress& progress = header.progress();
-    const auto merger = epochs_.find(progress.lane().epoch());
-    if (merger == epochs_.end() || progress.lane().lane() >= plan_.lanes) return {};
-    LaneFollower& follower = merger->second.follower(progress.lane().lane());
-    if (KeyOf(follower.ref()) != KeyOf(progress.lane())) return {};
-    context_.stragglers.Add(from, progress.positions_size(), progress.compute_ns());
-    return follower.OnProgress(from, progress);
+    if (!header.has_lane_report()) return {};
+    const v1::LaneReport& report = header.lane_report();
+    context_.stragglers.Add(from, report.batches(), report.compute_ns());
+    reported_bytes_ = std::max<size_t>(1, report.batch_bytes());
+    return LaneFollower::OnReport(from, report, [&](uint64_t id) -> LaneFollower* {
+      for (auto& [epoch, merger] : epochs_) {
+        const uint64_t lane = id - merger.follower(0).id();
+        if (lane >= plan_.lanes) continue;
+        merger.Touch(lane);
+        return &merger.follower(lane);
+      }
+      return nullptr;
+    });
   }
 
   int OnWorkerLost(const WorkerLoss& loss, BatchQueue& queue) override {
     lease_ticks_ = kLeaseTicks;
     int most = 0;
     for (auto& [epoch, merger] : epochs_) {
-      const AwaitedByLane awaited(queue, epoch);
       for (uint32_t lane = 0; lane < plan_.lanes; ++lane) {
-        most = std::max(most, merger.follower(lane).OnWorkerLost(loss, awaited.Of(lane)));
+        most = std::max(most, merger.follower(lane).OnWorkerLost(loss, queue));
       }
     }
     return most;
   }
 
-  void OnTick() override { lease_ticks_ = std::max(0, lease_ticks_ - 1); }
+  void OnTick() override {
+    if (lease_ticks_ > 0 && --lease_ticks_ == 0) placed_under_.reset();
+  }
 
  private:
+  struct Awaited {
+    uint64_t ticket = 0;
+    uint64_t epoch = 0;
+    uint32_t lane = 0;
+  };
+
   // What the inputs of a mix have supplied is in the positions of all lanes.
   LaneBookmark BookmarkAt(const v1::Bookmark& start) const {
     return {start, plan_.lanes, /*keeps_ended=*/!plan_.inputs.empty() && !plan_.is_v1};
@@ -139,17 +180,61 @@ class LaneStrategy final : public FetchStrategy {
 
   uint32_t LanesPerStep() const { return plan_.round_size > 0 ? 1 : share_.world_size; }
 
+  size_t BusyLanes() const {
+    return std::min<size_t>(plan_.lanes, std::max(kBusyLanesMin, 2 * threads_));
+  }
+
+  // Whether its workers compute every rank's batches, and nobody takes the others.
+  bool ComputesAlone() const { return context_.options.private_workers && share_.world_size > 1; }
+
+  uint64_t BatchesAheadMax() const {
+    if (!ComputesAlone()) return UINT64_MAX;
+    if (reported_bytes_ == 0) return std::max<size_t>(1, threads_);
+    const size_t wanted = std::max(2 * BusyLanes(), kPrivateBytesAhead / reported_bytes_);
+    return std::max<size_t>(1,
+                            std::min(wanted, context_.options.memory_bytes / 2 / reported_bytes_));
+  }
+
+  // Any lane may have to move when the workers or the leases change.
+  void NoteWorkers() {
+    const Workers& workers = context_.workers;
+    if (std::exchange(placed_under_, workers.changes) == workers.changes) return;
+    threads_ = 0;
+    for (const auto& [worker, threads] : workers.ready) threads_ += threads;
+    for (const auto& [worker, threads] : workers.loading) threads_ += threads;
+    for (auto& [epoch, merger] : epochs_) merger.TouchAll();
+  }
+
+  // Gives the new pending batches to their lanes, and touches the lanes whose batches have come.
+  void NoteTickets(BatchQueue& queue) {
+    for (uint64_t ticket : queue.TicketsFrom(next_ticket_)) {
+      const PendingBatch& pending = *queue.Find(ticket);
+      if (!pending.awaited()) continue;
+      if (pending.is_fetched) {
+        parts_.push_back(ticket);
+        continue;
+      }
+      epochs_.at(pending.epoch).follower(pending.lane).Await(ticket);
+      awaited_.push_back({ticket, pending.epoch, pending.lane});
+    }
+    next_ticket_ = queue.end_ticket();
+    for (; !awaited_.empty() && !queue.Awaits(awaited_.front().ticket); awaited_.pop_front()) {
+      epochs_.at(awaited_.front().epoch).Touch(awaited_.front().lane);
+    }
+    std::erase_if(parts_, [&](uint64_t ticket) { return !queue.Awaits(ticket); });
+  }
+
   // Each rank that gets a part of a batch runs its lane again, so the ranks pick different workers.
   void FetchParts(BatchQueue& queue, Requests& requests) const {
     const std::map<WorkerId, uint32_t>& ready = context_.workers.ready;
-    for (size_t i = 0; fetches_parts_ && !ready.empty() && i < queue.entries.size(); ++i) {
-      PendingBatch& pending = queue.entries[i];
-      if (!pending.is_fetched || !pending.awaited() || pending.worker != WorkerId::kNone) continue;
+    for (uint64_t ticket : parts_) {
+      PendingBatch& pending = *queue.Find(ticket);
+      if (ready.empty() || pending.worker != WorkerId::kNone) continue;
       pending.worker = std::next(ready.begin(), share_.rank % std::ssize(ready))->first;
       v1::Fetch& fetch =
           *requests.emplace_back(pending.worker, NewFetch(pending)).second.mutable_fetch();
       fetch.mutable_wanted()->add_indices(pending.index);
-      fetch.mutable_wanted()->add_tickets(queue.first_ticket + i);
+      fetch.mutable_wanted()->add_tickets(ticket);
     }
   }
 
@@ -175,10 +260,16 @@ class LaneStrategy final : public FetchStrategy {
   ReadContext& context_;
   const Plan& plan_;
   const RankShare& share_;
-  const bool fetches_parts_;
   std::vector<WorkerId> owners_;
   std::vector<bool> has_run_;
   int lease_ticks_ = 0;
+  std::optional<uint64_t> placed_under_;  // Workers::changes when all lanes were last touched.
+  size_t threads_ = 0;
+  size_t reported_bytes_ = 0;  // Of a recent batch. Zero until one is reported.
+  uint64_t next_id_ = 0;
+  uint64_t next_ticket_ = 0;     // The first that NoteTickets has not seen.
+  std::deque<Awaited> awaited_;  // The batches that lanes deliver, from the oldest that is awaited.
+  std::vector<uint64_t> parts_;  // The tickets of awaited batches that are fetched.
   v1::Bookmark start_;
   LaneBookmark taken_{{}, 0};
   std::map<uint64_t, LaneMerger> epochs_;  // Those that still need a worker.

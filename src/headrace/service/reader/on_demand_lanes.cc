@@ -73,7 +73,7 @@ OnDemandLanes::Lane& OnDemandLanes::Open(uint32_t copy, LaneLog log) {
   placed_under_.reset();
   const uint64_t first = log.known();
   return lanes_
-      .emplace(last_number_, Lane{.follower = {ref, std::move(log)},
+      .emplace(last_number_, Lane{.follower = {last_number_, ref, std::move(log)},
                                   .id = last_number_,
                                   .resolved = first,
                                   .handed = first})

@@ -32,15 +32,23 @@ class OnDemandStrategy final : public FetchStrategy {
   }
 
   void Request(BatchQueue& queue, const FetchLimits& limits, Requests& requests) override {
+    for (uint64_t ticket : queue.TicketsFrom(next_ticket_)) {
+      const PendingBatch& pending = *queue.Find(ticket);
+      if (!pending.awaited()) continue;
+      epochs_.at(pending.epoch).open.lanes().at(pending.lane).follower.Await(ticket);
+    }
+    next_ticket_ = queue.end_ticket();
+    FollowRequests follows;
     for (auto entry = epochs_.begin(); entry != epochs_.end();) {
       auto& [number, epoch] = *entry;
       epoch.open.Arrange(/*may_open=*/!epoch.finished);
       if (!epoch.finished) Claim(number, epoch);
-      Update(number, epoch, queue, epoch.finished ? 0 : limits.room, requests);
+      Update(epoch, queue, epoch.finished ? 0 : limits.room, follows);
       if (!epoch.finished && epoch.open.lanes().empty()) Claim(number, epoch);
       entry =
           epoch.finished && epoch.open.lanes().empty() ? epochs_.erase(entry) : std::next(entry);
     }
+    follows.MoveTo(requests);
     if (!consumer_) return;
     if (consumer_->OwesAck()) consumer_->Open({});
     if (std::optional<v1::Claim> claim = consumer_->TakeUnsent()) {
@@ -87,7 +95,7 @@ class OnDemandStrategy final : public FetchStrategy {
   bool Follows(WorkerId worker) const override {
     for (const auto& [number, epoch] : epochs_) {
       for (const auto& [id, lane] : epoch.open.lanes()) {
-        if (lane.follower.Follows(worker)) return true;
+        if (lane.follower.IsAt(worker)) return true;
       }
     }
     return false;
@@ -95,27 +103,20 @@ class OnDemandStrategy final : public FetchStrategy {
 
   Status OnMessage(WorkerId from, const v1::Header& header) override {
     if (header.has_grant()) return OnGrant(header.grant());
-    if (!header.has_progress() && !header.has_split_request()) return {};
-    const v1::LaneRef& ref =
-        header.has_split_request() ? header.split_request().lane() : header.progress().lane();
+    if (header.has_lane_report()) return OnReport(from, header.lane_report());
+    if (!header.has_split_request()) return {};
+    const v1::LaneRef& ref = header.split_request().lane();
     const auto epoch = epochs_.find(ref.epoch());
     OnDemandLanes::Lane* lane = epoch == epochs_.end() ? nullptr : epoch->second.open.Find(ref);
-    if (!lane) return {};
-    if (header.has_split_request()) {
-      epoch->second.open.OnSplitRequest(*lane, header.split_request().reached());
-      return {};
-    }
-    HR_RETURN_IF_ERROR(lane->follower.OnProgress(from, header.progress()));
-    if (lane->follower.end()) epoch->second.open.OnEnd(*lane);
+    if (lane) epoch->second.open.OnSplitRequest(*lane, header.split_request().reached());
     return {};
   }
 
   int OnWorkerLost(const WorkerLoss& loss, BatchQueue& queue) override {
     int most = 0;
     for (auto& [number, epoch] : epochs_) {
-      const AwaitedByLane awaited(queue, number);
       for (auto& [id, lane] : epoch.open.lanes()) {
-        most = std::max(most, lane.follower.OnWorkerLost(loss, awaited.Of(id)));
+        most = std::max(most, lane.follower.OnWorkerLost(loss, queue));
       }
     }
     return most;
@@ -131,6 +132,21 @@ class OnDemandStrategy final : public FetchStrategy {
     bool end_confirmed = false;   // The dispatcher said that no consumer has anything left.
     bool finished = false;        // Resolve has returned the end, or an error.
   };
+
+  Status OnReport(WorkerId from, const v1::LaneReport& report) {
+    for (auto& [number, epoch] : epochs_) {
+      auto& lanes = epoch.open.lanes();
+      HR_RETURN_IF_ERROR(LaneFollower::OnReport(from, report, [&](uint64_t id) {
+        const auto lane = lanes.find(id);
+        return lane == lanes.end() ? nullptr : &lane->second.follower;
+      }));
+      for (const v1::LaneReport::End& end : report.ends()) {
+        const auto lane = lanes.find(end.id());
+        if (lane != lanes.end() && lane->second.follower.end()) epoch.open.OnEnd(lane->second);
+      }
+    }
+    return {};
+  }
 
   void Claim(uint64_t number, Epoch& epoch) {
     if (consumer_ && consumer_->open_claim()) return;
@@ -162,9 +178,8 @@ class OnDemandStrategy final : public FetchStrategy {
   }
 
   // A lane stays until all its batches are handed out, so that it can still be released to others.
-  void Update(uint64_t number, Epoch& epoch, BatchQueue& queue, size_t room, Requests& requests) {
+  void Update(Epoch& epoch, BatchQueue& queue, size_t room, FollowRequests& follows) {
     auto& lanes = epoch.open.lanes();
-    const AwaitedByLane awaited(queue, number);
     const auto is_live = [](const auto& entry) { return !entry.second.done(); };
     const uint64_t share =
         DivideUp(room, std::max<size_t>(1, std::ranges::count_if(lanes, is_live)));
@@ -172,10 +187,10 @@ class OnDemandStrategy final : public FetchStrategy {
       auto& [id, lane] = *entry;
       if (lane.granted > 0) {
         const bool is_ready = context_.workers.ready.contains(lane.target);
-        lane.follower.Update(
-            is_ready ? lane.target : WorkerId::kNone,
-            {lane.resolved, lane.resolved + std::min<size_t>(room, 1), lane.resolved + share},
-            awaited.Of(id), requests);
+        const uint64_t need = lane.resolved + std::min<size_t>(room, 1);
+        lane.follower.Update(is_ready ? lane.target : WorkerId::kNone,
+                             {lane.resolved, need, need, lane.resolved + share, /*eager=*/true},
+                             queue, follows);
       }
       lane.follower.log().ForgetBelow(lane.handed);
       const bool is_over = lane.done() && lane.follower.end()->ok() && lane.handed == lane.resolved;
@@ -187,6 +202,7 @@ class OnDemandStrategy final : public FetchStrategy {
   ReadContext& context_;
   Consumer* const consumer_;  // Null unless the reader is a consumer.
   uint32_t last_lane_ = 0;
+  uint64_t next_ticket_ = 0;  // The first that no follower has been given.
   std::map<uint64_t, Epoch> epochs_;
 };
 

@@ -143,9 +143,9 @@ Status Schedule::OnPacket(WorkerId from, Packet packet) {
       ReleaseLanes();
   }
   HR_RETURN_IF_ERROR(strategy_->OnMessage(from, packet.header));
-  if (packet.header.has_skips()) skips_.Add(packet.header.skips());
+  for (const v1::Skips& skips : packet.header.lane_report().skips()) skips_.Add(skips);
   // Note larger batches as soon as a lane reports them, so that prefetching shrinks in time.
-  for (uint64_t bytes : packet.header.progress().bytes()) NoteLarger(bytes);
+  NoteLarger(packet.header.lane_report().batch_bytes());
   if (!packet.header.has_batches()) return {};
   for (uint64_t ticket : packet.header.batches().declined()) {
     if (PendingBatch* pending = queue_.Find(ticket); pending && pending->worker == from)
@@ -237,6 +237,11 @@ size_t Schedule::Chunk() const {
   return std::clamp<size_t>(chunk, 1, kChunkMax);
 }
 
+size_t Schedule::StepsPerRequest() const {
+  if (batch_bytes_ == 0) return 1;
+  return std::max<size_t>(1, std::min(strategy_->StepsPerRequest(Chunk()), PrefetchLimit() / 4));
+}
+
 // Prefetching stops at an error, and at the end of the next epoch. A consumer claims nothing of an
 // epoch that it may never read.
 bool Schedule::MayResolve() const {
@@ -266,7 +271,7 @@ size_t Schedule::Room() const {
 Requests Schedule::Advance() {
   if (backoff_ticks_ > 0) return {};
   Requests requests = std::exchange(due_, {});
-  const size_t chunk = Chunk();
+  const size_t chunk = StepsPerRequest();
   size_t room = Room();
   if (held_ > 0) room -= room % chunk;
   while (room > 0) {
@@ -348,7 +353,7 @@ bool Schedule::OnWanted() {
 }
 
 bool Schedule::WantsAdvance() const {
-  return Room() >= Chunk() || queue_.entries.empty() ||
+  return Room() >= StepsPerRequest() || queue_.entries.empty() ||
          (context_.consumer && context_.consumer->OwesAck());
 }
 

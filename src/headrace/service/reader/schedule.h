@@ -79,7 +79,7 @@ class Schedule {
   bool Uses(WorkerId worker) const;
   // The oldest unanswered ticket, or NextTicket if there is none.
   uint64_t FirstAwaitedTicket() const;
-  uint64_t NextTicket() const { return queue_.first_ticket + queue_.entries.size(); }
+  uint64_t NextTicket() const { return queue_.end_ticket(); }
 
   // For an ordered job: the position after the batches that were taken.
   v1::Bookmark Save() const;
@@ -129,7 +129,8 @@ class Schedule {
   void NoteLarger(size_t bytes);
   bool IsFull() const;
   size_t PrefetchLimit() const;
-  size_t Chunk() const;  // How many batches go into one request.
+  size_t Chunk() const;  // How many batches are worth one request.
+  size_t StepsPerRequest() const;
   bool MayResolve() const;
   uint64_t StepsLeft() const;  // See ReadOptions::steps_max.
   size_t Room() const;         // How many more batches may be resolved now.

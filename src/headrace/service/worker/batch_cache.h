@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "headrace/service/worker/lane_cache.h"
+#include "headrace/service/worker/lane_work.h"
 
 namespace headrace::service {
 

@@ -9,7 +9,7 @@
 #include "headrace/base/buffer_pool.h"
 #include "headrace/pipeline/program.h"
 #include "headrace/pipeline/stage_times.h"
-#include "headrace/service/worker/lane_cache.h"
+#include "headrace/service/worker/lane_work.h"
 
 namespace headrace::service {
 

@@ -1,87 +1,34 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
-#include <set>
+#include <string_view>
+#include <vector>
 
-#include "headrace/service/packet.h"
+#include "headrace/service/lane_log.h"
+#include "headrace/service/worker/lane_work.h"
 
 namespace headrace::service {
 
-// The bytes that all of a worker's lanes hold.
-struct MemoryBudget {
-  bool HasRoom() const { return used < limit; }
-
-  size_t limit = 0;
-  size_t used = 0;
-};
-
-// Consecutive batches of a lane to compute.
-struct LaneWork {
-  uint64_t first = 0;
-  Position position;  // Before `first`.
-  uint64_t count_max = 1;
-  size_t bytes_max = 0;  // No further batch is begun once the result has this many.
-};
-
-// The result of a LaneWork: at least one batch or the end, unless the lane is waiting for a split.
-struct LaneResult {
-  struct Batch {
-    Output output;
-    Position after;
-    uint64_t compute_ns = 0;
-  };
-
-  uint64_t first = 0;
-  std::vector<Batch> batches;
-  std::optional<Status> end;  // Set if the lane ends here: OK, or the error that ended it.
-  Skips skips;
-};
-
-// Appends the batch to a v1::Batches reply.
-void AddBatch(Packet& packet, uint64_t ticket, const LaneResult::Batch& batch);
-
-// Serves one lane of one epoch to the readers that follow it. A pure state machine.
+// One lane's log and batches at a worker, for all of its readers. It decides what to compute next.
 //
-// Each batch is computed once, and kept until every rank has passed it. When the memory budget is
-// full, prefetching stops, and a reader that needs more evicts the batches that it has passed. An
-// evicted batch is computed again from its position for any slower reader. Followers at different
-// positions take turns, so no reader waits for another.
+// Each batch is computed once, and kept until every rank has passed it. Once half of the memory
+// budget is used, a batch is dropped as soon as it has been sent. When all is used, prefetching
+// stops, and readers that need more evict the batches that they have left behind. An evicted batch
+// is computed again from its position in the log.
+//
+// Readers that are far apart have separate segments of the log. Those take turns, so no reader
+// waits for another, and they join when one reaches the next.
 class LaneCache {
  public:
-  // Borrows `budget`.
-  LaneCache(v1::LaneRef lane, MemoryBudget& budget) : lane_(std::move(lane)), budget_(budget) {}
-  LaneCache(const LaneCache&) = delete;
-  ~LaneCache() { EvictBelow(UINT64_MAX, /*only_for_room=*/false); }
+  struct Request {
+    LinkId link = LinkId::kNone;
+    uint64_t ticket = 0;
+  };
 
-  Status Follow(LinkId link, const v1::Open& reader, const v1::Follow& follow);
-  void Unfollow(LinkId link) { followers_.erase(link); }
-  bool followed() const { return !followers_.empty(); }
-  // The followers, or those of them that want the lane traced.
-  std::vector<LinkId> Followers(bool tracing_only) const;
-
-  void Add(LaneResult result);
-  // Sends what can be sent, and returns what to compute next. Called after each of the above.
-  std::optional<LaneWork> Serve(Effects& effects);
-
- private:
-  struct Follower {
-    // Batches below this index have been reported to it.
-    uint64_t reported() const { return base + positions.size() - 1; }
-    const Position& Before(uint64_t index) const { return positions[index - base]; }
-    // The lowest batch that it may still be sent.
-    uint64_t low() const { return wanted.empty() ? floor : std::min(floor, wanted.begin()->first); }
-
-    uint64_t base = 0;
-    std::deque<Position> positions;  // Before batch `base`, `base` + 1, ...
-    uint64_t floor = 0;
-    uint64_t need = 0;
-    uint64_t through = 0;
-    std::map<uint64_t, uint64_t> wanted;  // From index to ticket.
-    bool told_end = false;
-    bool traces = false;
-    uint64_t last_turn = 0;  // When work was last done for it.
+  struct Delivery {
+    Request request;
+    StatusOr<LaneResult::Batch> batch;
   };
 
   struct End {
@@ -89,19 +36,78 @@ class LaneCache {
     Status status;
   };
 
-  void Report(LinkId link, Follower& follower, Effects& effects);
-  void Deliver(LinkId link, Follower& follower, Effects& effects);
-  std::optional<LaneWork> WorkFor(const Follower& follower);
-  void EvictBelow(uint64_t index, bool only_for_room);
+  // Borrows `budget`.
+  LaneCache(uint32_t lane, MemoryBudget& budget) : lane_(lane), budget_(budget) {}
+  LaneCache(const LaneCache&) = delete;
+  ~LaneCache() { Evict(0, UINT64_MAX); }
 
-  v1::LaneRef lane_;
+  // Makes the log cover `index`. False if it has another position before that batch.
+  bool Begin(uint64_t index, std::string_view packed_position);
+  // The part of the log that covers `index`, which must be covered.
+  const LaneLog& LogAt(uint64_t index) const { return segments_[SegmentAt(index)].log; }
+  const std::optional<End>& end() const { return end_; }
+  // From the log's first batch to its last, with any gaps.
+  uint64_t span() const;
+
+  // Raises the bounds of the segment that covers `index`. See v1::Follow.
+  void Ask(uint64_t index, uint64_t floor, uint64_t need, uint64_t through);
+  // Delivers the batch once it is there. The log must cover it, or have been asked to reach it.
+  void Want(uint64_t index, Request request);
+  // Answers with an error: the reader knows the lane to have other batches.
+  void Refuse(Request request, uint64_t index) {
+    deliveries_.push_back({request, ReplayDiffers(lane_, index)});
+  }
+  void Withdraw(LinkId link);
+  void Add(LaneResult result);
+  std::vector<Delivery> TakeDeliveries() { return std::exchange(deliveries_, {}); }
+
+  // `low` is the lowest batch that any reader may still ask for. Sets `lacks_room` if it would
+  // prefetch but for the budget.
+  std::optional<LaneWork> NextWork(uint64_t low, bool& lacks_room);
+
+  // Frees the batches from `first` up to `end`.
+  void Evict(uint64_t first, uint64_t end);
+  // Frees the oldest batches below `end`, until the budget has room.
+  void EvictForRoom(uint64_t end);
+  // These free the log as well, except where a batch is still wanted.
+  void ForgetBelow(uint64_t index);
+  void ForgetBetween(uint64_t first, uint64_t end);
+
+ private:
+  struct Segment {
+    LaneLog log;
+    // The highest of its readers' bounds.
+    uint64_t floor = 0;
+    uint64_t need = 0;
+    uint64_t through = 0;
+    // When it was last extended, and when an evicted batch was last computed again.
+    uint64_t extended_at = 0;
+    uint64_t repaired_at = 0;
+  };
+
+  struct Cached {
+    LaneResult::Batch batch;
+    size_t bytes = 0;
+    bool is_recomputed = false;
+  };
+
+  // The last one that begins at or before `index`, or else the first.
+  size_t SegmentAt(uint64_t index) const;
+  void Add(uint64_t index, LaneResult::Batch batch);
+  void JoinNext(size_t place);
+  void SetEnd(uint64_t index, Status status);
+  void Deliver(uint64_t index);
+  void Fail(uint64_t first, uint64_t end, const Status& error);
+  std::optional<LaneWork> Extension(const Segment& segment, uint64_t low, bool& lacks_room);
+
+  const uint32_t lane_;
   MemoryBudget& budget_;
-  std::map<LinkId, Follower> followers_;
-  std::set<uint32_t> ranks_seen_;
-  uint32_t ranks_ = 1;
-  uint64_t turns_ = 0;
-  std::map<uint64_t, LaneResult::Batch> batches_;
+  std::vector<Segment> segments_;       // In order, with a gap between any two.
+  std::map<uint64_t, Cached> batches_;  // The log has each of these.
+  std::multimap<uint64_t, Request> wanted_;
+  std::vector<Delivery> deliveries_;
   std::optional<End> end_;
+  uint64_t results_ = 0;
 };
 
 }  // namespace headrace::service

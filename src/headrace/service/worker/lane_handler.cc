@@ -1,210 +1,132 @@
 #include "headrace/service/worker/lane_handler.h"
 
-#include <algorithm>
-#include <condition_variable>
-#include <mutex>
+#include <stop_token>
 #include <utility>
 
-#include "headrace/pipeline/stage_times.h"
+#include "headrace/service/worker/split_queue.h"
 
 namespace headrace::service {
 
-// Passes an on-demand lane's splits from the event loop to its computing thread. Thread-safe.
-class SplitQueue final : public GrantedSplits {
- public:
-  // A lane that needs a split that has not arrived calls `on_blocked`, and waits for
-  // `reader_timeout`.
-  SplitQueue(Duration reader_timeout, std::function<void()> on_blocked)
-      : reader_timeout_(reader_timeout), on_blocked_(std::move(on_blocked)) {}
+// What computes a lane. It ends with the lane.
+struct LaneTask {
+  LaneTask() = default;
+  LaneTask(const LaneTask&) = delete;
+  ~LaneTask() { stop.request_stop(); }
 
-  // Adds the new ranges of `list`, whose first range is number `ranges_before` of the lane.
-  Status Add(const v1::SplitList& list, uint64_t ranges_before) {
-    std::lock_guard lock(mutex_);
-    if (list.firsts_size() != list.counts_size() || ranges_before > ranges_.size()) {
-      return InvalidArgument("a lane's splits have a gap");
-    }
-    for (auto i = static_cast<int>(ranges_.size() - ranges_before); i < list.firsts_size(); ++i) {
-      ranges_.push_back({size_, list.firsts(i)});
-      size_ += list.counts(i);
-    }
-    closed_ |= list.closed();
-    grown_.notify_all();
-    return {};
-  }
-
-  StatusOr<std::optional<uint64_t>> At(uint64_t turn, const std::stop_token& stop) override {
-    std::unique_lock lock(mutex_);
-    reached_ = std::max(reached_, turn + 1);
-    const auto known = [&] { return turn < size_ || closed_; };
-    if (!known()) {
-      const InStage idle(StageNumber::kNone);
-      on_blocked_();
-      if (reader_timeout_ == Duration() || !grown_.wait_for(lock, stop, reader_timeout_, known)) {
-        return Error(StatusCode::kAborted, "the lane has no further split yet");
-      }
-    }
-    if (turn >= size_) return std::nullopt;
-    const Range& range = std::ranges::upper_bound(ranges_, turn, {}, &Range::turn)[-1];
-    return range.first + (turn - range.turn);
-  }
-
-  // How many splits the lane has needed so far.
-  uint64_t reached() const {
-    std::lock_guard lock(mutex_);
-    return reached_;
-  }
-
-  // Whether running the lane would only wait again.
-  bool blocked() const {
-    std::lock_guard lock(mutex_);
-    return reached_ > size_ && !closed_;
-  }
-
- private:
-  struct Range {
-    uint64_t turn = 0;
-    uint64_t first = 0;
-  };
-
-  const Duration reader_timeout_;
-  const std::function<void()> on_blocked_;
-  mutable std::mutex mutex_;  // Guards all below.
-  std::condition_variable_any grown_;
-  std::vector<Range> ranges_;
-  uint64_t size_ = 0;
-  bool closed_ = false;
-  uint64_t reached_ = 0;
+  std::shared_ptr<LaneRunner> runner;
+  std::stop_source stop;
+  // The rest is for an on-demand plan.
+  std::shared_ptr<SplitQueue> splits;
+  uint64_t told_reached = 0;
+  std::optional<LaneWork> blocked;  // It begins once the reader has sent another split.
 };
 
 Status LaneHandler::Follow(LinkId link, const v1::Open& reader, const v1::Follow& follow) {
-  if (!context_.runner->program().plan().HasLane(follow.lane().lane())) {
-    return InvalidArgument("the job has no lane ", follow.lane().lane());
+  const Plan& plan = context_.runner->program().plan();
+  for (const v1::Follow::Settings& settings : follow.settings()) {
+    if (!plan.HasLane(settings.lane().lane())) {
+      return InvalidArgument("the job has no lane ", settings.lane().lane());
+    }
   }
-  LanePtr& lane = lanes_[KeyOf(follow.lane())];
-  if (!lane) lane = Open(follow.lane());
-  HR_RETURN_IF_ERROR(lane->cache.Follow(link, reader, follow));
-  if (lane->splits) {
-    HR_RETURN_IF_ERROR(lane->splits->Add(follow.splits(), follow.ranges_before()));
-    if (follow.ranges_before() == 0) lane->told_reached = 0;  // The follower is new.
+  HR_RETURN_IF_ERROR(table_.Follow(link, reader, follow, plan.lanes));
+  for (const v1::Follow::Settings& settings : follow.settings()) {
+    if (plan.on_demand) HR_RETURN_IF_ERROR(AddSplits(settings));
   }
-  Serve(lane);
+  Serve();
   return {};
 }
 
 // Capturing `this` is safe here and in Compute: a lane never outlives its handler.
-LaneHandler::LanePtr LaneHandler::Open(const v1::LaneRef& ref) {
-  auto lane = std::make_shared<ServedLane>(ref, context_.worker.budget);
-  lane->runner = context_.Make<LaneRunner>(context_.runner, ref);
-  if (!context_.runner->program().plan().on_demand) return lane;
+LaneTask& LaneHandler::TaskOf(const LanePtr& lane) {
+  if (lane->task) return *lane->task;
+  LaneTask& task = *(lane->task = std::make_shared<LaneTask>());
+  task.runner = context_.Make<LaneRunner>(context_.runner, lane->ref());
+  if (!context_.runner->program().plan().on_demand) return task;
   const auto on_blocked = [this, &loop = context_.worker.loop, weak = std::weak_ptr(lane)] {
     loop.Post([this, weak] {
       if (const LanePtr blocked = weak.lock()) RequestSplits(*blocked);
     });
   };
-  lane->splits = std::make_shared<SplitQueue>(context_.worker.reader_timeout, on_blocked);
-  return lane;
+  task.splits = std::make_shared<SplitQueue>(context_.worker.reader_timeout, on_blocked);
+  return task;
 }
 
-void LaneHandler::Unfollow(LinkId link, const LaneKey& key) {
-  const auto lane = lanes_.find(key);
-  if (lane == lanes_.end()) return;
-  lane->second->cache.Unfollow(link);
-  lane->second->told_skips.erase(link);
-  if (!lane->second->cache.followed()) lanes_.erase(lane);
+Status LaneHandler::AddSplits(const v1::Follow::Settings& settings) {
+  const LanePtr lane = table_.Find(settings.lane());
+  if (!lane) return InvalidArgument("a lane is not followed");
+  LaneTask& task = TaskOf(lane);
+  HR_RETURN_IF_ERROR(task.splits->Add(settings.splits(), settings.ranges_before()));
+  if (settings.has_start()) task.told_reached = 0;
+  RequestSplits(*lane);
+  if (auto work = std::exchange(task.blocked, std::nullopt)) Compute(lane, *std::move(work));
+  return {};
+}
+
+void LaneHandler::RequestSplits(const FollowedLane& lane) {
+  const uint64_t reached = lane.task->splits->reached();
+  if (std::exchange(lane.task->told_reached, reached) == reached) return;
+  v1::Header header;
+  *header.mutable_split_request()->mutable_lane() = lane.ref();
+  header.mutable_split_request()->set_reached(reached);
+  for (const Subscription* subscription : lane.subscriptions()) {
+    context_.worker.loop.Send(subscription->reader->link, header);
+  }
 }
 
 void LaneHandler::Withdraw(LinkId link) {
-  for (auto lane = lanes_.begin(); lane != lanes_.end();) Unfollow(link, lane++->first);
+  table_.Withdraw(link);
+  Serve();
 }
 
 void LaneHandler::OnTick() {
-  for (const auto& [key, lane] : lanes_) Serve(lane);
+  table_.OnTick();
+  Serve();
 }
 
-void LaneHandler::RequestSplits(ServedLane& lane) {
-  const uint64_t reached = lane.splits->reached();
-  if (std::exchange(lane.told_reached, reached) == reached) return;
-  v1::Header header;
-  *header.mutable_split_request()->mutable_lane() = lane.ref;
-  header.mutable_split_request()->set_reached(reached);
-  for (LinkId link : lane.cache.Followers(/*tracing_only=*/false)) {
-    context_.worker.loop.Send(link, header);
-  }
-}
-
-void LaneHandler::NoteSkips(ServedLane& lane, const LaneResult& result) {
-  const std::vector<Skips::Count>& tallies = result.skips.counts;
-  if (tallies.empty()) return;
-  v1::Skips& skips = lane.skips;
-  *skips.mutable_lane() = lane.ref;
-  for (int i = 0; std::cmp_less(i, tallies.size()); ++i) {
-    v1::Skips::Counts& tally =
-        i < skips.stages_size() ? *skips.mutable_stages(i) : *skips.add_stages();
-    tally.set_seen(std::max(tally.seen(), tallies[i].seen));
-    tally.set_skipped(std::max(tally.skipped(), tallies[i].skipped));
-  }
-  if (result.end && result.end->ok()) skips.set_ended(true);
-  for (const std::string& error : result.skips.errors) {
-    if (std::ranges::count(skips.errors(), error) == 0) skips.add_errors(error);
-  }
-  lane.told_skips.clear();
-}
-
-// Skips are sent before Progress, so a reader that has seen a lane's end has its final counts.
-void LaneHandler::TellSkips(ServedLane& lane) {
-  for (LinkId link : lane.cache.Followers(/*tracing_only=*/false)) {
-    if (!lane.told_skips.insert(link).second) continue;
-    v1::Header header;
-    *header.mutable_skips() = lane.skips;
-    context_.worker.loop.Send(link, std::move(header));
-  }
-}
-
-void LaneHandler::Serve(const LanePtr& lane) {
-  if (lane->skips.has_lane()) TellSkips(*lane);
-  if (lane->splits) RequestSplits(*lane);
-  Effects effects;
-  std::optional<LaneWork> work = lane->cache.Serve(effects);
-  while (work && context_.shares) {
-    std::optional<LaneResult> known = ReadCache(*lane, *work);
-    if (!known) break;
-    lane->cache.Add(*std::move(known));
-    work = lane->cache.Serve(effects);
-  }
-  context_.worker.loop.Apply(effects);
-  if (work && !lane->busy && !(lane->splits && lane->splits->blocked())) {
-    Compute(lane, *std::move(work));
+void LaneHandler::Serve() {
+  for (bool has_read_cache = true; std::exchange(has_read_cache, false);) {
+    Effects effects;
+    for (auto& [lane, work] : table_.Serve(effects)) {
+      std::optional<LaneResult> known = context_.shares ? ReadCache(*lane, work) : std::nullopt;
+      has_read_cache |= known.has_value();
+      known ? table_.Add(*lane, *std::move(known)) : Compute(lane, std::move(work));
+    }
+    context_.worker.loop.Apply(effects);
   }
 }
 
 void LaneHandler::Compute(const LanePtr& lane, LaneWork work) {
-  lane->busy = true;
+  LaneTask& state = TaskOf(lane);
+  if (state.splits && state.splits->blocked()) {
+    state.blocked = std::move(work);
+    return;
+  }
   v1::Trace request;
-  *request.mutable_lane() = lane->ref;
+  *request.mutable_lane() = lane->ref();
   // The batches may go to any reader, so they are not made in one reader's shared memory.
-  context_.Run([this, &worker = context_.worker, weak = std::weak_ptr(lane), runner = lane->runner,
-                splits = lane->splits, stop = lane->stop.get_token(), work = std::move(work),
-                tracing = lane->cache.Followers(/*tracing_only=*/true),
-                request = std::move(request), yield = context_.MakeYield()] {
+  context_.Run([this, &worker = context_.worker, weak = std::weak_ptr(lane), runner = state.runner,
+                splits = state.splits, stop = state.stop.get_token(), work = std::move(work),
+                tracing = lane->TracingLinks(), request = std::move(request),
+                yield = context_.MakeYield()] {
     LaneResult result;
     worker.tracer.Run(tracing, request, {.stop = stop, .splits = splits.get(), .yield = yield},
                       [&](const Task& task) { result = runner->Run(work, task); });
     worker.loop.Post([this, weak, result = std::move(result)]() mutable {
-      const LanePtr served = weak.lock();
+      LanePtr served = weak.lock();
       if (!served) return;
-      served->busy = false;
       if (context_.shares) WriteCache(*served, result);
-      NoteSkips(*served, result);
-      served->cache.Add(std::move(result));
-      Serve(served);
+      if (served->task->splits) RequestSplits(*served);
+      table_.Add(*served, std::move(result));
+      served = nullptr;
+      Serve();
     });
   });
 }
 
-std::optional<LaneResult> LaneHandler::ReadCache(const ServedLane& lane,
+std::optional<LaneResult> LaneHandler::ReadCache(const FollowedLane& lane,
                                                  const LaneWork& work) const {
   LaneResult result{.first = work.first};
-  BatchCache::Key key{context_.number, KeyOf(lane.ref), work.first};
+  BatchCache::Key key{context_.number, KeyOf(lane.ref()), work.first};
   for (size_t bytes = 0; result.batches.size() < work.count_max && bytes <= work.bytes_max;) {
     const BatchCache::Entry* entry = context_.worker.cache.Find(key);
     if (entry && !*entry) result.end = Status();
@@ -216,8 +138,8 @@ std::optional<LaneResult> LaneHandler::ReadCache(const ServedLane& lane,
   return result;
 }
 
-void LaneHandler::WriteCache(const ServedLane& lane, const LaneResult& result) {
-  BatchCache::Key key{context_.number, KeyOf(lane.ref), result.first};
+void LaneHandler::WriteCache(const FollowedLane& lane, const LaneResult& result) {
+  BatchCache::Key key{context_.number, KeyOf(lane.ref()), result.first};
   for (const LaneResult::Batch& batch : result.batches) {
     context_.worker.cache.Add(key, batch);
     ++key.index;

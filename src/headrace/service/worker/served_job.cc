@@ -90,9 +90,7 @@ Status ServedJob::Serve(LinkId link, const v1::Open& reader, v1::Header header) 
   Handlers& handlers = HandlersFor(reader.contents());
   if (header.has_fetch()) return handlers.fetches.Fetch(link, std::move(*header.mutable_fetch()));
   if (header.has_follow()) return handlers.lanes.Follow(link, reader, header.follow());
-  if (header.has_unfollow()) {
-    handlers.lanes.Unfollow(link, KeyOf(header.unfollow()));
-  } else if (header.has_reset()) {
+  if (header.has_reset()) {
     handlers.fetches.Withdraw(link);
     handlers.lanes.Withdraw(link);
   } else if (header.has_trace_seen()) {
