@@ -12,6 +12,7 @@ import coordination
 import dataloader
 import disk_cache
 import encryption
+import flat_costs
 import formats
 import growth
 import indexes
@@ -65,6 +66,7 @@ def main() -> None:
         "text",
         "dataloader",
         "disk-cache",
+        "flat-costs",
         "growth",
         "indexes",
         "tables",
@@ -129,6 +131,8 @@ def main() -> None:
             tables.report(folder, options.rounds, options.seconds)
         if "saving" in options.only:
             saving.report(folder, options.rounds)
+        if "flat-costs" in options.only:
+            flat_costs.report(folder, options.rounds)
         if "growth" in options.only:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:

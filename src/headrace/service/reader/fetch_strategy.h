@@ -30,8 +30,9 @@ struct ReadContext {
   uint64_t seed = 0;  // Different for each reader.
   Workers workers;
   StragglerDetector stragglers;
-  std::optional<SuppliedQueue> supplied;  // Set for a supplied source.
-  std::optional<Consumer> consumer;       // Set if the reader is a consumer.
+  std::optional<SuppliedQueue> supplied;       // Set for a supplied source.
+  std::optional<Consumer> consumer;            // Set if the reader is a consumer.
+  bool has_peers = options.peers.has_value();  // Or still expects some.
 };
 
 struct FetchLimits {

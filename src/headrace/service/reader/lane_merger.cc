@@ -272,7 +272,6 @@ void LaneMerger::Ask(const Demand& demand) {
 }
 
 void LaneMerger::DiscardFromRounds(uint32_t lane) {
-  lanes_[lane].bounds.eager = true;
   const uint64_t first = order_.NextOf(lane);
   uint64_t& index = lanes_[lane].sorted;
   for (index = std::max(index, first); index < followers_[lane].log().known(); ++index) {
@@ -291,6 +290,7 @@ void LaneMerger::TouchAll() {
 std::vector<uint32_t> LaneMerger::TakeTouched() {
   for (uint32_t lane : touched_) {
     lanes_[lane].touched = false;
+    lanes_[lane].bounds.eager = discards_ && in_rounds_;
     if (discards_ && in_rounds_) DiscardFromRounds(lane);
   }
   return std::exchange(touched_, {});

@@ -36,9 +36,9 @@ class LaneMerger {
   // The lane that NextStep waits for.
   uint32_t next_lane() const { return order_.lane(); }
 
-  // From now on, the lanes' workers are told which batches are other ranks' as soon as that is
+  // If set, the lanes' workers are told which batches are other ranks' as soon as that is
   // known, which is before their step is complete. A last step may want one of them after all.
-  void DiscardOthers() { discards_ = true; }
+  void DiscardOthers(bool discards) { discards_ = discards; }
 
   // After NextStep gave none: raises the bounds of the lanes that the demand reaches.
   void Ask(const Demand& demand);

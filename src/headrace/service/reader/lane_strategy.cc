@@ -62,9 +62,7 @@ class LaneStrategy final : public FetchStrategy {
       next_id_ += plan_.lanes;
     }
     const size_t room = std::min(kPrivateBytesAhead, context_.options.memory_bytes / 2);
-    if (ComputesAlone() && reported_bytes_ > room / 2 / share_.world_size) {
-      merger->second.DiscardOthers();
-    }
+    merger->second.DiscardOthers(ComputesAlone() && reported_bytes_ > room / 2 / share_.world_size);
     return merger->second.NextStep();
   }
 
@@ -185,7 +183,9 @@ class LaneStrategy final : public FetchStrategy {
   }
 
   // Whether its workers compute every rank's batches, and nobody takes the others.
-  bool ComputesAlone() const { return context_.options.private_workers && share_.world_size > 1; }
+  bool ComputesAlone() const {
+    return context_.options.private_workers && !context_.has_peers && share_.world_size > 1;
+  }
 
   uint64_t BatchesAheadMax() const {
     if (!ComputesAlone()) return UINT64_MAX;

@@ -170,6 +170,8 @@ void Reader::RouteLanesLocked() {
   }
   const std::optional<PeerRouter::Routes> routes =
       router_->Advance(loop_.Now(), std::bind_front(&Connections::IsReady, &*connections_));
+  const PeerRouter::Stats stats = router_->stats();
+  schedule_.SetHasPeers(stats.peers > 0 || !stats.is_settled);
   if (!routes) return;
   connections_->SetForeignWorkers(routes->workers, router_->timeout());
   Packet leases;

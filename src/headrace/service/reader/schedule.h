@@ -34,6 +34,8 @@ class Schedule {
   // Until the worker is ready again, others are also asked for its work. The first answer counts.
   void OnWorkerStalled(WorkerId worker);
   void OnWorkerLost(const WorkerLoss& loss);
+  // Whether other ranks read from its private workers, or are still expected to.
+  void SetHasPeers(bool has_peers) { context_.has_peers = has_peers; }
   // `from` is kNone for a packet from the dispatcher.
   Status OnPacket(WorkerId from, Packet packet);
   void OnTick(TimePoint now);

@@ -24,11 +24,10 @@ void FollowedLane::Add(Subscription& subscription, const v1::Open& reader,
   subscription.place = subscriptions_.size();
   subscriptions_.push_back(&subscription);
   ++lows_[subscription.low];
-  // A reader with workers of its own counts as the only rank.
-  const uint32_t rank = reader.ranks() > 1 ? reader.rank() : 0;
-  has_rank_.resize(std::max<size_t>({has_rank_.size(), reader.ranks(), 1}));
-  if (!has_rank_[rank]) ++ranks_seen_;
-  has_rank_[rank] = true;
+  has_rank_.resize(std::max<size_t>(has_rank_.size(), reader.rank() + 1));
+  if (!has_rank_[reader.rank()]) ++ranks_seen_;
+  has_rank_[reader.rank()] = true;
+  ranks_ = std::max(ranks_, reader.ranks());
 }
 
 void FollowedLane::Remove(Subscription& subscription) {

@@ -73,7 +73,10 @@ class FollowedLane {
   // Whether it has been computed to its end, and some ranks have yet to subscribe.
   bool AwaitsRanks() const { return cache_.end() && cache_.end()->status.ok() && !HasAllRanks(); }
 
-  // Borrows `subscription` until Remove. `reader` names a rank below its number of ranks.
+  // Batches are kept until this many ranks have subscribed and passed them.
+  void ExpectRanks(uint32_t ranks) { ranks_ = ranks; }
+
+  // Borrows `subscription` until Remove.
   void Add(Subscription& subscription, const v1::Open& reader,
            const v1::Follow::Settings& settings);
   void Remove(Subscription& subscription);
@@ -94,7 +97,7 @@ class FollowedLane {
   std::shared_ptr<LaneTask> task;  // For whoever computes the lane.
 
  private:
-  bool HasAllRanks() const { return ranks_seen_ >= has_rank_.size(); }
+  bool HasAllRanks() const { return ranks_seen_ >= ranks_; }
   uint64_t Low() const { return lows_.begin()->first; }
   void SetLow(Subscription& subscription, std::optional<uint64_t> low);
   // The index up to which it can be told now, and whether the lane ends there.
@@ -114,7 +117,8 @@ class FollowedLane {
   std::map<uint64_t, size_t> lows_;  // How many subscriptions have each `low`.
   std::map<uint64_t, std::vector<Subscription*>> waking_;  // By their `wake_at`.
   std::vector<bool> has_rank_;
-  size_t ranks_seen_ = 0;
+  uint32_t ranks_seen_ = 0;
+  uint32_t ranks_ = 1;
   size_t tracing_ = 0;
   bool is_short_of_room_ = false;  // Reports then wait only for the batches that are needed.
   uint64_t batch_ns_ = 0;          // What one of the latest batches took.

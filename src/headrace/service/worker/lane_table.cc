@@ -58,6 +58,8 @@ Status LaneTable::Follow(LinkId link, const v1::Open& reader, const v1::Follow& 
   };
   const auto bound = [&](Subscription& one, const uint64_t* numbers) {
     Touch(*one.lane);
+    // See WorkerService::CountRanks.
+    if (!reader.peer_key().empty()) one.lane->ExpectRanks(reader.ranks());
     one.lane->SetBounds(one, numbers[0], numbers[1], numbers[2], numbers[3]);
     return Status();
   };
@@ -79,9 +81,7 @@ Status LaneTable::Configure(Subscriber& subscriber, const v1::Open& reader,
   }
   if (settings.start() > kLengthMax)
     return InvalidArgument("a lane has no batch ", settings.start());
-  if (reader.ranks() > kWorldSizeMax || (reader.ranks() > 1 && reader.rank() >= reader.ranks())) {
-    return InvalidArgument("the rank is out of range");
-  }
+  if (reader.rank() >= kWorldSizeMax) return InvalidArgument("the rank is out of range");
   Subscription& subscription = subscriber.subscriptions[settings.id()];
   if (settings.has_start()) {
     const LaneKey key = KeyOf(settings.lane());
