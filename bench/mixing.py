@@ -23,9 +23,10 @@ _STEPS = 300
 def report(rounds: int) -> None:
     print(
         f"\n| Tokens in a mix of {_FILES:,} files | CPU to the first batch | "
-        f"A step of a rank of {_WORLD_SIZE} | Any batch by its number | `stats()` |"
+        f"A step of a rank of {_WORLD_SIZE} | Any batch by its number | `stats()` | "
+        "`seek` and the next batch | `trace` |"
     )
-    print("|---|---|---|---|---|")
+    print("|---|---|---|---|---|---|---|")
     for size in _FILE_BYTES:
         with tempfile.TemporaryDirectory() as folder:
             paths = [Path(folder, f"{number:04}.bin") for number in range(_FILES)]
@@ -54,10 +55,18 @@ def _measure(paths: list[Path], rank: int) -> list[float]:
         for _ in range(_STEPS):
             loader.stats()
         times.append(time.process_time())
+        far = [(len(loader) - 1) * step // _STEPS for step in range(_STEPS)]
+        for step in far:
+            loader.seek(step)
+            next(batches)
+        times.append(time.process_time())
+        for step in far:
+            loader.trace(step, step % _WORLD_SIZE)
+        times.append(time.process_time())
     length, _ = len(data), data[0]
     before = time.process_time()
     for step in range(_STEPS):
         data[(length - 1) * step // _STEPS - rank]
     anywhere = time.process_time() - before
-    start, steps, stats = (after - then for then, after in itertools.pairwise(times))
-    return [start, steps / _STEPS, anywhere / _STEPS, stats / _STEPS]
+    start, steps, *others = (after - then for then, after in itertools.pairwise(times))
+    return [start, *(seconds / _STEPS for seconds in (steps, anywhere, *others))]

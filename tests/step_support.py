@@ -65,7 +65,8 @@ def random_rows(folder, rng, name="", depth=0, indexed=False):
         inputs = {
             key: random_rows(folder, rng, f"{name}+{key}", depth + 1, indexed) for key in "ab"
         }
-        data = hr.mix(inputs, {"a": 1, "b": 2}, stop=rng.choice(["first", "all"]))
+        by = None if indexed else rng.choice([None, "ids"])
+        data = hr.mix(inputs, {"a": 1, "b": 2}, stop=rng.choice(["first", "all"]), by=by)
     if rng.random() < 0.5:
         data = data.shuffle(window=7)
     if not indexed and rng.random() < 0.25:
@@ -76,6 +77,7 @@ def random_rows(folder, rng, name="", depth=0, indexed=False):
 def random_job(folder, rng):
     """A dataset of batches, and the options of its loaders but for their rank."""
     rows = random_rows(folder, rng, indexed=rng.random() < 0.35)
+    rows = rows.repeat(2) if rng.random() < 0.25 else rows
     size, remainder = rng.randint(2, 5), rng.choice(["keep", "keep", "pad", "drop"])
     options = {"seed": rng.randrange(99), "world_size": rng.randint(1, 4), "workers": 0}
     if rng.random() < 0.25:

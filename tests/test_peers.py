@@ -57,6 +57,16 @@ def test_ranks_that_seek_together_share_that_work(job):
     assert job.calls_per_sample() < 2  # The windows at both ends are read twice.
 
 
+def test_one_rank_traces_another_while_both_go_on(job):
+    ranks = job.start(torchrun_variables(2))
+    on_all(ranks, "start(); take(3)")
+    rows = ranks[0]("loader.trace(40, rank=1)")
+    lines = [Path(row["file"]).read_text().splitlines()[row["line"] - 1] for row in rows]
+    assert [*map(int, lines)] == job.expected(1, 2)[40]
+    assert on_all(ranks, "take()") == [job.expected(rank, 2)[3:] for rank in range(2)]
+    assert on_all(ranks, "sharing(), warnings") == 2 * [((1, ""), [])]
+
+
 def test_under_slurm_also_with_two_processes_for_a_rank(job):
     ranks = job.start(slurm_variables(4))
     rank = "int(os.environ['SLURM_PROCID']) // 2"

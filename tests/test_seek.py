@@ -135,6 +135,17 @@ def test_a_refused_seek_leaves_the_loader_as_it_was(has_lanes):
         hr.Loader(data, ordered=False).seek(0)
 
 
+def test_an_indexed_seek_passes_over_a_batch_that_fails():
+    with hr.Loader(hr.range(8).map(lambda n: n + 0 // int(n - 3)).batch(2), workers=0) as loader:
+        batches = iter(loader)
+        next(batches)
+        for call in (lambda: next(batches), lambda: loader.trace(1)):
+            with pytest.raises(ZeroDivisionError):
+                call()
+        loader.seek(loader.step + 1)
+        assert plain([*batches]) == [[4, 5], [6, 7]]
+
+
 def test_an_indexed_seek_computes_nothing():
     seen = []
     data = hr.range(10).map(lambda n: seen.append(n) or n).repeat().batch(4)

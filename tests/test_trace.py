@@ -140,7 +140,7 @@ def test_segments_lead_to_the_text_through_tokenize_and_a_mix_by_tokens(split, t
         )
         inputs[name] = hr.text_lines(tmp_path / name).map(lambda text: {"text": text}).shuffle()
         inputs[name] = inputs[name].tokenize("text", letters(), eos="</s>")
-    data = hr.mix(inputs, stop="all").pack("ids", 16, split=split)
+    data = hr.mix(inputs, stop="all", by="ids").pack("ids", 16, split=split)
     for sample, row in traced(data):
         assert len(row["segments"]) == sample["segment_ids"].max()
         for segment in row["segments"]:
@@ -225,6 +225,17 @@ def test_lanes_run_on_from_a_recent_step():
         seen.clear()
         assert indices(loader.trace(1005)) == [2010, 2011]
         assert min(seen) == 2000
+
+
+def test_lanes_compute_a_step_once_for_all_ranks():
+    seen = []
+    data = hr.range(64_000).filter(lambda n: seen.append(n) or True).batch(2)
+    with hr.Loader(data, rank=0, world_size=32, workers=0, lanes=8, last_step="drop") as loader:
+        rows = indices(loader.trace(5, rank=0))
+        seen.clear()
+        rows += [n for rank in range(1, 32) for n in indices(loader.trace(5, rank))]
+    assert len(set(rows)) == 64
+    assert not seen
 
 
 @pytest.mark.parametrize("has_lanes", [False, True])

@@ -50,7 +50,7 @@ void FetchHandler::FetchShared(LinkId link, v1::Fetch fetch) {
   Packet is_cached;
   for (int i = 0; i < wanted.indices_size(); ++i) {
     const BatchCache::Key key = KeyOf(fetch, wanted.indices(i));
-    if (const BatchCache::Entry* entry = context_.worker.cache.Find(key); entry && *entry) {
+    if (const BatchCache::Entry* entry = context_.cache->Find(key); entry && *entry) {
       AddBatch(is_cached, wanted.tickets(i), **entry);
       continue;
     }
@@ -90,7 +90,7 @@ void FetchHandler::OnShared(const v1::Fetch& fetch, Packet answer) {
         .output = {std::move(answer.elements[i]), batches.valid_rows(i), std::move(flaws[i])},
         .compute_ns = batches.compute_ns() / count};
     for (const auto& [link, ticket] : waiters) AddBatch(replies[link], ticket, batch);
-    context_.worker.cache.Add(key, std::move(batch));
+    context_.cache->Add(key, std::move(batch));
   }
   for (uint64_t index : batches.declined()) {
     const std::vector<Waiter> waiters = std::move(under_way_.extract(KeyOf(fetch, index)).mapped());

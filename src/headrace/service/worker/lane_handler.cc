@@ -128,7 +128,7 @@ std::optional<LaneResult> LaneHandler::ReadCache(const FollowedLane& lane,
   LaneResult result{.first = work.first};
   BatchCache::Key key{context_.number, KeyOf(lane.ref()), work.first};
   for (size_t bytes = 0; result.batches.size() < work.count_max && bytes <= work.bytes_max;) {
-    const BatchCache::Entry* entry = context_.worker.cache.Find(key);
+    const BatchCache::Entry* entry = context_.cache->Find(key);
     if (entry && !*entry) result.end = Status();
     if (!entry || !*entry) break;
     bytes += result.batches.emplace_back(**entry).output.value.ByteSize();
@@ -141,10 +141,10 @@ std::optional<LaneResult> LaneHandler::ReadCache(const FollowedLane& lane,
 void LaneHandler::WriteCache(const FollowedLane& lane, const LaneResult& result) {
   BatchCache::Key key{context_.number, KeyOf(lane.ref()), result.first};
   for (const LaneResult::Batch& batch : result.batches) {
-    context_.worker.cache.Add(key, batch);
+    context_.cache->Add(key, batch);
     ++key.index;
   }
-  if (result.end && result.end->ok()) context_.worker.cache.Add(key, std::nullopt);
+  if (result.end && result.end->ok()) context_.cache->Add(key, std::nullopt);
 }
 
 }  // namespace headrace::service

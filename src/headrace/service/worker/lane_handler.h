@@ -12,8 +12,7 @@ namespace headrace::service {
 class LaneHandler {
  public:
   // Borrows `context`.
-  explicit LaneHandler(const JobContext& context)
-      : context_(context), table_(context.worker.budget) {}
+  explicit LaneHandler(const JobContext& context) : context_(context), table_(*context.budget) {}
   LaneHandler(const LaneHandler&) = delete;
 
   Status Follow(LinkId link, const v1::Open& reader, const v1::Follow& follow);

@@ -79,7 +79,9 @@ ServedJob::Handlers& ServedJob::HandlersFor(v1::Open::Contents contents) {
   const Contents other = contents == v1::Open::NOTHING ? Contents::kNothing : Contents::kProvenance;
   if (!other_handlers_.contains(other)) {
     JobContext context = handlers_->context;
-    context.shares = false;
+    context.shares = other == Contents::kProvenance && !context.runner->program().plan().indexed();
+    context.budget = &probe_budget_;
+    context.cache = &provenance_;
     context.runner = context.Make<JobRunner>(*context.runner, other);
     other_handlers_.try_emplace(other, std::move(context));
   }

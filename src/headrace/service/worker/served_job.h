@@ -43,6 +43,9 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   uint64_t number() const { return handlers_ ? handlers_->context.number : 0; }
 
  private:
+  static constexpr size_t kProbeBudgetBytes = 16 << 20;
+  static constexpr size_t kProvenanceCacheBytes = 64 << 20;
+
   struct Handlers {
     explicit Handlers(JobContext context_in)
         : context(std::move(context_in)), fetches(context), lanes(context), computes(context) {}
@@ -83,7 +86,10 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   std::vector<SharedConstant::Ptr> constants_;
 
   std::optional<Handlers> handlers_;
-  // For readers that want other contents than the data. They have lanes of their own.
+  // These three are for probes (Reader::StartProbe), which have lanes and memory of their own. To
+  // find one rank's batch, lanes compute the whole step, so that is kept for the other ranks.
+  MemoryBudget probe_budget_{.limit = kProbeBudgetBytes};
+  BatchCache provenance_{kProvenanceCacheBytes};
   std::map<Contents, Handlers> other_handlers_;
   std::optional<JobProcess> process_;
   std::map<LinkId, LinkId> relays_;  // From a reader's link to its link to the process.

@@ -161,6 +161,9 @@ struct JobContext {
   uint64_t number = 0;  // Unique in this worker.
   bool shares = false;  // Whether its batches go through the BatchCache (share=True).
   std::shared_ptr<JobRunner> runner;
+  // Borrowed. They are the worker's, unless the context is for probes.
+  MemoryBudget* budget = &worker.budget;
+  BatchCache* cache = &worker.cache;
 };
 
 }  // namespace headrace::service
