@@ -1,7 +1,8 @@
 """JSON Lines to packed GPT-2 tokens, on one rank and on eight, against Zephon, Grain and LitData.
 
 A figure is the CPU time of all processes for one pass, less that for a short pass, and so has no
-part of starting up. That is shown by itself. Nothing is shuffled.
+part of starting up. That is shown by itself. Batches have 32 rows of 2,048 tokens, and nothing is
+shuffled.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from typing import NamedTuple
 import servers
 import text_data
 import usage
+from tokens_data import BATCH_SIZE, LENGTH
 
 _OURS = str(Path(__file__).with_name("text_ours.py"))
 _PEERS = str(Path(__file__).with_name("text_peers.py"))
@@ -24,7 +26,8 @@ _RANKS = 8
 _ROUNDS_MAX = 3
 _TOKENS_FOR_A_SECOND = 10e6
 _NANOSECONDS_MIN = 10  # For a token. The clock's ticks hide a ratio of less.
-_MISSED_MAX = 0.05  # Some systems drop what does not fill a batch, and others pad it.
+# Some systems drop what does not fill a step, and others pad it.
+_MISSED_TOKENS_MAX = 2 * _RANKS * BATCH_SIZE * LENGTH
 
 _ALONE, _HEADRACE = "Parsing and tokenising alone", "Headrace"
 _OPTIMIZE, _STREAMING = "LitData's optimize", "LitData's streaming"
@@ -55,6 +58,8 @@ def report(peer_python: str, rounds: int, seconds: float) -> None:
         # Systems take turns, so that a slow spell of the machine hits all alike.
         for _ in range(min(rounds, _ROUNDS_MAX)):
             for (system, ranks), results in runs.items():
+                if system == _STREAMING and results:  # Its ranks do little but start.
+                    continue
                 is_ours = system in (_ALONE, _HEADRACE)
                 script = (sys.executable, _OURS) if is_ours else (peer_python, _PEERS)
                 results.append(measure([*script, system, scratch], folder, ranks))
@@ -125,11 +130,11 @@ def _next_line(process: servers.Process) -> str:
 def _print_table(results: dict[tuple[str, int], _Result]) -> None:
     tokens = results[_ALONE, 1].tokens
     for (system, ranks), result in results.items():
-        if abs(result.tokens / tokens - 1) > _MISSED_MAX:
+        if abs(result.tokens - tokens) > _MISSED_TOKENS_MAX:
             sys.exit(f"{system} gave {ranks} ranks {result.tokens:,.0f} of {tokens:,.0f} tokens")
 
     def cost(system: str, ranks: int) -> float:
-        return results[system, ranks].seconds / tokens * 1e9
+        return max(0, results[system, ranks].seconds) / tokens * 1e9
 
     rows = {
         system: (cost(system, 1), cost(system, _RANKS), results[system, _RANKS].start_seconds)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LENGTH = 2048
-BATCH_SIZE = 8
+from tokens_data import BATCH_SIZE, LENGTH
+
 EOS = 50_256
 TOKENIZER = "tokenizer.json"
 # The first run tells the cost of starting. The second is subtracted from the third.

@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterator
 
 import text_data
-from text_data import BATCH_SIZE, EOS, LENGTH, Job
+from text_data import EOS, Job
+from tokens_data import BATCH_SIZE, LENGTH
 
 _TEXTS_AT_ONCE = 64
 

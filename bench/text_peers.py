@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 import text_data
-from text_data import BATCH_SIZE, EOS, LENGTH, Job
+from text_data import EOS, Job
+from tokens_data import BATCH_SIZE, LENGTH
 
 _ZEPHON_CHUNK = 256  # Of documents. Ranks get whole chunks, and the default is 16,384.
 _LITDATA_CHUNK_BYTES = "64MB"
