@@ -244,3 +244,17 @@ def test_a_sample_without_a_length_is_named_or_skipped(tmp_path):
     with pytest.raises(hr.DataError, match=r"by=.* line 2 .*input 'web' of mix.*gives no length"):
         read(mixed)
     assert len(read(mixed.skip_errors(max_fraction=1))) == 2
+
+
+@pytest.mark.parametrize("by", [None, "ids"])
+def test_stats_tell_the_passes_of_a_streamed_input_once_one_is_over(tmp_path, by):
+    small = corpus(tmp_path, "small", [150, 200, 250]).shuffle().repeat()
+    mixed = hr.mix({"big": corpus(tmp_path, "big", [900] * 4), "small": small}, by=by)
+    with hr.Loader(mixed.padded_batch(8), lanes=4) as loader:
+        batches = iter(loader)
+        assert len(rows(itertools.islice(batches, 50))) == 400
+        assert loader.stats()["inputs"]["small"]["passes"] is None
+        assert len(rows(itertools.islice(batches, 600))) == 4800
+        found = loader.stats()["inputs"]
+    assert found["big"]["passes"] is None
+    assert found["small"]["passes"] == pytest.approx(found["small"]["samples"] / 600, rel=0.06)

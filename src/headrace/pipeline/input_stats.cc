@@ -106,6 +106,8 @@ std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWo
     uint64_t samples = 0;
     uint64_t units = 0;
     std::vector<CursorWords> parts;
+    double samples_of_pass = 0;
+    size_t parts_with_pass = 0;
   };
   std::vector<Sum> sums(inputs_.size());
   for (size_t i = 0; i < sums.size(); ++i) sums[i].parts.resize(plan_.inputs[i].lanes);
@@ -116,6 +118,10 @@ std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWo
       Sum& sum = sums[found->second];
       sum.samples += input.samples;
       sum.units += source_.mix().has_by() ? input.units : input.samples;
+      if (const std::optional<double> samples = input.SamplesOfPass()) {
+        sum.samples_of_pass += *samples;
+        ++sum.parts_with_pass;
+      }
       // An input's first part is in the lane that its key chooses.
       const size_t part = (lane + lanes->size() - input.key % lanes->size()) % lanes->size();
       if (part < sum.parts.size()) sum.parts[part] = input.inner;
@@ -123,9 +129,14 @@ std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWo
   }
   std::vector<InputStats> stats;
   for (size_t i = 0; i < sums.size(); ++i) {
-    const auto& [samples, units, parts] = sums[i];
-    stats.push_back({InputName(source_.mix(), static_cast<int>(i)), samples, units,
-                     inputs_[i].CountPassesInLanes(samples, parts),
+    const auto& [samples, units, parts, samples_of_pass, parts_with_pass] = sums[i];
+    std::optional<double> passes = inputs_[i].CountPassesInLanes(samples, parts);
+    // An input that is read in order shows its length once every lane has been through its share.
+    if (!passes && plan_.inputs[i].split_length == 0 && parts_with_pass == parts.size() &&
+        samples_of_pass > 0) {
+      passes = static_cast<double>(samples) / samples_of_pass;
+    }
+    stats.push_back({InputName(source_.mix(), static_cast<int>(i)), samples, units, passes,
                      inputs_[i].CountInLanes(parts)});
   }
   return stats;

@@ -19,7 +19,9 @@ constexpr uint64_t kLargeLaneSplits = 1024;
 constexpr uint64_t kLargeLaneBytes = 32 << 20;
 // So much is supposed of a record in a file, to tell how many batches a lane has.
 constexpr uint64_t kSupposedRecordBytes = 32 << 10;
-constexpr uint64_t kSupposedSampleTokens = 256;
+// Of a sample. Each guess errs towards short turns, which cost less than long ones.
+constexpr uint64_t kSupposedTokensMin = 16;
+constexpr uint64_t kSupposedTokensMax = 256;
 // A merge may hold a batch of every lane.
 constexpr uint64_t kRowsOfAllLanesMax = 1 << 16;
 // How many splits all lanes together interleave. One that is no file may hold a whole row group.
@@ -134,7 +136,7 @@ uint64_t DistinctLength(const Plan& plan) {
 }
 
 uint64_t GuessTurnLength(const Plan& plan, bool in_tokens) {
-  uint64_t tokens = kSupposedSampleTokens;
+  uint64_t tokens = in_tokens ? kSupposedTokensMin : kSupposedTokensMax;
   for (const PlannedStage& planned : plan.lane_stages) {
     if (const auto* join = planned.As<effect::Join>(); join && join->length > 0) {
       tokens = join->length;
@@ -142,7 +144,7 @@ uint64_t GuessTurnLength(const Plan& plan, bool in_tokens) {
   }
   const uint64_t rows = std::clamp<uint64_t>(FirstBatch(plan).size, 1, kRowsOfAllLanesMax);
   tokens = std::min(tokens, uint64_t{1} << 24) * rows * std::max(1U, plan.round_size);
-  return in_tokens ? tokens : DivideUp(tokens, kSupposedSampleTokens);
+  return in_tokens ? tokens : DivideUp(tokens, kSupposedTokensMax);
 }
 
 uint32_t CountInterleaved(const Plan& plan, const v1::Source& source) {

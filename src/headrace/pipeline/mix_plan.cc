@@ -21,8 +21,8 @@ constexpr uint64_t kSplitsForEqualEnds = 64;
 // What a period lasts in a lane of the mean rate: so many samples or units, or else batches.
 // Shorter periods would keep the lanes from working at the same time, and longer ones mix them
 // worse.
-constexpr uint64_t kPeriodSamples = 2;
-constexpr uint64_t kPeriodUnits = 256;
+constexpr uint64_t kPeriodSamples = 8;
+constexpr uint64_t kPeriodUnits = 32;
 constexpr uint64_t kPeriodBatches = 2;
 
 // An input that has a weight.
@@ -97,7 +97,7 @@ uint64_t MixLanesForData(const Plan& plan, std::span<const DrawnInput> inputs) {
     const uint64_t samples_min = std::max(SamplesPerLaneMin(plan), SamplesPerLaneMin(input.plan));
     useful = std::max(
         useful, has_ranges ? DistinctLength(input.plan) / samples_min : uint64_t{input.plan.lanes});
-    for_size += LanesForSize(plan, input.plan, input.source);
+    for_size = std::max(for_size, LanesForSize(plan, input.plan, input.source));
   }
   return std::max(
       std::min(useful, kDefaultLanesOfSmallJobs),

@@ -22,6 +22,7 @@ StatusOr<MixPosition::Input> ReadMixInput(PositionReader& position) {
   input.chunk = position.Next();
   if (const uint64_t word = position.Next()) input.used = word - 1;
   input.digest = position.Next();
+  input.before_pass = position.Next();
   const uint64_t length = position.Next();
   const std::span<const uint64_t> inner = position.Take(length);
   if (inner.size() != length || !IsTime(input.ended_at.value_or(0)) || input.chunk > kMixChunkMax) {
@@ -32,6 +33,12 @@ StatusOr<MixPosition::Input> ReadMixInput(PositionReader& position) {
 }
 
 }  // namespace
+
+std::optional<double> MixPosition::Input::SamplesOfPass() const {
+  if (ended_at) return static_cast<double>(samples) / (static_cast<double>(pass) + 1);
+  if (pass == 0) return std::nullopt;
+  return static_cast<double>(before_pass) / static_cast<double>(pass);
+}
 
 StatusOr<MixPosition> MixPosition::Read(PositionReader& position) {
   MixPosition mix{position.Next(), AsTime(position.Next()), AsTime(position.Next())};
@@ -64,10 +71,11 @@ void MixPosition::AppendTo(Position& position) const {
                   {course, AsWord(time), AsWord(origin), static_cast<uint64_t>(state),
                    AsWord(waits_since), since_end, inputs.size()});
   for (const Input& input : inputs) {
-    position.insert(position.end(),
-                    {input.key, input.samples, input.units, input.pass, input.counted,
-                     input.ended_at ? AsWord(*input.ended_at) + 1 : 0, input.chunk,
-                     input.used ? *input.used + 1 : 0, input.digest, input.inner.size()});
+    position.insert(
+        position.end(),
+        {input.key, input.samples, input.units, input.pass, input.counted,
+         input.ended_at ? AsWord(*input.ended_at) + 1 : 0, input.chunk,
+         input.used ? *input.used + 1 : 0, input.digest, input.before_pass, input.inner.size()});
     position.insert(position.end(), input.inner.begin(), input.inner.end());
   }
   position.push_back(position.size() - before + 1);

@@ -25,6 +25,9 @@ struct MixPosition {
 
   // The lane has one for each input of which it has a share.
   struct Input {
+    // About how many samples the share has in one pass. None until it has finished one.
+    std::optional<double> SamplesOfPass() const;
+
     uint64_t key = 0;      // See InputKey.
     uint64_t samples = 0;  // These two count what the lane has given, in this pass of the mix.
     uint64_t units = 0;    // Zero without `by`.
@@ -35,6 +38,7 @@ struct MixPosition {
     // If it has read them: how many it has given, and their digest.
     std::optional<uint64_t> used;
     uint64_t digest = 0;
+    uint64_t before_pass = 0;  // About how many of `samples` are of the passes before `pass`.
     Position inner;
   };
 

@@ -262,7 +262,10 @@ class LaneMixCursor final : public Cursor {
     if (used + 1 < stream.chunk.size()) return;
     // A repeat has its pass in the period's upper half, and ranges of indices in the lower.
     const uint64_t period = MarksOf(stream).period;
-    at.pass = std::max(at.pass, (period >> 32) + (period & UINT32_MAX));
+    if (const uint64_t pass = (period >> 32) + (period & UINT32_MAX); pass > at.pass) {
+      at.pass = pass;
+      at.before_pass = at.samples - DivideUp(stream.chunk.size() + 1, 2);
+    }
     CloseChunk(due.stream, mix_.has_by ? stream.next_chunk : 0);
   }
 
