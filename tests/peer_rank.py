@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import logging
 import os
+import resource
 import subprocess
 import sys
 from multiprocessing.connection import Client
@@ -67,6 +68,10 @@ def descendants(pid="self"):
 def job_processes():
     """They are the children of the fork server."""
     return [pid for forked in descendants().values() for pid in forked]
+
+
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
 
 def ports():

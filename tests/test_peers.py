@@ -119,6 +119,17 @@ def test_a_rank_warns_once_if_it_is_alone_and_uses_one_that_comes_late(job):
     assert stranger("sharing()")[0] == 0
 
 
+def test_a_rank_that_finds_no_peer_keeps_no_other_ranks_batches(job):
+    (job.folder / "large").write_text(("x" * 2**18 + "\n") * 64)
+    for number in range(64):
+        (job.folder / f"{number}.large").hardlink_to(job.folder / "large")
+    (rank,) = job.start(slurm_variables(256)[:1])
+    before = rank("peak_bytes()")
+    lines = "hr.text_lines(f'{sys.argv[1]}/*.large', index=False).batch(8)"
+    assert rank(f"loader = hr.Loader({lines}, rank='auto', workers=2); len([*loader])") == 2
+    assert rank("peak_bytes()") - before < 200 << 20  # A step has 512 MiB.
+
+
 def test_ranks_whose_stages_differ_keep_their_own_batches_and_say_why(job):
     ranks = job.start(torchrun_variables(2))
     expected = [job.expected(rank, 2, shift=rank) for rank in range(2)]

@@ -200,7 +200,7 @@ std::vector<PeerRouter::Owner> PeerRouter::Assign(bool with_probed) const {
 }
 
 PeerRouter::Routes PeerRouter::Route(TimePoint now) {
-  Routes routes;
+  Routes routes{.has_peers = !awaited_.empty() || stats().peers > 0};
   const std::map<WorkerId, Link> before = std::exchange(links_, {});
   const auto link = [&](const Owner& owner) {
     const WorkerId worker = owner.loader->Worker(owner.worker);

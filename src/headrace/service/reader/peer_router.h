@@ -28,6 +28,7 @@ class PeerRouter {
   struct Routes {
     std::vector<WorkerId> owners;                // For every lane. kNone while its home is awaited.
     std::map<WorkerId, v1::WorkerInfo> workers;  // The peers' workers to be connected to.
+    bool has_peers = false;                      // Or still awaits some.
   };
 
   struct Stats {

@@ -64,6 +64,20 @@ TEST(PeerRouter, BeginsItsOwnLanesAndAwaitsTheOthersForAWhile) {
   EXPECT_THAT(rank.After({}), testing::ElementsAre(0, 1, 2, 0, 1, 2));
 }
 
+TEST(PeerRouter, IsAloneOnceItAwaitsNobodyAndCanUseNobody) {
+  RoutedRank rank(0, 2, 2);
+  rank.After(seconds(1));
+  EXPECT_TRUE(rank.routes.has_peers);
+  rank.After(seconds(3));
+  EXPECT_FALSE(rank.routes.has_peers);
+  rank.Meet({1});
+  rank.After({});
+  EXPECT_TRUE(rank.routes.has_peers);
+  rank.router.OnLost(rank.routes.owners[1], Unavailable("it has gone"), rank.now);
+  rank.After({});
+  EXPECT_FALSE(rank.routes.has_peers);
+}
+
 TEST(PeerRouter, RanksOnSomeProcessesChooseAlikeAndEvenly) {
   const std::vector<uint32_t> present = EveryNthProcess(8, 64);
   std::set<std::vector<int>> choices;

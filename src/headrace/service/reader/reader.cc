@@ -174,6 +174,7 @@ void Reader::RouteLanesLocked() {
   schedule_.SetHasPeers(stats.peers > 0 || !stats.is_settled);
   if (!routes) return;
   connections_->SetForeignWorkers(routes->workers, router_->timeout());
+  schedule_.SetHasPeers(routes->has_peers);
   Packet leases;
   for (WorkerId owner : routes->owners) {
     leases.header.mutable_routes()->add_lane_owners(static_cast<uint64_t>(owner));
