@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -152,6 +153,29 @@ def test_batches_of_columns_are_those_of_samples(tmp_path):
     mixed = hr.mix(inputs, {"0": 1, "1": 2, "2": 3}, "all")
     rows = np.concatenate([batch["ids"] for batch in read(mixed.batch(16))])
     assert rows.tolist() == [mixed[i]["ids"].tolist() for i in range(300)]
+
+
+def test_a_mix_of_many_files_reads_little_of_them_and_still_notices_a_change(tmp_path):
+    paths = [tmp_path / f"{number:02}.bin" for number in range(40)]
+    for path in paths:
+        with path.open("wb") as file:
+            file.truncate(2**26)
+
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    def loader():
+        return hr.Loader(hr.mix([hr.tokens(p, 128, "uint16") for p in paths]).batch(80), workers=0)
+
+    with loader() as first:
+        before = bytes_read()
+        next(iter(first))
+        state = first.state_dict()
+    assert bytes_read() - before < 2**24
+    with paths[17].open("r+b") as file:
+        file.write(b"\1")
+    with pytest.raises(hr.InvalidArgument, match=r"17\.bin has changed"):
+        loader().load_state_dict(state)
 
 
 def test_every_way_to_read_it_gives_each_sample_once(service):

@@ -16,6 +16,9 @@ using Versions = std::vector<const v1::FileVersion*>;
 using Parts = google::protobuf::RepeatedField<uint32_t>;
 
 constexpr uint64_t kSampledBytes = 16 << 20;
+// Of each file in a mix of more sources than this, so that its start does not read gigabytes.
+constexpr uint64_t kSampledBytesInLargeMix = 16 << 10;
+constexpr size_t kSourcesOfSmallMix = 16;
 constexpr size_t kPartsMax = 32;
 constexpr int kThreadsMax = 8;
 
@@ -34,7 +37,7 @@ Status SampleContents(v1::FileVersion& version, uint64_t bytes) {
   return {};
 }
 
-Status SampleFiles(v1::Source& source) {
+Status SampleFiles(v1::Source& source, uint64_t file_bytes_max) {
   std::vector<v1::FileVersion*> local;
   for (v1::FileVersion& version : *source.mutable_versions()) {
     if (IsLocal(version.path())) local.push_back(&version);
@@ -42,16 +45,31 @@ Status SampleFiles(v1::Source& source) {
   // Network file systems answer many reads in the time of one.
   ThreadPool threads("headrace-sample", std::min(kThreadsMax, static_cast<int>(local.size() / 4)));
   return threads.ParallelFor(local.size(), [&](size_t i) {
-    return SampleContents(*local[i], kSampledBytes / local.size());
+    return SampleContents(*local[i], std::min(file_bytes_max, kSampledBytes / local.size()));
   });
 }
 
-Status Visit(v1::Source& source, std::span<const Element> constants, v1::ValueDigest& values) {
+size_t CountSources(const v1::Source& source) {
+  size_t count = 0;
+  for (const auto& input : InputsOf(source)) count += CountSources(input.pipeline().source());
+  return std::max<size_t>(count, 1);
+}
+
+struct SamplingLimits {
+  uint64_t file_bytes = kSampledBytes;
+  uint64_t file_bytes_in_large_mix = kSampledBytesInLargeMix;
+};
+
+Status Visit(v1::Source& source, std::span<const Element> constants, SamplingLimits limits,
+             v1::ValueDigest& values) {
+  if (source.has_mix() && CountSources(source) > kSourcesOfSmallMix) {
+    limits.file_bytes = limits.file_bytes_in_large_mix;
+  }
   for (int i = 0; i < InputsOf(source).size(); ++i) {
     auto& input = MutableInput(source, i);
     const size_t first = std::min<size_t>(input.first_constant(), constants.size());
-    HR_RETURN_IF_ERROR(
-        Visit(*input.mutable_pipeline()->mutable_source(), constants.subspan(first), values));
+    HR_RETURN_IF_ERROR(Visit(*input.mutable_pipeline()->mutable_source(), constants.subspan(first),
+                             limits, values));
   }
   if (source.has_items()) {
     values.set_contents(MixKey(values.contents(), source.items().contents()));
@@ -59,7 +77,7 @@ Status Visit(v1::Source& source, std::span<const Element> constants, v1::ValueDi
   }
   HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(source));
   if (kind->identify.get()) kind->identify(source, {constants}, values);
-  return SampleFiles(source);
+  return SampleFiles(source, limits.file_bytes);
 }
 
 void Collect(const v1::Source& source, Versions& local, Versions& remote) {
@@ -135,9 +153,12 @@ bool HasDataToIdentify(const v1::Source& source) {
          !source.versions().empty();
 }
 
-StatusOr<v1::DataIdentity> Identify(v1::Pipeline& pipeline, std::span<const Element> constants) {
+StatusOr<v1::DataIdentity> Identify(v1::Pipeline& pipeline, std::span<const Element> constants,
+                                    bool has_plan_v1) {
+  SamplingLimits limits;
+  if (has_plan_v1) limits.file_bytes_in_large_mix = kSampledBytes;
   v1::ValueDigest values;
-  HR_RETURN_IF_ERROR(Visit(*pipeline.mutable_source(), constants, values));
+  HR_RETURN_IF_ERROR(Visit(*pipeline.mutable_source(), constants, limits, values));
   v1::DataIdentity identity;
   identity.set_values(values.contents());
   identity.set_value_paths(values.paths());

@@ -33,8 +33,10 @@ void AddTaggedFiles(v1::Source& source, std::span<const std::string> names,
 bool HasDataToIdentify(const v1::Source& source);
 
 // Reads 16 MiB of each source's local files, and notes what it has seen in the source's `versions`,
-// against which workers check what they see. It blocks for as long as the storage does.
-StatusOr<v1::DataIdentity> Identify(v1::Pipeline& pipeline, std::span<const Element> constants);
+// against which workers check what they see. It blocks for as long as the storage does. From plan
+// version 2 on, it reads at most 16 KiB of each file in a mix of more than 16 sources.
+StatusOr<v1::DataIdentity> Identify(v1::Pipeline& pipeline, std::span<const Element> constants,
+                                    bool has_plan_v1);
 
 // Fails, naming the files, unless `saved` is of the same data as `ours`, which is of `pipeline`.
 // If the data has `moved`, paths may differ, and so may versions, since copies get new ones.

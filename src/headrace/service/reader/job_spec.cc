@@ -91,7 +91,8 @@ Identification::Identification(JobSpec spec) {
   const bool may_block = HasDataToIdentify(spec.job.pipeline().source());
   const auto task = std::make_shared<std::packaged_task<StatusOr<JobSpec>()>>(
       [spec = std::move(spec)]() mutable -> StatusOr<JobSpec> {
-        HR_ASSIGN_OR_RETURN(spec.data, Identify(*spec.job.mutable_pipeline(), spec.constants));
+        HR_ASSIGN_OR_RETURN(spec.data, Identify(*spec.job.mutable_pipeline(), spec.constants,
+                                                spec.job.division().has_plan_v1()));
         return std::move(spec);
       });
   result_ = task->get_future();
