@@ -170,8 +170,6 @@ void Reader::RouteLanesLocked() {
   }
   const std::optional<PeerRouter::Routes> routes =
       router_->Advance(loop_.Now(), std::bind_front(&Connections::IsReady, &*connections_));
-  const PeerRouter::Stats stats = router_->stats();
-  schedule_.SetHasPeers(stats.peers > 0 || !stats.is_settled);
   if (!routes) return;
   connections_->SetForeignWorkers(routes->workers, router_->timeout());
   schedule_.SetHasPeers(routes->has_peers);

@@ -12,9 +12,10 @@ constexpr uint64_t kSlackBatches = 1024;
 constexpr uint64_t kSlackSteps = 128;
 // How long a finished lane is kept for the ranks that have yet to ask for it.
 constexpr uint64_t kIdleTicks = 200;
-// At each tick, this many readers are told what there is, although some of their lanes are late. So
-// a reader can name the lane that is slow or stuck.
-constexpr size_t kOverduePerTick = 8;
+// At each tick, one reader in this many is told what there is, although some of its lanes are late.
+// So a reader can name the lane that is slow or stuck. Each such report causes further messages.
+constexpr size_t kOverdueTicks = 8;
+constexpr size_t kOverduePerTickMax = 8;
 constexpr size_t kReplyBytesMax = 1 << 20;
 
 // Calls `apply` with a subscription and the other numbers, for each `size` of `numbers`.
@@ -157,7 +158,9 @@ void LaneTable::OnTick() {
   ++ticks_;
   for (const auto& [key, entry] : lanes_) entry.lane->TrimGaps();
   auto next = subscribers_.upper_bound(last_overdue_);
-  for (size_t i = 0; i < std::min(kOverduePerTick, subscribers_.size()); ++i, ++next) {
+  const size_t count =
+      std::min<size_t>(kOverduePerTickMax, DivideUp(subscribers_.size(), kOverdueTicks));
+  for (size_t i = 0; i < count; ++i, ++next) {
     if (next == subscribers_.end()) next = subscribers_.begin();
     last_overdue_ = next->first;
     if (next->second.late > 0) overdue_.push_back(next->first);
