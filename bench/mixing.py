@@ -1,7 +1,7 @@
 """A mix of 1,000 token files: the start-up, and a step anywhere in the epoch of any rank.
 
-The files are sparse, so that their size can vary by a thousand times. Reading them costs the page
-cache its zeros, and the disk nothing.
+The files are sparse, so that their size can vary by a thousand times. A first run brings the pages
+that are read into memory. Only its steps are reported, which include the kernel's read-ahead.
 """
 
 import itertools
@@ -17,6 +17,7 @@ _FILE_BYTES = (2**20, 2**25, 2**30)
 _LENGTH = 2048
 _BATCH_SIZE = 8
 _WORLD_SIZE = 512
+_RANK = 37
 _STEPS = 300
 
 
@@ -24,18 +25,18 @@ def report(rounds: int) -> None:
     print(
         f"\n| Tokens in a mix of {_FILES:,} files | CPU to the first batch | "
         f"A step of a rank of {_WORLD_SIZE} | Any batch by its number | `stats()` | "
-        "`seek` and the next batch | `trace` |"
+        "`seek` and the next batch | `trace` | A step whose pages are not in memory |"
     )
-    print("|---|---|---|---|---|---|---|")
+    print("|---|---|---|---|---|---|---|---|")
     for size in _FILE_BYTES:
         with tempfile.TemporaryDirectory() as folder:
             paths = [Path(folder, f"{number:04}.bin") for number in range(_FILES)]
             for path in paths:
                 with path.open("wb") as file:
                     file.truncate(size)
-            runs = [_measure(paths, rank=37 * turn % _WORLD_SIZE) for turn in range(rounds)]
+            first, *runs = (_measure(paths, _RANK) for _ in range(1 + rounds))
         start, *others = map(statistics.median, zip(*runs, strict=True))
-        cells = " | ".join(f"{seconds * 1e3:.2f} ms" for seconds in others)
+        cells = " | ".join(f"{seconds * 1e3:.2f} ms" for seconds in (*others, first[1]))
         print(f"| {_FILES * size // 2:,} | {start:.2f} s | {cells} |")
 
 

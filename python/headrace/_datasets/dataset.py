@@ -31,6 +31,7 @@ Json = dict[str, Any]
 Remainder = Literal["keep", "drop", "pad"]
 
 _by_default: weakref.WeakKeyDictionary[Dataset, Dataset] = weakref.WeakKeyDictionary()
+_lengths: weakref.WeakKeyDictionary[Dataset, int | None] = weakref.WeakKeyDictionary()  # Settled.
 _indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictionary()
 
 
@@ -262,8 +263,10 @@ class Dataset(ImageStages, SequenceStages, TextStages):
 
     def __len__(self) -> int:
         """Of an indexed dataset, or Parquet: how many samples it has, or batches after `batch`."""
-        pipeline = self._settled_by_default()._pipeline
-        if (length := _core.length_of(json.dumps({"pipeline": pipeline}))) is None:
+        settled = self if self in _lengths else self._settled_by_default()
+        if settled not in _lengths:
+            _lengths[settled] = _core.length_of(json.dumps({"pipeline": settled._pipeline}))
+        if (length := _lengths[settled]) is None:
             raise InvalidType(
                 "this dataset has no length and no index, as it reads files without index=True, "
                 "has from_splits or a mix with by=, or has filter, flat_map, skip_errors, pack, "
