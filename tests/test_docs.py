@@ -11,7 +11,7 @@ from support import ROOT, addresses, at_addresses, blocks, run_script
 
 NAMES = "pipelines python files indexes tokens tables cache saving loader service clusters"
 NAMES += " tracing coordination graphs architecture"
-NAMES += " mixing text"
+NAMES += " mixing text changing-course"
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in NAMES.split())]
 INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))
 

@@ -41,7 +41,7 @@ def datasets(folder):
     }
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_states_of_every_version_still_load(tmp_path, version):
     stored = json.loads((ROOT / f"tests/fixtures/file_states_v{version}.json").read_text())
     made = datasets(tmp_path)

@@ -124,7 +124,7 @@ def test_a_mix_resumes_on_other_ranks():
             loader.load_state_dict(state)
             assert real_rows(loader) == whole[37 + rank :: 3]
     other = hr.mix([hr.range(900).shuffle(), hr.range(1000, 1400)], [3, 1], "all").batch(10)
-    with pytest.raises(hr.InvalidArgument, match=r"was mix\(2.0 of range.*now mix\(3.0 of"):
+    with pytest.raises(hr.InvalidArgument, match=r"weight of input '0' was 2\.0 and is now 3\.0"):
         hr.Loader(other).load_state_dict(state)
 
 

@@ -265,7 +265,7 @@ STORED = {
 
 
 @pytest.mark.parametrize("name", STORED)
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_states_of_every_version_still_load(service, name, version):
     stored = json.loads((ROOT / f"tests/fixtures/loader_states_v{version}.json").read_text())[name]
     dataset, options = STORED[name]

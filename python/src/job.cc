@@ -8,6 +8,8 @@
 #include "bindings.h"
 #include "convert.h"
 #include "headrace/io/mapped_files.h"
+#include "headrace/pipeline/course.h"
+#include "headrace/pipeline/course_change.h"
 #include "headrace/pipeline/identity.h"
 #include "headrace/pipeline/value_digest.h"
 #include "headrace/service/code_summary.h"
@@ -124,12 +126,46 @@ nb::object Await(const service::Identification& identification, double seconds) 
   return nb::cast(Job(Unwrap(std::move(spec))));
 }
 
-void CheckData(const Job& job, const nb::bytes& saved, bool moved) {
+// A source of the job, with its constants. `path` has the numbers of the inputs that lead to it.
+std::pair<const v1::Source*, std::span<const Element>> SourceAt(const Job& job,
+                                                                const std::vector<int>& path) {
+  const v1::Source* source = &job.spec.job.pipeline().source();
+  std::span<const Element> constants = job.spec.constants;
+  for (const int number : path) {
+    const auto& input = InputsOf(*source).at(number);
+    constants = constants.subspan(std::min<size_t>(input.first_constant(), constants.size()));
+    source = &input.pipeline().source();
+  }
+  return {source, constants};
+}
+
+// For an identified job.
+v1::DataIdentity IdentityAt(const Job& job, const std::vector<int>& path) {
+  if (path.empty()) return job.spec.data.value_or(v1::DataIdentity());
+  const auto [source, constants] = SourceAt(job, path);
+  return IdentityOfSource(*source, constants);
+}
+
+void CheckData(const Job& job, const std::vector<int>& path, const nb::bytes& saved, bool moved) {
   v1::DataIdentity identity;
   if (!identity.ParseFromString(Raw(saved)) || !job.spec.data) {
     return Check(InvalidArgument("the state is damaged: its data's identity cannot be read"));
   }
-  Check(CheckSameData(identity, *job.spec.data, job.spec.job.pipeline(), moved));
+  Check(CheckSameData(identity, IdentityAt(job, path), *SourceAt(job, path).first, moved));
+}
+
+Job WithCourse(const Job& job, const nb::bytes& course) {
+  service::JobSpec spec = job.spec;
+  spec.job.mutable_division()->set_course(Raw(course));
+  return Job(std::move(spec));
+}
+
+// The new course, and the position in it.
+nb::tuple ChangedCourseOf(const Job& job, const nb::bytes& course, uint64_t epoch, uint64_t step,
+                          const nb::bytes& position) {
+  const ChangedCourse changed = Unwrap(ChangeCourse(Raw(course), ToBookmark(epoch, step, position),
+                                                    job.plan, job.spec.job.pipeline().source()));
+  return nb::make_tuple(Bytes(changed.course), FromBookmark(changed.bookmark)[2]);
 }
 
 // Takes about 16 MiB of the items, from the first to the last.
@@ -202,6 +238,22 @@ void BindJob(nb::module_& module) {
           [](const Job& job, bool with_code) { return Bytes(job.spec.PeerKey(with_code)); },
           "with_code"_a)
       .def("with_lanes", &WithLanes)
+      .def("with_course", &WithCourse)
+      .def("change_course", &ChangedCourseOf)
+      .def("course",
+           [](const Job& job) {
+             return Bytes(
+                 CourseOf(job.plan, job.spec.job.pipeline().source(), job.spec.job.division()));
+           })
+      .def("identity",
+           [](const Job& job, const std::vector<int>& path) {
+             return Bytes(IdentityAt(job, path).SerializeAsString());
+           })
+      .def("sampled_bytes",
+           [](const Job& job, const std::vector<int>& path) {
+             return SampledBytesMax(*SourceAt(job, path).first);
+           })
+      .def("check_data", &CheckData)
       .def("check",
            [](const Job& job, uint64_t epoch, uint64_t step, const nb::bytes& position) {
              Check(service::CheckBookmark(ToBookmark(epoch, step, position), job.plan));
@@ -229,13 +281,18 @@ void BindJob(nb::module_& module) {
   });
 
   nb::class_<service::Identification>(module, "Identification")
-      .def("__init__", [](service::Identification* self,
-                          const Job& job) { new (self) service::Identification(job.spec); })
+      .def(
+          "__init__",
+          [](service::Identification* self, const Job& job, uint64_t file_bytes_max) {
+            new (self) service::Identification(job.spec, file_bytes_max);
+          },
+          "job"_a, "file_bytes_max"_a = 0)
       .def("result", &Await);
-  module.def("identity_of", [](const Job& job) {
-    return Bytes(job.spec.data.value_or(v1::DataIdentity()).SerializeAsString());
+  module.def("has_changed_course", [](const nb::bytes& course) {
+    v1::Course message;
+    if (!message.ParseFromString(Raw(course))) Check(CourseMismatch());
+    return message.changes() != 0;
   });
-  module.def("check_same_data", &CheckData);
   module.def("sampled_numbers", &SampledNumbers);
   module.def("digest_items", &DigestItems);
 }

@@ -16,6 +16,7 @@ from headrace._base.errors import InvalidType
 from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
 from headrace._datasets import padding, saving
+from headrace._datasets.file_list import FileList
 from headrace._datasets.images import ImageStages
 from headrace._datasets.methods import Field, stage_method, window_limits
 from headrace._datasets.sequences import SequenceStages
@@ -49,6 +50,7 @@ class Dataset(ImageStages, SequenceStages, TextStages):
     _settle: Callable[[Dataset, Settling], Dataset] | None = dataclasses.field(
         default=None, kw_only=True
     )
+    _files: FileList | None = dataclasses.field(default=None, kw_only=True)  # Of its source.
     _watch: Callable[[bool], bool] | None = dataclasses.field(default=None, kw_only=True)
     # Of a cache: an indexed dataset whose samples come from the same records, if there is one.
     _original: Dataset | None = dataclasses.field(default=None, kw_only=True)
@@ -320,7 +322,10 @@ class Dataset(ImageStages, SequenceStages, TextStages):
             return self._settle(self, settling)
         if "concatenate" in self._source:  # Its lanes are ranges of indices.
             settling = dataclasses.replace(settling, access="default")
-        inputs = tuple(each._settled(settling) for each in self._inputs)
+        return self._with_inputs(tuple(each._settled(settling) for each in self._inputs))
+
+    def _with_inputs(self, inputs: tuple[Dataset, ...]) -> Dataset:
+        """Each has as many constants and functions as the one that it replaces."""
         if inputs == self._inputs:
             return self
         kind, message = next(iter(self._source.items()))

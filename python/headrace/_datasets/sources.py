@@ -1,6 +1,7 @@
 """The sources that need no file format."""
 
 import builtins
+import functools
 import glob
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -15,6 +16,7 @@ from headrace._base.pickling import Codec
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset
+from headrace._datasets.file_list import FileList
 
 
 class Indexable(Protocol):
@@ -75,6 +77,10 @@ def from_splits(
         listed = list(splits)
     if not listed:
         raise InvalidArgument("from_splits: the list of splits is empty")
+    return FileList(listed, functools.partial(_of_splits, read)).source()
+
+
+def _of_splits(read: Callable[[Any], Iterable[Any]], listed: list[Any]) -> Dataset:
     source = {"splits": {"index": 0}, "length": len(listed), "versions": versions.of_paths(listed)}
     return Dataset(source, _functions=(UserCode("from_splits", read, listed),))
 

@@ -1,6 +1,7 @@
 """The source for MosaicML's MDS shards. Here their index.json is read."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from headrace._base import arguments as check
 from headrace._base.errors import DataError, InvalidArgument, NotFound
 from headrace._base.paths import is_url, join, redact, split_query
 from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.file_list import FileList
 from headrace._formats.files import Listing, names
 from headrace._storage import Client, File, find_files, naming
 from headrace._storage.patterns import locate
@@ -63,8 +65,6 @@ def of_folder(
     root: str, wanted: Sequence[str], pickles: Pickles, storage_options: Mapping[str, Any] | None
 ) -> Dataset:
     """`root` is absolute, or a URL. If no column is `wanted`, all are."""
-    import numpy as np
-
     [index] = find_files("mds", [join(root, INDEX_NAME)], storage_options)
     if not index:
         raise NotFound(
@@ -82,7 +82,20 @@ def of_folder(
     rows = [
         (s.samples, s.raw.size, _packed_bytes(s, f)) for s, f in zip(shards, files, strict=True)
     ]
-    table, listing = np.array(rows, np.int64), Listing("mds", files, storage_options)
+    by_file = dict(zip(files, rows, strict=True))
+    return FileList(files, functools.partial(_of_files, message, by_file, storage_options)).source()
+
+
+def _of_files(
+    message: Json,
+    rows: Mapping[File, tuple[int, int, int]],
+    storage_options: Mapping[str, Any] | None,
+    files: list[File],
+) -> Dataset:
+    import numpy as np
+
+    table = np.array([rows[file] for file in files], np.int64)
+    listing = Listing("mds", files, storage_options)
     return listing.dataset("mds", message, {"length": int(table[:, 0].sum())}, table)
 
 

@@ -1,5 +1,6 @@
 """The source for NumPy's .npy files."""
 
+import functools
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._base.paths import redact
 from headrace._datasets.dataset import Dataset
+from headrace._datasets.file_list import FileList
 from headrace._formats.files import Listing, Pattern
 from headrace._storage import File, list_files
 
@@ -35,7 +37,15 @@ def npy(
         columns[key] = list_files("npy", each, EXTENSIONS, storage_options)
     if len(columns) > 1:
         _check_pairing(patterns, columns)
-    return of_columns(columns, storage_options)
+        return of_columns(columns, storage_options)
+    [(key, files)] = columns.items()
+    return FileList(files, functools.partial(_of_one_column, key, storage_options)).source()
+
+
+def _of_one_column(
+    key: str | None, storage_options: Mapping[str, Any] | None, files: list[File]
+) -> Dataset:
+    return of_columns({key: files}, storage_options)
 
 
 def of_columns(

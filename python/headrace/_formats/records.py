@@ -1,6 +1,7 @@
 """Files of records in any native format: with an index, or in order from splits."""
 
 import dataclasses
+import itertools
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._base.paths import redact
 from headrace._base.progress import Progress, Reminder
 from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.file_list import FileList
 from headrace._datasets.settling import Settling
 from headrace._formats.files import Listing, Pattern, common_options
 
@@ -46,9 +48,8 @@ def from_files(
     extensions = _core.check_format(json.dumps(described))
     storage_options = options.get("storage_options")
     files = _storage.list_files(kind, pattern, (*extensions,), storage_options)
-    listing = Listing(kind, files, storage_options)
-    dataset = listing.dataset("files", {"paths": 0, "format": described}, {}, None)
-    return dataclasses.replace(dataset, _settle=_Records(listing, described, index, spacing))
+    records = _Records(Listing(kind, files, storage_options), described, index, spacing)
+    return FileList(files, records.source_of, is_cut=True).source()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,14 @@ class _Records:
     described: Json
     index: bool | None
     spacing: int | None
+    group_sizes: Sequence[int] = ()  # Of runs of the files that are each cut by themselves.
     _cuts: list[tuple[Any, float, int]] = dataclasses.field(default_factory=list)  # Made once.
+
+    def source_of(self, files: list[_storage.File], group_sizes: Sequence[int] = ()) -> Dataset:
+        listing = dataclasses.replace(self.listing, files=files)
+        settle = _Records(listing, self.described, self.index, self.spacing, group_sizes)
+        dataset = listing.dataset("files", {"paths": 0, "format": self.described}, {}, None)
+        return dataclasses.replace(dataset, _settle=settle)
 
     def __call__(self, dataset: Dataset, settling: Settling) -> Dataset:
         source = dict(dataset._source)
@@ -83,10 +91,18 @@ class _Records:
         return index_files(self.listing, self.described, indexing, settling)
 
     def _splits(self, cache: _core.CacheOptions) -> tuple[Any, float, int]:
+        import numpy as np
+
         if not self._cuts:
             files = _core.through_cache(self.listing.open(), cache)
-            described, notices = json.dumps(self.described), _scan_notices(self.listing.files)
-            self._cuts.append(_core.cut_files(described, files, self.spacing, notices))
+            described, cuts = json.dumps(self.described), []
+            ends = itertools.accumulate(self.group_sizes or [len(files)], initial=0)
+            for first, end in itertools.pairwise(ends):
+                notices = _scan_notices(self.listing.files[first:end])
+                table, *rest = _core.cut_files(described, files[first:end], self.spacing, notices)
+                cuts.append((table + np.array([first, 0, 0, 0]), *rest))
+            tables, unevenness, sizes = zip(*cuts, strict=True)
+            self._cuts.append((np.concatenate(tables), max(unevenness), sum(sizes)))
         return self._cuts[0]
 
 

@@ -1,5 +1,6 @@
 """The source for files of token ids."""
 
+import functools
 import logging
 import os
 import threading
@@ -10,6 +11,7 @@ from headrace._base import arguments as check
 from headrace._base.errors import PermissionDenied
 from headrace._base.paths import is_url, redact
 from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.file_list import FileList
 from headrace._formats.files import Listing, Pattern
 from headrace._storage import File, find_files, list_files, naming
 from headrace._storage.patterns import items_of
@@ -58,13 +60,16 @@ def tokens(
     items = [*map(_bin_file, items_of("tokens: pattern", pattern))]
     files = list_files("tokens", items, EXTENSIONS, storage_options)
     files = with_indexes(files, dtype is not None, storage_options)
+    listed = FileList(
+        files, functools.partial(of_files, message=message, storage_options=storage_options)
+    )
     if eos is None and bos is None:
-        return of_files(files, message, storage_options)
+        return listed.source()
     notice = "headrace: tokens is reading all of %s and the files after it, to find the documents"
     timer = threading.Timer(_NOTICE_SECONDS, _log.warning, (notice, redact(files[0].path)))
     timer.start()
     try:
-        return of_files(files, message, storage_options)
+        return listed.source()
     finally:
         timer.cancel()
         timer.join()

@@ -16,6 +16,7 @@ from typing import Any
 from headrace import _core
 from headrace._base.paths import redact, redact_v1
 from headrace._datasets.dataset import Dataset, Json
+from headrace._storage import File
 
 # The files are digested in this many parts, so that a difference can be placed.
 _PARTS = 32
@@ -26,31 +27,29 @@ _CACHE_KEY = re.compile(r"(\w+)\.hrcache/")
 
 
 class Fingerprint:
-    def __init__(self, dataset: Dataset, seed: int, version: int) -> None:
-        self._folder, self._files = _listing(dataset, version)
+    """Of a dataset's source, for a state of that version."""
+
+    def __init__(self, dataset: Dataset, version: int, parts: int = _PARTS) -> None:
+        self.folder, self._files = _listing(dataset, version)
+        self._parts_max = parts
         self._counts_records = "indexed_files" in dataset._source
-        folder = self._folder
+        folder = self.folder
         if (
             version > 1 and ", " in folder
         ):  # It is of splits with several fields, such as a password.
             folder = f"a place with the digest {_digest([folder])}"
         self.values: Json = {
-            "seed": str(seed),
-            "source": describe_source(dataset),
+            "source": describe_source(dataset, version),
             "length": dataset._source["length"],
             "folder": folder,
             "files": "".join(_digest(part) for part in self._parts()),
-            "stages": _describe_stages(dataset),
         }
 
-    def differences(self, saved: Mapping[str, Any], resizable: int, moved: bool) -> list[str]:
-        """In words. Batch stage number `resizable`, counting from 1, may differ."""
-        ours = self.values
-        found = [
-            f"the {name} was {saved[name]} and is now {ours[name]}"
-            for name in ("seed", "source")
-            if saved[name] != ours[name]
-        ]
+    def differences(self, saved: Mapping[str, Any], moved: bool) -> list[str]:
+        """In words."""
+        ours, found = self.values, []
+        if saved["source"] != ours["source"]:
+            found.append(f"the source was {saved['source']} and is now {ours['source']}")
         blames_files = self._counts_records and saved["files"] != ours["files"]
         keys = [_CACHE_KEY.findall(each["folder"]) for each in (saved, ours)]
         is_same_list = (saved["files"], saved["length"]) == (ours["files"], ours["length"])
@@ -70,66 +69,67 @@ class Fingerprint:
                 f"the file list was of {saved['folder']} and is now of {ours['folder']} (if it is "
                 "the same data, pass moved=True)"
             )
-        return found + _stage_differences(list(saved["stages"]), ours["stages"], resizable)
+        return found
 
     def _parts(self) -> list[Sequence[str]]:
-        size = max(1, -(-len(self._files) // _PARTS))
+        size = max(1, -(-len(self._files) // self._parts_max))
         return [self._files[i : i + size] for i in range(0, len(self._files), size)]
 
     def _where(self, digests: str) -> str:
         for i, part in enumerate(self._parts()):
             if not digests.startswith(_digest(part), i * _PART_DIGITS):
-                first, last = (self._folder + name[:200] for name in (part[0], part[-1]))
+                first, last = (self.folder + name[:200] for name in (part[0], part[-1]))
                 return f"at {first}" if len(part) == 1 else f"between {first} and {last}"
         return "altogether"
 
 
-def _stage_differences(saved: list[str], ours: list[str], resizable: int) -> list[str]:
-    def names(stages: list[str]) -> str:
-        return ", ".join(stage.partition("(")[0] for stage in stages) or "none"
-
-    if names(saved) != names(ours):
-        return [f"the stages were {names(saved)} and are now {names(ours)}"]
-    why = " (a batch size can change only in a batch stage that maps and one repeat at most follow)"
-    return [
-        f"{then} is now {now}{why if now.startswith(('batch', 'bucket')) else ''}"
-        for number, (then, now) in enumerate(zip(saved, ours, strict=True), 1)
-        if then != now and number != resizable
-    ]
-
-
-def describe_source(dataset: Dataset) -> str:
+def describe_source(dataset: Dataset, version: int) -> str:
     names = {next(iter(stage)) for stage in dataset._stages}
     is_uneven = len({*dataset._source.get("split_lengths", ())}) > 1
     if is_uneven and "shuffle" in names and "split" not in names:
         return "splits(equal_shares=True)"  # See SplitAssignment in pipeline/split_cursor.h.
-    return _describe_kind(dataset)
+    return _describe_kind(dataset, version)
 
 
-def _describe_kind(dataset: Dataset) -> str:
+def _describe_kind(dataset: Dataset, version: int) -> str:
     kind = dataset._source_name
     if "indexed_files" in dataset._source:
         return f"{kind}(index=True)"
     if not dataset._inputs:
         return _core.source_outline(kind, json.dumps(dataset._source))
     inputs = [
-        f"{_describe_kind(each)}[{each._source['length']}]"
-        + "".join(f".{stage}" for stage in _describe_stages(each))
+        f"{_describe_kind(each, version)}[{each._source['length']}]"
+        + "".join(f".{stage}" for stage in describe_stages(each))
         for each in dataset._inputs
     ]
     if kind != "mix":
         return f"{kind}({', '.join(inputs)})"
     mix = dataset._source[kind]
     inputs = [f"{m['weight']} of {each}" for m, each in zip(mix["inputs"], inputs, strict=True)]
-    if mix.get("changes_at") or "by" in mix:
-        later = [entry.get("later_weights") for entry in mix["inputs"]]
-        inputs.append(_digest([json.dumps([mix.get("changes_at"), later, mix.get("by")])]))
+    if mix["changes_at"] or "by" in mix or version > 2:
+        later = [(entry["name"], entry["later_weights"]) for entry in mix["inputs"]]
+        inputs.append(_digest([json.dumps([mix["changes_at"], later, mix.get("by")])]))
     return f"mix({', '.join(inputs)}, stop={'first' if mix['stops_at_first'] else 'all'})"
 
 
-def _describe_stages(dataset: Dataset) -> list[str]:
-    outlines = (_core.stage_outline(json.dumps(stage)) for stage in dataset._stages)
-    return [outline for outline in outlines if outline is not None]
+def describe_stages(dataset: Dataset) -> list[str]:
+    return [outline for outline in map(outline_of, dataset._stages) if outline]
+
+
+def outline_of(stage: Json) -> str | None:
+    """For example "take(10)". None for a shard point, which changes no sample."""
+    return _core.stage_outline(json.dumps(stage))
+
+
+def folder_of(dataset: Dataset, version: int) -> str:
+    return _listing(dataset, version)[0]
+
+
+def file_names(dataset: Dataset) -> list[str]:
+    """Of the items of its FileList, without secrets."""
+    assert dataset._files
+    items = dataset._files.items
+    return [redact(item.path if isinstance(item, File) else _name(item)) for item in items]
 
 
 def _listing(dataset: Dataset, version: int) -> tuple[str, list[str]]:

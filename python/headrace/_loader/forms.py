@@ -1,21 +1,38 @@
 """A state continues in the form that it is of.
 
-Files are read through an index or in lanes, and the rules of planning have versions.
+Files are read through an index or in lanes, the rules of planning have versions, and a change of
+course leaves a history.
 """
 
 import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple, get_args
+import functools
+from typing import get_args
 
-from headrace._datasets.dataset import Dataset
+from headrace._datasets.dataset import Dataset, Json
 from headrace._datasets.settling import Access, Settling
-from headrace._loader import state as _state
+from headrace._loader import description, state
 from headrace._loader.fingerprint import describe_source
+from headrace._loader.history import applied, inputs_of
 
 
-class Form(NamedTuple):
-    dataset: Dataset  # Settled.
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """A way to run a loader's dataset."""
+
+    settled: Dataset
+    settling: Settling = dataclasses.field(compare=False)
     plan: int  # The version of the planning rules. See docs/formats.md.
+    history: Json = dataclasses.field(default_factory=dict)  # See history.py.
+    course: bytes = b""  # A Course message, once the course has changed.
+
+    @functools.cached_property
+    def dataset(self) -> Dataset:
+        return applied(self.settled, self.history, self.settling)
+
+    def on_course(self, course: bytes) -> "Form":
+        changed = dataclasses.replace(self, course=course)
+        vars(changed)["dataset"] = self.dataset  # It may have taken long to make.
+        return changed
 
 
 class Forms:
@@ -23,33 +40,47 @@ class Forms:
 
     def __init__(self, dataset: Dataset, asks_for_lanes: bool, settling: Settling) -> None:
         self._dataset, self._settling = dataset, settling
+        self._settled: dict[Access, Dataset] = {}
         self._made: dict[tuple[Access, int], Form] = {}
         self._access: Access = "lanes" if asks_for_lanes else "default"
-        self.own = self._form(self._access, _state.PLAN)
+        self.own = self._form(self._access, state.PLAN)
 
     def renew(self) -> None:
         """Settles the dataset again, which may compute a cache."""
+        self._settled.clear()
         self._made.clear()
-        self.own = self._form(self._access, _state.PLAN)
+        self.own = self._form(self._access, state.PLAN)
 
-    def of_state(self, state: object) -> Form:
-        """With the state's plan, and the access of `own` unless only another has its source."""
-        if not isinstance(state, Mapping):
-            return self.own
-        plan = _state.plan_of(state)
+    def of_state(self, saved: state.Saved) -> Form:
+        """With the state's plan, and the access of `own` unless only another has its sources."""
         accesses = (self._access, *reversed(get_args(Access)))
-        forms = (self._form(access, plan) for access in accesses)
-        fitting = (form for form in forms if describe_source(form.dataset) == state.get("source"))
-        return next(fitting, self._form(self._access, plan))
+        forms = (self._form(access, saved.plan) for access in accesses)
+        fitting = (each for each in forms if _fits(saved.tree, each.settled, saved.tree_version))
+        return next(fitting, self._form(self._access, saved.plan))
 
     def _form(self, access: Access, plan: int) -> Form:
         if (access, plan) not in self._made:
-            if plan > 1 or plan == _state.PLAN:
-                dataset = self._dataset._settled(dataclasses.replace(self._settling, access=access))
-            else:
-                dataset = self._form(access, _state.PLAN).dataset
-            self._made[access, plan] = Form(dataset if plan > 1 else _drawn_only(dataset), plan)
+            settling = dataclasses.replace(self._settling, access=access)
+            if access not in self._settled:
+                self._settled[access] = self._dataset._settled(settling)
+            dataset = self._settled[access]
+            dataset = _drawn_only(dataset) if plan == 1 else dataset
+            self._made[access, plan] = Form(dataset, settling, plan)
         return self._made[access, plan]
+
+
+def _fits(saved: Json, dataset: Dataset, version: int) -> bool:
+    """Whether the sources that both have are read in the same way."""
+    if not description.is_mix(dataset, version):
+        if dataset._files and len(dataset._files.items) > saved.get("count", 2**62):
+            # Whether the lengths of the splits differ may change with the new ones.
+            kinds = saved["source"], describe_source(dataset, version)
+            if "split_lengths" in dataset._source and all(k.startswith("splits") for k in kinds):
+                return True
+        return bool(describe_source(dataset, version) == saved["source"])
+    known = saved.get("dropped", {}) | saved.get("inputs", {})
+    named = inputs_of(dataset).items()
+    return all(_fits(known[name], each, version) for name, each in named if name in known)
 
 
 def _drawn_only(dataset: Dataset) -> Dataset:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import logging
 import os
 import threading
 import time
@@ -22,14 +23,14 @@ from headrace._datasets.dataset import Dataset
 from headrace._datasets.saving import Workers
 from headrace._datasets.settling import Settling
 from headrace._loader import outputs, ranks
-from headrace._loader import state as _state
 from headrace._loader import stats as _stats
 from headrace._loader.connection import SLICE_SECONDS, Connection, StandbyConnection, WaitMonitor
 from headrace._loader.forms import Form, Forms
 from headrace._loader.passes import Pass
 from headrace._loader.policy import STATIC, UNORDERED, Policy, Sharding, validate
 from headrace._loader.request import TARGETS, Request, Settings, cache_options, memory_budget
-from headrace._loader.state import Bookmark
+from headrace._loader.resuming import Resumer
+from headrace._loader.state import Bookmark, read_state
 from headrace._loader.steps import Numbering, StepSearch, step_layout, step_layout_of
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 _WORKERS_MAX = 1024
 _ALL_DROPPED = "the epoch is empty: each lane drops its own short batch, so try fewer lanes="
+
+_log = logging.getLogger("headrace")
 
 
 class Loader(Closing):
@@ -185,7 +188,8 @@ class Loader(Closing):
         )
         settling = Settling(cache=self._request.cache, is_ordered=self.ordered, workers=where)
         self._forms = Forms(dataset, asks_for_lanes, settling)
-        self._request.dataset, self._request.plan = self._forms.own
+        self._form = self._forms.own
+        self._request.dataset, self._request.plan = self._form.dataset, self._form.plan
         self._borrowed_epoch: int | None = None  # The one that runs in a loaded state's form.
         self._set_rank(*place)
         # A framework may yet be started, and show that this process is not alone.
@@ -242,7 +246,9 @@ class Loader(Closing):
             current = connection.reader.begin_pass(None)
             self._numbering = self._numbering.moved_to(self.epoch, self.step)
             is_outdated = is_outdated and not self.step  # A loaded state's epoch goes on as it was.
-            if self._borrowed_epoch in (None, self.epoch) and not is_outdated:
+            # A changed course has only what follows the change.
+            is_in_form = self._borrowed_epoch in (None, self.epoch)
+            if is_in_form and (self.step or not self._form.course) and not is_outdated:
                 return Pass(
                     connection,
                     current,
@@ -318,6 +324,8 @@ class Loader(Closing):
                     self._start_bookmark = Bookmark(epoch)
             elif self._pending.epoch != epoch:
                 self._pending = Bookmark(epoch)
+            if self._form.course and not self.step:
+                self._use_form(self._forms.own, epoch)
             self._numbering = self._numbering.moved_to(self.epoch, self.step)
 
     def seek(self, step: int) -> None:
@@ -387,67 +395,76 @@ class Loader(Closing):
                 assert self._connection
                 bookmark = Bookmark(*self._connection.reader.save())
             layout = self._numbering.layout_before(bookmark, self._step_layout())
-            state = _state.save(
-                bookmark, self._job, self._request.fingerprint(), self._request.plan
-            )
-            return state | {"step_layout": layout}
+            return self._request.state_at(bookmark, self._job) | {"step_layout": layout}
 
     def _step_layout(self) -> str:
         return step_layout(self._request.fingerprint(), self._world_size, self._policy.last_step)
 
-    def load_state_dict(self, state: Mapping[str, Any], *, moved: bool = False) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any], *, moved: bool = False, allow_changes: bool = False
+    ) -> list[str]:
         """Makes the next pass go on from `state`, also with another world size or batch size.
 
-        A state of other data, stages or seed is refused. `moved=True` accepts the same files in
-        another folder.
+        A state of other data, stages or seed is refused, and the loader then stays as it was.
+
+        Args:
+            moved: Accepts the same files in another folder.
+            allow_changes: Accepts new weights, added or dropped inputs of a mix, added files,
+                another pack length, and added or removed maps. Each input goes on from its place.
+
+        Returns:
+            What has changed, in words.
         """
         self._check_ordered()
+        check.flag("allow_changes", allow_changes)
         if not ranks.awaits_framework():
             self._resolve_rank()
-        if (form := self._forms.of_state(state)) == (self._request.dataset, self._request.plan):
-            self._load(state, moved)
-        else:
-            before = self.state_dict()
-            self._use_form(form, self.epoch)
-            try:
-                self._load(state, moved)
-            except InvalidArgument:
-                self.load_state_dict(before)
-                raise
-        if form is not self._forms.own and not self.step:
-            self._use_form(self._forms.own, self.epoch)
-        elif form is not self._forms.own:
-            self._borrowed_epoch = self.epoch
-
-    def _use_form(self, form: Form, epoch: int) -> None:
+        request = (settings := self._open_settings()).request
+        saved, layout = read_state(state), step_layout_of(state)
+        form = self._forms.of_state(saved)
+        resumer = Resumer(
+            self._forms.own, request, settings.policy, self._form, self._identify, self._identified
+        )
+        try:
+            form, lanes, bookmark, changes = resumer.resume(saved, form, moved, allow_changes)
+        except InvalidArgument:
+            if form.settled is not self._form.settled and not self._pending:
+                self.seek(self.step)  # So that the next pass goes on from here too.
+            raise
         with self._lock:
-            request = self._open_settings().request
-            self._request = dataclasses.replace(request, **form._asdict(), saved_lanes=None)
-            self._set_rank(self._rank, self._world_size)
-            self._disconnect()
-            self._start_bookmark = self._pending = Bookmark(epoch)
-            self._numbering = Numbering(self._pending)
-            self._borrowed_epoch = None
-
-    def _load(self, state: Mapping[str, Any], moved: bool) -> None:
-        self._identify()
-        with self._lock:
-            request = self._open_settings().request
-            lanes_given = request.lanes is not None
-            bookmark, job = _state.load(
-                state, self._job, request.fingerprint, lanes_given=lanes_given, moved=moved
-            )
-            self._numbering = Numbering(bookmark, step_layout_of(state))
-            if job is not self._job:
-                self._job = job
-                request.saved_lanes = job.lanes
-                self._disconnect()
+            if form != self._forms.own and not bookmark.step:
+                form, lanes, bookmark = self._forms.own, None, Bookmark(bookmark.epoch)
+            if form != self._form or lanes:
+                self._use_form(form, bookmark.epoch, lanes)
+            self._borrowed_epoch = None if form == self._forms.own else bookmark.epoch
+            # The steps before a change of course cannot be taken again.
+            self._numbering = Numbering(bookmark, "" if form.course or changes else layout)
             self._start_bookmark = bookmark
             self._tracing.close()
             self._drops_in_lanes &= bookmark.step == 0
             self._pending = None if self._connection else bookmark
             if self._connection:
                 self._connection.reader.resume(*bookmark)
+        for change in changes:
+            _log.warning("headrace: changing course at step %d: %s", bookmark.step, change)
+        return changes
+
+    def _use_form(self, form: Form, epoch: int, lanes: int | None = None) -> None:
+        with self._lock:
+            self._form = form
+            self._request = dataclasses.replace(
+                self._open_settings().request,
+                dataset=form.dataset,
+                plan=form.plan,
+                history=form.history,
+                course=form.course,
+                saved_lanes=lanes,
+            )
+            self._set_rank(self._rank, self._world_size)
+            self._disconnect()
+            self._start_bookmark = self._pending = Bookmark(epoch)
+            self._numbering = Numbering(self._pending)
+            self._borrowed_epoch = None
 
     @property
     def rank(self) -> int:
@@ -551,21 +568,26 @@ class Loader(Closing):
             self._disconnect()
             self._pending = self._pending or self._start_bookmark
 
-    def _identify(self) -> None:
+    def _identify(self) -> _core.Job:
         """Storage may never answer, so this waits without the lock, which close() needs."""
         with self._lock:
             if self._job.is_identified:
-                return
+                return self._job
             self._identification = pending = self._identification or _core.Identification(self._job)
-            was_open = self._settings is not None
+        job = self._identified(pending)
+        with self._lock:
+            if self._identification is pending:
+                self._job, self._identification = job, None
+        return job
+
+    def _identified(self, pending: _core.Identification) -> _core.Job:
+        was_open = self._settings is not None
         waits, start = WaitMonitor(self._request.timeout), time.monotonic()
         while isinstance(job := pending.result(SLICE_SECONDS), str):
             if was_open:
                 self._open_settings()
             waits.check(start, job, has_contact=True)
-        with self._lock:
-            if self._identification is pending:
-                self._job, self._identification = job, None
+        return job
 
     def _disconnect(self) -> None:
         if self._connection:

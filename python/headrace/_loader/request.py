@@ -15,9 +15,9 @@ from headrace._base.errors import InvalidArgument
 from headrace._base.paths import is_url, redact
 from headrace._base.pickling import Codec, LocalCodec
 from headrace._code.user_code import CodeBundle
-from headrace._datasets.dataset import Dataset
-from headrace._loader import ranks, state
-from headrace._loader.fingerprint import Fingerprint
+from headrace._datasets.dataset import Dataset, Json
+from headrace._loader import description, ranks, state
+from headrace._loader.fingerprint import Fingerprint, describe_stages
 from headrace._loader.policy import Policy
 from headrace._storage import BlockReader, Fetcher, Opener
 from headrace._worker.encoders import Encoder
@@ -32,7 +32,10 @@ _LANES_MAX = 4096
 @dataclasses.dataclass(kw_only=True)
 class Request:
     dataset: Dataset
+    # These three are as in the Form that `dataset` is of.
     plan: int = state.PLAN
+    history: Json = dataclasses.field(default_factory=dict)
+    course: bytes = b""
     seed: int = 0
     service: str | None
     name: str = ""
@@ -46,17 +49,29 @@ class Request:
     token_file: str | None
     cache: _core.CacheOptions = dataclasses.field(default_factory=_core.CacheOptions)
     saved_lanes: int | None = None  # A loaded state's, if they differ from the default.
-    _fingerprints: dict[int, Fingerprint] = dataclasses.field(default_factory=dict, init=False)
+    _fingerprints: dict[int, Json] = dataclasses.field(default_factory=dict, init=False)
+    _described: dict[tuple[int, int], Json] = dataclasses.field(default_factory=dict, init=False)
 
-    def fingerprint(self, version: int = state.VERSION) -> Fingerprint:
-        """For a state of that version."""
+    def fingerprint(self, version: int = state.VERSION) -> Json:
+        """Of the seed and the whole dataset, in the words of a state of that version."""
         if version not in self._fingerprints:
-            self._fingerprints[version] = Fingerprint(self.dataset, self.seed, version)
+            source = Fingerprint(self.dataset, version).values
+            stages = describe_stages(self.dataset)
+            self._fingerprints[version] = {"seed": str(self.seed), **source, "stages": stages}
         return self._fingerprints[version]
+
+    def state_at(self, at: state.Bookmark, job: _core.Job) -> Json:
+        """`job` is this request's, and identified."""
+        if (key := (job.lanes, job.round_size)) not in self._described:
+            version = state.tree_version(self.plan)
+            tree = description.describe(self.dataset, self.history, job, version)
+            self._described[key] = state.of_job(job, self.seed, self.plan, tree)
+        return state.save(at, self._described[key])
 
     def settings(self, policy: Policy, rank: int, code: CodeBundle) -> tuple[_core.Job, Settings]:
         lanes = self.saved_lanes or self.lanes
         job = make_job(self.dataset, self.seed, self.name, lanes, policy, code, self.plan)
+        job = job.with_course(self.course) if self.course else job
         group = policy.group(job.on_demand)
         options = _core.ReadOptions(
             rank=rank,
@@ -86,7 +101,7 @@ class Request:
         identity = [self.name, policy.sharding, policy.ordered, job.shard_point, functions]
         if _has_mix(self.dataset) and self.plan > 1:  # A journal may hold positions of version 1.
             identity.append(self.plan)
-        described = json.dumps([identity, self.fingerprint(2).values]).encode()
+        described = json.dumps([identity, self.fingerprint(2)]).encode()
         return hashlib.sha256(described + job.data_id()).digest()[:16]
 
 

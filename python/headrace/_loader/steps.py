@@ -13,15 +13,14 @@ from headrace._base.errors import InvalidArgument
 from headrace._base.progress import Progress
 from headrace._datasets.dataset import Json
 from headrace._loader.connection import Connection
-from headrace._loader.fingerprint import Fingerprint
 from headrace._loader.originals import through_caches
 from headrace._loader.request import Settings
 from headrace._loader.state import Bookmark
 
 
-def step_layout(fingerprint: Fingerprint, world_size: int, last_step: str) -> str:
+def step_layout(fingerprint: Json, world_size: int, last_step: str) -> str:
     """A digest of all that decides which samples a rank gets in a step. States hold it."""
-    described = [world_size, last_step, fingerprint.values | {"folder": ""}]
+    described = [world_size, last_step, fingerprint | {"folder": ""}]
     return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
 
 

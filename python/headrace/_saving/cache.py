@@ -52,6 +52,7 @@ def cache(dataset: Dataset, folder: object) -> Dataset:
         _functions=(UserCode("cache", None),),
         _stages=(MARK,) * stages.count(MARK) + dataset._stages[len(stages) :],
         _inputs=(),
+        _files=None,
         _settle=_Cached(without_marks(dataclasses.replace(dataset, _stages=(*stages,))), path),
     )
 

@@ -169,4 +169,4 @@ def _sampled_contents(job: _core.Job, workers: Workers) -> str:
     start = time.monotonic()
     while isinstance(result := pending.result(SLICE_SECONDS), str):
         waits.check(start, result, has_contact=True)
-    return _core.identity_of(result).hex()
+    return result.identity([]).hex()

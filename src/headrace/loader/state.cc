@@ -113,7 +113,7 @@ StatusOr<v1::Bookmark> StateCodec::Load(const std::string& bytes, bool moved) co
     return other("the files were in ", saved.folder(), " and are now in ", ours_.folder(),
                  " (if it is the same data, pass moved = true)");
   }
-  HR_RETURN_IF_ERROR(CheckSameData(saved.data(), ours_.data(), pipeline_, moved));
+  HR_RETURN_IF_ERROR(CheckSameData(saved.data(), ours_.data(), pipeline_.source(), moved));
   return saved.bookmark();
 }
 

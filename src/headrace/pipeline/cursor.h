@@ -12,6 +12,8 @@
 
 namespace headrace {
 
+struct Reach;
+
 // How much is read at once where the caller's count does not say: enough to keep threads busy.
 inline constexpr uint64_t kReadChunk = 64;
 
@@ -53,6 +55,8 @@ class Cursor {
   // Fills in the marks of what it has read last, after its input has. They follow from its
   // position.
   virtual void Mark(LaneMarks& /*marks*/) const {}
+  // Tells how far its source has been read. See reach.h.
+  virtual void FindReach(Reach& /*reach*/) const {}
   // Appends its own numbers and then its input's.
   virtual void Save(Position& position) const = 0;
   // Called on a new cursor only. Whatever it has to read of its input again, it reads here.

@@ -13,6 +13,7 @@ namespace headrace {
 class StageCursor : public Cursor {
  public:
   void Mark(LaneMarks& marks) const override { input_->Mark(marks); }
+  void FindReach(Reach& reach) const override { input_->FindReach(reach); }
   void Save(Position& position) const override { input_->Save(position); }
   Status Restore(PositionReader& position, const Context& context) override {
     return input_->Restore(position, context);
@@ -51,6 +52,20 @@ struct Window {
   uint64_t samples_max = 1;
   uint64_t bytes_max = 1;
   uint64_t budget = 0;  // In bytes, with what it takes to hold each sample. Zero: it has none.
+};
+
+// How many samples a window had when it closed. Its input may have more after a change of course,
+// so the window is then read again by this number.
+struct WindowExtent {
+  static constexpr uint64_t kChangesKept = 1 << 12;
+
+  // For positions.
+  static WindowExtent FromWord(uint64_t word) { return {word / kChangesKept, word % kChangesKept}; }
+  uint64_t Word() const { return samples * kChangesKept + changes % kChangesKept; }
+  bool IsBefore(uint64_t now) const { return samples > 0 && (now - changes) % kChangesKept != 0; }
+
+  uint64_t samples = 0;
+  uint64_t changes = 0;  // How many the course had had.
 };
 
 inline Status WindowDiffers(const char* stage) {

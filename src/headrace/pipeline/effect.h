@@ -38,8 +38,10 @@ struct Expand {};
 // Joins or cuts neighbouring samples into new ones.
 struct Join {
   uint64_t lane_samples_min = 0;  // In a lane with fewer, too much of the output would be padding.
-  bool drops_long = false;        // Whether it drops the samples that are too long.
-  uint64_t length = 0;            // Of each new one, in tokens or the like. Zero: it is not fixed.
+  // Whether it can be restored without the samples that it has used up, by Origin::turn.
+  bool finds_its_place = false;
+  bool drops_long = false;  // Whether it drops the samples that are too long.
+  uint64_t length = 0;      // Of each new one, in tokens or the like. Zero: it is not fixed.
 };
 
 // Makes batches: either of consecutive samples, or by sorting a window of them into buckets.

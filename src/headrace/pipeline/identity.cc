@@ -56,6 +56,7 @@ size_t CountSources(const v1::Source& source) {
 }
 
 struct SamplingLimits {
+  bool reads = true;
   uint64_t file_bytes = kSampledBytes;
   uint64_t file_bytes_in_large_mix = kSampledBytesInLargeMix;
 };
@@ -63,7 +64,7 @@ struct SamplingLimits {
 Status Visit(v1::Source& source, std::span<const Element> constants, SamplingLimits limits,
              v1::ValueDigest& values) {
   if (source.has_mix() && CountSources(source) > kSourcesOfSmallMix) {
-    limits.file_bytes = limits.file_bytes_in_large_mix;
+    limits.file_bytes = std::min(limits.file_bytes, limits.file_bytes_in_large_mix);
   }
   for (int i = 0; i < InputsOf(source).size(); ++i) {
     auto& input = MutableInput(source, i);
@@ -77,7 +78,7 @@ Status Visit(v1::Source& source, std::span<const Element> constants, SamplingLim
   }
   HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(source));
   if (kind->identify.get()) kind->identify(source, {constants}, values);
-  return SampleFiles(source, limits.file_bytes);
+  return limits.reads ? SampleFiles(source, limits.file_bytes) : Status();
 }
 
 void Collect(const v1::Source& source, Versions& local, Versions& remote) {
@@ -109,6 +110,18 @@ std::string NameChanged(const Parts& saved, const Parts& ours, const Versions& v
   const size_t last = std::min(first + PartSize(versions), versions.size()) - 1;
   if (first == last) return versions[first]->path();
   return absl::StrCat("a file between ", versions[first]->path(), " and ", versions[last]->path());
+}
+
+v1::DataIdentity IdentityFrom(const v1::Source& source, const v1::ValueDigest& values) {
+  v1::DataIdentity identity;
+  identity.set_values(values.contents());
+  identity.set_value_paths(values.paths());
+  Versions local;
+  Versions remote;
+  Collect(source, local, remote);
+  DigestInParts(local, *identity.mutable_samples());
+  DigestInParts(remote, *identity.mutable_tags());
+  return identity;
 }
 
 }  // namespace
@@ -154,24 +167,34 @@ bool HasDataToIdentify(const v1::Source& source) {
 }
 
 StatusOr<v1::DataIdentity> Identify(v1::Pipeline& pipeline, std::span<const Element> constants,
-                                    bool has_plan_v1) {
+                                    bool has_plan_v1, uint64_t file_bytes_max) {
   SamplingLimits limits;
+  if (file_bytes_max > 0) limits.file_bytes = file_bytes_max;
   if (has_plan_v1) limits.file_bytes_in_large_mix = kSampledBytes;
   v1::ValueDigest values;
   HR_RETURN_IF_ERROR(Visit(*pipeline.mutable_source(), constants, limits, values));
-  v1::DataIdentity identity;
-  identity.set_values(values.contents());
-  identity.set_value_paths(values.paths());
+  return IdentityFrom(pipeline.source(), values);
+}
+
+v1::DataIdentity IdentityOfSource(const v1::Source& source, std::span<const Element> constants) {
+  v1::Source copy = source;
+  v1::ValueDigest values;
+  Visit(copy, constants, {.reads = false}, values).IgnoreError();  // Identify has succeeded.
+  return IdentityFrom(source, values);
+}
+
+uint64_t SampledBytesMax(const v1::Source& source) {
   Versions local;
   Versions remote;
-  Collect(pipeline.source(), local, remote);
-  DigestInParts(local, *identity.mutable_samples());
-  DigestInParts(remote, *identity.mutable_tags());
-  return identity;
+  Collect(source, local, remote);
+  uint64_t most = 0;
+  for (const v1::FileVersion* version : local)
+    most = std::max<uint64_t>(most, version->sampled_bytes());
+  return most;
 }
 
 Status CheckSameData(const v1::DataIdentity& saved, const v1::DataIdentity& ours,
-                     const v1::Pipeline& pipeline, bool moved) {
+                     const v1::Source& source, bool moved) {
   constexpr char kOther[] = "the state is of other data: ";
   constexpr char kIfMoved[] = " (if it is the same data, pass moved=True)";
   constexpr char kCure[] = "; restore the data, or leave the state out and call set_epoch()";
@@ -180,7 +203,7 @@ Status CheckSameData(const v1::DataIdentity& saved, const v1::DataIdentity& ours
   }
   Versions local;
   Versions remote;
-  Collect(pipeline.source(), local, remote);
+  Collect(source, local, remote);
   const bool same_tags = std::ranges::equal(saved.tags(), ours.tags());
   if (!same_tags && !moved) {
     return InvalidArgument(kOther, NameChanged(saved.tags(), ours.tags(), remote),

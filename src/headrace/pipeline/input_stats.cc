@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "headrace/pipeline/course_lanes.h"
 #include "headrace/pipeline/mix_position.h"
 #include "headrace/pipeline/mix_schedule.h"
 
@@ -21,6 +22,49 @@ std::vector<InputStats> StatsOfTally(const v1::Source& source, const Plan& plan,
     if (!tally) continue;
     input.units = input.samples = tally->samples()[i];
     input.passes = CountPasses(plan.inputs[i], tally->samples()[i]);
+  }
+  return stats;
+}
+
+// Whether the plan takes its samples from an order that a change of course has left.
+bool FollowsOrder(const Plan& plan) { return plan.course && plan.course->shape; }
+
+// What is left of that order, given the positions of the plan's lanes.
+std::optional<v1::Order> OrderLeftAt(const Plan& plan, std::span<const CursorWords> positions) {
+  std::vector<LaneProgress> lanes;
+  for (const CursorWords words : positions) {
+    const PhasePlace place = PhasePlace::AtEndOf(words);
+    if (place.pass > 0) return std::nullopt;
+    lanes.push_back({.count = place.count});
+  }
+  StatusOr<v1::Order> left = OrderLeft(plan.course->part, lanes);
+  return left.ok() ? std::optional(*std::move(left)) : std::nullopt;
+}
+
+// A pass that has gained samples counts by its new length.
+std::optional<double> PassesOfOrder(const v1::Order& left, const OrderShape& shape) {
+  const uint64_t length = left.later().length();
+  if (length == 0 || length == kEndless) return std::nullopt;
+  __uint128_t done = __uint128_t{left.next_pass()} * length;
+  for (const v1::Order::Pass& pass : left.begun())
+    done -= std::min<__uint128_t>(done, pass.length());
+  if (!shape.inputs.empty()) done = left.given();
+  return static_cast<double>(done * std::max<uint64_t>(1, shape.copies)) /
+         static_cast<double>(length);
+}
+
+// `left` is what is left of the plan's order, if that is known. It has the counts of one pass.
+std::vector<InputStats> StatsOfOrder(const v1::Source& source, const Plan& plan,
+                                     const OrderShape& shape, const v1::Order* left) {
+  std::vector<InputStats> stats = StatsOfTally(source, plan, nullptr);
+  if (!left || left->next_pass() > 1) return stats;
+  const v1::Order::Pass& pass = left->begun().empty() ? left->later() : left->begun(0);
+  for (size_t i = 0; i < shape.inputs.size() && std::cmp_less(i, pass.inputs_size()); ++i) {
+    const v1::Order& input = pass.inputs(static_cast<int>(i));
+    stats[i].units = stats[i].samples = input.given();
+    stats[i].passes = PassesOfOrder(input, shape.inputs[i]);
+    stats[i].inputs = StatsOfOrder(source.mix().inputs(static_cast<int>(i)).pipeline().source(),
+                                   plan.inputs[i], shape.inputs[i], &input);
   }
   return stats;
 }
@@ -50,7 +94,7 @@ std::optional<std::vector<MixPosition>> LatestMixPositions(const Plan& plan,
 InputCounter::InputCounter(const v1::Source& source, const Plan& plan)
     : source_(source), plan_(plan) {
   if (plan.mix_order) {
-    if (!plan.indexed()) ranges_.emplace(plan);
+    if (!plan.indexed() && !FollowsOrder(plan)) ranges_.emplace(plan);
     return;
   }
   for (int i = 0; i < source.mix().inputs_size(); ++i) {
@@ -65,18 +109,24 @@ std::vector<InputStats> InputCounter::Count(const v1::Bookmark& bookmark) {
   if (plan_.indexed()) return CountIndexed(bookmark.taken());
   // Before a shard point, every lane reads everything.
   std::vector<CursorWords> positions(plan_.has_shard_point ? 1 : plan_.lanes);
-  const size_t lane_words = 1 + 2 * plan_.skip_rules.size();  // See Lane::Save.
+  std::vector<Position> cursors(positions.size());
   for (int lane = 0; lane < std::min<int64_t>(bookmark.lanes_size(), std::ssize(positions));
        ++lane) {
-    const auto& words = bookmark.lanes(lane).position().words();
-    const CursorWords all(words.data(), words.size());
-    positions[lane] = all.subspan(std::min(lane_words, all.size()));
+    const v1::Position& words = bookmark.lanes(lane).position();
+    positions[lane] = cursors[lane] = LanePosition::Read(words, plan_.skip_rules.size()).cursors;
   }
   return CountInLanes(positions);
 }
 
 // `taken` counts the input of the batch stage that may be resized, if there is one.
 std::vector<InputStats> InputCounter::CountIndexed(uint64_t taken) const {
+  if (FollowsOrder(plan_)) {
+    const PlannedCourse& course = *plan_.course;
+    const v1::Order& order = course.part.phases(0).order();
+    const StatusOr<v1::Order> left = RestOf(
+        order, TakenOfOrder(SamplesTaken(taken, plan_, course.order_place), course.part), nullptr);
+    return StatsOfOrder(source_, plan_, *course.shape, left.ok() ? &*left : nullptr);
+  }
   InputTally tally(plan_);
   const PlannedStages& stages = plan_.indexed_stages;
   const Plan::Resizable& resizable = plan_.resizable;
@@ -94,6 +144,10 @@ std::vector<InputStats> InputCounter::CountIndexed(uint64_t taken) const {
 
 std::vector<InputStats> InputCounter::CountInLanes(std::span<const CursorWords> positions) {
   if (!source_.has_mix()) return {};
+  if (FollowsOrder(plan_)) {
+    const std::optional<v1::Order> left = OrderLeftAt(plan_, positions);
+    return StatsOfOrder(source_, plan_, *plan_.course->shape, left ? &*left : nullptr);
+  }
   if (!ranges_) return CountInMixedLanes(positions);
   auto lanes = FindRangeProgress(plan_, positions);
   return StatsOfTally(source_, plan_, lanes ? ranges_->Update(*std::move(lanes)) : nullptr);
@@ -144,6 +198,11 @@ std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWo
 
 std::optional<double> InputCounter::CountPassesInLanes(
     uint64_t samples, std::span<const CursorWords> positions) const {
+  if (FollowsOrder(plan_)) {
+    const std::optional<v1::Order> left = OrderLeftAt(plan_, positions);
+    return left ? PassesOfOrder(*left, *plan_.course->shape) : std::nullopt;
+  }
+  if (plan_.course && plan_.course->has_phases()) return std::nullopt;
   const bool gives_each_sample = std::ranges::all_of(
       plan_.lane_stages, &PlannedStage::Is<effect::OneToOne, effect::Shuffle, effect::Repeat>);
   if (plan_.split_length > 0) {

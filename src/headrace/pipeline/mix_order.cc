@@ -129,11 +129,20 @@ StatusOr<MixOrder> MixOrder::Make(const v1::Source::Mix& mix, std::span<const ui
   return order;
 }
 
+MixOrder MixOrder::InTurn(size_t inputs) {
+  MixOrder order;
+  order.inputs_ = inputs;
+  order.length_ = kEndless;
+  order.is_in_turn_ = true;
+  return order;
+}
+
 std::vector<MixOrder::Phase>::const_iterator MixOrder::PhaseOf(uint64_t position) const {
   return std::ranges::upper_bound(phases_, position, {}, &Phase::start) - 1;
 }
 
 MixDraw MixOrder::At(uint64_t position) const {
+  if (is_in_turn_) return {static_cast<uint32_t>(position % inputs_), position / inputs_};
   const Phase& phase = *PhaseOf(position);
   const MixDraw draw = phase.tree.At(position - phase.start);
   return {draw.input, phase.counts_before[draw.input] + draw.index};

@@ -19,6 +19,8 @@ class MixOrder {
  public:
   // For a mix that CheckMix accepts, with a length or kEndless for each input.
   static StatusOr<MixOrder> Make(const v1::Source::Mix& mix, std::span<const uint64_t> lengths);
+  // Without end. Sample i of input k is at position i * inputs + k. It has only At.
+  static MixOrder InTurn(size_t inputs);
 
   // It may be kEndless. The positions below must be within it.
   uint64_t length() const { return length_; }
@@ -44,6 +46,7 @@ class MixOrder {
   size_t inputs_ = 0;
   uint64_t length_ = 0;
   bool has_schedule_ = false;
+  bool is_in_turn_ = false;
   std::vector<Phase> phases_;  // Those that have samples.
 };
 

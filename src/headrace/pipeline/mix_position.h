@@ -14,8 +14,8 @@ inline constexpr uint64_t kMixChunkMax = 1024;
 
 // Times are counts of the whole mix: samples, or units of `by`.
 //
-// A mix of other inputs or weights can continue from it. That mix passes over the inputs that it
-// lacks, begins those that are new, and counts its proportions afresh from `time`.
+// A mix of other inputs or weights can continue from it. That mix keeps the places of the inputs
+// that it lacks, begins those that are new, and counts its proportions afresh from `time`.
 struct MixPosition {
   enum class State {
     kRunning,
@@ -39,7 +39,25 @@ struct MixPosition {
     std::optional<uint64_t> used;
     uint64_t digest = 0;
     uint64_t before_pass = 0;  // About how many of `samples` are of the passes before `pass`.
+    uint64_t skip = 0;  // The samples after those, which were given before the input was dropped.
+    uint64_t reach_pass = 0;  // These two are of its Reach, after the chunk.
+    uint64_t reach_count = 0;
     Position inner;
+  };
+
+  // The samples that the lane had given beyond this position when the course changed. A later stage
+  // reads them again, so they come in the same order before the new weights hold.
+  struct Replay {
+    struct Input {
+      uint64_t key = 0;
+      double share = 0;
+      uint64_t until = 0;  // As `samples`.
+    };
+
+    uint64_t phase = 0;    // The id of the Phase that has the weights.
+    uint64_t omitted = 0;  // The samples of inputs that have been dropped.
+    double next_time = 0;  // The earliest from which the next weights count.
+    std::vector<Input> inputs;
   };
 
   // Zeros give the start.
@@ -56,7 +74,10 @@ struct MixPosition {
   State state = State::kRunning;
   double waits_since = 0;
   uint64_t since_end = 0;  // Samples, since a share last ended.
+  uint64_t pass = 0;
+  uint64_t given = 0;  // Samples in all. See Origin::turn.
   std::vector<Input> inputs;
+  std::vector<Replay> replays;
 };
 
 }  // namespace headrace

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "headrace/pipeline/course.h"
 #include "headrace/pipeline/lane_count.h"
 #include "headrace/pipeline/mix_order.h"
 #include "headrace/pipeline/mix_plan.h"
@@ -490,6 +491,9 @@ StatusOr<Plan> PlanPipeline(const v1::Pipeline& pipeline, const Division& divisi
   // Lanes have no length to keep, and fill their batches.
   if (has_gaps && !plan.indexed()) {
     HR_ASSIGN_OR_RETURN(plan, PlanAs({}, pipeline, division));
+  }
+  if (!division.course().empty()) {
+    HR_RETURN_IF_ERROR(FollowCourse(plan, pipeline.source(), division.course()));
   }
   DivideWindowBudget(plan);
   return plan;

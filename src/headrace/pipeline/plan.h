@@ -15,6 +15,8 @@
 
 namespace headrace {
 
+struct PlannedCourse;
+
 inline constexpr uint32_t kLanesMax = 4096;
 inline constexpr int kStagesMax = 256;
 inline constexpr uint32_t kWorldSizeMax = 1 << 20;
@@ -85,6 +87,9 @@ struct Plan {
 
   // How many outputs an epoch has, if it ends and that is known.
   std::optional<uint64_t> outputs;
+
+  // Set if the pipeline has changed within the epoch. See course.h.
+  std::shared_ptr<const PlannedCourse> course;
 
   bool is_v1 = false;  // See Division.has_plan_v1.
   std::string warning;

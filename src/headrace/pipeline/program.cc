@@ -1,8 +1,10 @@
 #include "headrace/pipeline/program.h"
 
 #include "headrace/io/disk_cache.h"
+#include "headrace/pipeline/course_reading.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/pipeline/dealing.h"
+#include "headrace/pipeline/reach.h"
 #include "headrace/pipeline/timed_stages.h"
 
 namespace headrace {
@@ -74,7 +76,8 @@ class ChainBuilder {
                         bool is_shuffled_later = false) {
     HR_ASSIGN_OR_RETURN(const SourceKind* kind, KindOf(description));
     SourceSetup setup{attachments, description, {}, importer, kind->name.get()};
-    setup.is_shuffled = is_shuffled_later ||
+    const PlannedCourse* ordered = plan.course && plan.course->shape ? plan.course.get() : nullptr;
+    setup.is_shuffled = is_shuffled_later || ordered ||
                         std::ranges::any_of(plan.indexed_stages,
                                             &PlannedStage::Is<effect::Shuffle, effect::Partition>);
     setup.disk_cache = std::make_shared<DiskCache>(setup.cache, DatasetInCache(description));
@@ -84,7 +87,13 @@ class ChainBuilder {
     HR_ASSIGN_OR_RETURN(Source source, kind->build(setup));
     Chain chain{source.describer};
     if (source.indexed) chain.indexed = timer_.Add(setup.label, source.indexed);
-    HR_RETURN_IF_ERROR(AddStages(plan.indexed_stages, plan, attachments, chain));
+    const std::span<const PlannedStage> stages = plan.indexed_stages;
+    const size_t order_place = ordered ? ordered->order_place : stages.size();
+    HR_RETURN_IF_ERROR(AddStages(stages.first(order_place), plan, attachments, chain));
+    if (ordered && plan.indexed()) {
+      HR_ASSIGN_OR_RETURN(chain.indexed, ReadInOrder(std::move(chain.indexed), *ordered));
+      HR_RETURN_IF_ERROR(AddStages(stages.subspan(order_place), plan, attachments, chain));
+    }
     if (plan.indexed()) return chain;
 
     if (chain.indexed) {
@@ -94,6 +103,10 @@ class ChainBuilder {
     DealtSplits dealt = DealSplits(source, description, plan);
     chain.open = std::move(dealt.open);
     chain.shares = std::move(dealt.shares);
+    if (CountsSourceSamples(plan, description) && !RunsInLanes(plan, description)) {
+      source.indexed = chain.indexed;
+      HR_ASSIGN_OR_RETURN(chain.open, ReadPhases(std::move(chain.open), source, description, plan));
+    }
     if (!chain.indexed) chain.open = timer_.Add(setup.label, std::move(chain.open));
     HR_RETURN_IF_ERROR(AddStages(plan.lane_stages, plan, attachments, chain));
     return chain;
@@ -131,6 +144,8 @@ class ChainBuilder {
         continue;
       }
       StageSetup setup{planned, attachments, *chain.describer, plan.lanes, plan.round_size};
+      setup.course = plan.course;
+      setup.follows_source = chain.open && FollowsSource(plan, &planned - plan.lane_stages.data());
       setup.is_resizable = planned.id == plan.resizable.id;
       if (SkippedShareMax(planned.effect)) setup.skip_counter = skip_counters_++;
       // Stages that only count samples take too little time to be listed.
@@ -222,6 +237,11 @@ Position Lane::Save() const {
   Position position = {digest_};
   for (const auto& [seen, skipped] : skips_.counts)
     position.insert(position.end(), {seen, skipped});
+  if (has_reach_) {
+    Reach reach;
+    cursor_->FindReach(reach);
+    reach.AppendTo(position);
+  }
   cursor_->Save(position);
   return position;
 }
@@ -231,6 +251,7 @@ StatusOr<std::unique_ptr<const Program>> Program::Build(
     const Functions& functions, const Importer* importer, const CacheOptions& cache) {
   auto program = std::make_unique<Program>();
   HR_ASSIGN_OR_RETURN(program->plan_, PlanPipeline(pipeline, division));
+  program->has_reach_ = CountsSourceSamples(program->plan_, pipeline.source());
   program->has_one_pass_ = SkipsReshuffled(pipeline);
   ChainBuilder builder;
   HR_ASSIGN_OR_RETURN(Chain chain, builder.Build(pipeline.source(), program->plan_,
@@ -297,13 +318,14 @@ StatusOr<std::unique_ptr<Lane>> Program::OpenLane(uint32_t lane, const Position&
   for (size_t i = 0; i < plan_.skip_rules.size(); ++i) {
     skips.counts.push_back({words.Next(), words.Next()});
   }
+  if (has_reach_) Reach::Read(words);
   CursorPtr cursor = open_(lane, pass);
   std::unique_ptr<JoinLog> joins = NewJoinLog(context);
   Context restoring = context;
   restoring.joins = joins.get();
   HR_RETURN_IF_ERROR(cursor->Restore(words, restoring));
   return std::make_unique<Lane>(std::move(cursor), digest, std::move(skips), *describer_,
-                                std::move(joins));
+                                std::move(joins), has_reach_);
 }
 
 }  // namespace headrace

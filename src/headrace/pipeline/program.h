@@ -18,12 +18,13 @@ namespace headrace {
 class Lane {
  public:
   Lane(CursorPtr cursor, uint64_t digest, Skips skips, const Describer& describer,
-       std::unique_ptr<JoinLog> joins)
+       std::unique_ptr<JoinLog> joins, bool has_reach)
       : joins_(std::move(joins)),
         cursor_(std::move(cursor)),
         digest_(digest),
         skips_(std::move(skips)),
-        describer_(describer) {}
+        describer_(describer),
+        has_reach_(has_reach) {}
 
   // Empty at the end. After an error the lane may only be destroyed.
   StatusOr<std::optional<Output>> Next(const Context& context);
@@ -38,6 +39,7 @@ class Lane {
   uint64_t digest_;
   Skips skips_;
   const Describer& describer_;
+  bool has_reach_;
 };
 
 // Thread-safe if it has no host functions; otherwise it belongs to the host's thread.
@@ -67,6 +69,7 @@ class Program {
   StatusOr<Samples> FindStandIn(uint64_t index, Context context) const;
 
   Plan plan_;
+  bool has_reach_ = false;     // Whether its lanes' positions have a Reach.
   bool has_one_pass_ = false;  // See SkipsReshuffled.
   std::vector<std::string> stage_names_;
   std::shared_ptr<const Describer> describer_;  // Stages borrow it, so it is declared before them.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "headrace/pipeline/course_reading.h"
+
 namespace headrace {
 namespace {
 
@@ -31,15 +33,16 @@ std::optional<uint64_t> FindLanePass(const Plan& plan, CursorWords position, siz
   return position[position.size() - source_words - kRepeatWords];
 }
 
-// A position ends with the number of ranges begun and a zero or, if a range is open, with that
-// number, a one, the range's turn and the indices read of it, which are never zero.
+// Before its PhasePlace, a position has the number of ranges begun and a zero or, if a range is
+// open, with that number, a one, the range's turn and the indices read of it, which are never zero.
 std::optional<std::vector<RangeProgress>> FindRangeProgress(
     const Plan& plan, std::span<const CursorWords> positions) {
   std::vector<RangeProgress> lanes(positions.size());
   for (uint32_t lane = 0; lane < lanes.size(); ++lane) {
-    const CursorWords words = positions[lane];
-    if (words.size() < 2) continue;
-    const std::optional<uint64_t> pass = FindLanePass(plan, words, words.back() == 0 ? 2 : 4);
+    if (positions[lane].size() < 2 + PhasePlace::kWords) continue;
+    const CursorWords words = positions[lane].first(positions[lane].size() - PhasePlace::kWords);
+    // The source's numbers begin with its phase.
+    const std::optional<uint64_t> pass = FindLanePass(plan, words, words.back() == 0 ? 3 : 5);
     if (!pass) return std::nullopt;
     const __uint128_t turn = std::min(words[words.size() - 2], kLengthMax);
     const __uint128_t range = turn * lanes.size() + ShareOfLane(lane, *pass, lanes.size());

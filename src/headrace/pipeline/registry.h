@@ -17,6 +17,7 @@
 namespace headrace {
 
 class MixOrder;
+struct PlannedCourse;
 struct Plan;
 struct StageKind;
 
@@ -90,10 +91,12 @@ struct Attachments {
 struct StageSetup : PlannedStage, Attachments {
   const Describer& describer;  // It outlives the stage.
   uint32_t lanes = 0;
-  uint32_t round_size = 0;    // See Plan.
-  size_t skip_counter = 0;    // For a stage that drops faults: its place in Skips::counts.
-  bool is_resizable = false;  // See Plan.
-  std::string label;          // Its name in statistics. The stage may replace it.
+  uint32_t round_size = 0;      // See Plan.
+  size_t skip_counter = 0;      // For a stage that drops faults: its place in Skips::counts.
+  bool is_resizable = false;    // See Plan.
+  bool follows_source = false;  // See FollowsSource in course.h.
+  std::shared_ptr<const PlannedCourse> course;  // See Plan.
+  std::string label;                            // Its name in statistics. The stage may replace it.
 };
 
 // The work of a one-to-one stage. Thread-safe unless it calls the host.

@@ -41,6 +41,7 @@ struct Origin {
   uint64_t input = 0;   // Which of a mix's inputs. Nested mixes each add a digit.
   // What a batch or a packed row is made of, if the context has `joins`. See provenance.h.
   const Joined* joined = nullptr;
+  uint64_t turn = 0;  // Counts the samples of its lane's source in one pass, from 1. See reach.h.
 };
 
 // A sample or, after a batch stage, a batch.
@@ -165,6 +166,10 @@ inline constexpr uint64_t kSeenMin = 10'000;
 // least `seen_min`.
 Status CheckSkipped(const Skips::Count& count, double fraction_max, uint64_t seen_min = 0);
 
+// A shuffle's window closes where the course has changed, as it would have at the end of the data.
+// So it has the same samples whenever it is read.
+enum class WindowRead : uint8_t { kNone, kFirst, kLater };
+
 // Everything referred to must outlive the call that receives the context.
 struct Context {
   uint64_t Key(uint64_t sample_key, uint64_t stage) const {
@@ -175,6 +180,10 @@ struct Context {
     Context whole = *this;
     whole.part.reset();
     return whole;
+  }
+  // Whether a source is to give no more for now, where the course has changed.
+  bool StopsAtChange(bool has_read) const {
+    return window == WindowRead::kLater || (window == WindowRead::kFirst && has_read);
   }
   Status Check() const {
     return stop.stop_requested() ? Error(StatusCode::kCancelled, "cancelled") : Status();
@@ -198,7 +207,8 @@ struct Context {
   // The lane's or the output's. Both are null while a lane is being restored.
   Skips* skips = nullptr;
   Flaws* flaws = nullptr;
-  bool wants_stand_in = false;  // See Program::Compute.
+  WindowRead window = WindowRead::kNone;  // Set by a shuffle that follows the source.
+  bool wants_stand_in = false;            // See Program::Compute.
   Contents contents = Contents::kData;
   // Set for Contents::kProvenance. A stage that makes one sample of several notes them here.
   JoinLog* joins = nullptr;

@@ -41,7 +41,7 @@ class RangeSplits final : public Splits {
     void Mark(LaneMarks& marks) const override {
       const uint64_t last = std::max(next_.index, first_ + 1) - 1;
       marks.period = periods_.Of(last);
-      marks.indexed_pass = last / periods_.pass_length;
+      marks.indexed_pass = (last + periods_.offset) / periods_.pass_length;
       marks.step = periods_.units;
       marks.unread = static_cast<double>(end_ - next_.index) / static_cast<double>(end_ - first_);
     }
@@ -117,6 +117,7 @@ StatusOr<Samples> IndexedSource::Get(std::vector<Place> places, const Context& c
 }
 
 uint64_t IndexPeriods::Of(uint64_t index) const {
+  index += offset;
   return FoldPeriod(index / pass_length * DivideUp(pass_length, unit) +
                     index % pass_length / unit / units * units);
 }

@@ -124,6 +124,7 @@ struct IndexPeriods {
   // the same if a job resumes with periods of another length.
   uint64_t unit = UINT64_MAX;
   uint64_t units = 1;
+  uint64_t offset = 0;  // Is added to each index.
 };
 
 // Makes a count fit the 31 lowest bits of a period. From 2**30 on, neighbours may become equal.

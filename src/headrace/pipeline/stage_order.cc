@@ -96,6 +96,7 @@ StatusOr<PlannedStages> OrderStages(const v1::Pipeline& pipeline, bool in_rounds
   for (const v1::Stage& stage : pipeline.stages()) {
     HR_ASSIGN_OR_RETURN(PlannedStage planned, PlanStage(stage));
     if (!planned.Is<effect::ShardPoint>()) planned.id = ++id;
+    if (stage.id() != 0) planned.id = stage.id();
     written.push_back(std::move(planned));
   }
   HR_RETURN_IF_ERROR(CheckSingleSamples(pipeline.source(), written));

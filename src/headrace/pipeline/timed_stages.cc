@@ -43,6 +43,7 @@ class TimedCursor final : public Cursor {
     return stage_->ReadRows(count, out, context);
   }
   void Mark(LaneMarks& marks) const override { stage_->Mark(marks); }
+  void FindReach(Reach& reach) const override { stage_->FindReach(reach); }
   void Save(Position& position) const override { stage_->Save(position); }
   Status Restore(PositionReader& position, const Context& context) override {
     const InStage timed(number_);

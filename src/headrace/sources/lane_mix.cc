@@ -1,8 +1,10 @@
 #include "headrace/sources/lane_mix.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
+#include "headrace/pipeline/course.h"
 #include "headrace/pipeline/mix_plan.h"
 #include "headrace/pipeline/mix_schedule.h"
 
@@ -29,7 +31,8 @@ LaneMix::Input DescribeMixInput(SourceSetup& setup, int number) {
   input.is_everywhere = input.shares.size() == lanes && std::ranges::min(input.shares) > 0;
   input.never_ends = NeverEnds(plan, source);
   input.is_counted =
-      !mix.has_by() && (plan.split_length > 0 || !source.split_lengths().empty()) &&
+      !mix.has_by() && !(plan.course && plan.course->has_phases()) &&
+      (plan.split_length > 0 || !source.split_lengths().empty()) &&
       std::ranges::all_of(plan.lane_stages, &PlannedStage::Is<effect::OneToOne, effect::Shuffle>);
   // Rows or batches that are read again may have another size, and so cannot be counted off.
   input.reads_ahead =
@@ -49,6 +52,16 @@ void SetMixWeights(const MixSchedule& schedule, LaneMix& mix) {
       input.weights.push_back(input.is_lasting ? std::max(kMixWeightMin, weights[i] / sum) : 0);
     }
   }
+}
+
+LaneMix::EarlierWeights EarlierWeightsOf(const v1::Source::Mix& message) {
+  LaneMix mix{.inputs = std::vector<LaneMix::Input>(message.inputs_size())};
+  SetMixWeights(MixSchedule(message), mix);
+  LaneMix::EarlierWeights earlier{.starts = std::move(mix.starts)};
+  for (int i = 0; i < message.inputs_size(); ++i) {
+    earlier.weights[InputKey(message, i)] = std::move(mix.inputs[i].weights);
+  }
+  return earlier;
 }
 
 void ChooseMarkedInputs(LaneMix& mix) {
@@ -84,6 +97,12 @@ class LaneMixSource final : public Splits, public Describer {
     }
     SetMixWeights(MixSchedule(message), mix_);
     ChooseMarkedInputs(mix_);
+    if (const auto& course = setup.plan->course) {
+      for (const v1::Phase& phase : course->part.phases()) {
+        mix_.earlier[phase.id()] = EarlierWeightsOf(phase.mix());
+        mix_.start_time = phase.time() > 0 && std::isfinite(phase.time()) ? phase.time() : 0;
+      }
+    }
     uint64_t streams = 0;
     for (const LaneMix::Input& input : mix_.inputs) {
       mix_.has_partial_input |= input.is_drawn && !input.is_everywhere;

@@ -1,6 +1,7 @@
 // A mix that runs in lanes, from plan version 2 on. pipeline/mix_plan.h has the idea.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -27,6 +28,12 @@ struct LaneMix {
     std::string label;  // For example "input 'web' of mix".
   };
 
+  // The schedule from before a change of course.
+  struct EarlierWeights {
+    std::vector<double> starts;
+    std::map<uint64_t, std::vector<double>> weights;  // By the inputs' keys.
+  };
+
   // Which of the input's lanes is part of `lane`, if any.
   std::optional<uint32_t> PartOf(const Input& input, uint32_t lane) const {
     const uint32_t part = (lane + lanes - input.first_lane) % lanes;
@@ -35,7 +42,9 @@ struct LaneMix {
   }
 
   std::vector<Input> inputs;
-  std::vector<double> starts;  // Of the phases.
+  std::vector<double> starts;                  // Of the phases.
+  std::map<uint64_t, EarlierWeights> earlier;  // By the ids of MixPosition::Replay.
+  double start_time = 0;  // Of a lane that has given nothing before a change of course.
   uint32_t lanes = 1;
   Plan::Mix rules;
   bool stops_at_first = true;

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <deque>
 #include <map>
 #include <queue>
 
 #include "headrace/pipeline/mix_position.h"
 #include "headrace/pipeline/mix_schedule.h"
+#include "headrace/pipeline/reach.h"
 #include "headrace/sources/lane_mix.h"
 #include "headrace/sources/mix_clock.h"
 #include "headrace/tensor/length.h"
@@ -22,11 +24,14 @@ constexpr double kMixLengthMax = 0x1p48;
 constexpr uint64_t kWaitingPeriod = uint64_t{1} << 31;
 // With this much left in one lane, an input is not about to end in all.
 constexpr double kFarFromEnd = 1.0 / 3;
+// How far a later stage can be behind the mix, and still be told from which inputs it has had what.
+constexpr size_t kRecentTurnsMax = 1024;
 
 class LaneMixCursor final : public Cursor {
  public:
   LaneMixCursor(const LaneMix& mix, uint32_t lane, uint64_t pass)
       : mix_(mix), pass_(pass), key_(MixKey(pass, lane)), clock_(mix.starts, 0) {
+    at_.pass = pass;
     at_.course = MixKey(mix.stops_at_first, mix.has_by, mix.rules.marks_ends);
     for (const double start : mix.starts) AddToCourse(start);
     for (uint32_t number = 0; number < mix.inputs.size(); ++number) {
@@ -34,21 +39,28 @@ class LaneMixCursor final : public Cursor {
       const std::optional<uint32_t> part = mix.PartOf(input, lane);
       if (!part && input.is_marked_elsewhere) exhausted_.push_back(number);
       if (!part) continue;
-      streams_.push_back({input, number, *part});
-      at_.inputs.push_back({.key = input.key});
+      streams_.push_back({input, number, *part, input.weights, input.shares[*part],
+                          input.is_drawn ? kEndless : 0});
+      at_.inputs.push_back({.key = input.key, .reach_pass = pass});
       holds_partial_input_ |= input.is_drawn && !input.is_everywhere;
       at_.course = MixKey(at_.course, input.key, input.splits, input.never_ends);
       AddToCourse(input.shares[*part]);
       for (const double weight : input.weights) AddToCourse(weight);
     }
+    exhausted_elsewhere_ = exhausted_;
   }
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     const size_t goal = out.size() + count;
-    while (out.size() < goal && at_.state != MixPosition::State::kEnded) {
+    for (const size_t start = out.size(); out.size() < goal;) {
       HR_RETURN_IF_ERROR(context.Check());
-      if (!is_scheduled_) ScheduleAll(context);
-      if (due_.empty()) break;
+      const bool has_ended = at_.state == MixPosition::State::kEnded;
+      if (!is_scheduled_ && !has_ended) ScheduleAll(context);
+      if (has_ended || due_.empty()) {
+        if (at_.replays.empty() || context.StopsAtChange(out.size() > start)) break;
+        HR_RETURN_IF_ERROR(EndReplay(context));
+        continue;
+      }
       HR_RETURN_IF_ERROR(mix_.has_by ? TakeByLength(out, context)
                                      : TakeTurns(goal - out.size(), out, context));
     }
@@ -69,45 +81,56 @@ class LaneMixCursor final : public Cursor {
     marks.exhausted = exhausted_;
   }
 
+  void FindReach(Reach& reach) const override {
+    reach.pass = pass_;
+    for (size_t i = 0; i < streams_.size(); ++i) {
+      const Stream& stream = streams_[i];
+      const MixPosition::Input& at = at_.inputs[i];
+      reach.inputs.push_back(
+          {at.key, at.samples, stream.input.shares[stream.part], at.reach_pass, at.reach_count});
+    }
+    const auto last = std::ranges::lower_bound(recent_, reach.count, {}, &Turn::number);
+    reach.is_of_pack &= last != recent_.end() && last->number == reach.count;
+    if (!reach.is_of_pack) {
+      reach.count = at_.given;
+      reach.tokens = 0;
+      return;
+    }
+    reach.last_input = streams_[last->stream].input.key;
+    for (auto turn = last + 1; turn != recent_.end(); ++turn) --reach.inputs[turn->stream].samples;
+  }
+
   void Save(Position& position) const override { at_.AppendTo(position); }
 
   Status Restore(PositionReader& position, const Context& context) override {
     HR_ASSIGN_OR_RETURN(MixPosition saved, MixPosition::Read(position));
-    const bool is_same = saved.course == at_.course;
-    at_.time = saved.time;
-    at_.since_end = saved.since_end;
-    at_.origin = is_same ? saved.origin : saved.time;
-    at_.state = is_same ? saved.state : MixPosition::State::kRunning;
-    at_.waits_since = is_same ? saved.waits_since : 0;
-    clock_ = MixClock(mix_.starts, at_.origin);
-    std::map<uint64_t, MixPosition::Input*> by_key;
-    for (MixPosition::Input& input : saved.inputs) by_key[input.key] = &input;
-    std::multimap<double, size_t> ends;
-    for (size_t i = 0; i < streams_.size(); ++i) {
-      MixPosition::Input& input = at_.inputs[i];
-      const auto found = by_key.find(input.key);
-      if (found == by_key.end()) continue;
-      input = std::move(*found->second);
-      if (!is_same) {
-        input.counted = 0;
-        input.ended_at.reset();  // It may have more now.
-      }
-      if (input.ended_at) {
-        ends.emplace(*input.ended_at, i);
-      } else if (streams_[i].input.is_drawn && at_.state != MixPosition::State::kEnded) {
-        HR_RETURN_IF_ERROR(RestoreInput(i, context));
-      }
+    std::map<uint64_t, size_t> numbers;
+    for (const MixPosition::Input& input : at_.inputs) numbers.emplace(input.key, numbers.size());
+    std::vector<MixPosition::Input> inputs = std::move(at_.inputs);
+    for (MixPosition::Input& input : saved.inputs) {
+      const auto number = numbers.find(input.key);
+      (number == numbers.end() ? inputs.emplace_back() : inputs[number->second]) = std::move(input);
     }
-    for (const auto& [time, i] : ends) NoteEnd(streams_[i], time);
-    return {};
+    if (saved.course == 0) saved.time = mix_.start_time;
+    const bool is_same = std::exchange(saved.course, at_.course) == at_.course;
+    at_ = std::move(saved);
+    at_.pass = pass_;
+    at_.inputs = std::move(inputs);
+    if (!is_same && at_.replays.empty()) CountAfresh();
+    return Resume(context);
   }
 
  private:
-  // The lane's share of one input. It has the same number in `at_.inputs`.
+  // The lane's share of one input. It has the same number in `at_.inputs`, where dropped inputs
+  // come last.
   struct Stream {
     const LaneMix::Input& input;
     uint32_t number = 0;  // Among the mix's inputs.
     uint32_t part = 0;
+    // These three are the input's own, except in a replay.
+    std::span<const double> weights;
+    double share = 0;
+    uint64_t until = 0;             // It is drawn up to this many samples.
     CursorPtr cursor;               // Null until it is read, and once it has ended.
     Samples chunk;                  // What has been read, of which the position's `used` are gone.
     std::vector<uint64_t> lengths;  // Of those, with `by`.
@@ -123,6 +146,80 @@ class LaneMixCursor final : public Cursor {
     size_t stream = 0;
   };
 
+  struct Turn {
+    uint64_t number = 0;
+    size_t stream = 0;
+  };
+
+  void CountAfresh() {
+    at_.origin = at_.time;
+    at_.state = MixPosition::State::kRunning;
+    at_.waits_since = 0;
+    for (MixPosition::Input& input : at_.inputs) {
+      input.counted = 0;
+      input.ended_at.reset();  // It may have more now.
+    }
+  }
+
+  Status EndReplay(const Context& context) {
+    at_.time = std::max(at_.time, at_.replays.front().next_time);
+    at_.given += at_.replays.front().omitted;
+    at_.replays.erase(at_.replays.begin());
+    CountAfresh();
+    Context restoring = context;
+    restoring.skips = nullptr;
+    restoring.flaws = nullptr;
+    return Resume(restoring);
+  }
+
+  // Takes the weights of the first replay, or else the mix's own.
+  Status ChooseWeights() {
+    clock_ = MixClock(mix_.starts, at_.origin);
+    for (Stream& stream : streams_) {
+      stream.weights = stream.input.weights;
+      stream.share = stream.input.shares[stream.part];
+      stream.until = at_.replays.empty() && stream.input.is_drawn ? kEndless : 0;
+    }
+    if (at_.replays.empty() || at_.replays.front().inputs.empty()) return {};
+    MixPosition::Replay& replay = at_.replays.front();
+    const auto earlier = mix_.earlier.find(replay.phase);
+    if (earlier == mix_.earlier.end()) return InvalidArgument("the position does not fit the mix");
+    clock_ = MixClock(earlier->second.starts, at_.origin);
+    at_.given += std::exchange(replay.omitted, 0);
+    for (Stream& stream : streams_) {
+      const auto owed =
+          std::ranges::find(replay.inputs, stream.input.key, &MixPosition::Replay::Input::key);
+      const auto weights = earlier->second.weights.find(stream.input.key);
+      stream.weights = {};
+      if (weights == earlier->second.weights.end()) continue;
+      stream.weights = weights->second;
+      if (owed == replay.inputs.end()) continue;
+      stream.share = owed->share;
+      stream.until = owed->until;
+    }
+    return {};
+  }
+
+  // Makes all else follow from the position.
+  Status Resume(const Context& context) {
+    HR_RETURN_IF_ERROR(ChooseWeights());
+    is_scheduled_ = false;
+    exhausted_ = exhausted_elsewhere_;
+    last_end_.reset();
+    std::multimap<double, size_t> ends;
+    for (size_t i = 0; i < streams_.size(); ++i) {
+      const Stream& stream = streams_[i];
+      if (const std::optional<double> time = at_.inputs[i].ended_at) {
+        ends.emplace(*time, i);
+      } else if (stream.until > 0 && !stream.cursor && at_.state != MixPosition::State::kEnded) {
+        HR_RETURN_IF_ERROR(RestoreInput(i, context));
+        HR_RETURN_IF_ERROR(SkipGiven(i, context));
+      }
+    }
+    for (const auto& [time, i] : ends) NoteEnd(streams_[i], time);
+    return {};
+  }
+
   void AddToCourse(double value) {
     at_.course = MixKey(at_.course, std::bit_cast<uint64_t>(value));
   }
@@ -130,6 +227,7 @@ class LaneMixCursor final : public Cursor {
   // Inputs with equal stages must not draw equal numbers.
   static Context Inner(const Stream& stream, Context context) {
     context.seed = MixKey(context.seed, stream.input.key);
+    context.window = WindowRead::kNone;
     return context;
   }
 
@@ -137,7 +235,7 @@ class LaneMixCursor final : public Cursor {
     due_ = {};
     for (size_t i = 0; i < streams_.size(); ++i) {
       streams_[i].hint = {};
-      if (streams_[i].input.is_drawn && !at_.inputs[i].ended_at) Schedule(i, context);
+      if (!at_.inputs[i].ended_at) Schedule(i, context);
     }
     is_scheduled_ = true;
   }
@@ -147,13 +245,13 @@ class LaneMixCursor final : public Cursor {
   void Schedule(size_t i, const Context& context) {
     Stream& stream = streams_[i];
     const MixPosition::Input& at = at_.inputs[i];
+    if (at.samples + stream.turns >= stream.until) return;
     uint64_t length = 1;
     if (mix_.has_by) length = at.used ? std::max<uint64_t>(1, stream.lengths[*at.used]) : 0;
     Random random(MixKey(context.Key(key_, kLaneMixStage), at.key, at.samples + stream.turns));
     const double amount = static_cast<double>(at.counted + stream.turns) +
                           random.Uniform() * static_cast<double>(length);
-    const double time =
-        clock_.DueAt(amount, stream.input.weights, stream.input.shares[stream.part], stream.hint);
+    const double time = clock_.DueAt(amount, stream.weights, stream.share, stream.hint);
     if (std::isfinite(time)) due_.push({time, i});
   }
 
@@ -205,6 +303,10 @@ class LaneMixCursor final : public Cursor {
     if (!stream.cursor) stream.cursor = stream.input.open(stream.part, pass_);
     HR_RETURN_IF_ERROR(WithContext(stream.cursor->Read(count, stream.chunk, Inner(stream, context)),
                                    stream.input.label));
+    Reach reach;
+    stream.cursor->FindReach(reach);
+    at.reach_pass = reach.pass;
+    at.reach_count = reach.count;
     if (stream.chunk.empty()) return {};
     at.chunk = count;
     at.used = at.digest = 0;
@@ -246,27 +348,48 @@ class LaneMixCursor final : public Cursor {
   }
 
   void Give(const Due& due, Samples& out) {
-    Stream& stream = streams_[due.stream];
-    MixPosition::Input& at = at_.inputs[due.stream];
-    const uint64_t used = at.used.value_or(0);
-    const uint64_t length = mix_.has_by ? stream.lengths[used] : 0;
     at_.time = std::max(at_.time, due.time);
     at_.since_end += last_end_ ? 1 : 0;
+    out.push_back(Use(due.stream));
+    out.back().origin.turn = ++at_.given;
+    if (recent_.size() == kRecentTurnsMax) recent_.pop_front();
+    recent_.push_back({at_.given, due.stream});
+  }
+
+  // Takes the next sample out of the input's chunk.
+  Sample Use(size_t i) {
+    Stream& stream = streams_[i];
+    MixPosition::Input& at = at_.inputs[i];
+    const uint64_t used = at.used.value_or(0);
+    const uint64_t length = mix_.has_by ? stream.lengths[used] : 0;
     ++at.samples;
     at.units += length;
     at.counted +=
         std::max<uint64_t>(1, length);  // Or empty samples could hold up the rest for ever.
     at.digest = MixKey(at.digest, stream.chunk[used].key);
     at.used = used + 1;
-    out.push_back(std::move(stream.chunk[used]));
-    if (used + 1 < stream.chunk.size()) return;
+    Sample sample = std::move(stream.chunk[used]);
+    if (used + 1 < stream.chunk.size()) return sample;
     // A repeat has its pass in the period's upper half, and ranges of indices in the lower.
     const uint64_t period = MarksOf(stream).period;
     if (const uint64_t pass = (period >> 32) + (period & UINT32_MAX); pass > at.pass) {
       at.pass = pass;
       at.before_pass = at.samples - DivideUp(stream.chunk.size() + 1, 2);
     }
-    CloseChunk(due.stream, mix_.has_by ? stream.next_chunk : 0);
+    CloseChunk(i, mix_.has_by ? stream.next_chunk : 0);
+    return sample;
+  }
+
+  Status SkipGiven(size_t i, const Context& context) {
+    MixPosition::Input& at = at_.inputs[i];
+    const uint64_t counted = at.counted;
+    for (; at.skip > 0; --at.skip) {
+      if (!at.used) HR_RETURN_IF_ERROR(ReadChunk(i, std::min(at.skip, kReadChunk), context));
+      if (!at.used) return DataError("mix: an input has fewer samples than before it was dropped");
+      Use(i);
+    }
+    at.counted = counted;
+    return {};
   }
 
   void CloseChunk(size_t i, uint64_t next_chunk) {
@@ -322,10 +445,11 @@ class LaneMixCursor final : public Cursor {
 
   void NoteEnd(const Stream& stream, double time) {
     if (mix_.rules.marks_ends) {
+      if (!at_.replays.empty()) return;  // There may be more under the new course.
       exhausted_.insert(std::ranges::lower_bound(exhausted_, stream.number), stream.number);
       last_end_ = time;
-    } else if (!mix_.stops_at_first && stream.input.is_everywhere &&
-               clock_.Remove(stream.input.weights, time)) {
+    } else if (!mix_.stops_at_first && stream.input.is_everywhere && !stream.weights.empty() &&
+               clock_.Remove(stream.weights, time)) {
       is_scheduled_ = false;
     }
   }
@@ -353,6 +477,8 @@ class LaneMixCursor final : public Cursor {
   uint64_t pass_;
   uint64_t key_;
   std::vector<Stream> streams_;
+  std::vector<uint32_t> exhausted_elsewhere_;
+  std::deque<Turn> recent_;
   bool holds_partial_input_ = false;
   MixPosition at_;
   // The rest follows from the position.

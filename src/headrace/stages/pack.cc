@@ -4,8 +4,10 @@
 #include <optional>
 #include <utility>
 
+#include "headrace/pipeline/course.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/pipeline/held_marks.h"
+#include "headrace/pipeline/reach.h"
 #include "headrace/stages/pack_whole.h"
 #include "headrace/stages/packer.h"
 
@@ -17,11 +19,18 @@ namespace {
 constexpr uint64_t kPackChunkBytes = 256 << 10;
 // In a position's first number. Without it, the chunk is one sample.
 constexpr uint64_t kHasChunk = uint64_t{1} << 63;
+// Likewise. It is set if the samples have turns, and come straight from the source.
+constexpr uint64_t kHasTurn = uint64_t{1} << 62;
 
 class PackCursor final : public StageCursor {
  public:
-  PackCursor(CursorPtr input, const Packing& packing)
-      : StageCursor(std::move(input)), layout_(packing.layout), packer_(packing) {}
+  PackCursor(CursorPtr input, const Packing& packing, bool follows_source,
+             const std::shared_ptr<const PlannedCourse>& course)
+      : StageCursor(std::move(input)),
+        layout_(packing.layout),
+        packer_(packing),
+        follows_source_(follows_source),
+        course_(course.get()) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     std::vector<Segment> segments;
@@ -51,28 +60,46 @@ class PackCursor final : public StageCursor {
     is_used_up ? input().Mark(marks) : marks_.MarkAfter(current_ + 1, marks);
   }
 
-  // The tokens taken from the current sample, its digest, the chunk's size and the sample's place
-  // in it, and the input's position before the chunk. None of it depends on the rows' length.
+  void FindReach(Reach& reach) const override {
+    if (HasTurn()) {
+      const Document& document = chunk_[current_];
+      reach.is_of_pack = true;
+      reach.count = document.origin.turn;
+      reach.key = document.key;
+      reach.tokens = taken_ < document.length() ? taken_ : 0;
+    }
+    input().FindReach(reach);
+  }
+
+  // The tokens taken from the current sample, its digest, the chunk's size, the sample's place in
+  // it, its turn and key, and the input's position before the chunk. None of it depends on the
+  // rows' length.
   void Save(Position& position) const override {
     if (chunk_.empty()) {
       position.insert(position.end(), {0, 0});
       return input().Save(position);
     }
-    position.push_back(static_cast<uint64_t>(taken_) | (asked_ > 1 ? kHasChunk : 0));
+    position.push_back(static_cast<uint64_t>(taken_) | (asked_ > 1 ? kHasChunk : 0) |
+                       (HasTurn() ? kHasTurn : 0));
     position.push_back(chunk_[current_].digest());
     if (asked_ > 1) position.insert(position.end(), {asked_, current_});
+    if (HasTurn())
+      position.insert(position.end(), {chunk_[current_].origin.turn, chunk_[current_].key});
     position.insert(position.end(), before_chunk_.begin(), before_chunk_.end());
   }
 
   Status Restore(PositionReader& position, const Context& context) override {
     const uint64_t first = position.Next();
-    const uint64_t taken = first & ~kHasChunk;
+    const uint64_t taken = first & ~(kHasChunk | kHasTurn);
     const uint64_t digest = position.Next();
-    const uint64_t asked = first == taken ? 1 : position.Next();
-    const uint64_t current = first == taken ? 0 : position.Next();
+    const uint64_t asked = (first & kHasChunk) != 0 ? position.Next() : 1;
+    const uint64_t current = (first & kHasChunk) != 0 ? position.Next() : 0;
+    const uint64_t turn = (first & kHasTurn) != 0 ? position.Next() : 0;
+    const uint64_t key = turn > 0 ? position.Next() : 0;
     HR_RETURN_IF_ERROR(input().Restore(position, context));
     if (taken == 0) return {};
     HR_RETURN_IF_ERROR(ReadChunk(std::clamp<uint64_t>(asked, 1, kReadChunk), context));
+    if (course_ && turn > 0) return FindPlace(turn, key, taken, context);
     if (current >= chunk_.size()) HR_RETURN_IF_ERROR(error_);
     if (current >= chunk_.size() || chunk_[current].digest() != digest ||
         std::cmp_greater(taken, chunk_[current].length())) {
@@ -86,17 +113,49 @@ class PackCursor final : public StageCursor {
   }
 
  private:
+  bool HasTurn() const {
+    return follows_source_ && !chunk_.empty() && chunk_[current_].origin.turn > 0;
+  }
+
+  // After a change of course, the chunk lacks the documents of dropped inputs, and a new map may
+  // have given the others another length.
+  Status FindPlace(uint64_t turn, uint64_t key, uint64_t taken, const Context& context) {
+    while (!chunk_.empty()) {
+      for (; current_ < chunk_.size(); ++current_) {
+        const Document& document = chunk_[current_];
+        if (document.origin.turn > turn) {
+          taken_ = TokensGivenBefore(document);
+          return {};
+        }
+        if (document.key != key) continue;
+        taken_ = std::min(static_cast<int64_t>(taken), document.length());
+        return {};
+      }
+      HR_RETURN_IF_ERROR(error_);
+      HR_RETURN_IF_ERROR(ReadChunk(1, context));
+    }
+    return error_;
+  }
+
+  // Those that were packed before its input was dropped, if it has come back since.
+  int64_t TokensGivenBefore(const Document& document) const {
+    if (!course_) return 0;
+    const auto begun = course_->begun_documents.find(document.key);
+    if (begun == course_->begun_documents.end()) return 0;
+    return static_cast<int64_t>(std::min<uint64_t>(begun->second, document.length()));
+  }
+
   // Afterwards the current document has tokens left or, at the input's end, the chunk is empty.
   Status FindTokens(const Context& context) {
     while (chunk_.empty() || taken_ == chunk_[current_].length()) {
       if (current_ + 1 < chunk_.size()) {
-        ++current_;
-        taken_ = 0;
+        taken_ = TokensGivenBefore(chunk_[++current_]);
         continue;
       }
       HR_RETURN_IF_ERROR(error_);
       HR_RETURN_IF_ERROR(ReadChunk(NextChunkSize(), context));
       if (chunk_.empty()) return error_;
+      taken_ = TokensGivenBefore(chunk_[0]);
     }
     return {};
   }
@@ -135,6 +194,8 @@ class PackCursor final : public StageCursor {
 
   const PackLayout& layout_;
   Packer packer_;
+  bool follows_source_;
+  const PlannedCourse* course_;  // Null unless the course has changed.
   // Kept until the next has come, also when it is used up, so that their samples are compared
   // wherever rows end and lanes resume.
   std::vector<Document> chunk_;
@@ -156,13 +217,15 @@ Status CheckPack(const v1::Stage& stage) {
 
 Effect PackEffect(const v1::Stage& stage) {
   if (KeepsWhole(stage.pack())) return WholePackEffect(stage.pack());
-  return effect::Join{.length = static_cast<uint64_t>(stage.pack().length())};
+  return effect::Join{.finds_its_place = true,
+                      .length = static_cast<uint64_t>(stage.pack().length())};
 }
 
 StatusOr<CursorFactory> MakePack(CursorFactory input, StageSetup& setup) {
   HR_ASSIGN_OR_RETURN(Packing packing, Packing::From(setup));
   if (KeepsWhole(setup.stage.pack())) return PackWhole(std::move(input), std::move(packing), setup);
-  return WrapCursor<PackCursor>(std::move(input), std::move(packing));
+  return WrapCursor<PackCursor>(std::move(input), std::move(packing), setup.follows_source,
+                                setup.course);
 }
 
 const bool kPackRegistered = RegisterStage(v1::Stage::kPack, {

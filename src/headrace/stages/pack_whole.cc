@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "headrace/pipeline/course.h"
 #include "headrace/pipeline/cursors.h"
 #include "headrace/pipeline/held_marks.h"
 #include "headrace/stages/batcher.h"
@@ -42,6 +43,7 @@ struct WholePacking {
   Window limits;
   uint64_t window_rows = 1;
   size_t skip_counter = 0;
+  uint64_t changes = 0;  // Of the job's course.
 };
 
 class WholePackCursor final : public StageCursor {
@@ -70,14 +72,14 @@ class WholePackCursor final : public StageCursor {
     marks_.MarkAfter(asked_ * phases_.back().taken / rows_.size(), marks);
   }
 
-  // The samples asked for (zero between windows), their digest, the phases, and the input's
-  // position before the window.
+  // The samples asked for (zero between windows), their digest, the window's extent, the phases,
+  // and the input's position before the window.
   void Save(Position& position) const override {
     if (!has_rows()) {
       position.push_back(0);
       return input().Save(position);
     }
-    position.insert(position.end(), {asked_, digest_, phases_.size()});
+    position.insert(position.end(), {asked_, digest_, extent_.Word(), phases_.size()});
     for (const auto& [rules, taken] : phases_) {
       position.insert(position.end(), {static_cast<uint64_t>(rules.length),
                                        static_cast<uint64_t>(rules.segments_max),
@@ -90,13 +92,18 @@ class WholePackCursor final : public StageCursor {
     const uint64_t asked = position.Next();
     if (asked == 0) return input().Restore(position, context);
     const uint64_t digest = position.Next();
+    const WindowExtent extent = WindowExtent::FromWord(position.Next());
     HR_ASSIGN_OR_RETURN(const std::vector<Phase> phases, ReadPhases(position));
     if (asked > kPackWindowMax) return PositionMisfit();
     HR_RETURN_IF_ERROR(input().Restore(position, context));
     OpenWindow();
-    while (asked_ < asked) {
-      HR_RETURN_IF_ERROR(ReadDocuments(std::min(kReadChunk, asked - asked_), context));
+    const uint64_t count =
+        extent.IsBefore(settings_.changes) ? std::min(asked, extent.samples) : asked;
+    while (asked_ < count) {
+      HR_RETURN_IF_ERROR(ReadDocuments(std::min(kReadChunk, count - asked_), context));
     }
+    asked_ = asked;
+    extent_ = extent;
     marks_.Add(asked_);
     if (digest != digest_) return WindowDiffers(kPackName);
     for (const auto& [rules, taken] : phases) {
@@ -145,6 +152,7 @@ class WholePackCursor final : public StageCursor {
     documents_.clear();
     phases_.clear();
     asked_ = bytes_ = tokens_ = digest_ = 0;
+    extent_ = {.changes = settings_.changes};
   }
 
   Status ReadWindow(const Context& context) {
@@ -187,6 +195,7 @@ class WholePackCursor final : public StageCursor {
     HR_RETURN_IF_ERROR(context.Check());
     HR_RETURN_IF_ERROR(input().Read(count, samples, context));
     asked_ += count;
+    extent_.samples += samples.size();
     input_ended_ = samples.size() < count;
     for (Sample& sample : samples) {
       HR_ASSIGN_OR_RETURN(Document document, packer_.Accept(sample, context));
@@ -288,6 +297,7 @@ class WholePackCursor final : public StageCursor {
   HeldMarks marks_{input()};
   std::vector<Document> documents_;  // Without the empty ones.
   uint64_t asked_ = 0;               // Of the input, which gives fewer samples at its end.
+  WindowExtent extent_;
   uint64_t bytes_ = 0;
   uint64_t tokens_ = 0;
   uint64_t digest_ = 0;
@@ -314,17 +324,18 @@ Status CheckWholePack(const v1::Stage::Pack& pack) {
 
 Effect WholePackEffect(const v1::Stage::Pack& pack) {
   const int64_t documents = std::clamp(2 * pack.length(), kLaneDocumentsMin, kLaneDocumentsMax);
-  return effect::Join{static_cast<uint64_t>(documents), pack.too_long().drops_long(),
-                      static_cast<uint64_t>(pack.length())};
+  return effect::Join{.lane_samples_min = static_cast<uint64_t>(documents),
+                      .drops_long = pack.too_long().drops_long(),
+                      .length = static_cast<uint64_t>(pack.length())};
 }
 
 CursorFactory PackWhole(CursorFactory input, Packing packing, const StageSetup& setup) {
   const v1::Stage::Pack& pack = setup.stage.pack();
   const RowRules rules{pack.length(), packing.layout.segments_max(), PolicyOf(pack.too_long())};
   return WrapCursor<WholePackCursor>(
-      std::move(input),
-      WholePacking{std::move(packing), rules, Window::From(pack.window()),
-                   static_cast<uint64_t>(pack.window_rows()), setup.skip_counter});
+      std::move(input), WholePacking{std::move(packing), rules, Window::From(pack.window()),
+                                     static_cast<uint64_t>(pack.window_rows()), setup.skip_counter,
+                                     CountChanges(setup.course)});
 }
 
 }  // namespace headrace

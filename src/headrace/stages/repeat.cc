@@ -34,7 +34,8 @@ class RepeatCursor final : public Cursor {
       const size_t before = out.size();
       HR_RETURN_IF_ERROR(ReadFrom(*input_, goal - before, out, context));
       if (out.size() > before) last_nonempty_pass_ = passes_;
-      if (out.size() == goal) break;
+      // It stays in its last pass, to which a change of course may add.
+      if (out.size() == goal || passes_ + 1 == limits_.passes_max) break;
       ++passes_;
       input_ = OpenPass();
     }
@@ -52,6 +53,8 @@ class RepeatCursor final : public Cursor {
     marks.period = std::max(marks.period >> 32, number) << 32 | (marks.period & UINT32_MAX);
     marks.exhausted.clear();  // An input that has run out starts again in the next pass.
   }
+
+  void FindReach(Reach& reach) const override { input_->FindReach(reach); }
 
   void Save(Position& position) const override {
     position.insert(position.end(), {passes_, last_nonempty_pass_});

@@ -17,11 +17,13 @@ size_t BytesInWindow(const RowRef& row) { return row.block->values->ByteSizeAt(r
 template <typename Items>
 class ShuffleCursor final : public StageCursor {
  public:
-  ShuffleCursor(CursorPtr input, Window window, uint64_t stage, const Describer& describer)
+  ShuffleCursor(CursorPtr input, Window window, uint64_t stage, const Describer& describer,
+                bool follows_source)
       : StageCursor(std::move(input)),
         reader_(this->input(), window),
         stage_(stage),
-        describer_(describer) {}
+        describer_(describer),
+        follows_source_(follows_source) {}
 
   Status Read(size_t count, Samples& out, const Context& context) override {
     if constexpr (kHasRows) {
@@ -72,9 +74,11 @@ class ShuffleCursor final : public StageCursor {
     reader_.Open(std::max(saved.length, saved.taken));
     window_.clear();
     taken_ = 0;
+    Context reading = context;
     while (const uint64_t count = reader_.Room()) {
       const size_t before = window_.size();
-      HR_RETURN_IF_ERROR(ReadFrom(input(), count, window_, context));
+      if (follows_source_) reading.window = before == 0 ? WindowRead::kFirst : WindowRead::kLater;
+      HR_RETURN_IF_ERROR(ReadFrom(input(), count, window_, reading));
       uint64_t bytes = 0;
       for (size_t i = before; i < window_.size(); ++i) bytes += BytesInWindow(window_[i]);
       reader_.Add(window_.size() - before, bytes);
@@ -92,6 +96,7 @@ class ShuffleCursor final : public StageCursor {
   WindowReader reader_;
   uint64_t stage_;
   const Describer& describer_;
+  bool follows_source_;
   Items window_;  // In the input's order.
   std::vector<size_t> order_;
   uint64_t shuffled_ = 0;  // How many of the window's samples are.
@@ -101,12 +106,15 @@ class ShuffleCursor final : public StageCursor {
 
 StatusOr<CursorFactory> MakeShuffle(CursorFactory input, StageSetup& setup) {
   return [input = std::move(input), window = Window::From(setup.stage.shuffle()), id = setup.id,
+          follows_source = setup.follows_source,
           &describer = setup.describer](uint32_t lane, uint64_t pass) -> CursorPtr {
     CursorPtr cursor = input(lane, pass);
     if (cursor->HasRows()) {
-      return std::make_unique<ShuffleCursor<RowRefs>>(std::move(cursor), window, id, describer);
+      return std::make_unique<ShuffleCursor<RowRefs>>(std::move(cursor), window, id, describer,
+                                                      follows_source);
     }
-    return std::make_unique<ShuffleCursor<Samples>>(std::move(cursor), window, id, describer);
+    return std::make_unique<ShuffleCursor<Samples>>(std::move(cursor), window, id, describer,
+                                                    follows_source);
   };
 }
 

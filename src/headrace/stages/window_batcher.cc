@@ -51,11 +51,15 @@ void WindowBatchCursor::Mark(LaneMarks& marks) const {
 }
 
 void WindowBatchCursor::Save(Position& position) const {
-  HoldsWindow() ? window_.SaveOpen({taken_, digest_}, position) : window_.SaveClosed(position);
+  HoldsWindow() ? window_.SaveOpen({taken_, digest_, extent_.Word()}, position)
+                : window_.SaveClosed(position);
 }
 
 Status WindowBatchCursor::Restore(PositionReader& position, const Context& context) {
   HR_ASSIGN_OR_RETURN(const WindowReader::Progress saved, window_.Restore(position, context));
+  if (saved.taken > 0) OpenWindow();
+  if (const auto extent = WindowExtent::FromWord(saved.length); extent.IsBefore(batching_.changes))
+    extent_ = extent;
   for (uint64_t i = 0; i < saved.taken; ++i) {
     HR_ASSIGN_OR_RETURN(const std::optional<Group> group, Next(context));
     if (!group || taken_ != i + 1) return WindowDiffers(batching_.name);
@@ -90,9 +94,12 @@ void WindowBatchCursor::OpenWindow() {
   window_.Open();
   window_open_ = true;
   taken_ = digest_ = 0;
+  extent_ = {};
 }
 
 uint64_t WindowBatchCursor::Room() const {
+  if (const uint64_t length = extent_.samples)
+    return std::min(kReadChunk, length - std::min(length, window_.samples()));
   const uint64_t room = window_.Room();
   return room == 0 && window_.samples() < batching_.window.samples_max && NeedsMore() ? 1 : room;
 }
@@ -111,6 +118,7 @@ Status WindowBatchCursor::ReadSome(const Context& context) {
   window_.Add(samples.size(), bytes);
   if (!input_ended_ && Room() > 0) return {};
   window_open_ = false;
+  if (extent_.samples == 0) extent_ = {window_.samples(), batching_.changes};
   Flush();
   return {};
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "headrace/pipeline/course.h"
 #include "headrace/pipeline/window_reader.h"
 #include "headrace/stages/batcher.h"
 #include "headrace/tensor/length.h"
@@ -20,6 +21,7 @@ struct WindowBatching {
                             .window = Window::From(message.window()),
                             .round_size = std::max(1U, setup.round_size),
                             .stage = setup.id,
+                            .changes = CountChanges(setup.course),
                             .describer = setup.describer};
     uint64_t& samples = batching.window.samples_max;
     samples = std::min(samples, kLengthMax / batching.round_size) * batching.round_size;
@@ -40,6 +42,7 @@ struct WindowBatching {
   Window window;            // For all ranks of a round together.
   uint32_t round_size = 1;  // One batch for each coordinated rank, or else one batch.
   uint64_t stage = 0;
+  uint64_t changes = 0;  // Of the job's course.
   const Describer& describer;
 };
 
@@ -86,6 +89,7 @@ class WindowBatchCursor : public StageCursor {
 
   // The rest is about the present window.
   bool window_open_ = false;
+  WindowExtent extent_;  // Empty until it has closed, in this run or before a change of course.
   WindowReader window_;
   uint64_t taken_ = 0;
   uint64_t digest_ = 0;  // Of the groups taken.

@@ -1,5 +1,6 @@
 """Arrow IPC files, and the folders that Hugging Face's `save_to_disk` makes of them."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from headrace._base.errors import ModuleError
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.file_list import FileList
 from headrace._formats import saved
 from headrace._formats.arrow.folders import EXTENSIONS, list_arrow_files
 from headrace._formats.files import Pattern, column_names
@@ -39,7 +41,10 @@ def arrow(
         names = column_names(fields)
         split = None if split is None else check.text("split", split)
     files, searched = list_arrow_files(pattern, split, storage_options)
-    dataset = of_files(files, storage_options, names, types, fill)
+    make = functools.partial(
+        of_files, storage_options=storage_options, fields=names, types=types, fill=fill
+    )
+    dataset = FileList(files, make).source()
     saved.searched[dataset._functions[0].target] = searched
     return dataset
 

@@ -1,6 +1,7 @@
 """Parquet files, with a split for each row group."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,10 +12,11 @@ from headrace._base.paths import is_url
 from headrace._code.user_code import UserCode
 from headrace._datasets import versions
 from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.file_list import FileList
 from headrace._datasets.settling import Settling
 from headrace._formats.files import Pattern, column_names, common_options
 from headrace._formats.partitions import partitions_of
-from headrace._storage import list_files, naming
+from headrace._storage import File, list_files, naming
 from headrace._storage.patterns import items_of
 
 EXTENSIONS = (".parquet", ".parq", ".pq")
@@ -59,6 +61,18 @@ def parquet(
         partitions = partitions_of(patterns, [file.path for file in files], unifier.named)
         columns, groups = plan(files, partitions, unifier, bytes_max, storage_options)
     reader = Reader(storage_options, files, columns, record_bytes_max)
+    by_path: dict[str, dict[int, Any]] = {file.path: {} for file in files}
+    for group in groups:
+        by_path[group.path][group.number] = group
+    listed = FileList(files, functools.partial(_of_files, reader, by_path))
+    return dataclasses.replace(_of_groups(reader, groups), _files=listed)
+
+
+def _of_files(reader: Any, groups: Mapping[str, dict[int, Any]], files: Sequence[File]) -> Dataset:
+    return _of_groups(reader, [group for file in files for group in groups[file.path].values()])
+
+
+def _of_groups(reader: Any, groups: list[Any]) -> Dataset:
     source: Json = {"splits": {"index": 0}, "length": len(groups), "versions": _versions_of(groups)}
     rows = [group.rows for group in groups]
     source["unevenness"] = max(rows) * len(rows) / sum(rows) if any(rows) else 0

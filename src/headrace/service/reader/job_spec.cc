@@ -87,12 +87,12 @@ std::string JobSpec::DataId() const {
   return Digest("", std::span(constants).first(std::min(count, constants.size())));
 }
 
-Identification::Identification(JobSpec spec) {
+Identification::Identification(JobSpec spec, uint64_t file_bytes_max) {
   const bool may_block = HasDataToIdentify(spec.job.pipeline().source());
   const auto task = std::make_shared<std::packaged_task<StatusOr<JobSpec>()>>(
-      [spec = std::move(spec)]() mutable -> StatusOr<JobSpec> {
+      [spec = std::move(spec), file_bytes_max]() mutable -> StatusOr<JobSpec> {
         HR_ASSIGN_OR_RETURN(spec.data, Identify(*spec.job.mutable_pipeline(), spec.constants,
-                                                spec.job.division().has_plan_v1()));
+                                                spec.job.division().has_plan_v1(), file_bytes_max));
         return std::move(spec);
       });
   result_ = task->get_future();

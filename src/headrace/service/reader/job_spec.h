@@ -51,7 +51,8 @@ struct JobSpec {
 // may never answer. Thread-safe.
 class Identification {
  public:
-  explicit Identification(JobSpec spec);
+  // See Identify for `file_bytes_max`.
+  explicit Identification(JobSpec spec, uint64_t file_bytes_max = 0);
 
   // The job, with `data` set. DeadlineExceeded says what is awaited, and the caller may try again.
   StatusOr<JobSpec> Await(TimePoint deadline) const;

@@ -9,12 +9,11 @@ LaneLog LogAt(const v1::Bookmark::Lane& saved) {
                  BatchRecord::Pack({saved.exhausted().begin(), saved.exhausted().end()}));
 }
 
-LaneBookmark::LaneBookmark(const v1::Bookmark& start, uint32_t lanes, bool keeps_ended)
+LaneBookmark::LaneBookmark(const v1::Bookmark& start, uint32_t lanes)
     : next_lane_(start.next_lane()),
       turns_(start.turns()),
       period_(start.period()),
-      variant_(start.variant()),
-      keeps_ended_(keeps_ended) {
+      variant_(start.variant()) {
   for (const v1::Bookmark::Lane& saved : start.lanes()) {
     lanes_.push_back(
         {saved.index(), saved.ended(), std::string(LogAt(saved).RecordBefore(saved.index()))});
@@ -29,7 +28,7 @@ void LaneBookmark::Apply(const BookmarkDelta& delta) {
     Lane& lane = lanes_[move.lane];
     lane.index = move.index;
     lane.ended = move.ended;
-    lane.record = move.ended && !keeps_ended_ ? std::string_view() : record;
+    lane.record = record;  // Also if it has ended: for stats(), and for a change of course.
   }
   next_lane_ = delta.next_lane;
   turns_ = delta.turns;

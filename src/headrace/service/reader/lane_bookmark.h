@@ -31,8 +31,7 @@ LaneLog LogAt(const v1::Bookmark::Lane& saved);
 class LaneBookmark {
  public:
   // `start` has `lanes` lanes, or none at the start of an epoch.
-  // A lane that ends loses its position, unless the bookmark `keeps_ended`.
-  LaneBookmark(const v1::Bookmark& start, uint32_t lanes, bool keeps_ended = false);
+  LaneBookmark(const v1::Bookmark& start, uint32_t lanes);
 
   void Apply(const BookmarkDelta& delta);
   // Fills in the fields of a job with lanes, except for the batch size.
@@ -50,7 +49,6 @@ class LaneBookmark {
   uint64_t turns_;
   uint64_t period_;
   uint64_t variant_;
-  bool keeps_ended_;
 };
 
 }  // namespace headrace::service

@@ -49,7 +49,7 @@ class LaneStrategy final : public FetchStrategy {
     epochs_.clear();
     awaited_.clear();
     start_ = start;
-    taken_ = BookmarkAt(start);
+    taken_ = LaneBookmark(start, plan_.lanes);
   }
 
   std::optional<PendingBatch> Resolve(uint64_t epoch, uint64_t) override {
@@ -68,7 +68,7 @@ class LaneStrategy final : public FetchStrategy {
 
   void OnTaken(PendingBatch& pending) override {
     if (pending.ends_epoch) {
-      taken_ = BookmarkAt({});
+      taken_ = LaneBookmark({}, plan_.lanes);
     } else {
       taken_.Apply(pending.delta);
     }
@@ -170,11 +170,6 @@ class LaneStrategy final : public FetchStrategy {
     uint64_t epoch = 0;
     uint32_t lane = 0;
   };
-
-  // What the inputs of a mix have supplied is in the positions of all lanes.
-  LaneBookmark BookmarkAt(const v1::Bookmark& start) const {
-    return {start, plan_.lanes, /*keeps_ended=*/!plan_.inputs.empty() && !plan_.is_v1};
-  }
 
   uint32_t LanesPerStep() const { return plan_.round_size > 0 ? 1 : share_.world_size; }
 
