@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
-import json
 import os
-import random
 import resource
 import statistics
 import time
 from pathlib import Path
+
+import numpy as np
 
 import headrace as hr
 import servers
@@ -30,12 +30,13 @@ def report(folder: Path, rounds: int) -> None:
 
 
 def _report_ranks(folder: Path, rounds: int) -> None:
-    draw = random.Random(0)
-    with (folder / "documents.jsonl").open("w") as file:
-        for _ in range(20_000):
-            ids = draw.choices(range(50_000), k=1 + int(draw.lognormvariate(5.5, 1)))
-            print(json.dumps({"ids": ids}), file=file)
-    packed = hr.jsonl(folder / "documents.jsonl").shuffle().repeat().pack("ids", 2048).batch(4)
+    draw = np.random.default_rng(0)
+    ends = np.cumsum(1 + draw.lognormal(5.5, 1, 200_000).astype(np.int64))
+    ids = draw.integers(1, 50_000, ends[-1], np.uint16)
+    ids[ends - 1] = 0
+    ids.tofile(folder / "documents.bin")
+    documents = hr.tokens(folder / "documents.bin", dtype="uint16", eos=0)
+    packed = documents.shuffle().repeat().pack("ids", 2048).batch(4)
     print("\n| Lanes | Ranks | The pool's CPU for a batch | The rank's |\n|---|---|---|---|")
     for lanes, ranks in itertools.product(_POOL_LANES, _RANKS):
         runs = [_measure_pool(packed, ranks, lanes) for _ in range(rounds)]

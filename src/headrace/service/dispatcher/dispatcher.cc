@@ -233,6 +233,10 @@ void Dispatcher::Lease(Job& job) {
     }
   }
   job.leases.Balance(pool_.Serving(all, 0, SIZE_MAX));
+  if (job.leases.owners() == job.owners) return;
+  job.owners = job.leases.owners();
+  job.holders = {job.owners.begin(), job.owners.end()};
+  ++job.owners_version;
 }
 
 void Dispatcher::Route(const Job& job, LinkId link, Effects& effects) {
@@ -249,19 +253,21 @@ void Dispatcher::Route(const Job& job, LinkId link, Effects& effects) {
       pool_.Serving(filter, start, attach.needs_all_workers() ? SIZE_MAX : share);
 
   // Until the next tick, a lease may name a worker that a new reader cannot use.
-  std::vector<WorkerId> owners = job.leases.owners();
-  for (WorkerId& owner : owners) {
-    const WorkerPool::Worker* worker = pool_.Find(owner);
+  std::set<WorkerId> unusable;
+  for (WorkerId holder : job.holders) {
+    const WorkerPool::Worker* worker = pool_.Find(holder);
     if (worker && (worker->info.host_id() == attach.host_id() ||
                    ServesOtherHosts(worker->info, attach.target()))) {
-      workers.push_back(owner);
+      workers.push_back(holder);
     } else {
-      owner = WorkerId::kNone;
+      unusable.insert(holder);
     }
   }
   std::ranges::sort(workers);
   workers.erase(std::unique(workers.begin(), workers.end()), workers.end());
-  if (!workers.empty() && workers == reader.workers && owners == reader.owners) return;
+  const bool has_owners =
+      reader.owners_version == job.owners_version && unusable == reader.unusable;
+  if (!workers.empty() && workers == reader.workers && has_owners) return;
 
   v1::Routes& routes = *effects.Send(link).header.mutable_routes();
   for (WorkerId id : workers) {
@@ -270,11 +276,14 @@ void Dispatcher::Route(const Job& job, LinkId link, Effects& effects) {
   for (WorkerId id : reader.workers) {
     if (!std::ranges::binary_search(workers, id)) routes.add_removed(static_cast<uint64_t>(id));
   }
-  for (WorkerId owner : owners) routes.add_lane_owners(static_cast<uint64_t>(owner));
+  for (WorkerId owner : job.owners) {
+    routes.add_lane_owners(unusable.contains(owner) ? 0 : static_cast<uint64_t>(owner));
+  }
   routes.set_pool_size(pool_.size());
   routes.set_out_of_reach(pool_.OutOfReach(filter));
   reader.workers = std::move(workers);
-  reader.owners = std::move(owners);
+  reader.owners_version = job.owners_version;
+  reader.unusable = std::move(unusable);
 }
 
 }  // namespace headrace::service

@@ -55,6 +55,11 @@ class Dispatcher {
 
     bool needs_python;
     Leases leases;
+    // The leases as readers are told them. A reader's routes are checked without visiting each
+    // lane.
+    std::vector<WorkerId> owners;
+    std::set<WorkerId> holders;
+    uint64_t owners_version = 0;
     std::set<LinkId> readers;
     std::set<WorkerId> excluded;
     bool stale = false;  // Its readers' routes may have changed.
@@ -64,7 +69,8 @@ class Dispatcher {
     v1::Attach attach;  // With its target resolved.
     // The routes that it was last sent.
     std::vector<WorkerId> workers;  // Sorted.
-    std::vector<WorkerId> owners;
+    uint64_t owners_version = 0;
+    std::set<WorkerId> unusable;  // The holders whose leases it was not told of.
   };
 
   Status Handle(LinkId link, const v1::Header& header, TimePoint now, Decision& decision);

@@ -62,7 +62,8 @@ class LaneStrategy final : public FetchStrategy {
       next_id_ += plan_.lanes;
     }
     const size_t room = std::min(kPrivateBytesAhead, context_.options.memory_bytes / 2);
-    merger->second.DiscardOthers(ComputesAlone() && reported_bytes_ > room / 2 / share_.world_size);
+    const bool step_fits = reported_bytes_ > 0 && reported_bytes_ <= room / 2 / share_.world_size;
+    merger->second.DiscardOthers(ComputesAlone() && !step_fits);
     return merger->second.NextStep();
   }
 

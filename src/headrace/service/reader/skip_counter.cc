@@ -20,12 +20,15 @@ double RankLimit(double seen, double fraction_max, uint32_t world_size) {
 }  // namespace
 
 void SkipCounter::Add(const v1::Skips& skips) {
+  if (released_.contains(KeyOf(skips.lane()))) return;
   Epoch& epoch = epochs_[skips.lane().epoch()];
   std::vector<Skips::Count>& tallies = epoch.lanes[KeyOf(skips.lane())];
   tallies.resize(plan_.skip_rules.size());
   for (int i = 0; i < skips.stages_size() && std::cmp_less(i, tallies.size()); ++i) {
     const v1::Skips::Counts& tally = skips.stages(i);
-    if (tally.seen() > tallies[i].seen) tallies[i] = {tally.seen(), tally.skipped()};
+    if (tally.seen() <= tallies[i].seen) continue;
+    const Skips::Count before = std::exchange(tallies[i], {tally.seen(), tally.skipped()});
+    AddToLanes(epoch, i, before, tallies[i]);
   }
   if (skips.ended()) epoch.ended.insert(KeyOf(skips.lane()));
   for (const std::string& error : skips.errors()) AddError(epoch, error);
@@ -146,18 +149,32 @@ std::vector<std::string> SkipCounter::TakeNotes(std::optional<uint64_t> epoch) {
   return std::exchange(notes_, {});
 }
 
-Skips::Count SkipCounter::Sum(const Epoch& epoch, size_t stage) const {
-  Skips::Count sum = stage < epoch.taken.size() ? epoch.taken[stage] : Skips::Count();
-  for (const auto& [lane, tallies] : epoch.lanes) {
-    if (released_.contains(lane)) continue;
-    const Skips::Count& tally = tallies[stage];
-    if (!plan_.skip_rules[stage].sees_all) {
-      sum = {sum.seen + tally.seen, sum.skipped + tally.skipped};
-    } else if (tally.seen > sum.seen) {
-      sum = tally;
+void SkipCounter::AddToLanes(Epoch& epoch, size_t stage, Skips::Count before,
+                             Skips::Count now) const {
+  epoch.in_lanes.resize(plan_.skip_rules.size());
+  Skips::Count& sum = epoch.in_lanes[stage];
+  if (!plan_.skip_rules[stage].sees_all) {
+    sum = {sum.seen + now.seen - before.seen, sum.skipped + now.skipped - before.skipped};
+  } else if (now.seen > sum.seen) {
+    sum = now;
+  }
+}
+
+void SkipCounter::Forget(const std::vector<LaneKey>& lanes) {
+  released_.insert(lanes.begin(), lanes.end());
+  for (auto& [number, epoch] : epochs_) {
+    for (const LaneKey& lane : lanes) epoch.lanes.erase(lane);
+    epoch.in_lanes.clear();
+    for (const auto& [lane, tallies] : epoch.lanes) {
+      for (size_t stage = 0; stage < tallies.size(); ++stage)
+        AddToLanes(epoch, stage, {}, tallies[stage]);
     }
   }
-  return sum;
+}
+
+Skips::Count SkipCounter::Sum(const Epoch& epoch, size_t stage) const {
+  const std::vector<Skips::Count>& counts = plan_.indexed() ? epoch.taken : epoch.in_lanes;
+  return stage < counts.size() ? counts[stage] : Skips::Count();
 }
 
 void SkipCounter::Tell(Epoch& epoch) {

@@ -29,7 +29,7 @@ class SkipCounter {
   void Restart(const v1::Bookmark& start);
 
   // Leaves out released lanes. The consumer that continues them counts them from their start.
-  void Forget(const std::vector<LaneKey>& lanes) { released_.insert(lanes.begin(), lanes.end()); }
+  void Forget(const std::vector<LaneKey>& lanes);
 
   // The count in all finished epochs, and in `epoch` if one is under way.
   uint64_t Skipped(std::optional<uint64_t> epoch) const;
@@ -41,6 +41,7 @@ class SkipCounter {
  private:
   struct Epoch {
     std::map<LaneKey, std::vector<Skips::Count>> lanes;
+    std::vector<Skips::Count> in_lanes;  // Of all of those together.
     std::set<LaneKey> ended;
     std::vector<std::string> errors;
     size_t errors_told = 0;
@@ -52,6 +53,8 @@ class SkipCounter {
     bool is_resumed = false;
   };
 
+  // A lane's count for one stage has grown from `before` to `now`.
+  void AddToLanes(Epoch& epoch, size_t stage, Skips::Count before, Skips::Count now) const;
   Skips::Count Sum(const Epoch& epoch, size_t stage) const;
   void Tell(Epoch& epoch);
   static void AddError(Epoch& epoch, const std::string& error);

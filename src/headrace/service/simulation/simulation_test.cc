@@ -151,6 +151,7 @@ TEST(Simulation, RanksGetExactlyTheStreamInEqualSteps) {
     const uint32_t world_size = run.UpTo(4);
     if (run.UpTo(3) == 1) job.mutable_division()->set_round_size(world_size);
     if (run.UpTo(4) == 1) job.mutable_division()->set_sharding(v1::Division::DATA);
+    job.mutable_division()->set_has_plan_v1(run.UpTo(5) == 1);
     job.set_share(run.UpTo(3) == 1);
     std::vector<std::vector<Trainer*>> jobs;
     while (jobs.size() < (job.share() ? 2 : 1)) jobs.push_back(run.AddRanks(job, world_size));
@@ -227,6 +228,29 @@ TEST(Simulation, SpreadStepsHaveEachSampleOnceAndNoPadding) {
     auto [resumed, place] = take({}, whole.size() / world_size - run.UpTo(2));
     std::ranges::copy(take(place, UINT64_MAX).first, std::back_inserter(resumed));
     ASSERT_EQ(resumed, whole);
+  }
+}
+
+// With little memory, its workers discard the other ranks' batches, which a last step may want.
+TEST(Simulation, ARankThatComputesForItselfGetsWhatItWouldFromAPool) {
+  for (uint64_t seed = 0; seed < rpc::SeedCount() / 2; ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    Trial run(seed, {.faults = 3});
+    v1::Job job = MakeJob(kPipelines.at(seed % kPipelines.size()), 4, run.UpTo(20));
+    const uint32_t world_size = 1 + run.UpTo(12);
+    if (run.UpTo(3) == 1) job.mutable_division()->set_round_size(world_size);
+    const RankShare share{run.UpTo(world_size) - 1, world_size};
+    const size_t memory = size_t{1} << (4 * run.UpTo(4));
+    Trainer& pooled = run.cluster.AddTrainer(job, {.share = share});
+    Trainer& alone = run.cluster.AddTrainer(
+        job, {.share = share, .memory_bytes = memory, .private_workers = true});
+    for (Trainer* trainer : {&pooled, &alone}) {
+      trainer->end_epoch = kEpochs;
+      trainer->reader->AllowPadding();
+    }
+    ASSERT_EQ(run.cluster.Train(), Status());
+    ASSERT_FALSE(pooled.taken[0].empty());
+    ASSERT_EQ(alone.taken, pooled.taken);
   }
 }
 
