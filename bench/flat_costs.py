@@ -18,7 +18,7 @@ _RANKS = (8, 512)
 _LANES = (16, 4096)
 _POOL_LANES = (16, 256)
 _POOL_SIZE = 2
-_BATCHES = 12_288
+_BATCHES = 10_240
 
 
 def report(folder: Path, rounds: int) -> None:
@@ -63,7 +63,8 @@ def _measure_pool(dataset: hr.Dataset, ranks: int, lanes: int) -> tuple[float, f
             _await_prefetch()
             return usage.family_cpu_seconds(), usage.cpu_seconds(os.getpid())
 
-        all_before, ours_before = cpu_after(_BATCHES // 8)
+        # It takes each rank's links a dozen steps to touch their shared memory for the first time.
+        all_before, ours_before = cpu_after(_BATCHES)
         all_after, ours_after = cpu_after(_BATCHES)
     ours = ours_after - ours_before
     return (all_after - all_before - ours) / _BATCHES, ours / _BATCHES
