@@ -60,7 +60,6 @@ def _measure_pool(dataset: hr.Dataset, ranks: int, lanes: int) -> tuple[float, f
         def cpu_after(batches: int) -> tuple[float, float]:
             for _ in itertools.islice(steps, batches // ranks):
                 pass
-            _await_prefetch()
             return usage.family_cpu_seconds(), usage.cpu_seconds(os.getpid())
 
         # It takes each rank's links a dozen steps to touch their shared memory for the first time.
@@ -68,14 +67,6 @@ def _measure_pool(dataset: hr.Dataset, ranks: int, lanes: int) -> tuple[float, f
         all_after, ours_after = cpu_after(_BATCHES)
     ours = ours_after - ours_before
     return (all_after - all_before - ours) / _BATCHES, ours / _BATCHES
-
-
-def _await_prefetch() -> None:
-    """Until the servers are almost idle, so that both readings have a full prefetch behind them."""
-    before = -1.0
-    while (now := usage.family_cpu_seconds() - usage.cpu_seconds(os.getpid())) - before > 0.04:
-        before = now
-        time.sleep(0.1)
 
 
 def _report_lanes(folder: Path, rounds: int) -> None:

@@ -13,10 +13,14 @@ namespace {
 constexpr int kLeaseTicks = 4;
 // The reader keeps at least this many lanes busy, or two for each of its workers' threads.
 constexpr size_t kBusyLanesMin = 16;
-// A request covers several steps, but only about this many batches of all ranks together,
-constexpr size_t kRequestBatchesMax = 2048;
-// unless each step takes a message to many workers. It then covers a step for each, up to this
-// many.
+// Every rank is told of every batch that is prefetched. So with more ranks, quick batches are asked
+// for in smaller numbers: this many divided by the ranks, but a few for each busy lane,
+constexpr size_t kReportedBatchesMax = 4096;
+constexpr size_t kLaneChunkMin = 4;
+// and in each request about this many, but a few steps.
+constexpr size_t kRequestBatchesMax = 256;
+constexpr size_t kRequestStepsMin = 4;
+// If each step takes a message to many workers, a request covers a step for each, up to this many.
 constexpr size_t kFanOutStepsMax = 16;
 // Workers that serve only this rank run this far ahead of its merge, or two batches for each busy
 // lane. If a step takes more than half of that, they discard the other ranks' batches.
@@ -34,15 +38,17 @@ class LaneStrategy final : public FetchStrategy {
   size_t Width() const override { return DivideUp(BusyLanes(), LanesPerStep()); }
 
   size_t Depth(size_t chunk) const override {
-    const size_t steps_per_chunk = DivideUp(BusyLanes() * chunk, share_.world_size);
-    return 2 * std::max(StepsPerRequest(chunk), steps_per_chunk) + 2 * Width();
+    const size_t most =
+        std::max(kLaneChunkMin * BusyLanes(), kReportedBatchesMax / share_.world_size);
+    const size_t steps = DivideUp(std::min(BusyLanes() * chunk, most), share_.world_size);
+    return 2 * std::max(StepsPerRequest(chunk), steps) + 2 * Width();
   }
 
   size_t StepsPerRequest(size_t chunk) const override {
     const size_t fan_out =
         std::min<size_t>({context_.workers.ready.size(), LanesPerStep(), plan_.lanes});
-    return std::max({std::min(chunk, kRequestBatchesMax / share_.world_size),
-                     std::min(fan_out, kFanOutStepsMax), size_t{1}});
+    const size_t most = std::max(kRequestStepsMin, kRequestBatchesMax / share_.world_size);
+    return std::max(std::min(chunk, most), std::min(fan_out, kFanOutStepsMax));
   }
 
   void Restart(const v1::Bookmark& start) override {
