@@ -37,7 +37,7 @@ v1::Division DivisionOf(const std::string& state, const v1::Pipeline& pipeline) 
   return division;
 }
 
-StatusOr<std::unique_ptr<service::Network>> Reach(const Loader::Options& options) {
+StatusOr<std::unique_ptr<service::Network>> NetworkFor(const Loader::Options& options) {
   if (options.service.empty()) {
     return service::InProcessNetwork(
         {.threads = options.threads > 0 ? options.threads : AvailableCpus(),
@@ -128,7 +128,7 @@ StatusOr<std::unique_ptr<Loader::Parts>> Loader::Start(const Dataset& dataset,
   HR_ASSIGN_OR_RETURN(spec, Await({.timeout = kIdentifyTimeMax}, [&](TimePoint deadline) {
                         return identification.Await(deadline);
                       }));
-  HR_ASSIGN_OR_RETURN(auto network, Reach(options));
+  HR_ASSIGN_OR_RETURN(auto network, NetworkFor(options));
   auto parts = std::make_unique<Parts>(Parts{{spec, plan}});
   HR_ASSIGN_OR_RETURN(parts->reader,
                       service::Reader::Start(std::move(spec), reading, std::move(network)));
