@@ -1,35 +1,42 @@
-"""Trains a tiny language model on two ranks, kills them, and resumes on three."""
+"""Trains a tiny language model on a mixture of JSON Lines files.
+
+    torchrun --standalone --nproc-per-node 2 examples/language_model.py run/
+
+Kill it at any time. The same command goes on from the last checkpoint, also with another number of
+ranks, other --weights, more --data or another --length.
+"""
 
 import argparse
-import itertools
 import json
-import multiprocessing
 import os
 import random
 import sys
-import tempfile
-import zlib
-from collections import Counter
-from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import CompiledTokenizer, Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor, distributed, nn
-from tqdm import tqdm
 
 import headrace as hr
 
-LENGTH = 64
-BATCH_SIZE = 8
 WIDTH = 32
+LENGTH_MAX = 2048
 SAVE_EVERY = 20
+EOS = "<|endoftext|>"
 TOPICS = {
     "mill": ["the miller|his son|a carter", "grinds|weighs|sells", "wheat.|rye.|the barley."],
     "river": ["a heron|the otter|our ferry", "crosses|follows|leaves", "the weir.|a stream."],
 }
+
+
+def make_dataset(args: argparse.Namespace, tokenizer: Tokenizer) -> hr.Dataset:
+    inputs = {
+        name: hr.jsonl(pattern).shuffle().repeat().tokenize("text", tokenizer, eos=args.eos)
+        for name, pattern in dict(args.data).items()
+    }
+    weights = {name: float(weight) for name, weight in args.weights} or None
+    return hr.mix(inputs, weights, by="ids").pack("ids", args.length).batch(args.batch_size)
 
 
 class Model(nn.Module):  # type: ignore[misc]
@@ -38,7 +45,7 @@ class Model(nn.Module):  # type: ignore[misc]
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
         self.tokens = nn.Embedding(vocabulary, WIDTH)
-        self.positions = nn.Embedding(LENGTH, WIDTH)
+        self.positions = nn.Embedding(LENGTH_MAX, WIDTH)
         self.layer = nn.TransformerEncoderLayer(WIDTH, 1, 2 * WIDTH, dropout=0, batch_first=True)
         self.head = nn.Linear(WIDTH, vocabulary)
 
@@ -47,30 +54,55 @@ class Model(nn.Module):  # type: ignore[misc]
         visible = (segment_ids[:, :, None] == segment_ids[:, None, :]).tril()
         logits = self.head(self.layer(self.tokens(ids) + self.positions(positions), ~visible))
         continues = positions[:, 1:] > 0  # Neither a segment's first token nor padding.
-        return nn.functional.cross_entropy(logits[:, :-1][continues], ids[:, 1:][continues])
+        return nn.functional.cross_entropy(logits[:, :-1][continues], ids[:, 1:][continues].long())
 
 
-@dataclass
-class Job:
-    patterns: list[str]
-    weights: list[float]
-    tokenizer: CompiledTokenizer
-    checkpoint: Path
+def train(args: argparse.Namespace, tokenizer: Tokenizer) -> None:
+    torch.manual_seed(0)
+    model = nn.parallel.DistributedDataParallel(Model(tokenizer.get_vocab_size()))
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+    loader = hr.Loader(make_dataset(args, tokenizer), rank="auto", output="torch")
+    checkpoint = args.folder / "checkpoint.pt"
+    if checkpoint.exists():
+        saved = torch.load(checkpoint)
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        changes = loader.load_state_dict(saved["loader"], allow_changes=True)
+        report(f"Resuming at step {loader.step}. Changes: {'; '.join(changes) or 'none'}")
+    if args.skip_to is not None and args.skip_to > loader.step:
+        loader.seek(args.skip_to)
 
-    def dataset(self) -> hr.Dataset:
-        tokenizer = self.tokenizer
-        sources = [hr.jsonl(pattern).shuffle() for pattern in self.patterns]
-        return (
-            hr.mix(sources, self.weights)
-            .repeat()
-            .map(lambda record: {"ids": tokenizer.encode(record["text"]).ids})
-            .pack("ids", LENGTH)
-            .batch(BATCH_SIZE)
-        )
+    with loader:
+        batches, losses = iter(loader), {}
+        while loader.step < args.steps:
+            step = loader.step
+            loss = model(**next(batches))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses[step] = loss.item()
+            if loader.rank == 0 and (loader.step % SAVE_EVERY == 0 or loader.step == args.steps):
+                # The loader's state is the same on all ranks, so one rank's will do.
+                parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "loader": loader}
+                save(checkpoint, {name: part.state_dict() for name, part in parts.items()})
+                report(f"Saved at step {loader.step}: loss {losses[step]:.2f}; {supplies(loader)}")
+        if losses and loader.rank == 0:
+            worst = max(losses, key=losses.__getitem__)
+            place = loader.trace(worst)[0]["segments"][0]
+            report(
+                f"The highest loss was {losses[worst]:.2f}, at step {worst}. "
+                f"That batch starts in {place['file']}, at byte {place['offset']}."
+            )
 
 
-def checksum(batch: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps({name: rows.tolist() for name, rows in batch.items()}).encode())
+def supplies(loader: hr.Loader) -> str:
+    inputs = loader.stats()["inputs"]
+    return ", ".join(f"{name} {each['units']:,} tokens" for name, each in inputs.items())
+
+
+def report(text: str) -> None:
+    if distributed.get_rank() == 0:
+        print(text, flush=True)
 
 
 def save(path: Path, state: dict[str, Any]) -> None:
@@ -83,122 +115,65 @@ def save(path: Path, state: dict[str, Any]) -> None:
     draft.replace(path)
 
 
-def train(job: Job, rank: int, world_size: int, steps: int | None, report: Connection) -> None:
-    """One rank. Goes on from the checkpoint, if there is one."""
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    meeting = job.checkpoint.with_name(f"meeting{world_size}").as_uri()
-    distributed.init_process_group("gloo", meeting, rank=rank, world_size=world_size)
-    model = nn.parallel.DistributedDataParallel(Model(job.tokenizer.get_vocab_size()))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    loader = hr.Loader(job.dataset(), rank=rank, world_size=world_size, workers=1, output="torch")
-    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "loader": loader}
-    history = []  # The checksum and loss of each batch that the model has learnt from.
-    if job.checkpoint.exists():
-        saved = torch.load(job.checkpoint)
-        history = saved["history"]
-        for name, part in parts.items():
-            part.load_state_dict(saved[name])
-
-    with loader:
-        for step, batch in enumerate(itertools.islice(loader, steps), 1):
-            loss = model(**batch)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            results: list[Any] = [None] * world_size
-            distributed.all_gather_object(results, (checksum(batch), loss.item()))
-            history += results
-            if rank == 0 and (step % SAVE_EVERY == 0 or step == steps):
-                states = {name: part.state_dict() for name, part in parts.items()}
-                save(job.checkpoint, states | {"history": history})
-            if rank == 0:
-                report.send(loss.item())
-    distributed.destroy_process_group()
-
-
-def launch(job: Job, world_size: int, steps: int, *, kill: bool) -> list[tuple[int, float]]:
-    """Runs the ranks for some steps, and returns the history in their last checkpoint."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torch._dynamo"])  # Imported once for all ranks.
-    losses, report = context.Pipe(duplex=False)
-    rest = world_size, None if kill else steps, report
-    ranks = [context.Process(target=train, args=(job, r, *rest)) for r in range(world_size)]
-    for process in ranks:
-        process.start()
-    report.close()
-    try:
-        with tqdm(range(steps), f"{world_size} ranks", unit="step", leave=False) as progress:
-            for _ in progress:
-                progress.set_postfix_str(f"loss {losses.recv():.2f}", refresh=False)
-        for process in [] if kill else ranks:
-            process.join()
-    except EOFError:
-        sys.exit("The ranks have failed.")
-    finally:
-        for process in ranks:
-            process.kill()
-        for process in ranks:
-            process.join()
-    return list(torch.load(job.checkpoint)["history"])
-
-
-def make_text(folder: Path) -> list[str]:
-    """Writes two files of documents on each topic, and returns a pattern for each topic."""
+def write_sample_data(folder: Path) -> None:
+    """Two files of documents on each topic, and a tokenizer for their words."""
     rng = random.Random(0)
-    for (topic, grammar), part in itertools.product(TOPICS.items(), range(2)):
-        with (folder / f"{topic}-{part}.jsonl").open("w") as file:
-            for _ in range(300):
-                words = [rng.choice(slot.split("|")) for slot in grammar * rng.randint(1, 16)]
-                print(json.dumps({"text": " ".join(words)}), file=file)
-    return [str(folder / f"{topic}-*.jsonl") for topic in TOPICS]
-
-
-def make_tokenizer(patterns: list[str]) -> Tokenizer:
-    """Learns the commonest words of the first documents."""
-    counts: Counter[str] = Counter()
-    with hr.Loader(hr.jsonl(patterns), world_size=1) as records:
-        for record in itertools.islice(records, 10_000):
-            counts.update(record["text"].split())
-    words = {word: number for number, (word, _) in enumerate(counts.most_common(2000))}
-    unknown = "unknown word"  # With its space, it is not one of them.
-    tokenizer = Tokenizer(models.WordLevel(words | {unknown: len(words)}, unk_token=unknown))
+    for topic, grammar in TOPICS.items():
+        for part in range(2):
+            with (folder / f"{topic}-{part}.jsonl").open("w") as file:
+                for _ in range(2000):
+                    words = [rng.choice(slot.split("|")) for slot in grammar * rng.randint(1, 16)]
+                    print(json.dumps({"text": " ".join(words)}), file=file)
+    text = " ".join(slot.replace("|", " ") for grammar in TOPICS.values() for slot in grammar)
+    vocabulary = {word: n for n, word in enumerate([EOS, "<unk>", *sorted({*text.split()})])}
+    tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return tokenizer
+    tokenizer.save(str(folder / "tokenizer.json"))
 
 
-def compare(job: Job) -> None:
-    dataset = job.dataset()
-    killed_at = SAVE_EVERY * 3 // 2
-    saved = len(launch(job, 2, killed_at, kill=True))
-    print(f"Killed 2 ranks after step {killed_at}. They last saved at batch {saved}.")
-    checksums, losses = zip(*launch(job, 3, SAVE_EVERY, kill=False), strict=True)
-    print(f"3 ranks went on to batch {len(checksums)}: loss {losses[0]:.2f} -> {losses[-1]:.2f}")
+def parse_arguments(words: list[str]) -> argparse.Namespace:
+    def pair(text: str) -> tuple[str, str]:
+        name, value = text.split("=", 1)
+        return name, value
 
-    with hr.Loader(dataset, world_size=1, workers=1) as loader:
-        undisturbed = tuple(map(checksum, itertools.islice(loader, len(checksums))))
-    if checksums != undisturbed:
-        sys.exit("An undisturbed run gives other rows.")
-    print(f"An undisturbed run gives the same {len(checksums) * BATCH_SIZE} rows.")
+    style = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=style)
+    add = parser.add_argument
+    add("folder", type=Path, help="for the checkpoint, and for sample data if there is no --data")
+    add("--data", nargs="+", type=pair, metavar="NAME=PATTERN", help='JSON Lines with a "text"')
+    add("--weights", nargs="+", type=pair, default=[], metavar="NAME=SHARE", help="of the tokens")
+    add("--tokenizer", help="a tokenizer.json, or a model's name on the Hugging Face Hub")
+    add("--eos", default=EOS, help="the token that ends each document")
+    add("--length", type=int, default=64, help=f"of a row, up to {LENGTH_MAX}")
+    add("--batch-size", type=int, default=8, help="for each rank")
+    add("--steps", type=int, default=100, help="the step at which to stop")
+    add("--skip-to", type=int, metavar="STEP", help="pass over the batches before this step")
+    args = parser.parse_args(words)
+    if args.data and not args.tokenizer:
+        parser.error("--data needs a --tokenizer")
+    if args.length > LENGTH_MAX:
+        parser.error(f"--length must be at most {LENGTH_MAX}")
+    args.data = args.data or [(topic, str(args.folder / f"{topic}-*.jsonl")) for topic in TOPICS]
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", nargs="+", help='patterns of JSON Lines files with a "text"')
-    parser.add_argument("--weights", nargs="+", type=float, help="one for each pattern")
-    parser.add_argument("--tokenizer", help="a tokenizer.json, in place of training one")
-    arguments = parser.parse_args()
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    with tempfile.TemporaryDirectory(prefix="language-model-") as scratch:
-        patterns = arguments.data or make_text(Path(scratch))
-        weights = arguments.weights or [1] * len(patterns)
-        try:
-            path = arguments.tokenizer
-            tokenizer = Tokenizer.from_file(path) if path else make_tokenizer(patterns)
-            tokenizer.truncation = tokenizer.padding = None  # Packing needs neither.
-            compare(Job(patterns, weights, tokenizer.compile(), Path(scratch) / "checkpoint.pt"))
-        except hr.Error as error:
-            sys.exit(f"error: {error}")
+    args = parse_arguments(sys.argv[1:])
+    if "RANK" not in os.environ:
+        sys.exit(f"Start it with torchrun --standalone --nproc-per-node 2 {' '.join(sys.argv)}")
+    distributed.init_process_group("gloo")
+    name = args.tokenizer or str(args.folder / "tokenizer.json")
+    if distributed.get_rank() == 0:
+        args.folder.mkdir(parents=True, exist_ok=True)
+        if not args.tokenizer and not os.path.exists(name):
+            write_sample_data(args.folder)
+    distributed.barrier()
+    load = Tokenizer.from_file if os.path.exists(name) else Tokenizer.from_pretrained
+    try:
+        train(args, load(name))
+    except hr.Error as error:
+        sys.exit(f"error: {error}")
+    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

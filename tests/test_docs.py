@@ -10,8 +10,7 @@ import pytest
 from support import ROOT, addresses, at_addresses, blocks, run_script
 
 NAMES = "pipelines python files indexes tokens tables cache saving loader service clusters"
-NAMES += " tracing coordination graphs architecture"
-NAMES += " mixing text changing-course"
+NAMES += " language-models text mixing changing-course tracing coordination graphs architecture"
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in NAMES.split())]
 INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))
 
