@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import CompiledTokenizer, Tokenizer, models, pre_tokenizers
 from torch import Tensor, distributed, nn
 
 import headrace as hr
@@ -30,7 +30,7 @@ TOPICS = {
 }
 
 
-def make_dataset(args: argparse.Namespace, tokenizer: Tokenizer) -> hr.Dataset:
+def make_dataset(args: argparse.Namespace, tokenizer: CompiledTokenizer) -> hr.Dataset:
     inputs = {
         name: hr.jsonl(pattern).shuffle().repeat().tokenize("text", tokenizer, eos=args.eos)
         for name, pattern in dict(args.data).items()
@@ -57,7 +57,7 @@ class Model(nn.Module):  # type: ignore[misc]
         return nn.functional.cross_entropy(logits[:, :-1][continues], ids[:, 1:][continues].long())
 
 
-def train(args: argparse.Namespace, tokenizer: Tokenizer) -> None:
+def train(args: argparse.Namespace, tokenizer: CompiledTokenizer) -> None:
     torch.manual_seed(0)
     model = nn.parallel.DistributedDataParallel(Model(tokenizer.get_vocab_size()))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
@@ -170,7 +170,7 @@ def main() -> None:
     distributed.barrier()
     load = Tokenizer.from_file if os.path.exists(name) else Tokenizer.from_pretrained
     try:
-        train(args, load(name))
+        train(args, load(name).compile())
     except hr.Error as error:
         sys.exit(f"error: {error}")
     distributed.destroy_process_group()
