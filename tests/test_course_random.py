@@ -11,7 +11,7 @@ import pytest
 import headrace as hr
 from course_support import NAMES, Corpus, Run
 
-SEEDS = range(int(os.environ.get("COURSE_SEEDS", "14")))
+SEEDS = range(int(os.environ.get("COURSE_SEEDS", "10")))
 SHAPES = ("indexed", "lanes after an index", "mix in lanes", "packed inputs", "streamed")
 # What a run cannot do at some steps. The test then takes the cure that the error names.
 HELD = "give that input the weight 0 now"

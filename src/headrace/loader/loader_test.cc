@@ -102,8 +102,11 @@ TEST(Loader, StatesOfEveryVersionStillLoad) {
   constexpr const char* kVersion2 =
       "0068656164726163652e6c6f61646572020a041002180419ba0a4cc0e179"
       "f8873a0909c99fc0d25c2776dd65663639306461373862636664653464";
+  constexpr const char* kVersion3 =
+      "0068656164726163652e6c6f6164657203020a041002180419ba0a4cc0e1"
+      "79f8873a0909c99fc0d25c2776dd32343761333138376163626631343531";
   const Element column(Tensor(DType::kUint8, {8}, Buffer::CopyOf("abcdefgh")));
-  for (const char* hex : {"10021804", kVersion2}) {
+  for (const char* hex : {"10021804", kVersion2, kVersion3}) {
     const auto loader = Open(Dataset::FromArrays(column).Batch(2));
     ASSERT_EQ(loader->Resume(absl::HexStringToBytes(hex)), Status());
     const auto batch = loader->Next(kMinute).value();

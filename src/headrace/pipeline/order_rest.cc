@@ -138,7 +138,6 @@ StatusOr<v1::Order> RestOfOrder(const v1::Order& order, const IndexSet& taken,
     return InvalidArgument(shape->obstacle,
                            "() picks its samples by their places, which the change moves");
   }
-  if (shape && shape->inputs.empty() != order.later().inputs().empty()) return CourseMismatch();
   v1::Order rest = order;
   HR_ASSIGN_OR_RETURN(const std::vector<uint64_t> starts, BeginPasses(rest, taken));
   google::protobuf::RepeatedPtrField<OrderPass> begun;
@@ -147,7 +146,7 @@ StatusOr<v1::Order> RestOfOrder(const v1::Order& order, const IndexSet& taken,
     const IndexSet own = taken.Slice(starts[i], pass.length());
     const bool is_last = ++i == starts.size();
     if (own.size() == pass.length() && !is_last) continue;
-    if (pass.inputs().empty() != order.later().inputs().empty()) return CourseMismatch();
+    if (shape && pass.has_mix() == shape->inputs.empty()) return CourseMismatch();
     HR_RETURN_IF_ERROR(pass.has_mix() ? TakeFromMix(pass, own, shape) : TakeFromSource(pass, own));
     if (shape && is_last && !pass.has_mix()) AddNewSamples(pass, *shape);
     *rest.add_begun() = std::move(pass);

@@ -225,7 +225,8 @@ TEST_F(PipelineTest, RefusesWhatDoesNotFit) {
   EXPECT_FALSE(Build("source { length: 9 range {} }", 0)->Compute(9, context).ok());
   const auto lanes = Build("source { length: 2 splits {} }", 2);
   EXPECT_FALSE(lanes->OpenLane(2, {}, context).ok());
-  EXPECT_FALSE(lanes->OpenLane(0, {0, 1, 1, 77, 0}, context).ok());
+  // After the digest, the reach and the phase, one split is open that the lane does not have.
+  EXPECT_FALSE(lanes->OpenLane(0, {0, 0, 0, 0, 0, 1, 1, 77, 0}, context).ok());
 }
 
 // Counts what is allocated, and remembers the last buffer.

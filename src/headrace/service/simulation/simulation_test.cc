@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "absl/strings/str_replace.h"
+#include "headrace/pipeline/course.h"
+#include "headrace/pipeline/course_change.h"
 #include "headrace/service/simulation/cluster.h"
 
 namespace headrace::service {
@@ -197,6 +199,55 @@ TEST(Simulation, AJobGoesOnWithOtherRanksAndBatchSizes) {
       ASSERT_EQ(SamplesOf(taken[epoch]), SamplesOf(expected));
       ASSERT_TRUE(resizes || taken[epoch] == expected);
     }
+  }
+}
+
+// The seed chooses between an indexed job, lanes after an indexed mix, and a mix in lanes.
+v1::Job MixedJob(Trial& run, uint64_t seed, uint64_t length, bool has_b) {
+  const char* stages = seed % 3 == 2 ? "stages { flat_map {} } ~" : "~";
+  const auto input = [&](const char* name, uint64_t start, uint64_t samples) {
+    return absl::StrCat("inputs { name: '", name, "' weight: ", run.UpTo(5),
+                        " pipeline { source { length: ", samples, " range { step: 1 start: ", start,
+                        " } } ", stages, " } } ");
+  };
+  const std::string a = input("a", 0, length);
+  const std::string b = has_b ? input("b", 100, 12) : "";
+  return MakeJob(absl::StrCat("source { mix { ", a, b, "} } ",
+                              seed % 3 == 1 ? "stages { filter { index: 1 } }" : "", " $"),
+                 3, 1 + seed % 4);
+}
+
+TEST(Simulation, AJobGoesOnWithOtherWeightsInputsAndData) {
+  const auto plan_of = [](const v1::Job& job) {
+    return PlanPipeline(job.pipeline(), job.division()).value();
+  };
+  for (uint64_t seed = 0; seed < rpc::SeedCount(); ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    Trial run(seed, {.faults = 5});
+    v1::Job job = MixedJob(run, seed, 40, true);
+    std::string course = CourseOf(plan_of(job), job.pipeline().source(), {});
+    v1::Bookmark place;
+    Batches taken;
+    for (uint64_t change = 1;; ++change) {
+      const std::vector<Trainer*> ranks = run.AddRanks(job, run.UpTo(2));
+      for (Trainer* rank : ranks) {
+        ASSERT_EQ(rank->reader->Resume(place), Status());
+        rank->end_epoch = 1;
+        rank->batches_left = change == 4 ? UINT64_MAX : 1;
+      }
+      ASSERT_EQ(run.cluster.Train(), Status());
+      place = ranks[0]->reader->Save();
+      for (Trainer* rank : ranks) ASSERT_EQ(run.cluster.Close(*rank), Status());
+      std::ranges::copy(WithoutPadding(Merged(ranks, 0)), std::back_inserter(taken));
+      if (change == 4) break;
+      job = MixedJob(run, seed, 40 + 5 * change, change == 3 || run.UpTo(2) == 1);
+      const ChangedCourse changed =
+          ChangeCourse(course, place, plan_of(job), job.pipeline().source()).value();
+      job.mutable_division()->set_course(course = changed.course);
+      place = changed.bookmark;
+    }
+    job.mutable_division()->clear_course();
+    ASSERT_EQ(SamplesOf(taken), SamplesOf(Expected(job, 0)));
   }
 }
 
