@@ -117,14 +117,17 @@ def test_packed_inputs_count_rows_and_passes_of_their_documents():
     assert found["packed"]["passes"] == pytest.approx(rows / 100, abs=0.33)
 
 
-def test_lanes_that_pack_an_indexed_mix_never_count_ahead_of_their_rows():
-    mixed = hr.mix({"one": documents(1, 900, 3), "two": documents(2, 300, 7)}, [3, 1])
+@pytest.mark.parametrize("by", [None, "ids"])
+def test_lanes_that_pack_a_mix_count_the_documents_that_they_have_begun(by):
+    mixed = hr.mix({"one": documents(1, 900, 3), "two": documents(2, 300, 7)}, [3, 1], by=by)
     tokens = np.zeros(3, int)
     with hr.Loader(mixed.pack("ids", 50).batch(2), workers=0, lanes=3) as loader:
         for batch in loader:
             tokens += np.bincount(batch["ids"].ravel(), minlength=3)
             one, two = (each["samples"] for each in loader.stats()["inputs"].values())
-            assert 0 <= tokens[1] // 3 - one <= 3 * 64 and 0 <= tokens[2] // 7 - two <= 3 * 64
+            assert 0 <= 3 * one - tokens[1] < 3 * 3 and 0 <= 7 * two - tokens[2] < 3 * 7
+            units = [each["units"] for each in loader.stats()["inputs"].values()]
+            assert units == ([3 * one, 7 * two] if by else [one, two])
         assert [each["passes"] for each in loader.stats()["inputs"].values()] == [1, 1]
 
 

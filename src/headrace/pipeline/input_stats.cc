@@ -29,13 +29,12 @@ std::vector<InputStats> StatsOfTally(const v1::Source& source, const Plan& plan,
 // Whether the plan takes its samples from an order that a change of course has left.
 bool FollowsOrder(const Plan& plan) { return plan.course && plan.course->shape; }
 
-// What is left of that order, given the positions of the plan's lanes.
-std::optional<v1::Order> OrderLeftAt(const Plan& plan, std::span<const CursorWords> positions) {
+// What is left of that order.
+std::optional<v1::Order> OrderLeftAt(const Plan& plan, std::span<const Reach> reaches) {
   std::vector<LaneProgress> lanes;
-  for (const CursorWords words : positions) {
-    const PhasePlace place = PhasePlace::AtEndOf(words);
-    if (place.pass > 0) return std::nullopt;
-    lanes.push_back({.count = place.count});
+  for (const Reach& reach : reaches) {
+    if (reach.pass > 0) return std::nullopt;
+    lanes.push_back({.count = reach.count});
   }
   StatusOr<v1::Order> left = OrderLeft(plan.course->part, lanes);
   return left.ok() ? std::optional(*std::move(left)) : std::nullopt;
@@ -71,20 +70,27 @@ std::vector<InputStats> StatsOfOrder(const v1::Source& source, const Plan& plan,
 
 // The positions of the lanes that are in the latest pass of a repeat after the mix. A lane's mix
 // counts anew in each, so the others are at their start. None if a position is not a mix's.
-std::optional<std::vector<MixPosition>> LatestMixPositions(const Plan& plan,
-                                                           std::span<const CursorWords> positions) {
-  std::vector<MixPosition> lanes(positions.size());
-  std::vector<uint64_t> passes(positions.size());
+std::optional<std::vector<MixPosition>> LatestMixPositions(const LanePlaces& places) {
+  const uint64_t latest = std::ranges::max(places.reaches, {}, &Reach::pass).pass;
+  std::vector<MixPosition> lanes(places.cursors.size());
   for (size_t lane = 0; lane < lanes.size(); ++lane) {
-    if (positions[lane].empty()) continue;
-    StatusOr<MixPosition> read = MixPosition::FromLane(positions[lane]);
+    if (places.cursors[lane].empty() || places.reaches[lane].pass < latest) continue;
+    StatusOr<MixPosition> read = MixPosition::FromLane(places.cursors[lane]);
     if (!read.ok()) return std::nullopt;
+    if (read->pass < latest) {  // A later stage has read on into the next pass.
+      for (MixPosition::Input& input : read->inputs) input = {.key = input.key};
+    }
+    std::map<uint64_t, const Reach::Input*> reached;
+    for (const Reach::Input& input : places.reaches[lane].inputs) reached[input.key] = &input;
+    for (MixPosition::Input& input : read->inputs) {
+      const auto found = reached.find(input.key);
+      if (found == reached.end()) continue;
+      input.samples = found->second->samples;
+      input.units = found->second->units;
+      input.reach_pass = found->second->pass;
+      input.reach_count = found->second->count;
+    }
     lanes[lane] = *std::move(read);
-    passes[lane] = FindLanePass(plan, positions[lane], positions[lane].back()).value_or(0);
-  }
-  const uint64_t latest = std::ranges::max(passes);
-  for (size_t lane = 0; lane < lanes.size(); ++lane) {
-    if (passes[lane] < latest) lanes[lane] = {};
   }
   return lanes;
 }
@@ -108,14 +114,15 @@ std::vector<InputStats> InputCounter::Count(const v1::Bookmark& bookmark) {
   if (plan_.is_v1 || plan_.on_demand) return StatsOfTally(source_, plan_, nullptr);
   if (plan_.indexed()) return CountIndexed(bookmark.taken());
   // Before a shard point, every lane reads everything.
-  std::vector<CursorWords> positions(plan_.has_shard_point ? 1 : plan_.lanes);
-  std::vector<Position> cursors(positions.size());
-  for (int lane = 0; lane < std::min<int64_t>(bookmark.lanes_size(), std::ssize(positions));
-       ++lane) {
-    const v1::Position& words = bookmark.lanes(lane).position();
-    positions[lane] = cursors[lane] = LanePosition::Read(words, plan_.skip_rules.size()).cursors;
+  LanePlaces places(plan_.has_shard_point ? 1 : plan_.lanes);
+  std::vector<Position> cursors(places.cursors.size());
+  for (int lane = 0; lane < std::min<int64_t>(bookmark.lanes_size(), std::ssize(cursors)); ++lane) {
+    LanePosition read =
+        LanePosition::Read(bookmark.lanes(lane).position(), plan_.skip_rules.size());
+    places.reaches[lane] = std::move(read.reach);
+    places.cursors[lane] = cursors[lane] = std::move(read.cursors);
   }
-  return CountInLanes(positions);
+  return CountInLanes(places);
 }
 
 // `taken` counts the input of the batch stage that may be resized, if there is one.
@@ -142,29 +149,28 @@ std::vector<InputStats> InputCounter::CountIndexed(uint64_t taken) const {
   return StatsOfTally(source_, plan_, &tally);
 }
 
-std::vector<InputStats> InputCounter::CountInLanes(std::span<const CursorWords> positions) {
+std::vector<InputStats> InputCounter::CountInLanes(const LanePlaces& places) {
   if (!source_.has_mix()) return {};
   if (FollowsOrder(plan_)) {
-    const std::optional<v1::Order> left = OrderLeftAt(plan_, positions);
+    const std::optional<v1::Order> left = OrderLeftAt(plan_, places.reaches);
     return StatsOfOrder(source_, plan_, *plan_.course->shape, left ? &*left : nullptr);
   }
-  if (!ranges_) return CountInMixedLanes(positions);
-  auto lanes = FindRangeProgress(plan_, positions);
-  return StatsOfTally(source_, plan_, lanes ? ranges_->Update(*std::move(lanes)) : nullptr);
+  if (!ranges_) return CountInMixedLanes(places);
+  return StatsOfTally(source_, plan_, ranges_->Update(FindRangeProgress(plan_, places.reaches)));
 }
 
-std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWords> positions) {
-  const std::optional<std::vector<MixPosition>> lanes = LatestMixPositions(plan_, positions);
+std::vector<InputStats> InputCounter::CountInMixedLanes(const LanePlaces& places) {
+  const std::optional<std::vector<MixPosition>> lanes = LatestMixPositions(places);
   if (!lanes) return StatsOfTally(source_, plan_, nullptr);
   struct Sum {
     uint64_t samples = 0;
     uint64_t units = 0;
-    std::vector<CursorWords> parts;
+    LanePlaces parts;
     double samples_of_pass = 0;
     size_t parts_with_pass = 0;
   };
   std::vector<Sum> sums(inputs_.size());
-  for (size_t i = 0; i < sums.size(); ++i) sums[i].parts.resize(plan_.inputs[i].lanes);
+  for (size_t i = 0; i < sums.size(); ++i) sums[i].parts = LanePlaces(plan_.inputs[i].lanes);
   for (size_t lane = 0; lane < lanes->size(); ++lane) {
     for (const MixPosition::Input& input : (*lanes)[lane].inputs) {
       const auto found = input_by_key_.find(input.key);
@@ -178,7 +184,9 @@ std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWo
       }
       // An input's first part is in the lane that its key chooses.
       const size_t part = (lane + lanes->size() - input.key % lanes->size()) % lanes->size();
-      if (part < sum.parts.size()) sum.parts[part] = input.inner;
+      if (part >= sum.parts.cursors.size()) continue;
+      sum.parts.reaches[part] = {input.reach_pass, input.reach_count};
+      sum.parts.cursors[part] = input.inner;
     }
   }
   std::vector<InputStats> stats;
@@ -186,7 +194,7 @@ std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWo
     const auto& [samples, units, parts, samples_of_pass, parts_with_pass] = sums[i];
     std::optional<double> passes = inputs_[i].CountPassesInLanes(samples, parts);
     // An input that is read in order shows its length once every lane has been through its share.
-    if (!passes && plan_.inputs[i].split_length == 0 && parts_with_pass == parts.size() &&
+    if (!passes && plan_.inputs[i].split_length == 0 && parts_with_pass == parts.cursors.size() &&
         samples_of_pass > 0) {
       passes = static_cast<double>(samples) / samples_of_pass;
     }
@@ -196,10 +204,10 @@ std::vector<InputStats> InputCounter::CountInMixedLanes(std::span<const CursorWo
   return stats;
 }
 
-std::optional<double> InputCounter::CountPassesInLanes(
-    uint64_t samples, std::span<const CursorWords> positions) const {
+std::optional<double> InputCounter::CountPassesInLanes(uint64_t samples,
+                                                       const LanePlaces& places) const {
   if (FollowsOrder(plan_)) {
-    const std::optional<v1::Order> left = OrderLeftAt(plan_, positions);
+    const std::optional<v1::Order> left = OrderLeftAt(plan_, places.reaches);
     return left ? PassesOfOrder(*left, *plan_.course->shape) : std::nullopt;
   }
   if (plan_.course && plan_.course->has_phases()) return std::nullopt;
@@ -207,8 +215,7 @@ std::optional<double> InputCounter::CountPassesInLanes(
       plan_.lane_stages, &PlannedStage::Is<effect::OneToOne, effect::Shuffle, effect::Repeat>);
   if (plan_.split_length > 0) {
     if (gives_each_sample) return CountPasses(plan_, samples);
-    const auto lanes = FindRangeProgress(plan_, positions);
-    return lanes ? CountPasses(plan_, CountIndicesRead(plan_, *lanes)) : std::nullopt;
+    return CountPasses(plan_, CountIndicesRead(plan_, FindRangeProgress(plan_, places.reaches)));
   }
   const auto& lengths = source_.split_lengths();
   const double length = std::accumulate(lengths.begin(), lengths.end(), 0.0);

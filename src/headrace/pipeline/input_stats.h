@@ -21,7 +21,16 @@ struct InputStats {
   std::vector<InputStats> inputs;  // If it is a mix too.
 };
 
-// Not thread-safe.
+// Where each of the lanes is that divide a plan's splits.
+struct LanePlaces {
+  explicit LanePlaces(size_t lanes = 0) : reaches(lanes), cursors(lanes) {}
+
+  std::vector<Reach> reaches;
+  std::vector<std::span<const uint64_t>> cursors;  // What they have saved. None: a lane's start.
+};
+
+// A sample counts once a lane has read it, or, before pack(split=True), has begun to pack it. Not
+// thread-safe.
 class InputCounter {
  public:
   // Borrows `source` and its `plan`.
@@ -32,12 +41,10 @@ class InputCounter {
 
  private:
   std::vector<InputStats> CountIndexed(uint64_t taken) const;
-  // Each of these takes one position for each lane that divides the plan's splits.
-  std::vector<InputStats> CountInLanes(std::span<const CursorWords> positions);
-  std::vector<InputStats> CountInMixedLanes(std::span<const CursorWords> positions);
+  std::vector<InputStats> CountInLanes(const LanePlaces& places);
+  std::vector<InputStats> CountInMixedLanes(const LanePlaces& places);
   // For the input of a mix in lanes, which has given `samples`.
-  std::optional<double> CountPassesInLanes(uint64_t samples,
-                                           std::span<const CursorWords> positions) const;
+  std::optional<double> CountPassesInLanes(uint64_t samples, const LanePlaces& places) const;
 
   const v1::Source& source_;
   const Plan& plan_;

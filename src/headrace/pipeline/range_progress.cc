@@ -2,53 +2,24 @@
 
 #include <algorithm>
 
-#include "headrace/pipeline/course_reading.h"
-
 namespace headrace {
 namespace {
 
-constexpr size_t kRepeatWords = 2;  // Its pass comes first.
 // The merge keeps lanes far closer than this.
 constexpr uint64_t kPassesApartMax = 64;
 constexpr uint64_t kRangesApartMax = 1 << 24;
 
-bool SavesNoWords(const PlannedStage& planned) {
-  const auto* batch = planned.As<effect::Batch>();
-  return planned.Is<effect::OneToOne, effect::Filter, effect::Partition>() ||
-         (batch && !batch->has_buckets());
-}
-
 }  // namespace
 
-std::optional<uint64_t> FindLanePass(const Plan& plan, CursorWords position, size_t source_words) {
-  const PlannedStages& stages = plan.lane_stages;
-  const auto repeat = std::ranges::find_if(stages, &PlannedStage::Is<effect::Repeat>);
-  if (repeat == stages.end() || position.empty()) return 0;
-  if (std::all_of(repeat + 1, stages.end(), SavesNoWords)) return position[0];
-  if (std::any_of(repeat + 1, stages.end(), std::mem_fn(&PlannedStage::Is<effect::Repeat>)) ||
-      !std::all_of(stages.begin(), repeat, SavesNoWords) ||
-      position.size() < source_words + kRepeatWords) {
-    return std::nullopt;
-  }
-  return position[position.size() - source_words - kRepeatWords];
-}
-
-// Before its PhasePlace, a position has the number of ranges begun and a zero or, if a range is
-// open, with that number, a one, the range's turn and the indices read of it, which are never zero.
-std::optional<std::vector<RangeProgress>> FindRangeProgress(
-    const Plan& plan, std::span<const CursorWords> positions) {
-  std::vector<RangeProgress> lanes(positions.size());
-  for (uint32_t lane = 0; lane < lanes.size(); ++lane) {
-    if (positions[lane].size() < 2 + PhasePlace::kWords) continue;
-    const CursorWords words = positions[lane].first(positions[lane].size() - PhasePlace::kWords);
-    // The source's numbers begin with its phase.
-    const std::optional<uint64_t> pass = FindLanePass(plan, words, words.back() == 0 ? 3 : 5);
-    if (!pass) return std::nullopt;
-    const __uint128_t turn = std::min(words[words.size() - 2], kLengthMax);
-    const __uint128_t range = turn * lanes.size() + ShareOfLane(lane, *pass, lanes.size());
-    const __uint128_t index = range * plan.split_length + words.back();
-    lanes[lane] = {*pass, static_cast<uint64_t>(
-                              std::min<__uint128_t>(index, std::min(plan.length, kLengthMax)))};
+std::vector<RangeProgress> FindRangeProgress(const Plan& plan, std::span<const Reach> reaches) {
+  std::vector<RangeProgress> lanes;
+  for (const Reach& reach : reaches) {
+    const __uint128_t turn = reach.count / plan.split_length;
+    const __uint128_t range =
+        turn * reaches.size() + ShareOfLane(lanes.size(), reach.pass, reaches.size());
+    const __uint128_t index = range * plan.split_length + reach.count % plan.split_length;
+    const uint64_t end = std::min(plan.length, kLengthMax);
+    lanes.push_back({reach.pass, static_cast<uint64_t>(std::min<__uint128_t>(index, end))});
   }
   return lanes;
 }

@@ -1,21 +1,13 @@
-// How far lanes have read, where their splits are ranges of indices. It is taken from their
-// positions, so the samples that a lane's window still holds do not count.
+// How far lanes have read, where their splits are ranges of indices.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "headrace/pipeline/input_tally.h"
+#include "headrace/pipeline/reach.h"
 
 namespace headrace {
-
-// What the cursors of one lane have saved. None: the lane's start.
-using CursorWords = std::span<const uint64_t>;
-
-// The pass of the plan's lane stages that repeat, in a position that ends with `source_words` of
-// the source. Zero if none repeats, and none if the stages around it hide the number.
-std::optional<uint64_t> FindLanePass(const Plan& plan, CursorWords position, size_t source_words);
 
 // A lane has read all of its own indices below `index`, and those of the passes before.
 struct RangeProgress {
@@ -23,9 +15,8 @@ struct RangeProgress {
   uint64_t index = 0;
 };
 
-// For one position for each lane that divides the ranges. None if a pass is hidden.
-std::optional<std::vector<RangeProgress>> FindRangeProgress(const Plan& plan,
-                                                            std::span<const CursorWords> positions);
+// For one Reach for each lane that divides the ranges.
+std::vector<RangeProgress> FindRangeProgress(const Plan& plan, std::span<const Reach> reaches);
 // How many indices that makes.
 uint64_t CountIndicesRead(const Plan& plan, std::span<const RangeProgress> lanes);
 

@@ -5,7 +5,7 @@
 namespace headrace {
 namespace {
 
-constexpr size_t kReachInputWords = 5;
+constexpr size_t kReachInputWords = 6;
 
 }  // namespace
 
@@ -19,7 +19,7 @@ Reach Reach::Read(PositionReader& position) {
   std::span<const uint64_t> words = position.Take(word / 2 * kReachInputWords);
   for (; words.size() >= kReachInputWords; words = words.subspan(kReachInputWords)) {
     reach.inputs.push_back(
-        {words[0], words[1], std::bit_cast<double>(words[2]), words[3], words[4]});
+        {words[0], words[1], std::bit_cast<double>(words[2]), words[3], words[4], words[5]});
   }
   return reach;
 }
@@ -31,7 +31,7 @@ void Reach::AppendTo(Position& position) const {
   if (tokens > 0 && !inputs.empty()) position.push_back(last_input);
   for (const Input& input : inputs) {
     position.insert(position.end(), {input.key, input.samples, std::bit_cast<uint64_t>(input.share),
-                                     input.pass, input.count});
+                                     input.pass, input.count, input.units});
   }
 }
 

@@ -17,6 +17,7 @@ struct Reach {
     double share = 0;
     uint64_t pass = 0;  // These two are of the input's own source.
     uint64_t count = 0;
+    uint64_t units = 0;  // Of `samples`, with `by`.
   };
 
   // Zeros give the start.

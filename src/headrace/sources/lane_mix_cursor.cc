@@ -86,8 +86,8 @@ class LaneMixCursor final : public Cursor {
     for (size_t i = 0; i < streams_.size(); ++i) {
       const Stream& stream = streams_[i];
       const MixPosition::Input& at = at_.inputs[i];
-      reach.inputs.push_back(
-          {at.key, at.samples, stream.input.shares[stream.part], at.reach_pass, at.reach_count});
+      reach.inputs.push_back({at.key, at.samples, stream.input.shares[stream.part], at.reach_pass,
+                              at.reach_count, at.units});
     }
     const auto last = std::ranges::lower_bound(recent_, reach.count, {}, &Turn::number);
     reach.is_of_pack &= last != recent_.end() && last->number == reach.count;
@@ -97,7 +97,10 @@ class LaneMixCursor final : public Cursor {
       return;
     }
     reach.last_input = streams_[last->stream].input.key;
-    for (auto turn = last + 1; turn != recent_.end(); ++turn) --reach.inputs[turn->stream].samples;
+    for (auto turn = last + 1; turn != recent_.end(); ++turn) {
+      --reach.inputs[turn->stream].samples;
+      reach.inputs[turn->stream].units -= turn->units;
+    }
   }
 
   void Save(Position& position) const override { at_.AppendTo(position); }
@@ -149,6 +152,7 @@ class LaneMixCursor final : public Cursor {
   struct Turn {
     uint64_t number = 0;
     size_t stream = 0;
+    uint64_t units = 0;
   };
 
   void CountAfresh() {
@@ -350,10 +354,11 @@ class LaneMixCursor final : public Cursor {
   void Give(const Due& due, Samples& out) {
     at_.time = std::max(at_.time, due.time);
     at_.since_end += last_end_ ? 1 : 0;
+    const uint64_t units_before = at_.inputs[due.stream].units;
     out.push_back(Use(due.stream));
     out.back().origin.turn = ++at_.given;
     if (recent_.size() == kRecentTurnsMax) recent_.pop_front();
-    recent_.push_back({at_.given, due.stream});
+    recent_.push_back({at_.given, due.stream, at_.inputs[due.stream].units - units_before});
   }
 
   // Takes the next sample out of the input's chunk.
