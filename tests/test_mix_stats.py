@@ -128,7 +128,8 @@ def test_lanes_that_pack_a_mix_count_the_documents_that_they_have_begun(by):
             assert 0 <= 3 * one - tokens[1] < 3 * 3 and 0 <= 7 * two - tokens[2] < 3 * 7
             units = [each["units"] for each in loader.stats()["inputs"].values()]
             assert units == ([3 * one, 7 * two] if by else [one, two])
-        assert [each["passes"] for each in loader.stats()["inputs"].values()] == [1, 1]
+        passes = [each["passes"] for each in loader.stats()["inputs"].values()]
+        assert passes == ([1, two / 300] if by else [1, 1])
 
 
 def test_what_a_position_does_not_tell_is_none():

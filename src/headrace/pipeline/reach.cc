@@ -1,11 +1,14 @@
 #include "headrace/pipeline/reach.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace headrace {
 namespace {
 
-constexpr size_t kReachInputWords = 6;
+constexpr size_t kReachInputWords = 5;
+// In the number of inputs. Each then has one more word.
+constexpr uint64_t kReachHasUnits = uint64_t{1} << 34;
 
 }  // namespace
 
@@ -16,22 +19,27 @@ Reach Reach::Read(PositionReader& position) {
   if (reach.is_of_pack) reach.tokens = position.Next();
   if (reach.tokens > 0) reach.key = position.Next();
   if (reach.tokens > 0 && word > 1) reach.last_input = position.Next();
-  std::span<const uint64_t> words = position.Take(word / 2 * kReachInputWords);
-  for (; words.size() >= kReachInputWords; words = words.subspan(kReachInputWords)) {
-    reach.inputs.push_back(
-        {words[0], words[1], std::bit_cast<double>(words[2]), words[3], words[4], words[5]});
+  const bool has_units = (word & kReachHasUnits) != 0;
+  const size_t each = kReachInputWords + (has_units ? 1 : 0);
+  std::span<const uint64_t> words = position.Take(word % kReachHasUnits / 2 * each);
+  for (; words.size() >= each; words = words.subspan(each)) {
+    reach.inputs.push_back({words[0], words[1], std::bit_cast<double>(words[2]), words[3], words[4],
+                            has_units ? words[5] : 0});
   }
   return reach;
 }
 
 void Reach::AppendTo(Position& position) const {
-  position.insert(position.end(), {pass, count, 2 * inputs.size() + (is_of_pack ? 1 : 0)});
+  const bool has_units = std::ranges::any_of(inputs, &Input::units);
+  const uint64_t word = 2 * inputs.size() + (is_of_pack ? 1 : 0) + (has_units ? kReachHasUnits : 0);
+  position.insert(position.end(), {pass, count, word});
   if (is_of_pack) position.push_back(tokens);
   if (tokens > 0) position.push_back(key);
   if (tokens > 0 && !inputs.empty()) position.push_back(last_input);
   for (const Input& input : inputs) {
     position.insert(position.end(), {input.key, input.samples, std::bit_cast<uint64_t>(input.share),
-                                     input.pass, input.count, input.units});
+                                     input.pass, input.count});
+    if (has_units) position.push_back(input.units);
   }
 }
 
