@@ -50,7 +50,7 @@ class Dataset(ImageStages, SequenceStages, TextStages):
     _settle: Callable[[Dataset, Settling], Dataset] | None = dataclasses.field(
         default=None, kw_only=True
     )
-    _files: FileList | None = dataclasses.field(default=None, kw_only=True)  # Of its source.
+    _files: FileList[Dataset] | None = dataclasses.field(default=None, kw_only=True)
     _watch: Callable[[bool], bool] | None = dataclasses.field(default=None, kw_only=True)
     # Of a cache: an indexed dataset whose samples come from the same records, if there is one.
     _original: Dataset | None = dataclasses.field(default=None, kw_only=True)

@@ -119,7 +119,7 @@ StatusOr<PlannedCourse> FollowPart(Plan& plan, const v1::Source& source,
 }  // namespace
 
 bool CountsSourceSamples(const Plan& plan, const v1::Source& source) {
-  return !plan.indexed() && !plan.is_v1 && !plan.on_demand && !source.has_imported();
+  return !plan.indexed() && !plan.is_v1 && !plan.on_demand && !KindOf(source).value()->is_foreign;
 }
 
 bool RunsInLanes(const Plan& plan, const v1::Source& source) {

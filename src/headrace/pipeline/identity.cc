@@ -63,7 +63,7 @@ struct SamplingLimits {
 
 Status Visit(v1::Source& source, std::span<const Element> constants, SamplingLimits limits,
              v1::ValueDigest& values) {
-  if (source.has_mix() && CountSources(source) > kSourcesOfSmallMix) {
+  if (HasAccess(source, Access::kInputs) && CountSources(source) > kSourcesOfSmallMix) {
     limits.file_bytes = std::min(limits.file_bytes, limits.file_bytes_in_large_mix);
   }
   for (int i = 0; i < InputsOf(source).size(); ++i) {

@@ -199,6 +199,8 @@ struct SourceKind {
   StatusOr<Element> (*inspect)(v1::Source&, std::span<File>) = nullptr;
   // For Access::kIndexedInputs: it has just its first input's samples, and a `length` of its own.
   bool stands_in = false;
+  // It runs another system's pipeline, whose course cannot change. See CountsSourceSamples.
+  bool is_foreign = false;
 };
 
 // To initialise a constant in the kind's own file. Each returns true.

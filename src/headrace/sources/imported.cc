@@ -16,6 +16,7 @@ const bool kImportedRegistered =
                                               .has_files = true,
                                               .identify = nullptr,
                                               .build = BuildImported,
+                                              .is_foreign = true,
                                           });
 
 }  // namespace
