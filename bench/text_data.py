@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokens_data import BATCH_SIZE, LENGTH
+from tokens_data import LENGTH
 
 EOS = 50_256
 TOKENIZER = "tokenizer.json"
@@ -31,6 +31,7 @@ class Job(NamedTuple):
     tokenizer: Path
     rank: int
     world_size: int
+    batch_size: int
 
     def files(self) -> list[Path]:
         return sorted(self.documents.glob("*.jsonl"))
@@ -77,20 +78,20 @@ def compiled(path: Path) -> Any:
     return tokenizers.Tokenizer.from_file(path).compile()
 
 
-def count(batch: Any) -> int:
+def count(job: Job, batch: Any) -> int:
     """Of a batch's tokens. The last batch may have fewer rows."""
-    if batch.ndim != 2 or batch.shape[0] > BATCH_SIZE or batch.shape[1] != LENGTH:
+    if batch.ndim != 2 or batch.shape[0] > job.batch_size or batch.shape[1] != LENGTH:
         raise ValueError(f"a batch has the shape {batch.shape}")
     return int(batch.shape[0] * LENGTH)
 
 
 def main(systems: dict[str, System]) -> None:
-    """Runs one rank of `SYSTEM FOLDER` from the command line."""
-    system, folder = sys.argv[1], Path(sys.argv[2])
+    """Runs one rank of `SYSTEM FOLDER BATCH_SIZE` from the command line."""
+    system, folder, batch_size = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
     rank, world_size = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE"))
     for run in RUNS:
         tokens = 0
-        job = Job(folder / run, folder / TOKENIZER, rank, world_size)
+        job = Job(folder / run, folder / TOKENIZER, rank, world_size, batch_size)
         for step, more in enumerate(systems[system](job), 1):
             tokens += more
             if step % _STEPS_APART_MAX == 0:  # In training, the ranks keep in step too.

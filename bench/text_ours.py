@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import text_data
 from text_data import EOS, Job
-from tokens_data import BATCH_SIZE, LENGTH
+from tokens_data import LENGTH
 
 _TEXTS_AT_ONCE = 64
 
@@ -15,9 +15,9 @@ def on_headrace(job: Job) -> Iterator[int]:
     import headrace as hr
 
     documents = hr.jsonl(job.files()).tokenize("text", job.tokenizer, eos=EOS)
-    with hr.Loader(documents.pack("ids", LENGTH).batch(BATCH_SIZE), rank="auto") as loader:
+    with hr.Loader(documents.pack("ids", LENGTH).batch(job.batch_size), rank="auto") as loader:
         for batch in loader:
-            yield text_data.count(batch["ids"])
+            yield text_data.count(job, batch["ids"])
 
 
 def alone(job: Job) -> Iterator[int]:

@@ -17,7 +17,7 @@ import numpy as np
 
 import text_data
 from text_data import EOS, Job
-from tokens_data import BATCH_SIZE, LENGTH
+from tokens_data import LENGTH
 
 _ZEPHON_CHUNK = 256  # Of documents. Ranks get whole chunks, and the default is 16,384.
 _LITDATA_CHUNK_BYTES = "64MB"
@@ -53,12 +53,12 @@ def on_zephon(job: Job) -> Iterator[int]:
         Pipeline(source)
         .tokenize(tokenizer, field="text", **marks)
         .pack_flat(LENGTH, algorithm="wrap")
-        .batch(microbatch_size=BATCH_SIZE)
+        .batch(microbatch_size=job.batch_size)
         .options(runner="inline", world_size=job.world_size, global_rank=job.rank)
         .options(aggregate_dir=str(job.documents.with_suffix(".zephon")))
     )
     for batch in pipeline:
-        yield text_data.count(np.stack([each.payload["input_ids"] for each in batch.records]))
+        yield text_data.count(job, np.stack([each.payload["input_ids"] for each in batch.records]))
 
 
 def index_for_zephon(folder: Path) -> None:
@@ -96,8 +96,8 @@ def on_grain(job: Job) -> Iterator[int]:
     documents = lines.map(lambda line: {"ids": _encode(tokenizer, line)})
     stream = documents.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
     rows = grain.experimental.ConcatThenSplitIterDataset(stream, length_struct={"ids": LENGTH})
-    for batch in rows.batch(BATCH_SIZE):
-        yield text_data.count(batch["ids"])
+    for batch in rows.batch(job.batch_size):
+        yield text_data.count(job, batch["ids"])
 
 
 def _tokenize_file(tokenizer: Path, path: str) -> Iterator[np.ndarray[Any, Any]]:
@@ -132,8 +132,8 @@ def on_litdata(job: Job) -> Iterator[int]:
     from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
 
     dataset = StreamingDataset(str(_optimized(job)), item_loader=TokensLoader(LENGTH))
-    for batch in StreamingDataLoader(dataset, batch_size=BATCH_SIZE, collate_fn=np.stack):
-        yield text_data.count(batch)
+    for batch in StreamingDataLoader(dataset, batch_size=job.batch_size, collate_fn=np.stack):
+        yield text_data.count(job, batch)
 
 
 if __name__ == "__main__":
