@@ -39,6 +39,24 @@ struct SocketMessage {
                 .msg_controllen = sizeof control};
 };
 
+// Returns the number of bytes, which is zero at the end or after an error.
+size_t ReceiveSome(const FileDescriptor& socket, void* data, size_t size, FileDescriptor& file) {
+  while (true) {
+    SocketMessage message(data, size);
+    message.header.msg_controllen = CMSG_LEN(sizeof(int));  // The kernel closes any further ones.
+    const ssize_t count = ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return 0;
+    const cmsghdr* control = CMSG_FIRSTHDR(&message.header);
+    if (control && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int))) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(control), sizeof fd);
+      file = FileDescriptor(fd);
+    }
+    return count;
+  }
+}
+
 }  // namespace
 
 std::string LocalHostId() {
@@ -90,7 +108,7 @@ ssize_t SendOnce(int socket, std::string_view bytes, std::span<const int> files,
   control->cmsg_level = SOL_SOCKET;
   control->cmsg_type = SCM_RIGHTS;
   control->cmsg_len = CMSG_LEN(files.size_bytes());
-  std::memcpy(CMSG_DATA(control), files.data(), files.size_bytes());
+  if (!files.empty()) std::memcpy(CMSG_DATA(control), files.data(), files.size_bytes());
   message.header.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
   return ::sendmsg(socket, &message.header, MSG_NOSIGNAL | (wait ? 0 : MSG_DONTWAIT));
 }
@@ -112,20 +130,25 @@ bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_vie
 
 bool ReceiveAll(const FileDescriptor& socket, void* data, size_t size, FileDescriptor& file) {
   for (size_t done = 0; done < size;) {
-    SocketMessage message(static_cast<char*>(data) + done, size - done);
-    message.header.msg_controllen = CMSG_LEN(sizeof(int));  // The kernel closes any further ones.
-    const ssize_t count = ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return false;
-    const cmsghdr* control = CMSG_FIRSTHDR(&message.header);
-    if (control && control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int))) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(control), sizeof fd);
-      file = FileDescriptor(fd);
-    }
+    const size_t count = ReceiveSome(socket, static_cast<char*>(data) + done, size - done, file);
+    if (count == 0) return false;
     done += count;
   }
   return true;
+}
+
+bool SocketReader::Await() {
+  if (!unread_.empty()) return true;
+  file_ = FileDescriptor();
+  unread_ = {buffer_.data(), ReceiveSome(socket_, buffer_.data(), buffer_.size(), file_)};
+  return !unread_.empty();
+}
+
+bool SocketReader::Read(void* data, size_t size) {
+  const size_t done = unread_.copy(static_cast<char*>(data), size);
+  unread_.remove_prefix(done);
+  FileDescriptor unused;
+  return ReceiveAll(socket_, static_cast<char*>(data) + done, size - done, unused);
 }
 
 }  // namespace headrace::service

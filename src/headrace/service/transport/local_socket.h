@@ -3,12 +3,14 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "headrace/base/status.h"
 #include "headrace/rpc/socket.h"
@@ -46,5 +48,27 @@ bool SendAll(const FileDescriptor& socket, std::initializer_list<std::string_vie
              const FileDescriptor& file = FileDescriptor(), bool wait = true);
 // Fills `data`. A descriptor that came with these bytes goes to `file`.
 bool ReceiveAll(const FileDescriptor& socket, void* data, size_t size, FileDescriptor& file);
+
+// Receives many small records with one system call. The sender must attach a descriptor to the
+// first byte of a record. A call receives at most one, so it belongs to a record that is being
+// read.
+class SocketReader {
+ public:
+  // Borrows `socket`.
+  explicit SocketReader(const FileDescriptor& socket) : socket_(socket) {}
+
+  // Call it before each record. If all has been read, it waits for more. False at the end.
+  bool Await();
+  // Fills `data`, and receives nothing beyond that.
+  bool Read(void* data, size_t size);
+  // Invalid if none came with the latest bytes.
+  FileDescriptor TakeFile() { return std::exchange(file_, FileDescriptor()); }
+
+ private:
+  const FileDescriptor& socket_;
+  std::array<char, 8 << 10> buffer_{};
+  std::string_view unread_;  // Of buffer_.
+  FileDescriptor file_;
+};
 
 }  // namespace headrace::service

@@ -3,10 +3,7 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <condition_variable>
-#include <deque>
 #include <map>
-#include <variant>
 
 #include "headrace/base/host_limits.h"
 #include "headrace/base/random.h"
@@ -15,6 +12,7 @@
 #include "headrace/rpc/locate.h"
 #include "headrace/rpc/socket.h"
 #include "headrace/service/transport/borrowed_segment.h"
+#include "headrace/service/transport/outbox.h"
 #include "headrace/service/transport/shared_arena.h"
 
 namespace headrace::service {
@@ -24,69 +22,6 @@ constexpr size_t kInlineBytesMax = BufferPool::kPooledBytesMin - 1;
 constexpr timeval kHandshakeTimeout = {.tv_sec = 5};
 // Each stream has two threads. Callers beyond this, or a quarter of `ulimit -n`, fall back to TCP.
 constexpr size_t kStreamsMax = 512;
-
-// What the socket carries after the handshake (rpc/handshake.h). Bytes follow only where a comment
-// says so.
-struct Record {
-  enum class Kind : uint64_t {
-    kInline,  // A part, whose bytes follow.
-    kShared,  // A part in a segment, lent as `id`. A segment's first use carries its descriptor.
-    kReturn,  // The loan `id` is returned.
-    kKeep,    // Likewise, but a forked process may still read its segment.
-    kRetire,  // The segment will not be used again.
-    kClose,   // `id` is a status code. Its message follows.
-  };
-
-  std::string_view Bytes() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
-
-  Kind kind = Kind::kInline;
-  uint64_t id = 0;
-  uint64_t size = 0;
-  uint64_t segment = 0;
-  uint64_t offset = 0;
-  uint64_t ends_frame = 0;
-};
-
-// The writing thread's queue. Buffers that outlive the stream may still post to it.
-class Outbox {
- public:
-  using Item = std::variant<Record, rpc::Frame>;
-
-  void Post(Item item) {
-    // A forked child frees its copies of the parent's buffers, and may have inherited a held lock.
-    if (::getpid() != process_) return;
-    std::lock_guard lock(mutex_);
-    if (closed_) return;
-    items_.push_back(std::move(item));
-    changed_.notify_one();
-  }
-
-  // Waits. Empty once closed.
-  std::optional<Item> Take() {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return closed_ || !items_.empty(); });
-    if (closed_) return std::nullopt;
-    Item item = std::move(items_.front());
-    items_.pop_front();
-    return item;
-  }
-
-  // True the first time.
-  bool Close() {
-    std::deque<Item> dropped;  // Freeing these may post, so it happens after the lock is released.
-    std::lock_guard lock(mutex_);
-    dropped.swap(items_);
-    changed_.notify_one();
-    return !std::exchange(closed_, true);
-  }
-
- private:
-  const pid_t process_ = ::getpid();
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Item> items_;  // Guarded by mutex_.
-  bool closed_ = false;     // Guarded by mutex_.
-};
 
 class SharedMemoryStream final : public rpc::Stream {
  public:
@@ -106,7 +41,10 @@ class SharedMemoryStream final : public rpc::Stream {
         NamedThread("headrace-recv", [this, events = std::move(events), token, name, is_caller] {
           Status status = name.empty() ? Status() : Shake(token, name, is_caller);
           is_open_ = status.ok();
-          if (is_open_) writer_ = NamedThread("headrace-send", [this] { WriteAll(); });
+          if (is_open_) {
+            outbox_->EndTurn();
+            writer_ = NamedThread("headrace-send", [this] { WriteAll(); });
+          }
           while (status.ok()) status = ReadRecord(*events);
           Close(status);
           std::lock_guard lock(reason_mutex_);
@@ -114,17 +52,32 @@ class SharedMemoryStream final : public rpc::Stream {
         });
   }
 
-  void Send(rpc::Frame frame) override { outbox_->Post(std::move(frame)); }
+  // Waking the writing thread costs more than writing a small frame.
+  void Send(rpc::Frame frame) override {
+    size_t size = 0;
+    for (const Buffer& part : frame) size += sizeof(LocalRecord) + part.size();
+    std::string bytes;
+    if (size > kInlineBytesMax || !outbox_->TryTurn(bytes)) return outbox_->Post(std::move(frame));
+    for (const Buffer& part : frame)
+      bytes.append(RecordOf(part, frame).Bytes()).append(part.view());
+    std::unique_lock lock(write_mutex_);
+    // The writing thread meets any error again.
+    const ssize_t sent = SendOnce(socket_.get(), bytes, {}, /*wait=*/false);
+    unsent_ = bytes.substr(std::max<ssize_t>(sent, 0));
+    const bool has_unsent = !unsent_.empty();
+    lock.unlock();
+    outbox_->EndTurn(has_unsent);
+  }
 
   void Close(const Status& reason) override {
     std::lock_guard lock(reason_mutex_);
     if (!outbox_->Close()) return;
     reason_ = reason;
     if (const std::unique_lock between_records(write_mutex_, std::try_to_lock);
-        between_records && is_open_) {
+        between_records && is_open_ && unsent_.empty()) {
       const std::string message = Message(reason).substr(0, kInlineBytesMax);
-      const Record record{Record::Kind::kClose, static_cast<uint64_t>(reason.code()),
-                          message.size()};
+      const LocalRecord record{LocalRecord::Kind::kClose, static_cast<uint64_t>(reason.code()),
+                               message.size()};
       SendAll(socket_.file(), {record.Bytes(), message}, FileDescriptor(), /*wait=*/false);
     }
     ::shutdown(socket_.get(), SHUT_RDWR);
@@ -136,50 +89,69 @@ class SharedMemoryStream final : public rpc::Stream {
   static Status Lost() { return Unavailable("the connection closed"); }
   static Status Malformed() { return InvalidArgument("malformed record on the local socket"); }
 
+  static LocalRecord RecordOf(const Buffer& part, const rpc::Frame& frame) {
+    return {.size = part.size(), .ends_frame = &part == &frame.back() ? 1U : 0U};
+  }
+
   void WriteAll() {
-    while (std::optional<Outbox::Item> item = outbox_->Take()) {
-      const auto* record = std::get_if<Record>(&*item);
-      const Status status = record ? Write(*record) : WriteFrame(std::get<rpc::Frame>(*item));
-      if (status.ok()) continue;
-      // If the peer has gone, the reading thread may yet find its reason.
-      if (status != Lost()) Close(status);
-      return;
+    while (true) {
+      std::string bytes;
+      const std::optional<Outbox::Item> item = outbox_->Take(bytes);
+      if (!item) return;
+      Status status;
+      if (const auto* record = std::get_if<LocalRecord>(&*item)) bytes += record->Bytes();
+      if (const auto* frame = std::get_if<rpc::Frame>(&*item)) status = AddFrame(*frame, bytes);
+      if (status.ok()) status = Write(bytes);
+      if (!status.ok()) {
+        // If the peer has gone, the reading thread may yet find its reason.
+        if (status != Lost()) Close(status);
+        return;
+      }
+      outbox_->EndTurn();
     }
   }
 
-  Status WriteFrame(const rpc::Frame& frame) {
+  // Appends the frame's records to `bytes`, which it writes early if they grow large.
+  Status AddFrame(const rpc::Frame& frame, std::string& bytes) {
     for (const Buffer& part : frame) {
-      Record record{.kind = Record::Kind::kInline,
-                    .size = part.size(),
-                    .ends_frame = &part == &frame.back() ? 1U : 0U};
+      LocalRecord record = RecordOf(part, frame);
       std::optional<StatusOr<SharedArena::Loan>> lent;
       if (part.size() > kInlineBytesMax) lent = arena_->Lend(part);
       if (!lent || (!lent->ok() && part.size() <= inline_bytes_max_)) {
-        HR_RETURN_IF_ERROR(Write(record, part.view()));
+        bytes += record.Bytes();
+        if (bytes.size() + part.size() <= kInlineBytesMax) {
+          bytes += part.view();
+        } else {
+          HR_RETURN_IF_ERROR(Write(std::exchange(bytes, {}), part.view()));
+        }
         continue;
       }
       HR_ASSIGN_OR_RETURN(const SharedArena::Loan loan, *std::move(lent));
-      record.kind = Record::Kind::kShared;
+      record.kind = LocalRecord::Kind::kShared;
       record.id = loan.id;
       record.segment = loan.segment;
       record.offset = loan.offset;
-      HR_RETURN_IF_ERROR(Write(record, {}, loan.file));
+      if (loan.file.valid()) {  // It must come with the first byte of its record. See SocketReader.
+        HR_RETURN_IF_ERROR(Write(std::exchange(bytes, {})));
+        HR_RETURN_IF_ERROR(Write(record.Bytes(), {}, loan.file));
+      } else {
+        bytes += record.Bytes();
+      }
     }
     return {};
   }
 
-  Status Write(const Record& record, std::string_view bytes = {},
+  Status Write(std::string_view bytes, std::string_view more = {},
                const FileDescriptor& file = FileDescriptor()) {
     std::lock_guard lock(write_mutex_);
-    if (SendAll(socket_.file(), {record.Bytes(), bytes}, file)) return {};
+    if (SendAll(socket_.file(), {std::exchange(unsent_, {}), bytes, more}, file)) return {};
     return errno == EPIPE || errno == ECONNRESET ? Lost() : SystemError(errno, "local socket");
   }
 
   StatusOr<Buffer> ReadBytes(size_t size) {
     if (size > inline_bytes_max_) return Malformed();
     HR_ASSIGN_OR_RETURN(Buffer bytes, HeapAllocator().Allocate(size));
-    FileDescriptor unused;
-    if (!ReceiveAll(socket_.file(), bytes.data(), size, unused)) return Lost();
+    if (!incoming_.Read(bytes.data(), size)) return Lost();
     return bytes;
   }
 
@@ -212,27 +184,26 @@ class SharedMemoryStream final : public rpc::Stream {
   }
 
   Status ReadRecord(rpc::StreamEvents& events) {
-    Record record;
-    FileDescriptor file;
-    if (!ReceiveAll(socket_.file(), &record, sizeof record, file)) return Lost();
+    LocalRecord record;
+    if (!incoming_.Await() || !incoming_.Read(&record, sizeof record)) return Lost();
     switch (record.kind) {
-      case Record::Kind::kInline:
-      case Record::Kind::kShared: {
+      case LocalRecord::Kind::kInline:
+      case LocalRecord::Kind::kShared: {
         if (frame_.size() == rpc::kFramePartsMax) return Malformed();
-        const bool shared = record.kind == Record::Kind::kShared;
+        const bool shared = record.kind == LocalRecord::Kind::kShared;
         HR_ASSIGN_OR_RETURN(frame_.emplace_back(),
-                            shared ? Borrow(record, file) : ReadBytes(record.size));
+                            shared ? Borrow(record) : ReadBytes(record.size));
         if (record.ends_frame != 0) events.OnFrame(std::exchange(frame_, {}));
         return {};
       }
-      case Record::Kind::kReturn:
-      case Record::Kind::kKeep:
-        arena_->Return(record.id, /*may_reuse=*/record.kind == Record::Kind::kReturn);
+      case LocalRecord::Kind::kReturn:
+      case LocalRecord::Kind::kKeep:
+        arena_->Return(record.id, /*may_reuse=*/record.kind == LocalRecord::Kind::kReturn);
         return {};
-      case Record::Kind::kRetire:
+      case LocalRecord::Kind::kRetire:
         mappings_.erase(record.segment);
         return {};
-      case Record::Kind::kClose: {
+      case LocalRecord::Kind::kClose: {
         HR_ASSIGN_OR_RETURN(const Buffer message, ReadBytes(record.size));
         const Status reason = Error(static_cast<StatusCode>(record.id), Piece(message.view()));
         return reason.ok() ? Lost() : reason;
@@ -242,13 +213,15 @@ class SharedMemoryStream final : public rpc::Stream {
     }
   }
 
-  StatusOr<Buffer> Borrow(const Record& record, const FileDescriptor& file) {
+  StatusOr<Buffer> Borrow(const LocalRecord& record) {
     if (!mappings_.contains(record.segment)) {
-      HR_ASSIGN_OR_RETURN(mappings_[record.segment], BorrowedSegment::Map(file));
+      HR_ASSIGN_OR_RETURN(mappings_[record.segment], BorrowedSegment::Map(incoming_.TakeFile()));
     }
     return mappings_[record.segment]->Borrow(
-        record.offset, record.size, [outbox = outbox_, loan = record.id](bool may_reuse) {
-          outbox->Post(Record{may_reuse ? Record::Kind::kReturn : Record::Kind::kKeep, loan});
+        record.offset, record.size,
+        [outbox = outbox_, loan = record.id, size = record.size](bool may_reuse) {
+          may_reuse ? outbox->Return(loan, size)
+                    : outbox->Post(LocalRecord{LocalRecord::Kind::kKeep, loan});
         });
   }
 
@@ -258,12 +231,14 @@ class SharedMemoryStream final : public rpc::Stream {
   const std::shared_ptr<Outbox> outbox_ = std::make_shared<Outbox>();
   const std::shared_ptr<SharedArena> arena_ =
       std::make_shared<SharedArena>([outbox = outbox_](uint64_t segment) {
-        outbox->Post(Record{.kind = Record::Kind::kRetire, .segment = segment});
+        outbox->Post(LocalRecord{.kind = LocalRecord::Kind::kRetire, .segment = segment});
       });
   std::mutex write_mutex_;  // Held while a record is being written.
+  std::string unsent_;      // What Send could not write. Guarded by write_mutex_.
   std::mutex reason_mutex_;
   Status reason_;  // Guarded by reason_mutex_.
-  // Only the reading thread uses these two.
+  // Only the reading thread uses these three.
+  SocketReader incoming_{socket_.file()};
   std::map<uint64_t, std::shared_ptr<BorrowedSegment>> mappings_;
   rpc::Frame frame_;
   std::thread reader_;

@@ -6,11 +6,14 @@
 #include <condition_variable>
 #include <filesystem>
 #include <mutex>
+#include <random>
+#include <set>
 
 #include "headrace/base/host_limits.h"
 #include "headrace/rpc/retry.h"
 #include "headrace/rpc/stream.h"
 #include "headrace/rpc/tcp.h"
+#include "headrace/service/transport/outbox.h"
 #include "headrace/service/transport/shared_arena.h"
 #include "headrace/service/transport/shared_memory.h"
 
@@ -39,6 +42,12 @@ class End final : public rpc::StreamEvents {
   }
   Status AwaitClosed() {
     return Await([&] { return !closed_.ok(); }, closed_);
+  }
+
+  // No frame is received while `body` runs.
+  void Stall(const std::function<void()>& body) { Change(body); }
+  void DropFrames() {
+    Change([&] { frames_.clear(); });
   }
 
   void Hangup() {
@@ -182,6 +191,66 @@ TEST_P(GuardedTransport, RefusesAMissingToken) {
   EXPECT_TRUE(server->AwaitFrames(0).empty());
 }
 
+TEST_P(GuardedTransport, KeepsTheOrderOfFramesThatFindTheSocketFull) {
+  const rpc::StreamPtr stream = Connect();
+  stream->Send({Buffer::CopyOf("hello")});
+  server->AwaitFrames(1);
+  server->DropFrames();
+  std::mt19937 random(1);
+  std::vector<rpc::Frame> sent;
+  const auto send = [&](size_t count, size_t bytes_max) {
+    for (; count > 0; --count) {
+      rpc::Frame& frame = sent.emplace_back(1 + random() % 3);
+      for (Buffer& part : frame) {
+        part = Buffer::CopyOf(Pattern(random() % (bytes_max >> random() % 8), random()));
+      }
+      stream->Send(frame);
+    }
+  };
+  for (const size_t bytes_max : {20'000, 300'000, 200}) {
+    server->Stall([&] { send(200, bytes_max); });
+    send(100, bytes_max);
+    server->AwaitFrames(sent.size());
+  }
+  const std::vector<rpc::Frame> received = server->AwaitFrames(sent.size());
+  ASSERT_EQ(received.size(), sent.size());
+  for (size_t i = 0; i < sent.size(); ++i) {
+    EXPECT_TRUE(std::ranges::equal(received[i], sent[i], {}, &Buffer::view, &Buffer::view)) << i;
+  }
+}
+
+class LocalTransport : public Transport {};
+
+TEST_P(LocalTransport, MemoryIsReturnedBeforeTheNextRequestArrives) {
+  const rpc::StreamPtr stream = Connect();
+  const std::shared_ptr<Allocator> allocator = server->AwaitStream()->allocator();
+  std::set<const char*> blocks;
+  for (size_t requests = 1; requests <= 50; ++requests) {
+    Buffer part = allocator->Allocate(1 << 16).value();
+    blocks.insert(part.data());
+    server->AwaitStream()->Send({std::move(part)});
+    caller->AwaitFrames(1);
+    caller->DropFrames();
+    stream->Send({Buffer::CopyOf("more")});
+    server->AwaitFrames(requests);
+  }
+  EXPECT_LE(blocks.size(), 2);  // The writing thread may still hold the one before.
+}
+
+TEST(Outbox, ReturnsGoOutByThemselvesOnceTheyAreLarge) {
+  Outbox outbox;
+  outbox.EndTurn();
+  std::string bytes;
+  outbox.Return(1, 1 << 16);
+  ASSERT_TRUE(outbox.TryTurn(bytes));
+  outbox.EndTurn();
+  outbox.Return(2, 1 << 16);
+  outbox.Return(3, 64 << 20);
+  ASSERT_FALSE(outbox.TryTurn(bytes));
+  EXPECT_TRUE(outbox.Take(bytes));
+  EXPECT_EQ(bytes.size(), 3 * sizeof(LocalRecord));
+}
+
 size_t OpenFiles() {
   return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
 }
@@ -241,6 +310,7 @@ INSTANTIATE_TEST_SUITE_P(All, Transport,
                          testing::Values("direct", "shared_memory", "tcp", "encrypted"), Name);
 INSTANTIATE_TEST_SUITE_P(All, GuardedTransport,
                          testing::Values("shared_memory", "tcp", "encrypted"), Name);
+INSTANTIATE_TEST_SUITE_P(All, LocalTransport, testing::Values("shared_memory"), Name);
 
 }  // namespace
 }  // namespace headrace::service
