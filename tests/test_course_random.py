@@ -19,6 +19,17 @@ HELD = "give that input the weight 0 now"
 pytestmark = pytest.mark.filterwarnings("ignore:.*(one lane|will be idle):RuntimeWarning")
 
 
+def take_changed(run, before, dataset, steps, ranks):
+    """Goes on with the pipeline `before` for as long as the change must wait."""
+    while True:
+        try:
+            return run.take(dataset, steps, ranks)
+        except hr.InvalidArgument as error:
+            if "a later state will do" not in str(error):
+                raise
+        assert run.take(before, 1, allow_changes=False)
+
+
 def same(sample):
     return sample
 
@@ -142,18 +153,19 @@ def test_every_token_comes_once_in_each_pass(tmp_path, shape, seed):
     job = Job(tmp_path, shape, rng)
     can_ask = shape != "streamed" and not all(c.kind != "jsonl" for c in job.corpora.values())
     run = Run(seed=seed, **({"lanes": rng.randint(1, 4)} if can_ask and rng.random() < 0.7 else {}))
-    run.take(job.dataset(), rng.randint(1, 6), rng.randint(1, 3))
+    run.take(last := job.dataset(), rng.randint(1, 6), rng.randint(1, 3))
     for _ in range(rng.randint(1, 5)):
         before = dict(job.weights)
         for _ in range(rng.randint(1, 3)):
             job.change()
         steps, ranks = rng.choice([0, 1, 2, 5, 12]), rng.randint(1, 3)
         try:
-            run.take(job.dataset(), steps, ranks)
+            take_changed(run, last, job.dataset(), steps, ranks)
         except hr.InvalidArgument as error:
             assert HELD in str(error)
             job.weights, job.schedule = dict.fromkeys(before, 0) | job.weights, None
-            run.take(job.dataset(), steps, ranks)
+            take_changed(run, last, job.dataset(), steps, ranks)
+        last = job.dataset()
         if rng.random() < 0.3:
             # The state needs no flag now, and gives the same batches to any number of ranks.
             other = copy.deepcopy(run)
@@ -161,5 +173,5 @@ def test_every_token_comes_once_in_each_pass(tmp_path, shape, seed):
             parts = [run.take(job.dataset(), 2, allow_changes=False) for _ in range(2)]
             assert parts[0] + parts[1] == whole and run.state == other.state
     job.weights, job.schedule = dict.fromkeys(job.corpora, 1), None
-    run.take(job.dataset(), None, rng.randint(1, 3))
+    take_changed(run, last, job.dataset(), None, rng.randint(1, 3))
     job.check(run.tokens)

@@ -1,6 +1,9 @@
 #include "headrace/pipeline/course_change.h"
 
+#include <algorithm>
+
 #include "headrace/pipeline/course_mix.h"
+#include "headrace/pipeline/mix_position.h"
 #include "headrace/pipeline/value_digest.h"
 
 namespace headrace {
@@ -35,6 +38,24 @@ Status ChangeLanes(v1::Course& course, std::span<LanePosition> positions, const 
   return {};
 }
 
+// A lane's last packed row is short. If a later stage reads it again, no more tokens may follow.
+Status CheckNoLastRowIsHeld(const LanePosition& lane, const Plan& plan, const v1::Source& source) {
+  const PlannedStages& stages = plan.lane_stages;
+  const auto first = std::ranges::find_if_not(stages, HoldsNothing);
+  const auto* join = first == stages.end() ? nullptr : first->As<effect::Join>();
+  if (!join || !join->finds_its_place || !FollowsSource(plan, first - stages.begin()) ||
+      lane.reach.is_of_pack)
+    return {};
+  uint64_t saved = PhasePlace::AtEndOf(lane.cursors).count;
+  if (RunsInLanes(plan, source)) {
+    HR_ASSIGN_OR_RETURN(const MixPosition mix, MixPosition::FromLane(lane.cursors));
+    saved = mix.given;
+  }
+  const std::string holder = StrictHolderOf(plan);
+  if (holder.empty() || saved == lane.reach.count) return {};
+  return InvalidArgument(holder, " holds the last packed row of a lane; a later state will do");
+}
+
 // Lanes that had ended go on too, since there may be more for them now.
 Status ChangeInLanes(v1::Course& course, v1::Bookmark& bookmark, const Plan& plan,
                      const v1::Source& source, const PlannedCourse& now) {
@@ -42,6 +63,7 @@ Status ChangeInLanes(v1::Course& course, v1::Bookmark& bookmark, const Plan& pla
   std::vector<LanePosition> positions;
   for (const v1::Bookmark::Lane& lane : bookmark.lanes()) {
     positions.push_back(LanePosition::Read(lane.position(), course.root().skip_rules()));
+    HR_RETURN_IF_ERROR(CheckNoLastRowIsHeld(positions.back(), plan, source));
   }
   HR_RETURN_IF_ERROR(RunsInLanes(plan, source) ? ChangeLaneMix(course, positions, plan, source)
                                                : ChangeLanes(course, positions, plan, now));
