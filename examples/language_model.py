@@ -151,6 +151,8 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     args = parser.parse_args(words)
     if args.data and not args.tokenizer:
         parser.error("--data needs a --tokenizer")
+    if args.data and len(dict(args.data)) < len(args.data):
+        parser.error("--data has a name twice")
     if args.length > LENGTH_MAX:
         parser.error(f"--length must be at most {LENGTH_MAX}")
     args.data = args.data or [(topic, str(args.folder / f"{topic}-*.jsonl")) for topic in TOPICS]

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace._code.bundle import Bundler
 from headrace._code.differences import describe, summarize
 from headrace._code.old_pickles import Unpickler
-from headrace._code.pickler import SortingPickler
+from headrace._code.sorted_sets import SortingPickler
 from support import wait_until
 
 SETS = """
@@ -92,7 +93,8 @@ def stages(rank, what):
     ],
 )
 def test_only_the_value_that_differs_is_named(what, named):
-    summaries = [summarize(stages(rank, what)._functions) for rank in range(2)]
+    ranks = [stages(rank, what)._functions for rank in range(2)]
+    summaries = [summarize(each, Bundler().pack(each, "shared")) for each in ranks]
     assert describe(*summaries) == named
     assert len(summaries[0]) < 16_384
 

@@ -17,13 +17,9 @@ from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._base.pickling import Codec
 from headrace._code import module_state, modules
 from headrace._code.environment import Environment, WorkerScope
-from headrace._code.pickler import (
-    CodePickler,
-    SortingPickler,
-    path_to_unpicklable,
-    try_pickling_global,
-)
+from headrace._code.pickler import CodePickler, path_to_unpicklable, try_pickling_global
 from headrace._code.snapshot import Snapshot
+from headrace._code.sorted_sets import SortingPickler
 from headrace._code.user_code import CodeBundle, UserCode
 
 VERSION = 2

@@ -16,8 +16,9 @@ from typing import Any
 from headrace import _core
 from headrace._base.paths import redact
 from headrace._code import module_state, modules
-from headrace._code.bundle import Bundler, Header
-from headrace._code.pickler import SCALARS, SortingPickler, importable_name, parts_of
+from headrace._code.bundle import Header
+from headrace._code.pickler import SCALARS, importable_name, parts_of
+from headrace._code.sorted_sets import SortingPickler
 from headrace._code.user_code import CodeBundle, UserCode
 
 _BYTES_MAX = 15_000
@@ -25,9 +26,8 @@ _PATH_LENGTH_MAX = 120
 _LINE_OVERHEAD = 10
 
 
-def summarize(functions: Sequence[UserCode], bundle: CodeBundle | None = None) -> bytes:
+def summarize(functions: Sequence[UserCode], bundle: CodeBundle) -> bytes:
     """Digests of the values that the functions hold, each with its path. `bundle` is of them."""
-    bundle = bundle or Bundler().pack(functions, "shared")
     header: Header = pickle.loads(bundle.constants[1])  # type: ignore[arg-type]
     waiting = collections.deque(_roots(functions, header))
     room = _BYTES_MAX - sum(_cost(path) for path, _ in waiting)
