@@ -23,8 +23,8 @@ Reach Reach::Read(PositionReader& position) {
   const size_t each = kReachInputWords + (has_units ? 1 : 0);
   std::span<const uint64_t> words = position.Take(word % kReachHasUnits / 2 * each);
   for (; words.size() >= each; words = words.subspan(each)) {
-    reach.inputs.push_back({words[0], words[1], std::bit_cast<double>(words[2]), words[3], words[4],
-                            has_units ? words[5] : 0});
+    reach.inputs.push_back({words[0], words[1], std::bit_cast<double>(__builtin_bswap64(words[2])),
+                            words[3], words[4], has_units ? words[5] : 0});
   }
   return reach;
 }
@@ -37,8 +37,9 @@ void Reach::AppendTo(Position& position) const {
   if (tokens > 0) position.push_back(key);
   if (tokens > 0 && !inputs.empty()) position.push_back(last_input);
   for (const Input& input : inputs) {
-    position.insert(position.end(), {input.key, input.samples, std::bit_cast<uint64_t>(input.share),
-                                     input.pass, input.count});
+    // With its bytes reversed, a simple fraction is a short varint.
+    const uint64_t share = __builtin_bswap64(std::bit_cast<uint64_t>(input.share));
+    position.insert(position.end(), {input.key, input.samples, share, input.pass, input.count});
     if (has_units) position.push_back(input.units);
   }
 }
