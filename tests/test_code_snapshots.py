@@ -272,7 +272,7 @@ def test_ranks_with_other_hash_seeds_send_equal_code(project):
         class Local:
             def __call__(self, i): return shop.text.state(i)
         shop.text.STOP_WORDS = {"a", "an", "the", "of", "to"}
-        print(hr.Loader(hr.range(1).map(Local()), service="127.0.0.1:1")._job.id())
+        print(hr.Loader(hr.range(1).map(Local()), service="127.0.0.1:1")._runner.job.id())
     """
     ids = {run_script(project, script, env=os.environ | {"PYTHONHASHSEED": s}) for s in "12"}
     assert len(ids) == 1

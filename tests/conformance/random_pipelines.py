@@ -56,8 +56,10 @@ def run(seed, folder, state=None, *, default_lanes=None, **workers):
             if seed < FIRST_INDEXED_SEED and (not state or "split(" in str(state)):
                 dataset, options, epoch = pipeline(seed, folder, False)
             with hr.Loader(dataset, timeout=60, **options, **workers) as loader:
-                if default_lanes and not options["lanes"] and loader._job.lanes != default_lanes:
-                    loader._job = loader._job.with_lanes(default_lanes)
+                if default_lanes and not options["lanes"]:
+                    runner = loader._runner
+                    if runner.job.lanes != default_lanes:
+                        runner.job = runner.job.with_lanes(default_lanes)
                 loader.set_epoch(epoch)
                 if state:
                     loader.load_state_dict(state, moved=True)

@@ -22,15 +22,16 @@ class GroupLoader(Loader):
 
     def __init__(self, dataset: Dataset, **options: Any) -> None:
         super().__init__(_grouped(dataset), rank=0, world_size=1, **options)
-        self._open_settings().options.one_epoch = True
+        self._runner.open_settings().options.one_epoch = True
 
     def skips(self, before: Json) -> Json:
         """How many samples were skipped, and a few errors. `before` is that of a loaded state."""
-        assert self._connection
-        self._connection.warn()
+        runner = self._runner
+        assert runner.connection
+        runner.connection.warn()
         # A lane's position has its counts, and an index has none.
-        count = self._stat("skipped") + (0 if self._job.lanes else before["count"])
-        errors = [*dict.fromkeys(before["errors"] + self._connection.skip_notes)]
+        count = runner.stat("skipped") + (0 if runner.job.lanes else before["count"])
+        errors = [*dict.fromkeys(before["errors"] + runner.connection.skip_notes)]
         return {"count": max(count, before["count"]), "errors": errors[:_ERRORS_MAX]}
 
 
