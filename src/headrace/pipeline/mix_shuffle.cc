@@ -35,6 +35,10 @@ bool CanShuffleInputs(const Plan& plan) {
 
 }  // namespace
 
+bool HasIndexedSchedule(const Plan& plan) {
+  return plan.mix_order && plan.mix_order->has_schedule();
+}
+
 PlannedStage PermutationStage(uint64_t id, uint64_t length) {
   static const StageKind kind = {.name = "shuffle",
                                  .check = NoCheck,
@@ -58,7 +62,7 @@ bool ShuffleMixInputs(Plan& plan, uint64_t id) {
 }
 
 Status CheckScheduleIsKept(const Plan& plan) {
-  if (!plan.mix_order || !plan.mix_order->has_schedule() ||
+  if (!HasIndexedSchedule(plan) ||
       std::ranges::none_of(plan.indexed_stages, &PlannedStage::Is<effect::Shuffle>)) {
     return {};
   }

@@ -6,6 +6,10 @@
 
 namespace headrace {
 
+// Whether the source is an indexed mix with a schedule, which a permutation of its output would
+// undo.
+bool HasIndexedSchedule(const Plan& plan);
+
 // A stage that permutes `length` indices, keyed as stage `id`.
 PlannedStage PermutationStage(uint64_t id, uint64_t length);
 
