@@ -14,13 +14,12 @@
 #include "headrace/pipeline/reach.h"
 #include "headrace/sources/lane_mix.h"
 #include "headrace/sources/mix_clock.h"
-#include "headrace/tensor/length.h"
+#include "headrace/sources/share_reader.h"
 
 namespace headrace {
 namespace {
 
 constexpr uint64_t kLaneMixStage = UINT64_MAX - 1;
-constexpr double kMixLengthMax = 0x1p48;
 constexpr uint64_t kWaitingPeriod = uint64_t{1} << 31;
 // With this much left in one lane, an input is not about to end in all.
 constexpr double kFarFromEnd = 1.0 / 3;
@@ -40,7 +39,7 @@ class LaneMixCursor final : public Cursor {
       if (!part && input.is_marked_elsewhere) exhausted_.push_back(number);
       if (!part) continue;
       streams_.push_back({input, number, *part, input.weights, input.shares[*part],
-                          input.is_drawn ? kEndless : 0});
+                          input.is_drawn ? kEndless : 0, ShareReader(mix, number, *part, pass)});
       at_.inputs.push_back({.key = input.key, .reach_pass = pass});
       holds_partial_input_ |= input.is_drawn && !input.is_everywhere;
       at_.course = MixKey(at_.course, input.key, input.splits, input.never_ends);
@@ -133,11 +132,8 @@ class LaneMixCursor final : public Cursor {
     // These three are the input's own, except in a replay.
     std::span<const double> weights;
     double share = 0;
-    uint64_t until = 0;             // It is drawn up to this many samples.
-    CursorPtr cursor;               // Null until it is read, and once it has ended.
-    Samples chunk;                  // What has been read, of which the position's `used` are gone.
-    std::vector<uint64_t> lengths;  // Of those, with `by`.
-    uint64_t next_chunk = 1;
+    uint64_t until = 0;  // It is drawn up to this many samples.
+    ShareReader reader;
     uint64_t turns = 0;  // That are planned and not yet taken.
     MixClock::Hint hint;
   };
@@ -212,12 +208,13 @@ class LaneMixCursor final : public Cursor {
     last_end_.reset();
     std::multimap<double, size_t> ends;
     for (size_t i = 0; i < streams_.size(); ++i) {
-      const Stream& stream = streams_[i];
+      Stream& stream = streams_[i];
       if (const std::optional<double> time = at_.inputs[i].ended_at) {
         ends.emplace(*time, i);
-      } else if (stream.until > 0 && !stream.cursor && at_.state != MixPosition::State::kEnded) {
-        HR_RETURN_IF_ERROR(RestoreInput(i, context));
-        HR_RETURN_IF_ERROR(SkipGiven(i, context));
+      } else if (stream.until > 0 && !stream.reader.is_open() &&
+                 at_.state != MixPosition::State::kEnded) {
+        HR_RETURN_IF_ERROR(stream.reader.Restore(at_.inputs[i], context));
+        HR_RETURN_IF_ERROR(stream.reader.SkipGiven(at_.inputs[i], context));
       }
     }
     for (const auto& [time, i] : ends) NoteEnd(streams_[i], time);
@@ -226,13 +223,6 @@ class LaneMixCursor final : public Cursor {
 
   void AddToCourse(double value) {
     at_.course = MixKey(at_.course, std::bit_cast<uint64_t>(value));
-  }
-
-  // Inputs with equal stages must not draw equal numbers.
-  static Context Inner(const Stream& stream, Context context) {
-    context.seed = MixKey(context.seed, stream.input.key);
-    context.window = WindowRead::kNone;
-    return context;
   }
 
   void ScheduleAll(const Context& context) {
@@ -251,7 +241,7 @@ class LaneMixCursor final : public Cursor {
     const MixPosition::Input& at = at_.inputs[i];
     if (at.samples + stream.turns >= stream.until) return;
     uint64_t length = 1;
-    if (mix_.has_by) length = at.used ? std::max<uint64_t>(1, stream.lengths[*at.used]) : 0;
+    if (mix_.has_by) length = at.used ? std::max<uint64_t>(1, stream.reader.LengthAt(*at.used)) : 0;
     Random random(MixKey(context.Key(key_, kLaneMixStage), at.key, at.samples + stream.turns));
     const double amount = static_cast<double>(at.counted + stream.turns) +
                           random.Uniform() * static_cast<double>(length);
@@ -278,10 +268,10 @@ class LaneMixCursor final : public Cursor {
       Schedule(due.stream, context);
     }
     for (const Due& due : turns) {
-      const MixPosition::Input& at = at_.inputs[due.stream];
+      MixPosition::Input& at = at_.inputs[due.stream];
       const uint64_t left = streams_[due.stream].turns--;
       if (at.ended_at || at_.state == MixPosition::State::kEnded) continue;
-      if (!at.used) HR_RETURN_IF_ERROR(ReadChunk(due.stream, left, context));
+      if (!at.used) HR_RETURN_IF_ERROR(streams_[due.stream].reader.ReadChunk(at, left, context));
       at.used ? Give(due, out) : End(due);
     }
     return {};
@@ -289,156 +279,31 @@ class LaneMixCursor final : public Cursor {
 
   Status TakeByLength(Samples& out, const Context& context) {
     const Due due = Pop();
-    const MixPosition::Input& at = at_.inputs[due.stream];
+    MixPosition::Input& at = at_.inputs[due.stream];
     if (at.used) {
       Give(due, out);
     } else {
-      HR_RETURN_IF_ERROR(ReadChunk(due.stream, std::max<uint64_t>(1, at.chunk), context));
+      HR_RETURN_IF_ERROR(
+          streams_[due.stream].reader.ReadChunk(at, std::max<uint64_t>(1, at.chunk), context));
       if (!at.used) End(due);
     }
     if (!at.ended_at) Schedule(due.stream, context);
     return {};
   }
 
-  // Afterwards the position has `used`, unless the share has ended.
-  Status ReadChunk(size_t i, uint64_t count, const Context& context) {
-    Stream& stream = streams_[i];
-    MixPosition::Input& at = at_.inputs[i];
-    if (!stream.cursor) stream.cursor = stream.input.open(stream.part, pass_);
-    HR_RETURN_IF_ERROR(WithContext(stream.cursor->Read(count, stream.chunk, Inner(stream, context)),
-                                   stream.input.label));
-    Reach reach;
-    stream.cursor->FindReach(reach);
-    at.reach_pass = reach.pass;
-    at.reach_count = reach.count;
-    if (stream.chunk.empty()) return {};
-    at.chunk = count;
-    at.used = at.digest = 0;
-    for (Sample& sample : stream.chunk) {
-      MarkNamedInput(sample, at.key, stream.number, mix_.inputs.size());
-    }
-    return mix_.has_by ? MeasureChunk(stream, context) : Status();
-  }
-
-  Status MeasureChunk(Stream& stream, const Context& context) const {
-    uint64_t bytes = 1;
-    stream.lengths.clear();
-    for (Sample& sample : stream.chunk) {
-      uint64_t& length = stream.lengths.emplace_back();
-      HR_RETURN_IF_ERROR(Attempt(sample, context, [&]() -> Status {
-        HR_ASSIGN_OR_RETURN(length, Measure(sample, context));
-        return {};
-      }));
-      bytes += sample.value.ByteSize();
-    }
-    const uint64_t most =
-        stream.input.reads_ahead ? std::min(kReadChunk, 2 * stream.chunk.size()) : 1;
-    stream.next_chunk =
-        std::clamp<uint64_t>(mix_.chunk_bytes * stream.chunk.size() / bytes, 1, most);
-    return {};
-  }
-
-  StatusOr<uint64_t> Measure(Sample& sample, const Context& context) const {
-    constexpr char kName[] = "mix(by=)";
-    HR_RETURN_IF_ERROR(mix_.describer->Materialize(sample, kName, context.scratch));
-    const StatusOr<Element*> field = FindField(sample.value, mix_.by);
-    if (!field.ok()) return mix_.describer->Annotate(field.status(), kName, sample);
-    const std::optional<SampleLength> length = LengthOf(**field);
-    if (length && length->is_integer && length->value >= 0 && length->value <= kMixLengthMax) {
-      return static_cast<uint64_t>(length->value);
-    }
-    return mix_.describer->Annotate(DataError((*field)->Describe(), " gives no length"), kName,
-                                    sample);
-  }
-
   void Give(const Due& due, Samples& out) {
     at_.time = std::max(at_.time, due.time);
     at_.since_end += last_end_ ? 1 : 0;
     const uint64_t units_before = at_.inputs[due.stream].units;
-    out.push_back(Use(due.stream));
+    out.push_back(streams_[due.stream].reader.Take(at_.inputs[due.stream]));
     out.back().origin.turn = ++at_.given;
     if (recent_.size() == kRecentTurnsMax) recent_.pop_front();
     recent_.push_back({at_.given, due.stream, at_.inputs[due.stream].units - units_before});
   }
 
-  // Takes the next sample out of the input's chunk.
-  Sample Use(size_t i) {
-    Stream& stream = streams_[i];
-    MixPosition::Input& at = at_.inputs[i];
-    const uint64_t used = at.used.value_or(0);
-    const uint64_t length = mix_.has_by ? stream.lengths[used] : 0;
-    ++at.samples;
-    at.units += length;
-    at.counted +=
-        std::max<uint64_t>(1, length);  // Or empty samples could hold up the rest for ever.
-    at.digest = MixKey(at.digest, stream.chunk[used].key);
-    at.used = used + 1;
-    Sample sample = std::move(stream.chunk[used]);
-    if (used + 1 < stream.chunk.size()) return sample;
-    // A repeat has its pass in the period's upper half, and ranges of indices in the lower.
-    const uint64_t period = MarksOf(stream).period;
-    if (const uint64_t pass = (period >> 32) + (period & UINT32_MAX); pass > at.pass) {
-      at.pass = pass;
-      at.before_pass = at.samples - DivideUp(stream.chunk.size() + 1, 2);
-    }
-    CloseChunk(i, mix_.has_by ? stream.next_chunk : 0);
-    return sample;
-  }
-
-  Status SkipGiven(size_t i, const Context& context) {
-    MixPosition::Input& at = at_.inputs[i];
-    const uint64_t counted = at.counted;
-    for (; at.skip > 0; --at.skip) {
-      if (!at.used) HR_RETURN_IF_ERROR(ReadChunk(i, std::min(at.skip, kReadChunk), context));
-      if (!at.used) return DataError("mix: an input has fewer samples than before it was dropped");
-      Use(i);
-    }
-    at.counted = counted;
-    return {};
-  }
-
-  void CloseChunk(size_t i, uint64_t next_chunk) {
-    MixPosition::Input& at = at_.inputs[i];
-    streams_[i].chunk.clear();
-    at.chunk = next_chunk;
-    at.used.reset();
-    at.digest = 0;
-    at.inner.clear();
-    streams_[i].cursor->Save(at.inner);
-  }
-
-  Status RestoreInput(size_t i, const Context& context) {
-    Stream& stream = streams_[i];
-    MixPosition::Input& at = at_.inputs[i];
-    if (at.inner.empty() && !at.used) return {};
-    PositionReader inner(at.inner);
-    stream.cursor = stream.input.open(stream.part, pass_);
-    HR_RETURN_IF_ERROR(stream.cursor->Restore(inner, Inner(stream, context)));
-    if (!at.used) return {};
-    const uint64_t used = *std::exchange(at.used, std::nullopt);
-    const uint64_t digest = at.digest;
-    HR_RETURN_IF_ERROR(ReadChunk(i, at.chunk, context));
-    if (stream.chunk.empty() && used == 0) return {};
-    if (used >= stream.chunk.size() || Digest(std::span(stream.chunk).first(used)) != digest) {
-      return DataError(
-          "mix: an input gave other samples when it was read again; the data changed, ",
-          "or a stage before mix() is not deterministic");
-    }
-    at.used = used;
-    at.digest = digest;
-    return {};
-  }
-
-  static LaneMarks MarksOf(const Stream& stream) {
-    LaneMarks marks;
-    if (stream.cursor) stream.cursor->Mark(marks);
-    return marks;
-  }
-
   void End(const Due& due) {
     Stream& stream = streams_[due.stream];
-    CloseChunk(due.stream, 0);
-    stream.cursor = nullptr;
+    stream.reader.End(at_.inputs[due.stream]);
     at_.time = std::max(at_.time, due.time);
     at_.inputs[due.stream].ended_at = at_.time;
     at_.since_end = 0;
@@ -469,7 +334,7 @@ class LaneMixCursor final : public Cursor {
     const bool is_close = std::ranges::any_of(streams_, [&](const Stream& other) {
       const LaneMix::Input& input = other.input;
       if (&input == &ended || !input.is_drawn || input.never_ends) return false;
-      const LaneMarks marks = MarksOf(other);  // What is unread is of its present pass.
+      const LaneMarks marks = other.reader.Marks();  // What is unread is of its present pass.
       return !(input.is_counted && ended.is_counted) &&
              (marks.unread < kFarFromEnd || marks.period > 0);
     });
