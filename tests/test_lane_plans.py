@@ -58,6 +58,18 @@ def test_a_mix_has_as_many_lanes_as_mix_well(tmp_path):
     assert [lanes_of(hr.mix([web, book], [1 - w, w])) for w in (0.02, 0.25, 0.6)] == [55, 4, 1]
 
 
+def test_a_mix_has_as_many_lanes_as_keep_the_passes_of_its_inputs(tmp_path):
+    def repeated(name, count, size):
+        (tmp_path / name).mkdir()
+        return sparse_files(tmp_path / name, count, size).shuffle().repeat()
+
+    web, wiki = repeated("web", 2048, 30 * MIB), repeated("wiki", 40, MIB)
+    assert lanes_of(hr.mix([web, web], by="ids")) == 128
+    assert [lanes_of(hr.mix([web, wiki], [1 - w, w], by="ids")) for w in (0.02, 0.5)] == [55, 1]
+    for length, lanes in (10**4, 1), (10**6, 18), (10**8, 256):
+        assert lanes_of(hr.mix([hr.range(length).repeat()] * 2, by="ids")) == lanes
+
+
 def shuffled_lines(folder, **window):
     """Lines of 16 KiB. All files are the same, so any lane has the numbers 0 to 199."""
     if not (folder / "0.txt").exists():

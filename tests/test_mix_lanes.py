@@ -216,6 +216,17 @@ def test_an_input_that_is_retired_does_not_end_the_mix(tmp_path):
     assert got == {"a": 100, "b": 100, "c": 500}
 
 
+@pytest.mark.parametrize("lanes", [None, 7])
+@pytest.mark.parametrize("files", [1, 7])
+def test_an_input_that_runs_out_before_it_is_retired_ends_the_mix(tmp_path, lanes, files):
+    inputs = {name: corpus(tmp_path, name, [100]) for name in "ab"}
+    inputs["c"] = corpus(tmp_path, "c", [700 // files] * files)
+    mixed = hr.mix(inputs, {0: [2, 1, 1], 3000: [0, 0, 1]})
+    got = counts(rows(read(mixed.padded_batch(4), lanes=lanes)))
+    assert got["a"] == 100
+    assert got["c"] == pytest.approx(50, abs=4 * files)
+
+
 def test_a_thousand_inputs_keep_their_weights_in_a_small_state(tmp_path):
     (tmp_path / "one.txt").write_text("x\n" * 30)
     inputs = [hr.text_lines(tmp_path / "one.txt", index=False)] * 1024

@@ -7,6 +7,7 @@
 #include "headrace/pipeline/lane_count.h"
 #include "headrace/pipeline/mix_plan.h"
 #include "headrace/pipeline/mix_shuffle.h"
+#include "headrace/pipeline/repeated_inputs.h"
 
 namespace headrace {
 namespace {
@@ -242,7 +243,10 @@ Status PlanLanes(Plan& plan, const v1::Source& source, const Division& division,
       plan.length = plan.has_shard_point ? 1 : plan.lanes;
     HR_ASSIGN_OR_RETURN(plan.inputs, PlanInputs(source, plan_input, shuffles_inputs,
                                                 DivisionOfInputs(division, plan.length)));
-    if (!plan.is_v1) plan.mix = RulesOfMix(plan, source.mix(), division);
+    if (!plan.is_v1) {
+      HR_RETURN_IF_ERROR(CheckRepeatedInputs(source.mix(), plan.inputs));
+      plan.mix = RulesOfMix(plan, source.mix(), division);
+    }
   }
 
   plan.splits = plan.length;

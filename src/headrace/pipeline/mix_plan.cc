@@ -5,6 +5,7 @@
 
 #include "headrace/pipeline/lane_count.h"
 #include "headrace/pipeline/mix_schedule.h"
+#include "headrace/pipeline/repeated_inputs.h"
 
 namespace headrace {
 namespace {
@@ -31,6 +32,9 @@ struct DrawnInput {
   const Plan& plan;
   double weight = 0;  // Its greatest part of the mix in any phase.
   bool never_ends = false;
+  bool is_lasting = false;  // It has a weight in the last phase.
+  int number = 0;
+  uint64_t lanes = 0;  // The most that it fills.
 };
 
 std::vector<DrawnInput> DrawnInputs(const v1::Source::Mix& mix, std::span<const Plan> plans) {
@@ -45,7 +49,9 @@ std::vector<DrawnInput> DrawnInputs(const v1::Source::Mix& mix, std::span<const 
   for (size_t i = 0; i < plans.size(); ++i) {
     const v1::Source& source = mix.inputs(static_cast<int>(i)).pipeline().source();
     if (!schedule.IsDrawn(i)) continue;
-    inputs.push_back({source, plans[i], greatest[i], NeverEnds(plans[i], source)});
+    inputs.push_back({source, plans[i], greatest[i], NeverEnds(plans[i], source),
+                      schedule.IsDrawn(i, schedule.phases() - 1), static_cast<int>(i),
+                      plans[i].lanes});
   }
   return inputs;
 }
@@ -79,10 +85,17 @@ uint64_t MixLanesMax(const Plan& plan, const v1::Source::Mix& mix,
                          std::ranges::all_of(inputs, &DrawnInput::never_ends);
   const bool needs_all = !IsMerged(plan, division) && !is_steady;
   const bool needs_finite = mix.stops_at_first() && EndsInLanes(plan, division);
+  uint64_t lasting = 0;
+  for (const DrawnInput& input : inputs) {
+    if (input.is_lasting) lasting = std::max(lasting, input.lanes);
+  }
   uint64_t most = kLanesMax;
   for (const DrawnInput& input : inputs) {
-    if (needs_all || (needs_finite && !input.never_ends)) {
-      most = std::min<uint64_t>(most, input.plan.lanes);
+    if (needs_all || (needs_finite && !input.never_ends)) most = std::min(most, input.lanes);
+    // A lane with no lasting input ends when its weights do. If some lanes lacked this input, the
+    // merge could not tell that from the input's end.
+    if (mix.stops_at_first() && !input.never_ends && !input.is_lasting) {
+      most = std::min(most, std::max(lasting, input.lanes));
     }
   }
   return most;
@@ -129,6 +142,42 @@ bool SuitsInputs(uint64_t lanes, std::span<const DrawnInput> inputs, uint64_t un
          (absent <= kAbsentWeightMax || heaviest * kMixedSplitsMin <= 1);
 }
 
+// For each of `inputs`.
+std::vector<uint64_t> EvenLanesOf(const v1::Source::Mix& mix, std::span<const DrawnInput> inputs) {
+  std::vector<uint64_t> lanes;
+  for (const DrawnInput& input : inputs) {
+    lanes.push_back(LanesForEvenPasses(mix, input.number, input.plan));
+  }
+  return lanes;
+}
+
+// Whether a mix of so many lanes keeps its end, even rates and mixed batches, with each input in no
+// more of them than `even` says. The answer is the same whichever lanes were asked for.
+bool AffordsEvenPasses(uint64_t lanes, const Plan& plan, const v1::Source::Mix& mix,
+                       std::vector<DrawnInput> inputs, std::span<const uint64_t> even,
+                       const v1::Division& division) {
+  bool is_narrowed = false;
+  double heaviest = 0;  // In lanes of the mean rate: the most that a narrowed share supplies.
+  double absent = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    DrawnInput& input = inputs[i];
+    const bool is_lane_mix = input.plan.split_length == 0 && !input.plan.inputs.empty();
+    if (is_lane_mix && even[i] < lanes) return false;
+    input.lanes = is_lane_mix ? lanes : std::min(lanes, input.lanes);
+    if (even[i] < input.lanes) {
+      is_narrowed = true;
+      input.lanes = even[i];
+      heaviest = std::max(heaviest,
+                          input.weight * static_cast<double>(lanes) / static_cast<double>(even[i]));
+    }
+    absent += input.weight * static_cast<double>(lanes - input.lanes) / static_cast<double>(lanes);
+  }
+  if (!is_narrowed) return true;
+  return IsMerged(plan, division) && MixLanesMax(plan, mix, inputs, division) >= lanes &&
+         heaviest <= kEvenSplitsMax &&
+         (absent <= kAbsentWeightMax || heaviest * kMixedSplitsMin <= 1);
+}
+
 }  // namespace
 
 uint32_t CountMixLanes(const Plan& plan, const v1::Source::Mix& mix, std::span<const Plan> inputs,
@@ -141,8 +190,23 @@ uint32_t CountMixLanes(const Plan& plan, const v1::Source::Mix& mix, std::span<c
                                 std::ranges::count(drawn, false, &DrawnInput::never_ends) > 1;
   const uint64_t splits_min = needs_equal_ends ? kSplitsForEqualEnds : kSplitsForEvenShare;
   uint64_t lanes = std::min(most, MixLanesForData(plan, drawn));
-  while (lanes > 1 && !SuitsInputs(lanes, drawn, splits_min, division.is_unmerged())) --lanes;
+  const std::vector<uint64_t> even = EvenLanesOf(mix, drawn);
+  const bool has_order = !plan.on_demand && !division.is_unmerged();
+  const auto suits = [&](uint64_t count) {
+    return SuitsInputs(count, drawn, splits_min, division.is_unmerged()) &&
+           (!has_order || AffordsEvenPasses(count, plan, mix, drawn, even, division));
+  };
+  while (lanes > 1 && !suits(lanes)) --lanes;
   return lanes;
+}
+
+void NarrowRepeatedInputs(Plan& plan, const v1::Source::Mix& mix, const v1::Division& division) {
+  const std::vector<DrawnInput> drawn = DrawnInputs(mix, plan.inputs);
+  const std::vector<uint64_t> even = EvenLanesOf(mix, drawn);
+  if (!AffordsEvenPasses(plan.length, plan, mix, drawn, even, division)) return;
+  for (size_t i = 0; i < drawn.size(); ++i) {
+    plan.inputs[drawn[i].number].lanes = std::min(drawn[i].lanes, even[i]);
+  }
 }
 
 Plan::Mix RulesOfMix(const Plan& plan, const v1::Source::Mix& mix, const v1::Division& division) {

@@ -17,6 +17,11 @@ namespace headrace {
 uint32_t CountMixLanes(const Plan& plan, const v1::Source::Mix& mix, std::span<const Plan> inputs,
                        const v1::Division& division);
 
+// For a job's finished plan: keeps each repeated input to as few of the lanes as end its passes
+// together, if the mix can afford that. With its default lanes it can. A change of course must not
+// move an input, so a course brings each input's lanes instead.
+void NarrowRepeatedInputs(Plan& plan, const v1::Source::Mix& mix, const v1::Division& division);
+
 // For a plan that has its lanes and its inputs.
 Plan::Mix RulesOfMix(const Plan& plan, const v1::Source::Mix& mix, const v1::Division& division);
 

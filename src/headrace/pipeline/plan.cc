@@ -9,6 +9,7 @@
 #include "headrace/pipeline/mix_order.h"
 #include "headrace/pipeline/mix_shuffle.h"
 #include "headrace/pipeline/output_count.h"
+#include "headrace/pipeline/repeated_inputs.h"
 #include "headrace/pipeline/window_budget.h"
 
 namespace headrace {
@@ -174,6 +175,7 @@ Status PlanIndexedMix(Plan& plan, const v1::Source& source, const Role& role) {
     inputs.back().resizable = {};
     lengths.push_back(inputs.back().length);
   }
+  HR_RETURN_IF_ERROR(CheckRepeatedInputs(source.mix(), inputs));
   HR_ASSIGN_OR_RETURN(MixOrder order, MixOrder::Make(source.mix(), lengths));
   plan.inputs = std::move(inputs);
   plan.length = order.length();
@@ -249,6 +251,8 @@ StatusOr<Plan> PlanPipeline(const v1::Pipeline& pipeline, const Division& divisi
   }
   if (!division.course().empty()) {
     HR_RETURN_IF_ERROR(FollowCourse(plan, pipeline.source(), division.course()));
+  } else if (!plan.is_v1 && RunsInLanes(plan, pipeline.source())) {
+    NarrowRepeatedInputs(plan, pipeline.source().mix(), division);
   }
   DivideWindowBudget(plan);
   return plan;

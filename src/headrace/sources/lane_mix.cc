@@ -30,6 +30,8 @@ LaneMix::Input DescribeMixInput(SourceSetup& setup, int number) {
   input.first_lane = input.key % lanes;
   input.is_everywhere = input.shares.size() == lanes && std::ranges::min(input.shares) > 0;
   input.never_ends = NeverEnds(plan, source);
+  input.rotates = plan.split_length > 0 &&
+                  std::ranges::any_of(plan.lane_stages, &PlannedStage::Is<effect::Repeat>);
   input.is_counted =
       !mix.has_by() && !(plan.course && plan.course->has_phases()) &&
       (plan.split_length > 0 || !source.split_lengths().empty()) &&

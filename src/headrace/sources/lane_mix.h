@@ -20,6 +20,7 @@ struct LaneMix {
     bool is_lasting = false;      // or in the last.
     bool is_everywhere = false;   // Every lane has a share.
     bool never_ends = false;
+    bool rotates = false;      // Each lane gets every share in turn, as the passes go by.
     bool is_counted = false;   // The shares are exact.
     bool reads_ahead = false;  // With `by`: several samples at a time.
     // Whether the lanes without a share mark it as exhausted. They may not if a lane that has one

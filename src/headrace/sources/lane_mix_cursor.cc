@@ -272,7 +272,11 @@ class LaneMixCursor final : public Cursor {
       const uint64_t left = streams_[due.stream].turns--;
       if (at.ended_at || at_.state == MixPosition::State::kEnded) continue;
       if (!at.used) HR_RETURN_IF_ERROR(streams_[due.stream].reader.ReadChunk(at, left, context));
-      at.used ? Give(due, out) : End(due);
+      if (at.used) {
+        Give(due, out);
+      } else {
+        HR_RETURN_IF_ERROR(End(due, context));
+      }
     }
     return {};
   }
@@ -285,7 +289,7 @@ class LaneMixCursor final : public Cursor {
     } else {
       HR_RETURN_IF_ERROR(
           streams_[due.stream].reader.ReadChunk(at, std::max<uint64_t>(1, at.chunk), context));
-      if (!at.used) End(due);
+      if (!at.used) HR_RETURN_IF_ERROR(End(due, context));
     }
     if (!at.ended_at) Schedule(due.stream, context);
     return {};
@@ -301,16 +305,17 @@ class LaneMixCursor final : public Cursor {
     recent_.push_back({at_.given, due.stream, at_.inputs[due.stream].units - units_before});
   }
 
-  void End(const Due& due) {
+  Status End(const Due& due, const Context& context) {
     Stream& stream = streams_[due.stream];
-    stream.reader.End(at_.inputs[due.stream]);
+    HR_RETURN_IF_ERROR(stream.reader.End(at_.inputs[due.stream], context));
     at_.time = std::max(at_.time, due.time);
     at_.inputs[due.stream].ended_at = at_.time;
     at_.since_end = 0;
     NoteEnd(stream, at_.time);
-    if (!mix_.stops_at_first || at_.state != MixPosition::State::kRunning) return;
+    if (!mix_.stops_at_first || at_.state != MixPosition::State::kRunning) return {};
     at_.state = StateAfter(stream.input);
     if (at_.state == MixPosition::State::kWaiting) at_.waits_since = at_.time;
+    return {};
   }
 
   void NoteEnd(const Stream& stream, double time) {

@@ -5,6 +5,7 @@
 
 #include "headrace/pipeline/mix_schedule.h"
 #include "headrace/pipeline/reach.h"
+#include "headrace/pipeline/repeated_inputs.h"
 #include "headrace/tensor/length.h"
 
 namespace headrace {
@@ -131,9 +132,27 @@ LaneMarks ShareReader::Marks() const {
   return marks;
 }
 
-void ShareReader::End(MixPosition::Input& at) {
+Status ShareReader::End(MixPosition::Input& at, const Context& context) {
+  // Only a share that has given a sample, or has ended before, has saved a place.
+  const bool is_empty = at.inner.empty();
   CloseChunk(at, 0);
   cursor_ = nullptr;
+  if (!is_empty || !input_.never_ends || !mix_.stops_at_first) return {};
+  // One lane is enough to look, since the merge cannot end the mix without it.
+  return part_ == 0 ? CheckOtherShares(context) : Status();
+}
+
+Status ShareReader::CheckOtherShares(const Context& context) const {
+  Context looking = Inner(context);
+  looking.skips = nullptr;
+  looking.flaws = nullptr;
+  for (uint32_t part = 1; part < input_.shares.size() && !input_.rotates; ++part) {
+    Samples first;
+    const CursorPtr cursor = input_.open(part, pass_);
+    HR_RETURN_IF_ERROR(WithContext(cursor->Read(1, first, looking), input_.label));
+    if (!first.empty()) return {};
+  }
+  return EmptyRepeatedInput(input_.label);
 }
 
 }  // namespace headrace

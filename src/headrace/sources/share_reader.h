@@ -25,8 +25,9 @@ class ShareReader {
   Status ReadChunk(MixPosition::Input& at, uint64_t count, const Context& context);
   // The chunk's next sample. `at` must have `used`.
   Sample Take(MixPosition::Input& at);
-  // For a share that has ended.
-  void End(MixPosition::Input& at);
+  // For a share that has ended. Fails if an input that should never end has no sample at all, and
+  // so would stop the mix.
+  Status End(MixPosition::Input& at, const Context& context);
 
   // Opens the share at `at`, and reads its chunk again.
   Status Restore(MixPosition::Input& at, const Context& context);
@@ -35,6 +36,7 @@ class ShareReader {
 
  private:
   Context Inner(Context context) const;
+  Status CheckOtherShares(const Context& context) const;
   Status MeasureChunk(const Context& context);
   StatusOr<uint64_t> Measure(Sample& sample, const Context& context) const;
   void CloseChunk(MixPosition::Input& at, uint64_t next_chunk);
