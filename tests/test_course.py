@@ -219,6 +219,98 @@ def test_a_map_may_shorten_the_document_that_is_being_packed(tmp_path):
     assert run.tokens == [t for t in corpus.tokens if t <= 10 or (t - 1) % 10 < 8]
 
 
+@pytest.mark.parametrize(
+    "before",
+    [lambda d: d, lambda d: hr.mix({"a": d}, by="ids"), lambda d: d.filter(bool).repeat(1)],
+    ids=["source", "mix", "repeat"],
+)
+@pytest.mark.parametrize(
+    ("edit", "rest"),
+    [
+        (lambda ids: np.r_[99, ids], [5, 6, 7, 8, 9, 10]),
+        (lambda ids: np.r_[ids, 98], [5, 6, 7, 8, 9, 10, 98]),
+        (lambda ids: np.r_[99, ids, 98], [5, 6, 7, 8, 9, 10, 98]),
+        (lambda ids: ids[1:], [5, 6, 7, 8, 9, 10]),
+        (lambda ids: ids[:6], [5, 6]),
+        (lambda ids: ids + 100, [105, 106, 107, 108, 109, 110]),
+        (lambda ids: ids[::2], [1, 3, 5, 7, 9]),
+    ],
+    ids=["bos", "eos", "both", "strip", "truncate", "same length", "neither side"],
+)
+def test_a_partly_packed_document_goes_on_at_its_cut_after_a_new_map(before, edit, rest):
+    documents, run = (
+        hr.from_indexable([{"ids": np.arange(n, n + 10)} for n in (1, 11)]),
+        Run(lanes=1),
+    )
+    assert run.take(before(documents).pack("ids", 4).batch(1), 1) == [1, 2, 3, 4]
+    edited = before(documents.map(lambda s: {"ids": edit(s["ids"])})).pack("ids", 4).batch(1)
+    given = run.take(edited, 1) + run.take(edited, allow_changes=False)
+    assert given == rest + edit(np.arange(11, 21)).tolist()
+
+
+def test_a_dropped_inputs_document_starts_again_if_it_comes_back_with_another_length():
+    def packed(**inputs):
+        return hr.mix(inputs, stop="all", by="ids").pack("ids", 4).batch(1)
+
+    first, other = (hr.from_indexable([{"ids": np.arange(n, n + 10)}]) for n in (1, 11))
+    run = Run(lanes=1)
+    assert run.take(packed(a=first), 1) == [1, 2, 3, 4]
+    run.take(packed(b=other), 1)
+    given = run.take(packed(a=first.map(lambda s: {"ids": s["ids"][1:]}), b=other))
+    assert [token for token in given if token <= 10] == [*range(2, 11)]
+
+
+def test_a_dataset_becomes_a_mix_only_at_the_start_of_an_epoch():
+    mixed = hr.mix({"a": hr.range(9), "b": hr.range(9, 18)}).batch(2)
+    with hr.Loader(mixed, workers=0) as loader:
+        with pytest.raises(hr.InvalidArgument, match="with a mix of one"):
+            loader.load_state_dict(state_after(hr.range(9).batch(2), 1)[1], allow_changes=True)
+        start = state_after(hr.range(9).batch(2), 0)[1]
+        assert "is now mix" in loader.load_state_dict(start, allow_changes=True)[0]
+        assert steps_of(loader) == state_after(mixed, None)[0]
+
+
+def test_a_compressed_file_joins_indexed_ones_with_the_cure_that_the_refusal_names(tmp_path):
+    corpus, run = Corpus(tmp_path, "web", "jsonl", 20, 20), Run()
+
+    def dataset(**options):
+        return hr.jsonl(str(corpus.folder / "*"), **options).shuffle().pack("ids", 4).batch(2)
+
+    run.take(dataset(), 3)
+    corpus.kind = "gzip"
+    corpus.add_file(20)
+    with pytest.raises(hr.InvalidArgument, match=r"gz added, but .*compressed.*index=True"):
+        run.take(dataset())
+    run.take(dataset(index=True))
+    assert sorted(run.tokens) == corpus.tokens
+
+
+@pytest.mark.parametrize("kind", ["tokens", "jsonl", "gzip", "splits"])
+def test_a_refusal_counts_the_files_when_some_are_gone(kind, tmp_path):
+    corpus = Corpus(tmp_path, "web", kind, 9, 9, 9, 9)
+    _, state = state_after(corpus.dataset(), 1)
+    for path in sorted(corpus.folder.glob("*.*"))[2:]:
+        path.unlink()
+    with pytest.raises(
+        hr.InvalidArgument, match=r"job: the file list's length was 4 and is now 2$"
+    ):
+        hr.Loader(corpus.dataset()).load_state_dict(state, allow_changes=True)
+
+
+def test_a_refusal_does_not_take_windows_for_files(tmp_path):
+    def windows(tokens, length):
+        np.arange(tokens, dtype=np.uint16).tofile(tmp_path / "a.bin")
+        return hr.tokens(tmp_path / "a.bin", length=length, dtype="uint16")
+
+    _, state = state_after(windows(64, 4), 1)
+    with pytest.raises(hr.InvalidArgument, match=r"job: the source was [^;]*length=8[^;]*$"):
+        hr.Loader(windows(64, 8)).load_state_dict(state)
+    with pytest.raises(
+        hr.InvalidArgument, match=r"job: the dataset's length was 16 and is now 20$"
+    ):
+        hr.Loader(windows(80, 4)).load_state_dict(state)
+
+
 def test_the_counts_of_skipped_samples_follow_their_inputs():
     def faulty(start):
         return hr.range(start, start + 40).map(lambda n: n + 0 // (n % 8)).skip_errors()

@@ -220,6 +220,9 @@ def test_an_error_within_an_input_names_it(other):
         ({5: [1, 1]}, "must start at 0, not at 5"),
         ({0: [1, 1], -1: [1, 1]}, "a count of the schedule must be at least 0"),
         ({0: [1, 1], 0.5: [1, 1]}, "a count of the schedule must be an integer"),
+        ({"0": [1, 1], "0.5": [1, 1]}, "a count of the schedule must be an integer"),
+        ({0: [1, 1], float("inf"): [1, 1]}, "a count of the schedule must be an integer"),
+        ({0: [1, 1], "5": [1, 2], 5: [1, 3]}, "has the count 5 twice"),
         ({0: 1, 1: 2}, "the names of inputs are strings"),
         ("web", "a list or a dict"),
     ],
@@ -227,6 +230,15 @@ def test_an_error_within_an_input_names_it(other):
 def test_bad_weights_are_refused_by_name(weights, words):
     with pytest.raises(hr.Error, match=f"^mix: .*{words}"):
         hr.mix({"web": hr.range(3), "code": hr.range(3)}, weights)
+
+
+@pytest.mark.parametrize("through_json", [False, True])
+@pytest.mark.parametrize("count", [3, 3e0])
+def test_a_schedules_counts_may_be_whole_floats_or_come_through_json(count, through_json):
+    schedule = {0: {"0": 1, "1": 0}, count: [0, 1], 9e9: [1, 1], 1e16: [1, 2]}
+    schedule = json.loads(json.dumps(schedule)) if through_json else schedule
+    mixed = hr.mix([hr.range(9), hr.range(10, 19)], schedule)
+    assert [mixed[i] for i in range(5)] == [0, 1, 2, 10, 11]
 
 
 @pytest.mark.parametrize(

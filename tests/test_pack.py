@@ -221,3 +221,11 @@ def test_a_pad_value_that_does_not_fit_fails_at_the_first_row():
 def test_arguments_that_make_no_sense_are_refused(stage):
     with pytest.raises(hr.InvalidArgument, match=r"pack|length"):
         read(stage(hr.from_arrays({"ids": np.ones((2, 3))})))
+
+
+def test_the_error_for_two_types_of_tokens_names_the_cure():
+    documents = hr.from_indexable([{"ids": np.ones(2, dtype)} for dtype in ("int32", "uint16")])
+    with pytest.raises(hr.DataError, match=r'pass outputs=\{"ids": "int32"\}'):
+        list(hr.Loader(documents.pack("ids", 4), workers=0, lanes=1))
+    (row,) = hr.Loader(documents.pack("ids", 4, outputs={"ids": "int32"}), workers=0, lanes=1)
+    assert row["ids"].tolist() == [1] * 4

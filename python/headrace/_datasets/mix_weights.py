@@ -1,6 +1,7 @@
 """The forms of `mix`'s weights. C++ checks their values: see pipeline/mix_schedule.h."""
 
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,17 +9,22 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 
 _NAMES_SHOWN_MAX = 10
+# What JSON makes of a key that is a number.
+_INTEGER = re.compile(r"-?[0-9]{1,30}")
+_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def schedule(names: list[str], weights: Any) -> dict[int, list[float]]:
     """For each count at which weights begin, in the order given, a weight for each name."""
     if weights is None:
         return {0: [1.0] * len(names)}
-    if not isinstance(weights, Mapping) or all(isinstance(key, str) for key in weights):
+    if not isinstance(weights, Mapping) or not _is_schedule(weights):
         return {0: _in_order(names, weights, "")}
     phases = {}
     for key, each in weights.items():
-        count = check.integer("mix: a count of the schedule", key)
+        count = _count(key)
+        if count in phases:
+            raise InvalidArgument(f"mix: the schedule has the count {count} twice")
         if isinstance(each, numbers.Real):
             raise InvalidArgument(
                 f"mix: weights with the key {key} are a schedule, so its value must be a list or a "
@@ -30,6 +36,23 @@ def schedule(names: list[str], weights: Any) -> dict[int, list[float]]:
     if first := next(iter(phases)):
         raise InvalidArgument(f"mix: the schedule is out of order: 0 comes after {first}")
     return phases
+
+
+def _is_schedule(weights: Mapping[Any, Any]) -> bool:
+    """A list's inputs are named like counts, so the values tell."""
+    return any(
+        not isinstance(key, str)
+        or (_FLOAT.fullmatch(key) and isinstance(each, Mapping | list | tuple))
+        for key, each in weights.items()
+    )
+
+
+def _count(key: Any) -> int:
+    if isinstance(key, str) and _FLOAT.fullmatch(key):
+        key = int(key) if _INTEGER.fullmatch(key) else float(key)
+    if isinstance(key, float) and key.is_integer():
+        key = int(key)
+    return check.integer("mix: a count of the schedule", key)
 
 
 def _in_order(names: list[str], weights: Any, when: str) -> list[float]:

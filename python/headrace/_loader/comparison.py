@@ -34,6 +34,15 @@ _PACK_LENGTH = re.compile(r"(?<=^pack\()length=\d+")
 _RESIZING = (
     " (a batch size can change only in a batch stage that maps and one repeat at most follow)"
 )
+_BECOMING_INPUT = (
+    " (a dataset cannot become an input of a mix within an epoch: load a state from an epoch's "
+    'start, and begin a run that may gain inputs with a mix of one, such as mix({"web": dataset}))'
+)
+_LOSING_INDEX = (
+    ", but the old files were read through an index, and by default there is none if a file "
+    "is compressed, remote or not in UTF-8, or if all exceed 16 GiB (pass index=True, or make the "
+    "new files another input of a mix)"
+)
 
 
 class DataCheck(NamedTuple):
@@ -76,7 +85,13 @@ class Comparison:
         source = description.describe_mix(dataset) if is_mix else None
         if is_mix != ("inputs" in saved) or source not in (None, saved["source"]):
             source = source or describe_source(dataset, self.version)
-            self._refuse(place, f"the source was {saved['source']} and is now {source}")
+            what = f"the source was {saved['source']} and is now {source}"
+            if not is_mix or "inputs" in saved:
+                self._refuse(place, what)
+            elif self.is_at_start:
+                self._change(place, what)
+            else:
+                self._refuse(place, what + _BECOMING_INPUT)
             return {}
         if is_mix:
             found = self._mix(saved, dataset, place._replace(later=(*stages, *place.later)))
@@ -116,7 +131,14 @@ class Comparison:
     def _source(self, saved: Json, dataset: Dataset, place: _Place) -> Json:
         names = file_names(dataset) if dataset._files and "sketch" in saved else []
         old, hint = self._old_files(saved, dataset, names)
+        if names and len(old) != saved["count"]:
+            self._refuse(place, _other_count(saved["count"], len(names)) + hint)
+            return {}
         added = sorted({*range(len(names))} - {*old})
+        if added and "files" in dataset._source and saved["source"].endswith("(index=True)"):
+            what = _additions([names[number] for number in added], saved["count"])
+            self._refuse(place, what + _LOSING_INDEX)
+            return {}
         groups = [old]
         if "groups" in saved and len(old) == saved["count"]:
             groups = [[old[number] for number in each] for each in history.groups_of(saved)]
@@ -125,7 +147,7 @@ class Comparison:
             past = history.with_files(dataset, groups, self.settling)
         fingerprint = description.fingerprint_of(past, self.version, is_input=bool(place.path))
         for difference in fingerprint.differences(saved, self.moved):
-            self._refuse(place, difference + hint)
+            self._refuse(place, difference)
         if "data" in saved:
             identity = base64.b64decode(saved["data"], validate=True)
             sampled = check.integer("the state's sampled_bytes", saved.get("sampled_bytes", 0))
@@ -156,8 +178,7 @@ class Comparison:
     def _add_files(
         self, dataset: Dataset, past: Dataset, added: list[str], count: int, place: _Place
     ) -> None:
-        what = f"the file list's length was {count} and is now {count + len(added)}"
-        what += f", with {added[0][:200]}" + (" and others" if len(added) > 1 else "") + " added"
+        what = _additions(added, count)
         if dataset._source.keys() & {"files", "indexed_files"} - past._source.keys():
             self._refuse(place, f"{what}, so that the files would be read in another way")
         elif dataset._source.get("tokens", {}).get("keeps_remainder") and not self.is_at_start:
@@ -213,6 +234,15 @@ def _match(theirs: list[str], ours: list[str]) -> dict[int, int] | None:
         elif name not in _MAPS:
             return None
     return matches if {*map(_name, theirs[next_old:])} <= _MAPS else None
+
+
+def _other_count(then: int, now: int) -> str:
+    return f"the file list's length was {then} and is now {now}"
+
+
+def _additions(added: list[str], count: int) -> str:
+    others = " and others" if len(added) > 1 else ""
+    return f"{_other_count(count, count + len(added))}, with {added[0][:200]}{others} added"
 
 
 def _name(stage: str) -> str:

@@ -32,7 +32,10 @@ class Fingerprint:
     def __init__(self, dataset: Dataset, version: int, parts: int = _PARTS) -> None:
         self.folder, self._files = _listing(dataset, version)
         self._parts_max = parts
-        self._counts_records = "indexed_files" in dataset._source
+        # Otherwise the source's length counts records, windows or parts of files.
+        self._counts_files = dataset._source["length"] == len(self._files) and not (
+            dataset._source.keys() & {"files", "indexed_files"}
+        )
         folder = self.folder
         if (
             version > 1 and ", " in folder
@@ -50,7 +53,8 @@ class Fingerprint:
         ours, found = self.values, []
         if saved["source"] != ours["source"]:
             found.append(f"the source was {saved['source']} and is now {ours['source']}")
-        blames_files = self._counts_records and saved["files"] != ours["files"]
+        counts_files = self._counts_files and "count" not in saved
+        blames_files = self._files and not counts_files and saved["files"] != ours["files"]
         keys = [_CACHE_KEY.findall(each["folder"]) for each in (saved, ours)]
         is_same_list = (saved["files"], saved["length"]) == (ours["files"], ours["length"])
         if all(keys) and keys[0] != keys[1] and not (moved and is_same_list and not found):
@@ -58,9 +62,10 @@ class Fingerprint:
                 "the cache has been computed anew since, for a change in its data, stages or code"
                 + (" (only if its samples are the same, pass moved=True)" if is_same_list else "")
             )
+        elif found:
+            pass  # Another source counts and lists the same files in another way.
         elif saved["length"] != ours["length"] and not blames_files:
-            is_of_files = self._files and not self._counts_records
-            what = "the file list's length" if is_of_files else "the dataset's length"
+            what = "the file list's length" if counts_files else "the dataset's length"
             found.append(f"{what} was {saved['length']} and is now {ours['length']}")
         elif saved["files"] != ours["files"]:
             found.append(f"the file list differs {self._where(saved['files'])}")
@@ -80,7 +85,7 @@ class Fingerprint:
             if not digests.startswith(_digest(part), i * _PART_DIGITS):
                 first, last = (self.folder + name[:200] for name in (part[0], part[-1]))
                 return f"at {first}" if len(part) == 1 else f"between {first} and {last}"
-        return "altogether"
+        return f"after {self.folder}{self._files[-1][:200]}" if self._files else "altogether"
 
 
 def describe_source(dataset: Dataset, version: int) -> str:

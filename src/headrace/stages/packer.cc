@@ -29,6 +29,21 @@ bool CanJoin(const Tensor& one, const Tensor& other) {
                                                     other.shape().begin() + 1, other.shape().end());
 }
 
+// How to pack a field that comes in two types.
+std::string TypeAdvice(const Key& field, DType one, DType other) {
+  if (one == other) return "";
+  const auto is_integer = [](DType dtype) {
+    return std::string_view(DTypeName(dtype)).find("int") != std::string_view::npos;
+  };
+  const auto fits_int32 = [](DType dtype) { return ItemSize(dtype) < 4 || dtype == DType::kInt32; };
+  const char* type = fits_int32(one) && fits_int32(other) ? "int32" : "int64";
+  if (!is_integer(one) || !is_integer(other)) type = "float32";
+  const std::string* name = std::get_if<std::string>(&field);
+  if (!name) return "";
+  return absl::StrCat(". To convert them, pass outputs={\"", *name, "\": \"", type,
+                      "\"}, with any other outputs that you need");
+}
+
 StatusOr<Tensor> ArrayOfNumbers(std::span<const int64_t> numbers, Shape shape, DType dtype,
                                 Allocator& allocator) {
   const std::string_view bytes(reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes());
@@ -115,10 +130,12 @@ StatusOr<Document> Packer::DocumentOf(Sample& sample, Allocator& allocator) {
 Status Packer::CheckFollows(const Document& next) const {
   for (size_t i = 0; i < next.arrays.size(); ++i) {
     if (CanJoin(last_->arrays[i], next.arrays[i])) continue;
-    return DataError(NameField(packing_.layout.fields[i].key), " is ", next.arrays[i].Describe(),
-                     " but was ", last_->arrays[i].Describe(), " in ",
+    const Key& key = packing_.layout.fields[i].key;
+    return DataError(NameField(key), " is ", next.arrays[i].Describe(), " but was ",
+                     last_->arrays[i].Describe(), " in ",
                      packing_.describer.DescribeOrigin(last_->origin),
-                     "; only the first axis may differ");
+                     "; only the first axis may differ",
+                     TypeAdvice(key, last_->arrays[i].dtype(), next.arrays[i].dtype()));
   }
   return {};
 }
