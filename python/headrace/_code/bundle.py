@@ -66,9 +66,9 @@ class Bundler:
     def pack(
         self, functions: Sequence[UserCode], scope: WorkerScope, *, is_shared: bool = False
     ) -> CodeBundle:
-        """With the scope "shared", or if it `is_shared`, sets pickle alike in all processes."""
+        """For a pool, or if it `is_shared` with peers, sets pickle alike in all processes."""
         own = modules.OwnModules(self._snapshot.is_left_out)
-        kind = SortingPickler if is_shared or scope == "shared" else CodePickler
+        kind = SortingPickler if is_shared or scope != "local" else CodePickler
         file, pickler, uses = self._pickle(functions, own, kind=kind)
         self._shared = pickler.shared
         self._shared_digest = _digest(self._shared)
