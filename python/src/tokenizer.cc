@@ -17,7 +17,9 @@ class PythonTokenizer final : public Tokenizer {
     const auto encode = [&]() -> Status {
       nb::list strings;
       for (const std::string_view text : texts) {
-        PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), nullptr);
+        const auto size = static_cast<Py_ssize_t>(text.size());
+        // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is given.
+        PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), size, nullptr);
         if (!decoded && PyErr_ExceptionMatches(PyExc_UnicodeDecodeError) != 0) {
           PyErr_Clear();
           return DataError("the text is not UTF-8, or has a lone surrogate such as \\ud83d");

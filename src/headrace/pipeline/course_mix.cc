@@ -58,6 +58,7 @@ class LaneMixChange {
   // Lanes that are behind, or have ended, count from here too, and so have nothing to catch up on.
   double MiddleTime() const {
     std::vector<double> times;
+    times.reserve(mixes_.size());
     for (const MixPosition& mix : mixes_) times.push_back(mix.time);
     std::ranges::sort(times);
     return times[times.size() / 2];
@@ -110,7 +111,7 @@ class LaneMixChange {
     root_.clear_dropped();
     for (int i = 0; i < now.inputs_size(); ++i) {
       auto old = known.extract(now.inputs(i).key());
-      CoursePart& input = *root_.add_inputs() = old ? std::move(old.mapped()) : now.inputs(i);
+      CoursePart& input = *root_.add_inputs() = old ? old.mapped() : now.inputs(i);
       if (input.digest() == now.inputs(i).digest()) continue;
       HR_RETURN_IF_ERROR(WithContext(ChangeInput(input, i), InputLabel(source_.mix(), i)));
     }

@@ -7,6 +7,7 @@
 #include "headrace/pipeline/lane_count.h"
 #include "headrace/pipeline/lane_plan.h"
 #include "headrace/pipeline/mix_order.h"
+#include "headrace/pipeline/mix_plan.h"
 #include "headrace/pipeline/mix_shuffle.h"
 #include "headrace/pipeline/output_count.h"
 #include "headrace/pipeline/repeated_inputs.h"

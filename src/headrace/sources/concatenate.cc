@@ -20,7 +20,7 @@ class Concatenation final : public JoinedInputs {
     const auto start = std::ranges::upper_bound(starts_, index) - 1;
     return {static_cast<uint32_t>(start - starts_.begin()), index - *start};
   }
-  std::string Label(size_t input) const override {
+  std::string InputLabel(size_t input) const override {
     return absl::StrCat("input ", input, " of concatenate");
   }
 

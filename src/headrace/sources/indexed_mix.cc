@@ -15,7 +15,7 @@ class IndexedMix final : public JoinedInputs {
 
  private:
   MixDraw Find(uint64_t index) const override { return order_->At(index); }
-  std::string Label(size_t input) const override { return labels_[input] + " of mix"; }
+  std::string InputLabel(size_t input) const override { return labels_[input] + " of mix"; }
 
   std::shared_ptr<const MixOrder> order_;
   std::vector<std::string> labels_;

@@ -28,7 +28,7 @@ class JoinedInputs : public Indexed, public Describer {
     const uint64_t input = origin.input % inputs_.size();
     Origin inner = origin;
     inner.input /= inputs_.size();
-    return absl::StrCat(inputs_[input].describer->DescribeOrigin(inner), " in ", Label(input));
+    return absl::StrCat(inputs_[input].describer->DescribeOrigin(inner), " in ", InputLabel(input));
   }
 
  protected:
@@ -37,7 +37,7 @@ class JoinedInputs : public Indexed, public Describer {
  private:
   virtual MixDraw Find(uint64_t index) const = 0;
   // For example "input 'web' of mix".
-  virtual std::string Label(size_t input) const = 0;
+  virtual std::string InputLabel(size_t input) const = 0;
 
   StatusOr<Provenance> FindInSource(const Origin& origin, const Context& context) const final {
     return FindInInput(inputs_, origin, context);
@@ -69,7 +69,7 @@ class JoinedInputs : public Indexed, public Describer {
     for (auto& [input, request] : requests) {
       inner.seed = MixKey(context.seed, keys_[input]);  // Equal stages must not draw equal numbers.
       StatusOr<Items> read = (*inputs_[input].indexed.*get)(std::move(request.places), inner);
-      if (!read.ok()) return WithContext(read.status(), Label(input));
+      if (!read.ok()) return WithContext(read.status(), InputLabel(input));
       for (size_t i = 0; i < request.rows.size(); ++i) {
         auto& item = items[request.rows[i]] = std::move((*read)[i]);
         MarkNamedInput(item, keys_[input], input, inputs_.size());

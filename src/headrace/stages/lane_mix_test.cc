@@ -107,7 +107,7 @@ TEST_F(LaneMixTest, ALanesPositionEndsWithTheCountsOfItsInputs) {
   for (const int64_t input : {1, 2}) {
     EXPECT_EQ(mix.inputs[input - 1].samples, got[input].size());
     EXPECT_EQ(mix.inputs[input - 1].units,
-              std::accumulate(got[input].begin(), got[input].end(), uint64_t{0}));
+              std::accumulate(got[input].begin(), got[input].end(), int64_t{0}));
   }
 }
 

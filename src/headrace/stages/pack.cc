@@ -229,7 +229,9 @@ class PackCursor final : public StageCursor {
     if (chunk_.empty()) return 1;
     uint64_t bytes = 0;
     for (const Document& document : chunk_) bytes += document.ByteSize();
-    return std::min({kReadChunk, 8 * asked_, kPackChunkBytes * chunk_.size() / bytes + 1});
+    // It ends with a range of indices, so that it seldom has samples of two passes.
+    const uint64_t in_range = kReadChunk - chunk_.back().origin.turn % kReadChunk;
+    return std::min({in_range, 8 * asked_, kPackChunkBytes * chunk_.size() / bytes + 1});
   }
 
   Status ReadChunk(uint64_t count, const Context& context) {

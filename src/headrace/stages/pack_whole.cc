@@ -245,15 +245,14 @@ class WholePackCursor final : public StageCursor {
     segments_.clear();
     for (const Segment& segment : left) {
       const auto [document, offset, count] = segment;
-      if (count <= rules.length) {
-        segments_.push_back(segment);
-      } else if (rules.too_long == kSplit || count < document->length()) {
-        // The rest of a document that has been split is split further, under any rules.
+      // The rest of a document that has been split is split further, under any rules.
+      const bool splits = rules.too_long == kSplit || count < document->length();
+      if (count <= rules.length || (!splits && rules.too_long == kTruncate)) {
+        segments_.push_back(segment);  // If it is too long, it is cut when its row is taken.
+      } else if (splits) {
         for (int64_t done = 0; done < count; done += rules.length) {
           segments_.push_back({document, offset + done, std::min(rules.length, count - done)});
         }
-      } else if (rules.too_long == kTruncate) {
-        segments_.push_back(segment);  // It is cut only when its row is taken.
       } else if (rules.too_long == kDrop) {
         HR_RETURN_IF_ERROR(
             CountDropped(settings_.skip_counter, DescribeLength(*document), context));

@@ -66,6 +66,7 @@ Status CastItems(const char* from, size_t count, char* to, DType dtype) {
       return DataError("it has ", +value, " at index ", i, ", which ", DTypeName(dtype),
                        " cannot hold");
     }
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number here.
     reinterpret_cast<To*>(to)[i] = static_cast<To>(value);
   }
   return {};

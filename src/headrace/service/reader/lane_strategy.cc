@@ -168,7 +168,8 @@ class LaneStrategy final : public FetchStrategy {
   }
 
   void OnTick() override {
-    if (lease_ticks_ > 0 && --lease_ticks_ == 0) placed_under_.reset();
+    if (lease_ticks_ == 1) placed_under_.reset();
+    lease_ticks_ = std::max(0, lease_ticks_ - 1);
   }
 
  private:

@@ -37,6 +37,7 @@ struct RoutedRank {
       if (auto changed = router.Advance(now, is_ready)) routes = *std::move(changed);
     }
     std::vector<int> owners;
+    owners.reserve(routes.owners.size());
     for (WorkerId id : routes.owners) owners.push_back(id == WorkerId::kNone ? -1 : process_of[id]);
     return owners;
   }

@@ -6,10 +6,10 @@
 #include <condition_variable>
 #include <filesystem>
 #include <mutex>
-#include <random>
 #include <set>
 
 #include "headrace/base/host_limits.h"
+#include "headrace/base/random.h"
 #include "headrace/rpc/retry.h"
 #include "headrace/rpc/stream.h"
 #include "headrace/rpc/tcp.h"
@@ -196,7 +196,8 @@ TEST_P(GuardedTransport, KeepsTheOrderOfFramesThatFindTheSocketFull) {
   stream->Send({Buffer::CopyOf("hello")});
   server->AwaitFrames(1);
   server->DropFrames();
-  std::mt19937 random(1);
+  uint64_t draws = 0;
+  const auto random = [&] { return MixKey(1, ++draws) >> 32; };
   std::vector<rpc::Frame> sent;
   const auto send = [&](size_t count, size_t bytes_max) {
     for (; count > 0; --count) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "headrace/pipeline/effect.h"
+
 namespace headrace::service {
 namespace {
 
