@@ -31,7 +31,10 @@ def test_every_format_has_a_case():
 
 def test_every_recorded_digest_has_one_case():
     keys = [f"{case.id}:{variant}" for case, variant in with_variants(CASES)]
-    assert sorted(keys) == sorted(digests.load(digests.CASES_FILE))
+    recorded = digests.load(digests.CASES_FILE)
+    assert len({*keys}) == len(keys)
+    assert {*recorded} <= {digests.key_for(key, plan) for key in keys for plan in digests.PLANS}
+    assert all(digests.recorded_for(recorded, key) for key in keys)
 
 
 def test_every_case_has_damage_or_a_reason():

@@ -84,7 +84,9 @@ TEST(MixOrder, SchedulesAndEndsGiveEachSampleAtMostOnce) {
     const uint64_t end = std::min<uint64_t>(order.length(), 600);
     Counts counts(inputs);
     for (uint64_t position = 0; position < end; ++position) {
-      if (position % 7 == 0) ASSERT_EQ(order.CountsAt(position), counts);
+      if (position % 7 == 0) {
+        ASSERT_EQ(order.CountsAt(position), counts);
+      }
       const MixDraw draw = order.At(position);
       ASSERT_EQ(draw.index, counts[draw.input]++);
       ASSERT_LT(draw.index, lengths[draw.input]);
