@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
 #include "headrace/formats/registry.h"
 #include "headrace/formats/text/json_rule.h"
 #include "headrace/formats/text/json_types.h"
@@ -240,6 +241,19 @@ dom::parser& KeptParser() {
   return parser;
 }
 
+// False if every number in the text is surely an int64. That is far quicker than parsing it.
+bool MayHaveWideNumber(std::string_view text) {
+  constexpr int kInt64DigitsMax = 18;
+  int digits = 0;
+  for (const char c : text) {
+    if (c == 'N' || c == 'I') return true;  // NaN or Infinity.
+    if (digits > 0 && (c == '.' || c == 'e' || c == 'E')) return true;
+    digits = absl::ascii_isdigit(c) ? digits + 1 : 0;
+    if (digits > kInt64DigitsMax) return true;
+  }
+  return false;
+}
+
 ParsedJson Explain(simdjson::error_code error, std::string_view text, int depth_max) {
   if (error == simdjson::DEPTH_ERROR) return {TooDeep(depth_max)};
   if (error == simdjson::MEMALLOC || error == simdjson::CAPACITY) {
@@ -279,6 +293,7 @@ void JsonParser::Learn(std::span<const std::string_view> records) {
   };
   if (std::ranges::any_of(records, is_other_value)) return;
   for (const std::string_view record : records) {
+    if (!MayHaveWideNumber(record)) continue;
     StandIns stand_ins;
     dom::object object;
     if (ParseJsonText(KeptParser(), record, true, stand_ins).get(object)) continue;
