@@ -20,6 +20,8 @@ loader = batches = None
 
 def note(sample, rng):
     """Writes a line for each call, which is the same only for one sample in one epoch."""
+    if os.path.exists(f"{options.log}.fails.{os.getpid()}"):
+        raise ValueError("this process alone fails")
     with open(options.log, "a") as file:
         file.write(f"{sample} {rng.integers(2**62)}\n")
     if sample == "0":  # A library that goes through all variables does not depend on the rank.

@@ -102,6 +102,15 @@ def test_no_rank_depends_on_one_that_stops_is_killed_or_closes(job):
     wait_until(lambda: not any(map(is_running, killed)))
 
 
+def test_an_error_in_one_ranks_worker_does_not_fail_another_rank(job):
+    ranks = job.start(torchrun_variables(2))
+    taken = on_all(ranks, "start(memory=1); take(4)")[0]
+    ranks[0].await_sharing(1)
+    for pid in ranks[1]("job_processes()"):
+        (job.folder / f"calls.fails.{pid}").touch()
+    assert taken + ranks[0]("take()") == job.expected(0, 2)
+
+
 def test_a_rank_warns_once_if_it_is_alone_and_uses_one_that_comes_late(job):
     first, late, stranger = job.start([*slurm_variables(2), slurm_variables(2, step=1)[1]])
     taken = on_all([first, stranger], "start(native=True, memory=1); take(10)")[0]

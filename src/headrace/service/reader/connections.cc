@@ -29,7 +29,9 @@ Status ForeignFailure(const v1::Header& header) {
     return reason.ok() ? Unavailable("no reason given") : reason;
   }
   if (header.batches().has_fault()) return Unavailable(header.batches().fault().message());
-  if (header.progress().has_fault()) return Unavailable(header.progress().fault().message());
+  for (const v1::LaneReport::End& end : header.lane_report().ends()) {
+    if (end.has_fault()) return Unavailable(end.fault().message());
+  }
   if (header.has_constant_range() ||
       (header.has_job_state() && header.job_state().state() != v1::JobState::READY)) {
     return Unavailable("it has not loaded the pipeline");
