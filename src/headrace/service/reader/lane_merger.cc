@@ -255,6 +255,15 @@ void LaneMerger::Ask(const Demand& demand) {
   const uint64_t seen = turns_ + gathered_.size();
   const uint64_t most = in_rounds_ && discards_ ? UINT64_MAX : demand.batches_max;
   const uint64_t half = most - most / 2;
+  if (std::exchange(is_unbounded_, most == UINT64_MAX) && !is_unbounded_) {
+    // Lanes that have waited for peers in vain must not start with what was meant for those.
+    for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
+      if (followers_[lane].worker() != WorkerId::kNone) continue;
+      LaneFollower::Bounds& bounds = lanes_[lane].bounds;
+      bounds.need = bounds.due = bounds.through = 0;
+    }
+    due_end_ = through_end_ = 0;
+  }
   if (BoundsOf(order_.lane()).need <= followers_[order_.lane()].log().known()) {
     const uint64_t needed = std::min(BatchesFor(1), half);
     Raise(&LaneFollower::Bounds::need, needed);

@@ -113,6 +113,7 @@ class LaneMerger {
   // Where in the stream the lanes' bounds `due` and `through` were last put.
   uint64_t due_end_ = 0;
   uint64_t through_end_ = 0;
+  bool is_unbounded_ = false;  // Whether the last Ask had no limit on batches.
 
   // The place after the last step.
   std::vector<Lane> lanes_;
