@@ -11,6 +11,7 @@ from support import ROOT, addresses, at_addresses, blocks, run_script
 
 NAMES = "pipelines python files indexes tokens tables cache saving loader service clusters"
 NAMES += " language-models text mixing changing-course tracing coordination graphs architecture"
+NAMES += " images masks audio video"
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in NAMES.split())]
 INTERNALS = sorted(ROOT.glob("docs/internals/*.md"))
 

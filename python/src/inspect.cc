@@ -55,7 +55,9 @@ std::string CheckImage(const nb::bytes& file, int64_t pixels_max) {
       HR_ASSIGN_OR_RETURN(pixels, HeapAllocator().Allocate(count));
       return pixels.data();
     };
-    return RunImageProgram(program, input, {}, destination, &damage);
+    auto report = RunImageProgram(program, input, {}, destination);
+    if (report.ok()) damage = std::move(report->damage);
+    return report.status();
   }));
   return damage;
 }

@@ -131,3 +131,7 @@ def _native_if_possible(samples):
     columns = {key: [sample[key] for sample in samples] for key in samples[0]}
     is_ragged = any(len({*map(np.shape, column)}) > 1 for column in columns.values())
     return hr.from_indexable(samples) if is_ragged else hr.from_arrays(columns)
+
+
+def not_an_image(stage):
+    return Damage({"image": np.zeros(3, np.float64)}, rf"{stage} failed on sample .*uint8 image")

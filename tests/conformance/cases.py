@@ -14,9 +14,9 @@ import numpy as np
 import headrace as hr
 import tokenizer_support
 from arrow_tables import write_arrow
-from conformance import data
+from conformance import data, media
 from conformance.case_types import CoveredElsewhere, Damage, Format, Source, Stage
-from conformance.data import ENCODED_IMAGES, EXAMPLES, IMAGES, NUMBERS, SEQUENCES
+from conformance.data import EXAMPLES, NUMBERS, SEQUENCES
 from foreign_fixtures import MDS, MEGATRON
 
 BLIND = "it never looks into a sample"
@@ -24,10 +24,6 @@ BLIND = "it never looks into a sample"
 
 def not_a_number(stage):
     return Damage(None, rf"{stage}\(<lambda>\)", TypeError)
-
-
-def not_an_image(stage):
-    return Damage({"image": np.zeros(3, np.float64)}, rf"{stage} failed on sample .*uint8 image")
 
 
 def replacing(old, new):
@@ -139,27 +135,12 @@ STAGES = [
         Damage(EXAMPLES[0][:-3], "parse_example"),
     ),
     Stage(
-        "decode_image",
-        lambda d: d.decode_image("image"),
-        ENCODED_IMAGES,
-        Damage({"image": ENCODED_IMAGES[0]["image"][:900]}, "decode_image.*JPEG"),
+        "drop",
+        lambda d: d.drop("extra"),
+        [{"extra": [0] * number, "number": number} for number in NUMBERS],
+        Damage({"number": 1}, r"drop failed on sample .*no field \['extra'\]"),
     ),
-    Stage("resize", lambda d: d.resize("image", 9), IMAGES, not_an_image("resize")),
-    Stage("center_crop", lambda d: d.center_crop("image", 24), IMAGES, not_an_image("center_crop")),
-    Stage(
-        "random_resized_crop",
-        lambda d: d.random_resized_crop("image", 8),
-        IMAGES,
-        not_an_image("random_resized_crop"),
-    ),
-    Stage("random_flip", lambda d: d.random_flip("image"), IMAGES, not_an_image("random_flip")),
-    Stage(
-        "color_jitter",
-        lambda d: d.color_jitter("image", 0.4, 0.4, 0.4, 0.1, p=0.8),
-        IMAGES,
-        not_an_image("color_jitter"),
-    ),
-    Stage("normalize", lambda d: d.normalize("image"), IMAGES, not_an_image("normalize")),
+    *media.STAGES,
     Stage(
         "group",
         lambda d: d._then({"group": {"window_samples": 2, "window_bytes": 999}}),

@@ -16,12 +16,14 @@ from headrace._base.errors import InvalidType
 from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
 from headrace._datasets import padding, saving
+from headrace._datasets.audio import AudioStages
 from headrace._datasets.file_list import FileList
-from headrace._datasets.images import ImageStages
+from headrace._datasets.images.stages import ImageStages
 from headrace._datasets.methods import Field, stage_method, window_limits
 from headrace._datasets.sequences import SequenceStages
 from headrace._datasets.settling import Settling
 from headrace._datasets.tokenizing import TextStages
+from headrace._datasets.video import VideoStages
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,7 +39,7 @@ _indexers: weakref.WeakKeyDictionary[Dataset, Indexer] = weakref.WeakKeyDictiona
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Dataset(ImageStages, SequenceStages, TextStages):
+class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages):
     """A source and its stages. Each method returns a new dataset; a `Loader` runs one."""
 
     # The first two are the JSON form of the messages in pipeline.proto.
@@ -71,6 +73,11 @@ class Dataset(ImageStages, SequenceStages, TextStages):
     def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:
         """Replaces each sample with `fn(sample, rng)`. `rng` is the sample's own generator."""
         return self._calling("random_map", fn, lambda ref: {"map": ref})
+
+    @stage_method
+    def drop(self, *fields: str | int) -> Self:
+        """Removes these fields from each sample: keys of a dict, or indices of a tuple."""
+        return self._then({"drop": {"fields": [check.field("a field", each) for each in fields]}})
 
     def filter(self, fn: Callable[[Any], object]) -> Self:
         """Keeps the samples for which `fn(sample)` is true."""

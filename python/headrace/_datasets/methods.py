@@ -1,16 +1,30 @@
 """What the methods that add stages have in common."""
 
+import abc
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, Self, TypeVar
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._code.user_code import UserCode
 
 Field = str | int | None
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+
+class StageMethods(abc.ABC):
+    """The base of each group of a `Dataset`'s methods."""
+
+    _stages: tuple[dict[str, Any], ...]
+    _functions: tuple[UserCode, ...]
+
+    @abc.abstractmethod
+    def _then(
+        self, stage: dict[str, Any], *functions: UserCode, constants: Iterable[object] = ()
+    ) -> Self: ...
 
 
 def stage_method(method: Callable[_P, _T]) -> Callable[_P, _T]:

@@ -1,6 +1,5 @@
 """The methods of a `Dataset` that fill rows or batches with sequences, up to a size."""
 
-import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -8,7 +7,7 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._code.user_code import UserCode
 from headrace._datasets import padding
-from headrace._datasets.methods import Field, stage_method, window_limits
+from headrace._datasets.methods import Field, StageMethods, stage_method, window_limits
 from headrace._datasets.padding import Name
 
 Json = dict[str, Any]
@@ -17,9 +16,7 @@ Names = Name | Sequence[Name]
 _PACK_WINDOW_DOCUMENTS = 2**20
 
 
-class SequenceStages(abc.ABC):
-    _functions: tuple[UserCode, ...]
-
+class SequenceStages(StageMethods):
     @stage_method
     def pack(
         self,
@@ -125,9 +122,6 @@ class SequenceStages(abc.ABC):
             sized["batch"]["collate"] = {"index": len(self._functions) + len(functions)}
             functions.append(UserCode("collate", check.function("collate", collate)))
         return self._then({"batch_by_size": sized}, *functions)
-
-    @abc.abstractmethod
-    def _then(self, stage: Json, *functions: UserCode) -> Self: ...
 
 
 def _listed(names: Any) -> list[Any]:

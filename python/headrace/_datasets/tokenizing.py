@@ -1,6 +1,5 @@
 """The method of a `Dataset` that turns text into tokens."""
 
-import abc
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -8,15 +7,13 @@ import numpy as np
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._code.user_code import UserCode
-from headrace._datasets.methods import Field, stage_method
+from headrace._datasets.methods import Field, StageMethods, stage_method
 from headrace._datasets.tokenizer_kinds import Snapshot, snapshot
 
 Marker = int | str | Literal[False] | None
 
 
-class TextStages(abc.ABC):
-    _functions: tuple[UserCode, ...]
-
+class TextStages(StageMethods):
     @stage_method
     def tokenize(
         self,
@@ -59,9 +56,6 @@ class TextStages(abc.ABC):
             _check_fit("the tokenizer's post-processor adds", number, dtype)
         code = UserCode("tokenize", taken.encoder, may_draw=False)
         return self._then({"tokenize": message | {"tokenizer": taken.digest}}, code)
-
-    @abc.abstractmethod
-    def _then(self, stage: dict[str, Any], *functions: UserCode) -> Self: ...
 
 
 def _marker(name: str, given: object, taken: Snapshot, dtype: str) -> list[int]:

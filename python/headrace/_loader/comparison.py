@@ -14,8 +14,11 @@ from headrace._loader.fingerprint import describe_source, describe_stages, file_
 
 # The stages that replace each sample's value, and have no setting that a state must match.
 _MAPS = frozenset(
-    {"map", "parse_example", "decode", "resize", "center_crop", "normalize"}
-    | {"random_resized_crop", "random_flip", "color_jitter"}
+    {"map", "parse_example", "drop", "decode", "decode_mask", "resize", "center_crop", "normalize"}
+    | {"random_resized_crop", "random_crop", "pad_image", "random_flip", "random_vertical_flip"}
+    | {"color_jitter", "random_grayscale", "gaussian_blur", "solarize", "random_erase", "mixup"}
+    | {"rand_augment", "trivial_augment", "auto_augment", "random_affine"}
+    | {"decode_audio", "log_mel", "spec_augment", "decode_video"}
 )
 # The stages that keep no samples between two batches. The others read theirs again on a resume.
 _STATELESS = _MAPS | {

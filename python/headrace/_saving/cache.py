@@ -27,7 +27,8 @@ from headrace._storage.litter import CACHE_ENDING
 PICKING_STAGES = frozenset({"take", "skip", "shard", "split", "repeat", "batch"})
 OTHER_FIXED_STAGES = frozenset(
     {"map", "filter", "flat_map", "skip_errors", "bucket", "pack", "parse_example", "restore"}
-    | {"decode", "resize", "center_crop", "normalize", "tokenize", "batch_by_size"}
+    | {"decode", "resize", "center_crop", "normalize", "tokenize", "batch_by_size", "drop"}
+    | {"decode_mask", "pad_image", "decode_audio", "log_mel", "decode_video"}
 )
 _ARROW_CONSTANTS = 3
 _MIX_IN_LANES = "cache: a mix() in lanes draws anew in each epoch; cache each of its datasets"
@@ -62,13 +63,22 @@ def _check_fixed(dataset: Dataset) -> None:
         raise InvalidArgument(_MIX_IN_LANES)
     if dataset._source.get("mix", {}).get("changes_at"):
         raise InvalidArgument("cache: a mix()'s schedule could be lost; cache each of its datasets")
-    names = [next(iter(stage.get("image", stage))) for stage in dataset._stages]
+    stages = [next(iter(stage.get("image", stage).items())) for stage in dataset._stages]
+    names = [name for name, settings in stages if _is_random(name, settings)]
     names += [function.kind for function in dataset._functions if function.kind == "random_map"]
-    for name in (name for name in names if name not in PICKING_STAGES | OTHER_FIXED_STAGES):
+    for name in names:
         raise InvalidArgument(
             f"cache: {name}() is random, and a cache would give the same draws in every epoch; put "
             f"cache() before {name}(), or use save() to keep one draw"
         )
+
+
+def _is_random(name: str, settings: Json) -> bool:
+    if name in ("decode_audio", "decode_video"):
+        return "random_start" in settings
+    if name == "random_grayscale":
+        return bool(0 < settings["probability"] < 1)
+    return name not in PICKING_STAGES | OTHER_FIXED_STAGES
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,8 @@
-# Highway includes image_normalize.cc and image_resample.cc again for each kind of CPU.
+# Highway includes each of these files again for each kind of CPU.
+file(GLOB simd RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *_simd.cc)
 headrace_library(media
-  SEPARATE image_normalize.cc image_resample.cc jpeg_decoder.cc
-  DEPENDS headrace_base PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
+  SEPARATE ${simd} jpeg_decoder.cc
+  DEPENDS headrace_tensor PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
     PkgConfig::AVIF Gif static_tiff PkgConfig::HWY)
 
 # JpegScan replaces libjpeg's Huffman decoder through a private header, which Debian installs and

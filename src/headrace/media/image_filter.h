@@ -1,5 +1,5 @@
 // A bilinear, antialiased resize. image_filter.cc makes its weights along one axis, and
-// image_resample.cc applies them.
+// image_resample_simd.cc applies them.
 #pragma once
 
 #include <cstdint>

@@ -3,7 +3,7 @@
 #include "headrace/media/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "headrace/media/image_normalize.cc"
+#define HWY_TARGET_INCLUDE "headrace/media/image_normalize_simd.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 

@@ -81,12 +81,16 @@ class Planner {
     return {};
   }
 
+  static Status Add(const PixelOpPtr& op, Random& /*random*/) {
+    return InvalidArgument(op->name(), " cannot be planned");
+  }
+
   ImagePlan Finish() const {
     std::vector<ImagePass> passes;
     Box needed = WholeBox(size_);
     bool mirrored = false;  // By the steps between this one and the next pass.
     for (size_t i = steps_.size(); i-- > 0;) {
-      const Step& step = steps_[i];
+      const ImageStep& step = steps_[i];
       if (step.kind == Kind::kCrop) {
         needed.rows.begin += step.box.rows.begin;
         needed.columns.begin += step.box.columns.begin;
@@ -108,18 +112,11 @@ class Planner {
     if (passes.empty()) passes.push_back({.from = size_, .to = size_, .window = WholeBox(size_)});
     std::ranges::reverse(passes);
     passes.front().mirror_source = mirrored;
-    return {needed, std::move(passes)};
+    return {needed, std::move(passes), steps_};
   }
 
  private:
-  enum class Kind { kCrop, kMirror, kResize, kPad };
-
-  struct Step {
-    Kind kind;
-    ImageSize from;
-    ImageSize to;
-    Box box;  // For kCrop.
-  };
+  using Kind = ImageStep::Kind;
 
   void Crop(const Box& box) {
     steps_.push_back(
@@ -129,12 +126,14 @@ class Planner {
 
   void Reshape(Kind kind, int height, int width) {
     const ImageSize to{height, width, size_.channels};
-    if (to != size_) steps_.push_back({kind, size_, to});
+    const Box middle{{(height - size_.height) / 2, size_.height},
+                     {(width - size_.width) / 2, size_.width}};
+    if (to != size_) steps_.push_back({kind, size_, to, kind == Kind::kPad ? middle : Box{}});
     size_ = to;
   }
 
   ImageSize size_;  // After the steps so far.
-  std::vector<Step> steps_;
+  std::vector<ImageStep> steps_;
 };
 
 }  // namespace

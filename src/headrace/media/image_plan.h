@@ -34,10 +34,12 @@ struct ImagePass {
 struct ImagePlan {
   Box source;                     // The part of the input that the first pass reads.
   std::vector<ImagePass> passes;  // At least one. Each reads exactly what the one before writes.
+  std::vector<ImageStep> steps;
 };
 
-// Plans valid `ops` for an input of `size`; ops[i] draws from keys[i]. The sizes and the random
-// boxes follow torchvision. A DataError if the input's shape makes a result too large.
+// Plans valid `ops`, of which none is a PixelOp, for an input of `size`; ops[i] draws from keys[i].
+// The sizes and the random boxes follow torchvision. A DataError if the input's shape makes a
+// result too large.
 StatusOr<ImagePlan> PlanImageOps(std::span<const ImageOp> ops, std::span<const uint64_t> keys,
                                  const ImageSize& size);
 

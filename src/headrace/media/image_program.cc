@@ -1,79 +1,18 @@
 #include "headrace/media/image_program.h"
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 #include <new>
 #include <utility>
 
 #include "headrace/media/image_decoder.h"
-#include "headrace/media/image_filter.h"
 #include "headrace/media/image_normalize.h"
 #include "headrace/media/image_orientation.h"
+#include "headrace/media/image_pass.h"
 #include "headrace/media/image_plan.h"
 #include "headrace/media/image_view.h"
 
 namespace headrace {
 namespace {
-
-template <int kChannels>
-void MirrorPixels(const uint8_t* source, int width, uint8_t* result) {
-  for (int x = width - 1; x >= 0; --x, result += kChannels) {
-    std::memcpy(result, source + x * kChannels, kChannels);
-  }
-}
-
-void CopyRows(const ImageView& source, bool mirror, uint8_t* result, size_t stride_bytes) {
-  constexpr decltype(&MirrorPixels<1>) kMirror[] = {MirrorPixels<1>, MirrorPixels<2>,
-                                                    MirrorPixels<3>, MirrorPixels<4>};
-  for (int y = 0; y < source.size.height; ++y, result += stride_bytes) {
-    if (mirror) {
-      kMirror[source.size.channels - 1](source.Row(y), source.size.width, result);
-    } else {
-      std::memcpy(result, source.Row(y), RowBytes(source.size));
-    }
-  }
-}
-
-// The pixels that are both in the image and in the window, counted from the start of each.
-struct Overlap {
-  Overlap(int from, int to, Interval window) {
-    const int border = (to - from) / 2;
-    const int begin = std::max(border, window.begin);
-    const int length = std::min(border + from, window.end()) - begin;
-    in_image = {begin - border, length};
-    in_window = {begin - window.begin, length};
-  }
-
-  Interval in_image;
-  Interval in_window;
-};
-
-void RunPad(const ImagePass& pass, const ImageView& source, uint8_t* result) {
-  const ImageSize size = pass.ResultSize();
-  if (pass.from != pass.to) std::memset(result, 0, PackedBytes(size));
-  const Overlap rows(pass.from.height, pass.to.height, pass.window.rows);
-  Overlap columns(pass.from.width, pass.to.width, pass.window.columns);
-  if (rows.in_image.length <= 0 || columns.in_image.length <= 0) return;
-  if (pass.mirror_source) columns.in_image = columns.in_image.Mirrored(pass.from.width);
-  if (pass.mirror_result) columns.in_window = columns.in_window.Mirrored(size.width);
-  result += rows.in_window.begin * RowBytes(size) + columns.in_window.begin * size.channels;
-  CopyRows(source.Crop({rows.in_image, columns.in_image}), pass.mirror_source != pass.mirror_result,
-           result, RowBytes(size));
-}
-
-// `source` holds exactly the pixels that `pass` reads. Writes pass.ResultSize(), packed.
-void RunImagePass(const ImagePass& pass, const ImageView& source, uint8_t* result) {
-  if (pass.kind == ImagePass::Kind::kPad) return RunPad(pass, source, result);
-  const Filter rows = MakeFilter(pass.from.height, pass.to.height, pass.window.rows);
-  Filter columns = MakeFilter(pass.from.width, pass.to.width, pass.window.columns);
-  if (pass.mirror_source) columns.MirrorSource(source.size.width);
-  if (pass.mirror_result) columns.MirrorResult();
-  Resample(source, rows, columns, result);
-}
-
-// A pass reads one buffer and writes the other. A decoded image starts in the first.
-using ScratchPair = std::array<Scratch, 2>;
 
 Status CheckDecodedSize(const ImageSize& size, int64_t pixels_max) {
   if (int64_t{size.height} * size.width <= pixels_max &&
@@ -100,90 +39,131 @@ Status CheckPixels(const ImageInput& input) {
   return {};
 }
 
-// A plan and the pixels that its first pass reads.
-struct Work {
-  ImagePlan plan;
-  ImageView source;
-  std::string damage;
-};
+// One run of a program. The image is in the input or in `scratch_[0]`.
+class ProgramRun {
+ public:
+  ProgramRun(const ImageProgram& program, std::span<const uint64_t> keys, ScratchPair& scratch)
+      : program_(program), keys_(keys), scratch_(scratch) {}
 
-StatusOr<Work> PrepareFile(const ImageProgram& program, std::string_view bytes,
-                           std::span<const uint64_t> keys, ScratchPair& scratch) {
-  const auto failed = [](const Status& status) { return WithContext(status, "decode_image"); };
-  const auto decoder = NewDecoderFor(bytes, program.decode->pixels_max);
-  if (!decoder.ok()) return failed(decoder.status());
-  const auto size = (*decoder)->ReadHeader(bytes, program.decode->channels);
-  if (!size.ok()) return failed(size.status());
-  if (Status fits = CheckDecodedSize(*size, program.decode->pixels_max); !fits.ok()) {
-    return failed(fits);
+  StatusOr<ImageReport> Run(const ImageInput& input, const ImageDestination& destination) {
+    HR_RETURN_IF_ERROR(program_.decode ? StartFromFile(input.bytes) : StartFromPixels(input));
+    while (next_op_ < program_.ops.size()) HR_RETURN_IF_ERROR(RunPixelOps());
+    HR_RETURN_IF_ERROR(program_.normalize ? WriteNormalized(*program_.normalize, destination)
+                                          : WritePixels(destination));
+    return std::move(report_);
   }
-  const Orientation orientation(
-      (*decoder)->FindOrientation(bytes, program.decode->exif_orientation));
-  HR_ASSIGN_OR_RETURN(ImagePlan plan,
-                      PlanImageOps(program.ops, keys, orientation.UprightSize(*size)));
-  if (program.decode->strict) (*decoder)->SeekAllDamage();
-  const auto pixels = (*decoder)->ReadPixels(orientation.StoredBox(plan.source, *size), scratch[0]);
-  if (!pixels.ok()) return failed(pixels.status());
-  std::string damage = (*decoder)->damage();
-  if (program.decode->strict && !damage.empty()) return failed(DataError(damage));
-  if (orientation.IsUpright()) return Work{std::move(plan), *pixels, std::move(damage)};
-  const ImageView upright = orientation.TurnUpright(*pixels, scratch[1]);
-  std::swap(scratch[0], scratch[1]);
-  return Work{std::move(plan), upright, std::move(damage)};
-}
 
-StatusOr<Work> PreparePixels(const ImageProgram& program, const ImageInput& input,
-                             std::span<const uint64_t> keys) {
-  HR_RETURN_IF_ERROR(CheckPixels(input));
-  HR_ASSIGN_OR_RETURN(ImagePlan plan, PlanImageOps(program.ops, keys, input.size));
-  const auto* pixels = reinterpret_cast<const uint8_t*>(input.bytes.data());
-  const ImageView source = ImageView::Packed(pixels, input.size).Crop(plan.source);
-  return Work{std::move(plan), source};
-}
-
-ImageView RunIntoScratch(std::span<const ImagePass> passes, ImageView image, ScratchPair& scratch) {
-  size_t holder = 0;
-  for (const ImagePass& pass : passes) {
-    if (pass.OnlyCopies()) continue;
-    holder = 1 - holder;
-    uint8_t* result = scratch[holder].Reserve(PackedBytes(pass.ResultSize()));
-    RunImagePass(pass, image, result);
-    image = ImageView::Packed(result, pass.ResultSize());
-  }
-  return image;
-}
-
-Status Run(const ImageProgram& program, const ImageInput& input, std::span<const uint64_t> keys,
-           const ImageDestination& destination, ScratchPair& scratch, std::string* damage) {
-  HR_ASSIGN_OR_RETURN(const Work work, program.decode
-                                           ? PrepareFile(program, input.bytes, keys, scratch)
-                                           : PreparePixels(program, input, keys));
-  if (damage != nullptr) *damage = work.damage;
-  const std::span passes = work.plan.passes;
-  if (!program.normalize) {
-    const ImageView image = RunIntoScratch(passes.first(passes.size() - 1), work.source, scratch);
-    HR_ASSIGN_OR_RETURN(char* result, destination(passes.back().ResultSize()));
-    RunImagePass(passes.back(), image, reinterpret_cast<uint8_t*>(result));
+ private:
+  // Plans the operations up to the next PixelOp, for an image of `size`.
+  Status PlanGeometry(const ImageSize& size) {
+    const auto rest = std::span(program_.ops).subspan(next_op_);
+    const auto end = std::ranges::find_if(
+        rest, [](const ImageOp& op) { return std::holds_alternative<PixelOpPtr>(op); });
+    HR_ASSIGN_OR_RETURN(plan_, PlanImageOps({rest.begin(), end}, keys_.subspan(next_op_), size));
+    next_op_ += end - rest.begin();
+    report_.steps.insert(report_.steps.end(), plan_.steps.begin(), plan_.steps.end());
     return {};
   }
 
-  const Normalize& normalize = *program.normalize;
-  const size_t values = std::max(normalize.mean.size(), normalize.deviation.size());
-  if (values != 1 && std::cmp_not_equal(values, work.source.size.channels)) {
-    return DataError("normalize: ", values, " values do not fit an image whose channel count is ",
-                     work.source.size.channels);
+  Status StartFromFile(std::string_view bytes) {
+    const DecodeImage& decode = *program_.decode;
+    const auto failed = [](const Status& status) { return WithContext(status, "decode_image"); };
+    const auto decoder = NewDecoderFor(bytes, decode.pixels_max);
+    if (!decoder.ok()) return failed(decoder.status());
+    const auto size = (*decoder)->ReadHeader(bytes, decode.channels);
+    if (!size.ok()) return failed(size.status());
+    if (Status fits = CheckDecodedSize(*size, decode.pixels_max); !fits.ok()) return failed(fits);
+    const Orientation orientation((*decoder)->FindOrientation(bytes, decode.exif_orientation));
+    report_.input = orientation.UprightSize(*size);
+    HR_RETURN_IF_ERROR(PlanGeometry(report_.input));
+    if (decode.strict) (*decoder)->SeekAllDamage();
+    const auto pixels =
+        (*decoder)->ReadPixels(orientation.StoredBox(plan_.source, *size), scratch_[0]);
+    if (!pixels.ok()) return failed(pixels.status());
+    report_.damage = (*decoder)->damage();
+    if (decode.strict && !report_.damage.empty()) return failed(DataError(report_.damage));
+    image_ = *pixels;
+    if (orientation.IsUpright()) return {};
+    image_ = orientation.TurnUpright(*pixels, scratch_[1]);
+    std::swap(scratch_[0], scratch_[1]);
+    return {};
   }
-  const ImageView image = RunIntoScratch(passes, work.source, scratch);
-  HR_ASSIGN_OR_RETURN(char* result, destination(image.size));
-  NormalizeImage(image, normalize, reinterpret_cast<float*>(result));
-  return {};
-}
+
+  Status StartFromPixels(const ImageInput& input) {
+    HR_RETURN_IF_ERROR(CheckPixels(input));
+    report_.input = input.size;
+    HR_RETURN_IF_ERROR(PlanGeometry(input.size));
+    const auto* pixels = reinterpret_cast<const uint8_t*>(input.bytes.data());
+    image_ = ImageView::Packed(pixels, input.size).Crop(plan_.source);
+    return {};
+  }
+
+  uint8_t* RunIntoScratch(const ImagePass& pass) {
+    uint8_t* result = scratch_[1].Reserve(PackedBytes(pass.ResultSize()));
+    RunImagePass(pass, image_, result);
+    std::swap(scratch_[0], scratch_[1]);
+    image_ = ImageView::Packed(result, pass.ResultSize());
+    return result;
+  }
+
+  // Runs the plan but for its last pass, which it returns.
+  const ImagePass& RunEarlierPasses() {
+    for (const ImagePass& pass : std::span(plan_.passes).first(plan_.passes.size() - 1)) {
+      if (!pass.OnlyCopies()) RunIntoScratch(pass);
+    }
+    return plan_.passes.back();
+  }
+
+  // Runs the plan and the PixelOps that follow it, and makes the next plan.
+  Status RunPixelOps() {
+    uint8_t* pixels = RunIntoScratch(RunEarlierPasses());
+    MutableImage image(pixels, image_.size, scratch_, report_.steps);
+    for (; next_op_ < program_.ops.size(); ++next_op_) {
+      const auto* op = std::get_if<PixelOpPtr>(&program_.ops[next_op_]);
+      if (op == nullptr) break;
+      Random random(keys_[next_op_]);
+      if (Status status = (*op)->Apply(image, random); !status.ok()) {
+        return WithContext(status, (*op)->name());
+      }
+    }
+    HR_RETURN_IF_ERROR(PlanGeometry(image.size()));
+    image_ = image.view().Crop(plan_.source);
+    return {};
+  }
+
+  Status WritePixels(const ImageDestination& destination) {
+    const ImagePass& last = RunEarlierPasses();
+    HR_ASSIGN_OR_RETURN(char* result, destination(last.ResultSize()));
+    RunImagePass(last, image_, reinterpret_cast<uint8_t*>(result));
+    return {};
+  }
+
+  Status WriteNormalized(const Normalize& normalize, const ImageDestination& destination) {
+    const size_t values = std::max(normalize.mean.size(), normalize.deviation.size());
+    if (values != 1 && std::cmp_not_equal(values, image_.size.channels)) {
+      return DataError("normalize: ", values, " values do not fit an image whose channel count is ",
+                       image_.size.channels);
+    }
+    if (const ImagePass& last = RunEarlierPasses(); !last.OnlyCopies()) RunIntoScratch(last);
+    HR_ASSIGN_OR_RETURN(char* result, destination(image_.size));
+    NormalizeImage(image_, normalize, reinterpret_cast<float*>(result));
+    return {};
+  }
+
+  const ImageProgram& program_;
+  std::span<const uint64_t> keys_;
+  ScratchPair& scratch_;
+  size_t next_op_ = 0;  // The first that has neither run nor been planned.
+  ImagePlan plan_;      // Not run yet.
+  ImageView image_;     // What the plan's next pass reads.
+  ImageReport report_;
+};
 
 }  // namespace
 
-Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
-                       std::span<const uint64_t> keys, const ImageDestination& destination,
-                       std::string* damage) {
+StatusOr<ImageReport> RunImageProgram(const ImageProgram& program, const ImageInput& input,
+                                      std::span<const uint64_t> keys,
+                                      const ImageDestination& destination) {
   if (keys.size() < program.ops.size()) {
     return InvalidArgument(program.ops.size(), " image operations were given ", keys.size(),
                            " keys");
@@ -192,10 +172,10 @@ Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
   // Taken out while in use, so an exception frees it and `destination` may run another program.
   ScratchPair scratch = std::move(kept);
   try {
-    Status status = Run(program, input, keys, destination, scratch, damage);
+    StatusOr<ImageReport> report = ProgramRun(program, keys, scratch).Run(input, destination);
     for (Scratch& buffer : scratch) buffer.ReleaseIfOver(kScratchKeptBytesMax);
     kept = std::move(scratch);
-    return status;
+    return report;
   } catch (const std::bad_alloc&) {
     return Error(StatusCode::kResourceExhausted, "out of memory for an image");
   }

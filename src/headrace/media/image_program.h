@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,6 +12,10 @@
 #include <vector>
 
 #include "headrace/base/status.h"
+#include "headrace/media/image_step.h"
+#include "headrace/media/image_view.h"
+#include "headrace/media/pixel_op.h"
+#include "headrace/tensor/tensor.h"
 
 namespace headrace {
 
@@ -49,27 +54,23 @@ struct RandomFlip {
   double probability = 0.5;
 };
 
-// Gives float32 (pixel / 255 - mean) / deviation. Each list has one value, or one a channel.
+// Gives (pixel / 255 - mean) / deviation. Each list has one value, or one a channel.
 struct Normalize {
   std::vector<float> mean;
   std::vector<float> deviation;
   bool channels_first = false;
+  DType dtype = DType::kFloat32;
 };
 
-using ImageOp = std::variant<Resize, CenterCrop, RandomResizedCrop, RandomFlip>;
+using PixelOpPtr = std::shared_ptr<const PixelOp>;
+
+// Consecutive operations other than PixelOps are planned together: see image_plan.h.
+using ImageOp = std::variant<Resize, CenterCrop, RandomResizedCrop, RandomFlip, PixelOpPtr>;
 
 struct ImageProgram {
   std::optional<DecodeImage> decode;
   std::vector<ImageOp> ops;
   std::optional<Normalize> normalize;
-};
-
-struct ImageSize {
-  int height = 0;
-  int width = 0;
-  int channels = 0;
-
-  friend bool operator==(const ImageSize&, const ImageSize&) = default;
 };
 
 // An encoded file if the program decodes; otherwise packed uint8 rows of `size`, 1 to 4 channels.
@@ -78,17 +79,25 @@ struct ImageInput {
   ImageSize size;
 };
 
-// Returns room for the packed result: a byte a value, or an aligned float if the program
+// Returns room for the packed result: a byte a value, or aligned values of its type if the program
 // normalises. The room must not overlap the input.
 using ImageDestination = std::function<StatusOr<char*>(const ImageSize&)>;
 
+// What a run of a program came across.
+struct ImageReport {
+  // What was wrong with a file that was read all the same. Damage below the last row that is needed
+  // can go unseen.
+  std::string damage;
+  ImageSize input;               // Of the whole image, decoded and upright.
+  std::vector<ImageStep> steps;  // From `input` to the result.
+};
+
 // Runs a program whose parameters stages/image/ has checked. ops[i] draws from keys[i]. Calls
 // `destination` once on success. An unreadable or oversized image is a DataError, whatever the
-// operations, returned without calling `destination`. If a file was read in spite of damage, sets
-// `damage` to what that was; damage below the last row that is needed can go unseen. The result is
-// the same as from running the operations one program at a time. Thread-safe.
-Status RunImageProgram(const ImageProgram& program, const ImageInput& input,
-                       std::span<const uint64_t> keys, const ImageDestination& destination,
-                       std::string* damage = nullptr);
+// operations, returned without calling `destination`. The result is the same as from running the
+// operations one program at a time. Thread-safe.
+StatusOr<ImageReport> RunImageProgram(const ImageProgram& program, const ImageInput& input,
+                                      std::span<const uint64_t> keys,
+                                      const ImageDestination& destination);
 
 }  // namespace headrace

@@ -80,7 +80,7 @@ TEST(ImageProgram, RefusesPixelsOfABadShape) {
 
 TEST(ImageProgram, PassesOnTheErrorOfTheDestination) {
   const auto refuse = [](const ImageSize&) -> StatusOr<char*> { return Unavailable("full"); };
-  EXPECT_EQ(RunImageProgram({}, {"1", {1, 1, 1}}, {}, refuse), Unavailable("full"));
+  EXPECT_EQ(RunImageProgram({}, {"1", {1, 1, 1}}, {}, refuse).status(), Unavailable("full"));
 }
 
 }  // namespace

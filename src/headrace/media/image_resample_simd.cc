@@ -9,7 +9,7 @@
 #include "headrace/media/simd_targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "headrace/media/image_resample.cc"
+#define HWY_TARGET_INCLUDE "headrace/media/image_resample_simd.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 

@@ -131,14 +131,14 @@ StatusOr<TestImage> RunProgram(const ImageProgram& program, const ImageInput& in
   std::iota(keys.begin(), keys.end(), first_key);
   TestImage result;
   int calls = 0;
-  const Status status = RunImageProgram(program, input, keys, [&](const ImageSize& size) {
+  const auto report = RunImageProgram(program, input, keys, [&](const ImageSize& size) {
     ++calls;
     result.size = size;
     result.bytes.assign(PackedBytes(size) * (program.normalize ? sizeof(float) : 1), 0xab);
     return reinterpret_cast<char*>(result.bytes.data());
   });
-  EXPECT_EQ(calls, status.ok() ? 1 : 0);
-  HR_RETURN_IF_ERROR(status);
+  EXPECT_EQ(calls, report.ok() ? 1 : 0);
+  HR_RETURN_IF_ERROR(report.status());
   return result;
 }
 

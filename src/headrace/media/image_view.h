@@ -1,11 +1,10 @@
 // The small types that the image kernels pass to each other.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-
-#include "headrace/media/image_program.h"
 
 namespace headrace {
 
@@ -14,6 +13,14 @@ inline constexpr int kInputSideMax = 1 << 20;
 // Bounds on an image that an operation makes.
 inline constexpr int kOutputSideMax = 1 << 15;
 inline constexpr int64_t kOutputPixelsMax = int64_t{1} << 28;
+
+struct ImageSize {
+  int height = 0;
+  int width = 0;
+  int channels = 0;
+
+  friend bool operator==(const ImageSize&, const ImageSize&) = default;
+};
 
 // The indices [begin, begin + length) along one axis.
 struct Interval {
@@ -62,11 +69,14 @@ inline constexpr size_t kScratchKeptBytesMax = size_t{16} << 20;
 // Memory that is used for one image after another.
 class Scratch {
  public:
+  // So many bytes after the room may be read and written, so that a kernel can use whole vectors.
+  static constexpr size_t kSlackBytes = 64;
+
   // Returns uninitialised room and invalidates the earlier contents. Throws std::bad_alloc.
   uint8_t* Reserve(size_t bytes) {
     if (data_ == nullptr || bytes > capacity_bytes_) {
       data_.reset();
-      data_ = std::make_unique_for_overwrite<uint8_t[]>(bytes);
+      data_ = std::make_unique_for_overwrite<uint8_t[]>(bytes + kSlackBytes);
       capacity_bytes_ = bytes;
     }
     return data_.get();
@@ -80,5 +90,8 @@ class Scratch {
   std::unique_ptr<uint8_t[]> data_;
   size_t capacity_bytes_ = 0;  // Of `data_`, unless that is null.
 };
+
+// An image is in the first, or elsewhere. Its successor is written to the second, and they swap.
+using ScratchPair = std::array<Scratch, 2>;
 
 }  // namespace headrace

@@ -41,9 +41,11 @@ class SlabRow final : public Allocator {
 
 class FieldTransform final : public Transform {
  public:
-  FieldTransform(std::unique_ptr<FieldOp> op, std::optional<Key> field, const StageSetup& setup)
+  FieldTransform(std::unique_ptr<FieldOp> op, std::optional<Key> field, std::optional<Key> into,
+                 const StageSetup& setup)
       : op_(std::move(op)),
         field_(std::move(field)),
+        into_(std::move(into)),
         name_(setup.kind->name),
         describer_(setup.describer),
         ids_{setup.id} {}
@@ -86,13 +88,23 @@ class FieldTransform final : public Transform {
     HR_ASSIGN_OR_RETURN(Element * value, FindField(sample.value, field_));
     absl::InlinedVector<uint64_t, 8> keys;
     for (uint64_t id : ids_) keys.push_back(context.Key(sample.key, id));
-    HR_ASSIGN_OR_RETURN(FieldResult result, op_->Apply(*value, keys, allocator));
+    HR_ASSIGN_OR_RETURN(FieldResult result,
+                        op_->Apply(*value, {keys, allocator, context.scratch, sample}));
+    if (into_) {
+      HR_ASSIGN_OR_RETURN(value, PlaceOfResult(sample.value, field_, into_));
+    }
     *value = std::move(result.value);
+    for (auto& [key, other] : result.others) {
+      if (!into_ && !field_) return DataError("it has no room for a field ", DescribeKey(key));
+      HR_ASSIGN_OR_RETURN(value, PlaceOfResult(sample.value, into_ ? into_ : field_, key));
+      *value = std::move(other);
+    }
     return std::move(result.damage);
   }
 
   std::unique_ptr<FieldOp> op_;
   std::optional<Key> field_;
+  std::optional<Key> into_;
   const char* name_;
   const Describer& describer_;
   std::vector<uint64_t> ids_;  // Of its stage and those fused with it.
@@ -101,8 +113,22 @@ class FieldTransform final : public Transform {
 }  // namespace
 
 std::unique_ptr<Transform> ApplyToField(std::unique_ptr<FieldOp> op, std::optional<Key> field,
-                                        const StageSetup& setup) {
-  return std::make_unique<FieldTransform>(std::move(op), std::move(field), setup);
+                                        std::optional<Key> into, const StageSetup& setup) {
+  return std::make_unique<FieldTransform>(std::move(op), std::move(field), std::move(into), setup);
+}
+
+StatusOr<Element*> PlaceOfResult(Element& sample, const std::optional<Key>& field,
+                                 const std::optional<Key>& into) {
+  if (!into) return FindField(sample, field);
+  if (!field) sample = Element(Nest{});
+  Nest& nest = *sample.As<Nest>();
+  if (Element* item = nest.Find(*into)) return item;
+  if (nest.kind != Nest::Kind::kDict) {
+    return DataError("it is ", sample.Describe(), ", which cannot get a field ", DescribeKey(*into),
+                     "; pass into=None to replace ", DescribeKey(*field));
+  }
+  nest.keys.push_back(*into);
+  return &nest.items.emplace_back();
 }
 
 }  // namespace headrace

@@ -4,6 +4,7 @@
 
 #include "headrace/pipeline/registry.h"
 #include "headrace/pipeline/stage_times.h"
+#include "headrace/stages/field_op.h"
 #include "headrace/tensor/cast.h"
 
 namespace headrace {
@@ -119,23 +120,9 @@ class TokenizeTransform final : public Transform {
   Status Store(const StatusOr<Tensor>& ids, Element& sample, Allocator& allocator) const {
     HR_RETURN_IF_ERROR(ids.status());
     HR_ASSIGN_OR_RETURN(Tensor cast, Cast(*ids, dtype_, allocator));
-    HR_ASSIGN_OR_RETURN(Element * place, PlaceOfIds(sample));
+    HR_ASSIGN_OR_RETURN(Element * place, PlaceOfResult(sample, field_, into_));
     *place = Element(std::move(cast));
     return {};
-  }
-
-  // Adds the field if the sample lacks it.
-  StatusOr<Element*> PlaceOfIds(Element& sample) const {
-    if (!into_) return FindField(sample, field_);
-    if (!field_) sample = Element(Nest{});
-    Nest& nest = *sample.As<Nest>();
-    if (Element* item = nest.Find(*into_)) return item;
-    if (nest.kind != Nest::Kind::kDict) {
-      return DataError("it is ", sample.Describe(), ", which cannot get a field ",
-                       DescribeKey(*into_), "; pass into=None to replace the text");
-    }
-    nest.keys.push_back(*into_);
-    return &nest.items.emplace_back();
   }
 
   std::shared_ptr<const Tokenizer> tokenizer_;

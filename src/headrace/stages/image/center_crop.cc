@@ -8,14 +8,14 @@ Status CheckCenterCrop(const v1::Stage& stage) {
   return CheckImageSize(stage.image().center_crop().height(), stage.image().center_crop().width());
 }
 
-void AppendCenterCrop(const v1::ImageStage& stage, ImageProgram& program) {
+void AppendCenterCrop(const v1::ImageStage& stage, FusedStages& stages) {
   const v1::ImageStage::Size& size = stage.center_crop();
-  program.ops.emplace_back(
+  stages.program.ops.emplace_back(
       CenterCrop{static_cast<int>(size.height()), static_cast<int>(size.width())});
 }
 
-const bool kCenterCropRegistered = RegisterFusedImageStage(
-    v1::ImageStage::kCenterCrop, "center_crop", CheckCenterCrop, AppendCenterCrop);
+const bool kCenterCropRegistered = RegisterImageStage(
+    v1::ImageStage::kCenterCrop, {"center_crop", CheckCenterCrop, AppendCenterCrop});
 
 }  // namespace
 }  // namespace headrace

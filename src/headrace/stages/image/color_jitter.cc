@@ -90,25 +90,17 @@ void Saturate(std::span<uint8_t> image, float factor) {
   });
 }
 
-class ColorJitterOp final : public FieldOp {
+class ColorJitterOp final : public PixelOp {
  public:
   explicit ColorJitterOp(Jitter jitter) : jitter_(std::move(jitter)) {}
 
-  StatusOr<FieldResult> Apply(const Element& value, std::span<const uint64_t> keys,
-                              Allocator& allocator) const override {
-    HR_ASSIGN_OR_RETURN(const ImageInput input, PixelsOf(value));
-    const int channels = input.size.channels;
-    if (input.bytes.empty() || (channels != 1 && channels != 3)) {
-      return DataError("expected an image of 1 or 3 channels, but got ", value.Describe());
-    }
-    HR_ASSIGN_OR_RETURN(Buffer data, allocator.Allocate(input.bytes.size()));
-    input.bytes.copy(data.data(), data.size());
-    Random random(keys[0]);
-    if (random.Uniform() < jitter_.probability()) {
-      Adjust({reinterpret_cast<uint8_t*>(data.data()), data.size()}, channels, random);
-    }
-    return FieldResult{
-        Element(Tensor(DType::kUint8, value.As<Tensor>()->shape(), std::move(data)))};
+  const char* name() const override { return "color_jitter"; }
+
+  Status Apply(MutableImage& image, Random& random) const override {
+    const int channels = image.size().channels;
+    HR_RETURN_IF_ERROR(CheckGrayOrRgb(image.size()));
+    if (random.Uniform() < jitter_.probability()) Adjust(image.pixels(), channels, random);
+    return {};
   }
 
  private:
@@ -135,28 +127,20 @@ class ColorJitterOp final : public FieldOp {
 
 Status CheckColorJitter(const v1::Stage& stage) {
   constexpr double kFactorMax = 1000;
-  const auto check = [](const char* argument, const Jitter::Range& range, double low,
-                        double high) -> Status {
-    if (low <= range.low() && range.low() <= range.high() && range.high() <= high) return {};
-    return InvalidArgument(argument, " must give a range with ", low, " <= low <= high <= ", high,
-                           ", not (", range.low(), ", ", range.high(), ")");
-  };
   const Jitter& jitter = stage.image().color_jitter();
-  HR_RETURN_IF_ERROR(check("brightness", jitter.brightness(), 0, kFactorMax));
-  HR_RETURN_IF_ERROR(check("contrast", jitter.contrast(), 0, kFactorMax));
-  HR_RETURN_IF_ERROR(check("saturation", jitter.saturation(), 0, kFactorMax));
-  HR_RETURN_IF_ERROR(check("hue", jitter.hue(), -0.5, 0.5));
+  HR_RETURN_IF_ERROR(CheckBounds("brightness", jitter.brightness(), 0, kFactorMax));
+  HR_RETURN_IF_ERROR(CheckBounds("contrast", jitter.contrast(), 0, kFactorMax));
+  HR_RETURN_IF_ERROR(CheckBounds("saturation", jitter.saturation(), 0, kFactorMax));
+  HR_RETURN_IF_ERROR(CheckBounds("hue", jitter.hue(), -0.5, 0.5));
   return CheckFraction("p", jitter.probability());
 }
 
-StatusOr<std::unique_ptr<Transform>> MakeColorJitter(StageSetup& setup) {
-  const v1::ImageStage& stage = setup.stage.image();
-  return ApplyToField(std::make_unique<ColorJitterOp>(stage.color_jitter()), FieldOf(stage), setup);
+void AppendColorJitter(const v1::ImageStage& stage, FusedStages& stages) {
+  stages.program.ops.emplace_back(std::make_shared<ColorJitterOp>(stage.color_jitter()));
 }
 
-const bool kColorJitterRegistered = RegisterStage(
-    v1::Stage::kImage, OneToOneKind("color_jitter", CheckColorJitter, MakeColorJitter),
-    v1::ImageStage::kColorJitter);
+const bool kColorJitterRegistered = RegisterImageStage(
+    v1::ImageStage::kColorJitter, {"color_jitter", CheckColorJitter, AppendColorJitter});
 
 }  // namespace
 }  // namespace headrace

@@ -12,14 +12,15 @@ Status CheckDecodeImage(const v1::Stage& stage) {
   return CheckRange("max_pixels", decode.pixels_max(), 1);
 }
 
-void AppendDecodeImage(const v1::ImageStage& stage, ImageProgram& program) {
+void AppendDecodeImage(const v1::ImageStage& stage, FusedStages& stages) {
   const v1::ImageStage::Decode& decode = stage.decode();
-  program.decode = DecodeImage{static_cast<int>(decode.channels()), decode.pixels_max(),
-                               decode.exif_orientation(), decode.strict()};
+  stages.program.decode = DecodeImage{static_cast<int>(decode.channels()), decode.pixels_max(),
+                                      decode.exif_orientation(), decode.strict()};
 }
 
-const bool kDecodeImageRegistered = RegisterFusedImageStage(
-    v1::ImageStage::kDecode, "decode_image", CheckDecodeImage, AppendDecodeImage, "decode");
+const bool kDecodeImageRegistered = RegisterImageStage(
+    v1::ImageStage::kDecode,
+    {"decode_image", CheckDecodeImage, AppendDecodeImage, ImagePhase::kDecode, "decode"});
 
 }  // namespace
 }  // namespace headrace

@@ -1,6 +1,5 @@
 #include "headrace/stages/image/fusion.h"
 
-#include <climits>
 #include <map>
 
 #include "headrace/media/image_view.h"
@@ -8,86 +7,133 @@
 namespace headrace {
 namespace {
 
-auto& Appenders() {
-  static auto& appenders = *new std::map<v1::ImageStage::OpCase, AppendToProgram>;
-  return appenders;
+// Written only before main() begins.
+auto& ImageStageKinds() {
+  static auto& kinds = *new std::map<v1::ImageStage::OpCase, ImageStageKind>;
+  return kinds;
 }
 
-const Blob* BytesOf(const Element& value) {
-  const auto* blob = value.As<Blob>();
-  return blob && blob->kind == Blob::Kind::kBytes ? blob : nullptr;
-}
+// An image or a clip that is being made.
+struct MadeImage {
+  ImageLayout layout;
+  Buffer data;
+  ImageReport report;  // Of a clip, that of any frame.
+};
 
 class FusedImageOp final : public FieldOp {
  public:
-  explicit FusedImageOp(const v1::ImageStage& first) : field_(FieldOf(first)) {
-    Appenders().at(first.op_case())(first, program_);
+  explicit FusedImageOp(const v1::ImageStage& first)
+      : result_field_(FieldOf(first.into()) ? FieldOf(first.into()) : FieldOf(first)) {
+    Append(first);
+    has_program_ = phase_ != ImagePhase::kArray;
   }
 
-  // A program can decode only first, and normalise only last.
   bool Fuse(const PlannedStage& next) override {
     const v1::ImageStage& stage = next.stage.image();
-    const auto append = Appenders().find(stage.op_case());
-    if (append == Appenders().end() || FieldOf(stage) != field_) return false;
-    if (stage.has_decode() || program_.normalize) return false;
-    append->second(stage, program_);
+    const auto kind = ImageStageKinds().find(stage.op_case());
+    if (kind == ImageStageKinds().end()) return false;
+    if (FieldOf(stage) != result_field_ || FieldOf(stage.into())) return false;
+    const ImagePhase phase = kind->second.phase;
+    const bool repeats = phase == ImagePhase::kPixels || phase == ImagePhase::kArray;
+    if (phase < phase_ || (phase == phase_ && !repeats)) return false;
+    Append(stage);
     return true;
   }
 
-  bool GivesOneSize() const override {
-    return std::ranges::any_of(program_.ops, [](const ImageOp& op) {
-      const auto* resize = std::get_if<Resize>(&op);
-      return resize ? resize->width != 0 : !std::holds_alternative<RandomFlip>(op);
-    });
-  }
+  bool GivesOneSize() const override { return std::ranges::any_of(stages_.program.ops, SetsSize); }
 
-  StatusOr<FieldResult> Apply(const Element& value, std::span<const uint64_t> keys,
-                              Allocator& allocator) const override {
-    HR_ASSIGN_OR_RETURN(const ImageInput input, InputOf(value));
-    const DType dtype = program_.normalize ? DType::kFloat32 : DType::kUint8;
-    Shape shape;
-    Buffer data;
-    const auto destination = [&](const ImageSize& size) -> StatusOr<char*> {
-      shape = {size.height, size.width, size.channels};
-      if (program_.normalize && program_.normalize->channels_first) {
-        shape = {size.channels, size.height, size.width};
-      } else if (!program_.decode && value.As<Tensor>()->shape().size() == 2) {
-        shape.pop_back();
+  StatusOr<FieldResult> Apply(const Element& value, const FieldCall& call) const override {
+    HR_ASSIGN_OR_RETURN(MadeImage image,
+                        has_program_ ? RunProgram(value, call) : Copy(value, call));
+    const std::span<const uint64_t> keys = call.keys.last(stages_.array_ops.size());
+    for (int64_t frame = 0; frame < image.layout.frames; ++frame) {
+      const ImageArray array{image.data.data() + frame * image.layout.FrameBytes(), image.layout};
+      for (size_t i = 0; i < keys.size(); ++i) {
+        Random random(keys[i]);
+        HR_RETURN_IF_ERROR(stages_.array_ops[i]->Apply(array, random));
       }
-      HR_ASSIGN_OR_RETURN(data, allocator.Allocate(*ItemCount(shape) * ItemSize(dtype)));
-      return data.data();
-    };
-    std::string damage;
-    HR_RETURN_IF_ERROR(RunImageProgram(program_, input, keys.subspan(program_.decode ? 1 : 0),
-                                       destination, &damage));
-    return FieldResult{Element(Tensor(dtype, std::move(shape), std::move(data))),
-                       std::move(damage)};
+    }
+    return FieldResult{
+        Element(Tensor(image.layout.dtype, image.layout.shape(), std::move(image.data))),
+        std::move(image.report.damage)};
   }
 
  private:
-  StatusOr<ImageInput> InputOf(const Element& value) const {
-    if (!program_.decode) return PixelsOf(value);
-    if (const Blob* file = BytesOf(value)) return ImageInput{file->data.view()};
-    return DataError("expected the bytes of an image file, but got ", value.Describe());
+  static bool SetsSize(const ImageOp& op) {
+    if (const auto* resize = std::get_if<Resize>(&op)) return resize->width != 0;
+    return std::holds_alternative<CenterCrop>(op) || std::holds_alternative<RandomResizedCrop>(op);
   }
 
-  std::optional<Key> field_;
-  ImageProgram program_;
+  void Append(const v1::ImageStage& stage) {
+    const ImageStageKind& kind = ImageStageKinds().at(stage.op_case());
+    kind.append.get()(stage, stages_);
+    phase_ = kind.phase;
+  }
+
+  static StatusOr<MadeImage> Copy(const Element& value, const FieldCall& call) {
+    MadeImage image;
+    HR_ASSIGN_OR_RETURN(image.layout, LayoutOfArray(value, call.sample.is_batch));
+    const Buffer& values = value.As<Tensor>()->data();
+    HR_ASSIGN_OR_RETURN(image.data, call.allocator.Allocate(values.size()));
+    CopyBytes(values.view(), image.data.data());
+    return image;
+  }
+
+  StatusOr<MadeImage> RunProgram(const Element& value, const FieldCall& call) const {
+    const ImageProgram& program = stages_.program;
+    MadeImage image;
+    std::string_view bytes;
+    if (!program.decode) {
+      HR_ASSIGN_OR_RETURN(image.layout, LayoutOfPixels(value, call.sample.is_batch));
+      bytes = value.As<Tensor>()->data().view();
+    } else if (const auto* file = value.As<Blob>(); file && file->kind == Blob::Kind::kBytes) {
+      bytes = file->data.view();
+    } else {
+      return DataError("expected the bytes of an image file, but got ", value.Describe());
+    }
+    ImageLayout& layout = image.layout;
+    const ImageSize input_size = layout.size;
+    if (program.normalize) {
+      layout.dtype = program.normalize->dtype;
+      layout.channels_first = program.normalize->channels_first;
+    }
+    const size_t frame_bytes = bytes.size() / layout.frames;
+    for (int64_t frame = 0; frame < layout.frames; ++frame) {
+      const auto destination = [&](const ImageSize& size) -> StatusOr<char*> {
+        if (frame == 0) {  // With the same keys, the others get the same size.
+          layout.size = size;
+          HR_ASSIGN_OR_RETURN(image.data,
+                              call.allocator.Allocate(layout.frames * layout.FrameBytes()));
+        }
+        return image.data.data() + frame * layout.FrameBytes();
+      };
+      const ImageInput input{bytes.substr(frame * frame_bytes, frame_bytes), input_size};
+      HR_ASSIGN_OR_RETURN(
+          image.report,
+          RunImageProgram(program, input, call.keys.subspan(program.decode ? 1 : 0), destination));
+    }
+    return image;
+  }
+
+  std::optional<Key> result_field_;
+  FusedStages stages_;
+  ImagePhase phase_ = ImagePhase::kDecode;  // Of the last stage.
+  bool has_program_ = false;
 };
 
 StatusOr<std::unique_ptr<Transform>> MakeFusedImageOp(StageSetup& setup) {
   const v1::ImageStage& stage = setup.stage.image();
-  return ApplyToField(std::make_unique<FusedImageOp>(stage), FieldOf(stage), setup);
+  return ApplyToField(std::make_unique<FusedImageOp>(stage), FieldOf(stage), FieldOf(stage.into()),
+                      setup);
 }
 
 }  // namespace
 
-bool RegisterFusedImageStage(v1::ImageStage::OpCase op_case, const char* name, CheckStage check,
-                             AppendToProgram append, const char* name_in_states) {
-  Appenders()[op_case] = append;
-  StageKind kind = OneToOneKind(name, check, MakeFusedImageOp);
-  kind.name_in_states = name_in_states;
-  return RegisterStage(v1::Stage::kImage, kind, op_case);
+bool RegisterImageStage(v1::ImageStage::OpCase op_case, const ImageStageKind& kind) {
+  ImageStageKinds().emplace(op_case, kind);
+  StageKind stage = OneToOneKind(kind.name, kind.check, MakeFusedImageOp);
+  stage.name_in_states = kind.name_in_states;
+  return RegisterStage(v1::Stage::kImage, stage, op_case);
 }
 
 Status CheckImageSize(int64_t height, int64_t width) {
@@ -98,20 +144,11 @@ Status CheckImageSize(int64_t height, int64_t width) {
                          " pixels");
 }
 
-StatusOr<ImageInput> PixelsOf(const Element& value) {
-  if (const auto* tensor = value.As<Tensor>(); tensor && tensor->dtype() == DType::kUint8) {
-    Shape shape = tensor->shape();
-    if (shape.size() == 2) shape.push_back(1);
-    if (shape.size() == 3 && shape[0] <= INT_MAX && shape[1] <= INT_MAX && shape[2] <= 4) {
-      const ImageSize size(shape[0], shape[1], shape[2]);
-      return ImageInput{tensor->data().view(), size};
-    }
-  }
-  const char* cure = BytesOf(value)     ? "; call decode_image() first"
-                     : value.As<Nest>() ? "; name the image's field in the first argument"
-                                        : "";
-  return DataError("expected one uint8 image of [height, width, channels], but got ",
-                   value.Describe(), cure);
+Status CheckBounds(const char* argument, const v1::ImageStage::Range& range, double low,
+                   double high) {
+  if (low <= range.low() && range.low() <= range.high() && range.high() <= high) return {};
+  return InvalidArgument(argument, " must give a range with ", low, " <= low <= high <= ", high,
+                         ", not (", range.low(), ", ", range.high(), ")");
 }
 
 }  // namespace headrace

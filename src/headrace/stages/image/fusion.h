@@ -1,23 +1,49 @@
-// What the image stages share. Consecutive stages that decode, crop, resize, flip or normalise one
-// field run as one ImageProgram, so that no pixel is computed and then dropped.
+// What the image stages share. Consecutive stages on one field run as one, an image at a time, so
+// that no pixel is computed and then dropped, and the image stays in the processor's cache.
 #pragma once
+
+#include <memory>
+#include <vector>
 
 #include "headrace/media/image_program.h"
 #include "headrace/stages/field_op.h"
+#include "headrace/stages/image/image_array.h"
 
 namespace headrace {
 
-// Adds a stage's operation to a program.
-using AppendToProgram = void (*)(const v1::ImageStage&, ImageProgram&);
+// Changes an image of any type in place, so it can follow normalize. Thread-safe.
+class ArrayOp {
+ public:
+  virtual ~ArrayOp() = default;
+  // All frames of a clip get the same `random`. A DataError if the image does not suit it.
+  virtual Status Apply(const ImageArray& image, Random& random) const = 0;
+};
 
-// Registers a stage that is an operation of an ImageProgram. Returns true.
-bool RegisterFusedImageStage(v1::ImageStage::OpCase op_case, const char* name, CheckStage check,
-                             AppendToProgram append, const char* name_in_states = nullptr);
+// The work of some stages: the program, and then the ArrayOps.
+struct FusedStages {
+  ImageProgram program;
+  std::vector<std::unique_ptr<const ArrayOp>> array_ops;
+};
+
+// In the order in which they can be fused. kDecode and kNormalize come at most once.
+enum class ImagePhase { kDecode, kPixels, kNormalize, kArray };
+
+struct ImageStageKind {
+  Required<const char*> name;  // Of the Python method.
+  Required<CheckStage> check;
+  // Adds exactly one operation, at the place that `phase` names.
+  Required<void (*)(const v1::ImageStage&, FusedStages&)> append;
+  ImagePhase phase = ImagePhase::kPixels;
+  const char* name_in_states = nullptr;  // If it is not `name`.
+};
+
+// Returns true.
+bool RegisterImageStage(v1::ImageStage::OpCase op_case, const ImageStageKind& kind);
 
 // Checks the `size` argument of a stage.
 Status CheckImageSize(int64_t height, int64_t width);
-
-// The pixels of a decoded image. A DataError if `value` is anything else.
-StatusOr<ImageInput> PixelsOf(const Element& value);
+// Checks that `range` lies between `low` and `high`, and does not fall.
+Status CheckBounds(const char* argument, const v1::ImageStage::Range& range, double low,
+                   double high);
 
 }  // namespace headrace

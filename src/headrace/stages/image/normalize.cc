@@ -28,15 +28,16 @@ Status CheckNormalize(const v1::Stage& stage) {
   return {};
 }
 
-void AppendNormalize(const v1::ImageStage& stage, ImageProgram& program) {
+void AppendNormalize(const v1::ImageStage& stage, FusedStages& stages) {
   const auto& normalize = stage.normalize();
-  program.normalize = Normalize{{normalize.mean().begin(), normalize.mean().end()},
-                                {normalize.deviation().begin(), normalize.deviation().end()},
-                                normalize.channels_first()};
+  stages.program.normalize = Normalize{{normalize.mean().begin(), normalize.mean().end()},
+                                       {normalize.deviation().begin(), normalize.deviation().end()},
+                                       normalize.channels_first()};
 }
 
-const bool kNormalizeRegistered = RegisterFusedImageStage(v1::ImageStage::kNormalize, "normalize",
-                                                          CheckNormalize, AppendNormalize);
+const bool kNormalizeRegistered =
+    RegisterImageStage(v1::ImageStage::kNormalize,
+                       {"normalize", CheckNormalize, AppendNormalize, ImagePhase::kNormalize});
 
 }  // namespace
 }  // namespace headrace

@@ -8,12 +8,12 @@ Status CheckRandomFlip(const v1::Stage& stage) {
   return CheckFraction("p", stage.image().random_flip());
 }
 
-void AppendRandomFlip(const v1::ImageStage& stage, ImageProgram& program) {
-  program.ops.emplace_back(RandomFlip{stage.random_flip()});
+void AppendRandomFlip(const v1::ImageStage& stage, FusedStages& stages) {
+  stages.program.ops.emplace_back(RandomFlip{stage.random_flip()});
 }
 
-const bool kRandomFlipRegistered = RegisterFusedImageStage(
-    v1::ImageStage::kRandomFlip, "random_flip", CheckRandomFlip, AppendRandomFlip);
+const bool kRandomFlipRegistered = RegisterImageStage(
+    v1::ImageStage::kRandomFlip, {"random_flip", CheckRandomFlip, AppendRandomFlip});
 
 }  // namespace
 }  // namespace headrace

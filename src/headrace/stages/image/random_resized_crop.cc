@@ -18,16 +18,16 @@ Status CheckRandomResizedCrop(const v1::Stage& stage) {
   return check("ratio", crop.ratio_min(), crop.ratio_max());
 }
 
-void AppendRandomResizedCrop(const v1::ImageStage& stage, ImageProgram& program) {
+void AppendRandomResizedCrop(const v1::ImageStage& stage, FusedStages& stages) {
   const v1::ImageStage::RandomResizedCrop& crop = stage.random_resized_crop();
-  program.ops.emplace_back(RandomResizedCrop{
+  stages.program.ops.emplace_back(RandomResizedCrop{
       static_cast<int>(crop.size().height()), static_cast<int>(crop.size().width()),
       crop.scale_min(), crop.scale_max(), crop.ratio_min(), crop.ratio_max()});
 }
 
 const bool kRandomResizedCropRegistered =
-    RegisterFusedImageStage(v1::ImageStage::kRandomResizedCrop, "random_resized_crop",
-                            CheckRandomResizedCrop, AppendRandomResizedCrop);
+    RegisterImageStage(v1::ImageStage::kRandomResizedCrop,
+                       {"random_resized_crop", CheckRandomResizedCrop, AppendRandomResizedCrop});
 
 }  // namespace
 }  // namespace headrace

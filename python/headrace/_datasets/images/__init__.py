@@ -1,0 +1,1 @@
+"""The methods of a `Dataset` that add image stages."""

@@ -1,0 +1,6 @@
+"""The cases of the stages for images, sound and video."""
+
+from conformance.media import annotations, audio, colours, geometry, occlusion, policies, video
+
+_FAMILIES = (annotations, audio, colours, geometry, occlusion, policies, video)
+STAGES = [stage for family in _FAMILIES for stage in family.STAGES]
