@@ -19,6 +19,7 @@
 namespace headrace {
 
 class DiskCache;
+class VideoDecoder;
 
 // The status payload in which a host's exception travels to the trainer.
 inline constexpr char kHostErrorPayload[] = "headrace/host-error";
@@ -96,6 +97,10 @@ class Function {
   // Fails unless this function is that of a tokenize stage.
   virtual StatusOr<std::shared_ptr<const Tokenizer>> LoadTokenizer() const {
     return InvalidArgument(Name(), " is not a tokenizer");
+  }
+  // Fails unless this function is that of a decode_video stage. See media/video_decoder.h.
+  virtual StatusOr<std::shared_ptr<const VideoDecoder>> LoadVideoDecoder() const {
+    return InvalidArgument(Name(), " is not a video decoder");
   }
   // Makes a source's function, and its Urls(), read URLs through `cache` from now on.
   virtual void UseCache(const std::shared_ptr<DiskCache>& /*cache*/) const {}
