@@ -1,0 +1,113 @@
+#include "headrace/media/image_colour.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
+
+#include <gtest/gtest.h>
+
+#include "headrace/media/image_testing.h"
+
+namespace headrace {
+namespace {
+
+// Also checks that all SIMD targets agree.
+TestImage Recoloured(const TestImage& source, const std::function<void(MutableImage&)>& change) {
+  std::optional<TestImage> first;
+  ForEachSimdTarget([&] {
+    ScratchPair scratch;
+    std::vector<ImageStep> steps;
+    MutableImage image(scratch[0].Reserve(source.bytes.size()), source.size, scratch, steps);
+    std::ranges::copy(source.bytes, image.pixels().begin());
+    change(image);
+    const TestImage result{image.size(), {image.pixels().begin(), image.pixels().end()}};
+    if (!first) first = result;
+    EXPECT_EQ(result, *first);
+  });
+  return first.value_or(source);
+}
+
+TestImage ColourNoise(int seed) {
+  Random random(seed);
+  return Noise({Between(random, 1, 9), Between(random, 1, 40), seed % 3 == 0 ? 1 : 3}, random);
+}
+
+// Of the pixel that has the value `i`.
+int GrayAt(const TestImage& image, size_t i) {
+  if (image.size.channels == 1) return image.bytes[i];
+  const uint8_t* pixel = &image.bytes[i / 3 * 3];
+  return (19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 32768) >> 16;
+}
+
+TEST(Colour, AFactorScalesTheDistanceFromBlackOrGray) {
+  int seed = 0;
+  for (const float factor : {0.F, 0.01F, 0.5F, 0.73F, 1.F, 1.49999F, 1.9F, 129.F, 1000.F, -0.8F}) {
+    SCOPED_TRACE(factor);
+    const TestImage source = ColourNoise(++seed);
+    double sum = 0;
+    for (size_t i = 0; i < source.bytes.size(); ++i) sum += GrayAt(source, i);
+    const double mean = std::round(sum / static_cast<double>(source.bytes.size()));
+    for (const auto adjust : {AdjustBrightness, AdjustContrast, AdjustSaturation}) {
+      const TestImage result = Recoloured(source, [&](auto& image) { adjust(image, factor); });
+      for (size_t i = 0; i < source.bytes.size(); ++i) {
+        double base = adjust == AdjustContrast ? mean : 0;
+        if (adjust == AdjustSaturation) base = GrayAt(source, i);
+        const double exact = std::clamp(base + factor * (source.bytes[i] - base), 0.0, 255.0);
+        ASSERT_NEAR(result.bytes[i], exact - 0.5, 0.505);
+      }
+    }
+  }
+}
+
+TEST(Colour, AThirdOfATurnMovesEachChannelToTheNext) {
+  const TestImage source = ColourNoise(1);
+  for (const int thirds : {-1, 0, 1}) {
+    const float turn = static_cast<float>(thirds) / 3;
+    const TestImage result = Recoloured(source, [&](auto& image) { AdjustHue(image, turn); });
+    for (size_t i = 0; i < source.bytes.size(); ++i) {
+      ASSERT_EQ(result.bytes[i / 3 * 3 + (i + 3 + thirds) % 3], source.bytes[i]);
+    }
+  }
+  EXPECT_NE(Recoloured(source, [](auto& image) { AdjustHue(image, 0.07F); }), source);
+}
+
+TEST(Colour, GrayHasPillowsWeightsInEitherNumberOfChannels) {
+  for (int seed = 0; seed < 12; ++seed) {
+    const TestImage source = ColourNoise(seed);
+    const int channels = seed % 2 == 0 ? 1 : 3;
+    const TestImage gray = Recoloured(source, [&](auto& image) { ConvertToGray(image, channels); });
+    ASSERT_EQ(gray.size, ImageSize(source.size.height, source.size.width, channels));
+    for (size_t i = 0; i < gray.bytes.size(); ++i) {
+      ASSERT_EQ(gray.bytes[i], GrayAt(source, i / channels * source.size.channels));
+    }
+  }
+}
+
+TEST(Colour, SolarizeInvertsFromTheThresholdUp) {
+  TestImage ramp{{1, 257, 1}, {}};
+  for (int i = 0; i < ramp.size.width; ++i) ramp.bytes.push_back(i);
+  for (const double threshold : {-1.0, 0.0, 127.5, 128.0, 255.0, 255.5}) {
+    const TestImage result = Recoloured(ramp, [&](auto& image) { Solarize(image, threshold); });
+    for (size_t i = 0; i < ramp.bytes.size(); ++i) {
+      ASSERT_EQ(result.bytes[i], ramp.bytes[i] < threshold ? ramp.bytes[i] : 255 - ramp.bytes[i]);
+    }
+  }
+}
+
+TEST(Colour, LevelsAreLookedUpInTheirChannelsTable) {
+  std::array<LevelTable, 3> tables{};
+  Random random(0);
+  for (LevelTable& table : tables) std::ranges::generate(table, [&] { return random.Next(); });
+  for (int seed = 0; seed < 6; ++seed) {
+    const TestImage source = ColourNoise(seed);
+    const auto used = std::span(tables).first(seed % 2 == 0 ? 1 : source.size.channels);
+    const TestImage result = Recoloured(source, [&](auto& image) { MapLevels(image, used); });
+    for (size_t i = 0; i < source.bytes.size(); ++i) {
+      ASSERT_EQ(result.bytes[i], used[i % used.size()][source.bytes[i]]);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace headrace
