@@ -1,0 +1,41 @@
+#include "headrace/stages/image/warper.h"
+
+#include <algorithm>
+
+namespace headrace {
+
+StatusOr<Warper> Warper::Make(const v1::ImageStage::Sampling& sampling) {
+  Warper warper;
+  if (sampling.interpolations().empty()) return InvalidArgument("interpolation must not be empty");
+  for (const int interpolation : sampling.interpolations()) {
+    if (!v1::ImageStage::Interpolation_IsValid(interpolation)) {
+      return InvalidArgument("there is no interpolation ", interpolation);
+    }
+    warper.interpolations_.push_back(static_cast<Interpolation>(interpolation));
+  }
+  const auto& fill = sampling.fill();
+  if (fill.size() > 4) return InvalidArgument("fill must have 1 to 4 levels, not ", fill.size());
+  for (const int64_t level : fill) HR_RETURN_IF_ERROR(CheckRange("fill", level, 0, 255));
+  warper.fills_with_mean_ = fill.empty();
+  if (fill.empty()) return warper;
+  warper.fill_.fill(fill[0]);
+  std::ranges::copy(fill, warper.fill_.begin());
+  if (std::ranges::count(fill, fill[0]) < fill.size()) warper.fill_channels_ = fill.size();
+  return warper;
+}
+
+Status Warper::CheckFits(const ImageSize& size) const {
+  if (fill_channels_ == 0 || fill_channels_ == size.channels) return {};
+  return DataError("a fill of ", fill_channels_,
+                   " levels does not fit an image whose channel count is ", size.channels);
+}
+
+void Warper::Warp(MutableImage& image, const Affine& warp, Random& random) const {
+  constexpr FillColour kImageNetMean = {124, 116, 104};
+  constexpr FillColour kImageNetMeanGray = {117};
+  const FillColour& mean = image.size().channels == 1 ? kImageNetMeanGray : kImageNetMean;
+  WarpImage(image, warp, interpolations_[random.Below(interpolations_.size())],
+            fills_with_mean_ ? mean : fill_);
+}
+
+}  // namespace headrace
