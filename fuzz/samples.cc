@@ -62,7 +62,9 @@ bool RunImage(uint8_t choice, std::string_view bytes) {
                            .pixels_max = 1 << 14,
                            .exif_orientation = !(choice & 8),
                            .strict = (choice & 16) != 0};
-  const StatusOr<TestImage> image = RunProgram({decode, ops[choice & 3]}, {bytes}, choice);
+  DecodeImage reduced = decode;
+  reduced.reduce = (choice & 32) != 0 && (choice & 3) >= 2;
+  const StatusOr<TestImage> image = RunProgram({reduced, ops[choice & 3]}, {bytes}, choice);
   Require(image.ok() || absl::IsDataLoss(image.status()), "a bad image is a DataError");
   Require(RunProgram({decode}, {bytes}).ok() == image.ok(), "no crop decides if a file is read");
   return image.ok();

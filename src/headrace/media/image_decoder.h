@@ -42,6 +42,10 @@ class ImageDecoder {
   virtual std::string damage() const { return {}; }
   // Call it before ReadPixels, which may then take longer.
   virtual void SeekAllDamage() {}
+  // If it can, Reduce may come before ReadPixels, with a factor of 2, 4 or 8. The image then has
+  // one pixel for each square of that side, or part of one, counted from its top left corner.
+  virtual bool CanReduce() const { return false; }
+  virtual void Reduce(int /*factor*/) {}
 
   // What the file stores, after ReadHeader. The pixels always have 8 bits a channel.
   virtual int stored_bits() const { return 8; }

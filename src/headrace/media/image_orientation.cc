@@ -135,6 +135,11 @@ Box Orientation::StoredBox(const Box& upright, const ImageSize& stored) const {
   return box;
 }
 
+Point Orientation::StoredCorner(const ImageSize& stored) const {
+  const Point corner{mirrors_rows_ ? stored.height : 0, mirrors_columns_ ? stored.width : 0};
+  return transposes_ ? Point{corner.column, corner.row} : corner;
+}
+
 ImageView Orientation::TurnUpright(const ImageView& stored, Scratch& scratch) const {
   const auto [height, width, channels] = stored.size;
   const uint8_t* first = stored.Row(mirrors_rows_ ? height - 1 : 0);

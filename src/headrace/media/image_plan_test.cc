@@ -33,6 +33,36 @@ TEST(ImagePlan, ResizeCropAndFlipAreOnePassOverPartOfTheSource) {
   EXPECT_EQ(plan.source, (Box{{23, 329}, {84, 330}}));
 }
 
+TEST(ImagePlan, APaddedCropReadsOnlyWhatItShows) {
+  const PadImage pad{.left = 6, .top = 2, .mode = PadMode::kReflect};
+  const PadImage corner{.right = -102, .bottom = -97};
+  EXPECT_EQ(Plan({pad, corner}, 100, 100)->source, (Box{{0, 3}, {3, 4}}));
+}
+
+TEST(ImagePlan, ReportsPaddingCropAndFlip) {
+  const PadImage pad{1, 2, 3, 4, PadMode::kEdge};
+  const auto steps = Plan({RandomCrop{16, 24, pad}, RandomFlip{1, true}}, 10, 20)->steps;
+  ASSERT_EQ(steps.size(), 3);
+  EXPECT_EQ(steps[0].kind, ImageStep::Kind::kPad);
+  EXPECT_EQ(steps[0].box, (Box{{2, 10}, {1, 20}}));
+  EXPECT_EQ(steps[0].pad_mode, PadMode::kEdge);
+  EXPECT_EQ(steps[1].box, (Box{{0, 16}, {0, 24}}));
+  EXPECT_EQ(steps[2].kind, ImageStep::Kind::kFlipRows);
+}
+
+TEST(ImagePlan, ReducesNoFurtherThanTheFirstResizeOnEitherAxis) {
+  const auto reduction = [](const std::vector<ImageOp>& ops) {
+    return PlanImageOps(ops, std::vector<uint64_t>(ops.size()), {400, 800, 3}, Point{})->reduction;
+  };
+  EXPECT_EQ(reduction({Resize{201}}), 1);
+  EXPECT_EQ(reduction({Resize{200}}), 2);
+  EXPECT_EQ(reduction({Resize{10, 200}}), 4);
+  EXPECT_EQ(reduction({Resize{1}}), 8);
+  EXPECT_EQ(reduction({CenterCrop{100, 100}, Resize{50}}), 2);
+  EXPECT_EQ(reduction({Resize{400}, Resize{1}}), 1);
+  EXPECT_EQ(reduction({Resize{1, 1, Interpolation::kNearest}}), 1);
+}
+
 TEST(ImagePlan, RandomBoxesCoverTheirRangesAndNoMore) {
   double share_min = 1;
   double share_max = 0;

@@ -39,6 +39,34 @@ Status CheckPixels(const ImageInput& input) {
   return {};
 }
 
+// Whether `ops` begin with crops and flips, and then a resize that blends pixels.
+bool BeginWithResize(std::span<const ImageOp> ops) {
+  const auto blends = [](Interpolation kind) { return kind != Interpolation::kNearest; };
+  for (const ImageOp& op : ops) {
+    if (const auto* resize = std::get_if<Resize>(&op)) return blends(resize->interpolation);
+    if (const auto* crop = std::get_if<RandomResizedCrop>(&op)) {
+      return std::ranges::any_of(crop->interpolations, blends);
+    }
+    const auto* crop = std::get_if<RandomCrop>(&op);
+    const bool pads = crop != nullptr && std::max({crop->pad.left, crop->pad.top, crop->pad.right,
+                                                   crop->pad.bottom}) > 0;
+    if (pads || std::holds_alternative<PadImage>(op) || std::holds_alternative<PixelOpPtr>(op))
+      break;
+  }
+  return false;
+}
+
+Status CheckProgram(const ImageProgram& program, size_t keys) {
+  if (keys < program.ops.size()) {
+    return InvalidArgument(program.ops.size(), " image operations were given ", keys, " keys");
+  }
+  if (!program.decode || !program.decode->reduce || BeginWithResize(program.ops)) return {};
+  return InvalidArgument(
+      "reduce=True needs a bilinear or bicubic resize or random_resized_crop right after "
+      "decode_image, on the same field and without into=; only crops and flips of that field may "
+      "come between. Move the other stages, such as map or cache, or leave out reduce");
+}
+
 // One run of a program. The image is in the input or in `scratch_[0]`.
 class ProgramRun {
  public:
@@ -55,11 +83,12 @@ class ProgramRun {
 
  private:
   // Plans the operations up to the next PixelOp, for an image of `size`.
-  Status PlanGeometry(const ImageSize& size) {
+  Status PlanGeometry(const ImageSize& size, const std::optional<Point>& block_corner = {}) {
     const auto rest = std::span(program_.ops).subspan(next_op_);
     const auto end = std::ranges::find_if(
         rest, [](const ImageOp& op) { return std::holds_alternative<PixelOpPtr>(op); });
-    HR_ASSIGN_OR_RETURN(plan_, PlanImageOps({rest.begin(), end}, keys_.subspan(next_op_), size));
+    HR_ASSIGN_OR_RETURN(
+        plan_, PlanImageOps({rest.begin(), end}, keys_.subspan(next_op_), size, block_corner));
     next_op_ += end - rest.begin();
     report_.steps.insert(report_.steps.end(), plan_.steps.begin(), plan_.steps.end());
     return {};
@@ -75,10 +104,18 @@ class ProgramRun {
     if (Status fits = CheckDecodedSize(*size, decode.pixels_max); !fits.ok()) return failed(fits);
     const Orientation orientation((*decoder)->FindOrientation(bytes, decode.exif_orientation));
     report_.input = orientation.UprightSize(*size);
-    HR_RETURN_IF_ERROR(PlanGeometry(report_.input));
+    const bool may_reduce = decode.reduce && (*decoder)->CanReduce();
+    HR_RETURN_IF_ERROR(PlanGeometry(
+        report_.input, may_reduce ? std::optional(orientation.StoredCorner(*size)) : std::nullopt));
     if (decode.strict) (*decoder)->SeekAllDamage();
-    const auto pixels =
-        (*decoder)->ReadPixels(orientation.StoredBox(plan_.source, *size), scratch_[0]);
+    Box box = orientation.StoredBox(plan_.source, *size);
+    if (const int factor = plan_.reduction; factor > 1) {
+      (*decoder)->Reduce(factor);
+      for (Interval* side : {&box.rows, &box.columns}) {
+        *side = {side->begin / factor, side->length / factor};
+      }
+    }
+    const auto pixels = (*decoder)->ReadPixels(box, scratch_[0]);
     if (!pixels.ok()) return failed(pixels.status());
     report_.damage = (*decoder)->damage();
     if (decode.strict && !report_.damage.empty()) return failed(DataError(report_.damage));
@@ -161,13 +198,16 @@ class ProgramRun {
 
 }  // namespace
 
+bool SetsSize(const ImageOp& op) {
+  if (const auto* resize = std::get_if<Resize>(&op)) return resize->width != 0;
+  return std::holds_alternative<CenterCrop>(op) || std::holds_alternative<RandomCrop>(op) ||
+         std::holds_alternative<RandomResizedCrop>(op);
+}
+
 StatusOr<ImageReport> RunImageProgram(const ImageProgram& program, const ImageInput& input,
                                       std::span<const uint64_t> keys,
                                       const ImageDestination& destination) {
-  if (keys.size() < program.ops.size()) {
-    return InvalidArgument(program.ops.size(), " image operations were given ", keys.size(),
-                           " keys");
-  }
+  HR_RETURN_IF_ERROR(CheckProgram(program, keys.size()));
   thread_local ScratchPair kept;
   // Taken out while in use, so an exception frees it and `destination` may run another program.
   ScratchPair scratch = std::move(kept);

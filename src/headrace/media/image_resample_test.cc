@@ -9,8 +9,15 @@
 namespace headrace {
 namespace {
 
+double CurveAt(double t, Interpolation kind) {
+  if (kind == Interpolation::kBilinear) return std::max(1 - t, 0.0);
+  if (t < 1) return 1.5 * t * t * t - 2.5 * t * t + 1;
+  return t < 2 ? -0.5 * t * t * t + 2.5 * t * t - 4 * t + 2 : 0;
+}
+
 // Resizes the middle axis of values[outer][from][inner] by the definition of the filter.
-std::vector<double> ResizeAxis(const std::vector<double>& values, int from, int to, int inner) {
+std::vector<double> ResizeAxis(const std::vector<double>& values, int from, int to, int inner,
+                               Interpolation kind) {
   const int outer = static_cast<int>(values.size()) / from / inner;
   const double scale = static_cast<double>(from) / to;
   std::vector<double> result(static_cast<size_t>(outer) * to * inner);
@@ -18,33 +25,41 @@ std::vector<double> ResizeAxis(const std::vector<double>& values, int from, int 
     std::vector<std::pair<int, double>> taps;
     double total = 0;
     for (int j = 0; j < from; ++j) {
-      const double weight = 1 - std::abs(j + 0.5 - (i + 0.5) * scale) / std::max(scale, 1.0);
-      if (weight > 0) total += taps.emplace_back(j, weight).second;
+      const double weight =
+          CurveAt(std::abs(j + 0.5 - (i + 0.5) * scale) / std::max(scale, 1.0), kind);
+      if (weight != 0) total += taps.emplace_back(j, weight).second;
     }
     for (int n = 0; n < outer * inner; ++n) {
       double sum = 0;
       for (const auto& [j, weight] : taps) {
         sum += weight * values[(n / inner * from + j) * inner + n % inner];
       }
-      result[(n / inner * to + i) * inner + n % inner] = sum / total;
+      result[(n / inner * to + i) * inner + n % inner] = std::clamp(sum / total, 0.0, 255.0);
     }
   }
   return result;
 }
 
-void CheckResize(const TestImage& image, int height, int width) {
+void CheckResize(const TestImage& image, int height, int width, Interpolation kind) {
   const auto [from_height, from_width, channels] = image.size;
-  const std::vector<double> exact =
-      ResizeAxis(ResizeAxis({image.bytes.begin(), image.bytes.end()}, from_width, width, channels),
-                 from_height, height, width * channels);
+  const std::vector<double> exact = ResizeAxis(
+      ResizeAxis({image.bytes.begin(), image.bytes.end()}, from_width, width, channels, kind),
+      from_height, height, width * channels, kind);
   std::optional<TestImage> first;
   ForEachSimdTarget([&] {
-    const TestImage result = RunProgram({.ops = {Resize{height, width}}}, image.input()).value();
+    const TestImage result =
+        RunProgram({.ops = {Resize{height, width, kind}}}, image.input()).value();
     if (!first) first = result;
     EXPECT_EQ(result, *first);
   });
   ASSERT_EQ(first->size, (ImageSize{height, width, channels}));
-  for (size_t i = 0; i < exact.size(); ++i) ASSERT_NEAR(first->bytes[i], exact[i], 0.6) << i;
+  const double error_max = kind == Interpolation::kBilinear ? 0.6 : 1.2;  // Bicubic rounds twice.
+  for (size_t i = 0; i < exact.size(); ++i) ASSERT_NEAR(first->bytes[i], exact[i], error_max) << i;
+}
+
+void CheckResize(const TestImage& image, int height, int width) {
+  CheckResize(image, height, width, Interpolation::kBilinear);
+  CheckResize(image, height, width, Interpolation::kBicubic);
 }
 
 TEST(Resample, EveryTargetGivesTheSameRoundingOfTheExactResult) {

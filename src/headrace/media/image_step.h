@@ -1,6 +1,7 @@
 // How an operation has moved an image's pixels, so that its masks and boxes can follow.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "headrace/media/image_view.h"
@@ -11,6 +12,18 @@ enum class Interpolation : uint8_t { kBilinear, kBicubic, kNearest };
 
 // What lies beyond the edge of the row "abc": a fill, "aa|abc", "cb|abc" or "ba|abc".
 enum class PadMode : uint8_t { kConstant, kEdge, kReflect, kSymmetric };
+
+// Which pixel of a row of `length` shows at `index`, which may lie beyond either end. For kConstant
+// it is the nearest, as for kEdge.
+inline int PaddedIndex(int index, int length, PadMode mode) {
+  if (mode == PadMode::kConstant || mode == PadMode::kEdge || length == 1) {
+    return std::clamp(index, 0, length - 1);
+  }
+  const int repeats = mode == PadMode::kSymmetric ? 1 : 0;  // Whether the edge shows twice.
+  const int period = 2 * (length - 1 + repeats);
+  const int phase = (index % period + period) % period;
+  return phase < length ? phase : period - repeats - phase;
+}
 
 // Maps (x, y) to (xx * x + xy * y + x0, yx * x + yy * y + y0). The centre of the top left pixel is
 // (0.5, 0.5).

@@ -35,9 +35,21 @@ std::vector<ImageOp> RandomOps(Random& random, int count_max, int side_max) {
   for (ImageOp& op : ops) {
     const int height = Between(random, 1, side_max);
     const int width = Between(random, 1, side_max);
-    const ImageOp choices[] = {Resize{height, width},     Resize{1 + height / 4},
-                               CenterCrop{height, width}, RandomResizedCrop{height, width, 0.01},
-                               RandomFlip{0.5},           RandomFlip{1}};
+    const auto kind = static_cast<Interpolation>(random.Below(3));
+    const auto side = [&] { return Between(random, 0, side_max / 2); };
+    const PadImage pad{side(), side(), side(), side(), static_cast<PadMode>(random.Below(4)), {7}};
+    const ImageOp choices[] = {
+        Resize{height, width, kind},
+        Resize{1 + height / 4, 0, kind, side_max},
+        CenterCrop{height, width},
+        RandomResizedCrop{.height = height,
+                          .width = width,
+                          .scale_min = 0.01,
+                          .interpolations = {kind, Interpolation::kBilinear}},
+        pad,
+        RandomCrop{height, width, pad, true},
+        RandomFlip{0.75},
+        RandomFlip{0.75, true}};
     op = choices[random.Below(std::size(choices))];
   }
   return ops;

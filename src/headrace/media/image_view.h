@@ -33,6 +33,12 @@ struct Interval {
   friend bool operator==(const Interval&, const Interval&) = default;
 };
 
+// A corner of pixels. (0, 0) is the top left one of an image.
+struct Point {
+  int row = 0;
+  int column = 0;
+};
+
 struct Box {
   Interval rows;
   Interval columns;

@@ -93,6 +93,7 @@ class JpegDecoder final : public ImageDecoder {
     JpegDecoder plain(SIZE_MAX);
     HR_RETURN_IF_ERROR(plain.ReadHeader(bytes_, channels_).status());
     plain.reads_all_rows_ = reads_all_rows_;
+    plain.info_.scale_denom = info_.scale_denom;
     pixels = plain.Decode(box, scratch);
     std::ranges::copy(plain.warning_, warning_);
     return pixels;
@@ -103,6 +104,8 @@ class JpegDecoder final : public ImageDecoder {
     return lacks_end_ ? "damaged or truncated JPEG: it has no end marker" : "";
   }
   void SeekAllDamage() override { reads_all_rows_ = true; }
+  bool CanReduce() const override { return true; }
+  void Reduce(int factor) override { info_.scale_denom = factor; }
 
   bool stores_cmyk() const override { return info_.num_components == 4; }
   bool lacks_end_marker() const override { return lacks_end_; }
@@ -162,7 +165,8 @@ class JpegDecoder final : public ImageDecoder {
     }
     scan_.emplace(bytes_.substr(bytes_.size() - info_.src->bytes_in_buffer), blocks,
                   info_.restart_interval);
-    const JDIMENSION mcu_width = DCTSIZE * (info_.comps_in_scan == 1 ? 1 : info_.max_h_samp_factor);
+    const JDIMENSION mcu_width =
+        DCTSIZE / info_.scale_denom * (info_.comps_in_scan == 1 ? 1 : info_.max_h_samp_factor);
     first_mcu_ = left / mcu_width;
     last_mcu_ = (left + info_.output_width - 1) / mcu_width;
   }

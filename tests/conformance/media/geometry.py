@@ -16,5 +16,23 @@ STAGES = [
         IMAGES,
         not_an_image("random_resized_crop"),
     ),
+    Stage(
+        "random_crop",
+        lambda d: d.random_crop("image", 24, padding=2, pad_if_needed=True, padding_mode="reflect"),
+        IMAGES,
+        not_an_image("random_crop"),
+    ),
+    Stage(
+        "pad_image",
+        lambda d: d.pad_image("image", (1, 2, 3, 4), fill=9),
+        IMAGES,
+        not_an_image("pad_image"),
+    ),
+    Stage(
+        "random_vertical_flip",
+        lambda d: d.random_vertical_flip("image"),
+        IMAGES,
+        not_an_image("random_vertical_flip"),
+    ),
     Stage("random_flip", lambda d: d.random_flip("image"), IMAGES, not_an_image("random_flip")),
 ]

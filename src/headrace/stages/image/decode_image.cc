@@ -15,7 +15,7 @@ Status CheckDecodeImage(const v1::Stage& stage) {
 void AppendDecodeImage(const v1::ImageStage& stage, FusedStages& stages) {
   const v1::ImageStage::Decode& decode = stage.decode();
   stages.program.decode = DecodeImage{static_cast<int>(decode.channels()), decode.pixels_max(),
-                                      decode.exif_orientation(), decode.strict()};
+                                      decode.exif_orientation(), decode.strict(), decode.reduce()};
 }
 
 const bool kDecodeImageRegistered = RegisterImageStage(

@@ -59,11 +59,6 @@ class FusedImageOp final : public FieldOp {
   }
 
  private:
-  static bool SetsSize(const ImageOp& op) {
-    if (const auto* resize = std::get_if<Resize>(&op)) return resize->width != 0;
-    return std::holds_alternative<CenterCrop>(op) || std::holds_alternative<RandomResizedCrop>(op);
-  }
-
   void Append(const v1::ImageStage& stage) {
     const ImageStageKind& kind = ImageStageKinds().at(stage.op_case());
     kind.append.get()(stage, stages_);
