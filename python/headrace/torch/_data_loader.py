@@ -6,15 +6,11 @@ import copy
 import dataclasses
 import functools
 import os
-import time
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
-import torch
 from torch.utils import data
-from torch.utils.data._utils.pin_memory import pin_memory
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
@@ -24,20 +20,22 @@ from headrace._loader import ranks
 from headrace._loader import stats as _stats
 from headrace._loader.loader import Folders
 from headrace._loader.request import memory_budget
-from headrace.torch import _lane, _loader_state, _passes
+from headrace.torch import _lane, _loader_state, _native, _passes
 from headrace.torch._batch_spec import BatchSpec
+from headrace.torch._batches import Batches, Pass, will_pin
 from headrace.torch._generators import States, draw_seed
 from headrace.torch._iterable_pass import IterablePass
 from headrace.torch._lane import Lane, LanePosition
+from headrace.torch._native_pass import NativePass
 from headrace.torch._order import EpochOrder, Progress
 from headrace.torch._sampling import Sampling, derive_seed
 from headrace.torch._workers import ReaderConfig, Workers
 
 T_co = TypeVar("T_co", covariant=True)
-_Pass = _passes.InTrainerPass | _passes.MapStylePass | IterablePass
 
 _WAIT_SHARE_MIN = 0.05  # As in the dispatcher.
 _USE_WORKERS = "The trainer makes its batches itself: pass num_workers= or service=."
+_USE_NATIVE = "Pass native=True, and these transforms run in C++, several times as fast."
 
 
 @dataclasses.dataclass
@@ -47,6 +45,7 @@ class _Runtime:
     latest: Workers | None = None
     workers: weakref.WeakSet[Workers] = dataclasses.field(default_factory=weakref.WeakSet)
     bundler: Bundler | None = None
+    native: _native.NativeDataset | None = None
     lane: Lane | None = None  # Of the latest pass in the trainer, if that has a state.
     may_be_exhausted: bool = False  # The dataset has been given the state of an epoch's end.
     progress: Progress = dataclasses.field(default_factory=lambda: Progress(finished=True))
@@ -63,6 +62,8 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
     docs/dataloader.md lists the differences.
 
     Args:
+        native: Reads, decodes and transforms an ImageFolder's files in C++, on `num_workers`
+            threads, or with 0 on this rank's share of the cores. See docs/torchvision.md.
         service: A dispatcher's HOST:PORT or address file. Its workers are used, and none is
             started here.
         token_file: Holds the service's token. Default: HEADRACE_TOKEN, or the user's own file.
@@ -98,6 +99,7 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
         memory: int | str | None = None,
         code: Folders = None,
         allow_inexact_replay: bool = False,
+        native: bool = False,
     ) -> None:
         if isinstance(dataset, data.IterDataPipe | data.MapDataPipe):
             raise InvalidType("DataPipes are not supported; use a Dataset or an IterableDataset")
@@ -106,6 +108,9 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
         self.memory = memory_budget(memory)
         self.code = code
         self.allow_inexact_replay = check.flag("allow_inexact_replay", allow_inexact_replay)
+        self.native = check.flag("native", native)
+        if self.native:
+            _native.check(dataset)
         self._runtime = _Runtime()
         super().__init__(
             dataset,
@@ -127,21 +132,23 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
             in_order=in_order,
         )
 
-    def __iter__(self) -> _Batches:
+    def __iter__(self) -> Batches:
         """Starts an epoch, or goes on from a state that was just loaded."""
         if self._is_in_trainer and self.timeout:
             raise AssertionError("timeout needs num_workers > 0 or service=")
-        pins = self._pins()
+        pins = will_pin(self)
         sampling = Sampling(self)
         progress = self._resumed(sampling)
-        batches: _Pass
+        batches: Pass
         if self._is_in_trainer:
             is_iterable = sampling.is_iterable
             order = (self._lane_order if is_iterable else self._order)(sampling, progress)
             self._runtime.progress = order.progress
-            return _Batches(self, _passes.InTrainerPass(self, order), order.progress, pins, None)
+            return Batches(self, _passes.InTrainerPass(self, order), order.progress, pins, None)
         if self.num_workers and not (progress or sampling.is_iterable or self._keeps_seed()):
             iter(sampling.outer)  # As PyTorch does. Workers see what that does to the dataset.
+        if self.native:
+            self._runtime.native = _native.NativeDataset.of(self.dataset, self._runtime.native)
         workers, pass_id = self._start_workers(), object()
         end = functools.partial(_end_pass, workers, pass_id, self.persistent_workers)
         try:
@@ -152,12 +159,13 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
                 workers.begin_pass(pass_id)
                 order = self._order(sampling, progress)
                 progress = order.progress
-                batches = _passes.MapStylePass(self, order, workers, pass_id)
+                kind = NativePass if self.native else _passes.MapStylePass
+                batches = kind(self, order, workers, pass_id)
         except BaseException:
             end(False)
             raise
         self._runtime.progress = progress
-        return _Batches(self, batches, progress, pins, end)
+        return Batches(self, batches, progress, pins, end)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the batches handed out so far, as JSON values. It never waits."""
@@ -192,6 +200,9 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
             stats["wait_share"] = share = runtime.wait_share
             stats["rank_wait_shares"] = {ranks.best_guess()[0]: share}
             stats["advice"] = _USE_WORKERS if share >= _WAIT_SHARE_MIN else ""
+        waits = stats["wait_share"] >= _WAIT_SHARE_MIN
+        if waits and not self.native and _native.would_apply(self.dataset):
+            stats["advice"] = f"{_USE_NATIVE} {stats['advice']}".rstrip()
         return stats | {"batches": runtime.batches, "wait_seconds": runtime.wait_seconds}
 
     def close(self) -> None:
@@ -209,10 +220,11 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
 
     def __getattr__(self, name: str) -> Any:
         # Accelerate asks for this before it replaces the loader with one of PyTorch's.
-        if name == "_is_accelerate_prepared" and self.service:
+        if name == "_is_accelerate_prepared" and (self.service or self.native):
             raise InvalidArgument(
                 "Accelerate's prepare() would replace this loader with one that does not use "
-                "service=; leave the loader out of prepare(), and give it a DistributedSampler"
+                f"{'service=' if self.service else 'native=True'}; leave the loader out of "
+                "prepare(), and give it a DistributedSampler"
             )
         return object.__getattribute__(self, name)
 
@@ -222,7 +234,7 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
 
     @property
     def _is_in_trainer(self) -> bool:
-        return not self.num_workers and not self.service
+        return not (self.num_workers or self.service or self.native)
 
     def _keeps_seed(self) -> bool:
         """With persistent workers PyTorch draws only the first epoch's seed. We derive the rest."""
@@ -318,67 +330,7 @@ class DataLoader(data.DataLoader[T_co], Closing):  # type: ignore[misc]
                 workers.start(self, bundler)
         return workers
 
-    def _pins(self) -> bool:
-        if not self.pin_memory:
-            return False
-        if self.pin_memory_device:
-            warnings.warn("pin_memory_device is deprecated and ignored", stacklevel=3)
-        if not torch.accelerator.is_available():
-            message = "'pin_memory' is set but no accelerator is found, so batches are not pinned"
-            warnings.warn(message, stacklevel=3)
-            return False
-        return True
-
 
 def _end_pass(workers: Workers, pass_id: object, are_persistent: bool, wait: bool) -> None:
     if not are_persistent and workers.pass_id in (pass_id, None):
         workers.stop(wait)
-
-
-class _Batches:
-    def __init__(
-        self,
-        loader: DataLoader[Any],
-        batches: _Pass,
-        progress: Progress,
-        pins: bool,
-        end: Callable[[bool], None] | None,
-    ) -> None:
-        self._end = end
-        self._dropped = weakref.finalize(self, end, False) if end else None
-        self._loader = loader
-        self._batches = batches
-        self._progress = progress
-        self._pins = pins
-        self._loaded = loader._runtime.loaded
-        self._began = time.perf_counter()
-        self._waited = 0.0
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __next__(self) -> Any:
-        if self._progress.finished:
-            raise StopIteration
-        runtime = self._loader._runtime
-        runtime.progress = self._progress
-        if runtime.loaded is self._loaded:
-            runtime.loaded = None
-        start = time.perf_counter()
-        try:
-            batch = self._batches.take()
-        except StopIteration:
-            self._progress.finished = True
-            if self._end and self._dropped and self._dropped.detach():
-                self._end(True)
-            raise
-        finally:
-            end = time.perf_counter()
-            runtime.wait_seconds += end - start
-            self._waited += end - start
-            runtime.wait_share = self._waited / (end - self._began)
-        runtime.batches += 1
-        return pin_memory(batch) if self._pins else batch

@@ -7,13 +7,13 @@ import itertools
 import pickle
 import textwrap
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace._base.errors import Cancelled
 from headrace.torch._batch_spec import BatchSpec
 from headrace.torch._order import EpochOrder
 from headrace.torch._sampling import are_integers, derive_seed, describe
-from headrace.torch._stages import PackedBatch
+from headrace.torch._stages import Failure, PackedBatch
 from headrace.torch._workers import Workers, WorkersDied
 
 # Small batches are asked for far ahead, so that many share a message.
@@ -80,6 +80,16 @@ class InTrainerPass:
         return batch
 
 
+class Request(NamedTuple):
+    """For one batch. It travels as a plain tuple."""
+
+    number: int
+    worker: int
+    seed: int
+    origin: tuple[int, int]  # See SeedOrigin.
+    indices: Any
+
+
 class MapStylePass:
     """For a map-style dataset. A batch that failed counts as taken once the next is asked for."""
 
@@ -111,7 +121,7 @@ class MapStylePass:
             if not self._open:
                 raise StopIteration
             try:
-                number, packed, failure = workers.next(self._loader.timeout)
+                number, packed, failure = self._receive()
             except WorkersDied as error:
                 raise WorkersDied(
                     f"{error}. It waited for {self._describe(min(self._open))}"
@@ -119,13 +129,25 @@ class MapStylePass:
             if failure:
                 self._failed = number
                 raise workers.error(failure, self._describe(number))
+            assert packed
             self._advance(number)
             if number % _BATCHES_BETWEEN_COUNTS == 0:
                 self._count_workers()
             if self._order.sampling.can_prefetch_deeply:
                 self._prefetch.note(packed)
             self._ask()
-        return workers.codec.load_apart(*packed)
+        return self._unpack(number, packed)
+
+    def _encode(self, request: Request) -> bytes:
+        dumps = pickle.dumps if are_integers(request.indices) else self._workers.codec.dumps
+        return dumps(tuple(request))
+
+    def _receive(self) -> tuple[int, PackedBatch | None, Failure | None]:
+        number, packed, failure = self._workers.next(self._loader.timeout)
+        return number, packed, failure
+
+    def _unpack(self, number: int, packed: PackedBatch) -> Any:
+        return self._workers.codec.load_apart(*packed)
 
     def _describe(self, number: int) -> str:
         indices = textwrap.shorten(self._open[number][2], _INDICES_SHOWN_MAX)
@@ -166,6 +188,5 @@ class MapStylePass:
         progress, loads, text = self._order.progress, self._loads, describe(indices)
         worker = number % len(loads) if self._loader.in_order else loads.index(min(loads))
         loads[worker] += 1
-        request = number, worker, derive_seed(progress.seed, number, text), progress.origin, indices
-        dumps = pickle.dumps if are_integers(indices) else self._workers.codec.dumps
-        return dumps(request), worker, text
+        seed = derive_seed(progress.seed, number, text)
+        return self._encode(Request(number, worker, seed, progress.origin, indices)), worker, text

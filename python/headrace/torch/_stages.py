@@ -127,6 +127,11 @@ class MapStyleStage(_BatchStage):
     def __call__(
         self, request: bytes, codec: Codec
     ) -> tuple[int, PackedBatch | None, Failure | None]:
+        return self._answer(request, codec, self.spec.samples)
+
+    def _answer(
+        self, request: bytes, codec: Codec, samples: Callable[[Any], Any]
+    ) -> tuple[int, PackedBatch | None, Failure | None]:
         number, worker_id, seed, started, indices = codec.loads(request)
         origin = SeedOrigin(*started)
         try:
@@ -134,7 +139,7 @@ class MapStyleStage(_BatchStage):
             self._set_worker_info(worker_id, seed)
             seeding.seed(seed)
             self._reseed_user_generators(origin.passes, number)
-            return number, self._pack(self.spec.samples(indices), codec), None
+            return number, self._pack(samples(indices), codec), None
         except BaseException as error:
             return number, None, errors.pack(error, codec)
 

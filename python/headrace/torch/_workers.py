@@ -23,6 +23,8 @@ from headrace._loader.connection import Connection, exit_if_program_ends
 from headrace._loader.policy import Policy
 from headrace._loader.request import Request
 from headrace.torch._batch_spec import BatchSpec
+from headrace.torch._native import NativeJob
+from headrace.torch._native_batch import CollateStage, has_own_collate
 from headrace.torch._processes import InheritedCodec, LockWatch, Processes
 from headrace.torch._stages import Failure, IterableStage, MapStyleStage, WorkerEnvironment
 
@@ -49,6 +51,8 @@ class ReaderConfig:
     count: int
     pinning: _core.Pinning | None
     in_order: bool
+    native: NativeJob | None
+    has_processes: bool  # Otherwise the job has no Python, and runs on threads.
     process: int = dataclasses.field(default_factory=os.getpid)
 
     @classmethod
@@ -58,7 +62,13 @@ class ReaderConfig:
         if is_iterable or loader.worker_init_fn:
             pinning = _core.Pinning.single if is_iterable else _core.Pinning.strict
         in_order = bool(loader.in_order) and not is_iterable
-        return cls(loader.service, max(1, loader.num_workers), pinning, in_order)
+        native = loader._runtime.native.job if loader.native else None
+        has_workers = bool(loader.num_workers or loader.service)
+        has_processes = not native or (has_workers and has_own_collate(loader))
+        pinning = pinning if has_processes else None
+        return cls(
+            loader.service, max(1, loader.num_workers), pinning, in_order, native, has_processes
+        )
 
 
 class Workers:
@@ -71,16 +81,17 @@ class Workers:
         self.lock = threading.RLock()
         self.pass_id: object = None
         self.is_started = False
+        source = config.native.dataset if config.native else Dataset(_SUPPLIED)
         request = Request(
-            dataset=Dataset(_SUPPLIED).map(MapStyleStage),
+            dataset=source.map(MapStyleStage) if config.has_processes else source,
+            seed=secrets.randbits(63),  # It only keeps equal loaders apart on a service.
             service=config.service,
-            workers=None if config.service else config.count,
+            workers=None if config.service else owner.num_workers or None,
             memory=owner.memory,
             token_file=owner.token_file,
         )
         policy = Policy(ordered=config.in_order, has_service=config.service is not None)
-        # The constant keeps equal loaders apart on a service.
-        self._job, settings = request.settings(policy, 0, CodeBundle([secrets.token_hex(16)]))
+        self._job, settings = request.settings(policy, 0, CodeBundle())
         options = stats.with_label(settings.options, self.name, ranks.best_guess()[1], self.rank)
         if config.pinning is not None:
             options = _core.with_pinning(options, config.count, config.pinning)
@@ -96,24 +107,35 @@ class Workers:
     def start(self, owner: Any, bundler: Bundler | None) -> None:
         """New processes get the dataset as it is now. A service needs a `bundler`."""
         self.stop()
-        stage_type = IterableStage if self.config.pinning == _core.Pinning.single else MapStyleStage
-        work = stage_type(BatchSpec.of(owner), WorkerEnvironment.here() if bundler else None)
-        function = UserCode("fetch", work, may_draw=False)
-        if bundler:
-            code = _pack(bundler, function)
-        else:
-            self._processes[:] = [each for each in self._processes if each.is_alive()]
-            self._processes.append(Processes(function, owner.multiprocessing_context))
-            self._launcher.use(self._processes[-1].server)
-            code = CodeBundle(codec=InheritedCodec())
-        self.codec = code.codec
-        self.reader.reload(code.put_into(self._job), code.codec)
+        job = self._job
+        if self.config.has_processes:
+            code = self._code(owner, bundler)
+            job, self.codec = code.put_into(job), code.codec
+        self.reader.reload(job, self.codec)
         self.is_started = True
         self._crashes_before = self.reader.stats().crashes
         # A pool says at once what it lacks. Nor is `timeout` meant for the wait for imports.
         if owner.timeout or (bundler and not self._has_connected):
             self._wait(functools.partial(self.reader.connect, 0 if bundler else 1), None)
             self._has_connected = True
+
+    def _code(self, owner: Any, bundler: Bundler | None) -> CodeBundle:
+        """Without a `bundler`, it starts the processes that inherit the code."""
+        spec, environment = BatchSpec.of(owner), WorkerEnvironment.here() if bundler else None
+        work: MapStyleStage | IterableStage
+        if self.config.native:
+            work = CollateStage(spec, environment, self.config.native.finishes)
+        elif self.config.pinning == _core.Pinning.single:
+            work = IterableStage(spec, environment)
+        else:
+            work = MapStyleStage(spec, environment)
+        function = UserCode("fetch", work, may_draw=False)
+        if bundler:
+            return _pack(bundler, function)
+        self._processes[:] = [each for each in self._processes if each.is_alive()]
+        self._processes.append(Processes(function, owner.multiprocessing_context))
+        self._launcher.use(self._processes[-1].server)
+        return CodeBundle(codec=InheritedCodec())
 
     def stop(self, wait: bool = False) -> None:
         self.pass_id = None

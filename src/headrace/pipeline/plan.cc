@@ -132,7 +132,7 @@ std::string WhyNotIndexed(const v1::Source& source, const Plan& plan) {
                       "(), which may follow instead");
 }
 
-// Plans the inputs of a source with Access::kIndexedInputs, and adds up their lengths.
+// Plans the inputs of a source that needs them indexed, and adds up their lengths.
 Status PlanIndexedInputs(Plan& plan, const v1::Source& source, const char* name, const Role& role) {
   const int depth = role.indexed_depth;
   if (depth == kIndexedDepthMax) {
@@ -199,6 +199,10 @@ StatusOr<Plan> PlanAs(const Role& role, const v1::Pipeline& pipeline, const Divi
   if (kind->access == Access::kIndexedInputs) {
     HR_RETURN_IF_ERROR(PlanIndexedInputs(plan, source, kind->name, role));
     if (kind->stands_in && !plan.inputs.empty()) plan.length = plan.inputs[0].length;
+  }
+  if (kind->access == Access::kSupplied) {
+    HR_RETURN_IF_ERROR(PlanIndexedInputs(plan, source, kind->name, role));
+    plan.length = kEndless;
   }
   if (kind->access == Access::kInputs) HR_RETURN_IF_ERROR(PlanIndexedMix(plan, source, role));
 

@@ -215,11 +215,13 @@ bool HasAccess(const v1::Source& source, Access access);
 // None unless it takes its samples from other pipelines.
 inline const SourceInputs& InputsOf(const v1::Source& source) {
   if (!source.cached().inputs().empty()) return source.cached().inputs();
+  if (HasAccess(source, Access::kSupplied)) return source.supplied().inputs();
   return HasAccess(source, Access::kIndexedInputs) ? source.concatenate().inputs()
                                                    : source.mix().inputs();
 }
 inline auto& MutableInput(v1::Source& source, int i) {
   if (!source.cached().inputs().empty()) return *source.mutable_cached()->mutable_inputs(i);
+  if (HasAccess(source, Access::kSupplied)) return *source.mutable_supplied()->mutable_inputs(i);
   return HasAccess(source, Access::kIndexedInputs)
              ? *source.mutable_concatenate()->mutable_inputs(i)
              : *source.mutable_mix()->mutable_inputs(i);

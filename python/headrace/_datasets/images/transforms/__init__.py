@@ -1,0 +1,1 @@
+"""Translates torchvision's and timm's transforms into native stages, without importing either."""

@@ -1,0 +1,357 @@
+"""A rule for each class of transform. It raises InvalidArgument for what it cannot honour."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from headrace._base.errors import InvalidArgument
+from headrace._datasets.images.transforms.translation import LEVELS, UNIT, Container, Translation
+
+Rule = Callable[[Any, Translation], None]
+
+V1 = ("torchvision.transforms",)
+V2 = ("torchvision.transforms.v2",)
+TORCHVISION = V1 + V2
+_TIMM = ("timm.data.transforms",)
+_FLOATS = ("float32", "float16", "bfloat16")
+
+_rules: list[tuple[tuple[str, ...], str, Rule]] = []
+
+
+def is_exactly(transform: object, modules: tuple[str, ...], name: str) -> bool:
+    """A subclass may do anything. A module that is not imported cannot have made the transform."""
+    return any(getattr(sys.modules.get(each), name, None) is type(transform) for each in modules)
+
+
+def rule_for(transform: object) -> Rule | None:
+    found = (rule for modules, name, rule in _rules if is_exactly(transform, modules, name))
+    return next(found, None)
+
+
+def _rule(modules: tuple[str, ...], *names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _rules.extend((modules, name, rule) for name in names)
+        return rule
+
+    return register
+
+
+@_rule(TORCHVISION, "ToTensor")
+@_rule(_TIMM, "MaybeToTensor")
+def _to_tensor(_: Any, into: Translation) -> None:
+    if into.container is Container.PIL:
+        into.container, into.dtype, into.scale = Container.TENSOR, "float32", UNIT
+
+
+@_rule(TORCHVISION, "PILToTensor")
+@_rule(_TIMM, "MaybePILToTensor")
+def _pil_to_tensor(_: Any, into: Translation) -> None:
+    if into.container is Container.PIL:
+        into.container = Container.TENSOR
+
+
+@_rule(_TIMM, "ToNumpy")
+def _to_numpy(_: Any, into: Translation) -> None:
+    if into.container is not Container.PIL:
+        raise InvalidArgument("it takes a PIL image, and would get a tensor")
+    into.container = Container.ARRAY
+
+
+@_rule(V2, "ToImage")
+def _to_image(_: Any, into: Translation) -> None:
+    if into.container is Container.ARRAY:
+        raise InvalidArgument("it would take the first axis of ToNumpy's array for the height")
+    into.container = Container.TV_IMAGE
+
+
+@_rule(V2, "ToPureTensor")
+def _to_pure_tensor(_: Any, into: Translation) -> None:
+    if into.container is Container.TV_IMAGE:
+        into.container = Container.TENSOR
+
+
+@_rule(TORCHVISION, "ToPILImage")
+def _to_pil_image(transform: Any, into: Translation) -> None:
+    if transform.mode is not None:
+        raise InvalidArgument(f"mode={transform.mode!r} is not supported; leave it out")
+    into.check_is_plain()
+    into.container, into.dtype, into.scale = Container.PIL, "uint8", LEVELS
+
+
+@_rule(V2, "ToDtype")
+@_rule(TORCHVISION, "ConvertImageDtype")
+def _to_dtype(transform: Any, into: Translation) -> None:
+    if into.container is Container.PIL:
+        raise InvalidArgument("it does nothing to a PIL image; put ToImage() before it")
+    if (dtype := _for_image(transform.dtype, into)) is None:
+        return
+    name = str(dtype).removeprefix("torch.")
+    if name not in (_FLOATS if into.has_floats else (*_FLOATS, "uint8")):
+        raise InvalidArgument(f"{into.dtype} can become {', '.join(_FLOATS)}, but not {name}")
+    if name in _FLOATS and not into.has_floats and getattr(transform, "scale", True):
+        into.scale = UNIT
+    into.dtype = name
+
+
+@_rule(TORCHVISION, "Normalize")
+def _normalize(transform: Any, into: Translation) -> None:
+    if not into.has_floats:
+        raise InvalidArgument("it takes floats; put ToTensor() or ToDtype() before it")
+    try:
+        into.scale = into.scale.normalized(transform.mean, transform.std)
+    except ValueError:
+        raise InvalidArgument("mean and std need one value, or one for each channel") from None
+
+
+TAKE_PIL = (_to_tensor, _pil_to_tensor, _to_numpy, _to_image)
+TAKE_TENSORS = (_to_pil_image, _to_dtype, _normalize)
+
+
+@_rule((*V2, "torch.nn"), "Identity")
+def _identity(_: Any, __: Translation) -> None:
+    """It needs no stage."""
+
+
+@_rule(TORCHVISION, "Resize")
+def _resize(transform: Any, into: Translation) -> None:
+    if transform.size is None:
+        raise InvalidArgument("size=None is not supported; give the shorter side too")
+    interpolation = _resampling(transform.interpolation, transform.antialias, into)
+    size, max_size = _single(transform.size), transform.max_size
+    into.add_moving("resize", size=size, interpolation=interpolation, max_size=max_size)
+
+
+@_rule(TORCHVISION, "CenterCrop")
+def _center_crop(transform: Any, into: Translation) -> None:
+    if any(into.scale.mean):
+        raise InvalidArgument("it may pad with black; move it before Normalize")
+    into.add_moving("center_crop", size=_single(transform.size))
+
+
+@_rule(("torchvision.transforms._presets",), "ImageClassification")
+def _classification_preset(preset: Any, into: Translation) -> None:
+    interpolation = _resampling(preset.interpolation, preset.antialias, into)
+    into.check_is_plain()
+    into.add_moving("resize", size=_single(preset.resize_size), interpolation=interpolation)
+    into.add_moving("center_crop", size=_single(preset.crop_size))
+    _detection_preset(preset, into)
+    _normalize(preset, into)
+
+
+@_rule(("torchvision.transforms._presets",), "SemanticSegmentation")
+def _segmentation_preset(preset: Any, into: Translation) -> None:
+    if preset.resize_size is not None:
+        interpolation = _resampling(preset.interpolation, preset.antialias, into)
+        into.add_moving("resize", size=_single(preset.resize_size), interpolation=interpolation)
+    _detection_preset(preset, into)
+    _normalize(preset, into)
+
+
+@_rule(("torchvision.transforms._presets",), "ObjectDetection")
+def _detection_preset(_: Any, into: Translation) -> None:
+    into.scale = into.scale if into.has_floats else UNIT
+    into.container, into.dtype = Container.TENSOR, "float32"
+
+
+@_rule(TORCHVISION, "RandomResizedCrop")
+@_rule(_TIMM, "RandomResizedCropAndInterpolation")
+def _random_resized_crop(transform: Any, into: Translation) -> None:
+    modes, antialias = transform.interpolation, getattr(transform, "antialias", True)
+    modes = modes if isinstance(modes, list | tuple) else [modes]
+    into.add_moving(
+        "random_resized_crop",
+        size=_single(transform.size),
+        scale=tuple(transform.scale),
+        ratio=tuple(transform.ratio),
+        interpolation=_single([_resampling(mode, antialias, into) for mode in modes]),
+    )
+
+
+@_rule(TORCHVISION, "RandomCrop")
+def _random_crop(transform: Any, into: Translation) -> None:
+    padding = transform.padding or 0
+    if padding and is_exactly(transform, V2, "RandomCrop"):
+        left, right, top, bottom = padding
+        padding = left, top, right, bottom
+    into.add_moving(
+        "random_crop",
+        size=_single(transform.size),
+        padding=_single(padding),
+        pad_if_needed=bool(transform.pad_if_needed),
+        **(_padding(transform, into) if padding or transform.pad_if_needed else {}),
+    )
+
+
+@_rule(TORCHVISION, "Pad")
+def _pad(transform: Any, into: Translation) -> None:
+    into.add_moving("pad_image", padding=_single(transform.padding), **_padding(transform, into))
+
+
+@_rule(TORCHVISION, "RandomHorizontalFlip")
+def _horizontal_flip(transform: Any, into: Translation) -> None:
+    into.add_moving("random_flip", p=transform.p)
+
+
+@_rule(TORCHVISION, "RandomVerticalFlip")
+def _vertical_flip(transform: Any, into: Translation) -> None:
+    into.add_moving("random_vertical_flip", p=transform.p)
+
+
+@_rule(TORCHVISION, "RandomRotation")
+def _rotation(transform: Any, into: Translation) -> None:
+    if transform.expand:
+        raise InvalidArgument("expand=True is not supported")
+    low, high = transform.degrees  # It turns the other way than RandomAffine.
+    into.add_moving("random_affine", degrees=(-high, -low), p=1.0, **_affine(transform, into))
+
+
+@_rule(TORCHVISION, "RandomAffine")
+def _random_affine(transform: Any, into: Translation) -> None:
+    ranges = {name: getattr(transform, name) for name in ("degrees", "translate", "scale", "shear")}
+    into.add_moving("random_affine", **ranges, p=1.0, **_affine(transform, into))
+
+
+@_rule(TORCHVISION, "RandAugment")
+def _rand_augment(transform: Any, into: Translation) -> None:
+    into.add_moving(
+        "rand_augment",
+        num_ops=transform.num_ops,
+        magnitude=transform.magnitude,
+        bins=transform.num_magnitude_bins,
+        **_policy(transform, into),
+    )
+
+
+@_rule(TORCHVISION, "TrivialAugmentWide")
+def _trivial_augment(transform: Any, into: Translation) -> None:
+    bins = transform.num_magnitude_bins
+    into.add_moving("trivial_augment", bins=bins, **_policy(transform, into))
+
+
+@_rule(TORCHVISION, "AutoAugment")
+def _auto_augment(transform: Any, into: Translation) -> None:
+    policies = getattr(transform, "policies", None) or transform._policies
+    if policies != transform._get_policies(transform.policy):
+        raise InvalidArgument("its list of policies has been changed")
+    into.add_moving("auto_augment", policy=transform.policy.value, **_policy(transform, into))
+
+
+@_rule(("timm.data.auto_augment",), "RandAugment", "AutoAugment")
+def _timm_policy(transform: Any, into: Translation) -> None:
+    if into.container is not Container.PIL:
+        raise InvalidArgument("it takes a PIL image, and would get a tensor")
+    into.add_moving("_timm_policy", transform=transform)
+
+
+@_rule(TORCHVISION, "ColorJitter")
+def _color_jitter(transform: Any, into: Translation) -> None:
+    into.check_is_plain()
+    names = "brightness", "contrast", "saturation", "hue"
+    into.add("color_jitter", **{name: getattr(transform, name) or 0 for name in names}, p=1.0)
+
+
+@_rule(TORCHVISION, "Grayscale")
+def _grayscale(transform: Any, into: Translation) -> None:
+    into.check_is_plain()
+    into.add("random_grayscale", p=1.0, channels=transform.num_output_channels)
+
+
+@_rule(TORCHVISION, "RandomGrayscale")
+def _random_grayscale(transform: Any, into: Translation) -> None:
+    into.check_is_plain()
+    into.add("random_grayscale", p=transform.p)
+
+
+@_rule(TORCHVISION, "GaussianBlur")
+def _gaussian_blur(transform: Any, into: Translation) -> None:
+    size, sigma = tuple(transform.kernel_size), tuple(transform.sigma)
+    into.add("gaussian_blur", kernel_size=size, sigma=sigma, p=1.0)
+
+
+@_rule(TORCHVISION, "RandomSolarize")
+def _solarize(transform: Any, into: Translation) -> None:
+    into.check_is_plain()
+    threshold = transform.threshold * (255 if into.has_floats else 1)
+    into.add("solarize", threshold=threshold, p=transform.p)
+
+
+@_rule(TORCHVISION, "RandomErasing")
+def _random_erasing(transform: Any, into: Translation) -> None:
+    value = "random" if transform.value is None else _single(transform.value)
+    scale, ratio = tuple(transform.scale), tuple(transform.ratio)
+    into.add("random_erase", p=transform.p, scale=scale, ratio=ratio, value=value)
+
+
+@_rule(("timm.data.random_erasing",), "RandomErasing")
+def _timm_erasing(transform: Any, into: Translation) -> None:
+    noise = "random" if transform.per_pixel else "random_color"
+    into.add(
+        "random_erase",
+        p=transform.probability,
+        scale=(transform.min_area, transform.max_area),
+        ratio=tuple(map(math.exp, transform.log_aspect_ratio)),
+        value=noise if transform.per_pixel or transform.rand_color else 0,
+        count=(transform.min_count, transform.max_count),
+    )
+
+
+def _single(value: Any) -> Any:
+    """A list of one stands for its item."""
+    if not isinstance(value, list | tuple):
+        return value
+    return value[0] if len(value) == 1 else tuple(value)
+
+
+def _for_image(setting: Any, into: Translation) -> Any:
+    """In v2 a setting may be a dict, with a value for each type of input."""
+    if not isinstance(setting, dict):
+        return setting
+    module, name = {
+        Container.PIL: ("PIL.Image", "Image"),
+        Container.TV_IMAGE: ("torchvision.tv_tensors", "Image"),
+    }.get(into.container, ("torch", "Tensor"))
+    return setting.get(getattr(sys.modules[module], name), setting.get("others"))
+
+
+def _mode_name(mode: Any) -> str:
+    """Of torchvision's InterpolationMode, its value, or one of Pillow's constants."""
+    if isinstance(mode, int):
+        return {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}.get(mode, str(mode))
+    return str(getattr(mode, "value", mode))
+
+
+def _resampling(mode: Any, antialias: object, into: Translation) -> str:
+    """The native interpolations are Pillow's. On tensors, only some settings give the same."""
+    name, is_tensor = _mode_name(mode), into.container is not Container.PIL
+    if name not in ("bilinear", "bicubic", "nearest", "nearest-exact"):
+        raise InvalidArgument(f"{name} interpolation is not supported; use bicubic or bilinear")
+    if is_tensor and name == "nearest":
+        raise InvalidArgument("on tensors, nearest is shifted by half a pixel; use nearest-exact")
+    if is_tensor and name != "nearest-exact" and antialias is not True:
+        raise InvalidArgument(f"antialias={antialias} is not supported on tensors; pass True")
+    if into.has_floats and name == "bicubic":
+        raise InvalidArgument("on floats, bicubic is not clipped; move it before ToTensor")
+    return name.removesuffix("-exact")
+
+
+def _fill(transform: Any, into: Translation) -> Any:
+    return _single(into.scale.levels("fill", _for_image(transform.fill, into) or 0))
+
+
+def _padding(transform: Any, into: Translation) -> dict[str, Any]:
+    mode = transform.padding_mode
+    return {"padding_mode": mode, "fill": _fill(transform, into) if mode == "constant" else 0}
+
+
+def _warping(transform: Any, into: Translation) -> dict[str, Any]:
+    return {"interpolation": _mode_name(transform.interpolation), "fill": _fill(transform, into)}
+
+
+def _affine(transform: Any, into: Translation) -> dict[str, Any]:
+    return _warping(transform, into) | {"center": transform.center}
+
+
+def _policy(transform: Any, into: Translation) -> dict[str, Any]:
+    into.check_is_plain()
+    return _warping(transform, into)
