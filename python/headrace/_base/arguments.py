@@ -135,6 +135,8 @@ def dtype(name: str, value: Any) -> str:
 
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
+    if isinstance(value, str) and value == "bfloat16":  # NumPy knows it only through ml_dtypes.
+        return value
     try:
         parsed = np.dtype(value)
     except (TypeError, ValueError):

@@ -4,6 +4,8 @@ headrace_library(media
   SEPARATE ${simd} jpeg_decoder.cc
   DEPENDS headrace_tensor PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
     PkgConfig::AVIF Gif static_tiff PkgConfig::HWY)
+# Only some CPUs could fuse a product with a sum, and they would then give other results.
+set_property(SOURCE ${simd} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 # JpegScan replaces libjpeg's Huffman decoder through a private header, which Debian installs and
 # upstream does not. Without it, libjpeg decodes alone: the same pixels, more slowly.

@@ -7,6 +7,7 @@
 
 #include <gtest/gtest.h>
 
+#include "headrace/media/image_blur.h"
 #include "headrace/media/image_testing.h"
 
 namespace headrace {
@@ -105,6 +106,47 @@ TEST(Colour, LevelsAreLookedUpInTheirChannelsTable) {
     const TestImage result = Recoloured(source, [&](auto& image) { MapLevels(image, used); });
     for (size_t i = 0; i < source.bytes.size(); ++i) {
       ASSERT_EQ(result.bytes[i], used[i % used.size()][source.bytes[i]]);
+    }
+  }
+}
+
+// The exact blur along one axis, on which neighbouring pixels are `step` values apart.
+std::vector<double> BlurAxis(const std::vector<double>& values, int step, int side, double sigma,
+                             int radius) {
+  std::vector<double> result(values.size());
+  for (int i = 0; i < std::ssize(values); ++i) {
+    const int place = i / step % side;
+    double total = 0;
+    for (int offset = -radius; offset <= radius; ++offset) {
+      int other = side == 1 ? 0 : std::abs(place + offset);
+      while (other >= side) other = std::abs(2 * (side - 1) - other);
+      const double weight = std::exp(-offset * offset / (2 * sigma * sigma));
+      result[i] += weight * values[i + (other - place) * step];
+      total += weight;
+    }
+    result[i] /= total;
+  }
+  return result;
+}
+
+TEST(Blur, EveryTargetRoundsTheExactResultAlsoWhereTheKernelIsLargerThanTheImage) {
+  for (int seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const auto [height, width, channels] =
+        ImageSize{Between(random, 1, 20), Between(random, 1, 30), 1 + seed % 4};
+    TestImage source = Noise({height, width, channels}, random);
+    if (seed % 7 == 0) std::ranges::fill(source.bytes, 255);
+    const double sigma = seed < 2 ? 200 : std::exp(random.Uniform(-3, 2));
+    const int radius_x = seed < 2 ? kBlurRadiusMax : Between(random, 0, 12);
+    const int radius_y = Between(random, 0, 12);
+    const TestImage result =
+        Recoloured(source, [&](auto& image) { GaussianBlur(image, sigma, radius_x, radius_y); });
+    std::vector<double> exact(source.bytes.begin(), source.bytes.end());
+    exact = BlurAxis(exact, channels, width, sigma, radius_x);
+    exact = BlurAxis(exact, channels * width, height, sigma, radius_y);
+    for (size_t i = 0; i < exact.size(); ++i) {
+      ASSERT_NEAR(result.bytes[i], exact[i], seed < 2 ? 0.7 : 0.53);
     }
   }
 }

@@ -3,7 +3,9 @@
 
 #include <gtest/gtest.h>
 
+#include "headrace/media/image_normalize.h"
 #include "headrace/media/image_testing.h"
+#include "headrace/media/image_values.h"
 
 namespace headrace {
 namespace {
@@ -38,6 +40,25 @@ TEST(Normalize, EveryTargetFollowsTheFormulaInBothLayouts) {
       const double centred = image.bytes[i] / 255.0 - normalize.mean[c % normalize.mean.size()];
       ASSERT_NEAR(value, centred / normalize.deviation[c % normalize.deviation.size()], 1e-6);
     }
+  }
+}
+
+TEST(Normalize, SixteenBitsAreTheRoundedFloatsOnEveryTarget) {
+  for (int seed = 0; seed < 16; ++seed) {
+    Random random(seed);
+    const TestImage source = Noise({3, Between(random, 2, 80), 1 + seed % 4}, random);
+    const ImageView view = ImageView::Packed(source.bytes.data(), source.size)
+                               .Crop({{0, 3}, {0, source.size.width - seed % 3 % 2}});
+    Normalize normalize{{0.485F}, {0.229F}, seed / 4 % 2 == 0};
+    std::vector<float> floats(PackedBytes(view.size));
+    NormalizeImage(view, normalize, floats.data());
+    normalize.dtype = seed < 8 ? DType::kFloat16 : DType::kBfloat16;
+    const std::string expected = ConvertValues(floats, normalize.dtype);
+    ForEachSimdTarget([&] {
+      std::string result(expected.size(), '\0');
+      NormalizeImage(view, normalize, result.data());
+      EXPECT_EQ(result, expected) << seed;
+    });
   }
 }
 

@@ -9,4 +9,23 @@ STAGES = [
         not_an_image("color_jitter"),
     ),
     Stage("normalize", lambda d: d.normalize("image"), IMAGES, not_an_image("normalize")),
+    Stage(
+        "normalize/float16",
+        lambda d: d.normalize("image", channels_first=True, dtype="float16"),
+        IMAGES,
+        not_an_image("normalize"),
+    ),
+    Stage(
+        "random_grayscale",
+        lambda d: d.random_grayscale("image", 0.5),
+        IMAGES,
+        not_an_image("random_grayscale"),
+    ),
+    Stage(
+        "gaussian_blur",
+        lambda d: d.gaussian_blur("image", p=0.8),
+        IMAGES,
+        not_an_image("gaussian_blur"),
+    ),
+    Stage("solarize", lambda d: d.solarize("image", p=0.5), IMAGES, not_an_image("solarize")),
 ]

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from headrace._base import arguments as check
 from headrace._datasets.images.base import (
     ImageMethods,
+    Size,
     Spread,
+    bounds,
     check_first,
+    is_pair,
     spread,
 )
 from headrace._datasets.methods import Field, stage_method
@@ -39,6 +42,63 @@ class ColourStages(ImageMethods):
         return self._image("color_jitter", field, jitter | others, into)
 
     @stage_method
+    def random_grayscale(
+        self,
+        field: Field = None,
+        p: float = 0.1,
+        *,
+        channels: int | None = None,
+        into: Field = None,
+    ) -> Self:
+        """With probability `p`, turns the image gray, as Pillow's `convert("L")` does.
+
+        The image keeps its number of channels. With `p=1`, `channels` can be set to 1 or 3.
+        """
+        check_first(field)
+        settings = {"probability": check.number("p", p)}
+        if channels is not None:
+            settings["channels"] = check.int64("channels", channels)
+        return self._image("random_grayscale", field, settings, into)
+
+    @stage_method
+    def gaussian_blur(
+        self,
+        field: Field = None,
+        kernel_size: Size | None = None,
+        sigma: Spread = (0.1, 2.0),
+        *,
+        p: float = 1.0,
+        into: Field = None,
+    ) -> Self:
+        """With probability `p`, blurs the image, as torchvision's `GaussianBlur` does.
+
+        `sigma` is a number, or the range to draw it from. `kernel_size` is an odd number or a
+        `(width, height)` pair. By default the kernel is as wide as `sigma` needs.
+        """
+        check_first(field)
+        settings = {
+            "sigma": bounds("sigma", sigma if is_pair(sigma) else (sigma, sigma)),
+            "probability": check.number("p", p),
+        }
+        if kernel_size is not None:
+            pair = kernel_size if is_pair(kernel_size) else (kernel_size, kernel_size)
+            width, height = (check.int64("kernel_size", n) for n in check.pair("kernel_size", pair))
+            settings["kernel"] = {"height": height, "width": width}
+        return self._image("gaussian_blur", field, settings, into)
+
+    @stage_method
+    def solarize(
+        self, field: Field = None, threshold: float = 128, *, p: float = 1.0, into: Field = None
+    ) -> Self:
+        """With probability `p`, replaces each level from `threshold` up with 255 minus itself."""
+        check_first(field)
+        settings = {
+            "threshold": check.number("threshold", threshold),
+            "probability": check.number("p", p),
+        }
+        return self._image("solarize", field, settings, into)
+
+    @stage_method
     def normalize(
         self,
         field: Field = None,
@@ -46,12 +106,18 @@ class ColourStages(ImageMethods):
         std: float | Sequence[float] = (0.229, 0.224, 0.225),
         *,
         channels_first: bool = False,
+        dtype: Any = "float32",
         into: Field = None,
     ) -> Self:
-        """Gives float32 `(pixel / 255 - mean) / std`. The defaults are ImageNet's."""
+        """Gives `(pixel / 255 - mean) / std`. The defaults are ImageNet's.
+
+        `dtype` is float32, float16 or bfloat16: its name, or NumPy's, PyTorch's or JAX's type.
+        """
         values = {
             "mean": check.numbers_of("mean", mean),
             "deviation": check.numbers_of("std", std),
             "channels_first": check.flag("channels_first", channels_first),
         }
+        if (name := check.dtype("dtype", dtype)) != "float32":
+            values["dtype"] = name
         return self._image("normalize", field, values, into)
