@@ -7,6 +7,7 @@
 #include "headrace/formats/example/elements.h"
 #include "headrace/media/image_decoder.h"
 #include "headrace/media/image_testing.h"
+#include "headrace/media/mask_decoder.h"
 #include "headrace/proto/pipeline.pb.h"
 #include "target.h"
 
@@ -100,6 +101,24 @@ std::vector<Input> OtherImageSeeds() {
   return seeds;
 }
 
+bool RunMask(uint8_t choice, std::string_view bytes) {
+  const DecodeMask options{.pixels_max = 1 << 14, .exif_orientation = !(choice & 8)};
+  const StatusOr<Tensor> mask = DecodeMaskFile(bytes, options, HeapAllocator());
+  if (!mask.ok()) {
+    Require(absl::IsDataLoss(mask.status()), "a bad mask is a DataError");
+    return false;
+  }
+  Require(ItemCount(mask->shape()) == mask->data().size() / ItemSize(mask->dtype()),
+          "a mask's values fill its shape");
+  return true;
+}
+
+std::vector<Input> MaskSeeds() {
+  std::vector<Input> seeds = ImageSeeds();
+  std::ranges::move(OtherImageSeeds(), std::back_inserter(seeds));
+  return seeds;
+}
+
 // The pixels of a box that `choice` picks. None if the file is refused.
 std::optional<std::string> JpegPixels(ImageDecoder& decoder, uint8_t choice,
                                       std::string_view bytes) {
@@ -142,6 +161,7 @@ std::vector<Input> JpegScanSeeds() {
 const Target kExample = {"example", RunExample, ExampleSeeds, /*takes_protobuf=*/true};
 const Target kImage = {"image", RunImage, ImageSeeds};
 const Target kOtherImage = {"other_image", RunImage, OtherImageSeeds};
+const Target kMask = {"mask", RunMask, MaskSeeds};
 const Target kJpegScan = {"jpeg_scan", RunJpegScan, JpegScanSeeds};
 
 }  // namespace headrace::fuzz

@@ -18,6 +18,7 @@ from headrace._datasets import features as _features
 from headrace._datasets import padding, saving
 from headrace._datasets.audio import AudioStages
 from headrace._datasets.file_list import FileList
+from headrace._datasets.images import ties
 from headrace._datasets.images.stages import ImageStages
 from headrace._datasets.methods import Field, stage_method, window_limits
 from headrace._datasets.sequences import SequenceStages
@@ -56,6 +57,7 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
     _watch: Callable[[bool], bool] | None = dataclasses.field(default=None, kw_only=True)
     # Of a cache: an indexed dataset whose samples come from the same records, if there is one.
     _original: Dataset | None = dataclasses.field(default=None, kw_only=True)
+    _ties: ties.Ties = dataclasses.field(default=({},), kw_only=True)  # Of masks to their images.
 
     @stage_method
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
@@ -265,7 +267,7 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
         and returns at once if the folder is finished. The other keywords are those of `Loader`.
         """
         saved: Dataset = saving.provided.save(self, folder, seed, lanes, shard_bytes, workers)
-        return saved
+        return saved._with_ties(self._ties)
 
     def __iter__(self) -> NoReturn:
         raise InvalidType("a Dataset only describes a pipeline; iterate over headrace.Loader(it)")
@@ -378,7 +380,11 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
             _stages=(*self._stages, stage),
             _functions=(*self._functions, *functions),
             _constants=(*self._constants, *constants),
+            _ties=ties.after(self._ties, stage),
         )
+
+    def _with_ties(self, new: ties.Ties) -> Self:
+        return dataclasses.replace(self, _ties=new)
 
     def _calling(self, kind: str, fn: object, make_stage: Callable[[Json], Json]) -> Self:
         code = UserCode(kind, check.function(f"the function for {kind}", fn))

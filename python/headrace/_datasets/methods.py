@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._code.user_code import UserCode
+from headrace._datasets.images.ties import Ties
 
 Field = str | int | None
 
@@ -20,11 +21,15 @@ class StageMethods(abc.ABC):
 
     _stages: tuple[dict[str, Any], ...]
     _functions: tuple[UserCode, ...]
+    _ties: Ties
 
     @abc.abstractmethod
     def _then(
         self, stage: dict[str, Any], *functions: UserCode, constants: Iterable[object] = ()
     ) -> Self: ...
+
+    @abc.abstractmethod
+    def _with_ties(self, new: Ties) -> Self: ...
 
 
 def stage_method(method: Callable[_P, _T]) -> Callable[_P, _T]:

@@ -10,6 +10,7 @@ from headrace._base.errors import InvalidArgument
 from headrace._code.user_code import UserCode
 from headrace._datasets import mix_weights
 from headrace._datasets.dataset import Dataset, Json
+from headrace._datasets.images import ties
 
 
 def mix(
@@ -101,4 +102,5 @@ def of_inputs(kind: str, parts: list[tuple[Dataset, Json]], settings: Json) -> D
         functions += dataset._functions
     source = {kind: {**settings, "inputs": inputs}, "length": len(inputs)}
     datasets = tuple(dataset for dataset, _ in parts)
-    return Dataset(source, tuple(constants), tuple(functions), _inputs=datasets)
+    tied = ties.merged(each for dataset in datasets for each in dataset._ties)
+    return Dataset(source, tuple(constants), tuple(functions), _inputs=datasets, _ties=tied)

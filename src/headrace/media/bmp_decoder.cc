@@ -15,6 +15,8 @@ Status TruncatedBmp() { return DataError("truncated BMP: the file ends before th
 class BmpDecoder final : public ImageDecoder {
  public:
   const char* format() const override { return "BMP"; }
+  void KeepStoredValues() override { keeps_values_ = true; }
+  DType value_type() const override { return is_bilevel_ ? DType::kBool : DType::kUint8; }
 
   StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
     file_ = AsBytes(bytes);
@@ -38,6 +40,7 @@ class BmpDecoder final : public ImageDecoder {
     size_t end = kHeaderAt + header_bytes;
     if (bits_ <= 8) {
       end = ReadPalette(end, is_os2 ? 0 : NumberAt(46, 4), is_os2 ? 3 : 4);
+      if (keeps_values_) KeepIndices();
     } else if (compression_ == kMasks) {
       end = std::max(end, kMasksAt + 12);
     }
@@ -101,6 +104,12 @@ class BmpDecoder final : public ImageDecoder {
       for (int c = 0; c < 3; ++c) palette_[i][c] = static_cast<uint8_t>(colour >> (16 - 8 * c));
     }
     return start + colours * entry_bytes;
+  }
+
+  void KeepIndices() {
+    is_bilevel_ = bits_ == 1 && palette_[0] == Colour{} && palette_[1] == Colour{255, 255, 255};
+    palette_ = GrayPalette(8);
+    size_.channels = 1;
   }
 
   // The bits of red, green and blue in a pixel.
@@ -183,6 +192,8 @@ class BmpDecoder final : public ImageDecoder {
   std::span<const uint8_t> data_;
   ImageSize size_;
   bool is_top_down_ = false;
+  bool keeps_values_ = false;
+  bool is_bilevel_ = false;
   int bits_ = 0;
   uint32_t compression_ = kNone;
   Palette palette_{};

@@ -17,6 +17,7 @@ class GifDecoder final : public ImageDecoder {
   ~GifDecoder() override { DGifCloseFile(gif_, nullptr); }
 
   const char* format() const override { return "GIF"; }
+  void KeepStoredValues() override { keeps_values_ = true; }
 
   StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
     rest_ = bytes;
@@ -27,13 +28,14 @@ class GifDecoder final : public ImageDecoder {
     const GifImageDesc& frame = gif_->Image;
     if (frame.Height == 0 || frame.Width == 0) return DataError("damaged GIF: its frame is empty");
     size_ = {std::max(gif_->SHeight, frame.Top + frame.Height),
-             std::max(gif_->SWidth, frame.Left + frame.Width), channels == 1 ? 1 : 3};
+             std::max(gif_->SWidth, frame.Left + frame.Width), channels == 1 || keeps_values_ ? 1 : 3};
     return size_;
   }
 
   StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) override {
     const GifImageDesc& frame = gif_->Image;
-    const Palette palette = PaletteOf(frame.ColorMap ? frame.ColorMap : gif_->SColorMap);
+    const ColorMapObject* map = frame.ColorMap ? frame.ColorMap : gif_->SColorMap;
+    const Palette palette = keeps_values_ ? GrayPalette(8) : PaletteOf(map);
     const ImageSize screen{size_.height, size_.width, 3};
     uint8_t* rgb = scratch.Reserve(PackedBytes(screen));
     if (frame.Height < screen.height || frame.Width < screen.width) {
@@ -111,6 +113,7 @@ class GifDecoder final : public ImageDecoder {
   GifFileType* gif_ = nullptr;
   std::string_view rest_;
   bool is_cut_ = false;
+  bool keeps_values_ = false;
   int background_ = 0;
   ImageSize size_;
 };

@@ -47,7 +47,12 @@ class ImageDecoder {
   virtual bool CanReduce() const { return false; }
   virtual void Reduce(int /*factor*/) {}
 
-  // What the file stores, after ReadHeader. The pixels always have 8 bits a channel.
+  // For a mask. Call it before ReadHeader, which then takes 0 channels. The pixels become the
+  // numbers that the file stores, such as a palette's indices, and `channels` counts their bytes.
+  virtual void KeepStoredValues() {}
+  virtual DType value_type() const { return DType::kUint8; }  // Of those, after ReadHeader.
+
+  // What the file stores, after ReadHeader. A picture's pixels always have 8 bits a channel.
   virtual int stored_bits() const { return 8; }
   virtual bool stores_cmyk() const { return false; }
   virtual bool lacks_end_marker() const { return false; }

@@ -89,17 +89,19 @@ size_t OrientationTag(std::string_view tiff) {
 // A transposed image is read across its rows. Strips this wide keep those rows in the cache.
 constexpr int kStripWidth = 64;
 
-// The result's pixel (y, x) comes from `first + y * down_bytes + x * right_bytes`.
+// The result's pixel (y, x) comes from `first + y * down_bytes + x * right_bytes`. A `kChannels` of
+// zero stands for those of `size`.
 template <int kChannels>
 void Gather(const uint8_t* first, ptrdiff_t down_bytes, ptrdiff_t right_bytes, ImageSize size,
             uint8_t* result) {
+  const int channels = kChannels > 0 ? kChannels : size.channels;
   for (int left = 0; left < size.width; left += kStripWidth) {
     const int right = std::min(left + kStripWidth, size.width);
     for (int y = 0; y < size.height; ++y) {
       const uint8_t* from = first + y * down_bytes;
       uint8_t* to = result + y * RowBytes(size);
       for (int x = left; x < right; ++x) {
-        std::memcpy(to + x * kChannels, from + x * right_bytes, kChannels);
+        std::memcpy(to + x * channels, from + x * right_bytes, channels);
       }
     }
   }
@@ -150,7 +152,8 @@ ImageView Orientation::TurnUpright(const ImageView& stored, Scratch& scratch) co
 
   const ImageSize size = UprightSize(stored.size);
   uint8_t* result = scratch.Reserve(PackedBytes(size));
-  (channels == 1 ? Gather<1> : Gather<3>)(first, down_bytes, right_bytes, size, result);
+  const auto gather = channels == 1 ? Gather<1> : channels == 3 ? Gather<3> : Gather<0>;
+  gather(first, down_bytes, right_bytes, size, result);
   return ImageView::Packed(result, size);
 }
 

@@ -22,7 +22,7 @@ class Orientation {
   Box StoredBox(const Box& upright, const ImageSize& stored) const;
   // Where the top left corner of the stored image lies in the upright one.
   Point StoredCorner(const ImageSize& stored) const;
-  // `stored` has 1 or 3 channels and is not in `scratch`, where the result lives.
+  // `stored` is not in `scratch`, where the result lives.
   ImageView TurnUpright(const ImageView& stored, Scratch& scratch) const;
 
  private:

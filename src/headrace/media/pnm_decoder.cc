@@ -14,6 +14,10 @@ namespace {
 class PnmDecoder final : public ImageDecoder {
  public:
   const char* format() const override { return name_; }
+  void KeepStoredValues() override { keeps_values_ = true; }
+  DType value_type() const override {
+    return is_bilevel_ ? DType::kBool : top_ > UINT8_MAX ? DType::kUint16 : DType::kUint8;
+  }
 
   // P1 to P3 are PBM, PGM and PPM in text, and P4 to P6 the same in binary.
   StatusOr<ImageSize> ReadHeader(std::string_view bytes, int channels) override {
@@ -34,6 +38,7 @@ class PnmDecoder final : public ImageDecoder {
     if (!absl::ascii_isspace(rest_[0])) return Damaged("its header has no end");
     rest_.remove_prefix(1);
     size_ = {height, width, channels == 1 ? 1 : 3};
+    if (keeps_values_) size_.channels = samples_ * (top_ > UINT8_MAX ? 2 : 1);
     return size_;
   }
 
@@ -48,11 +53,32 @@ class PnmDecoder final : public ImageDecoder {
       return ImageView::Packed(data.data(), size_).Crop(box);
     }
 
-    const std::vector<uint8_t> levels = Levels();
+    if (keeps_values_) {
+      uint8_t* const values = scratch.Reserve(PackedBytes(size_));
+      HR_RETURN_IF_ERROR(ForEachSample(row_bytes, [this, to = values](uint16_t value) mutable {
+        if (top_ > UINT8_MAX) {
+          std::memcpy(to, &value, sizeof value);
+          to += sizeof value;
+        } else {
+          *to++ = is_bilevel_ ? 1 - value : value;  // In the file, 1 is black.
+        }
+      }));
+      return ImageView::Packed(values, size_).Crop(box);
+    }
     uint8_t* const rgb = scratch.Reserve(PackedBytes({size_.height, size_.width, 3}));
-    uint8_t* to = rgb;
-    for (int y = 0; y < size_.height; ++y) {
-      const uint8_t* row = &data[y * row_bytes];
+    HR_RETURN_IF_ERROR(
+        ForEachSample(row_bytes, [this, levels = Levels(), to = rgb](int value) mutable {
+          to = std::fill_n(to, 3 / samples_, levels[std::min(value, top_)]);
+        }));
+    return CropDecodedRgb(rgb, size_, box);
+  }
+
+ private:
+  template <typename Visit>
+  Status ForEachSample(size_t row_bytes, Visit visit) {
+    const size_t count = static_cast<size_t>(size_.width) * samples_;
+    const uint8_t* row = AsBytes(rest_).data();
+    for (int y = 0; y < size_.height; ++y, row += row_bytes) {
       for (size_t i = 0; i < count; ++i) {
         int value = 0;
         if (is_text_) {
@@ -62,13 +88,12 @@ class PnmDecoder final : public ImageDecoder {
         } else {
           value = PackedSample(row, i, is_bilevel_ ? 1 : 8);
         }
-        to = std::fill_n(to, 3 / samples_, levels[std::min(value, top_)]);
+        visit(value);
       }
     }
-    return CropDecodedRgb(rgb, size_, box);
+    return {};
   }
 
- private:
   Status Truncated() const {
     return DataError("truncated ", name_, ": the file ends before the image");
   }
@@ -112,6 +137,7 @@ class PnmDecoder final : public ImageDecoder {
   const char* name_ = "PPM";
   std::string_view rest_;
   ImageSize size_;
+  bool keeps_values_ = false;
   bool is_text_ = false;
   bool is_bilevel_ = false;
   int samples_ = 1;  // In a pixel.

@@ -1,103 +1,16 @@
 #include <tiffio.h>
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 
 #include "headrace/media/image_decoder.h"
 #include "headrace/media/image_rows.h"
+#include "headrace/media/tiff_file.h"
 
 namespace headrace {
 namespace {
-
-// A file in memory that libtiff has open, and what libtiff has said about it.
-class TiffFile {
- public:
-  TiffFile() = default;
-  TiffFile(const TiffFile&) = delete;
-  TiffFile& operator=(const TiffFile&) = delete;
-  ~TiffFile() {
-    if (tiff_ != nullptr) TIFFClose(tiff_);
-  }
-
-  Status Open(std::string_view bytes) {
-    bytes_ = bytes;
-    TIFFOpenOptions* options = TIFFOpenOptionsAlloc();
-    if (options == nullptr) throw std::bad_alloc();
-    TIFFOpenOptionsSetErrorHandlerExtR(options, OnError, this);
-    TIFFOpenOptionsSetWarningHandlerExtR(options, OnWarning, this);
-    tiff_ = TIFFClientOpenExt(
-        "file", "r", this, OnRead, [](thandle_t, void*, tmsize_t) { return tmsize_t{-1}; }, OnSeek,
-        [](thandle_t) { return 0; },
-        [](thandle_t self) -> toff_t { return Of(self).bytes_.size(); }, OnMap,
-        [](thandle_t, void*, toff_t) {}, options);
-    TIFFOpenOptionsFree(options);
-    if (tiff_ == nullptr) return Failure();
-    complaint_.clear();  // It was about a tag that can be done without.
-    return {};
-  }
-
-  TIFF* get() const { return tiff_; }
-  template <typename T>
-  T Tag(uint32_t tag, T value) const {
-    TIFFGetField(tiff_, tag, &value);
-    return value;
-  }
-
-  // The first thing that libtiff has found wrong with the pixels, even if it then went on.
-  const std::string& complaint() const { return complaint_; }
-  Status Failure() const {
-    return DataError("damaged, truncated or unsupported TIFF", complaint_.empty() ? "" : ": ",
-                     complaint_);
-  }
-
- private:
-  static TiffFile& Of(void* self) { return *static_cast<TiffFile*>(self); }
-
-  static tmsize_t OnRead(thandle_t self, void* to, tmsize_t count) {
-    TiffFile& file = Of(self);
-    if (file.offset_ >= file.bytes_.size()) return 0;
-    const size_t copied = file.bytes_.copy(static_cast<char*>(to), count, file.offset_);
-    file.offset_ += copied;
-    return static_cast<tmsize_t>(copied);
-  }
-
-  static toff_t OnSeek(thandle_t self, toff_t offset, int from) {
-    TiffFile& file = Of(self);
-    if (from != SEEK_SET) offset += from == SEEK_CUR ? file.offset_ : file.bytes_.size();
-    return file.offset_ = offset;
-  }
-
-  // libtiff does not write to a mapping.
-  static int OnMap(thandle_t self, void** start, toff_t* size) {
-    *start = const_cast<char*>(Of(self).bytes_.data());
-    *size = Of(self).bytes_.size();
-    return 1;
-  }
-
-  static int OnError(TIFF*, void* self, const char*, const char* format, va_list arguments) {
-    if (!Of(self).complaint_.empty()) return 1;
-    char message[200];
-    std::vsnprintf(message, sizeof message, format, arguments);
-    Of(self).complaint_ = message;
-    return 1;
-  }
-
-  // The JPEG and fax codecs warn when they make up pixels. Other warnings are about metadata.
-  static int OnWarning(TIFF* tiff, void* self, const char* part, const char* format,
-                       va_list arguments) {
-    const std::string_view name = part ? part : "";
-    if (name == "JPEGLib" || name.starts_with("Fax")) OnError(tiff, self, part, format, arguments);
-    return 1;
-  }
-
-  TIFF* tiff_ = nullptr;
-  std::string_view bytes_;
-  toff_t offset_ = 0;
-  std::string complaint_;
-};
 
 // Reads the first page, and all of it whatever the crop. libtiff decompresses. Its own conversion
 // to RGB is used for YCbCr alone, since it blends transparent pixels with black.
@@ -106,6 +19,8 @@ class TiffDecoder final : public ImageDecoder {
   explicit TiffDecoder(int64_t part_pixels_max) : part_pixels_max_(part_pixels_max) {}
 
   const char* format() const override { return "TIFF"; }
+  void KeepStoredValues() override { keeps_values_ = true; }
+  DType value_type() const override { return value_type_; }
   std::string damage() const override {
     return file_.complaint().empty() ? "" : "damaged TIFF: " + file_.complaint();
   }
@@ -128,7 +43,8 @@ class TiffDecoder final : public ImageDecoder {
       TIFFSetField(file_.get(), TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
       model_ = PHOTOMETRIC_RGB;
     }
-    HR_RETURN_IF_ERROR(ChooseSamples());
+    if (model_ == PHOTOMETRIC_YCBCR) keeps_values_ = false;  // It gives RGB, as a JPEG does.
+    HR_RETURN_IF_ERROR(keeps_values_ ? ChooseValueType() : ChooseSamples());
     return size_;
   }
 
@@ -143,6 +59,10 @@ class TiffDecoder final : public ImageDecoder {
     uint8_t* pixels = scratch.Reserve(count * PixelBytes());
     if (model_ == PHOTOMETRIC_YCBCR) {
       HR_RETURN_IF_ERROR(ReadYCbCr(pixels, count));
+    } else if (keeps_values_) {
+      HR_RETURN_IF_ERROR(ReadParts(pixels));
+      ToGrayLevels(pixels, count);
+      return ImageView::Packed(pixels, size_).Crop(box);
     } else {
       HR_RETURN_IF_ERROR(ReadParts(pixels));
       ToRgb(pixels, count);
@@ -181,12 +101,39 @@ class TiffDecoder final : public ImageDecoder {
     if (samples_ >= used_ && samples_ <= samples_max && (bits_ == 8 || is_deep || is_packed)) {
       return {};
     }
+    return UnsupportedSamples();
+  }
+
+  // Likewise for a mask, which keeps all samples.
+  Status ChooseValueType() {
+    const auto type = file_.Tag<uint16_t>(TIFFTAG_SAMPLEFORMAT, SAMPLEFORMAT_UINT);
+    const char* kind = type == SAMPLEFORMAT_UINT || type == SAMPLEFORMAT_VOID ? "uint"
+                       : type == SAMPLEFORMAT_INT                             ? "int"
+                       : type == SAMPLEFORMAT_IEEEFP                          ? "float"
+                                                                              : "";
+    std::optional<DType> dtype = DTypeNamed(absl::StrCat(kind, bits_));
+    if (type == SAMPLEFORMAT_UINT && samples_ == 1) {
+      if (bits_ == 1 || bits_ == 2 || bits_ == 4) dtype = DType::kUint8;
+      if (bits_ == 1 && model_ != PHOTOMETRIC_PALETTE) dtype = DType::kBool;
+      if (bits_ == 12) dtype = DType::kUint16;
+    }
+    if (!dtype || samples_ < 1 || samples_ > kSamplesMax) return UnsupportedSamples();
+    value_type_ = *dtype;
+    used_ = samples_;
+    size_.channels = samples_ * static_cast<int>(ItemSize(value_type_));
+    return {};
+  }
+
+  Status UnsupportedSamples() const {
     return DataError("a TIFF with ", samples_, " samples of ", bits_,
                      " bits in a pixel and the photometric interpretation ", model_,
                      " is not supported");
   }
 
-  size_t PixelBytes() const { return used_ == 4 || model_ == PHOTOMETRIC_YCBCR ? 4 : 3; }
+  size_t PixelBytes() const {
+    if (keeps_values_) return size_.channels;
+    return used_ == 4 || model_ == PHOTOMETRIC_YCBCR ? 4 : 3;
+  }
 
   // A part is a tile or a strip. A tile may be larger than the image.
   Status MeasureParts() {
@@ -219,7 +166,7 @@ class TiffDecoder final : public ImageDecoder {
     return {};
   }
 
-  // Gives each pixel the samples that are used, a byte each.
+  // Gives each pixel the samples that are used, a byte each unless they are a mask's.
   Status ReadParts(uint8_t* pixels) {
     const int interleaved = has_planes_ ? 1 : samples_;
     const size_t row_bytes = (part_width_ * interleaved * bits_ + 7) / 8;
@@ -229,6 +176,7 @@ class TiffDecoder final : public ImageDecoder {
     if (!part) throw std::bad_alloc();
     const size_t height = size_.height;
     const size_t width = size_.width;
+    const size_t value_bytes = ItemSize(value_type_);
     for (int plane = 0; plane < (has_planes_ ? used_ : 1); ++plane) {
       for (size_t top = 0; top < height; top += part_height_) {
         const size_t rows = std::min(part_height_, height - top);
@@ -237,7 +185,7 @@ class TiffDecoder final : public ImageDecoder {
                                       (is_tiled_ ? part_height_ : rows) * row_bytes));
           for (size_t y = 0; y < rows; ++y) {
             Unpack(part.get() + y * row_bytes, std::min(part_width_, width - left),
-                   pixels + ((top + y) * width + left) * PixelBytes() + plane);
+                   pixels + ((top + y) * width + left) * PixelBytes() + plane * value_bytes);
           }
         }
       }
@@ -255,8 +203,25 @@ class TiffDecoder final : public ImageDecoder {
     return read == wanted ? Status() : file_.Failure();
   }
 
-  // Of more than 8 bits, the upper 8 are kept.
+  // For a mask's samples of more than 8 bits.
+  void UnpackWide(const uint8_t* row, size_t columns, uint8_t* to) const {
+    if (bits_ == 12) {
+      for (size_t x = 0; x < columns; ++x) {
+        uint16_t value = 0;
+        for (size_t i = 3 * x; i < 3 * x + 3; ++i) value = value << 4 | PackedSample(row, i, 4);
+        std::memcpy(to + x * sizeof value, &value, sizeof value);
+      }
+    } else if (has_planes_) {
+      const size_t bytes = bits_ / 8;
+      for (size_t x = 0; x < columns; ++x) std::memcpy(to + x * PixelBytes(), row + x * bytes, bytes);
+    } else {
+      std::memcpy(to, row, columns * PixelBytes());
+    }
+  }
+
+  // Of a picture's samples of more than 8 bits, the upper 8 are kept.
   void Unpack(const uint8_t* row, size_t columns, uint8_t* to) const {
+    if (keeps_values_ && bits_ > 8) return UnpackWide(row, columns, to);
     const size_t from_step = has_planes_ ? 1 : samples_;
     const size_t to_step = PixelBytes();
     const auto copy = [&, used = has_planes_ ? 1 : used_](auto sample_at) {
@@ -295,6 +260,15 @@ class TiffDecoder final : public ImageDecoder {
     }
   }
 
+  // As in Pillow, a mask's gray of up to 8 bits runs from black to white, which is true or 255.
+  void ToGrayLevels(uint8_t* values, size_t count) const {
+    const bool is_bool = value_type_ == DType::kBool;
+    if (samples_ > 1 || model_ > PHOTOMETRIC_MINISBLACK) return;
+    if (!is_bool && value_type_ != DType::kUint8) return;
+    const Palette palette = PaletteOfFile();
+    for (size_t i = 0; i < count; ++i) values[i] = palette[values[i]][0] >> (is_bool ? 7 : 0);
+  }
+
   Palette PaletteOfFile() const {
     const int bits = std::min(bits_, 8);
     Palette palette = GrayPalette(bits);
@@ -317,6 +291,8 @@ class TiffDecoder final : public ImageDecoder {
   int bits_ = 0;
   int samples_ = 0;  // In a pixel.
   int used_ = 1;
+  DType value_type_ = DType::kUint8;
+  bool keeps_values_ = false;
   bool has_planes_ = false;
   bool is_tiled_ = false;
   size_t part_height_ = 0;

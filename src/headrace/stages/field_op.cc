@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/numbers.h"
 #include "headrace/pipeline/stage_times.h"
 
 namespace headrace {
@@ -38,6 +39,22 @@ class SlabRow final : public Allocator {
   Slab& slab_;
   size_t row_;
 };
+
+// Null if there is no such item.
+Element* FindByPath(Element& value, const Key& path) {
+  Nest* nest = value.As<Nest>();
+  if (nest == nullptr) return nullptr;
+  if (Element* item = nest->Find(path)) return item;
+  const auto* name = std::get_if<std::string>(&path);
+  if (name == nullptr) return nullptr;
+  if (int64_t position = 0; absl::SimpleAtoi(*name, &position)) return nest->Find(position);
+  for (size_t dot = name->find('.'); dot != std::string::npos; dot = name->find('.', dot + 1)) {
+    const std::string first = name->substr(0, dot);
+    Element* outer = first.find('.') == std::string::npos ? FindByPath(value, first) : nest->Find(first);
+    if (Element* item = outer ? FindByPath(*outer, name->substr(dot + 1)) : nullptr) return item;
+  }
+  return nullptr;
+}
 
 class FieldTransform final : public Transform {
  public:
@@ -96,7 +113,10 @@ class FieldTransform final : public Transform {
     *value = std::move(result.value);
     for (auto& [key, other] : result.others) {
       if (!into_ && !field_) return DataError("it has no room for a field ", DescribeKey(key));
-      HR_ASSIGN_OR_RETURN(value, PlaceOfResult(sample.value, into_ ? into_ : field_, key));
+      value = FindByPath(sample.value, key);
+      if (value == nullptr) {
+        HR_ASSIGN_OR_RETURN(value, PlaceOfResult(sample.value, into_ ? into_ : field_, key));
+      }
       *value = std::move(other);
     }
     return std::move(result.damage);
@@ -129,6 +149,11 @@ StatusOr<Element*> PlaceOfResult(Element& sample, const std::optional<Key>& fiel
   }
   nest.keys.push_back(*into);
   return &nest.items.emplace_back();
+}
+
+StatusOr<Element*> FindNestedField(Element& sample, const Key& field) {
+  if (Element* item = FindByPath(sample, field)) return item;
+  return FindField(sample, field);
 }
 
 }  // namespace headrace

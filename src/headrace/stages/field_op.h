@@ -24,7 +24,8 @@ struct FieldCall {
 struct FieldResult {
   Element value;
   std::string damage;  // What was wrong with a file that could be read all the same.
-  std::vector<std::pair<Key, Element>> others;  // More fields to add or replace.
+  // More fields. Each replaces what FindNestedField finds, or else is added to the sample.
+  std::vector<std::pair<Key, Element>> others;
 };
 
 // Thread-safe, once all fusing is done.
@@ -50,5 +51,9 @@ std::unique_ptr<Transform> ApplyToField(std::unique_ptr<FieldOp> op, std::option
 // the input becomes a dict with `into` alone.
 StatusOr<Element*> PlaceOfResult(Element& sample, const std::optional<Key>& field,
                                  const std::optional<Key>& into);
+
+// As FindField. But if the sample has no item of that very name, dots in it lead into the dicts and
+// tuples that the sample holds, as in "objects.bbox" or "1.boxes".
+StatusOr<Element*> FindNestedField(Element& sample, const Key& field);
 
 }  // namespace headrace

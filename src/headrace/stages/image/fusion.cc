@@ -3,6 +3,8 @@
 #include <map>
 
 #include "headrace/media/image_view.h"
+#include "headrace/stages/image/annotation_settings.h"
+#include "headrace/stages/image/annotations.h"
 
 namespace headrace {
 namespace {
@@ -24,6 +26,7 @@ class FusedImageOp final : public FieldOp {
  public:
   explicit FusedImageOp(const v1::ImageStage& first)
       : result_field_(FieldOf(first.into()) ? FieldOf(first.into()) : FieldOf(first)) {
+    if (first.has_annotations()) annotations_ = first.annotations();
     Append(first);
     has_program_ = phase_ != ImagePhase::kArray;
   }
@@ -36,6 +39,7 @@ class FusedImageOp final : public FieldOp {
     const ImagePhase phase = kind->second.phase;
     const bool repeats = phase == ImagePhase::kPixels || phase == ImagePhase::kArray;
     if (phase < phase_ || (phase == phase_ && !repeats)) return false;
+    if (!FuseAnnotations(annotations_, stage, phase_ == ImagePhase::kDecode)) return false;
     Append(stage);
     return true;
   }
@@ -53,9 +57,14 @@ class FusedImageOp final : public FieldOp {
         HR_RETURN_IF_ERROR(stages_.array_ops[i]->Apply(array, random));
       }
     }
-    return FieldResult{
+    FieldResult result{
         Element(Tensor(image.layout.dtype, image.layout.shape(), std::move(image.data))),
         std::move(image.report.damage)};
+    if (annotations_) {
+      HR_ASSIGN_OR_RETURN(result.others,
+                          MoveAnnotations(*annotations_, image.layout, image.report, call));
+    }
+    return result;
   }
 
  private:
@@ -112,9 +121,15 @@ class FusedImageOp final : public FieldOp {
 
   std::optional<Key> result_field_;
   FusedStages stages_;
+  std::optional<v1::Annotations> annotations_;
   ImagePhase phase_ = ImagePhase::kDecode;  // Of the last stage.
   bool has_program_ = false;
 };
+
+Status CheckImageStage(const v1::Stage& stage) {
+  HR_RETURN_IF_ERROR(ImageStageKinds().at(stage.image().op_case()).check.get()(stage));
+  return CheckAnnotations(stage.image());
+}
 
 StatusOr<std::unique_ptr<Transform>> MakeFusedImageOp(StageSetup& setup) {
   const v1::ImageStage& stage = setup.stage.image();
@@ -126,7 +141,7 @@ StatusOr<std::unique_ptr<Transform>> MakeFusedImageOp(StageSetup& setup) {
 
 bool RegisterImageStage(v1::ImageStage::OpCase op_case, const ImageStageKind& kind) {
   ImageStageKinds().emplace(op_case, kind);
-  StageKind stage = OneToOneKind(kind.name, kind.check, MakeFusedImageOp);
+  StageKind stage = OneToOneKind(kind.name, CheckImageStage, MakeFusedImageOp);
   stage.name_in_states = kind.name_in_states;
   return RegisterStage(v1::Stage::kImage, stage, op_case);
 }

@@ -1,0 +1,90 @@
+"""Which masks, boxes and labels belong to which image, as a pipeline's stages go by."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+Name = str | int
+
+
+@dataclasses.dataclass(frozen=True)
+class Tie:
+    """What the stages so far have said of one image's field."""
+
+    masks: Mapping[Name, float | str] = dataclasses.field(default_factory=dict)  # With their fills.
+    boxes: Mapping[Name, tuple[Name, ...]] = dataclasses.field(default_factory=dict)  # And labels.
+    box_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # For "masks" and "boxes": the stage that one which is named only now would have missed.
+    moved_by: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    is_mapped: bool = False  # Whether Python code has had the sample since the last image stage.
+    is_upright: bool = False  # By decode_image(exif_orientation=True).
+    is_gray: bool = False  # By decode_image(channels=1).
+
+    @property
+    def labels(self) -> list[Name]:
+        return [label for labels in self.boxes.values() for label in labels]
+
+    @property
+    def fields(self) -> list[Name]:
+        return [*dict.fromkeys([*self.masks, *self.boxes, *self.labels])]
+
+    def renamed(self, rename: Callable[[Name], Name | None]) -> Self:
+        """Without the fields for which `rename` gives None."""
+        masks = {new: fill for old, fill in self.masks.items() if (new := rename(old)) is not None}
+        boxes = {
+            new: tuple(label for label in map(rename, labels) if label is not None)
+            for old, labels in self.boxes.items()
+            if (new := rename(old)) is not None
+        }
+        return dataclasses.replace(self, masks=masks, boxes=boxes)
+
+
+TiesByImage = Mapping[Name | None, Tie]
+# One item, or several if the datasets of a mix() or concatenate() differ.
+Ties = tuple[TiesByImage, ...]
+
+
+def merged(alternatives: Iterable[TiesByImage]) -> Ties:
+    distinct: list[TiesByImage] = []
+    for each in alternatives:
+        if each not in distinct:
+            distinct.append(each)
+    return (*distinct,)
+
+
+def after(ties: Ties, stage: Mapping[str, Any]) -> Ties:
+    """For a stage that moves no pixels."""
+    return merged(_after(each, stage) for each in ties)
+
+
+def _after(ties: TiesByImage, stage: Mapping[str, Any]) -> TiesByImage:
+    if "map" in stage or "flat_map" in stage:  # It may have made new masks for the image as it is.
+        return {
+            image: dataclasses.replace(tie, moved_by={}, is_mapped=True, is_gray=False)
+            for image, tie in ties.items()
+        }
+    if "drop" in stage:
+        return _without(ties, {_name_in(field) for field in stage["drop"]["fields"]})
+    if "into" in (image := stage.get("image", {})):
+        return {**ties, _name_in(image["into"]): ties.get(_name_in(image), Tie())}
+    return ties
+
+
+def _without(ties: TiesByImage, dropped: set[Name | None]) -> TiesByImage:
+    def rename(name: Name) -> Name | None:
+        if name in dropped:
+            return None
+        if isinstance(name, str):
+            return name
+        return name - sum(isinstance(each, int) and each < name for each in dropped)
+
+    return {
+        rename(image): tie.renamed(rename)
+        for image, tie in ties.items()
+        if image is not None and image not in dropped
+    }
+
+
+def _name_in(message: Mapping[str, Any]) -> Name | None:
+    name: Name | None = message.get("name", message.get("position"))
+    return name
