@@ -34,7 +34,7 @@ inline constexpr const Target* kTargets[] = {
     &kBinaryRecords, &kTextRecords, &kExample,       &kImage, &kOtherImage,  &kJpegScan,
     &kCheckpoint,    &kTensor,      &kTensorMessage, &kGraph, &kImporter,    &kFrames,
     &kHandshake,     &kNames,       &kState,         &kIndex, &kJsonRecords, &kTokens,
-    &kMds,           &kCacheBlock,  &kArrow, &kMask};
+    &kMds,           &kCacheBlock,  &kArrow,         &kMask};
 
 inline void Require(bool holds, const char* property) {
   if (holds) return;

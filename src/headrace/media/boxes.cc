@@ -72,9 +72,10 @@ class BoxCanvas {
     for (int axis = 0; axis < 2; ++axis) {
       const double first = box[axis] * Unit(axis);
       const double second = box[axis + 2] * Unit(axis);
-      sides[axis] = rules_.format == Format::kXyxy   ? BoxSide{first, second}
-                    : rules_.format == Format::kXywh ? BoxSide{first, first + second}
-                                                     : BoxSide{first - second / 2, first + second / 2};
+      sides[axis] = rules_.format == Format::kXyxy ? BoxSide{first, second}
+                    : rules_.format == Format::kXywh
+                        ? BoxSide{first, first + second}
+                        : BoxSide{first - second / 2, first + second / 2};
     }
     return sides;
   }
@@ -138,14 +139,16 @@ StatusOr<std::vector<StoredBox>> CheckedBoxes(std::span<const double> numbers,
         return fault(row, "which is not finite");
       }
       if (rules.is_relative && std::abs(number) > 2) {
-        return fault(row, "which is not in shares of the image's size, as relative_boxes=True says");
+        return fault(row,
+                     "which is not in shares of the image's size, as relative_boxes=True says");
       }
       boxes[row][i] = static_cast<float>(number);
     }
     const double side = canvas.ShorterSide(boxes[row]);
     if (side < 0) return fault(row, "which has a negative width or height; is box_format right?");
     if (!rules.is_relative && all_are_shares && side > 0 && canvas.Vanishes(boxes[row])) {
-      return fault(row, "less than a pixel; for shares of the image's size, pass relative_boxes=True");
+      return fault(row,
+                   "less than a pixel; for shares of the image's size, pass relative_boxes=True");
     }
   }
   return boxes;

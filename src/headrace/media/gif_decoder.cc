@@ -28,7 +28,8 @@ class GifDecoder final : public ImageDecoder {
     const GifImageDesc& frame = gif_->Image;
     if (frame.Height == 0 || frame.Width == 0) return DataError("damaged GIF: its frame is empty");
     size_ = {std::max(gif_->SHeight, frame.Top + frame.Height),
-             std::max(gif_->SWidth, frame.Left + frame.Width), channels == 1 || keeps_values_ ? 1 : 3};
+             std::max(gif_->SWidth, frame.Left + frame.Width),
+             channels == 1 || keeps_values_ ? 1 : 3};
     return size_;
   }
 

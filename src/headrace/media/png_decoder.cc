@@ -83,7 +83,8 @@ class PngDecoder final : public ImageDecoder {
     // A gray level of 2 or 4 bits stands for one of 8, which an optimiser has shortened.
     const int scale = HasPalette() || bits == 1 ? 1 : 255 / ((1 << bits) - 1);
     for (int y = 0; bits < 8 && y < size_.height; ++y, packed += packed_row_bytes) {
-      for (size_t x = 0; x < width; ++x) values[y * width + x] = PackedSample(packed, x, bits) * scale;
+      for (size_t x = 0; x < width; ++x)
+        values[y * width + x] = PackedSample(packed, x, bits) * scale;
     }
     return ImageView::Packed(values, size_).Crop(box);
   }

@@ -213,7 +213,8 @@ class TiffDecoder final : public ImageDecoder {
       }
     } else if (has_planes_) {
       const size_t bytes = bits_ / 8;
-      for (size_t x = 0; x < columns; ++x) std::memcpy(to + x * PixelBytes(), row + x * bytes, bytes);
+      for (size_t x = 0; x < columns; ++x)
+        std::memcpy(to + x * PixelBytes(), row + x * bytes, bytes);
     } else {
       std::memcpy(to, row, columns * PixelBytes());
     }

@@ -50,7 +50,8 @@ Element* FindByPath(Element& value, const Key& path) {
   if (int64_t position = 0; absl::SimpleAtoi(*name, &position)) return nest->Find(position);
   for (size_t dot = name->find('.'); dot != std::string::npos; dot = name->find('.', dot + 1)) {
     const std::string first = name->substr(0, dot);
-    Element* outer = first.find('.') == std::string::npos ? FindByPath(value, first) : nest->Find(first);
+    Element* outer =
+        first.find('.') == std::string::npos ? FindByPath(value, first) : nest->Find(first);
     if (Element* item = outer ? FindByPath(*outer, name->substr(dot + 1)) : nullptr) return item;
   }
   return nullptr;

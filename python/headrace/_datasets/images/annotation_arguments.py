@@ -88,7 +88,9 @@ def _with_fills(tie: Tie, given: object) -> dict[Name, float | str]:
     if not tie.masks:
         raise InvalidArgument("mask_fill needs masks=")
     fills = dict(tie.masks)
-    for name, fill in (given if isinstance(given, Mapping) else dict.fromkeys(fills, given)).items():
+    for name, fill in (
+        given if isinstance(given, Mapping) else dict.fromkeys(fills, given)
+    ).items():
         if name not in fills:
             raise InvalidArgument(f"mask_fill has {name!r}, which is not among the masks")
         if not isinstance(fill, numbers.Real):

@@ -17,7 +17,9 @@ from headrace._datasets.methods import Field, stage_method
 __all__ = ["AnnotatedStages", "Fields"]
 
 _FIXED_OPS = ("decode", "resize", "center_crop", "pad_image")
-_NAME_OF_A_MASK = re.compile(r"mask(?!ed)|label|annotation|segmentation|trimap|(^|[\W_])seg\b", re.I)
+_NAME_OF_A_MASK = re.compile(
+    r"mask(?!ed)|label|annotation|segmentation|trimap|(^|[\W_])seg\b", re.I
+)
 _IDS_ARE_LOST = "turns a palette's indices into brightness, and keeps the upper 8 of 16 bits"
 
 
@@ -63,7 +65,9 @@ class AnnotatedStages(ImageMethods):
         more = {"annotations": first} if has_message else {}
         dataset = self._image(op, field, parameters, move.places.get(field), **more)
         if op == "decode" and parameters["channels"] == 1 and _NAME_OF_A_MASK.search(str(field)):
-            warning = f"decode_image(channels=1) {_IDS_ARE_LOST}; for ids, use decode_mask({field!r})"
+            warning = (
+                f"decode_image(channels=1) {_IDS_ARE_LOST}; for ids, use decode_mask({field!r})"
+            )
             warnings.warn(warning, stacklevel=4)
         return dataset._with_ties(ties.merged(after for _, after in outcomes))
 
@@ -111,8 +115,9 @@ class _Move:
     def _noted(self, tie: Tie) -> Tie:
         tie = dataclasses.replace(tie, is_mapped=False)
         if self.op == "decode":
-            is_upright, channels = self.parameters["exif_orientation"], self.parameters["channels"]
-            return dataclasses.replace(tie, is_upright=is_upright, is_gray=channels == 1)
+            is_upright = self.parameters.get("exif_orientation", tie.is_upright)
+            is_gray = self.parameters["channels"] == 1
+            return dataclasses.replace(tie, is_upright=is_upright, is_gray=is_gray)
         kinds = {"masks": tie.masks, "boxes": tie.boxes}
         moved_by = {kind: self.op for kind in kinds if kinds[kind] or kind not in self.fields}
         return dataclasses.replace(tie, moved_by=moved_by)
@@ -137,7 +142,9 @@ class _Move:
                     f"an earlier stage can remove some of {boxes!r} without their rows of "
                     f"{label!r}; give labels= together with boxes="
                 )
-            if any(old.box_settings[key] != tie.box_settings[key] for key in ("format", "is_relative")):
+            if any(
+                old.box_settings[key] != tie.box_settings[key] for key in ("format", "is_relative")
+            ):
                 raise InvalidArgument(
                     f"an earlier stage took {boxes!r} in another format, which no stage changes; "
                     "give box_format= and relative_boxes= together with boxes="
@@ -147,7 +154,7 @@ class _Move:
         places = self.places
         for name in places.keys() - {self.image, *tie.fields}:
             raise InvalidArgument(
-                f"into has {name!r}, which is neither the image nor among its masks, boxes and labels"
+                f"into has {name!r}, which is not the image or one of its masks, boxes and labels"
             )
         if self.image in places and (lacking := [n for n in tie.fields if n not in places]):
             example = places | {name: f"{self.result}_{name}" for name in lacking}
@@ -162,8 +169,8 @@ class _Move:
                 continue
             if other in tie.masks and its.is_gray:
                 raise InvalidArgument(
-                    f"the mask {other!r} comes from decode_image(channels=1), which {_IDS_ARE_LOST}; "
-                    "leave that stage out, or use decode_mask()"
+                    f"the mask {other!r} comes from decode_image(channels=1), which "
+                    f"{_IDS_ARE_LOST}; leave that stage out, or use decode_mask()"
                 )
             if self.image in its.masks and self.result == self.image and self.op not in _FIXED_OPS:
                 raise InvalidArgument(

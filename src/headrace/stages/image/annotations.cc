@@ -19,8 +19,9 @@ class AnnotationMover {
 
   StatusOr<std::vector<std::pair<Key, Element>>> Run() && {
     for (const Boxes& boxes : annotations_.boxes()) {
-      HR_RETURN_IF_ERROR(Replace("boxes", boxes.place(),
-                                 [&](const Element& value) { return MovedBoxField(boxes, value); }));
+      HR_RETURN_IF_ERROR(Replace("boxes", boxes.place(), [&](const Element& value) {
+        return MovedBoxField(boxes, value);
+      }));
       for (const Place& label : boxes.labels()) HR_RETURN_IF_ERROR(AddLabel(label));
     }
     for (const Mask& mask : annotations_.masks()) {
@@ -42,8 +43,9 @@ class AnnotationMover {
     const Key field = KeyOf(place);
     const StatusOr<Element*> value = FindNestedField(call_.sample.value, field);
     if (!value.ok()) {
-      return DataError(argument, ": ", value.status().message(), "; a field stays tied to its image",
-                       " until a stage is given ", argument, "=()");
+      return DataError(argument, ": ", value.status().message(),
+                       "; a field stays tied to its image", " until a stage is given ", argument,
+                       "=()");
     }
     StatusOr<Element> result = make(**value);
     if (!result.ok()) {
@@ -113,7 +115,8 @@ class AnnotationMover {
     HR_ASSIGN_OR_RETURN(MaskArray mask, ReadMaskArray(value, source, call_.scratch));
     HR_ASSIGN_OR_RETURN(const KeptBoxes* boxes, BoxesOfPlanes(field, mask.row_axis > 0));
     if (boxes) {
-      HR_ASSIGN_OR_RETURN(const Element rows, KeepRows(Element(mask.values), *boxes, call_.scratch));
+      HR_ASSIGN_OR_RETURN(const Element rows,
+                          KeepRows(Element(mask.values), *boxes, call_.scratch));
       mask.values = *rows.As<Tensor>();
     } else if (image_.is_clip && mask.row_axis > 0 && mask.values.shape()[0] != image_.frames) {
       return DataError("it is ", mask.values.Describe(), ", but the clip has ", image_.frames,
