@@ -66,10 +66,10 @@ def test_noise_is_standard_normal_and_independent():
 
 
 def test_a_random_colour_is_one_normal_draw_for_each_channel():
-    images = erased(far_from_noise, rows=1000, value="random_color")
+    images = erased(far_from_noise, WHITE[:12, :12], 4000, value="random_color")
     colours = images.min((1, 2))
     assert ((images == 64) | (images == colours[:, None, None])).all()
-    assert np.cov(colours.T) == pytest.approx(np.eye(3), abs=0.12)
+    assert np.cov(colours.T) == pytest.approx(np.eye(3), abs=0.08)
 
 
 def test_all_frames_of_a_clip_get_the_same_box_and_noise():

@@ -118,7 +118,7 @@ def test_erased_boxes_have_the_same_distribution(options, theirs):
     ("options", "theirs"),
     [
         ({"alpha": 0.2, "cutmix_alpha": 0}, v2.MixUp(alpha=0.2, num_classes=2)),
-        ({"alpha": 0, "cutmix_alpha": 2}, v2.CutMix(alpha=2, num_classes=2)),
+        ({"alpha": 0, "cutmix_alpha": 2}, v2.CutMix(alpha=2.0, num_classes=2)),
         (
             {"p": 0.7, "cutmix_share": 0.3, "label_smoothing": 0.1},
             Mixup(0.8, 1.0, prob=0.7, switch_prob=0.3, label_smoothing=0.1, num_classes=2),

@@ -2,10 +2,11 @@
 file(GLOB simd RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *_simd.cc)
 headrace_library(media
   SEPARATE ${simd} jpeg_decoder.cc
+  # Only some CPUs can fuse a product with a sum, and they would then give other results. Set for a
+  # single file, the option would be overridden by the precompiled header.
+  OPTIONS -ffp-contract=off
   DEPENDS headrace_tensor PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
     PkgConfig::AVIF Gif static_tiff PkgConfig::HWY)
-# Only some CPUs could fuse a product with a sum, and they would then give other results.
-set_property(SOURCE ${simd} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 # JpegScan replaces libjpeg's Huffman decoder through a private header, which Debian installs and
 # upstream does not. Without it, libjpeg decodes alone: the same pixels, more slowly.
