@@ -1,16 +1,10 @@
 """One script on headrace.torch.DataLoader and on PyTorch's, with the same build of PyTorch."""
 
 import json
-import os
-import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-
-import headrace as hr
-from headrace import _core
 
 _SCRIPT = str(Path(__file__).with_name("dataloader_torch.py"))
 _SYSTEMS = ("Headrace", "PyTorch")
@@ -50,15 +44,9 @@ def report(folder: Path, rounds: int, seconds: float) -> None:
         print(f"| {title} | {system} | {_figure(median)} {unit} | {spread} | {ratio} |")
 
 
-def report_second_loader(peer_python: str, rounds: int) -> None:
-    """Only the peers' environment has torchvision, so this one's package is put on its path."""
-    folders = [Path(module.__file__ or "").parent for module in (hr, _core)]
-    with tempfile.TemporaryDirectory() as scratch:
-        for folder in folders:
-            shutil.copytree(folder, Path(scratch) / "site-packages/headrace", dirs_exist_ok=True)
-        variables = os.environ | {"PYTHONPATH": f"{scratch}/site-packages"}
-        command = [peer_python, str(Path(__file__).with_name("second_loader.py"))]
-        runs = [json.loads(subprocess.check_output(command, env=variables)) for _ in range(rounds)]
+def report_second_loader(rounds: int) -> None:
+    command = [sys.executable, str(Path(__file__).with_name("second_loader.py"))]
+    runs = [json.loads(subprocess.check_output(command)) for _ in range(rounds)]
     first, second = map(statistics.median, zip(*runs, strict=True))
     print(
         f"\nWith a stage that imports torchvision, a script's first Loader gives a batch after "

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import math
 import sys
 import time
 from collections.abc import Iterable
@@ -12,14 +11,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from torchvision import datasets, transforms
 
 import servers
 import usage
 import workloads
 
-_MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
-_STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 _WARM_UP_BATCHES = 12
 _EPOCH_BATCHES = 6
 _STEP_SECONDS = 0.3  # Long enough for the workers to keep up, as with a model on an accelerator.
@@ -27,30 +24,11 @@ _PAGE_BYTES = 4096
 _MEMORY_WORKERS = 4
 
 
-class Images:
-    """The steps of torchvision's ImageNet recipe: crop, flip, ToTensor and Normalize."""
-
-    def __init__(self, folder: Path) -> None:
-        self._paths = sorted(folder.glob("*/*.jpg"))
-
-    def __len__(self) -> int:
-        return len(self._paths)
-
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        with Image.open(self._paths[index]) as file:
-            image = file.convert("RGB")
-        area, shape, across, down, flip = torch.rand(5).tolist()
-        pixels = image.width * image.height * (0.08 + 0.92 * area)
-        ratio = (4 / 3) ** (2 * shape - 1)
-        width = min(image.width, round(math.sqrt(pixels * ratio)))
-        height = min(image.height, round(math.sqrt(pixels / ratio)))
-        left, top = int(across * (image.width - width)), int(down * (image.height - height))
-        image = image.crop((left, top, left + width, top + height))
-        image = image.resize((workloads.CROP, workloads.CROP), Image.Resampling.BILINEAR)
-        if flip < 0.5:
-            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        tensor = torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().float().div(255)
-        return tensor.clone().sub_(_MEAN).div_(_STD), index % 16
+def image_folder(folder: Path) -> Any:
+    """With torchvision's ImageNet recipe."""
+    steps = [transforms.RandomResizedCrop(workloads.CROP), transforms.RandomHorizontalFlip()]
+    steps += [transforms.ToTensor(), transforms.Normalize(workloads.MEAN, workloads.STD)]
+    return datasets.ImageFolder(folder, transforms.Compose(steps))
 
 
 def batches_a_second(loader: Iterable[Any], seconds: float) -> float:
@@ -124,7 +102,7 @@ def measure(system: str, workload: str, folder: Path, seconds: float) -> float:
         return measure_memory(kind, system, workload)
     options = {"batch_size": workloads.BATCH_SIZE, "num_workers": workloads.CORES}
     options["persistent_workers"] = "persistent" in system
-    dataset: Any = Images(folder)
+    dataset = image_folder(folder)
     if workload == "start":  # With small batches, so that the start is most of it.
         return 1e3 * seconds_to_first_batch(kind(dataset, **options | {"batch_size": 1}))
     if workload == "epoch":
