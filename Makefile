@@ -85,7 +85,7 @@ format: .venv/.lint
 	@clang-format -i $(CXX_FILES)
 
 # The peers live in an environment of their own. Pass options as ARGS="--only images".
-bench: setup .venv/.test .venv/.frameworks .venv-bench/.installed
+bench: setup .venv/.test .venv/.frameworks .venv/.transformers .venv-bench/.installed
 	@scripts/install_packages.sh bench
 	cmake --build build --target agent_load decode_only dispatcher_load
 	python bench/run.py --peer-python .venv-bench/bin/python $(ARGS)

@@ -16,6 +16,20 @@ def decode(path: str) -> Any:
     return torchvision.io.decode_image(path, mode="RGB")
 
 
+def endless(
+    data: Any, workload: str, kind: Any = DataLoader, workers_a_core: int = 1, **options: Any
+) -> Any:
+    """A loader that shuffles `data` again and again, in one epoch."""
+    samples = workloads.DELIVERIES[workload].samples
+    return kind(
+        data,
+        batch_size=samples if samples > 1 else None,
+        sampler=RandomSampler(data, num_samples=sys.maxsize),
+        num_workers=workers_a_core * workloads.CORES,
+        **options,
+    )
+
+
 def loader(workload: str, folder: Path, tensors: bool) -> workloads.Arrays:
     if workload == "images":
         steps = [v2.RandomResizedCrop(workloads.CROP), v2.RandomHorizontalFlip()]
@@ -25,12 +39,7 @@ def loader(workload: str, folder: Path, tensors: bool) -> workloads.Arrays:
             data = torchvision.datasets.ImageFolder(folder, v2.Compose([*steps, v2.PILToTensor()]))
     else:
         data = Ready(torch.from_numpy(workloads.ready_row(workload)))
-    for batch in DataLoader(
-        data,
-        batch_size=workloads.BATCH_SIZE if workload == "images" else None,
-        sampler=RandomSampler(data, num_samples=sys.maxsize),
-        num_workers=workloads.CORES,
-    ):
+    for batch in endless(data, workload):
         yield batch[0].numpy()
 
 

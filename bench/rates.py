@@ -1,12 +1,13 @@
 """The three data workloads on Headrace, its peers and the ceilings."""
 
-import argparse
 import json
 import re
 import statistics
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
+from typing import NamedTuple
 
 from workloads import Result
 
@@ -35,19 +36,18 @@ SYSTEMS = {
 _UNITS = {"images": "images/s", "small": "elements/s", "large": "GB/s"}
 
 
-def report(chosen: list[str], folder: Path, options: argparse.Namespace) -> None:
+class Command(NamedTuple):
+    python: str
+    script: str  # In this folder. It ends with `workloads.main`.
+
+
+def report(chosen: list[str], folder: Path, options: Namespace) -> None:
     """`folder` has the files of `workloads.write_images`."""
     rates = {}
     for workload in chosen:
-        runs: dict[str, list[Result]] = {system: [] for system in SYSTEMS[workload]}
-        # Systems take turns, so that a slow spell of the machine hits all alike.
-        for number in range(1, options.rounds + 1):
-            for system, results in runs.items():
-                results.append(_measure(system, workload, folder, options))
-                progress = f"{workload}, {system}: {_figure(results[-1].rate)} {_UNITS[workload]}"
-                print(f"round {number}: {progress}", file=sys.stderr)
-        rates[workload] = {system: _median(results).rate for system, results in runs.items()}
-        _print_table(workload, runs)
+        commands = {system: _command(system, options.peer_python) for system in SYSTEMS[workload]}
+        medians = compare(workload, _UNITS[workload], commands, folder, options)
+        rates[workload] = {system: median.rate for system, median in medians.items()}
     if options.chart:
         panels = {f"{workload} ({_UNITS[workload]})": rates[workload] for workload in chosen}
         for panel in panels.values():
@@ -56,10 +56,29 @@ def report(chosen: list[str], folder: Path, options: argparse.Namespace) -> None
         subprocess.run(command, check=True)
 
 
-def _measure(system: str, workload: str, folder: Path, options: argparse.Namespace) -> Result:
+def compare(
+    workload: str, unit: str, commands: dict[str, Command], folder: Path, options: Namespace
+) -> dict[str, Result]:
+    """Prints a table whose ratios are to the first system, and returns each one's medians."""
+    runs: dict[str, list[Result]] = {system: [] for system in commands}
+    # Systems take turns, so that a slow spell of the machine hits all alike.
+    for number in range(1, options.rounds + 1):
+        for system, results in runs.items():
+            results.append(_measure(commands[system], system, workload, folder, options.seconds))
+            progress = f"{workload}, {system}: {_figure(results[-1].rate)} {unit}"
+            print(f"round {number}: {progress}", file=sys.stderr)
+    _print_table(workload, unit, runs)
+    return {system: _median(results) for system, results in runs.items()}
+
+
+def _command(system: str, peer_python: str) -> Command:
     script = next(script for start, script in _SCRIPTS.items() if system.startswith(start))
-    python = options.peer_python if script.startswith("peer") else sys.executable
-    command = [python, _HERE / script, system, workload, folder, str(options.seconds)]
+    return Command(peer_python if script.startswith("peer") else sys.executable, script)
+
+
+def _measure(how: Command, system: str, workload: str, folder: Path, seconds: float) -> Result:
+    python, script = how
+    command = [python, str(_HERE / script), system, workload, str(folder), str(seconds)]
     result = subprocess.run(command, capture_output=True, text=True)
     # Ray may fail in shutting down under an endless stream, when it has been measured already.
     figures = re.search(r"^\[[\d.e, +-]+\]$", result.stdout, re.MULTILINE)
@@ -76,9 +95,9 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def _print_table(workload: str, runs: dict[str, list[Result]]) -> None:
-    ours = _median(runs[SYSTEMS[workload][0]]).rate
-    print(f"\n| {workload} | {_UNITS[workload]} | Range | Ratio | CPU | In the trainer | Memory |")
+def _print_table(workload: str, unit: str, runs: dict[str, list[Result]]) -> None:
+    ours = _median(next(iter(runs.values()))).rate
+    print(f"\n| {workload} | {unit} | Range | Ratio | CPU | In the trainer | Memory |")
     print("|---|---|---|---|---|---|---|")
     for system, results in sorted(runs.items(), key=lambda run: -_median(run[1]).rate):
         median = _median(results)

@@ -19,6 +19,7 @@ import indexes
 import mixing
 import packing
 import rates
+import recipes
 import recovery
 import saving
 import scale
@@ -34,6 +35,7 @@ import workers
 import workloads
 
 QUIET_PEERS = {"TF_CPP_MIN_LOG_LEVEL": "2", "NO_GCE_CHECK": "true", "CUDA_VISIBLE_DEVICES": ""}
+QUIET_PEERS |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def measure_idle_worker() -> tuple[float, float]:
@@ -72,6 +74,7 @@ def main() -> None:
         "tables",
         "saving",
         "tf-data",
+        *recipes.PARTS,
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="has requirements/bench.txt")
@@ -79,6 +82,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=4, help="of each rate's measurement")
     parser.add_argument("--chart", metavar="FILE", help="where to draw the rates, such as x.svg")
+    recipes.add_options(parser)
     options = parser.parse_args()
     os.environ.update(QUIET_PEERS)
 
@@ -122,7 +126,7 @@ def main() -> None:
             text.report(options.peer_python, options.rounds, options.seconds)
         if "dataloader" in options.only:
             dataloader.report(folder, options.rounds, options.seconds)
-            dataloader.report_second_loader(options.peer_python, options.rounds)
+            dataloader.report_second_loader(options.rounds)
         if "indexes" in options.only:
             indexes.report(folder, options.rounds, options.seconds)
         if "disk-cache" in options.only:
@@ -137,6 +141,7 @@ def main() -> None:
             growth.report(folder, options.rounds)
         if "tf-data" in options.only:
             tf_data_service.report(options.peer_python, folder, options.rounds, options.seconds)
+        recipes.report(options)
 
 
 if __name__ == "__main__":
