@@ -20,6 +20,7 @@ from support import ROOT, blocks, picture
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PICTURE = picture(3, 56, 40)
 PIXELS = np.array(PICTURE)
+WIDTH, HEIGHT = PICTURE.size
 FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
 
 versions = pytest.mark.parametrize("t", [v1, v2], ids=["v1", "v2"])
@@ -57,8 +58,8 @@ FIXED = {
     "center": lambda t: t.CenterCrop((21, 64)),
     "pad": lambda t: t.Pad((1, 2, 3, 4), fill=(9, 99, 199)),
     "reflect": lambda t: t.Pad([3], padding_mode="reflect"),
-    "padded crop": lambda t: t.RandomCrop((PICTURE.height + 6, PICTURE.width + 4), (1, 2, 3, 4), fill=7),
-    "whole crop": lambda t: t.RandomResizedCrop((20, 30), (1, 1), (PICTURE.width / PICTURE.height,) * 2),
+    "padded crop": lambda t: t.RandomCrop((HEIGHT + 6, WIDTH + 4), (1, 2, 3, 4), fill=7),
+    "whole crop": lambda t: t.RandomResizedCrop((20, 30), (1, 1), (WIDTH / HEIGHT,) * 2),
     "flips": lambda t: t.Compose([t.RandomHorizontalFlip(1), t.RandomVerticalFlip(1)]),
     "rotation": lambda t: t.RandomRotation((20, 20), fill=50),
     "off centre": lambda t: t.RandomRotation((20, 20), center=(9, 15)),
@@ -72,7 +73,7 @@ FIXED = {
     "always": lambda t: t.RandomApply([t.Resize(24), t.CenterCrop(20)], 1),
     "never": lambda t: t.RandomApply([t.RandomPerspective()], 0),
     "sequential": lambda t: torch.nn.Sequential(t.CenterCrop(20), torch.nn.Identity()),
-}  # fmt: skip
+}
 
 
 @versions
@@ -92,7 +93,11 @@ ORDERS = {
     "unit": [v1.ToTensor()],
     "tensors as settings": [v1.ToTensor(), v1.Normalize(torch.tensor(MEAN), torch.tensor(STD))],
     "v2": [v2.ToImage(), v2.Resize(24), FLOATS[1], v2.Normalize(MEAN, STD), v2.ToPureTensor()],
-    "uint8": [v2.ToImage(), v2.ToDtype(torch.uint8, scale=True), v2.Resize(24, "nearest-exact")],
+    "uint8": [
+        v2.ToImage(),
+        v2.ToDtype(torch.uint8, scale=True),
+        v2.Resize((24, 32), "nearest-exact"),
+    ],
     "half": [v1.PILToTensor(), v1.ConvertImageDtype(torch.float16), v1.Normalize(0.5, 0.25)],
     "cast last": [*FLOATS, v2.Normalize(MEAN, STD), v2.ToDtype(torch.bfloat16)],
     "unscaled": [v2.ToImage(), v2.ToDtype(torch.float32), v2.Normalize([120] * 3, [60] * 3)],
@@ -160,7 +165,11 @@ def test_random_transforms_have_their_distribution(name):
 
 
 def test_settings_that_pixels_hardly_show_are_passed_on():
-    found = stages(timm.data.create_transform(16, is_training=True, gaussian_blur_prob=0.3))
+    found = stages(
+        timm.data.create_transform(
+            16, is_training=True, interpolation="random", gaussian_blur_prob=0.3
+        )
+    )
     expected = (
         hr.range(1)
         .random_resized_crop(None, 16, interpolation=["bilinear", "bicubic"])
@@ -197,8 +206,10 @@ REFUSED = {
     "RandomErasing: random values": [*FLOATS, v2.RandomErasing(value="random"), v2.Pad(1)],
     r"RandomApply\(\[Resize\]\): .* always": [v1.RandomApply([v1.Resize(8)])],
     r"RandomApply\(\[ToImage\]\): .* always": [v2.RandomApply([v2.ToImage()])],
-    r"RandomApply\(\[Grayscale, Grayscale\]\): it takes one": [v1.RandomApply([v1.Grayscale()] * 2)],
-}  # fmt: skip
+    r"RandomApply\(\[Grayscale, Grayscale\]\): it takes one": [
+        v1.RandomApply([v1.Grayscale()] * 2)
+    ],
+}
 
 
 @pytest.mark.parametrize("message", REFUSED)
@@ -230,6 +241,21 @@ def test_into_makes_views(images):
     sample = decoded.transform("image", small, into="a").transform("image", large, into="b")[0]
     assert (sample["a"].shape, sample["b"].shape) == ((3, 8, 8), (3, 16, 16))
     assert np.array_equal(sample["image"], decoded[0]["image"])
+
+
+@pytest.mark.parametrize("into", [None, {"image": "a", "mask": "b", "boxes": "c"}])
+def test_masks_and_boxes_move_as_in_torchvision(into):
+    fill = {tv_tensors.Mask: 255, "others": 9}
+    compose = v2.Compose(
+        [v2.Grayscale(3), v2.Pad((1, 2), fill), v2.RandomHorizontalFlip(1), *FLOATS]
+    )
+    mask, boxes = PIXELS[..., 0] % 21, [[3.0, 4.0, 20.0, 30.0]]
+    dataset = hr.from_indexable([{"image": PIXELS, "mask": mask, "boxes": boxes}])
+    sample = dataset.transform("image", compose, masks="mask", boxes="boxes", into=into)[0]
+    boxes = tv_tensors.BoundingBoxes(boxes, format="xyxy", canvas_size=(HEIGHT, WIDTH))
+    expected = compose(PICTURE, tv_tensors.Mask(mask), boxes)
+    for name, value in zip(into.values() if into else sample, expected, strict=True):
+        assert_close(torch.from_numpy(sample[name]), value, 1e-6)
 
 
 def test_the_examples_in_the_docs_run(tmp_path, images, monkeypatch):

@@ -1,8 +1,8 @@
 """All image stages, and `transform`, which adds those that stand for torchvision's."""
 
-from typing import Self, Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, Self, Unpack
 
-from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._datasets.images.annotations import Fields
 from headrace._datasets.images.colours import ColourStages
@@ -36,34 +36,42 @@ class ImageStages(GeometryStages, ColourStages, PolicyStages, OcclusionStages):
     def _translated(
         self, field: Field, translation: Translation, fields: Fields, advice: str
     ) -> Self:
-        # This checks the fields, so that no transform is blamed for them.
+        # The first stage takes the fields. Masks and boxes then stay tied to the image.
         dataset = self._moving("decode", field, _DECODE, fields)
-        if self._has_just_made(field) and translation.steps and "into" not in fields:
-            dataset = self  # Its decoding can then be fused with the stages that follow.
-        field, fields = (
-            fields.get("into") or field,
-            {k: v for k, v in fields.items() if k != "into"},
-        )
-        for step in translation.steps:
+        into, steps = fields.get("into"), translation.steps
+        result = into.get(field) if isinstance(into, Mapping) else into
+        result = field if result is None else result
+        later: Any = {name: () for name in ("masks", "boxes") if fields.get(name) in ((), [])}
+        has_masks = any(result in ties and ties[result].masks for ties in dataset._ties)
+        if has_masks and "mask_fill" not in fields:
+            later |= _mask_fill(translation)
+        given = later
+        can_lead = steps and result == field and (steps[0].moves or not fields)
+        if can_lead and self._has_just_made(field):
+            dataset, given = self, later | fields  # So the steps are fused with that stage.
+        for step in steps:
             try:
-                dataset = dataset._stepped(field, step, fields)
+                dataset = dataset._stepped(result, step, given)
             except (InvalidArgument, InvalidType) as error:
                 translation.refuse(step.transform, str(error).removeprefix(f"{step.method}: "))
+            given = later
         check_is_complete(translation, advice)
         return dataset
 
     def _stepped(self, field: Field, step: Step, fields: Fields) -> Self:
         if step.method == "_timm_policy":
             return self._timm_policy(field, step.arguments["transform"], fields)
-        dataset: Self = getattr(self, step.method)(
-            field, **step.arguments, **(fields if step.moves else {})
-        )
-        return dataset
+        method: Callable[..., Self] = getattr(self, step.method)
+        return method(field, **step.arguments, **(fields if step.moves else {}))
 
     def _has_just_made(self, field: Field) -> bool:
         if not self._stages or not (stage := self._stages[-1].get("image")):
             return False
         place = stage.get("into", stage)
-        return {k: place[k] for k in ("name", "position") if k in place} == check.field(
-            "field", field
-        )
+        return bool(place.get("name", place.get("position")) == field)
+
+
+def _mask_fill(translation: Translation) -> dict[str, Any]:
+    if len(fills := translation.mask_fills) > 1:
+        raise InvalidArgument(f"the transforms fill masks with {sorted(fills)}; pass mask_fill=")
+    return {"mask_fill": min(fills)} if fills else {}

@@ -72,6 +72,10 @@ class FusedImageOp final : public FieldOp {
     const ImageStageKind& kind = ImageStageKinds().at(stage.op_case());
     kind.append.get()(stage, stages_);
     phase_ = kind.phase;
+    if (for_pixels_ || stage.decode().takes_pixels()) {
+      for_pixels_ = stages_.program;
+      for_pixels_->decode.reset();
+    }
   }
 
   static StatusOr<MadeImage> Copy(const Element& value, const FieldCall& call) {
@@ -84,7 +88,9 @@ class FusedImageOp final : public FieldOp {
   }
 
   StatusOr<MadeImage> RunProgram(const Element& value, const FieldCall& call) const {
-    const ImageProgram& program = stages_.program;
+    const ImageProgram& program =
+        for_pixels_ && value.As<Tensor>() ? *for_pixels_ : stages_.program;
+    const std::span<const uint64_t> keys = call.keys.subspan(stages_.program.decode ? 1 : 0);
     MadeImage image;
     std::string_view bytes;
     if (!program.decode) {
@@ -112,15 +118,14 @@ class FusedImageOp final : public FieldOp {
         return image.data.data() + frame * layout.FrameBytes();
       };
       const ImageInput input{bytes.substr(frame * frame_bytes, frame_bytes), input_size};
-      HR_ASSIGN_OR_RETURN(
-          image.report,
-          RunImageProgram(program, input, call.keys.subspan(program.decode ? 1 : 0), destination));
+      HR_ASSIGN_OR_RETURN(image.report, RunImageProgram(program, input, keys, destination));
     }
     return image;
   }
 
   std::optional<Key> result_field_;
   FusedStages stages_;
+  std::optional<ImageProgram> for_pixels_;  // If its decoding also takes what is decoded already.
   std::optional<v1::Annotations> annotations_;
   ImagePhase phase_ = ImagePhase::kDecode;  // Of the last stage.
   bool has_program_ = false;

@@ -113,6 +113,11 @@ def _identity(_: Any, __: Translation) -> None:
     """It needs no stage."""
 
 
+@_rule(V2, "ClampBoundingBoxes", "SanitizeBoundingBoxes")
+def _box_cleaning(_: Any, __: Translation) -> None:
+    raise InvalidArgument("leave it out: boxes= are clipped, and vanish under min_box_size=")
+
+
 @_rule(TORCHVISION, "Resize")
 def _resize(transform: Any, into: Translation) -> None:
     if transform.size is None:
@@ -336,6 +341,10 @@ def _resampling(mode: Any, antialias: object, into: Translation) -> str:
 
 
 def _fill(transform: Any, into: Translation) -> Any:
+    if isinstance(transform.fill, dict):
+        mask = sys.modules["torchvision.tv_tensors"].Mask
+        if (fill := transform.fill.get(mask, transform.fill.get("others"))) is not None:
+            into.mask_fills.add(_single(fill))
     return _single(into.scale.levels("fill", _for_image(transform.fill, into) or 0))
 
 

@@ -61,6 +61,7 @@ class Translation:
     scale: Scale = LEVELS
     steps: list[Step] = dataclasses.field(default_factory=list)
     refusals: list[str] = dataclasses.field(default_factory=list)
+    mask_fills: set[float] = dataclasses.field(default_factory=set)  # Those that it names.
     transform: str = ""  # The name of the one that is being translated.
 
     @property
