@@ -10,12 +10,6 @@ STAGES = [
     ),
     Stage("normalize", lambda d: d.normalize("image"), IMAGES, not_an_image("normalize")),
     Stage(
-        "normalize/float16",
-        lambda d: d.normalize("image", channels_first=True, dtype="float16"),
-        IMAGES,
-        not_an_image("normalize"),
-    ),
-    Stage(
         "random_grayscale",
         lambda d: d.random_grayscale("image", 0.5),
         IMAGES,

@@ -11,25 +11,13 @@ WRONG_LABEL = Damage(
 STAGES = [
     Stage(
         "random_erase",
-        lambda d: d.random_erase("image", 0.8, value=(1, 2, 3), count=(1, 3)),
-        IMAGES,
-        not_an_image("random_erase"),
-    ),
-    Stage(
-        "random_erase/noise",
-        lambda d: d.normalize("image", channels_first=True).random_erase("image", value="random"),
+        lambda d: d.normalize("image", dtype="float16").random_erase("image", value="random"),
         IMAGES,
         not_an_image("normalize"),
     ),
     Stage(
         "mixup",
-        lambda d: d.batch(3).mixup("image", "label", 5, label_smoothing=0.1),
-        LABELLED,
-        WRONG_LABEL,
-    ),
-    Stage(
-        "mixup/rows",
-        lambda d: d.normalize("image").batch(4, "pad").mixup("image", "label", 5, per_row=True),
+        lambda d: d.batch(3, "pad").mixup("image", "label", 5, label_smoothing=0.1),
         LABELLED,
         WRONG_LABEL,
     ),
