@@ -45,7 +45,7 @@ def in_format(boxes, box_format, size=None):
     return np.hstack(halves[box_format]) / (np.tile(size[::-1], 2) if size else 1)
 
 
-def random_moves(rng, count, interpolation="nearest"):
+def random_moves(rng, count, interpolation="nearest", pad_modes=("constant",)):
     """Each is a method's name and its arguments after the field. They fill images with 7."""
 
     def size():
@@ -53,7 +53,7 @@ def random_moves(rng, count, interpolation="nearest"):
 
     def padding():
         sides = rng.integers(0, 7, 4).tolist()
-        return {"padding": sides, "padding_mode": str(rng.choice(PAD_MODES)), "fill": 7}
+        return {"padding": sides, "padding_mode": str(rng.choice(pad_modes)), "fill": 7}
 
     sampling = {"interpolation": interpolation}
     warp = {"degrees": 40, "translate": (0.2, 0.2), "scale": (0.7, 1.4), "shear": 10, "fill": 7}

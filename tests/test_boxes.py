@@ -40,8 +40,6 @@ def test_min_box_size_decides_which_vanish():
 @pytest.mark.parametrize("seed", range(20))
 def test_a_box_holds_its_instance(seed):
     moves = random_moves(np.random.default_rng(seed), 3)
-    for _, arguments in moves:  # The other modes repeat an instance, and not its box.
-        arguments.pop("padding_mode", None)
     fields = {"masks": "instances", "boxes": "boxes", "min_box_size": 0, "mask_fill": 1}
     results = run([scene(n, count=20) for n in range(3)], lambda d: moved(d, moves, **fields))
     assert any(each["instances"].any() for each in results)

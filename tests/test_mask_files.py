@@ -1,6 +1,5 @@
 """Mask files decode to the numbers that they store."""
 
-
 import numpy as np
 import pytest
 from PIL import Image, ImageOps

@@ -114,6 +114,7 @@ def test_a_mix_that_disagrees_must_be_told():
         (SOURCE, {"boxes": "a", "labels": {"b": "id"}}, "labels has 'b'"),
         (SOURCE, {"mask_fill": 255}, "mask_fill needs masks="),
         (TIED, {"mask_fill": {"depth": 0}}, "mask_fill has 'depth'"),
+        (BOXED, {"padding": 2, "padding_mode": "reflect"}, "padding_mode must be 'constant'"),
         (SOURCE, {"box_format": "xywh"}, "need boxes="),
         (SOURCE, {"boxes": "a", "box_format": "yolo"}, "box_format must be one of"),
         (SOURCE, {"boxes": "a", "min_box_size": -1}, "min_box_size must be at least 0"),
@@ -128,6 +129,12 @@ def test_refusals(dataset, fields, message):
 def test_a_mask_gets_no_draws_of_its_own():
     with pytest.raises(hr.InvalidArgument, match="'mask' is a mask of 'image'"):
         TIED.random_flip("mask")
+
+
+def test_mixup_does_not_leave_masks_behind():
+    with pytest.raises(hr.InvalidArgument, match=r"^mixup: .*'mask'"):
+        TIED.batch(2).mixup("image", "id", 6)
+    assert len(TIED.drop("mask").batch(2).mixup("image", "id", 6)) == 3
 
 
 def test_a_bare_image_has_no_masks():

@@ -6,7 +6,7 @@ from PIL import Image
 
 import headrace as hr
 from image_files import saved
-from mask_support import in_format, moved, noise, one, random_moves, run, scene
+from mask_support import PAD_MODES, in_format, moved, noise, one, random_moves, run, scene
 from support import plain, read
 
 IMAGE = noise(20, 30)
@@ -20,7 +20,7 @@ def flipped(mask, image=IMAGE, **fields):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_a_mask_takes_the_pixels_that_a_nearest_image_does(seed):
-    moves = random_moves(np.random.default_rng(seed), 4)
+    moves = random_moves(np.random.default_rng(seed), 4, pad_modes=PAD_MODES)
     images = [noise(30 + n, 41, n) for n in range(3)]
     samples = [
         {"image": i, "last": i, "first": i.transpose(2, 0, 1) * -3.0, "flat": i[..., 1]}
@@ -102,8 +102,11 @@ def test_a_mask_keeps_its_type(dtype):
 
 def test_a_small_image_pads_its_mask_with_the_fill():
     sample = {"image": IMAGE, "depth": IDS.astype(np.float32)}
-    crop = one(sample, lambda d: d.center_crop("image", 30, masks="depth", mask_fill=np.nan))
-    wanted = np.pad(sample["depth"], ((5, 5), (0, 0)), constant_values=np.nan)
+    fields = {"masks": "depth", "mask_fill": np.nan, "boxes": "all"}
+    crop = one(sample | {"all": [[0, 0, 30, 20]]}, lambda d: d.center_crop("image", 31, **fields))
+    wanted = np.pad(sample["depth"], ((5, 6), (0, 1)), constant_values=np.nan)
+    assert np.array_equal(crop["image"][5:25, :30], IMAGE)
+    assert crop["all"].tolist() == [[0, 5, 30, 25]]
     assert np.array_equal(crop["depth"], wanted, equal_nan=True)
 
 

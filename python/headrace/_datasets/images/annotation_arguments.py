@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._datasets.images.ties import Name, Tie
+from headrace._datasets.methods import Field
 
 Names = Name | Sequence[Name]
 
@@ -57,6 +58,15 @@ def extended(tie: Tie, fields: Fields) -> Tie:
         boxes=_with_labels(tie, fields["labels"]) if "labels" in fields else tie.boxes,
         box_settings=_box_settings(tie, fields),
     )
+
+
+def places_of(image: Field, fields: Fields) -> dict[Field, Name]:
+    """The fields whose results go elsewhere."""
+    into = fields.get("into")
+    places = into if isinstance(into, Mapping) else {image: into}
+    for place in places.values():
+        check.field("into", place)
+    return {name: place for name, place in places.items() if place is not None and place != name}
 
 
 def message(tie: Tie, places: Mapping[Any, Name], is_upright: bool) -> dict[str, Any]:

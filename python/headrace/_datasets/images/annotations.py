@@ -3,13 +3,12 @@
 import dataclasses
 import re
 import warnings
-from collections.abc import Mapping
 from typing import Any, Self
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
 from headrace._datasets.images import ties
-from headrace._datasets.images.annotation_arguments import Fields, extended, message
+from headrace._datasets.images.annotation_arguments import Fields, extended, message, places_of
 from headrace._datasets.images.base import ImageMethods
 from headrace._datasets.images.ties import Name, Tie, TiesByImage
 from headrace._datasets.methods import Field, stage_method
@@ -83,12 +82,7 @@ class _Move:
 
     @property
     def places(self) -> dict[Field, Name]:
-        """The fields whose results go elsewhere."""
-        into = self.fields.get("into")
-        places = into if isinstance(into, Mapping) else {self.image: into}
-        for place in places.values():
-            check.field("into", place)
-        return {name: place for name, place in places.items() if place not in (None, name)}
+        return places_of(self.image, self.fields)
 
     @property
     def result(self) -> Field:

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
+from headrace._base.errors import InvalidArgument
+
 Name = str | int
 
 
@@ -63,6 +65,8 @@ def _after(ties: TiesByImage, stage: Mapping[str, Any]) -> TiesByImage:
             image: dataclasses.replace(tie, moved_by={}, is_mapped=True, is_gray=False)
             for image, tie in ties.items()
         }
+    if "mixup" in stage and (tied := ties.get(_name_in(stage["mixup"]["field"]), Tie()).fields):
+        raise InvalidArgument(f"it would mix the images without {tied[0]!r}; drop() that first")
     if "drop" in stage:
         return _without(ties, {_name_in(field) for field in stage["drop"]["fields"]})
     if "into" in (image := stage.get("image", {})):

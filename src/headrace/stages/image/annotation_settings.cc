@@ -85,7 +85,13 @@ Status CheckAnnotations(const v1::ImageStage& stage) {
     return InvalidArgument("field ", DescribeKey(*field),
                            " comes twice among the image, its masks, boxes and labels, and into");
   }
+  const v1::ImageStage::Padding& padding =
+      stage.has_pad_image() ? stage.pad_image() : stage.random_crop().padding();
   for (const v1::Annotations::Boxes& boxes : stage.annotations().boxes()) {
+    if (padding.mode() != v1::ImageStage::CONSTANT) {
+      return InvalidArgument(
+          "with boxes, padding_mode must be 'constant', as the others show objects without a box");
+    }
     if (!v1::Annotations::Boxes::Format_IsValid(boxes.format())) {
       return InvalidArgument("box_format is not a known one");
     }
