@@ -1,10 +1,10 @@
-// The loops pass the end of the pixels by less than a vector, into the slack of their Scratch.
+// The loops pass the end of the pixels by less than 48 bytes, into the slack of their Scratch.
 #include "headrace/media/image_tone.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
+#include <functional>
 #include <span>
 
 #include "headrace/media/image_colour.h"
@@ -75,6 +75,33 @@ HWY_INLINE void StoreLevels(Tag, Vector values, uint8_t* levels) {
   hn::StoreU(hn::DemoteTo(narrow, values), narrow, levels);
 }
 
+// Maps least[i % 3] to 0 and most[i % 3] to 255 in levels[i], rounding down.
+void Stretch(std::span<uint8_t> levels, const uint8_t* least, const uint8_t* most) {
+  constexpr hn::ScalableTag<uint16_t> kShorts;
+  constexpr size_t kLanes = hn::MaxLanes(kShorts);
+  uint16_t offset[3 * kLanes];
+  uint16_t whole[3 * kLanes];
+  uint16_t fraction[3 * kLanes];  // Of 2^16. Rounded up, it is exact for every level.
+  for (size_t i = 0; i < 3 * kLanes; ++i) {
+    const bool flat = most[i % 3] == least[i % 3];
+    const int range = flat ? 255 : most[i % 3] - least[i % 3];
+    offset[i] = flat ? 0 : least[i % 3];
+    whole[i] = 255 / range;
+    fraction[i] = (((255 % range) << 16) + range - 1) / range;
+  }
+  for (size_t first = 0; first < levels.size(); first += 3 * kLanes) {
+    HWY_UNROLL(3)
+    for (size_t i = 0; i < 3 * kLanes; i += kLanes) {
+      uint8_t* next = levels.data() + first + i;
+      const auto above = hn::Sub(LoadLevels(kShorts, next), hn::LoadU(kShorts, offset + i));
+      const auto stretched = hn::Add(hn::Mul(above, hn::LoadU(kShorts, whole + i)),
+                                     hn::MulHigh(above, hn::LoadU(kShorts, fraction + i)));
+      const hn::RebindToSigned<decltype(kShorts)> signed_shorts;
+      StoreLevels(signed_shorts, hn::BitCast(signed_shorts, stretched), next);
+    }
+  }
+}
+
 // The mean weighs the pixel by 5 and its 8 neighbours by 1. The factor is whole + fraction / 2^16.
 void Sharpen(const ImageView source, int16_t whole, int16_t fraction, uint8_t* result) {
   constexpr hn::ScalableTag<int16_t> kShorts;
@@ -143,6 +170,7 @@ namespace headrace {
 HWY_EXPORT(KeepBits);
 HWY_EXPORT(AddToDark);
 HWY_EXPORT(FindExtremes);
+HWY_EXPORT(Stretch);
 HWY_EXPORT(Sharpen);
 HWY_EXPORT(BlurOneWay);
 
@@ -194,20 +222,10 @@ void AutoContrast(MutableImage& image) {
   std::array<uint8_t, 3> most = {};
   HWY_DYNAMIC_DISPATCH(FindExtremes)(image.pixels(), least.data(), most.data());
   if (image.size().channels == 1) {
-    least[0] = std::ranges::min(least);
-    most[0] = std::ranges::max(most);
+    least.fill(std::ranges::min(least));
+    most.fill(std::ranges::max(most));
   }
-  std::array<LevelTable, 3> room;
-  const auto tables = std::span(room).first(image.size().channels);
-  bool changes = false;
-  for (size_t c = 0; c < tables.size(); ++c) {
-    const int range = most[c] - least[c];
-    changes |= range != 0 && range != 255;
-    for (int level = 0; level < 256; ++level) {
-      tables[c][level] = range == 0 ? level : std::clamp((level - least[c]) * 255 / range, 0, 255);
-    }
-  }
-  if (changes) MapLevels(image, tables);
+  HWY_DYNAMIC_DISPATCH(Stretch)(image.pixels(), least.data(), most.data());
 }
 
 void Equalize(MutableImage& image) {

@@ -9,10 +9,10 @@ from headrace._base.errors import InvalidArgument
 from headrace._datasets.images import timm_policies
 from headrace._datasets.images.annotations import AnnotatedStages, Fields
 from headrace._datasets.images.base import Spread, bounds, check_first, is_pair, spread
+from headrace._datasets.images.geometry import Integers, Interpolation, _interpolation
 from headrace._datasets.methods import Field, stage_method
 
-Fill = int | Sequence[int]
-Interpolations = str | Sequence[str]
+Interpolations = Interpolation | Sequence[Interpolation]
 SubPolicy = Sequence[tuple[str, float, int | None]]
 
 
@@ -28,7 +28,7 @@ class PolicyStages(AnnotatedStages):
         ops: Sequence[str] | Mapping[str, float] | None = None,
         p: float | None = None,
         interpolation: Interpolations | None = None,
-        fill: Fill | None = None,
+        fill: Integers | None = None,
         bins: int | None = None,
         magnitude_std: float | None = None,
         magnitude_max: float | None = None,
@@ -83,7 +83,7 @@ class PolicyStages(AnnotatedStages):
         bins: int = 31,
         ops: Sequence[str] | None = None,
         interpolation: Interpolations = "nearest",
-        fill: Fill = 0,
+        fill: Integers = 0,
         **fields: Unpack[Fields],
     ) -> Self:
         """Applies one random operation at a random magnitude: torchvision's `TrivialAugmentWide`.
@@ -106,7 +106,7 @@ class PolicyStages(AnnotatedStages):
         policy: str | Sequence[SubPolicy] = "imagenet",
         *,
         interpolation: Interpolations = "nearest",
-        fill: Fill = 0,
+        fill: Integers = 0,
         **fields: Unpack[Fields],
     ) -> Self:
         """Applies a random sub-policy of `policy`, as torchvision's `AutoAugment` does.
@@ -135,7 +135,7 @@ class PolicyStages(AnnotatedStages):
         shear: float | Sequence[float] | None = None,
         center: tuple[float, float] | None = None,
         interpolation: Interpolations = "nearest",
-        fill: Fill = 0,
+        fill: Integers = 0,
         p: float = 1.0,
         **fields: Unpack[Fields],
     ) -> Self:
@@ -211,8 +211,7 @@ def _sampling(interpolation: Any, fill: Any, default_fill: Sequence[int] = (0,))
     if is_pair(fill) and not fill:
         raise InvalidArgument("fill must not be empty")
     levels = default_fill if fill is None else fill if is_pair(fill) else [fill]
-    choices = ("nearest", "bilinear", "bicubic")
     return {
-        "interpolations": [check.choice("interpolation", name, choices).upper() for name in names],
+        "interpolations": [_interpolation(name) for name in names],
         "fill": [check.int64("fill", level) for level in levels],
     }

@@ -53,7 +53,7 @@ def translate(transform: Any) -> tuple[str, dict[str, Any], list[str], Any]:
     filters = pillow["resample"]
     filters = filters if isinstance(filters, list | tuple) else [filters]
     for unknown in set(filters) - _PILLOW_FILTERS.keys():
-        raise InvalidArgument(f"timm's operations cannot interpolate with {unknown!r}")
+        raise InvalidArgument(f"a warp cannot interpolate with Pillow's filter {unknown!r}")
     return stage, settings, [_PILLOW_FILTERS[each] for each in filters], pillow["fillcolor"]
 
 

@@ -2,8 +2,8 @@
 // those that are called increasing, a greater magnitude always changes the image more.
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
+#include "headrace/media/distributions.h"
 #include "headrace/stages/image/augmentation.h"
 
 namespace headrace {
@@ -16,8 +16,7 @@ double DrawTimmStrength(const TimmStyle& style, double magnitude, Random& random
   if (style.uniform_magnitude()) {
     magnitude = random.Uniform(0, magnitude);
   } else if (style.magnitude_std() > 0) {
-    const double radius = std::sqrt(-2 * std::log(1 - random.Uniform()));
-    magnitude += style.magnitude_std() * radius * std::cos(random.Uniform(0, 2 * std::numbers::pi));
+    magnitude += style.magnitude_std() * NormalQuantiles()[random.Below(NormalQuantiles().size())];
   }
   return std::clamp(magnitude, 0.0, style.magnitude_max()) / 10;
 }

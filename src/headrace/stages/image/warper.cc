@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
+#include "headrace/stages/image/geometry_settings.h"
+
 namespace headrace {
 
 StatusOr<Warper> Warper::Make(const v1::ImageStage::Sampling& sampling) {
   Warper warper;
   if (sampling.interpolations().empty()) return InvalidArgument("interpolation must not be empty");
   for (const int interpolation : sampling.interpolations()) {
-    if (!v1::ImageStage::Interpolation_IsValid(interpolation)) {
-      return InvalidArgument("there is no interpolation ", interpolation);
-    }
-    warper.interpolations_.push_back(static_cast<Interpolation>(interpolation));
+    HR_RETURN_IF_ERROR(CheckInterpolation(interpolation));
+    warper.interpolations_.push_back(InterpolationOf(interpolation));
   }
   const auto& fill = sampling.fill();
   if (fill.size() > 4) return InvalidArgument("fill must have 1 to 4 levels, not ", fill.size());
