@@ -3,9 +3,13 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import headrace as hr
+from image_files import saved
 from mask_support import in_format, moved, noise, one, random_moves, run, scene
 from support import plain, read
 
@@ -106,6 +110,25 @@ def test_nested_fields():
     assert np.array_equal(
         cropped({"boxes": "a.json.bbox"}, **{"a.json": objects})["a.json"]["bbox"], KEPT
     )
+
+
+def test_a_hugging_face_table_needs_no_map(tmp_path):
+    def stored(pixels):
+        return {"bytes": saved(Image.fromarray(pixels), "PNG"), "path": None}
+
+    files = {"image": stored(IMAGE), "annotation": stored(IMAGE[..., 0])}
+    objects = [{"bbox": BOXES[:n].tolist(), "category": [5, 6, 7, 8][:n]} for n in (0, 4)]
+    pq.write_table(pa.Table.from_pylist([files | {"objects": o} for o in objects]), tmp_path / "a")
+    table = hr.parquet(tmp_path / "a")
+    fields = {"masks": "annotation", "boxes": "objects.bbox", "labels": "objects.category"}
+    crops = table.decode_image("image", **fields).center_crop("image", 20)
+    [batch] = read(crops.padded_batch(2, pad_value={"objects": -1}), workers=0)
+    assert np.array_equal(batch["image"][0], IMAGE[:, 10:30])
+    assert np.array_equal(batch["annotation"], batch["image"][..., 0])
+    assert batch["objects"]["category"].tolist() == [[-1, -1], [5, 6]]
+    assert np.array_equal(batch["objects"]["bbox"][1], KEPT)
+    [row, _] = read(table.decode_mask("annotation"), workers=0)
+    assert np.array_equal(row["annotation"], IMAGE[..., 0])
 
 
 def test_into_lifts_nested_fields_which_stay_tied():

@@ -56,4 +56,8 @@ StatusOr<Element*> PlaceOfResult(Element& sample, const std::optional<Key>& fiel
 // tuples that the sample holds, as in "objects.bbox" or "1.boxes".
 StatusOr<Element*> FindNestedField(Element& sample, const Key& field);
 
+// The content of a file that `value` holds: as bytes, or in a dict of just `bytes` and `path`, as
+// Hugging Face stores media. None for all else.
+std::optional<std::string_view> FileBytesOf(const Element& value);
+
 }  // namespace headrace

@@ -12,11 +12,11 @@ class DecodeMaskOp final : public FieldOp {
                  .exif_orientation = settings.exif_orientation()} {}
 
   StatusOr<FieldResult> Apply(const Element& value, const FieldCall& call) const override {
-    const auto* file = value.As<Blob>();
-    if (file == nullptr || file->kind != Blob::Kind::kBytes) {
+    const std::optional<std::string_view> file = FileBytesOf(value);
+    if (!file) {
       return DataError("expected the bytes of a mask's file, but got ", value.Describe());
     }
-    HR_ASSIGN_OR_RETURN(Tensor mask, DecodeMaskFile(file->data.view(), options_, call.allocator));
+    HR_ASSIGN_OR_RETURN(Tensor mask, DecodeMaskFile(*file, options_, call.allocator));
     return FieldResult{Element(std::move(mask))};
   }
 

@@ -96,8 +96,8 @@ class FusedImageOp final : public FieldOp {
     if (!program.decode) {
       HR_ASSIGN_OR_RETURN(image.layout, LayoutOfPixels(value, call.sample.is_batch));
       bytes = value.As<Tensor>()->data().view();
-    } else if (const auto* file = value.As<Blob>(); file && file->kind == Blob::Kind::kBytes) {
-      bytes = file->data.view();
+    } else if (const std::optional<std::string_view> file = FileBytesOf(value)) {
+      bytes = *file;
     } else {
       return DataError("expected the bytes of an image file, but got ", value.Describe());
     }

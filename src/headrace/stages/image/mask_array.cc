@@ -2,6 +2,7 @@
 
 #include "headrace/media/mask_decoder.h"
 #include "headrace/media/mask_steps.h"
+#include "headrace/stages/field_op.h"
 #include "headrace/tensor/pad.h"
 #include "headrace/tensor/stack.h"
 
@@ -35,8 +36,8 @@ StatusOr<MaskArray> MaskOfItem(const Element& value, const MaskSource& source,
   if (const auto* array = value.As<Tensor>(); array && !IsString(array->dtype())) {
     return MaskOfArray(*array, source);
   }
-  const auto* file = value.As<Blob>();
-  if (file == nullptr || file->kind != Blob::Kind::kBytes) {
+  const std::optional<std::string_view> file = FileBytesOf(value);
+  if (!file) {
     return DataError("it is ", value.Describe(),
                      ", but a mask is an array of numbers or the bytes of an image file");
   }
@@ -44,7 +45,7 @@ StatusOr<MaskArray> MaskOfItem(const Element& value, const MaskSource& source,
       .pixels_max = std::max(kOutputPixelsMax, int64_t{source.size.height} * source.size.width),
       .exif_orientation = source.exif_orientation,
       .takes_jpeg = false};
-  HR_ASSIGN_OR_RETURN(Tensor mask, DecodeMaskFile(file->data.view(), options, allocator));
+  HR_ASSIGN_OR_RETURN(Tensor mask, DecodeMaskFile(*file, options, allocator));
   if (!HasSizeAt(mask.shape(), 0, source.size)) return MaskOfAnotherSize(mask, source.size);
   return MaskArray{std::move(mask), 0};
 }
