@@ -26,7 +26,7 @@ inline TestImage Changed(const TestImage& source, const std::function<void(Mutab
     const TestImage result{image.size(), {image.pixels().begin(), image.pixels().end()}};
     if (!first) first = result;
     EXPECT_EQ(result, *first);
-    if (steps != nullptr) *steps = added;
+    if (steps != nullptr) *steps = std::move(added);
   });
   return first.value_or(source);
 }

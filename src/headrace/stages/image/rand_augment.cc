@@ -28,8 +28,9 @@ class RandAugmentOp final : public PolicyOp {
   static size_t TakeByWeight(std::vector<double>& weights, Random& random) {
     double point = random.Uniform(0, std::accumulate(weights.begin(), weights.end(), 0.0));
     size_t drawn = 0;
-    for (size_t i = 0; i < weights.size() && point >= 0; point -= weights[i++]) {
+    for (size_t i = 0; i < weights.size() && point >= 0; ++i) {
       if (weights[i] > 0) drawn = i;
+      point -= weights[i];
     }
     weights[drawn] = 0;
     return drawn;

@@ -9,6 +9,7 @@ namespace headrace {
 // Thread-safe.
 class Warper {
  public:
+  // Without levels to fill with, it fills with the mean colour of ImageNet, as timm's recipes do.
   static StatusOr<Warper> Make(const v1::ImageStage::Sampling& sampling);
 
   // A DataError if the fill does not suit the channels. A stage asks this of every image, so that
