@@ -28,13 +28,13 @@ struct Target {
 extern const Target kBinaryRecords, kTextRecords, kExample, kImage, kJpegScan, kCheckpoint, kTensor,
     kTensorMessage, kGraph, kImporter, kFrames, kHandshake, kNames, kState, kTokens, kMds;
 
-extern const Target kOtherImage, kMask, kIndex, kJsonRecords, kCacheBlock, kArrow;
+extern const Target kOtherImage, kMask, kIndex, kJsonRecords, kCacheBlock, kArrow, kAudio;
 
 inline constexpr const Target* kTargets[] = {
     &kBinaryRecords, &kTextRecords, &kExample,       &kImage, &kOtherImage,  &kJpegScan,
     &kCheckpoint,    &kTensor,      &kTensorMessage, &kGraph, &kImporter,    &kFrames,
     &kHandshake,     &kNames,       &kState,         &kIndex, &kJsonRecords, &kTokens,
-    &kMds,           &kCacheBlock,  &kArrow,         &kMask};
+    &kMds,           &kCacheBlock,  &kArrow,         &kAudio, &kMask};
 
 inline void Require(bool holds, const char* property) {
   if (holds) return;

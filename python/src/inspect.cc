@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "headrace/base/buffer.h"
 #include "headrace/formats/example/wire.h"
+#include "headrace/media/audio_segment.h"
 #include "headrace/media/image_program.h"
 
 namespace headrace::python {
@@ -62,11 +63,17 @@ std::string CheckImage(const nb::bytes& file, int64_t pixels_max) {
   return damage;
 }
 
+void CheckAudio(const nb::bytes& file) {
+  const std::string_view bytes = View(file);
+  Check(WithoutGil([&] { return CheckAudioFile(bytes); }));
+}
+
 }  // namespace
 
 void BindInspect(nb::module_& module) {
   module.def("list_features", &ListFeatures);
   module.def("check_image", &CheckImage);
+  module.def("check_audio", &CheckAudio);
 }
 
 }  // namespace headrace::python

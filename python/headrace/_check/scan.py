@@ -28,6 +28,7 @@ EXTENSIONS = {name: (*_core.check_format(json.dumps({name: {}})),) for name in _
 EXTENSIONS |= {
     "parquet": parquet.EXTENSIONS,
     "image": image_folder.EXTENSIONS,
+    "audio": (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3"),
     "npy": npy.EXTENSIONS,
     "arrow": arrow.EXTENSIONS,
     "tokens": tokens.EXTENSIONS,
@@ -37,7 +38,7 @@ EXTENSIONS |= {
 _AFTER_EXTENSION = re.compile(rf"([-_.]\d+-of-\d+|{COMPRESSION})+$")
 _RECORDS_AT_ONCE = 64
 _ARRAY_BYTES_AT_ONCE = 16 * 2**20
-_IMAGE_BYTES_MAX = 2**30
+_MEDIA_BYTES_MAX = {"image": 2**30, "audio": 2**32}
 _WHOLE = "(record)"
 
 
@@ -102,8 +103,8 @@ class Scanner:
 
     def scan(self) -> Iterator[int]:
         for kind, group in itertools.groupby(self._files, self._format_of):
-            if kind == "image":
-                yield from self._scan_images(group)
+            if kind in _MEDIA_BYTES_MAX:
+                yield from self._scan_media(group, kind)
                 continue
             for file in group:
                 yield from self._scan_file(file, kind) if kind else [file.size or 0]
@@ -169,16 +170,17 @@ class Scanner:
         return sample
 
     def _check_members(self, file: File, sample: Any, index: int) -> tuple[Any, list[str]]:
-        """The sample, or an error if it has a bad image; and the damage in its readable ones."""
+        """The sample, or an error if it has a bad image or sound; and the damage in readable ones."""
         found: list[str] = []
         if isinstance(sample, Exception):
             return sample, found
         for extension, content in sample.items():
-            if not f".{extension}".endswith(image_folder.EXTENSIONS):
+            kinds = [kind for kind in _MEDIA_BYTES_MAX if f".{extension}".endswith(EXTENSIONS[kind])]
+            if not kinds:
                 continue
             place = f"{redact(file.path)}, sample {index + 1}, {sample['__key__']}.{extension}"
             try:
-                if damage := _core.check_image(content, self._settings.pixels_max):
+                if damage := self._decode(kinds[0], content):
                     found.append(f"webdataset: {place}: {damage}")
             except DataError as error:
                 return DataError(f"webdataset: {place}: {error}"), found
@@ -257,28 +259,35 @@ class Scanner:
                 raise DataError(f"parquet: {group}: {error}") from None
             yield (file.size or 0) * done // len(groups)
 
-    def _scan_images(self, files: Iterator[File]) -> Iterator[int]:
-        tally = self._report.tallies["image"]
+    def _scan_media(self, files: Iterator[File], kind: str) -> Iterator[int]:
+        tally = self._report.tallies[kind]
         while some := list(itertools.islice(files, _RECORDS_AT_ONCE)):
             tally.files += len(some)
             tally.records += len(some)
-            faults = self._threads.map(self._image_fault, some)
+            faults = self._threads.map(self._media_fault, some, itertools.repeat(kind))
             for file, (fault, is_readable) in zip(some, faults, strict=True):
                 if fault:
                     report = self._report
                     problems = report.damaged_images if is_readable else report.bad_records
-                    problems.add(f"image: {redact(file.path)}: {fault}")
+                    problems.add(f"{kind}: {redact(file.path)}: {fault}")
                 yield file.size or 0
 
-    def _image_fault(self, file: File) -> tuple[str, bool]:
+    def _media_fault(self, file: File, kind: str) -> tuple[str, bool]:
         """What is wrong with it, if anything, and whether it can be read."""
-        if (file.size or 0) > _IMAGE_BYTES_MAX:
-            return f"it has more than {_IMAGE_BYTES_MAX} bytes", False
+        bytes_max = _MEDIA_BYTES_MAX[kind]
+        if (file.size or 0) > bytes_max:
+            return f"it has more than {bytes_max} bytes", False
         try:
-            content = self._client.open(file).read(0, _IMAGE_BYTES_MAX)
-            return _core.check_image(content, self._settings.pixels_max), True
+            return self._decode(kind, self._client.open(file).read(0, bytes_max)), True
         except Error as error:
             return str(error), False
+
+    def _decode(self, kind: str, content: bytes) -> str:
+        """Returns the damage in a file that can be read all the same."""
+        if kind == "image":
+            return _core.check_image(content, self._settings.pixels_max)
+        _core.check_audio(content)
+        return ""
 
 
 def _count_features(tally: Tally, record: bytes) -> None:

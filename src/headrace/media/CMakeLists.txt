@@ -6,7 +6,10 @@ headrace_library(media
   # single file, the option would be overridden by the precompiled header.
   OPTIONS -ffp-contract=off
   DEPENDS headrace_tensor PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
-    PkgConfig::AVIF Gif static_tiff PkgConfig::HWY)
+    PkgConfig::AVIF Gif static_tiff PkgConfig::HWY
+    PkgConfig::SNDFILE PkgConfig::MPG123 PkgConfig::OGG PkgConfig::SOXR)
+# A fused multiply-add rounds differently, and only some CPUs have one.
+set_property(SOURCE audio_mel_simd.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 # JpegScan replaces libjpeg's Huffman decoder through a private header, which Debian installs and
 # upstream does not. Without it, libjpeg decodes alone: the same pixels, more slowly.

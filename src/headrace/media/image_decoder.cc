@@ -3,17 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
+#include "headrace/media/file_signature.h"
 #include "headrace/media/image_orientation.h"
 
 namespace headrace {
 namespace {
 
 using std::string_view_literals::operator""sv;
-
-bool HasAt(std::string_view bytes, size_t offset, std::string_view signature) {
-  return bytes.size() >= offset && bytes.substr(offset).starts_with(signature);
-}
 
 // Of an ISO media file. Its first brand may be a general one, and the telling one come later.
 bool HasBrand(std::string_view bytes, std::string_view brand) {
@@ -44,17 +40,6 @@ const char* UnsupportedFormat(std::string_view bytes) {
   return nullptr;
 }
 
-// Names the text that a failed download or checkout leaves in an image's place.
-const char* KindOfText(std::string_view bytes) {
-  const std::string start = absl::AsciiStrToLower(Piece(bytes.substr(0, 512)));
-  const auto has = [&](std::string_view part) { return start.find(part) != std::string::npos; };
-  if (has("<!doctype html") || has("<html")) return "an HTML page";
-  if (has("<svg")) return "an SVG drawing";
-  if (start.starts_with("<?xml")) return "an XML document";
-  if (start.starts_with("version ") && has("git-lfs")) return "a Git LFS pointer";
-  return nullptr;
-}
-
 }  // namespace
 
 int ImageDecoder::FindOrientation(std::string_view bytes, bool asked) const {
@@ -73,13 +58,7 @@ StatusOr<std::unique_ptr<ImageDecoder>> NewDecoderFor(std::string_view bytes, in
   if (IsTiff(bytes)) return NewTiffDecoder(part_pixels_max);
   if (bytes.starts_with("BM")) return NewBmpDecoder();
   if (IsPnm(bytes)) return NewPnmDecoder();
-  if (bytes.empty()) return DataError("the file is empty");
-  if (const char* format = UnsupportedFormat(bytes)) {
-    return DataError(format, " is not supported, only ", kFormats);
-  }
-  const char* text = KindOfText(bytes);
-  return DataError("not a ", kFormats, " file", text ? absl::StrCat(" but ", text) : "",
-                   ": it starts with \"", absl::CHexEscape(Piece(bytes.substr(0, 16))), "\"");
+  return UnreadableFile(bytes, UnsupportedFormat(bytes), kFormats);
 }
 
 void RgbToGrayInPlace(uint8_t* pixels, size_t count) {
