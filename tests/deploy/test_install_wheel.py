@@ -94,6 +94,7 @@ def test_it_holds_the_package_and_no_cpp_files(wheel):
         ("libxml2", "Daniel Veillard"),  # Bundled because libarchive needs it.
         ("tiff", "Sam Leffler"),  # Linked statically.
         ("dav1d", "VideoLAN"),  # Bundled because libavif needs it.
+        ("libsndfile", "Erik de Castro Lopo"),  # Bundled, under the LGPL.
         ("nanobind", "Goetghebuer-Planchon"),
     ],
 )

@@ -170,12 +170,14 @@ class Scanner:
         return sample
 
     def _check_members(self, file: File, sample: Any, index: int) -> tuple[Any, list[str]]:
-        """The sample, or an error if it has a bad image or sound; and the damage in readable ones."""
+        """The sample, or an error for a bad image or sound; and the damage in readable ones."""
         found: list[str] = []
         if isinstance(sample, Exception):
             return sample, found
         for extension, content in sample.items():
-            kinds = [kind for kind in _MEDIA_BYTES_MAX if f".{extension}".endswith(EXTENSIONS[kind])]
+            kinds = [
+                kind for kind in _MEDIA_BYTES_MAX if f".{extension}".endswith(EXTENSIONS[kind])
+            ]
             if not kinds:
                 continue
             place = f"{redact(file.path)}, sample {index + 1}, {sample['__key__']}.{extension}"

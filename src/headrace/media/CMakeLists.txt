@@ -7,7 +7,7 @@ headrace_library(media
   OPTIONS -ffp-contract=off
   DEPENDS headrace_tensor PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
     PkgConfig::AVIF Gif static_tiff PkgConfig::HWY
-    PkgConfig::SNDFILE PkgConfig::MPG123 PkgConfig::OGG PkgConfig::SOXR)
+    PkgConfig::SNDFILE PkgConfig::MPG123 PkgConfig::OGG PkgConfig::VORBIS PkgConfig::SOXR)
 # A fused multiply-add rounds differently, and only some CPUs have one.
 set_property(SOURCE audio_mel_simd.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 

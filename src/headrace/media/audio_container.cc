@@ -29,8 +29,10 @@ bool IsWavPlaceholder(uint32_t size) {
   return size <= kOfSox && size > kOfSox - 8 * kAudioChannelsMax;
 }
 
-Status CheckOggCodec(std::string_view packet) {
-  if (packet.starts_with("\x01vorbis") || packet.starts_with("OpusHead")) return {};
+// Fails unless it is that or a Vorbis header.
+StatusOr<bool> IsOpusHeader(std::string_view packet) {
+  if (packet.starts_with("OpusHead")) return true;
+  if (packet.starts_with("\x01vorbis")) return false;
   const char* codec = HasAt(packet, 1, "FLAC")     ? "FLAC"
                       : HasAt(packet, 0, "Speex")  ? "Speex"
                       : HasAt(packet, 1, "theora") ? "Theora video"
@@ -86,14 +88,21 @@ StatusOr<WavLayout> ReadWavLayout(std::string_view bytes) {
   return DataError("the WAV file is truncated or damaged: it has no data chunk");
 }
 
-StatusOr<int64_t> CheckOggPages(std::string_view bytes) {
+Status OggLayout::CheckClaim(int64_t frames) const {
   constexpr int64_t kPacketFramesMax = 8192;
+  if (frames <= packets * kPacketFramesMax) return {};
+  return DataError("the Ogg file is damaged: it claims ", frames,
+                   " samples, which its packets cannot hold");
+}
+
+StatusOr<OggLayout> ReadOggLayout(std::string_view bytes) {
+  constexpr int64_t kPositionMax = int64_t{1} << 60;  // So that sums of them cannot overflow.
   constexpr uint8_t kLastPageFlag = 4;
   const auto several_streams = [] {
     return DataError("an Ogg file of several streams is not supported");
   };
   const auto serial = ContainerNumber<uint32_t>(bytes, 14);
-  int64_t packets = 0;
+  OggLayout layout;
   size_t offset = 0;
   for (uint32_t number = ContainerNumber<uint32_t>(bytes, 18);; ++number) {
     const std::string_view page = bytes.substr(offset);
@@ -102,7 +111,7 @@ StatusOr<int64_t> CheckOggPages(std::string_view bytes) {
     for (size_t i = kOggFixedHeaderBytes; i < header_size; ++i) {
       const auto segment = ContainerNumber<uint8_t>(page, i);
       body_size += segment;
-      packets += segment < 255;
+      layout.packets += segment < 255;
     }
     if (header_size + body_size > page.size()) {
       return DataError("the Ogg file is truncated: it ends before the last page of its stream");
@@ -113,12 +122,18 @@ StatusOr<int64_t> CheckOggPages(std::string_view bytes) {
     if (!is_intact || !page.starts_with("OggS") || ContainerNumber<uint32_t>(page, 18) != number) {
       return DataError("the Ogg file is damaged in the page at byte ", offset);
     }
-    if (offset == 0) HR_RETURN_IF_ERROR(CheckOggCodec(body));
+    if (offset == 0) {
+      HR_ASSIGN_OR_RETURN(layout.is_opus, IsOpusHeader(body));
+    }
+    layout.pages.push_back(
+        {page.substr(kOggFixedHeaderBytes, header_size - kOggFixedHeaderBytes), body,
+         std::clamp(ContainerNumber<int64_t>(page, 6), -kPositionMax, kPositionMax)});
     offset += header_size + body_size;
     if (page[5] & kLastPageFlag) break;
   }
   if (HasAt(bytes, offset, "OggS")) return several_streams();
-  return packets * kPacketFramesMax;
+  layout.stream_bytes = offset;
+  return layout;
 }
 
 }  // namespace headrace

@@ -1,9 +1,10 @@
-// Checks that a WAV or Ogg file is whole. libsndfile reads what there is of one, and says nothing.
+// Checks that a WAV or Ogg file is whole. The decoders read what there is, and say nothing.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "headrace/base/status.h"
 
@@ -19,8 +20,23 @@ struct WavLayout {
 // A file that was written to a pipe has a placeholder for its size. Its data reaches to its end.
 StatusOr<WavLayout> ReadWavLayout(std::string_view bytes);
 
+struct OggLayout {
+  struct Page {
+    std::string_view segments;  // Each one's size. A size below 255 ends a packet.
+    std::string_view body;
+    int64_t position = -1;  // In frames, after the last packet that ends here. Or -1, if none does.
+  };
+
+  // Fails if the packets could not hold that many frames.
+  Status CheckClaim(int64_t frames) const;
+
+  bool is_opus = false;     // Otherwise Vorbis.
+  size_t stream_bytes = 0;  // A tag may follow.
+  int64_t packets = 0;
+  std::vector<Page> pages;
+};
+
 // Checks that the pages are one Vorbis or Opus stream, with its end, and match their checksums.
-// Returns the most frames that its packets could hold.
-StatusOr<int64_t> CheckOggPages(std::string_view bytes);
+StatusOr<OggLayout> ReadOggLayout(std::string_view bytes);
 
 }  // namespace headrace

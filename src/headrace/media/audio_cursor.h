@@ -9,6 +9,8 @@
 namespace headrace {
 
 struct AudioCursor {
+  static AudioCursor& Of(void* user) { return *static_cast<AudioCursor*>(user); }
+
   int64_t size() const { return static_cast<int64_t>(bytes.size()); }
 
   int64_t Read(void* to, int64_t count) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "headrace/media/audio_container.h"
 #include "headrace/media/file_signature.h"
 
 namespace headrace {
@@ -49,6 +50,14 @@ StatusOr<std::string_view> AfterId3Tags(std::string_view bytes) {
   return bytes;
 }
 
+StatusOr<std::unique_ptr<AudioDecoder>> OpenOgg(std::string_view bytes) {
+  HR_ASSIGN_OR_RETURN(const OggLayout layout, ReadOggLayout(bytes));
+  if (!layout.is_opus) return OpenVorbis(layout);
+  HR_ASSIGN_OR_RETURN(auto decoder, OpenOpus(bytes.substr(0, layout.stream_bytes)));
+  HR_RETURN_IF_ERROR(layout.CheckClaim(decoder->info().frames));
+  return decoder;
+}
+
 StatusOr<std::unique_ptr<AudioDecoder>> OpenByContent(std::string_view file, int64_t frames_max) {
   HR_ASSIGN_OR_RETURN(const std::string_view bytes, AfterId3Tags(file));
   if ((bytes.starts_with("RIFF") || bytes.starts_with("RF64")) && HasAt(bytes, 8, "WAVE")) {
@@ -78,6 +87,11 @@ Status CheckAudioFormat(int64_t rate, int64_t channels) {
   if (channels >= 1 && channels <= kAudioChannelsMax) return {};
   return DataError("its header claims ", channels, " channels, which is not from 1 to ",
                    kAudioChannelsMax);
+}
+
+Status DecodingFailed(const char* format, int64_t frame, const AudioInfo& info) {
+  return DataError("the ", format, " file is truncated or damaged: decoding failed near sample ",
+                   frame, " of ", info.frames);
 }
 
 Status CheckSamples(std::span<const float> samples) {

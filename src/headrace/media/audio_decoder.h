@@ -26,7 +26,7 @@ class AudioDecoder {
  public:
   virtual ~AudioDecoder() = default;
   virtual const AudioInfo& info() const = 0;
-  // To a frame of the file.
+  // To a frame of the file. It comes before the first Read.
   virtual Status Seek(int64_t frame) = 0;
   // Fills all of `samples` with the next frames, of which the file must have enough.
   virtual Status Read(std::span<float> samples) = 0;
@@ -41,10 +41,13 @@ StatusOr<std::unique_ptr<AudioDecoder>> OpenAudio(std::string_view bytes, int64_
 Status CheckSamples(std::span<const float> samples);
 
 // The rest is for OpenAudio and the decoders.
+struct OggLayout;
 StatusOr<std::unique_ptr<AudioDecoder>> OpenWav(std::string_view bytes);
 StatusOr<std::unique_ptr<AudioDecoder>> OpenFlac(std::string_view bytes, int64_t frames_max);
-StatusOr<std::unique_ptr<AudioDecoder>> OpenOgg(std::string_view bytes);
+StatusOr<std::unique_ptr<AudioDecoder>> OpenVorbis(const OggLayout& layout);
+StatusOr<std::unique_ptr<AudioDecoder>> OpenOpus(std::string_view bytes);
 StatusOr<std::unique_ptr<AudioDecoder>> OpenMp3(std::string_view bytes);
 Status CheckAudioFormat(int64_t rate, int64_t channels);
+Status DecodingFailed(const char* format, int64_t frame, const AudioInfo& info);
 
 }  // namespace headrace

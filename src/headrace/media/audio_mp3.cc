@@ -41,10 +41,10 @@ class Mp3Decoder final : public AudioDecoder {
     mpg123_replace_reader_handle(
         handle,
         [](void* user, void* to, size_t size) -> ssize_t {
-          return static_cast<AudioCursor*>(user)->Read(to, static_cast<int64_t>(size));
+          return AudioCursor::Of(user).Read(to, static_cast<int64_t>(size));
         },
         [](void* user, off_t to, int whence) -> off_t {
-          return static_cast<AudioCursor*>(user)->Seek(to, whence);
+          return AudioCursor::Of(user).Seek(to, whence);
         },
         nullptr);
     long rate = 0;
@@ -53,10 +53,7 @@ class Mp3Decoder final : public AudioDecoder {
       return DataError("the MP3 file is truncated or damaged: its frames cannot be found");
     }
     info_.rate = rate;
-    HR_RETURN_IF_ERROR(CheckFrames());
-    if (mpg123_seek(handle, 0, SEEK_SET) != 0 || mpg123_scan(handle) != MPG123_OK) {
-      return Unreadable();
-    }
+    HR_RETURN_IF_ERROR(ScanFrames());
     info_.frames = mpg123_length(handle);
     return {};
   }
@@ -75,10 +72,9 @@ class Mp3Decoder final : public AudioDecoder {
   }
 
  private:
-  // Checks that no frame is missing or cut short, and that all have one format.
-  Status CheckFrames() {
+  // Finds the length. Fails if a frame is missing, is cut short, or has another format.
+  Status ScanFrames() {
     mpg123_handle* handle = handle_.get();
-    int64_t count = 0;
     size_t end = 0;
     for (int result = MPG123_OK; result == MPG123_OK || result == MPG123_NEW_FORMAT;
          result = mpg123_framebyframe_next(handle)) {
@@ -87,10 +83,12 @@ class Mp3Decoder final : public AudioDecoder {
       const int channels = frame.mode == MPG123_M_MONO ? 1 : 2;
       if (frame.rate != info_.rate || channels != info_.channels) return ChangesFormat();
       end = mpg123_framepos(handle) + frame.framesize;
-      ++count;
     }
     const std::string_view rest = cursor_.bytes.substr(std::min(end, cursor_.bytes.size()));
     if (rest.starts_with('\xff')) return DataError("the MP3 file is truncated within a frame");
+    if (mpg123_seek(handle, 0, SEEK_SET) != 0 || mpg123_scan(handle) != MPG123_OK)
+      return Unreadable();
+    const int64_t count = mpg123_framelength(handle);
     // Some encoders count the frame that holds the claim.
     const int64_t claimed = ClaimedMp3Frames(cursor_.bytes);
     if (claimed <= count + 1) return {};
@@ -102,10 +100,7 @@ class Mp3Decoder final : public AudioDecoder {
     return DataError("the MP3 file changes its rate or its channels partway");
   }
 
-  Status Unreadable() const {
-    return DataError("the MP3 file is truncated or damaged: decoding failed near sample ",
-                     mpg123_tell(handle_.get()), " of ", info_.frames);
-  }
+  Status Unreadable() const { return DecodingFailed("MP3", mpg123_tell(handle_.get()), info_); }
 
   AudioCursor cursor_;
   std::unique_ptr<mpg123_handle, void (*)(mpg123_handle*)> handle_{nullptr, mpg123_delete};

@@ -1,4 +1,4 @@
-// WAV, FLAC and Ogg, through libsndfile.
+// WAV, FLAC and Ogg Opus, through libsndfile.
 #include <sndfile.h>
 
 #include <algorithm>
@@ -81,13 +81,12 @@ class SndfileDecoder final : public AudioDecoder {
 
  private:
   bool TryOpen(SF_INFO& found) {
-    static constexpr auto kCursor = [](void* user) { return static_cast<AudioCursor*>(user); };
-    SF_VIRTUAL_IO io{
-        .get_filelen = [](void* user) { return kCursor(user)->size(); },
-        .seek = [](sf_count_t to, int whence,
-                   void* user) { return kCursor(user)->Seek(to, whence); },
-        .read = [](void* to, sf_count_t size, void* user) { return kCursor(user)->Read(to, size); },
-        .tell = [](void* user) { return kCursor(user)->position; }};
+    SF_VIRTUAL_IO io{.get_filelen = [](void* user) { return AudioCursor::Of(user).size(); },
+                     .seek = [](sf_count_t to, int whence,
+                                void* user) { return AudioCursor::Of(user).Seek(to, whence); },
+                     .read = [](void* to, sf_count_t size,
+                                void* user) { return AudioCursor::Of(user).Read(to, size); },
+                     .tell = [](void* user) { return AudioCursor::Of(user).position; }};
     file_.reset();
     cursor_.position = position_ = 0;
     found = {};
@@ -120,9 +119,7 @@ class SndfileDecoder final : public AudioDecoder {
     return DataError("the ", format_, " file is truncated or damaged: ", reason);
   }
 
-  Status Unreadable() const {
-    return Damaged(absl::StrCat("decoding failed near sample ", position_, " of ", info_.frames));
-  }
+  Status Unreadable() const { return DecodingFailed(format_, position_, info_); }
 
   const char* format_;
   std::string copy_;
@@ -153,13 +150,10 @@ StatusOr<std::unique_ptr<AudioDecoder>> OpenFlac(std::string_view bytes, int64_t
   return decoder;
 }
 
-StatusOr<std::unique_ptr<AudioDecoder>> OpenOgg(std::string_view bytes) {
-  HR_ASSIGN_OR_RETURN(const int64_t frames_max, CheckOggPages(bytes));
+StatusOr<std::unique_ptr<AudioDecoder>> OpenOpus(std::string_view bytes) {
   auto decoder = std::make_unique<SndfileDecoder>("Ogg", bytes);
   HR_RETURN_IF_ERROR(decoder->Open());
-  if (decoder->info().frames <= frames_max) return decoder;
-  return DataError("the Ogg file is damaged: it claims ", decoder->info().frames,
-                   " samples, which its packets cannot hold");
+  return decoder;
 }
 
 }  // namespace headrace
