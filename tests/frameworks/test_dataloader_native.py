@@ -47,10 +47,6 @@ def assert_as_stock(dataset, options=dict):
     assert torch.rand(1) == drawn
 
 
-def mixed(samples):
-    return v2.MixUp(num_classes=3)(*data.default_collate(samples))
-
-
 @pytest.fixture
 def folder(images):
     return ImageFolder(images, CROP)
@@ -95,14 +91,17 @@ def test_timms_dataset_and_relative_paths(images, monkeypatch):
     assert_as_stock(timm.data.ImageDataset(images.name, transform=CROP))
 
 
-@pytest.mark.parametrize("collate", [None, mixed])
-def test_augmentations_follow_the_seed_and_not_the_workers(images, service, collate):
+@pytest.mark.parametrize("mixes", [False, True])
+def test_augmentations_follow_the_seed_and_not_the_workers(images, service, mixes):
+    def mixed(samples):
+        images, labels = data.default_collate(samples)
+        return images.lerp(images.roll(1, 0), torch.rand(())), labels
+
     dataset = ImageFolder(images, AUGMENT)
-    options = {"shuffle": True, "collate_fn": collate}
+    options = {"shuffle": True, "collate_fn": mixed if mixes else None}
     expected = run(dataset, **options)
     assert_same(run(dataset, num_workers=2, **options), expected)
-    if not collate:
-        assert_same(run(dataset, service=service, **options), expected)
+    assert_same(run(dataset, service=service, **options), expected)
 
 
 def test_each_seed_epoch_rank_and_repeat_has_its_own_draws(images, monkeypatch):
@@ -155,6 +154,17 @@ def test_a_bad_file_is_named_and_the_pass_can_go_on(images, tmp_path, collate):
         for path in (cut, missing):
             with pytest.raises(hr.DataError, match=path):
                 next(batches)
+        assert len(list(batches)) == 1
+
+
+@pytest.mark.parametrize("collate", [None, list])
+def test_a_bad_index_fails_in_its_turn(folder, collate):
+    options = {"sampler": [0, 30, 1], "num_workers": 1, "collate_fn": collate}
+    with DataLoader(folder, native=True, **options) as loader:
+        batches = iter(loader)
+        next(batches)
+        with pytest.raises(IndexError, match="30"):
+            next(batches)
         assert len(list(batches)) == 1
 
 

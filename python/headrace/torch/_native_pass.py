@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
+from headrace._base import errors
 from headrace._worker import seeding
 from headrace.torch import _native_batch
 from headrace.torch._batch_spec import BatchSpec
@@ -30,12 +31,17 @@ class NativePass(MapStylePass):
         is_default = loader.collate_fn is default_collate and not has_own_collate(loader)
         self._is_stacked = self._spec.batched and is_default
         self._rows: dict[int, tuple[int, list[Row]]] = {}  # By number, with the batch's seed.
+        self._failures: dict[int, Failure] = {}  # Of bad indices. Each is raised in its turn.
         super().__init__(loader, order, workers, pass_id)
         self._depth_min = max(self._depth_min, _DEPTH_MIN)
 
     def _encode(self, request: Request) -> bytes:
         indices = request.indices if self._spec.batched else [request.indices]
-        files, rows = self._dataset.look_up(indices)
+        try:
+            files, rows = self._dataset.look_up(indices)
+        except (IndexError, TypeError, OverflowError) as error:
+            self._failures[request.number] = errors.pack(error, self._workers.codec)
+            files, rows = self._dataset.look_up([])
         seed = derive_seed(request.seed, self._rank)
         if self._workers.config.has_processes:
             note = self._workers.codec.dumps(tuple(request._replace(seed=seed, indices=rows)))
@@ -44,11 +50,15 @@ class NativePass(MapStylePass):
         return struct.pack("<QQ", seed, len(rows)) + bytes(files.astype("<u8")) + note
 
     def _receive(self) -> tuple[int, PackedBatch | None, Failure | None]:
-        if self._workers.config.has_processes:
-            return super()._receive()
+        has_processes = self._workers.config.has_processes
+        number, packed, failure = super()._receive() if has_processes else self._receive_images()
+        if failure := self._failures.pop(number, failure):
+            self._rows.pop(number, None)
+        return number, packed, failure
+
+    def _receive_images(self) -> tuple[int, PackedBatch | None, Failure | None]:
         note, batch, error = self._workers.next(self._loader.timeout)
         if error is not None:
-            del self._rows[int(note)]
             return int(note), None, (error, b"")
         images = _native_batch.images_of(batch)
         return int(note), (b"", images if isinstance(images, list) else [images]), None

@@ -82,9 +82,10 @@ class Workers:
         self.pass_id: object = None
         self.is_started = False
         source = config.native.dataset if config.native else Dataset(_SUPPLIED)
+        # The constant keeps equal loaders apart on a service.
+        source = dataclasses.replace(source, _constants=(*source._constants, secrets.token_hex(16)))
         request = Request(
             dataset=source.map(MapStyleStage) if config.has_processes else source,
-            seed=secrets.randbits(63),  # It only keeps equal loaders apart on a service.
             service=config.service,
             workers=None if config.service else owner.num_workers or None,
             memory=owner.memory,

@@ -77,6 +77,7 @@ class SuppliedBatches final : public IndexedSource {
     Nest list{.kind = Nest::Kind::kList};
     for (Sample& row : rows) list.items.push_back(std::move(row.value));
     std::vector<Element*> values;
+    values.reserve(list.items.size());
     for (Element& item : list.items) values.push_back(&item);
     if (!values.empty()) {
       StatusOr<Element> batch = Stack(values, context.output, [](size_t) { return std::string(); });

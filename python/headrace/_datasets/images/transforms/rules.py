@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace._base.errors import InvalidArgument
+from headrace._datasets.images.transforms import settings
+from headrace._datasets.images.transforms.settings import single
 from headrace._datasets.images.transforms.translation import LEVELS, UNIT, Container, Translation
 
 Rule = Callable[[Any, Translation], None]
@@ -84,7 +86,7 @@ def _to_pil_image(transform: Any, into: Translation) -> None:
 def _to_dtype(transform: Any, into: Translation) -> None:
     if into.container is Container.PIL:
         raise InvalidArgument("it does nothing to a PIL image; put ToImage() before it")
-    if (dtype := _for_image(transform.dtype, into)) is None:
+    if (dtype := settings.for_image(transform.dtype, into)) is None:
         return
     name = str(dtype).removeprefix("torch.")
     if name not in (_FLOATS if into.has_floats else (*_FLOATS, "uint8")):
@@ -122,8 +124,8 @@ def _box_cleaning(_: Any, __: Translation) -> None:
 def _resize(transform: Any, into: Translation) -> None:
     if transform.size is None:
         raise InvalidArgument("size=None is not supported; give the shorter side too")
-    interpolation = _resampling(transform.interpolation, transform.antialias, into)
-    size, max_size = _single(transform.size), transform.max_size
+    interpolation = settings.resampling(transform.interpolation, transform.antialias, into)
+    size, max_size = single(transform.size), transform.max_size
     into.add_moving("resize", size=size, interpolation=interpolation, max_size=max_size)
 
 
@@ -131,15 +133,15 @@ def _resize(transform: Any, into: Translation) -> None:
 def _center_crop(transform: Any, into: Translation) -> None:
     if any(into.scale.mean):
         raise InvalidArgument("it may pad with black; move it before Normalize")
-    into.add_moving("center_crop", size=_single(transform.size))
+    into.add_moving("center_crop", size=single(transform.size))
 
 
 @_rule(("torchvision.transforms._presets",), "ImageClassification")
 def _classification_preset(preset: Any, into: Translation) -> None:
-    interpolation = _resampling(preset.interpolation, preset.antialias, into)
+    interpolation = settings.resampling(preset.interpolation, preset.antialias, into)
     into.check_is_plain()
-    into.add_moving("resize", size=_single(preset.resize_size), interpolation=interpolation)
-    into.add_moving("center_crop", size=_single(preset.crop_size))
+    into.add_moving("resize", size=single(preset.resize_size), interpolation=interpolation)
+    into.add_moving("center_crop", size=single(preset.crop_size))
     _detection_preset(preset, into)
     _normalize(preset, into)
 
@@ -147,8 +149,8 @@ def _classification_preset(preset: Any, into: Translation) -> None:
 @_rule(("torchvision.transforms._presets",), "SemanticSegmentation")
 def _segmentation_preset(preset: Any, into: Translation) -> None:
     if preset.resize_size is not None:
-        interpolation = _resampling(preset.interpolation, preset.antialias, into)
-        into.add_moving("resize", size=_single(preset.resize_size), interpolation=interpolation)
+        interpolation = settings.resampling(preset.interpolation, preset.antialias, into)
+        into.add_moving("resize", size=single(preset.resize_size), interpolation=interpolation)
     _detection_preset(preset, into)
     _normalize(preset, into)
 
@@ -166,31 +168,33 @@ def _random_resized_crop(transform: Any, into: Translation) -> None:
     modes = modes if isinstance(modes, list | tuple) else [modes]
     into.add_moving(
         "random_resized_crop",
-        size=_single(transform.size),
+        size=single(transform.size),
         scale=tuple(transform.scale),
         ratio=tuple(transform.ratio),
-        interpolation=_single([_resampling(mode, antialias, into) for mode in modes]),
+        interpolation=single([settings.resampling(mode, antialias, into) for mode in modes]),
     )
 
 
 @_rule(TORCHVISION, "RandomCrop")
 def _random_crop(transform: Any, into: Translation) -> None:
-    padding = transform.padding or 0
+    padding: Any = transform.padding or 0
     if padding and is_exactly(transform, V2, "RandomCrop"):
         left, right, top, bottom = padding
         padding = left, top, right, bottom
     into.add_moving(
         "random_crop",
-        size=_single(transform.size),
-        padding=_single(padding),
+        size=single(transform.size),
+        padding=single(padding),
         pad_if_needed=bool(transform.pad_if_needed),
-        **(_padding(transform, into) if padding or transform.pad_if_needed else {}),
+        **(settings.padding(transform, into) if padding or transform.pad_if_needed else {}),
     )
 
 
 @_rule(TORCHVISION, "Pad")
 def _pad(transform: Any, into: Translation) -> None:
-    into.add_moving("pad_image", padding=_single(transform.padding), **_padding(transform, into))
+    into.add_moving(
+        "pad_image", padding=single(transform.padding), **settings.padding(transform, into)
+    )
 
 
 @_rule(TORCHVISION, "RandomHorizontalFlip")
@@ -208,13 +212,15 @@ def _rotation(transform: Any, into: Translation) -> None:
     if transform.expand:
         raise InvalidArgument("expand=True is not supported")
     low, high = transform.degrees  # It turns the other way than RandomAffine.
-    into.add_moving("random_affine", degrees=(-high, -low), p=1.0, **_affine(transform, into))
+    into.add_moving(
+        "random_affine", degrees=(-high, -low), p=1.0, **settings.affine(transform, into)
+    )
 
 
 @_rule(TORCHVISION, "RandomAffine")
 def _random_affine(transform: Any, into: Translation) -> None:
     ranges = {name: getattr(transform, name) for name in ("degrees", "translate", "scale", "shear")}
-    into.add_moving("random_affine", **ranges, p=1.0, **_affine(transform, into))
+    into.add_moving("random_affine", **ranges, p=1.0, **settings.affine(transform, into))
 
 
 @_rule(TORCHVISION, "RandAugment")
@@ -224,14 +230,14 @@ def _rand_augment(transform: Any, into: Translation) -> None:
         num_ops=transform.num_ops,
         magnitude=transform.magnitude,
         bins=transform.num_magnitude_bins,
-        **_policy(transform, into),
+        **settings.policy(transform, into),
     )
 
 
 @_rule(TORCHVISION, "TrivialAugmentWide")
 def _trivial_augment(transform: Any, into: Translation) -> None:
     bins = transform.num_magnitude_bins
-    into.add_moving("trivial_augment", bins=bins, **_policy(transform, into))
+    into.add_moving("trivial_augment", bins=bins, **settings.policy(transform, into))
 
 
 @_rule(TORCHVISION, "AutoAugment")
@@ -239,7 +245,9 @@ def _auto_augment(transform: Any, into: Translation) -> None:
     policies = getattr(transform, "policies", None) or transform._policies
     if policies != transform._get_policies(transform.policy):
         raise InvalidArgument("its list of policies has been changed")
-    into.add_moving("auto_augment", policy=transform.policy.value, **_policy(transform, into))
+    into.add_moving(
+        "auto_augment", policy=transform.policy.value, **settings.policy(transform, into)
+    )
 
 
 @_rule(("timm.data.auto_augment",), "RandAugment", "AutoAugment")
@@ -283,7 +291,7 @@ def _solarize(transform: Any, into: Translation) -> None:
 
 @_rule(TORCHVISION, "RandomErasing")
 def _random_erasing(transform: Any, into: Translation) -> None:
-    value = "random" if transform.value is None else _single(transform.value)
+    value = "random" if transform.value is None else single(transform.value)
     scale, ratio = tuple(transform.scale), tuple(transform.ratio)
     into.add("random_erase", p=transform.p, scale=scale, ratio=ratio, value=value)
 
@@ -299,68 +307,3 @@ def _timm_erasing(transform: Any, into: Translation) -> None:
         value=noise if transform.per_pixel or transform.rand_color else 0,
         count=(transform.min_count, transform.max_count),
     )
-
-
-def _single(value: Any) -> Any:
-    """A list of one stands for its item."""
-    if not isinstance(value, list | tuple):
-        return value
-    return value[0] if len(value) == 1 else tuple(value)
-
-
-def _for_image(setting: Any, into: Translation) -> Any:
-    """In v2 a setting may be a dict, with a value for each type of input."""
-    if not isinstance(setting, dict):
-        return setting
-    module, name = {
-        Container.PIL: ("PIL.Image", "Image"),
-        Container.TV_IMAGE: ("torchvision.tv_tensors", "Image"),
-    }.get(into.container, ("torch", "Tensor"))
-    return setting.get(getattr(sys.modules[module], name), setting.get("others"))
-
-
-def _mode_name(mode: Any) -> str:
-    """Of torchvision's InterpolationMode, its value, or one of Pillow's constants."""
-    if isinstance(mode, int):
-        return {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}.get(mode, str(mode))
-    return str(getattr(mode, "value", mode))
-
-
-def _resampling(mode: Any, antialias: object, into: Translation) -> str:
-    """The native interpolations are Pillow's. On tensors, only some settings give the same."""
-    name, is_tensor = _mode_name(mode), into.container is not Container.PIL
-    if name not in ("bilinear", "bicubic", "nearest", "nearest-exact"):
-        raise InvalidArgument(f"{name} interpolation is not supported; use bicubic or bilinear")
-    if is_tensor and name == "nearest":
-        raise InvalidArgument("on tensors, nearest is shifted by half a pixel; use nearest-exact")
-    if is_tensor and name != "nearest-exact" and antialias is not True:
-        raise InvalidArgument(f"antialias={antialias} is not supported on tensors; pass True")
-    if into.has_floats and name == "bicubic":
-        raise InvalidArgument("on floats, bicubic is not clipped; move it before ToTensor")
-    return name.removesuffix("-exact")
-
-
-def _fill(transform: Any, into: Translation) -> Any:
-    if isinstance(transform.fill, dict):
-        mask = sys.modules["torchvision.tv_tensors"].Mask
-        if (fill := transform.fill.get(mask, transform.fill.get("others"))) is not None:
-            into.mask_fills.add(_single(fill))
-    return _single(into.scale.levels("fill", _for_image(transform.fill, into) or 0))
-
-
-def _padding(transform: Any, into: Translation) -> dict[str, Any]:
-    mode = transform.padding_mode
-    return {"padding_mode": mode, "fill": _fill(transform, into) if mode == "constant" else 0}
-
-
-def _warping(transform: Any, into: Translation) -> dict[str, Any]:
-    return {"interpolation": _mode_name(transform.interpolation), "fill": _fill(transform, into)}
-
-
-def _affine(transform: Any, into: Translation) -> dict[str, Any]:
-    return _warping(transform, into) | {"center": transform.center}
-
-
-def _policy(transform: Any, into: Translation) -> dict[str, Any]:
-    into.check_is_plain()
-    return _warping(transform, into)
