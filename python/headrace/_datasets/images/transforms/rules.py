@@ -55,8 +55,7 @@ def _pil_to_tensor(_: Any, into: Translation) -> None:
 
 @_rule(_TIMM, "ToNumpy")
 def _to_numpy(_: Any, into: Translation) -> None:
-    if into.container is not Container.PIL:
-        raise InvalidArgument("it takes a PIL image, and would get a tensor")
+    into.check_is_pil()
     into.container = Container.ARRAY
 
 
@@ -252,8 +251,7 @@ def _auto_augment(transform: Any, into: Translation) -> None:
 
 @_rule(("timm.data.auto_augment",), "RandAugment", "AutoAugment")
 def _timm_policy(transform: Any, into: Translation) -> None:
-    if into.container is not Container.PIL:
-        raise InvalidArgument("it takes a PIL image, and would get a tensor")
+    into.check_is_pil()
     into.add_moving("_timm_policy", transform=transform)
 
 

@@ -77,6 +77,10 @@ class Translation:
     def refuse(self, transform: str, reason: object) -> None:
         self.refusals.append(f"{transform}: {reason}")
 
+    def check_is_pil(self) -> None:
+        if self.container is not Container.PIL:
+            raise InvalidArgument("it takes a PIL image, and would get a tensor")
+
     def check_is_plain(self) -> None:
         """For an operation that takes the values for colours, from black to white."""
         if self.scale != (UNIT if self.has_floats else LEVELS):
