@@ -1,26 +1,20 @@
 #include <algorithm>
 #include <csetjmp>
 #include <cstdio>  // jpeglib.h uses FILE without declaring it.
-#include <optional>
-#include <vector>
+#include <span>
 
 #include <jpeglib.h>
 
 #include <jerror.h>
-#ifndef HEADRACE_WITHOUT_JPEGINT
-#include <jpegint.h>
-#endif
 
 #include "headrace/media/image_decoder.h"
-#include "headrace/media/jpeg_scan.h"
+#include "headrace/media/jpeg_scan_hooks.h"
 
 namespace headrace {
 namespace {
 
 // Encoders write about ten scans. Each costs a sweep over the image yet may take a few bytes.
 constexpr int kScansMax = 100;
-
-static_assert(D_MAX_BLOCKS_IN_MCU <= JpegScan::kBlocksMax);
 
 // Warnings about metadata or stray bytes, after which every pixel is still decoded.
 bool IsHarmless(int warning) {
@@ -35,21 +29,17 @@ bool HasEndMarker(std::string_view scans) {
   return scans.ends_with(kEndOfImage) || scans.find(kEndOfImage) != std::string_view::npos;
 }
 
-JpegCodes CodesOf(const JHUFF_TBL* table) {
-  return {std::span(table->bits).subspan<1>(), table->huffval};
-}
-
 // libjpeg does all the work, except that a JpegScan may stand in for its Huffman decoder.
 //
 // Decoding stops after the crop's last row, and yet the crop must not decide if a file is accepted.
 // A file of several scans is always read whole. In a single scan, libjpeg goes on after any damage
 // but the file's end, which it cannot meet before an end marker. So only a file without that marker
 // has to be read to its last row.
-class JpegDecoder final : public ImageDecoder {
+class JpegDecoder final : public ImageDecoder, private JpegScanHooks {
  public:
   explicit JpegDecoder(size_t own_scan_bytes_min) : own_scan_bytes_min_(own_scan_bytes_min) {
     info_.err = jpeg_std_error(&errors_);
-    info_.client_data = this;
+    info_.client_data = static_cast<JpegScanHooks*>(this);
     errors_.error_exit = OnError;
     errors_.emit_message = OnMessage;
     progress_.progress_monitor = OnProgress;
@@ -88,12 +78,12 @@ class JpegDecoder final : public ImageDecoder {
 
   StatusOr<ImageView> ReadPixels(const Box& box, Scratch& scratch) override {
     StatusOr<ImageView> pixels = Decode(box, scratch);
-    if (pixels.ok() || !scan_) return pixels;
+    if (pixels.ok() || !has_own_scan()) return pixels;
     // JpegScan gave up. libjpeg decodes the file again, and decides whether it is damaged.
     JpegDecoder plain(SIZE_MAX);
     HR_RETURN_IF_ERROR(plain.ReadHeader(bytes_, channels_).status());
     plain.reads_all_rows_ = reads_all_rows_;
-    plain.info_.scale_denom = info_.scale_denom;
+    if (info_.scale_denom > 1) plain.Reduce(static_cast<int>(info_.scale_denom));
     pixels = plain.Decode(box, scratch);
     std::ranges::copy(plain.warning_, warning_);
     return pixels;
@@ -114,13 +104,16 @@ class JpegDecoder final : public ImageDecoder {
   StatusOr<ImageView> Decode(const Box& box, Scratch& scratch) {
     JDIMENSION left = 0;
     HR_RETURN_IF_ERROR(Guarded([&] {
+      if (info_.scale_denom > 1) DropFineDetail();
       jpeg_start_decompress(&info_);
       const Interval columns = ColumnsToDecode(box.columns);
       left = columns.begin;
       JDIMENSION width = columns.length;
       jpeg_crop_scanline(&info_, &left, &width);  // Moves `left` back to the start of a block.
     }));
-    TakeOverScan(left);
+    if (info_.src->bytes_in_buffer >= own_scan_bytes_min_) {
+      TakeOverScan(info_, reads_all_rows_ ? info_.output_height : box.rows.end());
+    }
 
     // libjpeg-turbo writes aligned rows with stores that bypass the cache, and the next step would
     // have to fetch them from memory. So every row starts at an odd multiple of 8.
@@ -146,51 +139,21 @@ class JpegDecoder final : public ImageDecoder {
     return ImageView{pixels, {box.rows.length, box.columns.length, channels_}, stride_bytes};
   }
 
+  // A block that is reduced to n pixels a side can show only its first n by n coefficients. This
+  // takes the others to be zero, whoever reads the scan, so that a JpegScan can leave them out.
+  void DropFineDetail() {
+    jpeg_calc_output_dimensions(&info_);
+    for (int slot = 0; slot < NUM_QUANT_TBLS; ++slot) {
+      const int side = JpegCoefficientSide(info_, slot);
+      if (side == 0 || info_.quant_tbl_ptrs[slot] == nullptr) continue;
+      for (int i = 0; i < DCTSIZE2; ++i) {
+        if (i / DCTSIZE >= side || i % DCTSIZE >= side) info_.quant_tbl_ptrs[slot]->quantval[i] = 0;
+      }
+    }
+  }
+
   void ReadRow(uint8_t* row) {
     if (jpeg_read_scanlines(&info_, &row, 1) != 1) ERREXIT(&info_, JERR_INPUT_EOF);
-  }
-
-  // Lets a JpegScan read the file, if that has a single Huffman-coded scan. By now libjpeg has
-  // checked the scan's tables, and has read none of its data.
-  void TakeOverScan(JDIMENSION left) {
-    if (jpeg_has_multiple_scans(&info_) || info_.arith_code ||
-        info_.src->bytes_in_buffer < own_scan_bytes_min_ || !ReplaceHuffmanDecoder()) {
-      return;
-    }
-    std::vector<JpegScan::Block> blocks;
-    for (const int member : std::span(info_.MCU_membership, info_.blocks_in_MCU)) {
-      const jpeg_component_info& component = *info_.cur_comp_info[member];
-      blocks.push_back({member, CodesOf(info_.dc_huff_tbl_ptrs[component.dc_tbl_no]),
-                        CodesOf(info_.ac_huff_tbl_ptrs[component.ac_tbl_no])});
-    }
-    scan_.emplace(bytes_.substr(bytes_.size() - info_.src->bytes_in_buffer), blocks,
-                  info_.restart_interval);
-    const JDIMENSION mcu_width =
-        DCTSIZE / info_.scale_denom * (info_.comps_in_scan == 1 ? 1 : info_.max_h_samp_factor);
-    first_mcu_ = left / mcu_width;
-    last_mcu_ = (left + info_.output_width - 1) / mcu_width;
-  }
-
-  // False in a build without libjpeg's private header, where libjpeg reads every scan itself.
-  bool ReplaceHuffmanDecoder() {
-#ifdef HEADRACE_WITHOUT_JPEGINT
-    return false;
-#else
-    info_.entropy->decode_mcu = OnMcu;
-    return true;
-#endif
-  }
-
-  // libjpeg calls it for each MCU in turn. `blocks` is null in the rows above the crop. Left and
-  // right of the crop it is not, but libjpeg ignores what is put there.
-  [[maybe_unused]] static boolean OnMcu(j_decompress_ptr info, JBLOCKROW* blocks) {
-    JpegDecoder& self = Owner(reinterpret_cast<j_common_ptr>(info));
-    const JDIMENSION column = self.next_mcu_;
-    self.next_mcu_ = column + 1 == info->MCUs_per_row ? 0 : column + 1;
-    const bool wanted = blocks != nullptr && column >= self.first_mcu_ && column <= self.last_mcu_;
-    if (!(wanted ? self.scan_->Read(blocks) : self.scan_->Skip()))
-      ERREXIT(info, JWRN_HUFF_BAD_CODE);
-    return TRUE;
   }
 
   // libjpeg treats the sides of a crop as the sides of the image, which changes the pixels near
@@ -237,7 +200,7 @@ class JpegDecoder final : public ImageDecoder {
   }
 
   static JpegDecoder& Owner(j_common_ptr info) {
-    return *static_cast<JpegDecoder*>(info->client_data);
+    return static_cast<JpegDecoder&>(*static_cast<JpegScanHooks*>(info->client_data));
   }
 
   [[noreturn]] static void OnError(j_common_ptr info) { std::longjmp(Owner(info).on_error_, 1); }
@@ -271,11 +234,6 @@ class JpegDecoder final : public ImageDecoder {
   char warning_[JMSG_LENGTH_MAX] = {};  // The first of damage.
 
   const size_t own_scan_bytes_min_;
-  std::optional<JpegScan> scan_;
-  // In a row of MCUs.
-  JDIMENSION first_mcu_ = 0;
-  JDIMENSION last_mcu_ = 0;
-  JDIMENSION next_mcu_ = 0;
 };
 
 }  // namespace

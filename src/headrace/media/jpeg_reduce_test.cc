@@ -27,7 +27,7 @@ TestImage ReadReduced(std::string_view file, size_t own_scan_bytes_min, int fact
 TEST(JpegReduce, ABoxEqualsThatOfLibjpegsWholeImage) {
   constexpr std::pair<int, int> kSamplings[] = {{1, 1}, {2, 1}, {1, 2}, {2, 2},
                                                 {4, 1}, {1, 4}, {3, 2}};
-  for (int seed = 0; seed < 840; ++seed) {
+  for (int seed = 0; seed < 420; ++seed) {
     Random random(seed);
     const ImageSize size{Between(random, 1, 130), Between(random, 1, 130),
                          std::array{3, 3, 3, 1, 4}[seed % 5]};
@@ -47,8 +47,9 @@ TEST(JpegReduce, ABoxEqualsThatOfLibjpegsWholeImage) {
       const Box box{{top, Between(random, 1, height - top)},
                     {left, Between(random, 1, width - left)}};
       const PadImage cut{-left, -top, box.columns.end() - width, box.rows.end() - height};
-      ASSERT_TRUE(ReadReduced(file, 0, factor, box) == *RunProgram({.ops = {cut}}, whole.input()))
-          << "seed " << seed;
+      const TestImage expected = RunProgram({.ops = {cut}}, whole.input()).value();
+      ForEachSimdTarget(
+          [&] { EXPECT_TRUE(ReadReduced(file, 0, factor, box) == expected) << "seed " << seed; });
     }
   }
 }

@@ -1,27 +1,25 @@
 // Reads the Huffman-coded coefficients of a sequential JPEG scan (ITU-T T.81, annex F).
 //
 // That is where libjpeg-turbo spends most of its time, one symbol after another, also on the
-// blocks that a crop leaves out. This takes two symbols at a step, and passes over such blocks
-// without working out their values.
+// blocks that a crop leaves out. This first finds where the blocks start (jpeg_block_index.h). It
+// then reads only the wanted ones, many at a time, so that none waits for another.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "headrace/media/jpeg_block_index.h"
+#include "headrace/media/jpeg_huffman.h"
+
 namespace headrace {
 
-// A Huffman table, as its segment has it. Borrowed.
-struct JpegCodes {
-  std::span<const uint8_t, 16> counts;  // Of the codes of each length, from 1.
-  std::span<const uint8_t, 256> symbols;
-};
-
-// A call returns false at any irregularity in the data. The object is then of no further use, and
-// the caller decodes the file with libjpeg alone.
+// A call fails if the needed part of the data has any irregularity, or has been used up.
+// The caller then decodes the file with libjpeg alone.
 class JpegScan {
  public:
   // A block of the MCU, the unit in which the components take turns.
@@ -29,51 +27,49 @@ class JpegScan {
     int component;  // Less than 4.
     JpegCodes dc;
     JpegCodes ac;
+    // Only the coefficients in so many rows and columns are wanted. Others may stay zero.
+    int side = 8;
   };
   static constexpr size_t kBlocksMax = 10;
-  using Coefficients = int16_t[64];
+  // A block's, row by row, and then room for what is read past its end.
+  struct alignas(16) Coefficients {
+    int16_t values[64 + 8];
+  };
 
-  // Borrows `data`, which starts after the scan's header. `restart_interval` is in MCUs, or 0.
-  JpegScan(std::string_view data, std::span<const Block> blocks, unsigned restart_interval);
+  // `data` starts after the scan's header.
+  JpegScan(std::string_view data, std::span<const Block> blocks, const JpegScanExtent& extent);
   JpegScan(const JpegScan&) = delete;
   JpegScan& operator=(const JpegScan&) = delete;
   ~JpegScan();
 
-  // Sets the next MCU's coefficients, row by row, in blocks that hold zeros.
-  [[nodiscard]] bool Read(Coefficients* const* blocks);
-  [[nodiscard]] bool Skip();
+  // Returns the blocks of 1 to `mcus_max` further MCUs, which last until the next call, or none.
+  std::span<Coefficients> Read(size_t mcus_max);
+  [[nodiscard]] bool Skip(size_t mcus);
 
  private:
-  class Table;
+  class Values;
+  struct Unfinished;
   struct Part {
     int component;
-    const Table* dc;
-    const Table* ac;
+    const Values* dc;
+    const Values* ac;
+    uint8_t wanted;  // How many coefficients, in the order of the file.
   };
 
-  // A coefficient takes less than 32 bits, and the bit reader looks 16 bytes ahead.
-  static constexpr size_t kMcuBytesMax = kBlocksMax * 64 * 4 + 16;
-  static constexpr size_t kWindowBytes = 4 * kMcuBytesMax;
+  static constexpr size_t kBatchBlocks = 128;  // They fit in the first-level cache.
 
-  const Table* TableFor(const JpegCodes& codes, bool is_dc);
-  template <bool kKeep>
-  bool Next(Coefficients* const* blocks);
-  bool Restart();
-  void FillWindow();
+  // Calls `found` with the part of each block of the next MCUs, its DC, and where its ACs start.
+  template <typename Found>
+  bool Pass(size_t mcus, const Found& found);
 
-  std::vector<Table> tables_;
+  std::vector<Values> tables_;
   std::vector<Part> parts_;
+  std::optional<JpegBlockIndex> index_;
+  size_t next_block_ = 0;
   std::array<uint16_t, 4> last_dc_{};
-  const unsigned restart_interval_;
-  unsigned mcus_since_restart_ = 0;
-  unsigned restarts_ = 0;
-
-  std::string_view rest_;  // What has not been in the window.
-  bool at_marker_ = false;
-  // The data without its escapes, and room to run past its end for one MCU.
-  std::array<uint8_t, kWindowBytes + kMcuBytesMax> window_{};
-  size_t window_bytes_ = 0;
-  size_t bits_taken_ = 0;
+  const size_t restart_interval_;
+  size_t mcus_since_restart_ = 0;
+  std::array<Coefficients, kBatchBlocks> batch_;
 };
 
 }  // namespace headrace

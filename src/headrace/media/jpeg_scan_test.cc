@@ -89,17 +89,54 @@ TEST(JpegScan, ReadsEscapesAndRestartsByItself) {
   const std::array<uint8_t, 256> ac_symbols = {0x12, 0x00};
   const JpegScan::Block block{0, {dc_counts, dc_symbols}, {ac_counts, ac_symbols}};
   // Three MCUs: 0 10000000 011 001 010 011 10, 0 11111111 10 and, after a restart, 0 00000000 10.
-  JpegScan scan("\x40\x32\x9c\xff\x00\xbf\xff\xd0\x00\x5f\xff\xd9"sv, {&block, 1}, 2);
+  JpegScan scan("\x40\x32\x9c\xff\x00\xbf\xff\xd0\x00\x5f\xff\xd9"sv, {&block, 1}, {3, 3, 2});
   const auto next = [&] {
-    JpegScan::Coefficients coefficients = {};
-    JpegScan::Coefficients* const blocks[] = {&coefficients};
-    EXPECT_TRUE(scan.Read(blocks));
-    return std::array{coefficients[0], coefficients[8], coefficients[9]};
+    const std::span<JpegScan::Coefficients> blocks = scan.Read(1);
+    if (blocks.size() != 1) return std::array<int16_t, 3>{};
+    return std::array{blocks[0].values[0], blocks[0].values[8], blocks[0].values[9]};
   };
   EXPECT_THAT(next(), testing::ElementsAre(128, 3, -2));
   EXPECT_THAT(next(), testing::ElementsAre(383, 0, 0));
   EXPECT_THAT(next(), testing::ElementsAre(-255, 0, 0));
-  EXPECT_FALSE(scan.Skip());
+  EXPECT_FALSE(scan.Skip(1));
+}
+
+// Blocks of every length, so that guessed walks must fall into step, over several stretches.
+TEST(JpegScan, FindsEveryBlockOfALongScanByItself) {
+  // DC: 0 is no difference. AC: 0 is a value of 3 bits, and then 10 or 110 ends the block.
+  const std::array<uint8_t, 16> dc_counts = {1};
+  const std::array<uint8_t, 256> dc_symbols = {0x00};
+  const std::array<uint8_t, 16> ac_counts[] = {{1, 1}, {1, 0, 3}};
+  const std::array<uint8_t, 256> ac_symbols[] = {{0x03, 0x00}, {0x03, 0x01, 0x01, 0x00}};
+  const JpegHuffmanTable dc({dc_counts, dc_symbols}, true);
+  const JpegHuffmanTable first({ac_counts[0], ac_symbols[0]}, false);
+  const JpegHuffmanTable others({ac_counts[1], ac_symbols[1]}, false);
+  const JpegBlockTables mcu[] = {{&dc, &first}, {&dc, &others}, {&dc, &others}};
+  constexpr size_t kMcus = 8000;
+
+  Random random(1);
+  std::string data;
+  uint32_t position = 0;
+  const auto put = [&](unsigned bits, int count) {
+    for (; count-- > 0; ++position) {
+      if (position % 8 == 0) data.push_back(0);
+      data.back() = static_cast<char>(data.back() | (bits >> count & 1) << (7 - position % 8));
+    }
+  };
+  std::vector<uint32_t> starts;
+  for (size_t block = 0; block < 3 * kMcus; ++block) {
+    starts.push_back(position);
+    put(0, 1);
+    const int values = block / 3000 == 2 ? 0 : Between(random, 0, 63);
+    for (int i = 0; i < values; ++i) put(Between(random, 0, 7), 4);
+    if (values < 63) block % 3 == 0 ? put(0b10, 2) : put(0b110, 3);
+  }
+  const auto index = IndexJpegBlocks(data, mcu, {kMcus, kMcus});
+  ASSERT_TRUE(index.has_value());
+  EXPECT_TRUE(index->starts == starts);
+  data.pop_back();
+  EXPECT_FALSE(IndexJpegBlocks(data, mcu, {kMcus, kMcus}).has_value());
+  EXPECT_TRUE(IndexJpegBlocks(data, mcu, {kMcus, kMcus - 3}).has_value());
 }
 
 }  // namespace
