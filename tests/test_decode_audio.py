@@ -149,6 +149,7 @@ def test_only_a_random_start_cannot_be_cached(tmp_path):
     [
         ({"field": None}, "give a sample_rate"),
         ({"field": 0}, "give a sample_rate"),
+        ({"field": 16000}, "the sound's field comes first"),
         ({"sample_rate": 16}, "sample_rate must be at least 1000"),
         ({"start": "random"}, "start='random' needs seconds"),
         ({"start": -1}, "start must be at least 0"),

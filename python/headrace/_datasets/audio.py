@@ -10,6 +10,7 @@ from headrace._datasets.methods import Field, StageMethods, stage_method
 
 _Settings = dict[str, Any]
 
+_LIKELY_RATE = 1000  # No tuple is this long.
 _WHISPER_RATE = 16000
 _WHISPER = {"n_fft": 400, "hop_length": 160, "win_length": 400, "f_max": 8000, "log": "whisper"}
 # The arguments that the preset settles.
@@ -40,6 +41,8 @@ class AudioStages(StageMethods):
         or a field's name, and `start` may be "random". `if_short` says what a file that ends too
         soon gives, and `length_into` gets the number of samples without padding.
         """
+        if isinstance(field, int) and field >= _LIKELY_RATE:
+            raise InvalidArgument(f"the sound's field comes first; pass sample_rate={field}")
         stage = _places(field, into)
         if sample_rate is None and rate_into is None and "name" in _result(stage):
             rate_into = "sample_rate"
@@ -176,7 +179,7 @@ def _places(field: Field, into: Field) -> _Settings:
 
 
 def _result(stage: _Settings) -> _Settings:
-    place: _Settings = stage.get("into", stage["field"])
+    place: _Settings = stage["into" if "into" in stage else "field"]
     return place
 
 
