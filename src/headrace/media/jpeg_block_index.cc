@@ -78,14 +78,22 @@ class JpegIndexer {
         bits_per_block_(8.0 * data.size() / blocks_total) {}
 
   std::optional<JpegBlockIndex> Run(size_t blocks, size_t segment_blocks) && {
-    for (uint32_t start = 0;;) {
-      const size_t count = std::min(starts_.size() + segment_blocks, blocks);
-      if (!IndexSegment(start, count)) return std::nullopt;
-      if (count == blocks) return JpegBlockIndex{segments_.TakeBytes(), std::move(starts_)};
+    std::vector<uint32_t> bounds = {0};  // Where each needed segment starts.
+    while (bounds.size() * segment_blocks < blocks) {
       const std::optional<uint32_t> next = segments_.Restart();
       if (!next) return std::nullopt;
-      start = *next;
+      bounds.push_back(*next);
     }
+    for (std::span<const uint32_t> rest = bounds; !rest.empty();) {
+      const bool are_short = rest.size() > kWalks && rest[kWalks] - rest[0] <= kStretchMax;
+      if (!(are_short ? IndexSideBySide(rest, segment_blocks)
+                      : IndexSegment(rest[0], rest.size() > 1 ? rest[1] : UINT32_MAX,
+                                     std::min(starts_.size() + segment_blocks, blocks)))) {
+        return std::nullopt;
+      }
+      rest = rest.subspan(are_short ? kWalks : 1);
+    }
+    return JpegBlockIndex{segments_.TakeBytes(), std::move(starts_)};
   }
 
  private:
@@ -100,20 +108,47 @@ class JpegIndexer {
     JpegWalk walk;
   };
 
-  // Makes `starts_` that long, with the blocks of the segment at `start`.
-  bool IndexSegment(uint32_t start, size_t count) {
+  // For the notes of walks over one stretch, and of their overruns. It lasts until the next use.
+  static uint32_t* Room() {
+    thread_local const auto room = std::make_unique_for_overwrite<uint32_t[]>(
+        kStretchMax / 2 + kWalks * JpegWalk::kOverrunBits);
+    return room.get();
+  }
+
+  // Adds so many blocks of each of the first segments, whose known starts spare the guessing.
+  bool IndexSideBySide(std::span<const uint32_t> bounds, size_t blocks) {
+    const auto notes = [&, room = Room()](size_t i) {
+      return room + (bounds[i] - bounds[0]) / 2 + i * JpegWalk::kOverrunBits;
+    };
+    std::array<JpegWalk, kWalks> walks;
+    for (size_t i = 0; i < kWalks; ++i) {
+      *notes(i) = bounds[i];
+      walks[i] = {bounds[i], bounds[i + 1], 0, notes(i) + 1};
+    }
+    walker_.Advance(walks);
+    for (size_t i = 0; i < kWalks; ++i) {
+      walker_.Advance(walks[i]);
+      const std::span<const uint32_t> found(notes(i), walks[i].next_end);
+      if (found.size() <= blocks || found[blocks] > bounds[i + 1]) return false;
+      starts_.insert(starts_.end(), found.data(), &found[blocks]);
+    }
+    return true;
+  }
+
+  // Makes `starts_` that long, with the blocks of the segment at `start`, which ends by `limit`.
+  bool IndexSegment(uint32_t start, uint32_t limit, size_t count) {
+    const auto end_by = [&](uint32_t end) { return segments_.ReadUpTo(std::min(end, limit)); };
     known_ = {.position = start};
     starts_.push_back(start);
     // One more start is the end of the last block.
     while (starts_.size() <= count) {
       const double estimate = bits_per_block_ * static_cast<double>(count + 1 - starts_.size());
       const auto stretch = static_cast<uint32_t>(std::min<double>(estimate + kStride, kStretchMax));
-      const uint32_t end = segments_.ReadUpTo(size_t{known_.position} + stretch);
+      const uint32_t end = end_by(known_.position + stretch);
       if (end <= known_.position || !WalkTo(end)) break;
       bits_per_block_ = static_cast<double>(known_.position) / static_cast<double>(starts_.size());
     }
-    if (starts_.size() <= count || segments_.ReadUpTo(starts_[count]) < starts_[count])
-      return false;
+    if (starts_.size() <= count || end_by(starts_[count]) < starts_[count]) return false;
     starts_.resize(count);
     return true;
   }
@@ -155,10 +190,9 @@ class JpegIndexer {
     return true;
   }
 
-  // Covers most of [begin, end) with guessed walks, in order. They last until the next call.
+  // Covers most of [begin, end) with guessed walks, in order.
   std::vector<Guess> MakeGuesses(uint32_t begin, uint32_t end) const {
-    thread_local std::unique_ptr<uint32_t[]> room =
-        std::make_unique_for_overwrite<uint32_t[]>((kStretchMax + 2 * JpegWalk::kOverrunBits) / 2);
+    uint32_t* room = Room();
     std::array<JpegWalk, kWalks> walks;
     std::array<uint32_t*, kWalks> starts{};
     const auto start = [&](size_t i, uint32_t position, uint32_t limit) {

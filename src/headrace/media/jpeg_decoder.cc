@@ -140,15 +140,21 @@ class JpegDecoder final : public ImageDecoder, private JpegScanHooks {
   }
 
   // A block that is reduced to n pixels a side can show only its first n by n coefficients. This
-  // takes the others to be zero, whoever reads the scan, so that a JpegScan can leave them out.
+  // takes the others to be zero, whoever reads the scan, so that a JpegScan can leave them out. So
+  // it does with the last of 4 by 4, of which a resize keeps little, and which comes much later.
   void DropFineDetail() {
     jpeg_calc_output_dimensions(&info_);
     for (int slot = 0; slot < NUM_QUANT_TBLS; ++slot) {
-      const int side = JpegCoefficientSide(info_, slot);
-      if (side == 0 || info_.quant_tbl_ptrs[slot] == nullptr) continue;
-      for (int i = 0; i < DCTSIZE2; ++i) {
-        if (i / DCTSIZE >= side || i % DCTSIZE >= side) info_.quant_tbl_ptrs[slot]->quantval[i] = 0;
+      int side = 0;
+      for (const auto& component : std::span(info_.comp_info, info_.num_components)) {
+        if (component.quant_tbl_no == slot) side = std::max(side, JpegBlockSide(component));
       }
+      JQUANT_TBL* table = info_.quant_tbl_ptrs[slot];
+      if (side == 0 || table == nullptr) continue;
+      for (int i = 0; i < DCTSIZE2; ++i) {
+        if (i / DCTSIZE >= side || i % DCTSIZE >= side) table->quantval[i] = 0;
+      }
+      if (side == 4) table->quantval[3 * DCTSIZE + 3] = 0;
     }
   }
 

@@ -6,7 +6,8 @@
 namespace headrace {
 namespace {
 
-constexpr int kTurnSymbols = 4;  // That a block takes from one call of BitsAt.
+constexpr int kTurnSymbols = 4;            // That a block takes from one call of BitsAt.
+constexpr uint32_t kRareSymbolBits = 128;  // More than a turn's other symbols can have together.
 
 // Where in its block the last of so many coefficients belongs. Those past the end go to place 64.
 constexpr auto kPlaces = [] {
@@ -36,8 +37,8 @@ struct SignedSymbol {
     return static_cast<int16_t>((next >> (-bits & 63)) + offset);
   }
 
-  // As they are, they stand for a rare symbol, which is more than a turn can take.
-  uint8_t bits = 64;
+  // As they are, they stand for a rare symbol, which sets no coefficient.
+  uint8_t bits = kRareSymbolBits;
   uint8_t step = JpegSymbol::kEndOfBlockStep;
   uint16_t offset = 0;  // From all of its bits, as a number, to the value.
 };
@@ -89,9 +90,10 @@ JpegScan::JpegScan(std::string_view data, std::span<const Block> blocks,
   };
   std::vector<JpegBlockTables> mcu;
   for (const Block& block : blocks) {
-    const auto wanted = std::ranges::find(kPlaces, 9 * (block.side - 1)) - kPlaces.begin();
-    parts_.push_back({block.component, table_for(block.dc, true), table_for(block.ac, false),
-                      static_cast<uint8_t>(wanted)});
+    uint8_t wanted = 64;
+    while (wanted > 1 && (block.wanted >> kPlaces[wanted] & 1) == 0) --wanted;
+    parts_.push_back(
+        {block.component, table_for(block.dc, true), table_for(block.ac, false), wanted});
     mcu.push_back({&parts_.back().dc->table(), &parts_.back().ac->table()});
   }
   index_ = IndexJpegBlocks(data, mcu, extent);
@@ -142,16 +144,20 @@ struct JpegScan::Unfinished {
       taken += bits;
     }
     after = *this;
-    if (taken > kBitsAtMin) [[unlikely]]
+    if (taken > kBitsAtMin) [[unlikely]] {
+      // Symbols that lie past the bits at hand have set wrong values.
+      if (taken % kRareSymbolBits > kBitsAtMin) {
+        for (size_t i = done + 1; i <= 64; ++i) values[kPlaces[i]] = 0;
+      }
       return after.RetakeTurn(bytes, values);
+    }
     after.position += taken;
     after.done = static_cast<uint8_t>(reached);
     return reached < after.wanted;
   }
 
-  // For a turn that has met a rare symbol or run out of bits, and so may have set wrong values.
+  // For a turn that has met a rare symbol or run out of bits.
   [[gnu::noinline]] bool RetakeTurn(const uint8_t* bytes, int16_t* values) {
-    for (size_t i = done + 1; i <= 64; ++i) values[kPlaces[i]] = 0;
     for (int i = 0; i < kTurnSymbols && done < wanted; ++i) {
       const uint64_t next = BitsAt(bytes, position);
       const SignedSymbol symbol = table->Any(next);

@@ -27,8 +27,8 @@ class JpegScan {
     int component;  // Less than 4.
     JpegCodes dc;
     JpegCodes ac;
-    // Only the coefficients in so many rows and columns are wanted. Others may stay zero.
-    int side = 8;
+    // A bit for each coefficient, row by row. The others may stay zero.
+    uint64_t wanted = UINT64_MAX;
   };
   static constexpr size_t kBlocksMax = 10;
   // A block's, row by row, and then room for what is read past its end.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdio>  // jpeglib.h uses FILE without declaring it.
 #include <optional>
 #include <span>
@@ -30,15 +31,6 @@ inline int JpegBlockSide(const jpeg_component_info& component) {
 #endif
 }
 
-// How many rows and columns of coefficients count for the components with that quantisation table.
-inline int JpegCoefficientSide(const jpeg_decompress_struct& info, int slot) {
-  int side = 0;
-  for (const jpeg_component_info& component : std::span(info.comp_info, info.num_components)) {
-    if (component.quant_tbl_no == slot) side = std::max(side, JpegBlockSide(component));
-  }
-  return std::min(side, DCTSIZE);
-}
-
 #ifdef HEADRACE_WITHOUT_JPEGINT
 
 class JpegScanHooks {
@@ -63,9 +55,11 @@ class JpegScanHooks {
     std::vector<JpegScan::Block> blocks;
     for (const int member : std::span(info.MCU_membership, info.blocks_in_MCU)) {
       const jpeg_component_info& component = *info.cur_comp_info[member];
+      const uint64_t wanted = CoefficientsThatCount(*component.quant_table);
       blocks.push_back({member, CodesOf(info.dc_huff_tbl_ptrs[component.dc_tbl_no]),
-                        CodesOf(info.ac_huff_tbl_ptrs[component.ac_tbl_no]),
-                        JpegCoefficientSide(info, component.quant_tbl_no)});
+                        CodesOf(info.ac_huff_tbl_ptrs[component.ac_tbl_no]), wanted});
+      const bool fits = JpegBlockSide(component) == 4 && (wanted & ~kFirst4x4) == 0;
+      own_idcts_[component.component_index] = fits ? FindJpegIdct4x4() : nullptr;
     }
     // libjpeg may read the next band early, to interpolate colours.
     const size_t band_height = DCTSIZE / info.scale_denom * info.max_v_samp_factor;
@@ -83,6 +77,14 @@ class JpegScanHooks {
   bool has_own_scan() const { return scan_.has_value(); }
 
  private:
+  static constexpr uint64_t kFirst4x4 = 0x0f0f0f0f;
+
+  static uint64_t CoefficientsThatCount(const JQUANT_TBL& table) {
+    uint64_t bits = 0;
+    for (int i = 0; i < DCTSIZE2; ++i) bits |= uint64_t{table.quantval[i] != 0} << i;
+    return bits;
+  }
+
   static JpegCodes CodesOf(const JHUFF_TBL* table) {
     return {std::span(table->bits).subspan<1>(), table->huffval};
   }
@@ -92,12 +94,12 @@ class JpegScanHooks {
     return info.comps_in_scan > 1 ? 1 : info.cur_comp_info[0]->v_samp_factor;
   }
 
-  static JpegScan& ScanOf(j_decompress_ptr info) {
-    return *static_cast<JpegScanHooks*>(info->client_data)->scan_;
+  static JpegScanHooks& Of(j_decompress_ptr info) {
+    return *static_cast<JpegScanHooks*>(info->client_data);
   }
 
   static void Skip(j_decompress_ptr info, size_t mcus) {
-    if (!ScanOf(info).Skip(mcus)) ERREXIT(info, JWRN_HUFF_BAD_CODE);
+    if (!Of(info).scan_->Skip(mcus)) ERREXIT(info, JWRN_HUFF_BAD_CODE);
   }
 
   // For the bands that jpeg_skip_scanlines passes over.
@@ -114,7 +116,7 @@ class JpegScanHooks {
     for (JDIMENSION row = 0; row < rows; ++row) {
       Skip(info, info->master->first_iMCU_col);
       for (JDIMENSION column = info->master->first_iMCU_col; column < end;) {
-        const std::span<JpegScan::Coefficients> blocks = ScanOf(info).Read(end - column);
+        const std::span<JpegScan::Coefficients> blocks = Of(info).scan_->Read(end - column);
         if (blocks.empty()) ERREXIT(info, JWRN_HUFF_BAD_CODE);
         WriteMcus(info, blocks, row, column, planes);
         column += blocks.size() / info->blocks_in_MCU;
@@ -134,8 +136,7 @@ class JpegScanHooks {
     for (jpeg_component_info* component : std::span(info->cur_comp_info, info->comps_in_scan)) {
       const int side = JpegBlockSide(*component);
       const int width = component->MCU_width;
-      const bool is_4x4 = side == 4 && JpegCoefficientSide(*info, component->quant_tbl_no) == 4;
-      const JpegIdct4x4 own_idct = is_4x4 ? FindJpegIdct4x4() : nullptr;
+      const JpegIdct4x4 own_idct = Of(info).own_idcts_[component->component_index];
       const inverse_DCT_method_ptr idct = info->idct->inverse_DCT[component->component_index];
       for (int within = 0; within < component->MCU_blocks; ++within, ++place) {
         // The MCUs at the edges have blocks outside the image.
@@ -158,6 +159,7 @@ class JpegScanHooks {
   }
 
   std::optional<JpegScan> scan_;
+  std::array<JpegIdct4x4, MAX_COMPONENTS> own_idcts_{};  // Null where libjpeg's is used.
 };
 
 #endif
