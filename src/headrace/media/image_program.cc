@@ -64,7 +64,8 @@ Status CheckProgram(const ImageProgram& program, size_t keys) {
   return InvalidArgument(
       "reduce=True needs a bilinear or bicubic resize or random_resized_crop right after "
       "decode_image, on the same field and without into=; only crops and flips of that field may "
-      "come between. Move the other stages, such as map or cache, or leave out reduce");
+      "come between. Move other stages, such as decode_mask, map or cache, before decode_image or "
+      "after the resize");
 }
 
 // One run of a program. The image is in the input or in `scratch_[0]`.
