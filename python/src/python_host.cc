@@ -4,6 +4,7 @@
 #include "convert.h"
 #include "headrace/io/cached_reader.h"
 #include "tokenizer.h"
+#include "video_decoder.h"
 
 namespace headrace::python {
 namespace {
@@ -75,6 +76,10 @@ class PythonFunction final : public Function {
 
   StatusOr<std::shared_ptr<const Tokenizer>> LoadTokenizer() const override {
     return WithPython(codec_.get(), [&] { return MakeTokenizer(stage_.get()); });
+  }
+
+  StatusOr<std::shared_ptr<const VideoDecoder>> LoadVideoDecoder() const override {
+    return WithPython(codec_.get(), [&] { return MakeVideoDecoder(stage_.get()); });
   }
 
   void UseCache(const std::shared_ptr<DiskCache>& cache) const override {

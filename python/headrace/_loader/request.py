@@ -21,6 +21,7 @@ from headrace._loader.fingerprint import Fingerprint, describe_stages
 from headrace._loader.policy import Policy
 from headrace._storage import BlockReader, Fetcher, Opener
 from headrace._worker.encoders import Encoder
+from headrace._worker.video.library import VideoLibrary
 
 if TYPE_CHECKING:
     from headrace._worker.inline import Inline
@@ -138,7 +139,7 @@ def _has_mix(dataset: Dataset) -> bool:
 def _suits_threads(target: object) -> bool:
     if isinstance(target, BlockReader):
         return not target.makes_values
-    return isinstance(target, Opener | Fetcher | Encoder)
+    return isinstance(target, Opener | Fetcher | Encoder | VideoLibrary)
 
 
 def make_job(

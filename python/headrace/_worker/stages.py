@@ -53,6 +53,9 @@ class Stage:
     def load_tokenizer(self) -> encoders.Encode:
         return encoders.load(self._code.target, is_trainer=isinstance(self.codec, LocalCodec))
 
+    def load_video_decoder(self) -> Any:
+        return self._code.target.load()
+
     def read_through(self, cached: _core.WeakUrlReader) -> None:
         """With workers=0 the client is the dataset's own, which other loaders use too."""
         assert self.client
