@@ -274,3 +274,13 @@ def test_without_pyav_it_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(ImportError, match=r"pip install 'headrace\[video\]'"):
         decode(MP4)
+
+
+def test_a_pools_worker_without_pyav_says_so(tmp_path, cluster):
+    (tmp_path / "av.py").write_text(
+        "raise ModuleNotFoundError(\"No module named 'av'\", name='av')"
+    )
+    cluster.start().add_worker(variables={"PYTHONPATH": str(tmp_path)})
+    dataset = hr.from_arrays({"video": [MP4]}).decode_video("video", 2)
+    with pytest.raises(hr.ModuleError, match=r"\bav\b"):
+        list(hr.Loader(dataset, service=cluster.address))

@@ -8,7 +8,7 @@ import pytest
 
 import headrace as hr
 from headrace._worker.video import decoding, video
-from video_files import decode_whole, encode, exact_rgb, remux
+from video_files import decode_whole, encode, exact_rgb, pack_b_frames, remux
 
 X264 = "keyint=12:min-keyint=12:scenecut=0:bframes=3:b-adapt=0"
 X265 = f"{X264}:log-level=none:pools=none:frame-threads=1"
@@ -61,6 +61,7 @@ FILES = {
     "mpeg4.mp4": lambda: mpeg("mp4"),
     "mpeg4.avi": lambda: mpeg("avi"),
     "mpeg4-uneven.avi": lambda: mpeg("avi", max_b_frames=0, ticks=UNEVEN),
+    "mpeg4-packed.avi": lambda: pack_b_frames(mpeg("avi")),
     "mpeg2.ts": lambda: mpeg("mpegts", "mpeg2video"),
     "mpeg2.mpg": lambda: mpeg("mpeg", "mpeg2video"),
 }

@@ -7,6 +7,7 @@ import av
 import numpy as np
 
 LUMA_WEIGHTS = {1: (0.2126, 0.0722), 9: (0.2627, 0.0593)}  # By matrix. Others are BT.601.
+DIVX = b"\0\0\1\xb2DivX503b1393p"  # User data. The "p" says that B-frames are packed.
 
 
 def pictures(count, height=48, width=64, seed=0):
@@ -56,6 +57,30 @@ def remux(data, container, keep=slice(None), muxing=None):
         stream = output.add_stream_from_template(source.streams.video[0])
         for packet in [packet for packet in source.demux(video=0) if packet.size][keep]:
             packet.stream = stream
+            output.mux(packet)
+    return file.getvalue()
+
+
+def pack_b_frames(data):
+    """As DivX and Xvid do: a B-frame joins the packet before it, and a placeholder follows."""
+    file = io.BytesIO()
+    with av.open(io.BytesIO(data)) as source, av.open(file, "w", "avi") as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        packets = [(bytes(p), p.is_keyframe) for p in source.demux(video=0) if p.size]
+        vop, packed, waiting = b"\0\0\1\xb6", [], False
+        for content, is_keyframe in packets:
+            is_b_frame = content.partition(vop)[2][0] >> 6 == 2
+            if waiting and not is_b_frame:
+                packed.append([vop + b"\x50\x4f", False])  # A P-frame that is not coded.
+            if is_b_frame and not waiting:
+                packed[-1][0] += content
+            else:
+                packed.append([content.replace(b"\0\0\1\xb3", DIVX + b"\0\0\1\xb3"), is_keyframe])
+            waiting = is_b_frame
+        for number, (content, is_keyframe) in enumerate(packed):
+            packet = av.Packet(content)
+            packet.stream, packet.is_keyframe = stream, is_keyframe
+            packet.pts, packet.dts, packet.time_base = number, number, Fraction(1, 25)
             output.mux(packet)
     return file.getvalue()
 

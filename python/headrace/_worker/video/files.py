@@ -75,6 +75,11 @@ def is_mp4(file: VideoFile) -> bool:
     return file.read_at(4, 4) in (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 
 
+def is_piped_avi(file: VideoFile) -> bool:
+    """Its writer could not go back to fill in the header's sizes."""
+    return file.read_at(0, 8) == b"RIFF\xff\xff\xff\xff"
+
+
 def check_sizes(file: VideoFile) -> None:
     """FFmpeg takes a truncated file for a short one, and allocates an index of any claimed size."""
     if not file.size:
@@ -84,7 +89,7 @@ def check_sizes(file: VideoFile) -> None:
         _check_mp4(file, 0, file.size, _MP4_SAMPLE_SIZES)
     elif head.startswith(_MATROSKA_MAGIC):
         _check_end(file, _matroska_end(head))
-    elif head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:  # That is written to a pipe.
+    elif head.startswith(b"RIFF") and not is_piped_avi(file):
         _check_end(file, 8 + int.from_bytes(head[4:8], "little"))
 
 

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from headrace._base.errors import DataError
 from headrace._worker.video.demuxer import Demuxer, Keyframe
+from headrace._worker.video.files import is_piped_avi
 
 # A frame is decoded at most this many packets after its turn to be shown.
 _REORDER_MAX = 16
@@ -47,6 +48,10 @@ class Index:
 
     def find(self, demuxer: Demuxer, numbers: list[int]) -> list[Place]:
         return [Place(self._keyframe_of(n), int(self.positions[n])) for n in numbers]
+
+    def without_seeking(self) -> "Index":
+        first = dataclasses.replace(self.keyframes[0], offset=None)
+        return dataclasses.replace(self, keyframes=[first], first_numbers=[0])
 
     def _keyframe_of(self, number: int) -> int:
         return max(bisect.bisect_right(self.first_numbers, number) - 1, 0)
@@ -122,6 +127,7 @@ class _Scan:
         self.pts: list[Any] = []
         self.dts: list[Any] = []
         self.keyframes: list[Keyframe] = []
+        self.has_placeholders = False
         self._last: Any = None
 
     def packets(self) -> Iterator[tuple[int, Any]]:
@@ -129,6 +135,8 @@ class _Scan:
             self._last = packet
             self.pts.append(packet.pts)
             self.dts.append(packet.dts)
+            if packet.size <= _PLACEHOLDER_BYTES_MAX and self._demuxer.codec == "mpeg4":
+                self.has_placeholders = True
             if packet.is_keyframe:
                 time = packet.dts if self._demuxer.format == "avi" else packet.pts
                 self.keyframes.append(Keyframe(position, packet.pos, time))
@@ -172,7 +180,7 @@ def _from_packets(demuxer: Demuxer) -> Index | None:
         return None
     scan, positions = _Scan(demuxer), []
     for position, packet in scan.packets():
-        if demuxer.codec == "mpeg4" and packet.size <= _PLACEHOLDER_BYTES_MAX:
+        if scan.has_placeholders:
             return None
         is_hidden = demuxer.codec == "vp8" and not memoryview(packet)[0] & 0x10
         if not (packet.is_discard or is_hidden):
@@ -202,7 +210,10 @@ def by_decoding(demuxer: Demuxer) -> Index:
     positions = list(dict.fromkeys(positions))
     choices = [scan.dts] if demuxer.format in ("avi", "asf") else [scan.pts, scan.dts]
     stamps = next((each for each in choices if scan.has_times(each, sorted(positions))), None)
-    return scan.index(positions, stamps, trusts=False)
+    index = scan.index(positions, stamps, trusts=False)
+    # DivX and Xvid pack two frames into a packet, and a placeholder into the next. Which packet
+    # then gives which frame depends on where the decoding began.
+    return index.without_seeking() if scan.has_placeholders else index
 
 
 def _decode_all(demuxer: Demuxer, packets: Iterator[tuple[int, Any]]) -> Iterator[Any]:
@@ -219,8 +230,9 @@ def _decode_all(demuxer: Demuxer, packets: Iterator[tuple[int, Any]]) -> Iterato
 def _check_duration(demuxer: Demuxer, seconds: float) -> None:
     """Refuses a header that claims far more than any of the streams holds."""
     claimed = (demuxer.container.duration or 0) / av.time_base
-    if demuxer.format in ("mpegts", "mpeg") or claimed <= 2 * seconds + _DURATION_SLACK_SECONDS:
-        return  # Those two have no header, so FFmpeg guesses.
+    is_guess = demuxer.format in ("mpegts", "mpeg") or is_piped_avi(demuxer.file)
+    if is_guess or claimed <= 2 * seconds + _DURATION_SLACK_SECONDS:
+        return
     demuxer.open()
     for stream in demuxer.container.streams:
         stream.discard = av.stream.Discard.default

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace._base.errors import ModuleError
 
-_RELEASE_MIN = 17
+_RELEASE_MIN = 18
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import dataclasses
 import threading
 from collections.abc import Generator, Iterator
 
@@ -65,7 +64,8 @@ class Video:
 
     def close(self) -> None:
         with self._resources:
-            self._stop()
+            if self._pictures:
+                self._pictures.close()
 
     def times(self) -> NDArray[np.float64]:
         return self._index.times
@@ -84,15 +84,8 @@ class Video:
         # The cache keeps the first index: a clip must not depend on which others came before it.
         self._is_corrected = True
         with _as_data_error():
-            index = by_decoding(self._demuxer)
-            self._demuxer.open()
-        first = dataclasses.replace(index.keyframes[0], offset=None)  # So it does not seek.
-        self._index = dataclasses.replace(index, keyframes=[first], first_numbers=[0])
+            self._index = by_decoding(self._demuxer).without_seeking()
         return None
-
-    def _stop(self) -> None:
-        if self._pictures:
-            self._pictures.close()
 
     def _decode(self, numbers: list[int]) -> Generator[Picture, None, None]:
         orientation = 0
