@@ -30,8 +30,9 @@ def erased(images: Any) -> Any:
     ratio = dali_math.exp(fn.random.uniform(range=[math.log(0.3), math.log(3.3)]))
     shape = dali_math.min(dali_math.sqrt(fn.stack(area * ratio, area / ratio)), 1.0)
     anchor = fn.random.uniform(range=[0, 1], shape=[2]) * (1 - shape)
+    fill = [round(level) for level in _MEAN]
     return fn.erase(
-        images, anchor=anchor, shape=shape, axis_names="HW", normalized=True, fill_value=_MEAN
+        images, anchor=anchor, shape=shape, axis_names="HW", normalized=True, fill_value=fill
     )
 
 
