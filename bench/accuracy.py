@@ -80,7 +80,7 @@ def network(classes: int) -> Any:
 def training_loader(system: str, folder: Path, options: argparse.Namespace) -> Any:
     compose = plain(options.size) if system == CONTROL else augmenting(options.size)
     dataset = ImageFolder(folder / "train", compose)
-    arguments = {"batch_size": BATCH_SIZE, "shuffle": True, "drop_last": True}
+    arguments: dict[str, Any] = {"batch_size": BATCH_SIZE, "shuffle": True, "drop_last": True}
     arguments |= {"num_workers": options.workers, "persistent_workers": options.workers > 0}
     if system == NATIVE:
         return headrace.torch.DataLoader(dataset, native=True, **arguments)

@@ -62,12 +62,18 @@ PARTS = {
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(f"options of {', '.join(PARTS)}").add_argument
-    add("--photos", type=Path, metavar="DIR", help="has JPEG photographs")
-    add("--speech", type=Path, metavar="DIR", help="has FLAC files, mono at 16 kHz")
-    add("--videos", type=Path, metavar="DIR", help="has MP4 files")
+    add("--photos", type=_folder, metavar="DIR", help="has JPEG photographs")
+    add("--speech", type=_folder, metavar="DIR", help="has FLAC files, mono at 16 kHz")
+    add("--videos", type=_folder, metavar="DIR", help="has MP4 files")
     names = [name for part in PARTS.values() for name in part]
     add("--rows", nargs="+", choices=names, default=names, help="only these workloads")
     add("--every-setup", action="store_true", help="also the peers' other set-ups")
+
+
+def _folder(name: str) -> Path:
+    if not Path(name).is_dir():
+        raise argparse.ArgumentTypeError(f"{name} is not a folder")
+    return Path(name)
 
 
 def report(options: argparse.Namespace) -> None:

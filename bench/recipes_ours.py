@@ -48,20 +48,17 @@ def dino(folder: Path) -> hr.Dataset:
     return data.drop("image")
 
 
-def files(folder: Path) -> hr.Dataset:
-    return hr.files(folder).shuffle().repeat()
-
-
 def whisper(folder: Path) -> hr.Dataset:
-    sounds = files(folder).decode_audio("bytes", workloads.SAMPLE_RATE)
+    sounds = hr.files(folder).shuffle().repeat().decode_audio("bytes", workloads.SAMPLE_RATE)
     return sounds.log_mel("bytes", preset="whisper")
 
 
 def clips(workload: str, folder: Path) -> hr.Dataset:
+    paths = hr.from_arrays({"video": sorted(map(str, folder.glob("*/*.mp4")))}).shuffle().repeat()
     stride = workloads.CLIP_STRIDES[workload]
-    data = files(folder).decode_video("bytes", workloads.CLIP_FRAMES, stride=stride)
+    data = paths.decode_video("video", workloads.CLIP_FRAMES, stride=stride)
     crop = data.random_resized_crop if workload == "clips" else data.random_crop
-    return crop("bytes", CROP)
+    return crop("video", CROP)
 
 
 def deliver(data: hr.Dataset, workload: str, fields: Sequence[str]) -> workloads.Arrays:
@@ -84,7 +81,7 @@ def load(workload: str, folder: Path, reduce: bool = False) -> workloads.Arrays:
         case "whisper" | "whisper-30s":
             return deliver(whisper(folder), workload, ["bytes"])
         case _:
-            return deliver(clips(workload, folder), workload, ["bytes"])
+            return deliver(clips(workload, folder), workload, ["video"])
 
 
 if __name__ == "__main__":
