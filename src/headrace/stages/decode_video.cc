@@ -175,8 +175,9 @@ class DecodeVideoTransform final : public Transform {
     if (steps_.back()->Fuse(next)) return true;
     static_cast<PlannedStage&>(setup_) = next;
     auto step = next.kind->transform(setup_);
-    if (step.ok()) steps_.push_back(*std::move(step));
-    return step.ok();
+    if (!step.ok()) return false;  // The stage is then built apart, which reports the error.
+    steps_.push_back(*std::move(step));
+    return true;
   }
 
   Status Apply(std::span<Sample> samples, const Context& context) const override {

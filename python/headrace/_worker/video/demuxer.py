@@ -26,6 +26,15 @@ class Keyframe:
     time: int | None  # To seek to, in the stream's time base.
 
 
+def read_packets(container: Any, *streams: Any) -> Iterator[Any]:
+    """Leaves out the empty ones, which hold no frame and would end the decoding."""
+    # At the file's end, PyAV may raise this if a stream has appeared since it was opened.
+    with contextlib.suppress(IndexError):
+        for packet in container.demux(*streams):
+            if packet.size:
+                yield packet
+
+
 class Demuxer:
     def __init__(self, file: VideoFile, pixels_max: int) -> None:
         self.file = file
@@ -77,7 +86,7 @@ class Demuxer:
         return decoder
 
     def packets(self) -> Iterator[Any]:
-        """From the first. An empty packet holds no frame, and would end the decoding."""
+        """From the first."""
         if not self._is_at_start:
             self.open()
         return self._read_on()
@@ -111,7 +120,7 @@ class Demuxer:
 
     def _read_on(self) -> Iterator[Any]:
         self._is_at_start = False
-        return (packet for packet in self.container.demux(self.stream) if packet.size)
+        return read_packets(self.container, self.stream)
 
     def _decoder_options(self) -> dict[str, str]:
         # FFmpeg counts the padding of its buffers as pixels.

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace._base.errors import DataError
-from headrace._worker.video.demuxer import Demuxer, Keyframe
+from headrace._worker.video.demuxer import Demuxer, Keyframe, read_packets
 from headrace._worker.video.files import is_piped_avi
 
 # A frame is decoded at most this many packets after its turn to be shown.
@@ -112,7 +112,7 @@ def _from_header(demuxer: Demuxer) -> Index | None:
         return None
     starts = np.flatnonzero(flags & 1).tolist()
     return HeaderIndex(
-        np.arange(len(positions) + 1) * float(step * stream.time_base),
+        np.arange(len(positions) + 1, dtype=np.float64) * float(step * stream.time_base),
         positions,
         [Keyframe(start, int(offsets[start]), head[0] + start * step) for start in starts],
         np.searchsorted(positions, starts).tolist(),
@@ -202,7 +202,8 @@ def _from_packets(demuxer: Demuxer) -> Index | None:
 
 def by_decoding(demuxer: Demuxer) -> Index:
     demuxer.open()
-    scan, positions = _Scan(demuxer), []
+    scan = _Scan(demuxer)
+    positions: list[int] = []
     for frame in _decode_all(demuxer, scan.packets()):
         if frame.is_corrupt or frame.pts is None:
             raise DataError(f"its frame {len(positions)} is damaged")
@@ -236,7 +237,7 @@ def _check_duration(demuxer: Demuxer, seconds: float) -> None:
     demuxer.open()
     for stream in demuxer.container.streams:
         stream.discard = av.stream.Discard.default
-    for packet in demuxer.container.demux():
+    for packet in read_packets(demuxer.container):
         end = (packet.pts or packet.dts or 0) + (packet.duration or 0)
         seconds = max(seconds, float(end * (packet.time_base or 0)))
     demuxer.open()

@@ -70,7 +70,7 @@ def picture_of(frame: Any, orientation: int) -> Picture:
 
 def orientation_of(frame: Any) -> int:
     # `frame.side_data` would make a cycle, which keeps the frame until the next collection.
-    matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)
+    matrix = SideDataContainer(frame).get(Type.DISPLAYMATRIX)  # type: ignore[call-arg]
     if matrix is None:
         return 1
     a, b, _, c, d = struct.unpack_from("=5i", matrix)
@@ -78,4 +78,4 @@ def orientation_of(frame: Any) -> int:
     signs = tuple((value > noise) - (value < -noise) for value in (a, b, c, d))
     if signs not in _EXIF_ORIENTATIONS:
         raise DataError(f"it is to be shown turned by {frame.rotation} degrees, not a right angle")
-    return _EXIF_ORIENTATIONS[signs]  # type: ignore[index]
+    return _EXIF_ORIENTATIONS[signs]
