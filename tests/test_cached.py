@@ -301,7 +301,11 @@ def test_every_stage_is_known_to_be_random_or_not():
     names = {"bucket_by_length": "bucket", "decode_image": "decode"}
     unknown = {names.get(name, name) for name in _core.stage_names()}
     unknown -= cache.PICKING_STAGES | cache.OTHER_FIXED_STAGES | {"group"}
-    assert unknown == {"shuffle", "random_resized_crop", "random_flip", "color_jitter"}
+    assert unknown == {
+        *("shuffle", "random_resized_crop", "random_crop", "random_flip", "random_vertical_flip"),
+        *("color_jitter", "random_grayscale", "gaussian_blur", "solarize", "random_erase", "mixup"),
+        *("rand_augment", "trivial_augment", "auto_augment", "random_affine", "spec_augment"),
+    }
 
 
 def held(generator):

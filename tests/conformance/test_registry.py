@@ -4,10 +4,11 @@ import ast
 
 import pytest
 
-from conformance import digests
+from conformance import digests, media
 from conformance.case_types import CoveredElsewhere, Damage, with_variants
 from conformance.cases import CASES, FORMATS, SOURCES, STAGES
 from headrace import _core
+from headrace._loader import comparison
 from support import ROOT
 
 FORMATS_READ_IN_PYTHON = {"parquet"}
@@ -19,6 +20,10 @@ def kinds(cases):
 
 def test_every_stage_has_a_case():
     assert kinds(STAGES) == {*_core.stage_names()}
+
+
+def test_a_change_of_course_can_add_every_media_stage():
+    assert kinds(media.STAGES) - comparison._MAPS == {"decode_image"}  # States call it "decode".
 
 
 def test_every_source_has_a_case():

@@ -18,7 +18,7 @@ _MAPS = frozenset(
     | {"random_resized_crop", "random_crop", "pad_image", "random_flip", "random_vertical_flip"}
     | {"color_jitter", "random_grayscale", "gaussian_blur", "solarize", "random_erase", "mixup"}
     | {"rand_augment", "trivial_augment", "auto_augment", "random_affine"}
-    | {"decode_audio", "log_mel", "spec_augment", "decode_video"}
+    | {"to_channels_first", "decode_audio", "log_mel", "spec_augment", "decode_video"}
 )
 # The stages that keep no samples between two batches. The others read theirs again on a resume.
 _STATELESS = _MAPS | {

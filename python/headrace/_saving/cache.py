@@ -28,7 +28,7 @@ PICKING_STAGES = frozenset({"take", "skip", "shard", "split", "repeat", "batch"}
 OTHER_FIXED_STAGES = frozenset(
     {"map", "filter", "flat_map", "skip_errors", "bucket", "pack", "parse_example", "restore"}
     | {"decode", "resize", "center_crop", "normalize", "tokenize", "batch_by_size", "drop"}
-    | {"decode_mask", "pad_image", "decode_audio", "log_mel", "decode_video"}
+    | {"decode_mask", "pad_image", "to_channels_first", "decode_audio", "log_mel", "decode_video"}
 )
 _ARROW_CONSTANTS = 3
 _MIX_IN_LANES = "cache: a mix() in lanes draws anew in each epoch; cache each of its datasets"

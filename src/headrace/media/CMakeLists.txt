@@ -8,8 +8,6 @@ headrace_library(media
   DEPENDS headrace_tensor PkgConfig::JPEG PkgConfig::SPNG PkgConfig::WEBP PkgConfig::WEBPDEMUX
     PkgConfig::AVIF Gif static_tiff PkgConfig::HWY
     PkgConfig::SNDFILE PkgConfig::MPG123 PkgConfig::OGG PkgConfig::VORBIS PkgConfig::SOXR)
-# A fused multiply-add rounds differently, and only some CPUs have one.
-set_property(SOURCE audio_mel_simd.cc APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 # JpegScan replaces libjpeg's Huffman decoder through a private header, which Debian installs and
 # upstream does not. Without it, libjpeg decodes alone: the same pixels, more slowly.

@@ -9,25 +9,10 @@
 
 #include "headrace/media/image_blur.h"
 #include "headrace/media/image_testing.h"
+#include "headrace/media/pixel_op_testing.h"
 
 namespace headrace {
 namespace {
-
-// Also checks that all SIMD targets agree.
-TestImage Recoloured(const TestImage& source, const std::function<void(MutableImage&)>& change) {
-  std::optional<TestImage> first;
-  ForEachSimdTarget([&] {
-    ScratchPair scratch;
-    std::vector<ImageStep> steps;
-    MutableImage image(scratch[0].Reserve(source.bytes.size()), source.size, scratch, steps);
-    std::ranges::copy(source.bytes, image.pixels().begin());
-    change(image);
-    const TestImage result{image.size(), {image.pixels().begin(), image.pixels().end()}};
-    if (!first) first = result;
-    EXPECT_EQ(result, *first);
-  });
-  return first.value_or(source);
-}
 
 TestImage ColourNoise(int seed) {
   Random random(seed);
@@ -50,7 +35,7 @@ TEST(Colour, AFactorScalesTheDistanceFromBlackOrGray) {
     for (size_t i = 0; i < source.bytes.size(); ++i) sum += GrayAt(source, i);
     const double mean = std::round(sum / static_cast<double>(source.bytes.size()));
     for (const auto adjust : {AdjustBrightness, AdjustContrast, AdjustSaturation}) {
-      const TestImage result = Recoloured(source, [&](auto& image) { adjust(image, factor); });
+      const TestImage result = Changed(source, [&](auto& image) { adjust(image, factor); });
       for (size_t i = 0; i < source.bytes.size(); ++i) {
         double base = adjust == AdjustContrast ? mean : 0;
         if (adjust == AdjustSaturation) base = GrayAt(source, i);
@@ -65,19 +50,19 @@ TEST(Colour, AThirdOfATurnMovesEachChannelToTheNext) {
   const TestImage source = ColourNoise(1);
   for (const int thirds : {-1, 0, 1}) {
     const float turn = static_cast<float>(thirds) / 3;
-    const TestImage result = Recoloured(source, [&](auto& image) { AdjustHue(image, turn); });
+    const TestImage result = Changed(source, [&](auto& image) { AdjustHue(image, turn); });
     for (size_t i = 0; i < source.bytes.size(); ++i) {
       ASSERT_EQ(result.bytes[i / 3 * 3 + (i + 3 + thirds) % 3], source.bytes[i]);
     }
   }
-  EXPECT_NE(Recoloured(source, [](auto& image) { AdjustHue(image, 0.07F); }), source);
+  EXPECT_NE(Changed(source, [](auto& image) { AdjustHue(image, 0.07F); }), source);
 }
 
 TEST(Colour, GrayHasPillowsWeightsInEitherNumberOfChannels) {
   for (int seed = 0; seed < 12; ++seed) {
     const TestImage source = ColourNoise(seed);
     const int channels = seed % 2 == 0 ? 1 : 3;
-    const TestImage gray = Recoloured(source, [&](auto& image) { ConvertToGray(image, channels); });
+    const TestImage gray = Changed(source, [&](auto& image) { ConvertToGray(image, channels); });
     ASSERT_EQ(gray.size, ImageSize(source.size.height, source.size.width, channels));
     for (size_t i = 0; i < gray.bytes.size(); ++i) {
       ASSERT_EQ(gray.bytes[i], GrayAt(source, i / channels * source.size.channels));
@@ -89,7 +74,7 @@ TEST(Colour, SolarizeInvertsFromTheThresholdUp) {
   TestImage ramp{{1, 257, 1}, {}};
   for (int i = 0; i < ramp.size.width; ++i) ramp.bytes.push_back(i);
   for (const double threshold : {-1.0, 0.0, 127.5, 128.0, 255.0, 255.5}) {
-    const TestImage result = Recoloured(ramp, [&](auto& image) { Solarize(image, threshold); });
+    const TestImage result = Changed(ramp, [&](auto& image) { Solarize(image, threshold); });
     for (size_t i = 0; i < ramp.bytes.size(); ++i) {
       ASSERT_EQ(result.bytes[i], ramp.bytes[i] < threshold ? ramp.bytes[i] : 255 - ramp.bytes[i]);
     }
@@ -103,7 +88,7 @@ TEST(Colour, LevelsAreLookedUpInTheirChannelsTable) {
   for (int seed = 0; seed < 6; ++seed) {
     const TestImage source = ColourNoise(seed);
     const auto used = std::span(tables).first(seed % 2 == 0 ? 1 : source.size.channels);
-    const TestImage result = Recoloured(source, [&](auto& image) { MapLevels(image, used); });
+    const TestImage result = Changed(source, [&](auto& image) { MapLevels(image, used); });
     for (size_t i = 0; i < source.bytes.size(); ++i) {
       ASSERT_EQ(result.bytes[i], used[i % used.size()][source.bytes[i]]);
     }
@@ -141,7 +126,7 @@ TEST(Blur, EveryTargetRoundsTheExactResultAlsoWhereTheKernelIsLargerThanTheImage
     const int radius_x = seed < 2 ? kBlurRadiusMax : Between(random, 0, 12);
     const int radius_y = Between(random, 0, 12);
     const TestImage result =
-        Recoloured(source, [&](auto& image) { GaussianBlur(image, sigma, radius_x, radius_y); });
+        Changed(source, [&](auto& image) { GaussianBlur(image, sigma, radius_x, radius_y); });
     std::vector<double> exact(source.bytes.begin(), source.bytes.end());
     exact = BlurAxis(exact, channels, width, sigma, radius_x);
     exact = BlurAxis(exact, channels * width, height, sigma, radius_y);

@@ -318,6 +318,10 @@ void ResampleColumnsFirst(const ImageView& source, const Filter& rows, const Fil
   std::vector<uint8_t> row = RowWithSlack<uint8_t>(source.size, columns);
   ColumnBlender<uint8_t> blender(columns, size.channels);
   for (int y = 0; y < size.height; ++y) {
+    // The rows of a small crop are too short and far apart for the processor to fetch by itself.
+    for (size_t i = 0; y + 4 < size.height && i < RowBytes(source.size); i += 64) {
+      __builtin_prefetch(source.Row(y + 4) + i);
+    }
     std::memcpy(row.data(), source.Row(y), RowBytes(source.size));
     blender.Blend(row.data(), between + y * RowBytes(size));
   }

@@ -1,10 +1,14 @@
 """What the methods that add image stages have in common."""
 
-from typing import Any, Self
+import enum
+from collections.abc import Sequence
+from typing import Any, Literal, Self, get_args
 
 from headrace._base import arguments as check
 from headrace._datasets.methods import Field, StageMethods
 
+Integers = int | Sequence[int]
+Interpolation = Literal["bilinear", "bicubic", "nearest"]
 Size = int | tuple[int, int]
 Spread = float | tuple[float, float]
 
@@ -37,6 +41,13 @@ def spread(name: str, value: Spread, centre: float, least: float) -> dict[str, A
         return bounds(name, value)
     reach = check.number(name, value)
     return {"low": max(least, centre - reach), "high": centre + reach}
+
+
+def interpolation_name(value: object) -> str:
+    """Also takes torchvision's `InterpolationMode` and Pillow's `Resampling`."""
+    if isinstance(value, enum.Enum):
+        value = value.name.lower().removesuffix("_exact")
+    return check.choice("interpolation", value, get_args(Interpolation)).upper()
 
 
 def is_pair(size: object) -> bool:

@@ -1,18 +1,23 @@
 """The stages that decode, crop, pad, resize and flip images."""
 
-import enum
 from collections.abc import Sequence
 from typing import Any, Literal, Self, Unpack, get_args
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._datasets.images.annotations import AnnotatedStages, Fields
-from headrace._datasets.images.base import Size, check_first, is_pair, sides
+from headrace._datasets.images.base import (
+    Integers,
+    Interpolation,
+    Size,
+    check_first,
+    interpolation_name,
+    is_pair,
+    sides,
+)
 from headrace._datasets.methods import Field, stage_method
 
-Interpolation = Literal["bilinear", "bicubic", "nearest"]
 PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
-Integers = int | Sequence[int]
 
 
 class GeometryStages(AnnotatedStages):
@@ -68,7 +73,7 @@ class GeometryStages(AnnotatedStages):
             del resize["width"]
         elif resize["width"] == 0:  # In the message, that stands for a single number.
             raise InvalidArgument("size must be at least 1, not 0")
-        if (kind := _interpolation(interpolation)) != "BILINEAR":
+        if (kind := interpolation_name(interpolation)) != "BILINEAR":
             resize["interpolation"] = kind
         if max_size is not None:
             resize["max_size"] = check.int64("max_size", max_size)
@@ -98,7 +103,7 @@ class GeometryStages(AnnotatedStages):
         for name, bounds in (("scale", scale), ("ratio", ratio)):
             low, high = (check.number(name, bound) for bound in check.pair(name, bounds))
             crop |= {f"{name}_min": low, f"{name}_max": high}
-        kinds = [_interpolation(kind) for kind in _listed(interpolation)]
+        kinds = [interpolation_name(kind) for kind in _listed(interpolation)]
         if not kinds:
             raise InvalidArgument("interpolation must not be empty")
         if kinds != ["BILINEAR"]:
@@ -161,13 +166,6 @@ class GeometryStages(AnnotatedStages):
 
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _interpolation(value: object) -> str:
-    """Also takes torchvision's `InterpolationMode` and Pillow's `Resampling`."""
-    if isinstance(value, enum.Enum):
-        value = value.name.lower().removesuffix("_exact")
-    return check.choice("interpolation", value, get_args(Interpolation)).upper()
 
 
 def _padding(padding: Integers, fill: Integers, mode: str) -> dict[str, Any]:

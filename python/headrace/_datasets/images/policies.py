@@ -8,8 +8,16 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._datasets.images import timm_policies
 from headrace._datasets.images.annotations import AnnotatedStages, Fields
-from headrace._datasets.images.base import Spread, bounds, check_first, is_pair, spread
-from headrace._datasets.images.geometry import Integers, Interpolation, _interpolation
+from headrace._datasets.images.base import (
+    Integers,
+    Interpolation,
+    Spread,
+    bounds,
+    check_first,
+    interpolation_name,
+    is_pair,
+    spread,
+)
 from headrace._datasets.methods import Field, stage_method
 
 Interpolations = Interpolation | Sequence[Interpolation]
@@ -212,6 +220,6 @@ def _sampling(interpolation: Any, fill: Any, default_fill: Sequence[int] = (0,))
         raise InvalidArgument("fill must not be empty")
     levels = default_fill if fill is None else fill if is_pair(fill) else [fill]
     return {
-        "interpolations": [_interpolation(name) for name in names],
+        "interpolations": [interpolation_name(name) for name in names],
         "fill": [check.int64("fill", level) for level in levels],
     }

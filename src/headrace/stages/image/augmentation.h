@@ -80,14 +80,4 @@ class PolicyOp : public PixelOp {
   Warper warper_;
 };
 
-// Registers a stage whose settings are checked by making its operation. Returns true.
-template <StatusOr<PixelOpPtr> (*kMake)(const v1::ImageStage&)>
-bool RegisterPixelStage(v1::ImageStage::OpCase op_case, const char* name) {
-  const CheckStage check = [](const v1::Stage& stage) { return kMake(stage.image()).status(); };
-  const auto append = [](const v1::ImageStage& stage, FusedStages& stages) {
-    stages.program.ops.emplace_back(*kMake(stage));
-  };
-  return RegisterImageStage(op_case, {name, check, +append});
-}
-
 }  // namespace headrace

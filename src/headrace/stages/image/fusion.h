@@ -40,6 +40,16 @@ struct ImageStageKind {
 // Returns true.
 bool RegisterImageStage(v1::ImageStage::OpCase op_case, const ImageStageKind& kind);
 
+// Registers a stage whose settings are checked by making its operation. Returns true.
+template <StatusOr<PixelOpPtr> (*kMake)(const v1::ImageStage&)>
+bool RegisterPixelStage(v1::ImageStage::OpCase op_case, const char* name) {
+  const CheckStage check = [](const v1::Stage& stage) { return kMake(stage.image()).status(); };
+  const auto append = [](const v1::ImageStage& stage, FusedStages& stages) {
+    stages.program.ops.emplace_back(*kMake(stage));
+  };
+  return RegisterImageStage(op_case, {name, check, +append});
+}
+
 // Checks the `size` argument of a stage.
 Status CheckImageSize(int64_t height, int64_t width);
 // Checks that `range` lies between `low` and `high`, and does not fall.
