@@ -19,7 +19,7 @@ class Recipe(NamedTuple):
     write: Callable[[Path | None, Path], str]
     unit: str
     ours: list[str]
-    baselines: list[str]  # A peer's name, and after a comma the set-up that was found fastest.
+    baselines: list[str]  # A peer's name, and after a comma a set-up that may be its fastest.
     other_setups: list[str]
 
 
@@ -32,8 +32,8 @@ _VIDEOS = "videos", recipes_data.write_videos, "clips/s"
 _OURS, _DROP_IN = ["Headrace"], ["Drop-in, native=True", "Drop-in"]
 _PILLOW, _TENSORS = "DataLoader, Pillow", "DataLoader, tensors"
 _CODEC = "DataLoader, tensors by torchcodec"
-_OTHERS = ["DataLoader, tensors, twice the workers", _CODEC]
-_OTHERS += ["DALI, twice the threads", "DALI, decoding whole images"]
+_DALI = ["DALI", "DALI, twice the threads"]
+_OTHERS = ["DataLoader, tensors, twice the workers", _CODEC, "DALI, decoding whole images"]
 _WHISPER = _OURS, ["DataLoader"], ["DataLoader, extracting batches"]
 _CLIPS = (
     _OURS,
@@ -43,8 +43,8 @@ _CLIPS = (
 
 PARTS = {
     "recipes": {
-        "basic": Recipe(*_PHOTOS, _OURS, [_TENSORS, "DALI"], [_PILLOW, *_OTHERS]),
-        "modern": Recipe(*_PHOTOS, [*_OURS, *_DROP_IN], [_PILLOW, "DALI"], [_TENSORS, *_OTHERS]),
+        "basic": Recipe(*_PHOTOS, _OURS, [_TENSORS, *_DALI], [_PILLOW, *_OTHERS]),
+        "modern": Recipe(*_PHOTOS, [*_OURS, *_DROP_IN], [_PILLOW, *_DALI], [_TENSORS, *_OTHERS]),
         "deit": Recipe(*_PHOTOS, _OURS, [_PILLOW], []),
         "megapixel": Recipe(*_LARGE_PHOTOS, ["Headrace, reduce=True"], _OURS, []),
         "dino": Recipe(*_PHOTOS, _OURS, [_PILLOW], [_TENSORS]),
