@@ -70,6 +70,12 @@ FIXED = {
     "random gray": lambda t: t.RandomGrayscale(1),
     "blur": lambda t: t.GaussianBlur((3, 9), (1.5, 1.5)),
     "solarize": lambda t: t.RandomSolarize(100, 1),
+    "equalize": lambda t: t.RandomEqualize(1),
+    "autocontrast": lambda t: t.Compose([t.RandomPosterize(1, 1), t.RandomAutocontrast(1)]),
+    "invert": lambda t: t.Compose([t.Grayscale(), t.RandomInvert(1), t.RandomEqualize(0)]),
+    "posterize": lambda t: t.RandomPosterize(3, 1),
+    "sharpen": lambda t: t.RandomAdjustSharpness(2, 1),
+    "rgb": lambda t: v2.RGB(),
     "always": lambda t: t.RandomApply([t.Resize(24), t.CenterCrop(20)], 1),
     "never": lambda t: t.RandomApply([t.RandomPerspective()], 0),
     "sequential": lambda t: torch.nn.Sequential(t.CenterCrop(20), torch.nn.Identity()),
@@ -187,16 +193,42 @@ class Resize(v1.Resize):
     pass
 
 
+class Preset:
+    def __init__(self, *steps):
+        self.steps = v1.Compose(steps)
+
+    def __call__(self, picture):
+        """As in torchvision's reference scripts."""
+        return self.steps(picture)
+
+
+class TwoViews(Preset):
+    def __call__(self, picture):
+        return [self.steps(picture), self.steps(picture)]
+
+
+def test_a_class_that_only_calls_its_compose_stands_for_it():
+    steps = v1.RandomResizedCrop(8), v1.ToTensor()
+    assert stages(Preset(*steps)) == stages(steps)
+    with pytest.raises(hr.InvalidArgument, match=r"TwoViews: its own code.* \.steps .*into="):
+        stages(TwoViews(*steps))
+
+
 REFUSED = {
     "RandomPerspective: there is no native stage": [v2.RandomPerspective()],
     "Resize: it is not one of torchvision's": [Resize(8)],
     "<lambda>: it is not one of": [lambda image: image],
+    "Lambda: there is no native stage": [v1.Lambda(abs)],
     "Resize: lanczos": [v1.Resize(8, Mode.LANCZOS)],
     "Resize: size=None": [v2.Resize(None, max_size=8)],
     "Resize: size must be at least 1": [v2.Resize(0)],
     "Resize: antialias=False": [v2.ToImage(), v2.Resize(8, antialias=False)],
     "Resize: on tensors, nearest": [v2.ToImage(), v2.Resize(8, Mode.NEAREST)],
     "Resize: on floats, bicubic": [v1.ToTensor(), v1.Resize(8, Mode.BICUBIC)],
+    "RGB: it cannot follow": [v2.Grayscale(), v2.RGB()],
+    "RandomPosterize: on floats": [*FLOATS, v2.RandomPosterize(2)],
+    "RandomAdjustSharpness: sharpness_factor": [v2.RandomAdjustSharpness(0)],
+    "SanitizeBoundingBoxes: only its default": [v2.SanitizeBoundingBoxes(4)],
     "RandomRotation: expand=True": [v1.RandomRotation(8, expand=True)],
     "ColorJitter: it needs the image's own": [*FLOATS, v2.Normalize(MEAN, STD), v2.ColorJitter(1)],
     "CenterCrop: it may pad": [*FLOATS, v2.Normalize(MEAN, STD), v2.CenterCrop(8)],
@@ -256,6 +288,17 @@ def test_masks_and_boxes_move_as_in_torchvision(into):
     expected = compose(PICTURE, tv_tensors.Mask(mask), boxes)
     for name, value in zip(into.values() if into else sample, expected, strict=True):
         assert_close(torch.from_numpy(sample[name]), value, 1e-6)
+
+
+def test_a_detection_recipe_may_clean_its_boxes():
+    compose = v2.Compose([v2.CenterCrop(20), v2.ClampBoundingBoxes(), v2.SanitizeBoundingBoxes()])
+    boxes, labels = [[0.0, 0.0, 3.0, 3.0], [9.0, 9.0, 30.0, 25.0]], [1, 2]
+    dataset = hr.from_indexable([{"image": PIXELS, "boxes": boxes, "labels": labels}])
+    sample = dataset.transform("image", compose, boxes="boxes", labels="labels")[0]
+    boxes = tv_tensors.BoundingBoxes(boxes, format="xyxy", canvas_size=(HEIGHT, WIDTH))
+    expected = compose({"image": PICTURE, "boxes": boxes, "labels": torch.tensor(labels)})
+    assert sample["boxes"].tolist() == expected["boxes"].tolist()
+    assert sample["labels"] == expected["labels"].tolist() == [2]
 
 
 def test_the_examples_in_the_docs_run(tmp_path, images, monkeypatch):

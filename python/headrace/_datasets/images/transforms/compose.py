@@ -36,8 +36,26 @@ def _flattened(transform: Any) -> Iterator[Any]:
     if isinstance(transform, list | tuple) or is_exactly(transform, ("torch.nn",), "Sequential"):
         for each in transform:
             yield from _flattened(each)
+    elif not _is_a_librarys(transform) and (inner := _wrapped_by(transform)) is not None:
+        yield from _flattened(inner)
     else:
         yield transform
+
+
+def _is_a_librarys(transform: Any) -> bool:
+    return type(transform).__module__.startswith(("torchvision.", "timm."))
+
+
+def _passes_on(self: Any, image: Any) -> Any:
+    return self.transforms(image)
+
+
+def _wrapped_by(transform: Any) -> Any:
+    """The attribute that gets the image, if `__call__` is `_passes_on` with any other names."""
+    code = getattr(type(transform).__call__, "__code__", None)
+    if code is None or code.co_code != _passes_on.__code__.co_code or code.co_argcount != 2:
+        return None
+    return getattr(transform, "__dict__", {}).get(code.co_names[0])
 
 
 def _expected_by(transforms: list[Any]) -> Container:
@@ -53,10 +71,20 @@ def _add(transform: Any, translation: Translation) -> None:
         _add_sometimes(list(_flattened(list(transform.transforms))), transform.p, translation)
     elif rule := rules.rule_for(transform):
         rule(transform, translation)
-    elif type(transform).__module__.startswith(("torchvision.", "timm.")):
+    elif _is_a_librarys(transform):
         raise InvalidArgument("there is no native stage for it")
+    elif held := _composes_in(transform):
+        raise InvalidArgument(
+            f"its own code cannot run; pass its {held[0]} instead, or for several views call "
+            "Dataset.transform(..., into=) once for each"
+        )
     else:
         raise InvalidArgument("it is not one of torchvision's or timm's own transforms")
+
+
+def _composes_in(transform: Any) -> list[str]:
+    attributes = getattr(transform, "__dict__", {}) | getattr(transform, "_modules", {})
+    return [f".{name}" for name, it in attributes.items() if is_exactly(it, TORCHVISION, "Compose")]
 
 
 def _add_sometimes(transforms: list[Any], p: float, translation: Translation) -> None:

@@ -110,13 +110,21 @@ TAKE_TENSORS = (_to_pil_image, _to_dtype, _normalize)
 
 
 @_rule((*V2, "torch.nn"), "Identity")
+@_rule(V2, "ClampBoundingBoxes")
 def _identity(_: Any, __: Translation) -> None:
-    """It needs no stage."""
+    """It needs no stage. Every stage clips boxes."""
 
 
-@_rule(V2, "ClampBoundingBoxes", "SanitizeBoundingBoxes")
-def _box_cleaning(_: Any, __: Translation) -> None:
-    raise InvalidArgument("leave it out: boxes= are clipped, and vanish under min_box_size=")
+@_rule(V2, "SanitizeBoundingBoxes")
+def _sanitize_boxes(transform: Any, _: Translation) -> None:
+    if transform.min_size != 1 or getattr(transform, "min_area", 1) != 1:
+        raise InvalidArgument("only its default sizes are supported; use min_box_size=")
+
+
+@_rule(V2, "RGB")
+def _rgb(_: Any, into: Translation) -> None:
+    if any(step.arguments.get("channels") == 1 for step in into.steps):
+        raise InvalidArgument("it cannot follow Grayscale(); use Grayscale(3)")
 
 
 @_rule(TORCHVISION, "Resize")
@@ -285,6 +293,32 @@ def _solarize(transform: Any, into: Translation) -> None:
     into.check_is_plain()
     threshold = transform.threshold * (255 if into.has_floats else 1)
     into.add("solarize", threshold=threshold, p=transform.p)
+
+
+@_rule(TORCHVISION, "RandomEqualize", "RandomAutocontrast", "RandomInvert")
+def _tone(transform: Any, into: Translation) -> None:
+    _add_one_operation(type(transform).__name__.removeprefix("Random"), 0, transform.p, into)
+
+
+@_rule(TORCHVISION, "RandomPosterize")
+def _posterize(transform: Any, into: Translation) -> None:
+    if into.has_floats:
+        raise InvalidArgument("on floats it has other levels; move it before ToTensor")
+    _add_one_operation("Posterize", (transform.bits + 0.5) / 4, transform.p, into)
+
+
+@_rule(TORCHVISION, "RandomAdjustSharpness")
+def _sharpness(transform: Any, into: Translation) -> None:
+    if not 0.1 <= (factor := transform.sharpness_factor) <= 18:
+        raise InvalidArgument(f"sharpness_factor must be from 0.1 to 18, not {factor}")
+    _add_one_operation("Sharpness", (factor - 0.1) / 1.8, transform.p, into)
+
+
+def _add_one_operation(name: str, strength: float, p: float, into: Translation) -> None:
+    """One of timm's, which reach further than torchvision's. See augmentation_timm.cc."""
+    into.check_is_plain()
+    style = {"style": "timm", "magnitude": 10 * strength, "magnitude_max": 100, "fill": 0}
+    into.add_moving("rand_augment", num_ops=1, ops=[name], p=p, **style)
 
 
 @_rule(TORCHVISION, "RandomErasing")
