@@ -13,6 +13,8 @@ from image_files import saved
 from mask_support import in_format, moved, noise, one, random_moves, run, scene
 from support import plain, read
 
+pytestmark = pytest.mark.filterwarnings("ignore:boxes=.* has no labels=")
+
 IMAGE = noise(20, 40)
 # The middle 20 columns keep the first, cut the second, lose the third and leave half a pixel.
 BOXES = np.array([[12, 2, 18, 9], [25, 5, 38, 25], [0, 0, 9, 9], [29.5, 1, 35, 4]])

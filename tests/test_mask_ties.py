@@ -12,7 +12,7 @@ from support import read
 SAMPLES = [{"image": (image := noise(9, 12, n)), "mask": image[..., 0], "id": n} for n in range(6)]
 SOURCE = hr.from_indexable(SAMPLES)
 TIED = SOURCE.center_crop("image", (8, 10), masks="mask")
-BOXED = SOURCE.resize("image", 8, boxes="boxes")
+BOXED = SOURCE.resize("image", 8, boxes="boxes", labels=())
 
 
 def are_aligned(dataset, image="image", mask="mask"):

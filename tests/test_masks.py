@@ -9,6 +9,8 @@ from image_files import saved
 from mask_support import PAD_MODES, in_format, moved, noise, one, random_moves, run, scene
 from support import plain, read
 
+pytestmark = pytest.mark.filterwarnings("ignore:boxes=.* has no labels=")
+
 IMAGE = noise(20, 30)
 IDS = IMAGE[..., 0]
 

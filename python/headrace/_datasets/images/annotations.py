@@ -1,13 +1,11 @@
 """The masks and boxes that move with an image."""
 
 import dataclasses
-import re
-import warnings
 from typing import Any, Self
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
-from headrace._datasets.images import ties
+from headrace._datasets.images import mistakes, ties
 from headrace._datasets.images.annotation_arguments import Fields, extended, message, places_of
 from headrace._datasets.images.base import ImageMethods
 from headrace._datasets.images.ties import Name, Tie, TiesByImage
@@ -16,10 +14,6 @@ from headrace._datasets.methods import Field, stage_method
 __all__ = ["AnnotatedStages", "Fields"]
 
 _FIXED_OPS = ("decode", "resize", "center_crop", "pad_image")
-_NAME_OF_A_MASK = re.compile(
-    r"mask(?!ed)|label|annotation|segmentation|trimap|(^|[\W_])seg\b", re.I
-)
-_IDS_ARE_LOST = "turns a palette's indices into brightness, and keeps the upper 8 of 16 bits"
 
 
 class AnnotatedStages(ImageMethods):
@@ -63,11 +57,11 @@ class AnnotatedStages(ImageMethods):
         has_message = any(first.values()) or fields.keys() & {"masks", "boxes"}
         more = {"annotations": first} if has_message else {}
         dataset = self._image(op, field, parameters, move.places.get(field), **more)
-        if op == "decode" and parameters["channels"] == 1 and _NAME_OF_A_MASK.search(str(field)):
-            warning = (
-                f"decode_image(channels=1) {_IDS_ARE_LOST}; for ids, use decode_mask({field!r})"
-            )
-            warnings.warn(warning, stacklevel=4)
+        if op == "decode" and parameters["channels"] == 1:
+            mistakes.check_gray_decoding(field)
+        elif op not in _FIXED_OPS:
+            mistakes.check_own_draws(field, self._ties)
+        mistakes.check_labels(outcomes[0][0], fields)
         return dataset._with_ties(ties.merged(after for _, after in outcomes))
 
 
@@ -164,7 +158,7 @@ class _Move:
             if other in tie.masks and its.is_gray:
                 raise InvalidArgument(
                     f"the mask {other!r} comes from decode_image(channels=1), which "
-                    f"{_IDS_ARE_LOST}; leave that stage out, or use decode_mask()"
+                    f"{mistakes.IDS_ARE_LOST}; leave that stage out, or use decode_mask()"
                 )
             if self.image in its.masks and self.result == self.image and self.op not in _FIXED_OPS:
                 raise InvalidArgument(

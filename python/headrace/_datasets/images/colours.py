@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from headrace._base import arguments as check
+from headrace._datasets.images import mistakes
 from headrace._datasets.images.base import (
     ImageMethods,
     Size,
@@ -113,9 +114,11 @@ class ColourStages(ImageMethods):
 
         `dtype` is float32, float16 or bfloat16: its name, or NumPy's, PyTorch's or JAX's type.
         """
+        means, deviations = check.numbers_of("mean", mean), check.numbers_of("std", std)
+        mistakes.check_normalizing(means, deviations)
         values = {
-            "mean": check.numbers_of("mean", mean),
-            "deviation": check.numbers_of("std", std),
+            "mean": means,
+            "deviation": deviations,
             "channels_first": check.flag("channels_first", channels_first),
         }
         if (name := check.dtype("dtype", dtype)) != "float32":

@@ -25,6 +25,13 @@ def for_image(setting: Any, into: Translation) -> Any:
     return setting.get(getattr(sys.modules[module], name), setting.get("others"))
 
 
+def for_masks(setting: Any) -> Any:
+    """None, unless a dict gives them a value."""
+    if not isinstance(setting, dict):
+        return None
+    return setting.get(sys.modules["torchvision.tv_tensors"].Mask, setting.get("others"))
+
+
 def _mode_name(mode: Any) -> str:
     """Of torchvision's InterpolationMode, its value, or one of Pillow's constants."""
     if isinstance(mode, int):
@@ -47,10 +54,8 @@ def resampling(mode: Any, antialias: object, into: Translation) -> str:
 
 
 def _fill(transform: Any, into: Translation) -> Any:
-    if isinstance(transform.fill, dict):
-        mask = sys.modules["torchvision.tv_tensors"].Mask
-        if (fill := transform.fill.get(mask, transform.fill.get("others"))) is not None:
-            into.mask_fills.add(single(fill))
+    if (fill := for_masks(transform.fill)) is not None:
+        into.mask_fills.add(single(fill))
     return single(into.scale.levels("fill", for_image(transform.fill, into) or 0))
 
 

@@ -62,6 +62,7 @@ class Translation:
     steps: list[Step] = dataclasses.field(default_factory=list)
     refusals: list[str] = dataclasses.field(default_factory=list)
     mask_fills: set[float] = dataclasses.field(default_factory=set)  # Those that it names.
+    mask_dtype: str | None = None  # The type that it asks for.
     transform: str = ""  # The name of the one that is being translated.
 
     @property

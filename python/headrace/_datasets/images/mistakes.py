@@ -1,0 +1,68 @@
+"""Warns of settings that are valid, but that nearly always spoil the samples without an error."""
+
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace._datasets.images.ties import Name, Tie, Ties
+
+IDS_ARE_LOST = "turns a palette's indices into brightness, and keeps the upper 8 of 16 bits"
+
+_NAME_OF_A_MASK = re.compile(
+    r"mask(?!ed)|label(?!l?ed)|annotation|segmentation|trimap|(^|[\W_])seg\b", re.I
+)
+
+
+def warn(message: str) -> None:
+    """At the user's line, however many of our calls lie between."""
+    modules = (
+        each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(sys._getframe())
+    )
+    is_ours = [name.startswith("headrace.") for name in modules]
+    warnings.warn(message, stacklevel=[*is_ours, False].index(False) + 1)
+
+
+def check_gray_decoding(field: Name | None) -> None:
+    if _NAME_OF_A_MASK.search(str(field)):
+        warn(f"decode_image(channels=1) {IDS_ARE_LOST}; for ids, use decode_mask({field!r})")
+
+
+def check_own_draws(field: Name | None, ties: Ties) -> None:
+    """For a stage that moves `field` at random."""
+    images = [image for each in ties for image in each if not _NAME_OF_A_MASK.search(str(image))]
+    if images and _NAME_OF_A_MASK.search(str(field)):
+        warn(
+            f"{field!r} gets other random draws than {images[0]!r}; to move them together, give "
+            f"masks={field!r} to the first stage on {images[0]!r}, and give the mask no stages"
+        )
+
+
+def check_labels(tie: Tie, fields: Mapping[str, Any]) -> None:
+    if fields.get("boxes") in (None, (), []) or "labels" in fields or tie.labels:
+        return
+    warn(
+        f"boxes={fields['boxes']!r} has no labels=, so a box that vanishes leaves its label "
+        "behind; name the fields that have a row for each box, or pass labels=() if there are none"
+    )
+
+
+def check_mask_padding(ties: Ties, pad_value: object) -> None:
+    named = pad_value if isinstance(pad_value, Mapping) else {}
+    masks = (mask for each in ties for tie in each.values() for mask in tie.masks.items())
+    for name, fill in dict(masks).items():
+        if fill not in (0, pad_value) and name not in named:
+            warn(
+                f"{name!r} is not padded with its mask_fill; pass pad_value={{{name!r}: {fill}}}, "
+                "or 0 if it holds instances"
+            )
+
+
+def check_normalizing(mean: Sequence[float], std: Sequence[float]) -> None:
+    if min((*mean, *std), default=0) > 1:
+        warn(
+            f"mean={list(mean)} and std={list(std)} look like levels from 0 to 255, but apply to "
+            "values from 0 to 1; divide them by 255"
+        )
