@@ -1,5 +1,6 @@
-"""Settings that would spoil images, masks or labels without an error give a warning."""
+"""Common mistakes with images, masks and labels give a warning or an error with a cure."""
 
+import numpy as np
 import pytest
 
 import headrace as hr
@@ -45,3 +46,13 @@ def test_a_mistake_warns_once_at_the_users_line(message):
     assert [each.filename for each in caught] == [__file__]
     for right in rights:
         right()
+
+
+@pytest.mark.parametrize(
+    ("stage", "cure"),
+    [("normalize", r"only random_erase\(\) can follow"), ("to_channels_first", "must come last")],
+)
+def test_a_stage_that_comes_too_late_says_so(stage, cure):
+    pixels = hr.from_arrays(np.zeros((1, 8, 8, 3), np.uint8))
+    with pytest.raises(hr.DataError, match=cure):
+        getattr(pixels, stage)().random_flip()[0]

@@ -27,13 +27,25 @@ std::optional<ImageLayout> FindLayout(const Element& value, bool is_batch, bool 
   return layout;
 }
 
-Status NotAnImage(const char* expected, const Element& value, bool is_batch) {
+bool HoldsNormalizedValues(DType dtype) {
+  return dtype == DType::kFloat16 || dtype == DType::kBfloat16 || dtype == DType::kFloat32;
+}
+
+const char* CureForNoImage(const Element& value, bool is_batch) {
   const auto* blob = value.As<Blob>();
-  const char* cure = blob && blob->kind == Blob::Kind::kBytes ? "; call decode_image() first"
-                     : value.As<Nest>() ? "; name the image's field in the first argument"
-                     : is_batch         ? "; image stages come before batch()"
-                                        : "";
-  return DataError("expected one ", expected, ", but got ", value.Describe(), cure);
+  if (blob && blob->kind == Blob::Kind::kBytes) return "; call decode_image() first";
+  if (value.As<Nest>()) return "; name the image's field in the first argument";
+  if (is_batch) return "; image stages come before batch()";
+  const std::optional<ImageLayout> last = FindLayout(value, is_batch, false);
+  const std::optional<ImageLayout> layout = last ? last : FindLayout(value, is_batch, true);
+  if (!layout) return "";
+  if (HoldsNormalizedValues(layout->dtype)) return "; only random_erase() can follow normalize()";
+  return last ? "" : "; its channels must come last";
+}
+
+Status NotAnImage(const char* expected, const Element& value, bool is_batch) {
+  return DataError("expected one ", expected, ", but got ", value.Describe(),
+                   CureForNoImage(value, is_batch));
 }
 
 }  // namespace
@@ -59,8 +71,7 @@ StatusOr<ImageLayout> LayoutOfArray(const Element& value, bool is_batch) {
   const std::optional<ImageLayout> last = FindLayout(value, is_batch, false);
   const std::optional<ImageLayout> first = FindLayout(value, is_batch, true);
   const std::optional<ImageLayout> layout = last ? last : first;
-  constexpr DType kTypes[] = {DType::kUint8, DType::kFloat16, DType::kBfloat16, DType::kFloat32};
-  if (!layout || std::ranges::count(kTypes, layout->dtype) == 0) {
+  if (!layout || (layout->dtype != DType::kUint8 && !HoldsNormalizedValues(layout->dtype))) {
     return NotAnImage("uint8 image, or a normalised one", value, is_batch);
   }
   if (last && first && layout->dtype != DType::kUint8) {
