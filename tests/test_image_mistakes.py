@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import headrace as hr
 
@@ -56,3 +57,18 @@ def test_a_stage_that_comes_too_late_says_so(stage, cure):
     pixels = hr.from_arrays(np.zeros((1, 8, 8, 3), np.uint8))
     with pytest.raises(hr.DataError, match=cure):
         getattr(pixels, stage)().random_flip()[0]
+
+
+@pytest.mark.parametrize(
+    ("sample", "cure"),
+    [
+        (Image.new("RGB", (8, 8)), r"numpy.array\(image\).*decode=False"),
+        ("cat.jpg", "read a path's file"),
+        ({"image": b""}, "name the image's field"),
+    ],
+)
+def test_what_is_neither_a_file_nor_pixels_gets_a_cure(sample, cure):
+    source = hr.from_indexable([sample])
+    for dataset in source.decode_image(), source.random_flip():
+        with pytest.raises(hr.DataError, match=cure):
+            dataset[0]

@@ -140,7 +140,7 @@ def test_a_mask_whose_axes_are_all_alike_is_not_guessed_at():
 @pytest.mark.parametrize(
     ("mask", "message"),
     [
-        (IDS.T, r"it is uint8\[30, 20\], but the image is 20 high and 30 wide"),
+        (IDS.T, r"it is uint8\[30, 20\], but the image is 20 high and 30 wide; .*exif"),
         (IDS[0], r"it is uint8\[30\], but the image"),
         (saved(Image.fromarray(IDS[1:]), "PNG"), r"it is uint8\[19, 30\], but the image"),
         (saved(Image.fromarray(IDS), "PNG")[:200], "truncated PNG"),

@@ -99,7 +99,7 @@ class FusedImageOp final : public FieldOp {
     } else if (const std::optional<std::string_view> file = FileBytesOf(value)) {
       bytes = *file;
     } else {
-      return DataError("expected the bytes of an image file, but got ", value.Describe());
+      return NotAnImageFile(value, call.sample.is_batch);
     }
     ImageLayout& layout = image.layout;
     const ImageSize input_size = layout.size;

@@ -31,10 +31,21 @@ bool HoldsNormalizedValues(DType dtype) {
   return dtype == DType::kFloat16 || dtype == DType::kBfloat16 || dtype == DType::kFloat32;
 }
 
+const char* CureForNoFile(const Element& value) {
+  if (const auto* blob = value.As<Blob>()) {
+    if (blob->kind == Blob::Kind::kText) return "; read a path's file in a map() first";
+    return "; give a Pillow image as numpy.array(image), which needs no decode_image(), or have "
+           "Hugging Face keep the file, with cast_column(name, datasets.Image(decode=False))";
+  }
+  if (value.As<Tensor>()) return "; pixels need no decode_image()";
+  return value.As<Nest>() ? "; name the image's field in the first argument" : "";
+}
+
 const char* CureForNoImage(const Element& value, bool is_batch) {
   const auto* blob = value.As<Blob>();
-  if (blob && blob->kind == Blob::Kind::kBytes) return "; call decode_image() first";
-  if (value.As<Nest>()) return "; name the image's field in the first argument";
+  if (blob)
+    return blob->kind == Blob::Kind::kBytes ? "; call decode_image() first" : CureForNoFile(value);
+  if (value.As<Nest>()) return CureForNoFile(value);
   if (is_batch) return "; image stages come before batch()";
   const std::optional<ImageLayout> last = FindLayout(value, is_batch, false);
   const std::optional<ImageLayout> layout = last ? last : FindLayout(value, is_batch, true);
@@ -49,6 +60,11 @@ Status NotAnImage(const char* expected, const Element& value, bool is_batch) {
 }
 
 }  // namespace
+
+Status NotAnImageFile(const Element& value, bool is_batch) {
+  return DataError("expected the bytes of an image file, but got ", value.Describe(),
+                   is_batch ? "; image stages come before batch()" : CureForNoFile(value));
+}
 
 Shape ImageLayout::shape() const {
   Shape shape = {size.height, size.width};

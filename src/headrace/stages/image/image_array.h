@@ -27,6 +27,9 @@ struct ImageArray {
   ImageLayout layout;
 };
 
+// The DataError for a value that decoding cannot take. It says what to do.
+Status NotAnImageFile(const Element& value, bool is_batch);
+
 // For uint8 pixels with their channels last. A DataError if `value` is anything else. In a batch, a
 // fourth axis is not taken for a clip's: all of its images would get one draw.
 StatusOr<ImageLayout> LayoutOfPixels(const Element& value, bool is_batch);

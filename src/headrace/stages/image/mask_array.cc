@@ -14,8 +14,10 @@ bool HasSizeAt(const Shape& shape, size_t axis, const ImageSize& size) {
 }
 
 Status MaskOfAnotherSize(const Tensor& mask, const ImageSize& size) {
+  const bool is_turned = HasSizeAt(mask.shape(), 0, ImageSize(size.width, size.height, 1));
   return DataError("it is ", mask.Describe(), ", but the image is ", size.height, " high and ",
-                   size.width, " wide");
+                   size.width, " wide",
+                   is_turned ? "; if a camera turned it, see decode_image's exif_orientation" : "");
 }
 
 StatusOr<MaskArray> MaskOfArray(const Tensor& array, const MaskSource& source) {
