@@ -96,7 +96,9 @@ class _Cached:
                 raise InvalidArgument(_MIX_IN_LANES)
         skips = _has_gaps(computed)
         functions = (
-            CachedCode(**vars(f), may_be_skipped=skips) if f.may_draw else f
+            CachedCode(**vars(f), may_be_skipped=skips)
+            if f.may_draw or f.kind == "decode_video"
+            else f
             for f in computed._functions
         )
         checked = dataclasses.replace(computed, _functions=(*functions,))

@@ -31,6 +31,7 @@ class Watcher:
         self._path = os.path.join(folder, uuid.uuid4().hex)
         self._seen: set[tuple[str, bool]] = set()
         self._lines: list[str] = []
+        self._lock = threading.Lock()  # For `_lines`, as several threads open videos.
         _add_hook()
 
     def run(self, function: Callable[..., Any], sample: Any, *arguments: Any) -> Any:
@@ -43,11 +44,12 @@ class Watcher:
             _thread.watcher = None
             for path in filter(os.path.isfile, paths):
                 self.note(path, is_written=False)
-            if self._lines:
-                lines, self._lines = self._lines, []
-                # A pool's worker may see the folder read-only.
-                with contextlib.suppress(OSError), open(self._path, "a") as file:
-                    file.write("".join(lines))
+            with self._lock:
+                if self._lines:
+                    lines, self._lines = self._lines, []
+                    # A pool's worker may see the folder read-only.
+                    with contextlib.suppress(OSError), open(self._path, "a") as file:
+                        file.write("".join(lines))
             _thread.watcher = outer
 
     def note(self, path: str, is_written: bool) -> None:
@@ -61,7 +63,9 @@ class Watcher:
                 return
             path = importlib.util.source_from_cache(path)
         if _is_users(path):
-            self._lines.append(json.dumps([path, None if is_written else _stamp(path)]) + "\n")
+            line = json.dumps([path, None if is_written else _stamp(path)]) + "\n"
+            with self._lock:
+                self._lines.append(line)
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -120,6 +121,9 @@ class _CachedStage(Stage):
         assert isinstance(code, CachedCode)
         self._may_be_skipped = code.may_be_skipped
         self._watcher = opened.Watcher(code.notes)
+
+    def load_video_decoder(self) -> Any:
+        return functools.partial(self._watcher.run, super().load_video_decoder(), None)
 
     def call(self, value: Any, key: int) -> Any:
         # The first call may set up a model, and so draw weights that it then replaces.
