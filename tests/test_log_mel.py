@@ -70,7 +70,7 @@ def test_a_wrong_or_unknown_rate_is_refused():
         (slow, {"preset": "whisper"}, "16000 Hz, not 8000"),
         (slow, {"sample_rate": 16000}, r"decode_audio\(\) gives 8000 Hz"),
         (slow.map(dict), {}, "pass the sound's sample_rate"),
-        (hr.mix([slow, slow]), {"preset": "whisper"}, "pass the sound's sample_rate"),
+        (hr.mix([slow, slow]), {"preset": "whisper"}, "16000 Hz, not 8000"),
         (own, {}, r"give decode_audio\(\) a sample_rate"),
     ]:
         with pytest.raises(hr.InvalidArgument, match=f"log_mel: .*{message}"):

@@ -15,12 +15,12 @@ from headrace._base import arguments as check
 from headrace._base.errors import InvalidType
 from headrace._code.user_code import UserCode
 from headrace._datasets import features as _features
-from headrace._datasets import padding, saving
+from headrace._datasets import padding, saving, sound_fields
 from headrace._datasets.audio import AudioStages
 from headrace._datasets.file_list import FileList
 from headrace._datasets.images import mistakes, ties
 from headrace._datasets.images.stages import ImageStages
-from headrace._datasets.methods import Field, stage_method, window_limits
+from headrace._datasets.methods import Field, StageMethods, stage_method, window_limits
 from headrace._datasets.sequences import SequenceStages
 from headrace._datasets.settling import Settling
 from headrace._datasets.tokenizing import TextStages
@@ -58,6 +58,7 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
     # Of a cache: an indexed dataset whose samples come from the same records, if there is one.
     _original: Dataset | None = dataclasses.field(default=None, kw_only=True)
     _ties: ties.Ties = dataclasses.field(default=({},), kw_only=True)  # Of masks to their images.
+    _sounds: sound_fields.Sounds = dataclasses.field(default=({},), kw_only=True)
 
     @stage_method
     def shuffle(self, *, window: int = 10_000, window_bytes: int | str = "64MiB") -> Self:
@@ -268,7 +269,7 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
         and returns at once if the folder is finished. The other keywords are those of `Loader`.
         """
         saved: Dataset = saving.provided.save(self, folder, seed, lanes, shard_bytes, workers)
-        return saved._with_ties(self._ties)
+        return saved._with_fields_of(self)
 
     def __iter__(self) -> NoReturn:
         raise InvalidType("a Dataset only describes a pipeline; iterate over headrace.Loader(it)")
@@ -382,10 +383,14 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
             _functions=(*self._functions, *functions),
             _constants=(*self._constants, *constants),
             _ties=ties.after(self._ties, stage),
+            _sounds=sound_fields.after(self._sounds, stage),
         )
 
     def _with_ties(self, new: ties.Ties) -> Self:
         return dataclasses.replace(self, _ties=new)
+
+    def _with_fields_of(self, other: StageMethods) -> Self:
+        return dataclasses.replace(self, _ties=other._ties, _sounds=other._sounds)
 
     def _calling(self, kind: str, fn: object, make_stage: Callable[[Json], Json]) -> Self:
         code = UserCode(kind, check.function(f"the function for {kind}", fn))

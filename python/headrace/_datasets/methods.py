@@ -2,13 +2,16 @@
 
 import abc
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, Self, TypeVar
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument, InvalidType
+from headrace._base.paths import is_url
 from headrace._code.user_code import UserCode
 from headrace._datasets.images.ties import Ties
+from headrace._datasets.sound_fields import Sounds
 
 Field = str | int | None
 
@@ -22,6 +25,7 @@ class StageMethods(abc.ABC):
     _stages: tuple[dict[str, Any], ...]
     _functions: tuple[UserCode, ...]
     _ties: Ties
+    _sounds: Sounds
 
     @abc.abstractmethod
     def _then(
@@ -30,6 +34,10 @@ class StageMethods(abc.ABC):
 
     @abc.abstractmethod
     def _with_ties(self, new: Ties) -> Self: ...
+
+    @abc.abstractmethod
+    def _with_fields_of(self, other: "StageMethods") -> Self:
+        """With what `other` knows of its images' masks and of its sounds."""
 
 
 def stage_method(method: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -46,6 +54,15 @@ def stage_method(method: Callable[_P, _T]) -> Callable[_P, _T]:
             raise type(error)(f"{method.__name__}: {error}") from None
 
     return named
+
+
+def root_folder(root: object) -> str:
+    """Absolute, so that it is the same folder for every worker."""
+    if not isinstance(root, str | os.PathLike):
+        raise check.wrong_type("root", "a folder's path", root)
+    if is_url(path := os.fsdecode(root)):
+        raise InvalidArgument("root must be a local folder; read URLs with files()")
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def window_limits(samples: object, size: object) -> dict[str, Any]:

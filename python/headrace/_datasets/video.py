@@ -1,11 +1,12 @@
 """The methods of a `Dataset` that add video stages."""
 
+import os
 from typing import Any, Literal, Self
 
 from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._code.user_code import UserCode
-from headrace._datasets.methods import Field, StageMethods, stage_method
+from headrace._datasets.methods import Field, StageMethods, root_folder, stage_method
 from headrace._worker.video.library import find_library
 
 
@@ -16,6 +17,7 @@ class VideoStages(StageMethods):
         field: Field,
         frames: int,
         *,
+        root: str | os.PathLike[str] | None = None,
         stride: int = 1,
         fps: float | None = None,
         spread: bool = False,
@@ -31,6 +33,7 @@ class VideoStages(StageMethods):
         Args:
             field: Holds a file's bytes, a local path, or a dict with "bytes" or "path".
             frames: How many frames the clip has.
+            root: The folder in which relative paths start, by default the working folder.
             stride: Takes every `stride`-th frame.
             fps: In place of a stride, takes this many frames for each second of the video.
             spread: In place of a stride, takes one frame from each of `frames` equal parts of the
@@ -55,7 +58,8 @@ class VideoStages(StageMethods):
             "pixels_max": check.int64("max_pixels", max_pixels),
         }
         message |= _spacing(stride, fps, spread) | _start(start)
-        code = UserCode("decode_video", find_library(), may_draw=False)
+        library = find_library("" if root is None else root_folder(root))
+        code = UserCode("decode_video", library, may_draw=False)
         return self._then({"decode_video": message}, code)
 
 

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "headrace/io/url.h"
 #include "headrace/media/video_decoder.h"
 #include "headrace/pipeline/stage_times.h"
 #include "headrace/stages/clip_frames.h"
 #include "headrace/stages/field_op.h"
+#include "headrace/stages/file_name.h"
 #include "headrace/tensor/cast.h"
 
 namespace headrace {
@@ -18,7 +18,7 @@ constexpr int64_t kClipStrideMax = 1 << 30;
 constexpr int64_t kClipPixelsMax = int64_t{1} << 40;
 
 // A file's bytes, or its path.
-StatusOr<Blob> VideoFileIn(const Element& value) {
+StatusOr<Blob> VideoFileIn(const Element& value, bool is_batch) {
   if (const auto* blob = value.As<Blob>()) return *blob;
   if (const Nest* dict = value.As<Nest>()) {
     for (const char* name : {"bytes", "path"}) {
@@ -32,7 +32,8 @@ StatusOr<Blob> VideoFileIn(const Element& value) {
     return Blob{tensor->dtype() == DType::kText ? Blob::Kind::kText : Blob::Kind::kBytes,
                 Buffer::CopyOf(tensor->strings()[0])};
   }
-  return DataError("expected a video's bytes or path, but got ", value.Describe());
+  return DataError("expected a video's bytes or path, but got ", value.Describe(),
+                   is_batch ? "; decode_video() comes before batch()" : "");
 }
 
 bool IsClipStart(double start, const v1::DecodeVideo& settings) {
@@ -115,10 +116,10 @@ class DecodeVideoOp final : public FieldOp {
       : settings_(std::move(settings)), decoder_(std::move(decoder)) {}
 
   StatusOr<FieldResult> Apply(const Element& value, const FieldCall& call) const override {
-    HR_ASSIGN_OR_RETURN(const Blob file, VideoFileIn(value));
+    HR_ASSIGN_OR_RETURN(const Blob file, VideoFileIn(value, call.sample.is_batch));
     StatusOr<FieldResult> result = Decode(file, call);
-    if (result.ok() || file.kind != Blob::Kind::kText) return result;
-    return WithContext(result.status(), RedactUrl(file.data.view().substr(0, 4096)));
+    if (result.ok()) return result;
+    return WithFileName(result.status(), value, call.sample.value);
   }
 
  private:

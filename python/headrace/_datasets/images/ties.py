@@ -65,12 +65,12 @@ def _after(ties: TiesByImage, stage: Mapping[str, Any]) -> TiesByImage:
             image: dataclasses.replace(tie, moved_by={}, is_mapped=True, is_gray=False)
             for image, tie in ties.items()
         }
-    if "mixup" in stage and (tied := ties.get(_name_in(stage["mixup"]["field"]), Tie()).fields):
+    if "mixup" in stage and (tied := ties.get(name_in(stage["mixup"]["field"]), Tie()).fields):
         raise InvalidArgument(f"it would mix the images without {tied[0]!r}; drop() that first")
     if "drop" in stage:
-        return _without(ties, {_name_in(field) for field in stage["drop"]["fields"]})
+        return _without(ties, {name_in(field) for field in stage["drop"]["fields"]})
     if "into" in (image := stage.get("image", {})):
-        return {**ties, _name_in(image["into"]): ties.get(_name_in(image), Tie())}
+        return {**ties, name_in(image["into"]): ties.get(name_in(image), Tie())}
     return ties
 
 
@@ -89,6 +89,6 @@ def _without(ties: TiesByImage, dropped: set[Name | None]) -> TiesByImage:
     }
 
 
-def _name_in(message: Mapping[str, Any]) -> Name | None:
+def name_in(message: Mapping[str, Any]) -> Name | None:
     name: Name | None = message.get("name", message.get("position"))
     return name

@@ -1,12 +1,11 @@
 """A video's bytes, in memory or on disk, and the checks that come before FFmpeg reads them."""
 
 import os
-import stat
 import struct
 from collections.abc import Iterator
 
 from headrace._base.errors import DataError
-from headrace._base.paths import is_url, redact
+from headrace._worker.media_files import open_local
 
 _MP4_BOXES_MAX = 10_000  # In one parent. Those after them go unchecked.
 _MP4_SAMPLE_SIZES = (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsz")
@@ -18,29 +17,20 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 class VideoFile:
     """A file object for PyAV. It has no name, so FFmpeg goes by the content alone."""
 
-    def __init__(self, source: object) -> None:
+    def __init__(self, source: object, root: str) -> None:
         self._memory = source if isinstance(source, memoryview) else None
         self._descriptor = -1
         self._offset = 0
         self.version: tuple[int, ...] | None = None  # Of a file on disk.
         if self._memory is None:
-            self._open(source)
+            self._open(source, root)
         else:
             self.size = len(self._memory)
 
-    def _open(self, path: object) -> None:
+    def _open(self, path: object, root: str) -> None:
         if not isinstance(path, str | os.PathLike):
             raise DataError(f"expected a video's bytes or path, but got a {type(path).__name__}")
-        if is_url(path := os.fsdecode(path)):
-            raise DataError("it is a URL, and only local paths are opened; read URLs with files()")
-        try:
-            self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A FIFO would block.
-        except (FileNotFoundError, NotADirectoryError, ValueError) as error:
-            raise DataError(f"{redact(path)!r} does not exist") from error
-        found = os.fstat(self._descriptor)
-        if not stat.S_ISREG(found.st_mode):
-            self.release()
-            raise DataError("it is not a regular file")
+        self._descriptor, found = open_local(os.fsdecode(path), root)
         self.size = found.st_size
         self.version = found.st_dev, found.st_ino, self.size, found.st_mtime_ns, found.st_ctime_ns
 

@@ -51,11 +51,11 @@ _cache = _IndexCache()
 
 
 class Video:
-    def __init__(self, source: object, pixels_max: int) -> None:
+    def __init__(self, source: object, pixels_max: int, root: str) -> None:
         self._pictures: Generator[Picture, None, None] | None = None
         self._is_corrected = False
         with contextlib.ExitStack() as stack, _as_data_error():
-            stack.callback((file := VideoFile(source)).release)
+            stack.callback((file := VideoFile(source, root)).release)
             check_sizes(file)
             self._demuxer = Demuxer(file, pixels_max)
             stack.callback(self._demuxer.close)

@@ -5,6 +5,7 @@
 
 #include "headrace/media/audio_segment.h"
 #include "headrace/stages/audio/arguments.h"
+#include "headrace/stages/file_name.h"
 
 namespace headrace {
 namespace {
@@ -19,17 +20,18 @@ StatusOr<IfShort> IfShortOf(const v1::DecodeAudio& settings) {
 
 // Hugging Face's audio columns hold a dict of "bytes" and "path".
 StatusOr<std::string_view> SoundFileIn(const Element& value, bool is_field) {
+  constexpr char kPathCure[] = "; to read paths, pass root='.' or the folder that they start in";
   const Element* file = &value;
-  if (const auto* nest = value.As<Nest>(); nest && is_field) {
+  if (const auto* nest = value.As<Nest>(); nest && (is_field || FileBytesOf(value))) {
     const auto key = std::ranges::find(nest->keys, Key("bytes"));
     if (key != nest->keys.end()) file = &nest->items[key - nest->keys.begin()];
     if (file->As<std::monostate>()) {
-      return DataError("the sound has a path and no bytes; read its file in a map() first");
+      return DataError("the sound has a path and no bytes", kPathCure);
     }
   }
   const auto* blob = file->As<Blob>();
   if (blob && blob->kind == Blob::Kind::kBytes) return blob->data.view();
-  const char* cure = blob && blob->kind == Blob::Kind::kText ? "; read a path in a map() first"
+  const char* cure = blob && blob->kind == Blob::Kind::kText ? kPathCure
                      : !is_field && value.As<Nest>() ? "; name its field in the first argument"
                                                      : "";
   return DataError("expected the bytes of a sound file, but got ", file->Describe(), cure);
@@ -45,6 +47,13 @@ class DecodeAudioOp final : public FieldOp {
   }
 
   StatusOr<FieldResult> Apply(const Element& value, const FieldCall& call) const override {
+    StatusOr<FieldResult> result = Decode(value, call);
+    if (result.ok()) return result;
+    return WithFileName(result.status(), value, call.sample.value);
+  }
+
+ private:
+  StatusOr<FieldResult> Decode(const Element& value, const FieldCall& call) const {
     HR_ASSIGN_OR_RETURN(const std::string_view file,
                         SoundFileIn(value, FieldOf(settings_.field()).has_value()));
     HR_ASSIGN_OR_RETURN(const auto decoder, OpenAudio(file, settings_.max_samples()));
@@ -71,7 +80,6 @@ class DecodeAudioOp final : public FieldOp {
     return result;
   }
 
- private:
   static std::string Seconds(int64_t frames, int64_t rate) {
     return absl::StrCat(static_cast<double>(frames) / static_cast<double>(rate), " s");
   }
