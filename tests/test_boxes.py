@@ -13,8 +13,6 @@ from image_files import saved
 from mask_support import in_format, moved, noise, one, random_moves, run, scene
 from support import plain, read
 
-pytestmark = pytest.mark.filterwarnings("ignore:boxes=.* has no labels=")
-
 IMAGE = noise(20, 40)
 # The middle 20 columns keep the first, cut the second, lose the third and leave half a pixel.
 BOXES = np.array([[12, 2, 18, 9], [25, 5, 38, 25], [0, 0, 9, 9], [29.5, 1, 35, 4]])
@@ -22,7 +20,7 @@ KEPT = np.array([[2, 2, 8, 9], [15, 5, 20, 20]])
 
 
 def cropped(fields=None, **sample):
-    fields = {"boxes": "boxes", **(fields or {})}
+    fields = {"boxes": "boxes", "labels": (), **(fields or {})}
     return one(
         {"image": IMAGE, "boxes": BOXES} | sample, lambda d: d.center_crop("image", 20, **fields)
     )
@@ -46,7 +44,13 @@ def test_min_box_size_decides_which_vanish():
 @pytest.mark.parametrize("seed", range(20))
 def test_a_box_holds_its_instance(seed):
     moves = random_moves(np.random.default_rng(seed), 3)
-    fields = {"masks": "instances", "boxes": "boxes", "min_box_size": 0, "mask_fill": 1}
+    fields = {
+        "masks": "instances",
+        "boxes": "boxes",
+        "labels": (),
+        "min_box_size": 0,
+        "mask_fill": 1,
+    }
     results = run([scene(n, count=20) for n in range(3)], lambda d: moved(d, moves, **fields))
     assert any(each["instances"].any() for each in results)
     for each in results:
@@ -101,6 +105,16 @@ def test_each_field_of_boxes_has_its_own_labels():
         cropped(fields, **others)
 
 
+def test_boxes_without_labels_leave_other_boxes_theirs():
+    def stages(dataset):
+        tied = dataset.decode_image("image", boxes="boxes", labels="ids")
+        return tied.center_crop("image", 20, boxes="crowds", labels=())
+
+    file = saved(Image.fromarray(IMAGE), "PNG")
+    sample = one({"image": file, "boxes": BOXES, "crowds": BOXES, "ids": [5, 6, 7, 8]}, stages)
+    assert sample["ids"] == [5, 6]
+
+
 def test_nested_fields():
     objects = {"bbox": BOXES.tolist(), "category": [5, 6, 7, 8]}
     sample = cropped({"boxes": "objects.bbox", "labels": "objects.category"}, objects=objects)
@@ -135,7 +149,9 @@ def test_a_hugging_face_table_needs_no_map(tmp_path):
 
 def test_into_lifts_nested_fields_which_stay_tied():
     def stages(dataset):
-        lifted = dataset.center_crop("image", 20, boxes="o.bbox", into={"o.bbox": "boxes"})
+        lifted = dataset.center_crop(
+            "image", 20, boxes="o.bbox", labels=(), into={"o.bbox": "boxes"}
+        )
         return lifted.drop("o").random_vertical_flip("image", 1)
 
     sample = one({"image": IMAGE, "o": {"bbox": BOXES}}, stages)

@@ -9,8 +9,6 @@ from image_files import saved
 from mask_support import PAD_MODES, in_format, moved, noise, one, random_moves, run, scene
 from support import plain, read
 
-pytestmark = pytest.mark.filterwarnings("ignore:boxes=.* has no labels=")
-
 IMAGE = noise(20, 30)
 IDS = IMAGE[..., 0]
 
@@ -78,7 +76,7 @@ def test_fused_stages_give_what_separate_ones_do(seed):
     [
         ({"masks": "mask"}, {}),
         ({}, {"masks": "mask"}),
-        ({"masks": "mask"}, {"mask_fill": 255, "boxes": "boxes"}),
+        ({"masks": "mask"}, {"mask_fill": 255, "boxes": "boxes", "labels": ()}),
     ],
 )
 def test_decoding_stays_fused_wherever_the_masks_are_named(on_decode, on_crop):
@@ -104,7 +102,7 @@ def test_a_mask_keeps_its_type(dtype):
 
 def test_a_small_image_pads_its_mask_with_the_fill():
     sample = {"image": IMAGE, "depth": IDS.astype(np.float32)}
-    fields = {"masks": "depth", "mask_fill": np.nan, "boxes": "all"}
+    fields = {"masks": "depth", "mask_fill": np.nan, "boxes": "all", "labels": ()}
     crop = one(sample | {"all": [[0, 0, 30, 20]]}, lambda d: d.center_crop("image", 31, **fields))
     wanted = np.pad(sample["depth"], ((5, 6), (0, 1)), constant_values=np.nan)
     assert np.array_equal(crop["image"][5:25, :30], IMAGE)
@@ -163,3 +161,22 @@ def test_a_bad_mask_is_named_and_can_be_skipped(mask, message):
 def test_a_fill_must_fit_even_if_nothing_is_filled():
     with pytest.raises(hr.DataError, match=r"\['mask'\]: mask_fill: it is uint8.*hold -100"):
         flipped(IDS, mask_fill=-100)
+
+
+@pytest.mark.parametrize("between", [lambda d: d, lambda d: d.map(dict)], ids=["fused", "apart"])
+def test_mask_dtype_lets_the_fill_be_negative(between):
+    files = {
+        "image": saved(Image.fromarray(IMAGE), "PNG"),
+        "mask": saved(Image.fromarray(IDS), "PNG"),
+    }
+    decoded = hr.from_indexable([files]).decode_image("image", masks="mask")
+    padded = between(decoded).pad_image("image", 1, mask_fill=-100, mask_dtype="int64")
+    mask = between(padded).random_flip("image", 1)[0]["mask"]
+    assert mask.dtype == np.int64
+    assert np.array_equal(mask, np.pad(IDS.astype(np.int64), 1, constant_values=-100)[:, ::-1])
+
+
+def test_a_value_that_mask_dtype_cannot_hold_is_an_error():
+    sample = {"image": IMAGE, "mask": np.full(IDS.shape, 300, np.uint16)}
+    with pytest.raises(hr.DataError, match=r"\['mask'\].*300"):
+        read(hr.from_indexable([sample]).random_flip("image", masks="mask", mask_dtype="uint8"))

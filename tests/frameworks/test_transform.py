@@ -283,9 +283,8 @@ def test_masks_and_boxes_move_as_in_torchvision(into):
     )
     mask, boxes = PIXELS[..., 0] % 21, [[3.0, 4.0, 20.0, 30.0]]
     dataset = hr.from_indexable([{"image": PIXELS, "mask": mask, "boxes": boxes}])
-    sample = dataset.transform("image", compose, masks="mask", boxes="boxes", labels=(), into=into)[
-        0
-    ]
+    fields = {"masks": "mask", "boxes": "boxes", "labels": (), "into": into}
+    sample = dataset.transform("image", compose, **fields)[0]
     boxes = tv_tensors.BoundingBoxes(boxes, format="xyxy", canvas_size=(HEIGHT, WIDTH))
     expected = compose(PICTURE, tv_tensors.Mask(mask), boxes)
     for name, value in zip(into.values() if into else sample, expected, strict=True):
@@ -303,10 +302,12 @@ def test_a_detection_recipe_may_clean_its_boxes():
     assert sample["labels"] == expected["labels"].tolist() == [2]
 
 
-def test_a_type_for_masks_is_not_passed_over_in_silence():
+def test_masks_get_the_type_that_to_dtype_names():
     types = {tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}
-    with pytest.warns(UserWarning, match=r"masks keep their type.*\.to\(torch.int64\)"):
-        hr.range(1).transform("image", [v2.ToImage(), v2.ToDtype(types, True)], masks="mask")
+    dataset = hr.from_indexable([{"image": PIXELS, "mask": PIXELS[..., 0]}])
+    sample = dataset.transform("image", [v2.ToImage(), v2.ToDtype(types, True)], masks="mask")[0]
+    assert sample["mask"].dtype == np.int64
+    assert np.array_equal(sample["mask"], PIXELS[..., 0])
 
 
 def test_the_examples_in_the_docs_run(tmp_path, images, monkeypatch):

@@ -18,7 +18,7 @@ from headrace._datasets import features as _features
 from headrace._datasets import padding, saving, sound_fields
 from headrace._datasets.audio import AudioStages
 from headrace._datasets.file_list import FileList
-from headrace._datasets.images import mistakes, ties
+from headrace._datasets.images import ties
 from headrace._datasets.images.stages import ImageStages
 from headrace._datasets.methods import Field, StageMethods, stage_method, window_limits
 from headrace._datasets.sequences import SequenceStages
@@ -189,7 +189,6 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
             "remainder": _remainder(remainder),
             "padding": padding.describe(pad_value, pad_to),
         }
-        mistakes.check_mask_padding(self._ties, pad_value)
         return self._then({"batch": batch})
 
     @stage_method

@@ -76,7 +76,7 @@ def _check_fixed(dataset: Dataset) -> None:
 def _is_random(name: str, settings: Json) -> bool:
     if name in ("decode_audio", "decode_video"):
         return "random_start" in settings
-    if name == "random_grayscale":
+    if name in ("random_grayscale", "solarize"):
         return bool(0 < settings["probability"] < 1)
     return name not in PICKING_STAGES | OTHER_FIXED_STAGES
 

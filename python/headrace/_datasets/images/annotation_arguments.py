@@ -24,6 +24,7 @@ class Fields(TypedDict, total=False):
         boxes: Arrays or lists of [N, 4]. `()` unties them and their labels.
         labels: What has a row for each box. For several fields of boxes, a dict by those.
         mask_fill: What padding and warps put in the masks, or a dict of that by mask. Default: 0.
+        mask_dtype: The masks' type, such as "int64". Default: their own.
         box_format: Default: "xyxy". COCO has "xywh", and YOLO has a relative "cxcywh".
         relative_boxes: Whether the boxes are in shares of the image's size, and not in pixels.
         min_box_size: A box with a side of fewer pixels vanishes. Default: 1.
@@ -34,6 +35,7 @@ class Fields(TypedDict, total=False):
     boxes: Names
     labels: Names | Mapping[Any, Names]
     mask_fill: float | Mapping[Any, float]
+    mask_dtype: Any
     box_format: Literal["xyxy", "xywh", "cxcywh"]
     relative_boxes: bool
     min_box_size: float
@@ -50,12 +52,18 @@ def extended(tie: Tie, fields: Fields) -> Tie:
         tie = dataclasses.replace(tie, masks=masks)
     if "boxes" in fields:
         named = _names("boxes", fields["boxes"])
+        if "labels" not in fields and (new := [name for name in named if name not in tie.boxes]):
+            raise InvalidArgument(
+                f"a box of {new[0]!r} that vanishes would leave its label behind; name the fields "
+                "that have a row for each box in labels=, or pass labels=() if there are none"
+            )
         boxes = {**tie.boxes, **{name: tie.boxes.get(name, ()) for name in named}}
         tie = dataclasses.replace(tie, boxes=boxes if named else {})
     return dataclasses.replace(
         tie,
         masks=_with_fills(tie, fields["mask_fill"]) if "mask_fill" in fields else tie.masks,
-        boxes=_with_labels(tie, fields["labels"]) if "labels" in fields else tie.boxes,
+        boxes=_with_labels(tie, fields) if "labels" in fields else tie.boxes,
+        mask_dtype=_mask_dtype(tie, fields),
         box_settings=_box_settings(tie, fields),
     )
 
@@ -76,6 +84,7 @@ def message(tie: Tie, places: Mapping[Any, Name], is_upright: bool) -> dict[str,
     return {
         "masks": [
             {"place": place(name), "fill": fill, "exif_orientation": is_upright}
+            | {"dtype": tie.mask_dtype}
             for name, fill in sorted(tie.masks.items(), key=repr)
         ],
         "boxes": [
@@ -109,10 +118,23 @@ def _with_fills(tie: Tie, given: object) -> dict[Name, float | str]:
     return fills
 
 
-def _with_labels(tie: Tie, given: object) -> dict[Name, tuple[Name, ...]]:
+def _mask_dtype(tie: Tie, fields: Fields) -> str:
+    if "mask_dtype" not in fields:
+        return tie.mask_dtype if tie.masks else ""
+    if not tie.masks:
+        raise InvalidArgument("mask_dtype needs masks=")
+    return check.dtype("mask_dtype", fields["mask_dtype"])
+
+
+def _with_labels(tie: Tie, fields: Fields) -> dict[Name, tuple[Name, ...]]:
+    given: object = fields["labels"]
     if not isinstance(given, Mapping):
         if not _names("labels", given):
-            return dict.fromkeys(tie.boxes, ())
+            # Beside boxes=, it is about those boxes alone.
+            return {
+                **tie.boxes,
+                **dict.fromkeys(_names("boxes", fields.get("boxes", [*tie.boxes])), ()),
+            }
         if not tie.boxes:
             raise InvalidArgument("labels are fields with a row for each box, so they need boxes=")
         if len(tie.boxes) > 1:

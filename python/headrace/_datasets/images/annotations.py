@@ -61,7 +61,6 @@ class AnnotatedStages(ImageMethods):
             mistakes.check_gray_decoding(field)
         elif op not in _FIXED_OPS:
             mistakes.check_own_draws(field, self._ties)
-        mistakes.check_labels(outcomes[0][0], fields)
         return dataset._with_ties(ties.merged(after for _, after in outcomes))
 
 
@@ -96,6 +95,7 @@ class _Move:
                 old,
                 masks={**tie.masks, **old.masks},
                 boxes={**tie.boxes, **old.boxes},
+                mask_dtype=old.mask_dtype or tie.mask_dtype,
                 box_settings=old.box_settings or tie.box_settings,
             )
         return tie, after

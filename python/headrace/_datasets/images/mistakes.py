@@ -4,10 +4,9 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from headrace._datasets.images.ties import Name, Tie, Ties
+from headrace._datasets.images.ties import Name, Ties
 
 IDS_ARE_LOST = "turns a palette's indices into brightness, and keeps the upper 8 of 16 bits"
 
@@ -38,26 +37,6 @@ def check_own_draws(field: Name | None, ties: Ties) -> None:
             f"{field!r} gets other random draws than {images[0]!r}; to move them together, give "
             f"masks={field!r} to the first stage on {images[0]!r}, and give the mask no stages"
         )
-
-
-def check_labels(tie: Tie, fields: Mapping[str, Any]) -> None:
-    if fields.get("boxes") in (None, (), []) or "labels" in fields or tie.labels:
-        return
-    warn(
-        f"boxes={fields['boxes']!r} has no labels=, so a box that vanishes leaves its label "
-        "behind; name the fields that have a row for each box, or pass labels=() if there are none"
-    )
-
-
-def check_mask_padding(ties: Ties, pad_value: object) -> None:
-    named = pad_value if isinstance(pad_value, Mapping) else {}
-    masks = (mask for each in ties for tie in each.values() for mask in tie.masks.items())
-    for name, fill in dict(masks).items():
-        if fill not in (0, pad_value) and name not in named:
-            warn(
-                f"{name!r} is not padded with its mask_fill; pass pad_value={{{name!r}: {fill}}}, "
-                "or 0 if it holds instances"
-            )
 
 
 def check_normalizing(mean: Sequence[float], std: Sequence[float]) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack
 
 from headrace._base.errors import InvalidArgument, InvalidType
-from headrace._datasets.images import mistakes
 from headrace._datasets.images.annotations import Fields
 from headrace._datasets.images.colours import ColourStages
 from headrace._datasets.images.geometry import GeometryStages
@@ -46,9 +45,9 @@ class ImageStages(GeometryStages, ColourStages, PolicyStages, OcclusionStages):
         has_masks = any(result in ties and ties[result].masks for ties in dataset._ties)
         if has_masks and "mask_fill" not in fields:
             later |= _mask_fill(translation)
-        if has_masks and (dtype := translation.mask_dtype):
-            mistakes.warn(
-                f"masks keep their type despite ToDtype; call .to({dtype}) on the batch's"
+        if has_masks and translation.mask_dtype and "mask_dtype" not in fields:
+            return self._translated(
+                field, translation, {**fields, "mask_dtype": translation.mask_dtype}, advice
             )
         given = later
         can_lead = steps and result == field and (steps[0].moves or not fields)

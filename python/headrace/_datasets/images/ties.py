@@ -15,6 +15,7 @@ class Tie:
 
     masks: Mapping[Name, float | str] = dataclasses.field(default_factory=dict)  # With their fills.
     boxes: Mapping[Name, tuple[Name, ...]] = dataclasses.field(default_factory=dict)  # And labels.
+    mask_dtype: str = ""
     box_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # For "masks" and "boxes": the stage that one which is named only now would have missed.
     moved_by: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -67,11 +68,26 @@ def _after(ties: TiesByImage, stage: Mapping[str, Any]) -> TiesByImage:
         }
     if "mixup" in stage and (tied := ties.get(name_in(stage["mixup"]["field"]), Tie()).fields):
         raise InvalidArgument(f"it would mix the images without {tied[0]!r}; drop() that first")
+    for settings in stage.values():
+        batch = settings.get("batch", settings) if isinstance(settings, dict) else {}
+        if "padding" in batch and "pack" not in stage:
+            _check_padding(ties, batch["padding"])
     if "drop" in stage:
         return _without(ties, {name_in(field) for field in stage["drop"]["fields"]})
     if "into" in (image := stage.get("image", {})):
         return {**ties, name_in(image["into"]): ties.get(name_in(image), Tie())}
     return ties
+
+
+def _check_padding(ties: TiesByImage, padding: Mapping[str, Any]) -> None:
+    """Whether a mask holds instances, which are padded with 0, shows only in the data."""
+    named = {_name_in(rule["field"]) for rule in padding["fields"]}
+    for name, fill in (mask for tie in ties.values() for mask in tie.masks.items()):
+        if fill not in (0, padding["others"]["value"]) and name not in named:
+            raise InvalidArgument(
+                f"{name!r} would not be padded with its mask_fill; pass "
+                f"pad_value={{{name!r}: {fill}}}, or 0 there if it holds instances"
+            )
 
 
 def _without(ties: TiesByImage, dropped: set[Name | None]) -> TiesByImage:

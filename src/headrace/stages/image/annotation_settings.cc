@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "headrace/pipeline/registry.h"
+#include "headrace/tensor/cast.h"
 
 namespace headrace {
 namespace {
@@ -60,8 +61,13 @@ bool AreAllInPlace(const v1::Annotations& annotations) {
 
 // Whether `next` does all that `decoding` would, for a stage that has no steps.
 bool CoversDecoding(v1::Annotations next, v1::Annotations decoding) {
+  const bool casts = std::ranges::any_of(
+      decoding.masks(), [](const v1::Annotations::Mask& mask) { return !mask.dtype().empty(); });
   for (v1::Annotations* annotations : {&next, &decoding}) {
-    for (v1::Annotations::Mask& mask : *annotations->mutable_masks()) mask.clear_fill();
+    for (v1::Annotations::Mask& mask : *annotations->mutable_masks()) {
+      mask.clear_fill();
+      if (!casts) mask.clear_dtype();
+    }
   }
   return AreAllInPlace(decoding) &&
          std::ranges::includes(SettingsOfResults(next), SettingsOfResults(decoding));
@@ -84,6 +90,12 @@ Status CheckAnnotations(const v1::ImageStage& stage) {
     if (!field || named.count(field) == 1) continue;
     return InvalidArgument("field ", DescribeKey(*field),
                            " comes twice among the image, its masks, boxes and labels, and into");
+  }
+  for (const v1::Annotations::Mask& mask : stage.annotations().masks()) {
+    const std::optional<DType> dtype = DTypeNamed(mask.dtype());
+    if (mask.dtype().empty() || (dtype && CanCast(*dtype))) continue;
+    return InvalidArgument("mask_dtype must be bool, an integer type, float32 or float64, not ",
+                           mask.dtype());
   }
   const v1::ImageStage::Padding& padding =
       stage.has_pad_image() ? stage.pad_image() : stage.random_crop().padding();

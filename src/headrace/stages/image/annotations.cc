@@ -5,6 +5,7 @@
 #include "headrace/media/boxes.h"
 #include "headrace/stages/image/box_fields.h"
 #include "headrace/stages/image/mask_array.h"
+#include "headrace/tensor/cast.h"
 #include "headrace/tensor/packed_nest.h"
 
 namespace headrace {
@@ -113,6 +114,10 @@ class AnnotationMover {
     const MaskSource source{report_.input, settings.exif_orientation(),
                             boxes_of_mask_.contains(field)};
     HR_ASSIGN_OR_RETURN(MaskArray mask, ReadMaskArray(value, source, call_.scratch));
+    // It comes first, since the fill need only fit the new type.
+    if (const std::optional<DType> dtype = DTypeNamed(settings.dtype())) {
+      HR_ASSIGN_OR_RETURN(mask.values, Cast(mask.values, *dtype, call_.scratch));
+    }
     HR_ASSIGN_OR_RETURN(const KeptBoxes* boxes, BoxesOfPlanes(field, mask.row_axis > 0));
     if (boxes) {
       HR_ASSIGN_OR_RETURN(const Element rows,

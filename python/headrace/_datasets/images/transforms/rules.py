@@ -86,7 +86,7 @@ def _to_dtype(transform: Any, into: Translation) -> None:
     if into.container is Container.PIL:
         raise InvalidArgument("it does nothing to a PIL image; put ToImage() before it")
     if (for_masks := settings.for_masks(transform.dtype)) is not None:
-        into.mask_dtype = str(for_masks)
+        into.mask_dtype = str(for_masks).removeprefix("torch.")
     if (dtype := settings.for_image(transform.dtype, into)) is None:
         return
     name = str(dtype).removeprefix("torch.")
