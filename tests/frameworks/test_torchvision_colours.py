@@ -2,7 +2,6 @@
 
 import random
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -13,7 +12,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 import headrace as hr
-from support import read
+from support import read, run_script
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (45, 67, 3), np.uint8)
 TENSOR = torch.from_numpy(IMAGE).permute(2, 0, 1)
@@ -81,14 +80,25 @@ def test_blur_has_torchvisions_pixels_but_for_near_ties(kernel, sigma):
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32"])
-def test_each_type_is_named_by_and_reaches_torch_and_jax(name):
+def test_each_type_is_named_by_and_reaches_torch(name):
     [floats] = read(SOURCE.normalize(), output="torch")
     expected = floats.to(getattr(torch, name))
     [tensor] = read(SOURCE.normalize(dtype=getattr(torch, name)), output="torch")
     torch.testing.assert_close(tensor, expected, rtol=0, atol=0)
-    [array] = read(SOURCE.normalize(dtype=getattr(jnp, name)), output="jax")
-    assert array.dtype == getattr(jnp, name)
-    np.testing.assert_array_equal(array.astype("float32"), expected.float())
+
+
+def test_each_type_is_named_by_and_reaches_jax(tmp_path):
+    # JAX starts threads, after which other tests could not fork this process.
+    script = """
+        import jax.numpy as jnp, numpy as np, headrace as hr
+
+        source = hr.from_arrays(np.arange(768, dtype=np.uint8).reshape(1, 16, 16, 3))
+        [floats] = hr.Loader(source.normalize(), output="jax")
+        for dtype in jnp.float16, jnp.bfloat16, jnp.float32:
+            [array] = hr.Loader(source.normalize(dtype=dtype), output="jax")
+            print(array.dtype, (array == floats.astype(dtype)).all())
+    """
+    assert run_script(tmp_path, script) == "float16 True\nbfloat16 True\nfloat32 True\n"
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def _after(ties: TiesByImage, stage: Mapping[str, Any]) -> TiesByImage:
 
 def _check_padding(ties: TiesByImage, padding: Mapping[str, Any]) -> None:
     """Whether a mask holds instances, which are padded with 0, shows only in the data."""
-    named = {_name_in(rule["field"]) for rule in padding["fields"]}
+    named = {name_in(rule["field"]) for rule in padding["fields"]}
     for name, fill in (mask for tie in ties.values() for mask in tie.masks.items()):
         if fill not in (0, padding["others"]["value"]) and name not in named:
             raise InvalidArgument(
