@@ -39,7 +39,7 @@ std::string ToneFile(int format, int channels) {
   sf_write_float(sound, tone.data(), std::ssize(tone));
   sf_close(sound);
   std::string bytes(1 << 16, '\0');
-  std::rewind(file.get());
+  Require(std::fseek(file.get(), 0, SEEK_SET) == 0, "the temporary file can be read");
   bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
   return bytes;
 }
