@@ -10,6 +10,7 @@ import random
 import numpy as np
 
 import headrace as hr
+from support import plain
 
 ROW = 4  # The tokens in a window of a token file.
 NAMES = ("web", "code", "books", "math", "wiki")
@@ -105,3 +106,16 @@ class Run:
         self.state = json.loads(json.dumps(state))
         self.tokens += taken
         return taken
+
+
+def joined(batches):
+    return [*itertools.chain(*batches)]
+
+
+def steps_of(loader, steps=None):
+    return plain(list(itertools.islice(loader, steps)))
+
+
+def state_after(dataset, steps, **options):
+    with hr.Loader(dataset, workers=0, **options) as loader:
+        return steps_of(loader, steps), loader.state_dict()
