@@ -96,10 +96,15 @@ def locator(name: str, value: object) -> str:
     return f"file:{file}"
 
 
+def listed(value: Any) -> list[Any]:
+    """The items of a list or a tuple, or else the one value."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def numbers_of(name: str, value: Any) -> list[float]:
     """Accepts one number, or several."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return [number(name, item) for item in (value if isinstance(value, list | tuple) else [value])]
+    return [number(name, item) for item in listed(value)]
 
 
 def pair(name: str, value: object) -> tuple[Any, Any]:

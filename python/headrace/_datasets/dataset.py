@@ -164,7 +164,7 @@ class Dataset(ImageStages, AudioStages, VideoStages, SequenceStages, TextStages)
         the rows end to end, and `offsets`, where they start and end.
         """
         batch: Json = {"size": check.int64("size", size), "remainder": _remainder(remainder)}
-        if names := list(ragged) if isinstance(ragged, list | tuple) else [ragged]:
+        if names := check.listed(ragged):
             batch["ragged"] = [check.field("a field in ragged", name) for name in names]
         if collate is None:
             return self._then({"batch": batch})

@@ -103,7 +103,7 @@ def of_inputs(kind: str, parts: list[tuple[Dataset, Json]], settings: Json) -> D
     source = {kind: {**settings, "inputs": inputs}, "length": len(inputs)}
     datasets = tuple(dataset for dataset, _ in parts)
     tied = ties.merged(each for dataset in datasets for each in dataset._ties)
-    sounds = tuple(each for dataset in datasets for each in dataset._sounds)
+    sounds = ties.merged(each for dataset in datasets for each in dataset._sounds)
     return Dataset(
         source, tuple(constants), tuple(functions), _inputs=datasets, _ties=tied, _sounds=sounds
     )

@@ -51,7 +51,7 @@ class SequenceStages(StageMethods):
             window_bytes: or until they take this many bytes.
         """
         pack: Json = {
-            "fields": [check.field("a field", name) for name in _listed(fields)],
+            "fields": [check.field("a field", name) for name in check.listed(fields)],
             "length": check.int64("length", length),
             "padding": padding.describe(pad_value),
         }
@@ -124,13 +124,11 @@ class SequenceStages(StageMethods):
         return self._then({"batch_by_size": sized}, *functions)
 
 
-def _listed(names: Any) -> list[Any]:
-    return list(names) if isinstance(names, list | tuple) else [names]
-
-
 def _outputs(outputs: Names | Mapping[Name, Any]) -> list[Json]:
     pairs = (
-        outputs.items() if isinstance(outputs, Mapping) else ((n, None) for n in _listed(outputs))
+        outputs.items()
+        if isinstance(outputs, Mapping)
+        else ((n, None) for n in check.listed(outputs))
     )
     return [
         {

@@ -6,8 +6,8 @@
 #include "headrace/pipeline/stage_times.h"
 #include "headrace/stages/clip_frames.h"
 #include "headrace/stages/field_op.h"
+#include "headrace/stages/field_values.h"
 #include "headrace/stages/file_name.h"
-#include "headrace/tensor/cast.h"
 
 namespace headrace {
 namespace {
@@ -20,12 +20,9 @@ constexpr int64_t kClipPixelsMax = int64_t{1} << 40;
 // A file's bytes, or its path.
 StatusOr<Blob> VideoFileIn(const Element& value, bool is_batch) {
   if (const auto* blob = value.As<Blob>()) return *blob;
-  if (const Nest* dict = value.As<Nest>()) {
-    for (const char* name : {"bytes", "path"}) {
-      const auto key = std::ranges::find(dict->keys, Key(name));
-      if (key == dict->keys.end()) continue;
-      if (const auto* blob = dict->items[key - dict->keys.begin()].As<Blob>()) return *blob;
-    }
+  for (const char* name : {"bytes", "path"}) {
+    const Element* item = DictItem(value, name);
+    if (const Blob* blob = item ? item->As<Blob>() : nullptr) return *blob;
   }
   const auto* tensor = value.As<Tensor>();
   if (tensor && IsString(tensor->dtype()) && tensor->shape().empty()) {
@@ -45,19 +42,6 @@ const char* DescribeClipStarts(const v1::DecodeVideo& settings) {
   return settings.start_in_seconds()
              ? "a number of seconds from 0 on"
              : "a frame's number from 0 on (for seconds, pass start_unit=\"seconds\")";
-}
-
-StatusOr<double> ClipStartIn(const Element& value, Allocator& scratch) {
-  if (const auto* number = value.As<int64_t>()) return static_cast<double>(*number);
-  if (const auto* number = value.As<double>()) return *number;
-  const auto* tensor = value.As<Tensor>();
-  if (!tensor || !tensor->shape().empty() || !CanCast(tensor->dtype())) {
-    return DataError("the clip's start is ", value.Describe(), ", but must be a number");
-  }
-  HR_ASSIGN_OR_RETURN(const Tensor cast, Cast(*tensor, DType::kFloat64, scratch));
-  double number = 0;
-  CopyBytes(cast.data().view(), reinterpret_cast<char*>(&number));
-  return number;
 }
 
 // A clip that is being decoded. Its memory is allocated when the first frame tells its size.
@@ -153,9 +137,11 @@ class DecodeVideoOp final : public FieldOp {
     if (!settings_.has_start_field()) return std::nullopt;
     HR_ASSIGN_OR_RETURN(const Element* value,
                         FindField(call.sample.value, FieldOf(settings_.start_field())));
-    HR_ASSIGN_OR_RETURN(const double start, ClipStartIn(*value, call.scratch));
-    if (IsClipStart(start, settings_)) return start;
-    return DataError("the clip's start is ", start, ", but must be ",
+    const std::optional<double> start = NumberIn(*value);
+    if (!start)
+      return DataError("the clip's start is ", value->Describe(), ", but must be a number");
+    if (IsClipStart(*start, settings_)) return start;
+    return DataError("the clip's start is ", *start, ", but must be ",
                      DescribeClipStarts(settings_));
   }
 
@@ -219,8 +205,7 @@ Status CheckDecodeVideo(const v1::Stage& stage) {
     return InvalidArgument("with spread, start must be \"random\" or \"middle\"");
   }
   const std::optional<Key> indices = FieldOf(settings.indices_into());
-  const std::optional<Key> into = FieldOf(settings.into());
-  const std::optional<Key> clip = into ? into : FieldOf(settings.field());
+  const std::optional<Key> clip = ResultFieldOf(settings);
   if (indices && (!clip || indices == clip)) {
     return InvalidArgument("indices_into needs the clip to be in another field; see into");
   }

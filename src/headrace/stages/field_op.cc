@@ -1,6 +1,5 @@
 #include "headrace/stages/field_op.h"
 
-#include <algorithm>
 #include <mutex>
 
 #include "absl/container/inlined_vector.h"
@@ -156,17 +155,6 @@ StatusOr<Element*> PlaceOfResult(Element& sample, const std::optional<Key>& fiel
 StatusOr<Element*> FindNestedField(Element& sample, const Key& field) {
   if (Element* item = FindByPath(sample, field)) return item;
   return FindField(sample, field);
-}
-
-std::optional<std::string_view> FileBytesOf(const Element& value) {
-  const Blob* file = value.As<Blob>();
-  if (const Nest* dict = value.As<Nest>()) {
-    const std::vector<Key> keys = {"bytes", "path"};
-    if (!std::ranges::is_permutation(dict->keys, keys)) return std::nullopt;
-    file = dict->items[dict->keys[0] == keys[0] ? 0 : 1].As<Blob>();
-  }
-  if (file == nullptr || file->kind != Blob::Kind::kBytes) return std::nullopt;
-  return file->data.view();
 }
 
 }  // namespace headrace

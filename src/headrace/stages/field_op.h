@@ -52,12 +52,14 @@ std::unique_ptr<Transform> ApplyToField(std::unique_ptr<FieldOp> op, std::option
 StatusOr<Element*> PlaceOfResult(Element& sample, const std::optional<Key>& field,
                                  const std::optional<Key>& into);
 
+// Where a stage whose settings have `field` and `into` puts its result.
+template <typename Settings>
+std::optional<Key> ResultFieldOf(const Settings& settings) {
+  return FieldOf(FieldOf(settings.into()) ? settings.into() : settings.field());
+}
+
 // As FindField. But if the sample has no item of that very name, dots in it lead into the dicts and
 // tuples that the sample holds, as in "objects.bbox" or "1.boxes".
 StatusOr<Element*> FindNestedField(Element& sample, const Key& field);
-
-// The content of a file that `value` holds: as bytes, or in a dict of just `bytes` and `path`, as
-// Hugging Face stores media. None for all else.
-std::optional<std::string_view> FileBytesOf(const Element& value);
 
 }  // namespace headrace

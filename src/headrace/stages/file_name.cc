@@ -1,8 +1,7 @@
 #include "headrace/stages/file_name.h"
 
-#include <algorithm>
-
 #include "headrace/io/url.h"
+#include "headrace/stages/field_values.h"
 
 namespace headrace {
 namespace {
@@ -20,11 +19,8 @@ std::string_view FileNameIn(const Element& value) {
 }
 
 std::string_view FileNameIn(const Element& value, const char* field) {
-  const Nest* dict = value.As<Nest>();
-  if (dict == nullptr) return {};
-  const auto key = std::ranges::find(dict->keys, Key(field));
-  if (key == dict->keys.end()) return {};
-  return FileNameIn(dict->items[key - dict->keys.begin()]);
+  const Element* item = DictItem(value, field);
+  return item ? FileNameIn(*item) : std::string_view();
 }
 
 }  // namespace

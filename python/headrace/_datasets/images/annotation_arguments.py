@@ -96,7 +96,7 @@ def message(tie: Tie, places: Mapping[Any, Name], is_upright: bool) -> dict[str,
 
 
 def _names(argument: str, value: object) -> list[Name]:
-    names = value if isinstance(value, list | tuple) else [value]
+    names = check.listed(value)
     for name in names:
         if not isinstance(name, str | numbers.Integral):
             raise check.wrong_type(argument, "a field, a list of fields, or () for none", name)

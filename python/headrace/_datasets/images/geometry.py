@@ -10,6 +10,7 @@ from headrace._datasets.images.base import (
     Integers,
     Interpolation,
     Size,
+    bounds,
     check_first,
     interpolation_name,
     is_pair,
@@ -100,10 +101,10 @@ class GeometryStages(AnnotatedStages):
         Of several interpolations, one is drawn for each image.
         """
         crop: dict[str, Any] = {"size": sides(size)}
-        for name, bounds in (("scale", scale), ("ratio", ratio)):
-            low, high = (check.number(name, bound) for bound in check.pair(name, bounds))
+        for name, given in (("scale", scale), ("ratio", ratio)):
+            low, high = bounds(name, given).values()
             crop |= {f"{name}_min": low, f"{name}_max": high}
-        kinds = [interpolation_name(kind) for kind in _listed(interpolation)]
+        kinds = [interpolation_name(kind) for kind in check.listed(interpolation)]
         if not kinds:
             raise InvalidArgument("interpolation must not be empty")
         if kinds != ["BILINEAR"]:
@@ -164,16 +165,12 @@ class GeometryStages(AnnotatedStages):
         return self._moving("random_vertical_flip", field, check.number("p", p), fields)
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _padding(padding: Integers, fill: Integers, mode: str) -> dict[str, Any]:
-    widths = [check.int64("padding", width) for width in _listed(padding)]
+    widths = [check.int64("padding", width) for width in check.listed(padding)]
     if len(widths) not in (1, 2, 4):
         raise InvalidArgument(f"padding must have 1, 2 or 4 numbers, not {len(widths)}")
     return {
         "sides": widths * (4 // len(widths)),
         "mode": check.choice("padding_mode", mode, get_args(PaddingMode)).upper(),
-        "fill": [check.int64("fill", level) for level in _listed(fill)],
+        "fill": [check.int64("fill", level) for level in check.listed(fill)],
     }

@@ -215,10 +215,10 @@ def _step(step: Any) -> dict[str, Any]:
 
 def _sampling(interpolation: Any, fill: Any, default_fill: Sequence[int] = (0,)) -> dict[str, Any]:
     """A Sampling message. Without levels it fills with ImageNet's mean colour."""
-    names = interpolation if is_pair(interpolation) else [interpolation]
+    names = check.listed(interpolation)
     if is_pair(fill) and not fill:
         raise InvalidArgument("fill must not be empty")
-    levels = default_fill if fill is None else fill if is_pair(fill) else [fill]
+    levels = default_fill if fill is None else check.listed(fill)
     return {
         "interpolations": [interpolation_name(name) for name in names],
         "fill": [check.int64("fill", level) for level in levels],

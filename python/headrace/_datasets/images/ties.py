@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from headrace._base.errors import InvalidArgument
 
 Name = str | int
+
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +49,8 @@ TiesByImage = Mapping[Name | None, Tie]
 Ties = tuple[TiesByImage, ...]
 
 
-def merged(alternatives: Iterable[TiesByImage]) -> Ties:
-    distinct: list[TiesByImage] = []
+def merged(alternatives: Iterable[_T]) -> tuple[_T, ...]:
+    distinct: list[_T] = []
     for each in alternatives:
         if each not in distinct:
             distinct.append(each)

@@ -51,7 +51,7 @@ def translate(transform: Any) -> tuple[str, dict[str, Any], list[str], Any]:
     )
     pillow = _shared(ops, "kwargs")
     filters = pillow["resample"]
-    filters = filters if isinstance(filters, list | tuple) else [filters]
+    filters = check.listed(filters)
     for unknown in set(filters) - _PILLOW_FILTERS.keys():
         raise InvalidArgument(f"a warp cannot interpolate with Pillow's filter {unknown!r}")
     return stage, settings, [_PILLOW_FILTERS[each] for each in filters], pillow["fillcolor"]

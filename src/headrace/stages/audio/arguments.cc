@@ -1,30 +1,14 @@
 #include "headrace/stages/audio/arguments.h"
 
-#include <cstring>
 #include <optional>
 
+#include "headrace/stages/field_values.h"
 #include "headrace/tensor/cast.h"
 
 namespace headrace {
-namespace {
-
-std::optional<double> PlainNumberIn(const Element& value) {
-  if (const auto* real = value.As<double>()) return *real;
-  if (const auto* whole = value.As<int64_t>()) return static_cast<double>(*whole);
-  const auto* tensor = value.As<Tensor>();
-  if (!tensor || !tensor->shape().empty() || tensor->dtype() == DType::kBool) return std::nullopt;
-  const StatusOr<Tensor> cast = Cast(*tensor, DType::kFloat64, HeapAllocator());
-  if (!cast.ok()) return std::nullopt;
-  double number = 0;
-  std::memcpy(&number, cast->data().data(), sizeof(number));
-  return number;
-}
-
-}  // namespace
-
 StatusOr<double> NumberInField(Element& sample, const Key& field, double most) {
   HR_ASSIGN_OR_RETURN(const Element* value, FindField(sample, field));
-  const std::optional<double> number = PlainNumberIn(*value);
+  const std::optional<double> number = NumberIn(*value);
   if (number && *number >= 0 && *number <= most) return *number;
   return DataError("field ", DescribeKey(field), " is ",
                    number ? absl::StrCat(*number) : value->Describe(),

@@ -29,7 +29,7 @@ StatusOr<T> Choose(const char* argument, const std::string& word,
 template <typename Settings>
 Status CheckNewField(const char* argument, const v1::Field& added, const Settings& settings) {
   if (!FieldOf(added)) return {};
-  const auto result = FieldOf(FieldOf(settings.into()) ? settings.into() : settings.field());
+  const auto result = ResultFieldOf(settings);
   if (!result) return InvalidArgument(argument, " needs into=, if the sample is not a dict");
   if (result != FieldOf(added)) return {};
   return InvalidArgument(argument, " must differ from the result's field, ", DescribeKey(*result));

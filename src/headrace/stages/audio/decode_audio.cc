@@ -5,6 +5,7 @@
 
 #include "headrace/media/audio_segment.h"
 #include "headrace/stages/audio/arguments.h"
+#include "headrace/stages/field_values.h"
 #include "headrace/stages/file_name.h"
 
 namespace headrace {
@@ -22,9 +23,8 @@ StatusOr<IfShort> IfShortOf(const v1::DecodeAudio& settings) {
 StatusOr<std::string_view> SoundFileIn(const Element& value, bool is_field) {
   constexpr char kPathCure[] = "; to read paths, pass root='.' or the folder that they start in";
   const Element* file = &value;
-  if (const auto* nest = value.As<Nest>(); nest && (is_field || FileBytesOf(value))) {
-    const auto key = std::ranges::find(nest->keys, Key("bytes"));
-    if (key != nest->keys.end()) file = &nest->items[key - nest->keys.begin()];
+  if (const Element* bytes = DictItem(value, "bytes"); bytes && (is_field || FileBytesOf(value))) {
+    file = bytes;
     if (file->As<std::monostate>()) {
       return DataError("the sound has a path and no bytes", kPathCure);
     }

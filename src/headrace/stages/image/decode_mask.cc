@@ -1,6 +1,7 @@
 // decode_mask: an image file to the numbers that it stores.
 #include "headrace/media/mask_decoder.h"
 #include "headrace/stages/field_op.h"
+#include "headrace/stages/field_values.h"
 
 namespace headrace {
 namespace {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "headrace/media/image_view.h"
+#include "headrace/stages/field_values.h"
 #include "headrace/stages/image/annotation_settings.h"
 #include "headrace/stages/image/annotations.h"
 

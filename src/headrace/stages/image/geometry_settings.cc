@@ -15,6 +15,14 @@ Interpolation InterpolationOf(int interpolation) {
   return Interpolation::kBilinear;
 }
 
+Status CheckFill(const google::protobuf::RepeatedField<int64_t>& fill) {
+  if (fill.empty() || fill.size() > 4) {
+    return InvalidArgument("fill must have 1 to 4 levels, not ", fill.size());
+  }
+  for (const int64_t level : fill) HR_RETURN_IF_ERROR(CheckRange("fill", level, 0, 255));
+  return {};
+}
+
 Status CheckPadding(const v1::ImageStage::Padding& padding) {
   if (padding.sides_size() != 4) {
     return InvalidArgument("padding must have 4 sides, not ", padding.sides_size());
@@ -25,11 +33,7 @@ Status CheckPadding(const v1::ImageStage::Padding& padding) {
   if (!v1::ImageStage::PadMode_IsValid(padding.mode())) {
     return InvalidArgument("there is no padding_mode ", padding.mode());
   }
-  if (padding.fill().empty() || padding.fill_size() > 4) {
-    return InvalidArgument("fill must have 1 to 4 levels, not ", padding.fill_size());
-  }
-  for (const int64_t level : padding.fill()) HR_RETURN_IF_ERROR(CheckRange("fill", level, 0, 255));
-  return {};
+  return CheckFill(padding.fill());
 }
 
 PadImage PadOf(const v1::ImageStage::Padding& padding) {

@@ -10,6 +10,7 @@ namespace headrace {
 Status CheckInterpolation(int interpolation);
 Interpolation InterpolationOf(int interpolation);
 
+Status CheckFill(const google::protobuf::RepeatedField<int64_t>& fill);
 Status CheckPadding(const v1::ImageStage::Padding& padding);
 PadImage PadOf(const v1::ImageStage::Padding& padding);
 

@@ -2,7 +2,7 @@
 
 #include "headrace/media/mask_decoder.h"
 #include "headrace/media/mask_steps.h"
-#include "headrace/stages/field_op.h"
+#include "headrace/stages/field_values.h"
 #include "headrace/tensor/pad.h"
 #include "headrace/tensor/stack.h"
 

@@ -14,10 +14,9 @@ StatusOr<Warper> Warper::Make(const v1::ImageStage::Sampling& sampling) {
     warper.interpolations_.push_back(InterpolationOf(interpolation));
   }
   const auto& fill = sampling.fill();
-  if (fill.size() > 4) return InvalidArgument("fill must have 1 to 4 levels, not ", fill.size());
-  for (const int64_t level : fill) HR_RETURN_IF_ERROR(CheckRange("fill", level, 0, 255));
   warper.fills_with_mean_ = fill.empty();
   if (fill.empty()) return warper;
+  HR_RETURN_IF_ERROR(CheckFill(fill));
   warper.fill_.fill(fill[0]);
   std::ranges::copy(fill, warper.fill_.begin());
   if (std::ranges::count(fill, fill[0]) < fill.size()) warper.fill_channels_ = fill.size();

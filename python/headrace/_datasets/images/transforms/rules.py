@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from headrace._base import arguments as check
 from headrace._base.errors import InvalidArgument
 from headrace._datasets.images.transforms import settings
 from headrace._datasets.images.transforms.settings import single
@@ -174,7 +175,7 @@ def _detection_preset(_: Any, into: Translation) -> None:
 @_rule(_TIMM, "RandomResizedCropAndInterpolation")
 def _random_resized_crop(transform: Any, into: Translation) -> None:
     modes, antialias = transform.interpolation, getattr(transform, "antialias", True)
-    modes = modes if isinstance(modes, list | tuple) else [modes]
+    modes = check.listed(modes)
     into.add_moving(
         "random_resized_crop",
         size=single(transform.size),
