@@ -227,7 +227,8 @@ def test_lanes_run_on_from_a_recent_step():
         assert min(seen) == 2000
 
 
-def test_lanes_compute_a_step_once_for_all_ranks():
+@pytest.mark.parametrize("attempt", range(25))  # Either the loader or its worker may start first.
+def test_lanes_compute_a_step_once_for_all_ranks(attempt):
     seen = []
     data = hr.range(64_000).filter(lambda n: seen.append(n) or True).batch(2)
     with hr.Loader(data, rank=0, world_size=32, workers=0, lanes=8, last_step="drop") as loader:

@@ -1,5 +1,6 @@
 """A started loader's native reader and local workers, and its waits for them."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -12,7 +13,7 @@ from typing import TypeVar, cast
 
 from headrace import _core
 from headrace._base import arguments as check
-from headrace._base.errors import DeadlineExceeded, Unavailable
+from headrace._base.errors import DeadlineExceeded, Error, Unavailable
 from headrace._base.paths import redact
 from headrace._base.pickling import Codec
 from headrace._loader.peers import sharing
@@ -31,6 +32,7 @@ SLICE_SECONDS = 0.05
 
 _TIMEOUT_SECONDS = 600.0
 _FIRST_CONTACT_SECONDS = 20.0
+_JOB_HANDOVER_SECONDS = 2.0
 _FIRST_NOTICE_SECONDS = 5.0
 _NOTICE_SECONDS = 30.0
 _SKIP_NOTE = "skipped a sample: "
@@ -139,6 +141,14 @@ class Connection:
             self.waits.check(start, result, stats.reached_dispatcher)
         self.warn()
         return result
+
+    def await_job(self) -> None:
+        """Call it before closing a probe, since a worker frees a job when its last reader leaves.
+
+        The dispatcher may tell this reader of a new worker later than it tells the probe.
+        """
+        with contextlib.suppress(Error):  # The loader reports its own failure when it is next used.
+            self.reader.connect(1, _JOB_HANDOVER_SECONDS)
 
     def warn(self) -> None:
         for note in self.reader.take_notes():

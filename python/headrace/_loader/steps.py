@@ -150,6 +150,7 @@ class StepSearch:
                 return connection.wait(attempt) if isinstance(result, str) else result
 
             yield probe, take
+            connection.await_job()
 
     def _past_the_end(self, step: int, end: Bookmark) -> InvalidArgument:
         return InvalidArgument(
