@@ -72,6 +72,12 @@ def images(tmp_path_factory):
     return write_images(tmp_path_factory.mktemp("images"), classes=3, each=10)
 
 
+@pytest.fixture
+def long_attempts(monkeypatch):
+    """Keeps a test with a short retry limit from taking a busy machine for a silent server."""
+    monkeypatch.setattr("headrace._storage.remote_retries._STALL_SECONDS_MIN", 30.0)
+
+
 @pytest.fixture(params=["disk", "http", "fsspec"])
 def place(request, tmp_path):
     """How the temporary folder is addressed."""

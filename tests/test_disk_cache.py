@@ -113,6 +113,7 @@ def test_s3_is_asked_for_each_byte_once(web, cache, source, write, workers):
     assert not web.requests
 
 
+@pytest.mark.usefixtures("long_attempts")
 def test_images_come_from_the_cache_after_their_server_has_gone(tmp_path, cache):
     (root := tmp_path / "images").mkdir()
     write_images(root, classes=2, each=4)

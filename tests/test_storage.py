@@ -107,6 +107,7 @@ def test_a_dropped_stream_hangs_up(web, target):
     wait_until(lambda: not web.stalled, 10)
 
 
+@pytest.mark.usefixtures("long_attempts")
 def test_a_read_without_progress_gives_up_and_names_the_offset(web, target):
     url, options = target
     web.fault = lambda number: ("break", 1234 if number == 0 else 0)
@@ -199,6 +200,7 @@ def test_streams_read_ahead_within_one_budget(web, monkeypatch):
     assert sum(end - start for _, start, end in web.sent) <= taken + 2**19
 
 
+@pytest.mark.usefixtures("long_attempts")
 def test_a_signed_url_is_sent_as_it_is_and_kept_out_of_errors(web):
     query = "?Credential=a%2Fb&Signature=hush%3D"
     url = f"{web.url}/bucket/a.bin{query}"
@@ -224,6 +226,7 @@ def test_a_signed_url_is_kept_out_of_bad_records_logs_and_states(web, tmp_path, 
         assert "hush" not in f"{caught.value} {caplog.text} {loader.state_dict()}"
 
 
+@pytest.mark.usefixtures("long_attempts")
 def test_a_listing_names_an_unreachable_host_or_wrong_credentials(web):
     nowhere = f"http://{free_address()}"
     for pattern, options in [("s3://bucket/*", s3_options(nowhere)), (f"{nowhere}/a.bin", {})]:

@@ -140,6 +140,7 @@ def refuse_for(web, store, seconds, headers):
     return refused
 
 
+@pytest.mark.usefixtures("long_attempts")
 def test_a_pause_that_the_server_asks_for_is_kept(web, store, monkeypatch):
     monkeypatch.setattr(remote_retries, "_LIST_RETRY_SECONDS", 0.1)
     in_a_second = {"RateLimit": '"api";r=0;t=1'} if isinstance(store, Hub) else {"Retry-After": 1}
@@ -193,6 +194,7 @@ def test_a_redirect_is_followed_to_the_letter(web, location, sent):
     assert content(*listed(f"{web.url}/a.txt")) == b"a"
 
 
+@pytest.mark.usefixtures("long_attempts")
 def test_a_failed_refresh_of_aws_credentials_is_tried_again(web, tmp_path, monkeypatch):
     # They expire so soon that each request needs new ones.
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=5)
